@@ -1,0 +1,46 @@
+import type { Node } from "@plumbline/ir";
+import type { BaseOp, Format, Pipeline } from "@plumbline/vocab";
+import type { Group } from "./plan.js";
+
+/** Row counts, both ends included. */
+export type RowRange = readonly [min: number, max: number];
+
+export interface Kernel {
+  readonly id: string;
+  /** The ops that it can run as a group of one. Through a fusion rule it may run others. */
+  readonly ops: readonly BaseOp[];
+  /** Any row count, if absent. */
+  readonly rows?: RowRange;
+  /**
+   * The pipelines in which it can run this node, best first: more than one only if it has a variant for each
+   * (say, each cache format). They state what the kernel does, and are never derived from the policy.
+   */
+  declare(node: Node): readonly Pipeline[];
+  /** Whether it can run these nodes as they are wired and shaped. Yes, if absent. */
+  accepts?(group: Group): boolean;
+}
+
+/** One place in a chain: an op, or a choice of ops. */
+export type Link = BaseOp | { readonly oneOf: readonly BaseOp[]; readonly optional?: boolean };
+
+export interface FusionRule {
+  readonly id: string;
+  /** Matches consecutive nodes. An optional link is taken when the next node fits it. */
+  readonly chain: readonly Link[];
+  readonly kernel: string;
+  readonly rows?: RowRange;
+  /** Higher priorities take their nodes first. */
+  readonly priority: number;
+  /** `bit_identical`: the unfused bytes. `reference`: within the chain's error bound. `differs`: opt-in. */
+  readonly class: "bit_identical" | "reference" | "differs";
+}
+
+/** All that the planner knows about a backend. */
+export interface Target {
+  readonly name: string;
+  /** Best first. */
+  readonly kernels: readonly Kernel[];
+  readonly rules: readonly FusionRule[];
+  /** The size of an `act_quant` node's result, whose layout is the backend's own. */
+  activationBytes(format: Format, rows: number, width: number): number;
+}

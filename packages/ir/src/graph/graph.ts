@@ -1,0 +1,97 @@
+import type { BlockFormat, Format, Role } from "@plumbline/vocab";
+
+export type WeightFormat = "f32" | "f16" | "bf16" | BlockFormat;
+
+/** A stored tensor, row after row. A matrix has one row for each output; a vector has a single row. */
+export interface Weight {
+  readonly name: string;
+  readonly format: WeightFormat;
+  readonly rows: number;
+  readonly columns: number;
+}
+
+/** Which rows a value has: one for each token of a step, or one for each token whose result is wanted. */
+export type RowSet = "tokens" | "outputs";
+
+export interface Rope {
+  readonly headDim: number;
+  /** `half` pairs dimension i with i + R/2, `adjacent` 2i with 2i + 1. R is twice the number of frequencies. */
+  readonly pairing: "half" | "adjacent";
+  /** Radians per position for each pair, with any scaling applied. */
+  readonly frequencies: readonly number[];
+  /** Multiplies cosine and sine, as YaRN does. */
+  readonly magnitude: number;
+}
+
+/** What a node computes. `Node.inputs` lists the operands in the order given here. */
+export type Operation =
+  /** () → the table's row for each token, or for each position. */
+  | { readonly op: "embed"; readonly weight: Weight; readonly by: "token" | "position" }
+  /** (x) → x·Wᵀ + bias. */
+  | { readonly op: `linear:${Role}` | "lm_head"; readonly weight: Weight; readonly bias?: Weight }
+  /** (x) → N(x)·w, over each run of `weight.columns` values: the whole row, or a head for `qk_norm`. */
+  | { readonly op: "rms_norm" | "final_norm" | "qk_norm"; readonly weight: Weight; readonly epsilon: number }
+  /** (x) → N(x − mean x)·w + bias. */
+  | { readonly op: "layer_norm"; readonly weight: Weight; readonly bias: Weight; readonly epsilon: number }
+  /** (a, b) → a + b. */
+  | { readonly op: "residual_add" }
+  /** (gate, up) → silu(gate)·up. */
+  | { readonly op: "silu_mul" }
+  /** (x) → GELU in its tanh form. */
+  | { readonly op: "gelu" }
+  /** (x) → each head rotated by its row's position. */
+  | { readonly op: "rope"; readonly rope: Rope }
+  /** (k, v) → a cache of this node's own, with the rows added at their positions. It has no width. */
+  | { readonly op: "kv_write"; readonly heads: number; readonly headDim: number }
+  /** (q, cache) → causal attention. Query head h reads cache head ⌊h · kvHeads / heads⌋. */
+  | {
+      readonly op: "paged_attention";
+      readonly heads: number;
+      readonly kvHeads: number;
+      readonly headDim: number;
+      readonly scale: number;
+    }
+  /** (x) → the `outputs` rows of x. */
+  | { readonly op: "copy" }
+  /** (logits) → one token a row, chosen as its sequence's sampling settings say. */
+  | { readonly op: "sample" }
+  /** (x) → x in an activation format. Only the planner inserts it. */
+  | { readonly op: `act_quant:${Format}` };
+
+/** An operation and the one value that it yields. */
+export type Node = Operation & {
+  /** Unique in the graph; it names the value too. */
+  readonly name: string;
+  readonly inputs: readonly string[];
+  readonly rows: RowSet;
+  readonly width: number;
+};
+
+/** The nodes whose op is, or has the base name, `Name`. */
+export type NodeOf<Name extends string> = Node extends infer Each
+  ? Each extends { readonly op: infer Op }
+    ? [Extract<Op, Name | `${Name}:${string}`>] extends [never]
+      ? never
+      : Each
+    : never
+  : never;
+
+/** What a model computes in one step. Plain data, with every node after its inputs. */
+export interface Graph {
+  readonly nodes: readonly Node[];
+  /** The values that can be read after a step. */
+  readonly outputs: readonly string[];
+}
+
+export function isOp<Name extends string>(node: Node, ...names: Name[]): node is NodeOf<Name> {
+  return names.some((name) => node.op === name || node.op.startsWith(`${name}:`));
+}
+
+/** The distinct weights that these nodes read, in order of first use. */
+export function weightsOf(nodes: readonly Node[]): Weight[] {
+  const used = nodes.flatMap((node) => [
+    ...("weight" in node ? [node.weight] : []),
+    ...("bias" in node && node.bias ? [node.bias] : []),
+  ]);
+  return [...new Map(used.map((weight) => [weight.name, weight])).values()];
+}

@@ -1,0 +1,148 @@
+import type { Role } from "@plumbline/vocab";
+import { type GraphBuilder, GraphError, type Value } from "./builder.js";
+import type { Rope, Weight } from "./graph.js";
+
+export interface Projection {
+  readonly weight: Weight;
+  readonly bias?: Weight;
+}
+
+export interface Norm {
+  readonly weight: Weight;
+  readonly epsilon: number;
+}
+
+function expectShape(holds: boolean, problem: string): void {
+  if (!holds) throw new GraphError("shape-mismatch", problem, "check that the config belongs to these weights.");
+}
+
+/** Keeps only the plain fields, so that a graph serializes whatever else the caller's objects carry. */
+function plain({ name, format, rows, columns }: Weight): Weight {
+  return { name, format, rows, columns };
+}
+
+function vector(weight: Weight, length: number): Weight {
+  const { name, rows, columns } = weight;
+  expectShape(rows === 1 && columns === length, `${name} is ${rows}×${columns}; expected ${length} values.`);
+  return plain(weight);
+}
+
+function expectAlike(op: string, a: Value, b: Value): void {
+  expectShape(
+    a.width === b.width && a.rows === b.rows,
+    `${op} needs like shapes; ${a.name} is ${a.rows}×${a.width} and ${b.name} is ${b.rows}×${b.width}.`,
+  );
+}
+
+function headCount(x: Value, headDim: number): number {
+  const heads = x.width / headDim;
+  expectShape(
+    Number.isInteger(heads) && heads > 0,
+    `${x.name} has ${x.width} values; expected whole heads of ${headDim}.`,
+  );
+  return heads;
+}
+
+function expectTokenRows(op: string, x: Value): void {
+  expectShape(x.rows === "tokens", `${op} needs a row for every token; ${x.name} has only the output rows.`);
+}
+
+export function embed(graph: GraphBuilder, table: Weight, by: "token" | "position" = "token"): Value {
+  return graph.append({ op: "embed", weight: plain(table), by }, [], table.columns, "tokens");
+}
+
+function project(op: `linear:${Role}` | "lm_head", x: Value, { weight, bias }: Projection): Value {
+  expectShape(
+    weight.columns === x.width,
+    `${weight.name} has rows of ${weight.columns}; ${x.name} has ${x.width} values.`,
+  );
+  const operation = { op, weight: plain(weight), ...(bias && { bias: vector(bias, weight.rows) }) };
+  return x.graph.append(operation, [x], weight.rows);
+}
+
+export function linear(x: Value, projection: Projection, role: Role): Value {
+  return project(`linear:${role}`, x, projection);
+}
+
+export function lmHead(x: Value, projection: Projection): Value {
+  return project("lm_head", x, projection);
+}
+
+export function rmsNorm(x: Value, { weight, epsilon }: Norm): Value {
+  return x.graph.append({ op: "rms_norm", weight: vector(weight, x.width), epsilon }, [x], x.width);
+}
+
+export function finalNorm(x: Value, { weight, epsilon }: Norm): Value {
+  return x.graph.append({ op: "final_norm", weight: vector(weight, x.width), epsilon }, [x], x.width);
+}
+
+/** RMS norm of each head; a head is as long as the weight. */
+export function qkNorm(x: Value, { weight, epsilon }: Norm): Value {
+  headCount(x, weight.columns);
+  return x.graph.append({ op: "qk_norm", weight: vector(weight, weight.columns), epsilon }, [x], x.width);
+}
+
+export function layerNorm(x: Value, { weight, bias, epsilon }: Norm & { readonly bias: Weight }): Value {
+  const operation = {
+    op: "layer_norm",
+    weight: vector(weight, x.width),
+    bias: vector(bias, x.width),
+    epsilon,
+  } as const;
+  return x.graph.append(operation, [x], x.width);
+}
+
+export function add(a: Value, b: Value): Value {
+  expectAlike("residual_add", a, b);
+  return a.graph.append({ op: "residual_add" }, [a, b], a.width);
+}
+
+export function siluMul(gate: Value, up: Value): Value {
+  expectAlike("silu_mul", gate, up);
+  return gate.graph.append({ op: "silu_mul" }, [gate, up], gate.width);
+}
+
+export function gelu(x: Value): Value {
+  return x.graph.append({ op: "gelu" }, [x], x.width);
+}
+
+export function rope(x: Value, settings: Rope): Value {
+  const rotated = 2 * settings.frequencies.length;
+  expectTokenRows("rope", x);
+  headCount(x, settings.headDim);
+  expectShape(
+    rotated > 0 && rotated <= settings.headDim,
+    `rope turns ${rotated} dimensions of a head of ${settings.headDim}.`,
+  );
+  return x.graph.append({ op: "rope", rope: settings }, [x], x.width);
+}
+
+export function kvWrite(k: Value, v: Value, headDim: number): Value {
+  expectTokenRows("kv_write", k);
+  expectAlike("kv_write", k, v);
+  return k.graph.append({ op: "kv_write", heads: headCount(k, headDim), headDim }, [k, v], 0);
+}
+
+/** `scale` multiplies the scores; it defaults to 1/√headDim. */
+export function pagedAttention(q: Value, cache: Value, scale?: number): Value {
+  if (cache.operation.op !== "kv_write") {
+    throw new GraphError("bad-graph", `${cache.name} is not a cache.`, "pass the result of kvWrite.");
+  }
+  const { heads: kvHeads, headDim } = cache.operation;
+  const heads = headCount(q, headDim);
+  expectTokenRows("paged_attention", q);
+  expectShape(heads % kvHeads === 0, `${heads} query heads cannot share ${kvHeads} key heads evenly.`);
+  const operation = { op: "paged_attention", heads, kvHeads, headDim, scale: scale ?? headDim ** -0.5 } as const;
+  return q.graph.append(operation, [q, cache], q.width);
+}
+
+/** Keeps the rows whose result is wanted, so that a prompt pays for the head only once. */
+export function outputRows(x: Value): Value {
+  expectTokenRows("copy", x);
+  return x.graph.append({ op: "copy" }, [x], x.width, "outputs");
+}
+
+export function sample(logits: Value): Value {
+  expectShape(logits.rows === "outputs", `sample needs output rows; ${logits.name} has a row for every token.`);
+  return logits.graph.append({ op: "sample" }, [logits], 1);
+}

@@ -1,0 +1,83 @@
+import { misspelt } from "./errors.js";
+
+export const PRECISIONS = ["bf16", "f16", "f32", "e4m3", "e2m1", "i8"] as const;
+export type Precision = (typeof PRECISIONS)[number];
+
+const PLAIN_FORMATS = ["bf16", "f16", "f32", "i32"] as const;
+
+/** ggml's block formats, by their lower-case names. */
+export const BLOCK_FORMATS = [
+  "q4_0",
+  "q4_1",
+  "q5_0",
+  "q5_1",
+  "q8_0",
+  "q2_k",
+  "q3_k",
+  "q4_k",
+  "q5_k",
+  "q6_k",
+  "iq4_nl",
+  "iq4_xs",
+  "tq1_0",
+  "tq2_0",
+  "mxfp4",
+  "nvfp4",
+] as const;
+export type BlockFormat = (typeof BLOCK_FORMATS)[number];
+
+/** How many values share one scale. `channel` and `block` are for weights only. */
+export type Granularity = "tensor" | "token" | "channel" | `g${number}` | `block${number}x${number}`;
+
+/** A format is its own canonical spelling, so formats compare with `===`. */
+export type Format =
+  (typeof PLAIN_FORMATS)[number] | BlockFormat | `${"fp8" | "int8"}/${Granularity}` | `${"nvfp4" | "mxfp4"}/g${number}`;
+
+const COUNT = "[1-9][0-9]{0,8}";
+const ANY_SCALED = new RegExp(`^(?:(?:fp8|int8)/(?:tensor|token|g${COUNT})|(?:nv|mx)fp4/g${COUNT})$`);
+const WEIGHT_SCALED = new RegExp(`^(?:fp8|int8)/(?:channel|block${COUNT}x${COUNT})$`);
+
+export function isOneOf<T extends string>(list: readonly T[], text: string): text is T {
+  return (list as readonly string[]).includes(text);
+}
+
+export function parsePrecision(text: string): Precision {
+  if (!isOneOf(PRECISIONS, text)) throw misspelt("a precision", text, PRECISIONS);
+  return text;
+}
+
+export function parseFormat(text: string, use: "activation" | "weight" = "activation"): Format {
+  if (isOneOf(PLAIN_FORMATS, text) || isOneOf(BLOCK_FORMATS, text)) return text;
+  if (ANY_SCALED.test(text) || (use === "weight" && WEIGHT_SCALED.test(text))) return text as Format;
+  const scales = use === "weight" ? "tensor|token|channel|g<n>|block<r>x<c>" : "tensor|token|g<n>";
+  throw misspelt(use === "weight" ? "a weight format" : "an activation format", text, [
+    ...PLAIN_FORMATS,
+    `fp8/(${scales})`,
+    `int8/(${scales})`,
+    "nvfp4/g<n>",
+    "mxfp4/g<n>",
+    ...BLOCK_FORMATS,
+  ]);
+}
+
+/** Whether values of this format come with scales. */
+export function isQuantized(format: Format): boolean {
+  return !isOneOf(PLAIN_FORMATS, format);
+}
+
+/** The precision in which an activation of this format enters a product. */
+export function operandPrecision(format: Format): Precision {
+  if (isOneOf(PRECISIONS, format)) return format;
+  if (format.startsWith("int8/")) return "i8";
+  if (format.startsWith("fp8/")) return "e4m3";
+  if (/^(nv|mx)fp4\//.test(format)) return "e2m1";
+  throw misspelt("a format for a product's activations", format, [
+    "bf16",
+    "f16",
+    "f32",
+    "int8/…",
+    "fp8/…",
+    "nvfp4/…",
+    "mxfp4/…",
+  ]);
+}

@@ -1,0 +1,68 @@
+import { misspelt } from "./errors.js";
+import { type Format, isQuantized, operandPrecision } from "./formats.js";
+import { type Op, stepsOf } from "./ops.js";
+import { type Pipeline, pipelineOf } from "./pipeline.js";
+import type { StateFormat, Step } from "./steps.js";
+
+/** The numerics that a user asks for. With the checkpoint, it gives every node's required pipeline. */
+export interface Policy {
+  /** The activation formats that a product may take. More than one makes the policy adaptive. */
+  readonly activations: readonly Format[];
+  readonly cache: string;
+  readonly state: StateFormat;
+}
+
+const POLICIES = {
+  exact: { activations: ["f32"], cache: "f32", state: "f32" },
+  fast: { activations: ["int8/g32", "f16", "f32"], cache: "f16", state: "f32" },
+} as const satisfies Record<string, Policy>;
+
+export type PolicyName = keyof typeof POLICIES;
+
+export function policyNamed(name: PolicyName): Policy {
+  if (!Object.hasOwn(POLICIES, name)) throw misspelt("a numerics policy", name, Object.keys(POLICIES));
+  return POLICIES[name];
+}
+
+/** What the checkpoint says about one node. */
+export interface NodeFacts {
+  /** The stored format of its matrix or table. */
+  readonly weight?: Format;
+  readonly sharedExpert?: boolean;
+}
+
+/** A product's pipeline: `mma`, `scale` and the operand of `weight` all follow from these two formats. */
+export function productPipeline(op: Op, act: Format, weight: Format): Pipeline {
+  const operand = operandPrecision(act);
+  return pipelineOf(op, {
+    input: act,
+    ...(stepsOf(op).includes("gather") && { gather: act }),
+    act,
+    weight: `${weight}->${operand}`,
+    mma: `${operand}*${operand}`,
+    accumulate: "f32",
+    scale: isQuantized(act) || isQuantized(weight) ? "f32" : "none",
+  });
+}
+
+/** The pipelines that a policy allows for a node. A kernel must declare exactly one of them. */
+export function requiredPipelines(policy: Policy, op: Op, facts: NodeFacts = {}): Pipeline[] {
+  const { weight = "f32", sharedExpert = false } = facts;
+  const steps = stepsOf(op);
+  if (steps.includes("mma")) return policy.activations.map((act) => productPipeline(op, act, weight));
+
+  const chosen: { [S in Step]?: string } = {
+    gather: weight,
+    cache: policy.cache,
+    state: policy.state,
+    combine: sharedExpert ? "f32" : "none",
+  };
+  return [
+    pipelineOf(op, {
+      ...Object.fromEntries(steps.map((step) => [step, chosen[step] ?? "f32"])),
+      ...(op === "embed" && { input: "i32" }),
+      ...(steps.includes("compare") && { output: "i32" }),
+      ...(op.startsWith("act_quant:") && { output: op.slice("act_quant:".length) }),
+    }),
+  ];
+}
