@@ -1,0 +1,77 @@
+import type { WeightReader } from "@plumbline/executor";
+import type { Rope, Weight } from "@plumbline/ir";
+
+/** A file or folder, a URL, `owner/repo[:quant]` on the Hub, or the model's files in any order. */
+export type ModelSource = string | URL | Blob | readonly Blob[];
+
+/** Bytes done so far, over all files of the phase. */
+export interface CheckpointProgress {
+  readonly phase: "download" | "quantize";
+  readonly loaded: number;
+  readonly total: number;
+}
+
+export interface OpenOptions {
+  /** A block format for the matrices that are stored as floats, or `none`, the default. */
+  readonly quant?: string;
+  /** Stops opening, `prepare` and reads. */
+  readonly signal?: AbortSignal;
+  readonly onProgress?: (progress: CheckpointProgress) => void;
+  /** Hears of trouble that the load got past, such as a cache that cannot be written. */
+  readonly onWarning?: (message: string) => void;
+}
+
+export type Family = "llama" | "qwen2" | "qwen3" | "gpt2";
+
+/** What a model's maths needs beyond its weights, the same from every container. */
+export interface ModelConfig {
+  readonly family: Family;
+  readonly layers: number;
+  readonly hidden: number;
+  readonly heads: number;
+  readonly kvHeads: number;
+  readonly headDim: number;
+  readonly maxContext: number;
+  readonly epsilon: number;
+  readonly rope?: Rope;
+  /** Multiplies attention scores; by default 1/√headDim. */
+  readonly attentionScale?: number;
+  /** How many positions some layers look back over, and the setting that says so. */
+  readonly slidingWindow?: { readonly size: number; readonly setting: string };
+}
+
+/** A GGUF's key-value pairs. An absent key gives `undefined`; a value of another type is an error. */
+export interface GgufMetadata {
+  keys(): string[];
+  string(key: string): string | undefined;
+  number(key: string): number | undefined;
+  boolean(key: string): boolean | undefined;
+  /** Arrays are decoded on each call, and not kept. */
+  strings(key: string): string[] | undefined;
+  numbers(key: string): number[] | undefined;
+}
+
+/** Where the tokenizer, chat template and generation defaults are. */
+export type TextSource =
+  | { readonly kind: "gguf"; readonly metadata: GgufMetadata }
+  | {
+      readonly kind: "files";
+      /** A file beside the weights, such as `chat_template.jinja`, less any BOM; `undefined` if there is none. */
+      read(name: string): Promise<string | undefined>;
+      /** The same, parsed; an error unless it holds a JSON object. */
+      readJson(name: string): Promise<Record<string, unknown> | undefined>;
+    };
+
+/** A model's files, opened as far as their headers. */
+export interface Checkpoint {
+  readonly container: "gguf" | "safetensors";
+  readonly config: ModelConfig;
+  /** By canonical name, such as `blk.0.attn_q.weight`, in the formats that `read` yields. */
+  readonly weights: ReadonlyMap<string, Weight>;
+  readonly text: TextSource;
+  /** Downloads, quantizes and caches what `read` needs. Call it once the model is known to be wanted. */
+  prepare(): Promise<void>;
+  readonly read: WeightReader;
+  /** Ends reading. The cascade reloads weights, so close only when the model is disposed of. */
+  close(): Promise<void>;
+}

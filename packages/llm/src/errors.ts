@@ -1,0 +1,22 @@
+import { PlumblineError } from "@plumbline/vocab";
+
+export type LlmErrorCode =
+  | "bad-option"
+  | "model-not-found"
+  | "access-denied"
+  | "offline"
+  | "download-failed"
+  | "storage-failed"
+  | "not-a-model"
+  | "corrupt-model"
+  | "missing-file"
+  | "unsupported-model";
+
+export class LlmError extends PlumblineError<LlmErrorCode> {}
+
+/** Quotes text from a user or a file: short, and with nothing left that a terminal would obey. */
+export function quote(value: unknown): string {
+  const text = JSON.stringify(value, (_key, each) => (typeof each === "bigint" ? Number(each) : each)) ?? "nothing";
+  const shown = text.length > 300 ? `${text.slice(0, 300)}…` : text;
+  return shown.replace(/\p{Cc}/gu, (control) => `\\u${control.charCodeAt(0).toString(16).padStart(4, "0")}`);
+}
