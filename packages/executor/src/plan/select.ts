@@ -1,0 +1,85 @@
+import type { Node } from "@plumbline/ir";
+import {
+  baseOf,
+  comparePipelines,
+  formatDifference,
+  formatPipeline,
+  type Pipeline,
+  type Policy,
+  requiredPipelines,
+  stepValue,
+} from "@plumbline/vocab";
+import type { PlannedNode } from "./plan.js";
+import type { Kernel } from "./target.js";
+
+/** A node and the kernel that runs it unless a fusion rule takes it. */
+export interface Choice {
+  readonly node: PlannedNode;
+  readonly kernel: string;
+}
+
+export interface Selection {
+  readonly choices: readonly Choice[];
+  /** One line for each node that no kernel can run. */
+  readonly refusals: readonly string[];
+}
+
+export function samePipeline(a: Pipeline, b: Pipeline): boolean {
+  return formatPipeline(a) === formatPipeline(b);
+}
+
+function explain(node: Node, required: readonly Pipeline[], kernels: readonly Kernel[]): string {
+  const misses = kernels.flatMap((kernel) =>
+    kernel
+      .declare(node)
+      .flatMap((declared) => required.map((wanted) => ({ kernel, differences: comparePipelines(wanted, declared) }))),
+  );
+  const [nearest] = misses.sort((a, b) => a.differences.length - b.differences.length);
+  if (!nearest) return `${node.name} (${node.op}): no kernel`;
+  const reason = nearest.differences.map(formatDifference).join("; ") || "cannot take its shape";
+  return `${node.name} (${node.op}), kernel ${nearest.kernel.id}: ${reason}`;
+}
+
+/** The best kernel whose declared pipeline the policy allows, or why there is none. */
+function choose(node: Node, kernels: readonly Kernel[], policy: Policy): Choice | string {
+  const required = requiredPipelines(policy, node.op, "weight" in node ? { weight: node.weight.format } : {});
+  const candidates = kernels.filter((kernel) => kernel.ops.includes(baseOf(node.op)));
+  for (const kernel of candidates) {
+    for (const pipeline of kernel.declare(node)) {
+      if (!required.some((wanted) => samePipeline(wanted, pipeline))) continue;
+      const planned = { ...node, pipeline };
+      const alone = { kernel: kernel.id, nodes: [planned], inputs: node.inputs, outputs: [node.name] };
+      if (kernel.accepts?.(alone) ?? true) return { node: planned, kernel: kernel.id };
+    }
+  }
+  return explain(node, required, candidates);
+}
+
+/** Gives each node a kernel, and puts an `act_quant` before the first product to need a value in another format. */
+export function selectKernels(nodes: readonly Node[], kernels: readonly Kernel[], policy: Policy): Selection {
+  const choices: Choice[] = [];
+  const refusals: string[] = [];
+  const converted = new Set<string>();
+  const record = (outcome: Choice | string): void => {
+    if (typeof outcome === "string") refusals.push(outcome);
+    else choices.push(outcome);
+  };
+  const convertInput = ({ node, kernel }: Choice): Choice => {
+    const act = stepValue(node.pipeline, "act")?.format ?? "f32";
+    if (act === "f32" || !("weight" in node)) return { node, kernel };
+    const [source, ...others] = node.inputs;
+    const name = `${source}@${act}`;
+    if (!converted.has(name)) {
+      converted.add(name);
+      const width = node.weight.columns;
+      record(choose({ op: `act_quant:${act}`, name, inputs: [source], rows: node.rows, width }, kernels, policy));
+    }
+    return { node: { ...node, inputs: [name, ...others] }, kernel };
+  };
+
+  for (const node of nodes) {
+    const outcome = choose(node, kernels, policy);
+    record(typeof outcome === "string" ? outcome : convertInput(outcome));
+  }
+  return { choices, refusals };
+}
