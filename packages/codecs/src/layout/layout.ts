@@ -15,11 +15,13 @@ export interface Layout {
   readonly zero: number;
   /** If present, level(code) = table[code]: 16 signed 8-bit integers. */
   readonly table?: readonly number[];
+  /** If present, a power of two that multiplies the first term: it lets a table of integers stand for halves. */
+  readonly factor?: number;
   /** Values that share a group scale. Equal to `superGroup` where there is none. */
   readonly group: 16 | 32 | 256;
   /**
    * One byte a group. `i8`: a signed scale, with the offset (0 to 127) in a plane of its own. `u4`: the scale in
-   * the low nibble and the offset in the high one. `e4m3`: a non-negative float, never NaN.
+   * the low nibble and the offset in the high one. `e4m3`: a non-negative float, never NaN (0x7f is 480).
    */
   readonly groupScale: "none" | "i8" | "u4" | "e4m3";
   readonly superGroup: 16 | 32 | 256;

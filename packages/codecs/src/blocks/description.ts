@@ -1,0 +1,39 @@
+import type { Layout, Planes } from "../layout/layout.js";
+
+/** A run of stored blocks. */
+export interface Blocks {
+  readonly view: DataView;
+  readonly count: number;
+  /** Bytes from one block to the next. */
+  readonly stride: number;
+}
+
+/** Moves one plane out of stored blocks, and back. Either destination starts as zeros. */
+export interface Field<Plane> {
+  read(blocks: Blocks, plane: Plane): void;
+  write(blocks: Blocks, plane: Plane): void;
+}
+
+/** A field whose plane is taken four bytes at a time. */
+export type WordField = Field<Int32Array>;
+export type HalfField = Field<Uint16Array>;
+
+/** How a format is stored in a GGUF file. A plain float counts as a block of one value. */
+export interface Storage {
+  readonly blockValues: number;
+  readonly blockBytes: number;
+  /** Its number in a GGUF tensor's header. */
+  readonly ggmlType: number;
+}
+
+/** All there is to a block format: its layout, and where a stored block keeps each of the layout's planes. */
+export interface BlockDescription extends Storage {
+  readonly layout: Layout;
+  readonly fields: { readonly [Name in keyof Planes]?: Planes[Name] extends Uint16Array ? HalfField : WordField };
+  /** The least and greatest integer that a block can store as a group scale. An offset has the same range. */
+  readonly groupScaleRange?: readonly [number, number];
+  /** The greatest code that a block can store, if that is less than the planes can. */
+  readonly topCode?: number;
+  /** Whether a super scale must be a power of two. */
+  readonly powerOfTwo?: boolean;
+}

@@ -1,0 +1,61 @@
+import type { BlockDescription, HalfField, WordField } from "./description.js";
+import { codes } from "./fields.js";
+import { nibbles } from "./simple.js";
+
+// E2M1 codes with an 8-bit float scale. The table holds twice the E2M1 values, which makes them integers.
+
+const DOUBLED_E2M1 = {
+  lowBits: 4,
+  highBits: 0,
+  zero: 0,
+  table: [0, 1, 2, 3, 4, 6, 8, 12, 0, -1, -2, -3, -4, -6, -8, -12],
+  offset: false,
+} as const;
+
+/** An E8M0 scale, halved, as a bf16. The two smallest are subnormal there. */
+const halvedExponent: HalfField = {
+  read({ view, count, stride }, plane) {
+    for (let block = 0; block < count; block++) {
+      const exponent = view.getUint8(block * stride);
+      plane[block] = exponent < 2 ? 0x20 << exponent : (exponent - 1) << 7;
+    }
+  },
+  write({ view, count, stride }, plane) {
+    for (let block = 0; block < count; block++) {
+      const bits = plane[block];
+      view.setUint8(block * stride, bits < 0x80 ? bits >>> 6 : (bits >>> 7) + 1);
+    }
+  },
+};
+
+/** Four unsigned E4M3 scales. ggml reads the NaN code, 0x7f, as zero, and otherwise ignores the top bit. */
+const unsignedE4m3: WordField = {
+  read({ view, count, stride }, plane) {
+    for (let block = 0; block < count; block++) {
+      const stored = view.getInt32(block * stride, true);
+      const magnitudes = stored & 0x7f7f7f7f;
+      const nans = ((magnitudes + 0x01010101) & ~stored & 0x80808080) >>> 7;
+      plane[block] = magnitudes - nans * 0x7f;
+    }
+  },
+  write({ view, count, stride }, plane) {
+    for (let block = 0; block < count; block++) view.setInt32(block * stride, plane[block], true);
+  },
+};
+
+export const mxfp4: BlockDescription = {
+  ggmlType: 39,
+  blockValues: 32,
+  blockBytes: 17,
+  layout: { ...DOUBLED_E2M1, group: 32, groupScale: "none", superGroup: 32, superScale: "bf16" },
+  powerOfTwo: true,
+  fields: { superScales: halvedExponent, low: nibbles(1) },
+};
+
+export const nvfp4: BlockDescription = {
+  ggmlType: 40,
+  blockValues: 64,
+  blockBytes: 36,
+  layout: { ...DOUBLED_E2M1, factor: 0.5, group: 16, groupScale: "e4m3", superGroup: 16, superScale: "none" },
+  fields: { groupScales: unsignedE4m3, low: codes({ at: 4, items: 64, bits: 4, width: 8 }) },
+};

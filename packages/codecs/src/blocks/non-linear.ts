@@ -1,0 +1,34 @@
+import type { BlockDescription } from "./description.js";
+import { codes, half, signedScales, striped } from "./fields.js";
+import { nibbles, ONE_SCALE_PER_32 } from "./simple.js";
+
+// Four-bit codes whose levels lie closer together near zero, where most weights are.
+
+const LEVELS = {
+  lowBits: 4,
+  highBits: 0,
+  zero: 0,
+  table: [-127, -104, -83, -65, -49, -35, -22, -10, 1, 13, 25, 38, 53, 69, 89, 113],
+  offset: false,
+} as const;
+
+export const iq4_nl: BlockDescription = {
+  ggmlType: 20,
+  blockValues: 32,
+  blockBytes: 18,
+  layout: { ...LEVELS, ...ONE_SCALE_PER_32 },
+  fields: { superScales: half(0), low: nibbles(2) },
+};
+
+export const iq4_xs: BlockDescription = {
+  ggmlType: 23,
+  blockValues: 256,
+  blockBytes: 136,
+  layout: { ...LEVELS, group: 32, groupScale: "i8", superGroup: 256, superScale: "f16" },
+  groupScaleRange: [-32, 31],
+  fields: {
+    superScales: half(0),
+    groupScales: signedScales({ at: 2, items: 8, high: striped(2, 1), low: striped(4, 1, 2) }),
+    low: codes({ at: 8, items: 256, bits: 4, width: 16 }),
+  },
+};

@@ -1,0 +1,43 @@
+import type { BlockFormat } from "@plumbline/vocab";
+import { wholeCount } from "../errors.js";
+import type { Planes } from "../layout/layout.js";
+import { emptyPlanes } from "../layout/planes.js";
+import type { BlockDescription } from "./description.js";
+import { descriptionOf } from "./formats.js";
+
+/** A field passes over its blocks many times, so they are taken in runs that stay in the first-level cache. */
+const RUN_BYTES = 16384;
+
+const WORD_PLANES = ["low", "high", "groupScales", "groupOffsets"] as const;
+const HALF_PLANES = ["superScales", "superOffsets"] as const;
+
+function transfer(direction: "read" | "write", description: BlockDescription, bytes: Uint8Array, planes: Planes): void {
+  const { blockBytes: stride, fields } = description;
+  const total = bytes.length / stride;
+  const run = Math.floor(RUN_BYTES / stride);
+  for (let first = 0; first < total; first += run) {
+    const count = Math.min(run, total - first);
+    const view = new DataView(bytes.buffer, bytes.byteOffset + first * stride, count * stride);
+    const blocks = { view, count, stride };
+    for (const name of WORD_PLANES) {
+      const { buffer, byteOffset, byteLength } = planes[name];
+      const perBlock = byteLength / total;
+      fields[name]?.[direction](blocks, new Int32Array(buffer, byteOffset + first * perBlock, (count * perBlock) / 4));
+    }
+    for (const name of HALF_PLANES) fields[name]?.[direction](blocks, planes[name].subarray(first, first + count));
+  }
+}
+
+/** Repacks whole stored blocks, without loss, into the planes of `layoutOf(format)`. */
+export function toPlanes(format: BlockFormat, bytes: Uint8Array): Planes {
+  const description = descriptionOf(format);
+  const blocks = wholeCount(format, bytes.length, description.blockBytes, "bytes");
+  const planes = emptyPlanes(description.layout, blocks * description.blockValues);
+  transfer("read", description, bytes, planes);
+  return planes;
+}
+
+/** Stores planes as blocks in `bytes`, which must be zeros. */
+export function fromPlanes(format: BlockFormat, planes: Planes, bytes: Uint8Array): void {
+  transfer("write", descriptionOf(format), bytes, planes);
+}

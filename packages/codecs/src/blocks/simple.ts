@@ -1,0 +1,75 @@
+import type { BlockDescription, WordField } from "./description.js";
+import { codes, half } from "./fields.js";
+
+// Blocks of 32 values with one f16 scale, and in the `_1` formats one f16 offset.
+
+export const ONE_SCALE_PER_32 = { group: 32, groupScale: "none", superGroup: 32, superScale: "f16" } as const;
+
+export function nibbles(at: number): WordField {
+  return codes({ at, items: 32, bits: 4, width: 16 });
+}
+
+/** Bit i of a word belongs to value i. As a shuffle that would be a move a bit; a product moves four at once. */
+function fifthBits(at: number): WordField {
+  return {
+    read({ view, count, stride }, plane) {
+      for (let block = 0; block < count; block++) {
+        const stored = view.getInt32(block * stride + at, true);
+        let word = 0;
+        for (let quad = 0; quad < 8; quad++) {
+          word |= (Math.imul((stored >>> (4 * quad)) & 15, 0x00204081) & 0x01010101) << quad;
+        }
+        plane[block] = word;
+      }
+    },
+    write({ view, count, stride }, plane) {
+      for (let block = 0; block < count; block++) {
+        let stored = 0;
+        for (let quad = 0; quad < 8; quad++) {
+          stored |= (Math.imul((plane[block] >>> quad) & 0x01010101, 0x10204080) >>> 28) << (4 * quad);
+        }
+        view.setInt32(block * stride + at, stored, true);
+      }
+    },
+  };
+}
+
+export const q4_0: BlockDescription = {
+  ggmlType: 2,
+  blockValues: 32,
+  blockBytes: 18,
+  layout: { ...ONE_SCALE_PER_32, lowBits: 4, highBits: 0, zero: 8, offset: false },
+  fields: { superScales: half(0), low: nibbles(2) },
+};
+
+export const q4_1: BlockDescription = {
+  ggmlType: 3,
+  blockValues: 32,
+  blockBytes: 20,
+  layout: { ...ONE_SCALE_PER_32, lowBits: 4, highBits: 0, zero: 0, offset: true },
+  fields: { superScales: half(0), superOffsets: half(2), low: nibbles(4) },
+};
+
+export const q5_0: BlockDescription = {
+  ggmlType: 6,
+  blockValues: 32,
+  blockBytes: 22,
+  layout: { ...ONE_SCALE_PER_32, lowBits: 4, highBits: 1, zero: 16, offset: false },
+  fields: { superScales: half(0), high: fifthBits(2), low: nibbles(6) },
+};
+
+export const q5_1: BlockDescription = {
+  ggmlType: 7,
+  blockValues: 32,
+  blockBytes: 24,
+  layout: { ...ONE_SCALE_PER_32, lowBits: 4, highBits: 1, zero: 0, offset: true },
+  fields: { superScales: half(0), superOffsets: half(2), high: fifthBits(4), low: nibbles(8) },
+};
+
+export const q8_0: BlockDescription = {
+  ggmlType: 8,
+  blockValues: 32,
+  blockBytes: 34,
+  layout: { ...ONE_SCALE_PER_32, lowBits: 8, highBits: 0, zero: 0, offset: false },
+  fields: { superScales: half(0), low: codes({ at: 2, items: 32, bits: 8, width: 32 }) },
+};

@@ -1,0 +1,86 @@
+import type { Layout } from "../layout/layout.js";
+import type { BlockDescription, WordField } from "./description.js";
+import { codes, half } from "./fields.js";
+
+// Blocks of 256 values that are −1, 0 or 1 times one f16.
+
+const layout: Layout = {
+  lowBits: 2,
+  highBits: 0,
+  zero: 1,
+  group: 256,
+  groupScale: "none",
+  superGroup: 256,
+  superScale: "f16",
+  offset: false,
+};
+
+/** Runs of stored words. A byte is a fraction in base 3, and digit d of a run's words holds its d-th stripe of values. */
+const TRIT_RUNS = [
+  { at: 0, words: 8, digits: 5, firstQuad: 0 },
+  { at: 32, words: 4, digits: 5, firstQuad: 40 },
+  { at: 48, words: 1, digits: 4, firstQuad: 60 },
+];
+const WORDS_PER_BLOCK = 16;
+const EVEN_BYTES = 0x00ff00ff;
+
+const wordOfQuad = (quad: number): number => 2 * (quad >>> 3) + (quad & 1);
+const shiftOfQuad = (quad: number): number => quad & 6;
+
+const trits: WordField = {
+  read({ view, count, stride }, plane) {
+    for (const { at, words, digits, firstQuad } of TRIT_RUNS) {
+      for (let block = 0; block < count; block++) {
+        for (let word = 0; word < words; word++) {
+          // Tripling a fraction carries its next digit out of the byte, so each byte gets 16 bits of room.
+          let even = view.getInt32(block * stride + at + 4 * word, true);
+          let odd = even >>> 8;
+          for (let digit = 0, quad = firstQuad + word; digit < digits; digit++, quad += words) {
+            even = (even & EVEN_BYTES) * 3;
+            odd = (odd & EVEN_BYTES) * 3;
+            const four = ((even >>> 8) & EVEN_BYTES) | (odd & ~EVEN_BYTES);
+            plane[block * WORDS_PER_BLOCK + wordOfQuad(quad)] |= four << shiftOfQuad(quad);
+          }
+        }
+      }
+    }
+  },
+  write({ view, count, stride }, plane) {
+    for (const { at, words, digits, firstQuad } of TRIT_RUNS) {
+      for (let block = 0; block < count; block++) {
+        for (let word = 0; word < words; word++) {
+          let numbers = 0;
+          for (let digit = 0, quad = firstQuad + word; digit < digits; digit++, quad += words) {
+            const four = (plane[block * WORDS_PER_BLOCK + wordOfQuad(quad)] >>> shiftOfQuad(quad)) & 0x03030303;
+            numbers = (Math.imul(numbers, 3) + four) | 0;
+          }
+          if (digits === 4) numbers = Math.imul(numbers, 3);
+          for (let byte = 0; byte < 4; byte++) {
+            // Rounded up, so that the digits come back exactly.
+            const fraction = ((((numbers >>> (8 * byte)) & 0xff) * 256 + 242) / 243) | 0;
+            view.setUint8(block * stride + at + 4 * word + byte, fraction);
+          }
+        }
+      }
+    }
+  },
+};
+
+export const tq1_0: BlockDescription = {
+  ggmlType: 34,
+  blockValues: 256,
+  blockBytes: 54,
+  layout,
+  topCode: 2,
+  fields: { low: trits, superScales: half(52) },
+};
+
+export const tq2_0: BlockDescription = {
+  ggmlType: 35,
+  blockValues: 256,
+  blockBytes: 66,
+  layout,
+  // Code 3 would fit, but the format does not define it, and other runtimes' kernels rely on that.
+  topCode: 2,
+  fields: { low: codes({ at: 0, items: 256, bits: 2, width: 32 }), superScales: half(64) },
+};

@@ -1,0 +1,51 @@
+import type { BlockFormat } from "@plumbline/vocab";
+import type { Storage } from "./blocks/description.js";
+import { encodeBlocks } from "./blocks/encode.js";
+import { descriptionOf } from "./blocks/formats.js";
+import { toPlanes } from "./blocks/repack.js";
+import { wholeCount } from "./errors.js";
+import { BF16, decodeMinifloat, encodeMinifloat, F16, type Overflow } from "./floats/minifloat.js";
+import { decodePlanes } from "./layout/decode.js";
+
+/** A format in which a checkpoint stores a tensor. */
+export type StoredFormat = "f32" | "f16" | "bf16" | BlockFormat;
+
+export interface EncodeOptions {
+  /**
+   * For block formats: how much an error matters in each column, such as the mean square of the activations that the
+   * column meets. Its length is a row's, and it repeats for each row.
+   */
+  readonly importance?: Float32Array;
+  /** For f16 and bf16; `native` by default. A block format always refuses what it cannot hold. */
+  readonly overflow?: Overflow;
+}
+
+export function storageOf(format: StoredFormat): Storage {
+  if (format === "f32") return { blockValues: 1, blockBytes: 4, ggmlType: 0 };
+  if (format === "f16") return { blockValues: 1, blockBytes: 2, ggmlType: 1 };
+  if (format === "bf16") return { blockValues: 1, blockBytes: 2, ggmlType: 30 };
+  const { blockValues, blockBytes, ggmlType } = descriptionOf(format);
+  return { blockValues, blockBytes, ggmlType };
+}
+
+/** The values in stored bytes, which may lie at any offset. The result never shares memory with them. */
+export function decodeValues(format: StoredFormat, bytes: Uint8Array): Float32Array {
+  const count = wholeCount(format, bytes.length, storageOf(format).blockBytes, "bytes");
+  if (format === "f32") return new Float32Array(new Uint8Array(bytes).buffer);
+  if (format === "f16" || format === "bf16") {
+    const aligned = bytes.byteOffset % 2 === 0 ? bytes : new Uint8Array(bytes);
+    return decodeMinifloat(format === "f16" ? F16 : BF16, new Uint16Array(aligned.buffer, aligned.byteOffset, count));
+  }
+  return decodePlanes(descriptionOf(format).layout, toPlanes(format, bytes));
+}
+
+/** Values as a checkpoint stores them. */
+export function encodeValues(format: StoredFormat, values: Float32Array, options: EncodeOptions = {}): Uint8Array {
+  if (format === "f32") return new Uint8Array(new Float32Array(values).buffer);
+  if (format === "f16" || format === "bf16") {
+    const codes = new Uint16Array(values.length);
+    encodeMinifloat(format === "f16" ? F16 : BF16, values, codes, options.overflow ?? "native");
+    return new Uint8Array(codes.buffer);
+  }
+  return encodeBlocks(format, values, options.importance);
+}
