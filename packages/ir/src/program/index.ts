@@ -1,0 +1,24 @@
+export type { BufferRef, MatrixLayout } from "./builder/buffer.js";
+export { defineProgram, type LoopRange, type ProgramBuilder, type ProgramOptions } from "./builder/builder.js";
+export type { Expr, Index, Operand, Var } from "./builder/expr.js";
+export { wgsl } from "./builder/functions.js";
+export type { BuiltinName } from "./builtins/index.js";
+export {
+  type BufferAccess,
+  type BufferDeclaration,
+  type Expression,
+  type Program,
+  ProgramError,
+  type Statement,
+  type Triple,
+} from "./program.js";
+export {
+  type ElementType,
+  elementBytes,
+  type MatrixType,
+  type ScalarOrVector,
+  type ScalarType,
+  type ValueType,
+  type VectorType,
+} from "./types.js";
+export { type GpuFeature, printWgsl, requiredFeatures } from "./wgsl/print.js";
