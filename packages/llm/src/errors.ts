@@ -10,6 +10,11 @@ export type LlmErrorCode =
   | "not-a-model"
   | "corrupt-model"
   | "missing-file"
+  | "no-tokenizer"
+  | "unsupported-tokenizer"
+  | "no-chat-template"
+  | "bad-chat-template"
+  | "bad-prompt"
   | "unsupported-model";
 
 export class LlmError extends PlumblineError<LlmErrorCode> {}
@@ -19,4 +24,9 @@ export function quote(value: unknown): string {
   const text = JSON.stringify(value, (_key, each) => (typeof each === "bigint" ? Number(each) : each)) ?? "nothing";
   const shown = text.length > 300 ? `${text.slice(0, 300)}…` : text;
   return shown.replace(/\p{Cc}/gu, (control) => `\\u${control.charCodeAt(0).toString(16).padStart(4, "0")}`);
+}
+
+/** An error's message without its fix, for quoting in another. */
+export function problemOf({ message, fix }: PlumblineError): string {
+  return message.slice(0, -` Fix: ${fix}`.length);
 }

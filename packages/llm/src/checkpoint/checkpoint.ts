@@ -14,7 +14,7 @@ export interface CheckpointProgress {
 export interface OpenOptions {
   /** A block format for the matrices that are stored as floats, or `none`, the default. */
   readonly quant?: string;
-  /** Stops opening, `prepare` and reads. */
+  /** Stops the work until `prepare` is done. Later reads outlive it, since a fallback needs them. */
   readonly signal?: AbortSignal;
   readonly onProgress?: (progress: CheckpointProgress) => void;
   /** Hears of trouble that the load got past, such as a cache that cannot be written. */

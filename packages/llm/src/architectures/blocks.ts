@@ -1,0 +1,70 @@
+import {
+  embed,
+  type GraphBuilder,
+  kvWrite,
+  linear,
+  lmHead,
+  pagedAttention,
+  rope,
+  siluMul,
+  type Value,
+} from "@plumbline/ir";
+import type { ModelConfig } from "../checkpoint/checkpoint.js";
+import type { Weights } from "./weights.js";
+
+// The order in which these make their nodes is the order that the fusion rules match.
+
+/** Builds a model from its tokens to its logits. */
+export type Architecture = (graph: GraphBuilder, weights: Weights, config: ModelConfig) => Value;
+
+export type Block = (x: Value, layer: Weights, config: ModelConfig) => Value;
+
+export interface Heads {
+  readonly q: Value;
+  readonly k: Value;
+  readonly v: Value;
+}
+
+export function embedTokens(graph: GraphBuilder, weights: Weights, { hidden }: ModelConfig): Value {
+  return embed(graph, weights.get("token_embd.weight", { columns: hidden }));
+}
+
+export function stack(input: Value, weights: Weights, config: ModelConfig, block: Block): Value {
+  let x = input;
+  for (let index = 0; index < config.layers; index++) {
+    const scope = `blk.${index}`;
+    x = x.graph.scope(scope, () => block(x, weights.within(scope), config).named("out"));
+  }
+  return x;
+}
+
+export function projectHeads(x: Value, layer: Weights, { heads, kvHeads, headDim }: ModelConfig): Heads {
+  return {
+    q: linear(x, layer.projection("attn_q", heads * headDim), "q"),
+    k: linear(x, layer.projection("attn_k", kvHeads * headDim), "k"),
+    v: linear(x, layer.projection("attn_v", kvHeads * headDim), "v"),
+  };
+}
+
+export function attend({ q, k, v }: Heads, layer: Weights, config: ModelConfig): Value {
+  const queries = config.rope ? rope(q, config.rope).named("q_rope") : q;
+  const keys = config.rope ? rope(k, config.rope).named("k_rope") : k;
+  const attended = pagedAttention(queries, kvWrite(keys, v, config.headDim), config.attentionScale);
+  return linear(attended, layer.projection("attn_output"), "o");
+}
+
+export function attention(x: Value, layer: Weights, config: ModelConfig): Value {
+  return attend(projectHeads(x, layer, config), layer, config);
+}
+
+export function gatedFeedForward(x: Value, layer: Weights): Value {
+  const gate = linear(x, layer.projection("ffn_gate"), "gate_up").named("gate");
+  const up = linear(x, layer.projection("ffn_up"), "gate_up").named("up");
+  return linear(siluMul(gate, up), layer.projection("ffn_down"), "down");
+}
+
+/** A model with no head of its own is tied: it uses its token table. */
+export function head(x: Value, weights: Weights): Value {
+  const { rows: vocabulary } = weights.get("token_embd.weight");
+  return lmHead(x, weights.projection(weights.has("output") ? "output" : "token_embd", vocabulary));
+}

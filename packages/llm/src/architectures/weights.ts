@@ -1,0 +1,43 @@
+import type { Norm, Projection, Weight } from "@plumbline/ir";
+import type { Checkpoint } from "../checkpoint/checkpoint.js";
+import { LlmError } from "../errors.js";
+
+/** A checkpoint's weights by module, within one layer or at the top. */
+export class Weights {
+  constructor(
+    private readonly checkpoint: Pick<Checkpoint, "config" | "weights">,
+    private readonly prefix = "",
+  ) {}
+
+  within(scope: string): Weights {
+    return new Weights(this.checkpoint, `${this.prefix}${scope}.`);
+  }
+
+  has(module: string): boolean {
+    return this.checkpoint.weights.has(`${this.prefix}${module}.weight`);
+  }
+
+  /** `shape` has what the config says about it; the graph checks the rest. */
+  get(name: string, shape: { readonly rows?: number; readonly columns?: number } = {}): Weight {
+    const weight = this.checkpoint.weights.get(this.prefix + name);
+    const fix = "check that the files are complete, and that the config belongs to these weights.";
+    if (!weight) throw new LlmError("corrupt-model", `The model lacks the tensor ${this.prefix}${name}.`, fix);
+    const { rows = weight.rows, columns = weight.columns } = shape;
+    if (rows === weight.rows && columns === weight.columns) return weight;
+    const problem = `${weight.name} is ${weight.rows}×${weight.columns}; the config needs ${rows}×${columns}.`;
+    throw new LlmError("corrupt-model", problem, fix);
+  }
+
+  projection(module: string, rows?: number): Projection {
+    const bias = this.checkpoint.weights.get(`${this.prefix}${module}.bias`);
+    return { weight: this.get(`${module}.weight`, { rows }), bias };
+  }
+
+  norm(module: string, columns?: number): Norm {
+    return { weight: this.get(`${module}.weight`, { columns }), epsilon: this.checkpoint.config.epsilon };
+  }
+
+  biasedNorm(module: string): Norm & { readonly bias: Weight } {
+    return { ...this.norm(module), bias: this.get(`${module}.bias`) };
+  }
+}

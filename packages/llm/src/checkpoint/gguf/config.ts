@@ -1,0 +1,102 @@
+import type { Rope } from "@plumbline/ir";
+import type { ModelConfig } from "../checkpoint.js";
+import type { FamilyFormat } from "../families/family.js";
+import { FAMILIES } from "../families/index.js";
+import { extendedContext, type RopeSettings, ropeOf, yarnMagnitude } from "../rope.js";
+import { MAX_HEAD_DIM, MAX_LAYERS, Settings } from "../settings.js";
+import { corrupt } from "../sources/files.js";
+import type { GgufHeader } from "./header.js";
+
+/** Keys that change the maths, with the values that do not. */
+const NEUTRAL = {
+  expert_count: [0],
+  attn_logit_softcapping: [0],
+  final_logit_softcapping: [0],
+  logit_scale: [0, 1],
+  embedding_scale: [0, 1],
+  residual_scale: [0, 1],
+  "attention.causal": [true],
+  "attention.max_alibi_bias": [0],
+  "attention.clamp_kqv": [0],
+  "rope.dimension_sections": [],
+  "rope.scaling.alpha": [0],
+  "rope.scaling.yarn_log_multiplier": [0],
+  "rope.scaling.yarn_ext_factor": [-1, 1],
+};
+
+type Scaled = Pick<RopeSettings, "scaling" | "magnitude">;
+
+function yarn(settings: Settings, factor: number, context: number): Scaled {
+  const originalContext = settings.optionalPositive("rope.scaling.original_context_length") ?? context;
+  const betaFast = settings.positive("rope.scaling.yarn_beta_fast", 32);
+  const betaSlow = settings.positive("rope.scaling.yarn_beta_slow", 1);
+  return {
+    scaling: { type: "yarn", factor, originalContext, betaFast, betaSlow, truncate: true },
+    magnitude: settings.positive("rope.scaling.yarn_attn_factor", yarnMagnitude(factor)),
+  };
+}
+
+const ROPE_TYPES: Record<string, typeof yarn> = {
+  none: () => ({ magnitude: 1 }),
+  linear: (_settings, factor) => ({ scaling: { type: "linear", factor }, magnitude: 1 }),
+  yarn,
+};
+
+function readRope(
+  settings: Settings,
+  known: { headDim: number; pairing: Rope["pairing"]; divisors?: Float32Array },
+  context: number,
+): Pick<ModelConfig, "rope" | "maxContext"> {
+  const rotated = settings.count("rope.dimension_count", known.headDim, known.headDim);
+  if (rotated % 2 !== 0) throw settings.invalid("rope.dimension_count", "an even number");
+  const { divisors } = known;
+  if (divisors && (divisors.length !== rotated / 2 || !divisors.every((divisor) => divisor > 0))) {
+    throw corrupt(
+      settings,
+      `has ${divisors.length} values in rope_freqs.weight; expected ${rotated / 2}, all positive.`,
+    );
+  }
+  const factor = settings.optionalPositive("rope.scaling.factor") ?? settings.optionalPositive("rope.scale_linear");
+  const scaled = settings.pick("rope.scaling.type", ROPE_TYPES, "linear")(settings, factor ?? 1, context);
+  const base = settings.positive("rope.freq_base", 10000);
+  const magnitude = scaled.magnitude * settings.positive("rope.scaling.attn_factor", 1);
+  return {
+    rope: ropeOf({ ...known, rotated, base, scaling: scaled.scaling, magnitude }),
+    maxContext: extendedContext(context, scaled.scaling),
+  };
+}
+
+export function familyOf({ file, metadata }: GgufHeader): FamilyFormat {
+  const general = new Settings(file.label, (key) => metadata.get(key));
+  const family = general.pick("general.architecture", FAMILIES);
+  general.allowOnly({ "general.type": ["model"] });
+  return family;
+}
+
+/** `divisors` are the values of `rope_freqs.weight`, which is how GGUF stores llama3 scaling. */
+export function readGgufConfig(header: GgufHeader, family: FamilyFormat, divisors?: Float32Array): ModelConfig {
+  const prefix = `${family.name}.`;
+  const settings = new Settings(header.file.label, (key) => header.metadata.get(prefix + key), prefix);
+  const hidden = settings.count("embedding_length");
+  const heads = settings.count("attention.head_count");
+  const headDim = settings.count("attention.key_length", Math.floor(hidden / heads), MAX_HEAD_DIM);
+  settings.allowOnly({ ...NEUTRAL, "attention.value_length": [headDim] });
+
+  const maxContext = settings.count("context_length");
+  const window = settings.optionalPositive("attention.sliding_window");
+  const attentionScale = settings.optionalPositive("attention.scale");
+  const pairing = family.ggufPairing;
+  return {
+    family: family.name,
+    layers: settings.count("block_count", undefined, MAX_LAYERS),
+    hidden,
+    heads,
+    kvHeads: settings.count("attention.head_count_kv", heads),
+    headDim,
+    maxContext,
+    epsilon: settings.positive(family.ggufEpsilon),
+    ...(pairing && readRope(settings, { headDim, pairing, divisors }, maxContext)),
+    ...(attentionScale && { attentionScale }),
+    ...(window && { slidingWindow: { size: window, setting: settings.nameOf("attention.sliding_window") } }),
+  };
+}

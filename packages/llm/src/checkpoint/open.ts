@@ -1,0 +1,159 @@
+import type { Weight } from "@plumbline/ir";
+import type { BlockFormat } from "@plumbline/vocab";
+import { cache, locate } from "#platform";
+import { LlmError, quote } from "../errors.js";
+import type { Checkpoint, ModelSource, OpenOptions } from "./checkpoint.js";
+import { chooseEntries } from "./choose.js";
+import { openGguf } from "./gguf/model.js";
+import { cacheEntryFor, openCached, parseQuant, quantized, writeCached } from "./quantize.js";
+import { openSafetensors } from "./safetensors/model.js";
+import { containerOf } from "./sniff.js";
+import { locateBlobs } from "./sources/blobs.js";
+import { type Folder, type Location, type ModelFile, requireFile, type Session } from "./sources/files.js";
+import { byName, type StoredModel, type Tensor, unfused } from "./tensor.js";
+
+/** Everything that one checkpoint holds open. */
+class Resources implements Session {
+  readonly #controller = new AbortController();
+  readonly #files: ModelFile[] = [];
+  readonly #abort = (): void => this.#controller.abort(this.options.signal?.reason);
+  readonly signal = this.#controller.signal;
+
+  constructor(readonly options: OpenOptions) {
+    options.signal?.throwIfAborted();
+    options.signal?.addEventListener("abort", this.#abort);
+  }
+
+  readonly warn = (message: string): void => this.options.onWarning?.(message);
+
+  hold(file: ModelFile): ModelFile {
+    this.#files.push(file);
+    return file;
+  }
+
+  /** The folder, with each file opened once and closed with the checkpoint. */
+  adopt(folder: Folder): Folder {
+    const opened = new Map<string, ModelFile | undefined>();
+    const open = async (name: string): Promise<ModelFile | undefined> => {
+      if (!opened.has(name)) opened.set(name, await folder.open(name).then((file) => file && this.hold(file)));
+      return opened.get(name);
+    };
+    return { ...folder, open };
+  }
+
+  outliveSignal(): void {
+    this.options.signal?.removeEventListener("abort", this.#abort);
+  }
+
+  async close(): Promise<void> {
+    this.outliveSignal();
+    this.#controller.abort(new LlmError("bad-option", "The checkpoint is closed.", "load the model again."));
+    await Promise.all(this.#files.splice(0).map((file) => file.close?.()));
+  }
+}
+
+async function find(source: ModelSource, session: Session): Promise<Location> {
+  if (source instanceof URL || (typeof source === "string" && source !== "")) return locate(String(source), session);
+  const blobs: readonly unknown[] = Array.isArray(source) ? source : [source];
+  if (blobs.length > 0 && blobs.every((blob) => blob instanceof Blob)) return locateBlobs(blobs);
+  const fix = "give a path, a URL, owner/repo on the Hub, a Blob or an array of Blobs.";
+  throw new LlmError("bad-option", `${quote(source)} is not a model's source.`, fix);
+}
+
+async function openStored(folder: Folder, entries: readonly string[]): Promise<StoredModel> {
+  const [entry] = entries;
+  if (entry.endsWith(".json")) return openSafetensors(folder, entry);
+  const files = await Promise.all(entries.map((name) => requireFile(folder, name, "a file of the model")));
+  const container = await containerOf(files[0]);
+  return container === "gguf" ? openGguf(files, folder, entry) : openSafetensors(folder, entry);
+}
+
+async function download(
+  { files, companions }: StoredModel,
+  folder: Folder,
+  { onProgress }: OpenOptions,
+): Promise<void> {
+  for (const name of companions) await (await folder.open(name))?.download?.();
+  const total = files.reduce((sum, file) => sum + file.size, 0);
+  let earlier = 0;
+  let reported: number | undefined;
+  const report = (loaded: number): void => {
+    if (loaded !== reported) onProgress?.({ phase: "download", loaded, total });
+    reported = loaded;
+  };
+  for (const file of files) {
+    await file.download?.((loaded) => report(earlier + loaded));
+    earlier += file.size;
+  }
+  if (reported !== undefined) report(total);
+}
+
+/** The cached copies of the tensors, made now if need be; none where there can be no cache. */
+async function cachedCopies(
+  tensors: readonly Tensor[],
+  files: readonly ModelFile[],
+  format: BlockFormat,
+  resources: Resources,
+): Promise<readonly Tensor[]> {
+  const entry = cacheEntryFor(files, format);
+  if (!cache || !entry || tensors.length === 0) return [];
+  let cached = await openCached(cache, entry, tensors);
+  try {
+    if (!cached) {
+      await writeCached(cache, entry, tensors, (loaded, total) => {
+        resources.options.onProgress?.({ phase: "quantize", loaded, total });
+        resources.signal.throwIfAborted();
+      });
+      cached = await openCached(cache, entry, tensors);
+    }
+  } catch (error) {
+    if (!(error instanceof LlmError && error.code === "storage-failed")) throw error;
+    resources.warn(`The quantized weights are not cached, so each load will make them again. ${error.message}`);
+  }
+  if (cached) resources.hold(cached.file);
+  return cached?.tensors ?? [];
+}
+
+function checkpointOf(stored: StoredModel, folder: Folder, resources: Resources, format?: BlockFormat): Checkpoint {
+  const { container, config, text, files } = stored;
+  const separate = [...stored.tensors.values()].flatMap((tensor) => unfused(tensor, config));
+  const tensors = byName(separate, files[0]);
+  const converted = format ? quantized(separate, format, resources) : [];
+  for (const tensor of converted) tensors.set(tensor.name, tensor);
+
+  async function prepare(): Promise<void> {
+    resources.signal.throwIfAborted();
+    await download(stored, folder, resources.options);
+    const copies = format ? await cachedCopies(converted, files, format, resources) : [];
+    for (const copy of copies) tensors.set(copy.name, copy);
+    resources.outliveSignal();
+  }
+
+  async function read({ name }: Weight, firstRow: number, rowCount: number): Promise<Uint8Array> {
+    resources.signal.throwIfAborted();
+    const tensor = tensors.get(name);
+    if (tensor && firstRow >= 0 && rowCount >= 0 && firstRow + rowCount <= tensor.rows) {
+      return tensor.read(firstRow, rowCount);
+    }
+    const problem = `The checkpoint has no ${rowCount} rows from row ${firstRow} of ${quote(name)}.`;
+    throw new LlmError("bad-option", problem, "read within one of its weights.");
+  }
+
+  const weights = new Map([...tensors].map(([name, { read: _, ...weight }]) => [name, weight]));
+  return { container, config, weights, text, prepare, read, close: () => resources.close() };
+}
+
+/** Reads a model's config and headers, and none of its weights. */
+export async function openCheckpoint(source: ModelSource, options: OpenOptions = {}): Promise<Checkpoint> {
+  const format = parseQuant(options.quant);
+  const resources = new Resources(options);
+  try {
+    const location = await find(source, resources);
+    const folder = resources.adopt(location.folder);
+    const stored = await openStored(folder, location.entries.length > 0 ? location.entries : chooseEntries(folder));
+    return checkpointOf(stored, folder, resources, format);
+  } catch (error) {
+    await resources.close();
+    throw error;
+  }
+}

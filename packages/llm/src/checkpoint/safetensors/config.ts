@@ -1,0 +1,113 @@
+import type { ModelConfig } from "../checkpoint.js";
+import type { FamilyFormat, TransformersDialect } from "../families/family.js";
+import { FAMILIES } from "../families/index.js";
+import { extendedContext, type RopeSettings, ropeOf, yarnMagnitude } from "../rope.js";
+import { MAX_HEAD_DIM, MAX_LAYERS, Settings } from "../settings.js";
+import { isObject } from "../sources/files.js";
+
+/** Settings that change the maths in any family, with the values that do not. */
+const NEUTRAL = {
+  quantization_config: [],
+  quantization: [],
+  per_layer_config: [],
+  attn_logit_softcapping: [0],
+  final_logit_softcapping: [0],
+  attention_chunk_size: [],
+  dual_chunk_attention_config: [],
+  is_causal: [true],
+  use_bidirectional_attention: [false],
+};
+
+const LAYER_TYPES = ["full_attention", "sliding_attention"];
+
+const MODEL_TYPES = Object.fromEntries(
+  Object.values(FAMILIES).flatMap((family: FamilyFormat) =>
+    Object.entries(family.modelTypes).map(([type, dialect]) => [type, { family, dialect }]),
+  ),
+);
+
+type Scaled = Pick<RopeSettings, "scaling" | "magnitude">;
+
+function yarn(rope: Settings, originalContext: number, context: number): Scaled {
+  const factor = rope.positive("factor", context / originalContext);
+  const [weight, weightOfAll] = [rope.optionalPositive("mscale"), rope.optionalPositive("mscale_all_dim")];
+  const derived =
+    weight && weightOfAll ? yarnMagnitude(factor, weight) / yarnMagnitude(factor, weightOfAll) : yarnMagnitude(factor);
+  const betaFast = rope.optionalPositive("beta_fast") ?? 32;
+  const betaSlow = rope.optionalPositive("beta_slow") ?? 1;
+  return {
+    scaling: { type: "yarn", factor, originalContext, betaFast, betaSlow, truncate: rope.flag("truncate", true) },
+    magnitude: rope.positive("attention_factor", derived),
+  };
+}
+
+const ROPE_TYPES: Record<string, typeof yarn> = {
+  default: () => ({ magnitude: 1 }),
+  linear: (rope) => ({ scaling: { type: "linear", factor: rope.positive("factor") }, magnitude: 1 }),
+  llama3: (rope, originalContext) => {
+    const [lowFactor, highFactor] = [rope.positive("low_freq_factor"), rope.positive("high_freq_factor")];
+    const factor = rope.positive("factor");
+    return { scaling: { type: "llama3", factor, originalContext, lowFactor, highFactor }, magnitude: 1 };
+  },
+  yarn,
+};
+
+/** transformers 5 gathers in `rope_parameters` what earlier versions spread over `rope_scaling` and the top level. */
+function readRope(config: Settings, headDim: number, context: number): Pick<ModelConfig, "rope" | "maxContext"> {
+  const legacy = config.get("rope_scaling");
+  const usesLegacy = isObject(legacy) ? Object.keys(legacy).length > 0 : legacy !== undefined;
+  const rope = config.section(usesLegacy ? "rope_scaling" : "rope_parameters");
+  rope.allowOnly({ mrope_section: [], full_attention: [], sliding_attention: [] });
+
+  const holder = (key: string): Settings => (rope.has(key) ? rope : config);
+  const base = holder("rope_theta").positive("rope_theta", 10000);
+  const partial = "partial_rotary_factor";
+  const rotated = Math.floor(headDim * holder(partial).positive(partial, 1));
+  if (rotated < 2 || rotated > headDim || rotated % 2 !== 0) {
+    throw holder(partial).invalid(partial, `a share that is an even number of a head's ${headDim} dimensions`);
+  }
+  const original = "original_max_position_embeddings";
+  const originalContext = (config.has(original) ? config : rope).count(original, context);
+  const scale = rope.pick(rope.has("rope_type") ? "rope_type" : "type", ROPE_TYPES, "default");
+  const scaled = scale(rope, originalContext, context);
+  return {
+    rope: ropeOf({ headDim, pairing: "half", rotated, base, ...scaled }),
+    maxContext: extendedContext(context, scaled.scaling),
+  };
+}
+
+export interface TransformersConfig {
+  readonly config: ModelConfig;
+  readonly dialect: TransformersDialect;
+  /** The file's values, over the dialect's defaults. */
+  readonly settings: Settings;
+}
+
+export function readTransformersConfig(label: string, json: Record<string, unknown>): TransformersConfig {
+  const { family, dialect } = Settings.of(label, json).pick("model_type", MODEL_TYPES);
+  const settings = Settings.of(label, { ...dialect.defaults, ...json });
+  settings.allowOnly({ ...NEUTRAL, ...dialect.only });
+  const layerTypes = settings.get("layer_types") ?? [];
+  if (!Array.isArray(layerTypes) || layerTypes.some((type) => !LAYER_TYPES.includes(type))) {
+    throw settings.unsupported("layer_types", LAYER_TYPES);
+  }
+
+  const field = (name: string): string => (settings.has(name) ? name : (dialect.fields?.[name] ?? name));
+  const hidden = settings.count(field("hidden_size"));
+  const heads = settings.count(field("num_attention_heads"));
+  const headDim = settings.count("head_dim", Math.floor(hidden / heads), MAX_HEAD_DIM);
+  const maxContext = settings.count(field("max_position_embeddings"));
+  const config = {
+    family: family.name,
+    layers: settings.count(field("num_hidden_layers"), undefined, MAX_LAYERS),
+    hidden,
+    heads,
+    kvHeads: settings.count("num_key_value_heads", heads),
+    headDim,
+    maxContext,
+    epsilon: settings.positive(field("rms_norm_eps")),
+    ...(family.ggufPairing && readRope(settings, headDim, maxContext)),
+    ...dialect.extras?.(settings),
+  };
+  return { config, dialect, settings };
+}

@@ -1,0 +1,58 @@
+import type { WeightFormat } from "@plumbline/ir";
+import { quote } from "../../errors.js";
+import { unsupported } from "../settings.js";
+import { expectContainer } from "../sniff.js";
+import { corrupt, expectSize, isObject, MAX_HEADER_BYTES, type ModelFile } from "../sources/files.js";
+import { storedTensor, type Tensor, tensorBytes } from "../tensor.js";
+
+const FORMATS = new Map<unknown, WeightFormat>([
+  ["F32", "f32"],
+  ["F16", "f16"],
+  ["BF16", "bf16"],
+]);
+
+function isCounts(value: unknown): value is number[] {
+  return Array.isArray(value) && value.every((each) => Number.isSafeInteger(each) && each >= 0);
+}
+
+async function readEntries(file: ModelFile): Promise<{ entries: Record<string, unknown>; dataStart: number }> {
+  await expectContainer(file, "safetensors");
+  const length = Number(new DataView((await file.read(0, 8)).buffer).getBigUint64(0, true));
+  if (length > MAX_HEADER_BYTES) {
+    throw corrupt(file, `claims a header of ${length} bytes; the limit is ${MAX_HEADER_BYTES}.`);
+  }
+  expectSize(file, 8 + length);
+  const text = new TextDecoder().decode(await file.read(8, length));
+  try {
+    return { entries: JSON.parse(text), dataStart: 8 + length };
+  } catch (cause) {
+    throw corrupt(file, "has a header that is not JSON.", cause);
+  }
+}
+
+/** The tensors of a file under their stored names. Those that are `ignored` may be of any type. */
+export async function readSafetensors(file: ModelFile, ignored?: RegExp): Promise<Tensor[]> {
+  const { entries, dataStart } = await readEntries(file);
+  const tensors: Tensor[] = [];
+  for (const [name, entry] of Object.entries(entries)) {
+    if (name === "__metadata__") continue;
+    const { dtype, shape, data_offsets: offsets } = isObject(entry) ? entry : ({} as Record<string, unknown>);
+    if (!isCounts(shape) || !isCounts(offsets) || offsets.length !== 2) {
+      throw corrupt(file, `gives tensor ${quote(name)} no valid shape and offsets.`);
+    }
+    expectSize(file, dataStart + offsets[1]);
+    if (ignored?.test(name)) continue;
+    const format = FORMATS.get(dtype);
+    if (!format) {
+      const problem = `Tensor ${quote(name)} has the unsupported type ${quote(dtype)}; expected F32, F16 or BF16.`;
+      throw unsupported(problem, "use the model's float checkpoint, or a GGUF of it.");
+    }
+    const tensor = storedTensor(file, dataStart + offsets[0], name, format, shape);
+    const length = offsets[1] - offsets[0];
+    if (length !== tensorBytes(tensor)) {
+      throw corrupt(file, `gives tensor ${quote(name)} ${length} bytes; its shape needs ${tensorBytes(tensor)}.`);
+    }
+    tensors.push(tensor);
+  }
+  return tensors;
+}

@@ -1,0 +1,117 @@
+import { decodeValues, storageOf } from "@plumbline/codecs";
+import type { Weight, WeightFormat } from "@plumbline/ir";
+import { quote } from "../errors.js";
+import type { Checkpoint, ModelConfig } from "./checkpoint.js";
+import { unsupported } from "./settings.js";
+import { corrupt, type ModelFile } from "./sources/files.js";
+
+/** How many values are worked on at once where a whole tensor is not needed. */
+const RUN_VALUES = 2 ** 20;
+
+/** A weight, with the way to its bytes. */
+export interface Tensor extends Weight {
+  read(firstRow: number, rowCount: number): Promise<Uint8Array>;
+}
+
+/** What a container's reader finds. */
+export interface StoredModel extends Pick<Checkpoint, "container" | "config" | "text"> {
+  /** By canonical name. */
+  readonly tensors: ReadonlyMap<string, Tensor>;
+  /** The files that hold the tensors. */
+  readonly files: readonly ModelFile[];
+  /** Names of small files in the same folder that belong with them. */
+  readonly companions: readonly string[];
+}
+
+function rowBytes({ format, columns }: Weight): number {
+  const { blockValues, blockBytes } = storageOf(format);
+  return (columns / blockValues) * blockBytes;
+}
+
+export function tensorBytes(weight: Weight): number {
+  return weight.rows * rowBytes(weight);
+}
+
+/** `shape` lists the outermost dimension first. */
+export function storedTensor(
+  file: ModelFile,
+  offset: number,
+  name: string,
+  format: WeightFormat,
+  shape: readonly number[],
+): Tensor {
+  if (!/^[\w.-]{1,200}$/.test(name)) throw unsupported(`The tensor name ${quote(name)} is not supported.`);
+  const columns = shape.at(-1) ?? 1;
+  const rows = shape.slice(0, -1).reduce((product, length) => product * length, 1);
+  const { blockValues } = storageOf(format);
+  if (rows * columns === 0) throw corrupt(file, `gives tensor ${name} the empty shape ${quote(shape)}.`);
+  if (columns % blockValues !== 0) {
+    throw corrupt(
+      file,
+      `gives tensor ${name} rows of ${columns} values; ${format} needs a multiple of ${blockValues}.`,
+    );
+  }
+  const weight = { name, format, rows, columns };
+  const stride = rowBytes(weight);
+  return { ...weight, read: (firstRow, rowCount) => file.read(offset + firstRow * stride, rowCount * stride) };
+}
+
+export function byName(tensors: readonly Tensor[], owner: { readonly label: string }): Map<string, Tensor> {
+  const named = new Map<string, Tensor>();
+  for (const tensor of tensors) {
+    if (named.has(tensor.name)) throw corrupt(owner, `has the tensor ${tensor.name} twice.`);
+    named.set(tensor.name, tensor);
+  }
+  return named;
+}
+
+export async function readValues(tensor: Tensor, firstRow: number, rowCount: number): Promise<Float32Array> {
+  return decodeValues(tensor.format, await tensor.read(firstRow, rowCount));
+}
+
+/** Cuts some rows into runs of `[firstRow, rowCount]` that are small enough to hold. */
+export function* rowRuns({ columns }: Weight, firstRow: number, rowCount: number): Generator<[number, number]> {
+  const step = Math.ceil(RUN_VALUES / columns);
+  for (let done = 0; done < rowCount; done += step) yield [firstRow + done, Math.min(step, rowCount - done)];
+}
+
+/** Swaps the rows and columns of a float matrix. Any of the new rows needs a value from every stored one. */
+export function transposed(stored: Tensor): Tensor {
+  const Words = stored.format === "f32" ? Uint32Array : Uint16Array;
+  const { rows: columns, columns: rows } = stored;
+  async function read(firstRow: number, rowCount: number): Promise<Uint8Array> {
+    const result = new Words(rowCount * columns);
+    for (const [firstColumn, columnCount] of rowRuns(stored, 0, columns)) {
+      const run = new Words((await stored.read(firstColumn, columnCount)).buffer as ArrayBuffer);
+      for (let row = 0; row < rowCount; row++) {
+        for (let column = 0; column < columnCount; column++) {
+          result[row * columns + firstColumn + column] = run[column * rows + firstRow + row];
+        }
+      }
+    }
+    return new Uint8Array(result.buffer);
+  }
+  return { ...stored, rows, columns, read };
+}
+
+/** `count` outputs of a projection: rows of its matrix, or values of its bias. */
+function outputsOf(whole: Tensor, name: string, first: number, count: number): Tensor {
+  if (whole.rows > 1) {
+    return { ...whole, name, rows: count, read: (firstRow, rowCount) => whole.read(first + firstRow, rowCount) };
+  }
+  const [start, end] = [first, first + count].map((columns) => rowBytes({ ...whole, columns }));
+  return { ...whole, name, columns: count, read: async () => (await whole.read(0, 1)).slice(start, end) };
+}
+
+/** Parts a fused `attn_qkv` into q, k and v, and leaves any other tensor alone. */
+export function unfused(tensor: Tensor, { heads, kvHeads, headDim }: ModelConfig): Tensor[] {
+  if (!tensor.name.includes(".attn_qkv.")) return [tensor];
+  const [queries, keys] = [heads * headDim, kvHeads * headDim];
+  const outputs = tensor.rows > 1 ? tensor.rows : tensor.columns;
+  if (outputs !== queries + 2 * keys) {
+    throw corrupt({ label: tensor.name }, `has ${outputs} outputs; the config's heads need ${queries + 2 * keys}.`);
+  }
+  const part = (role: string, first: number, count: number): Tensor =>
+    outputsOf(tensor, tensor.name.replace("qkv", role), first, count);
+  return [part("q", 0, queries), part("k", queries, keys), part("v", queries + keys, keys)];
+}

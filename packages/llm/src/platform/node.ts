@@ -1,0 +1,36 @@
+import { resolve } from "node:path";
+import { fileURLToPath } from "node:url";
+import type { Cache, Location, Session } from "../checkpoint/sources/files.js";
+import { locateUrl, parseUrl } from "../checkpoint/sources/http.js";
+import { parseHubName } from "../checkpoint/sources/hub.js";
+import { LlmError, problemOf, quote } from "../errors.js";
+import { diskCache } from "./node/cache.js";
+import { locatePath } from "./node/disk.js";
+import { keepUrl } from "./node/download.js";
+import { hubFromEnvironment, locateOnHub } from "./node/hub-cache.js";
+
+export const cache: Cache | undefined = diskCache;
+
+/** A path that exists wins over a Hub name that is spelt the same. */
+export async function locate(source: string, session: Session): Promise<Location> {
+  if (/^https?:\/\//i.test(source)) {
+    return locateUrl(parseUrl(source), await hubFromEnvironment(session), (file) => keepUrl(file, session));
+  }
+  const path = source.startsWith("file:///") ? fileURLToPath(source) : source;
+  const local = await locatePath(path);
+  if (local) return local;
+
+  const absent = `There is no file or folder ${quote(resolve(path))}.`;
+  const name = parseHubName(source);
+  if (!name) throw new LlmError("model-not-found", absent, "check the path; a model on the Hub is named owner/repo.");
+  try {
+    return await locateOnHub(name, session);
+  } catch (error) {
+    const mayBePath =
+      error instanceof LlmError && ["model-not-found", "offline", "download-failed"].includes(error.code);
+    if (!mayBePath || name.tag) throw error;
+    throw new LlmError(error.code, `${absent} ${problemOf(error)}`, `check the path, or ${error.fix}`, {
+      cause: error,
+    });
+  }
+}

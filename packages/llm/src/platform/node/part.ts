@@ -1,0 +1,120 @@
+import { randomBytes } from "node:crypto";
+import { constants } from "node:fs";
+import { type FileHandle, mkdir, open, readdir, rename, rm, stat } from "node:fs/promises";
+import { basename, dirname, join } from "node:path";
+import { LlmError, quote } from "../../errors.js";
+import { systemCode } from "./disk.js";
+
+/** A part that has not grown for this long is abandoned, whatever process has its writer's number now. */
+const STALE_MS = 60_000;
+const NOBODY = 0;
+
+interface Found {
+  readonly path: string;
+  readonly size: number;
+  readonly isLive: boolean;
+}
+
+function isRunning(pid: number): boolean {
+  try {
+    return pid !== NOBODY && process.kill(pid, 0);
+  } catch (error) {
+    return systemCode(error) === "EPERM";
+  }
+}
+
+function partPath(target: string, pid: number): string {
+  return `${target}.${pid}.${randomBytes(4).toString("hex")}.incomplete`;
+}
+
+/** The unfinished copies of `target`, largest first. */
+export async function partsOf(target: string): Promise<Found[]> {
+  const parts: Found[] = [];
+  for (const name of await readdir(dirname(target)).catch(() => [])) {
+    const [, owned, pid] = name.match(/^(.+)\.(\d+)\.\w+\.incomplete$/) ?? [];
+    if (owned !== basename(target)) continue;
+    const path = join(dirname(target), name);
+    const stats = await stat(path).catch(() => undefined);
+    if (!stats) continue;
+    parts.push({ path, size: stats.size, isLive: isRunning(Number(pid)) && Date.now() - stats.mtimeMs < STALE_MS });
+  }
+  return parts.sort((a, b) => b.size - a.size);
+}
+
+/**
+ * A file on its way to `target`, under a name of this writer's own. It takes over the largest abandoned part by
+ * renaming it, which only one process can do, so there is no lock to go stale.
+ */
+export class Part {
+  private constructor(
+    private readonly target: string,
+    readonly path: string,
+    private readonly handle: FileHandle,
+    public size: number,
+  ) {}
+
+  static async claim(target: string): Promise<Part> {
+    await mkdir(dirname(target), { recursive: true });
+    const path = partPath(target, process.pid);
+    const [best, ...rest] = (await partsOf(target)).filter((part) => !part.isLive);
+    if (best) await rename(best.path, path).catch(() => {});
+    for (const part of rest) await rm(part.path, { force: true });
+    const handle = await open(path, constants.O_RDWR | constants.O_CREAT);
+    return new Part(target, path, handle, (await handle.stat()).size);
+  }
+
+  async append(chunk: Uint8Array): Promise<void> {
+    for (let done = 0; done < chunk.length; ) {
+      const { bytesWritten } = await this.handle.write(chunk, done, chunk.length - done, this.size);
+      done += bytesWritten;
+      this.size += bytesWritten;
+    }
+  }
+
+  async clear(): Promise<void> {
+    await this.handle.truncate();
+    this.size = 0;
+  }
+
+  async commit(): Promise<void> {
+    await this.handle.sync();
+    await this.handle.close();
+    await rename(this.path, this.target);
+  }
+
+  /** Leaves the bytes for a later writer, or removes them. It follows a failure, which it must not hide. */
+  async abandon(keep: boolean): Promise<void> {
+    await this.handle.close().catch(() => {});
+    await (keep && this.size > 0 ? rename(this.path, partPath(this.target, NOBODY)) : rm(this.path)).catch(() => {});
+  }
+}
+
+/** Runs `write`, and turns the system's refusals into a `storage-failed` error. */
+export async function writing(target: string, write: () => Promise<void>): Promise<void> {
+  try {
+    await write();
+  } catch (cause) {
+    const code = systemCode(cause);
+    if (!code) throw cause;
+    const problem = `${quote(dirname(target))} cannot be written (${code === "ENOSPC" ? "the disk is full" : code}).`;
+    const fix = "free some space, or point HF_HOME and PLUMBLINE_CACHE at folders that can be written.";
+    throw new LlmError("storage-failed", problem, fix, { cause });
+  }
+}
+
+export function writeAtomically(
+  target: string,
+  chunks: Iterable<Uint8Array> | AsyncIterable<Uint8Array>,
+): Promise<void> {
+  return writing(target, async () => {
+    const part = await Part.claim(target);
+    try {
+      await part.clear();
+      for await (const chunk of chunks) await part.append(chunk);
+      await part.commit();
+    } catch (error) {
+      await part.abandon(false);
+      throw error;
+    }
+  });
+}
