@@ -1,0 +1,80 @@
+import type { Sampling } from "@plumbline/executor";
+import type { TemplateOptions } from "../text/chat.js";
+import { BOOLEAN, between, integer, ofType, type Rule, SIGNAL } from "./checks.js";
+import type { Penalties } from "./penalties.js";
+
+export interface GenerateOptions extends Penalties {
+  /** By default, as many as the context has room for. */
+  readonly maxTokens?: number;
+  /** 0, the default, always takes the likeliest token. */
+  readonly temperature?: number;
+  /** Samples among this many of the likeliest tokens; 0, the default, keeps all. */
+  readonly topK?: number;
+  /** Samples among the likeliest tokens that together have this probability; by default 1. */
+  readonly topP?: number;
+  /** Drops tokens less likely than this share of the likeliest; by default 0. */
+  readonly minP?: number;
+  /** Makes sampling repeatable; by default it is random. */
+  readonly seed?: number;
+  /** Text that ends the answer, and is left out of it. */
+  readonly stop?: string | readonly string[];
+  /** Goes on past the model's end tokens. */
+  readonly ignoreEos?: boolean;
+  /** `false` computes the whole prompt, even where an earlier request left its start in the cache. */
+  readonly reusePrefix?: boolean;
+  /** Ends the stream, which then throws the signal's reason. */
+  readonly signal?: AbortSignal;
+}
+
+export interface ChatOptions extends GenerateOptions, TemplateOptions {}
+
+const MAX_STOPS = 64;
+const MAX_STOP_LENGTH = 1024;
+
+const STOP: Rule = {
+  expected: `up to ${MAX_STOPS} strings of 1 to ${MAX_STOP_LENGTH} characters`,
+  accepts(value) {
+    const stops = [value].flat();
+    const fits = (stop: unknown): boolean => typeof stop === "string" && stop !== "" && stop.length <= MAX_STOP_LENGTH;
+    return stops.length <= MAX_STOPS && stops.every(fits);
+  },
+};
+
+export const GENERATE_RULES: Record<keyof GenerateOptions, Rule> = {
+  maxTokens: integer(0),
+  temperature: between(0, 100),
+  topK: integer(0),
+  topP: between(0, 1),
+  minP: between(0, 1),
+  seed: integer(0),
+  repetitionPenalty: between(0.01, 100),
+  presencePenalty: between(-2, 2),
+  frequencyPenalty: between(-2, 2),
+  stop: STOP,
+  ignoreEos: BOOLEAN,
+  reusePrefix: BOOLEAN,
+  signal: SIGNAL,
+};
+
+export const CHAT_RULES: Record<keyof ChatOptions, Rule> = {
+  ...GENERATE_RULES,
+  chatTemplate: ofType("string"),
+  templateVariables: ofType("object"),
+  allowControlTokens: BOOLEAN,
+};
+
+/** Below this, logits divided by the temperature can overflow f32, and the choice is greedy in all but name. */
+const MIN_TEMPERATURE = 1e-5;
+
+export function samplingOf(options: GenerateOptions, vocabulary: number): Sampling {
+  const { temperature = 0, topK = 0, topP = 1, minP = 0, seed = Math.floor(Math.random() * 2 ** 32) } = options;
+  const greedy = temperature < MIN_TEMPERATURE || topP === 0;
+  return {
+    temperature: greedy ? 0 : temperature,
+    topK: topK < vocabulary ? topK : 0,
+    topP: greedy ? 1 : topP,
+    minP,
+    // The sampler takes 32 bits; the high ones of a longer seed count too.
+    seed: (seed ^ (seed / 2 ** 32)) >>> 0,
+  };
+}

@@ -1,0 +1,45 @@
+/** Passes text on up to the first stop string, and holds back whatever could still grow into one. */
+export class StopStrings {
+  readonly #stops: readonly string[];
+  #held = "";
+  #stopped = false;
+
+  constructor(stops: readonly string[]) {
+    this.#stops = stops;
+  }
+
+  get stopped(): boolean {
+    return this.#stopped;
+  }
+
+  /** Whether `flush` has anything to add. */
+  get holding(): boolean {
+    return this.#held !== "";
+  }
+
+  /** Returns the text that is now known to come before any stop string. */
+  push(more: string): string {
+    if (this.#stopped) return "";
+    const text = this.#held + more;
+    const matches = this.#stops.map((stop) => text.indexOf(stop)).filter((at) => at >= 0);
+    this.#stopped = matches.length > 0;
+    const end = this.#stopped ? Math.min(...matches) : this.#startOfPartialMatch(text);
+    this.#held = this.#stopped ? "" : text.slice(end);
+    return text.slice(0, end);
+  }
+
+  /** Ends the text: what was held back is no stop string after all. */
+  flush(): string {
+    const held = this.#held;
+    this.#held = "";
+    return held;
+  }
+
+  #startOfPartialMatch(text: string): number {
+    for (let start = 0; start < text.length; start++) {
+      const tail = text.slice(start);
+      if (this.#stops.some((stop) => stop.startsWith(tail))) return start;
+    }
+    return text.length;
+  }
+}

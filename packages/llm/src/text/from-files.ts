@@ -1,0 +1,114 @@
+import type { TextSource } from "../checkpoint/checkpoint.js";
+import { quote } from "../errors.js";
+import { portableStages, unsupportedTokenizer } from "./pre-tokenizers.js";
+import type { AddedToken, Stage, TextSpec, TokenizerSpec } from "./spec.js";
+
+type Files = Extract<TextSource, { kind: "files" }>;
+type Json = Record<string, unknown>;
+
+interface TokenizerFile {
+  readonly added_tokens?: readonly AddedToken[];
+  readonly normalizer?: Stage | null;
+  readonly pre_tokenizer?: Stage | null;
+  readonly post_processor?: Stage | null;
+  readonly decoder?: Stage | null;
+  readonly model: {
+    readonly type?: string;
+    readonly vocab: Readonly<Record<string, number>>;
+    readonly merges: readonly (string | [string, string])[];
+    readonly unk_token?: string | null;
+    readonly ignore_merges?: boolean;
+    readonly end_of_word_suffix?: string | null;
+    readonly continuing_subword_prefix?: string | null;
+  };
+}
+
+/** Some models leave their role markers unflagged; llama.cpp's converter knows them by this shape too. */
+const LOOKS_SPECIAL = /^<[|｜].+[|｜]>$/;
+
+/** Reads the files that transformers saves beside a model's weights. */
+export async function textFromFiles(files: Files, withTokenizer: boolean): Promise<TextSpec> {
+  const [model, generation, specialTokens, tokenizerConfig, jinja, file] = await Promise.all([
+    files.readJson("config.json"),
+    files.readJson("generation_config.json"),
+    files.readJson("special_tokens_map.json"),
+    files.readJson("tokenizer_config.json"),
+    files.read("chat_template.jinja"),
+    withTokenizer ? files.readJson("tokenizer.json") : undefined,
+  ]);
+  const config = { ...specialTokens, ...tokenizerConfig };
+  const namedTokens = namedTokensOf(config);
+  const tokenizer = file && readTokenizer(file as unknown as TokenizerFile, config, namedTokens.bos_token);
+  const listed = [
+    model?.eos_token_id,
+    generation?.eos_token_id,
+    tokenizer?.tokens.indexOf(namedTokens.eos_token ?? ""),
+  ];
+  return {
+    tokenizer,
+    chatTemplate: jinja ?? defaultTemplate(config.chat_template),
+    namedTokens,
+    endTokens: listed.flat().filter((id): id is number => typeof id === "number" && id >= 0),
+  };
+}
+
+/** A token is saved as its text, or as an object that holds it. */
+function namedTokensOf(config: Json): Record<string, string> {
+  const entries = Object.entries(config).map(([name, value]) => [name, (value as Json | null)?.content ?? value]);
+  return Object.fromEntries(entries.filter(([name, text]) => `${name}`.endsWith("_token") && typeof text === "string"));
+}
+
+function defaultTemplate(saved: unknown): string | undefined {
+  const template = Array.isArray(saved) ? saved.find((each) => each?.name === "default")?.template : saved;
+  return typeof template === "string" ? template : undefined;
+}
+
+function readTokenizer(file: TokenizerFile, config: Json, bosToken: string | undefined): TokenizerSpec {
+  const { model } = file;
+  if ((model.type ?? "BPE") !== "BPE" || model.end_of_word_suffix || model.continuing_subword_prefix) {
+    const found = `tokenizer.json has a model of type ${quote(model.type)}`;
+    throw unsupportedTokenizer(`${found}; supported: BPE with no word prefix or suffix.`);
+  }
+  const tokens: string[] = [];
+  for (const token in model.vocab) tokens[model.vocab[token]] = token;
+  const added = addedTokens(file, config);
+  for (const { id, content } of added) tokens[id] = content;
+
+  const processors = flatten(file.post_processor, "processors");
+  const template = processors.find(({ type }) => type === "TemplateProcessing")?.single as Json[] | undefined;
+  const leading = (template?.[0]?.SpecialToken as { id: string } | undefined)?.id;
+  const bos = (config.add_bos_token ?? leading) ? tokens.indexOf(leading ?? bosToken ?? "") : -1;
+
+  const decoders = flatten(file.decoder, "decoders");
+  const preTokenizers = file.pre_tokenizer ? portableStages(file.pre_tokenizer) : [];
+  return {
+    alphabet: preTokenizers.some(({ type }) => type === "ByteLevel") ? "byte-level" : "sentencepiece",
+    tokens,
+    added,
+    order: { merges: model.merges.map((merge) => (typeof merge === "string" ? merge : merge.join(" "))) },
+    normalizer: file.normalizer ?? null,
+    preTokenizers,
+    wholeWords: model.ignore_merges ?? false,
+    addsSpace: decoders.some(
+      (stage) => stage.type === "Strip" || (stage.type === "Metaspace" && stage.prepend_scheme !== "never"),
+    ),
+    bos: bos < 0 ? undefined : bos,
+    unknown: model.unk_token ?? undefined,
+  };
+}
+
+/** A fine-tune may list the tokens that it added in `tokenizer_config.json` alone. */
+function addedTokens(file: TokenizerFile, config: Json): AddedToken[] {
+  const configured = Object.entries((config.added_tokens_decoder ?? {}) as Record<string, AddedToken>);
+  const listed = [...(file.added_tokens ?? []), ...configured.map(([id, token]) => ({ ...token, id: Number(id) }))];
+  const distinct = new Map(listed.map((token) => [token.id, token]));
+  return [...distinct.values()].map((token) => ({
+    ...token,
+    special: token.special || LOOKS_SPECIAL.test(token.content),
+  }));
+}
+
+function flatten(stage: Stage | null | undefined, children: string): Stage[] {
+  if (!stage) return [];
+  return stage.type === "Sequence" ? (stage[children] as Stage[]) : [stage];
+}

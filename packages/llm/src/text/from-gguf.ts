@@ -1,0 +1,85 @@
+import type { GgufMetadata } from "../checkpoint/checkpoint.js";
+import { LlmError, quote } from "../errors.js";
+import { BYTES, isolate, preTokenizerNamed, unsupportedTokenizer } from "./pre-tokenizers.js";
+import type { AddedToken, Stage, TextSpec, TokenizerSpec } from "./spec.js";
+
+const TOKEN_TYPE = { unknown: 2, control: 3, userDefined: 4, unused: 5 } as const;
+
+/** What SentencePiece's ids are in a file that does not say. */
+const SENTENCEPIECE_IDS: Readonly<Record<string, number>> = { unknown: 0, bos: 1, eos: 2 };
+
+/** A template's name for each token that a GGUF gives an id. */
+const NAMED_TOKENS = { bos_token: "bos", eos_token: "eos", unk_token: "unknown", pad_token: "padding" } as const;
+
+export function textFromGguf(metadata: GgufMetadata, withTokenizer: boolean): TextSpec {
+  const endTokens = ["eos", "eot", "eom"].flatMap((role) => idOf(metadata, role) ?? []);
+  const tokenizer = withTokenizer ? readTokenizer(metadata) : undefined;
+  const namedTokens = Object.entries(NAMED_TOKENS).flatMap(([name, role]) => {
+    const token = tokenizer?.tokens[idOf(metadata, role) ?? -1];
+    return token === undefined ? [] : [[name, token]];
+  });
+  const chatTemplate = metadata.string("tokenizer.chat_template");
+  return { tokenizer, chatTemplate, namedTokens: Object.fromEntries(namedTokens), endTokens };
+}
+
+function idOf(metadata: GgufMetadata, role: string): number | undefined {
+  const usual = metadata.string("tokenizer.ggml.model") === "llama" ? SENTENCEPIECE_IDS[role] : undefined;
+  return metadata.number(`tokenizer.ggml.${role}_token_id`) ?? usual;
+}
+
+function readTokenizer(metadata: GgufMetadata): TokenizerSpec | undefined {
+  const model = metadata.string("tokenizer.ggml.model");
+  if (model === undefined || model === "none" || model === "no_vocab") return undefined;
+  if (model === "gpt2") return byteLevel(metadata);
+  if (model === "llama") return sentencePiece(metadata);
+  throw unsupportedTokenizer(`The tokenizer (tokenizer.ggml.model) is ${quote(model)}; supported: gpt2, llama.`);
+}
+
+function byteLevel(metadata: GgufMetadata): TokenizerSpec {
+  const named = preTokenizerNamed(metadata.string("tokenizer.ggml.pre"));
+  return {
+    ...readVocabulary(metadata, named.addsBos ?? false),
+    alphabet: "byte-level",
+    order: { merges: metadata.strings("tokenizer.ggml.merges") ?? missing("merges") },
+    normalizer: named.nfc ? { type: "NFC" } : null,
+    preTokenizers: [...named.patterns.map(isolate), BYTES],
+    wholeWords: named.wholeWords ?? false,
+    addsSpace: false,
+  };
+}
+
+function sentencePiece(metadata: GgufMetadata): TokenizerSpec {
+  const vocabulary = readVocabulary(metadata, true);
+  const addsSpace = metadata.boolean("tokenizer.ggml.add_space_prefix") ?? true;
+  const normalizers: Stage[] = [{ type: "Replace", pattern: { String: " " }, content: "▁" }];
+  if (addsSpace) normalizers.push({ type: "Prepend", prepend: "▁" });
+  return {
+    ...vocabulary,
+    alphabet: "sentencepiece",
+    order: { scores: metadata.numbers("tokenizer.ggml.scores") ?? missing("scores") },
+    normalizer: { type: "Sequence", normalizers },
+    preTokenizers: [],
+    wholeWords: false,
+    addsSpace,
+    unknown: vocabulary.tokens[idOf(metadata, "unknown") ?? -1],
+  };
+}
+
+function readVocabulary(metadata: GgufMetadata, addsBos: boolean): Pick<TokenizerSpec, "tokens" | "added" | "bos"> {
+  const tokens = metadata.strings("tokenizer.ggml.tokens") ?? missing("tokens");
+  const types = metadata.numbers("tokenizer.ggml.token_type") ?? [];
+  const added: AddedToken[] = [];
+  tokens.forEach((content, id) => {
+    const special = types[id] === TOKEN_TYPE.control || types[id] === TOKEN_TYPE.unknown;
+    if (special || types[id] === TOKEN_TYPE.userDefined) added.push({ id, content, special, normalized: false });
+    // The converter pads a vocabulary to the size of the embedding table, with names that stand for no text.
+    if (types[id] === TOKEN_TYPE.unused) tokens[id] = "";
+  });
+  const wantsBos = metadata.boolean("tokenizer.ggml.add_bos_token") ?? addsBos;
+  return { tokens, added, bos: wantsBos ? idOf(metadata, "bos") : undefined };
+}
+
+function missing(part: string): never {
+  const problem = `The GGUF names a tokenizer, but has no tokenizer.ggml.${part}.`;
+  throw new LlmError("corrupt-model", problem, "download or convert the model again.");
+}

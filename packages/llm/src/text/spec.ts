@@ -1,0 +1,42 @@
+/** A normalizer or pre-tokenizer, as `tokenizer.json` spells it. */
+export type Stage = { readonly type: string } & Readonly<Record<string, unknown>>;
+
+/** A token that is matched whole, before the rest of the text is split. */
+export interface AddedToken {
+  readonly id: number;
+  readonly content: string;
+  /** Whether it is a control token: one that marks a chat's structure, which a message must not be able to forge. */
+  readonly special: boolean;
+  readonly normalized?: boolean;
+  readonly lstrip?: boolean;
+  readonly rstrip?: boolean;
+}
+
+/** A BPE tokenizer, the same from every container. */
+export interface TokenizerSpec {
+  /** How tokens spell bytes: each as a printable character, or as text with `▁` for a space and `<0xNN>` pieces. */
+  readonly alphabet: "byte-level" | "sentencepiece";
+  /** By id. */
+  readonly tokens: readonly string[];
+  readonly added: readonly AddedToken[];
+  /** Which neighbours join first: those earliest in a list of `"left right"`, or those that make the best score. */
+  readonly order: { readonly merges: readonly string[] } | { readonly scores: readonly number[] };
+  readonly normalizer: Stage | null;
+  readonly preTokenizers: readonly Stage[];
+  /** Whether a word that is a token is taken whole, whatever the merges would make of it. */
+  readonly wholeWords: boolean;
+  /** Whether encoding puts a space before the text, which decoding then drops. */
+  readonly addsSpace: boolean;
+  /** The token that starts every prompt, if the model wants one. */
+  readonly bos?: number;
+  readonly unknown?: string;
+}
+
+/** What a checkpoint says about text. */
+export interface TextSpec {
+  readonly tokenizer?: TokenizerSpec;
+  readonly chatTemplate?: string;
+  /** `bos_token` and the like, which chat templates read. */
+  readonly namedTokens: Readonly<Record<string, string>>;
+  readonly endTokens: readonly number[];
+}

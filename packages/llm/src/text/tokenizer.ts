@@ -1,0 +1,84 @@
+import { ByteLevelPreTokenizer, Tokenizer as Pipeline } from "@huggingface/tokenizers";
+import { LlmError } from "../errors.js";
+import { createBpe } from "./bpe.js";
+import { ControlGuard, NO_GUARD, reveal } from "./control-guard.js";
+import type { TokenizerSpec } from "./spec.js";
+
+/** The longest text, in UTF-16 code units, that is tokenized or that a chat template may build. */
+export const MAX_TEXT_LENGTH = 2_000_000;
+
+const BYTE_PIECE = /^<0x([0-9A-F]{2})>$/;
+const BYTE_OF_CHARACTER = new Map(
+  Object.entries(new ByteLevelPreTokenizer({ type: "ByteLevel" }).byte_encoder).map(([byte, character]) => [
+    character,
+    Number(byte),
+  ]),
+);
+const utf8 = new TextEncoder();
+
+export class Tokenizer {
+  /** The token that starts every prompt, if the model wants one. */
+  readonly bos: number | undefined;
+  /** Whether encoding puts a space before the text. */
+  readonly addsSpace: boolean;
+  /** Hides this tokenizer's control tokens from `encodeGuarded`. */
+  readonly guard: ControlGuard;
+  readonly #pipeline: Pipeline;
+  readonly #tokens: readonly string[];
+  readonly #alphabet: TokenizerSpec["alphabet"];
+  readonly #addedIds: ReadonlySet<number>;
+
+  constructor(spec: TokenizerSpec) {
+    this.bos = spec.bos;
+    this.addsSpace = spec.addsSpace;
+    this.guard = new ControlGuard(spec.added.filter(({ special }) => special).map(({ content }) => content));
+    this.#pipeline = createPipeline(spec);
+    this.#tokens = spec.tokens;
+    this.#alphabet = spec.alphabet;
+    this.#addedIds = new Set(spec.added.map(({ id }) => id));
+  }
+
+  /** The ids of a prompt, control tokens included. */
+  encode(text: string): number[] {
+    return this.encodeGuarded(NO_GUARD.hide(text));
+  }
+
+  /** The ids of a prompt whose parts have been through a guard. BOS comes once, whether or not the text has it. */
+  encodeGuarded(text: string): number[] {
+    if (text.length > MAX_TEXT_LENGTH) {
+      const problem = `The text has ${text.length} characters; the limit is ${MAX_TEXT_LENGTH}.`;
+      throw new LlmError("bad-prompt", problem, "pass it in shorter parts.");
+    }
+    const { ids } = this.#pipeline.encode(text);
+    return this.bos === undefined || ids[0] === this.bos ? ids : [this.bos, ...ids];
+  }
+
+  /** What a token stands for, which may be part of a character. Ids that pad the vocabulary stand for nothing. */
+  bytesOf(id: number): Uint8Array {
+    const token = this.#tokens[id] ?? "";
+    if (this.#alphabet === "sentencepiece") {
+      const byte = BYTE_PIECE.exec(token)?.[1];
+      return byte ? Uint8Array.of(Number.parseInt(byte, 16)) : utf8.encode(token.replaceAll("▁", " "));
+    }
+    const bytes = Array.from(token, (character) => BYTE_OF_CHARACTER.get(character) ?? -1);
+    return this.#addedIds.has(id) || bytes.includes(-1) ? utf8.encode(token) : Uint8Array.from(bytes);
+  }
+}
+
+function createPipeline(spec: TokenizerSpec): Pipeline {
+  const stages = {
+    added_tokens: spec.added,
+    normalizer: spec.normalizer,
+    pre_tokenizer: { type: "Sequence", pretokenizers: spec.preTokenizers },
+    model: { type: "BPE", vocab: {}, merges: [] },
+    post_processor: null,
+    decoder: null,
+  };
+  const pipeline = new Pipeline(stages, {});
+  pipeline.model = createBpe(spec);
+  // The pre-tokenizer is the first stage after the search for control tokens.
+  const splitter = pipeline.pre_tokenizer as NonNullable<Pipeline["pre_tokenizer"]>;
+  const split = splitter.pre_tokenize_text.bind(splitter);
+  splitter.pre_tokenize_text = (text, options) => split(reveal(text), options);
+  return pipeline;
+}

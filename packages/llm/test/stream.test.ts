@@ -1,0 +1,91 @@
+import fc from "fast-check";
+import { describe, expect, it } from "vitest";
+import { penalizer } from "../src/generation/penalties.js";
+import { type Chunk, type Generation, type Request, startGeneration } from "../src/generation/stream.js";
+import { Detokenizer, detokenize } from "../src/text/detokenizer.js";
+import { goldenFolder, tokenizerOf } from "./text-sources.js";
+
+const tokenizer = await tokenizerOf(goldenFolder("gpt2"));
+
+function streamOf(ids: readonly number[], stop: string[] = [], onClose = (): void => {}): Generation {
+  async function* tokens(): Request["tokens"] {
+    try {
+      yield* ids;
+      return { finishReason: "length", cachedTokens: 0 };
+    } finally {
+      onClose();
+    }
+  }
+  const detokenizer = new Detokenizer(tokenizer, "start");
+  return startGeneration(async () => ({ tokens: tokens(), promptTokens: 1, detokenizer, stop, signal: undefined }));
+}
+
+async function chunksOf(stream: Generation): Promise<Chunk[]> {
+  const chunks: Chunk[] = [];
+  for await (const chunk of stream) chunks.push(chunk);
+  return chunks;
+}
+
+const joined = (chunks: Chunk[]): string => chunks.map(({ text }) => text).join("");
+
+describe("a stream", () => {
+  it("holds an emoji back until its last byte", async () => {
+    const chunks = await chunksOf(streamOf(tokenizer.encode("🙂")));
+    expect(chunks.length).toBeGreaterThan(1);
+    expect(chunks.map(({ text }) => text)).toEqual([...Array(chunks.length - 1).fill(""), "🙂"]);
+  });
+
+  it("has one chunk a token, which join to the whole decode, even of broken UTF-8", () =>
+    fc.assert(
+      fc.asyncProperty(fc.array(fc.nat(383)), async (ids) => {
+        const stream = streamOf(ids);
+        const chunks = await chunksOf(stream);
+        expect(chunks.map(({ token }) => token)).toEqual(ids);
+        expect(joined(chunks)).toBe(detokenize(tokenizer, ids));
+        expect(stream.result).toMatchObject({ text: joined(chunks), usage: { completionTokens: ids.length } });
+      }),
+    ));
+
+  it("ends before a stop string, wherever the tokens cut it, and loses nothing that only began like one", () => {
+    const unit = fc.constantFrom("a", " the", "e", " ", "🙂");
+    return fc.assert(
+      fc.asyncProperty(fc.string({ unit }), fc.string({ unit, minLength: 1, maxLength: 3 }), async (text, stop) => {
+        const stream = streamOf(tokenizer.encode(text), [stop]);
+        expect(joined(await chunksOf(stream))).toBe(text.split(stop)[0]);
+        expect(stream.result?.finishReason).toBe(text.includes(stop) ? "stop" : "length");
+      }),
+      { numRuns: 500 },
+    );
+  });
+
+  it("takes the earliest of several stop strings", async () => {
+    expect(joined(await chunksOf(streamOf(tokenizer.encode("a world"), ["ld", "or"])))).toBe("a w");
+  });
+
+  it("frees the request on a stop string and on a break", async () => {
+    let closed = 0;
+    await chunksOf(streamOf(tokenizer.encode("a b c"), ["b"], () => closed++));
+    const broken = streamOf(tokenizer.encode("a b c"), [], () => closed++);
+    for await (const _chunk of broken) break;
+    expect(closed).toBe(2);
+    expect(broken.result).toMatchObject({ text: "a", finishReason: "abort" });
+  });
+});
+
+describe("penalties", () => {
+  function penalized(penalties: Parameters<typeof penalizer>[0]): number[] {
+    const logits = Float32Array.of(4, -4, 4, 4);
+    penalizer(penalties, 1)?.(logits, [0, 1, 2, 2]);
+    return [...logits];
+  }
+
+  it("count the prompt for repetition, and only the answer for presence and frequency", () => {
+    expect(penalized({ repetitionPenalty: 2 })).toEqual([2, -8, 2, 4]);
+    expect(penalized({ presencePenalty: 1 })).toEqual([4, -5, 3, 4]);
+    expect(penalized({ frequencyPenalty: 1 })).toEqual([4, -5, 2, 4]);
+  });
+
+  it("ask for no logits when they are off", () => {
+    expect(penalizer({ repetitionPenalty: 1, presencePenalty: 0 }, 1)).toBeUndefined();
+  });
+});
