@@ -1,11 +1,17 @@
-import { type Expression, swizzleIndices } from "./program.js";
+import { ROUND } from "./numbers.js";
+import { type Expression, type ExpressionOf, swizzleIndices } from "./program.js";
 import { widthOf } from "./types.js";
+
+/** The value that a literal stands for. JSON has no −0, so neither has a literal. */
+export function literalValue({ type, value }: ExpressionOf<"literal">): number {
+  return ROUND[type](value) + 0;
+}
 
 /** The components of an expression that only arranges literals. */
 export function constantOf(expression: Expression): number[] | undefined {
   switch (expression.kind) {
     case "literal":
-      return [expression.value];
+      return [literalValue(expression)];
     case "construct": {
       const parts: number[] = [];
       for (const arg of expression.args) {

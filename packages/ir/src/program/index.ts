@@ -3,6 +3,15 @@ export { defineProgram, type LoopRange, type ProgramBuilder, type ProgramOptions
 export type { Expr, Index, Operand, Var } from "./builder/expr.js";
 export { wgsl } from "./builder/functions.js";
 export type { BuiltinName } from "./builtins/index.js";
+export type { Hazard, HazardKind } from "./interpret/hazards.js";
+export {
+  type Interpretation,
+  type InterpretOptions,
+  interpret,
+  type ProgramInput,
+  SUBGROUP_SIZES,
+} from "./interpret/interpret.js";
+export { PROGRAM_LIMITS } from "./limits.js";
 export {
   type BufferAccess,
   type BufferDeclaration,
@@ -21,4 +30,5 @@ export {
   type ValueType,
   type VectorType,
 } from "./types.js";
+export { parseProgram, validateProgram } from "./validate/validate.js";
 export { type GpuFeature, printWgsl, requiredFeatures } from "./wgsl/print.js";

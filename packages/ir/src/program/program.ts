@@ -19,6 +19,10 @@ export class ProgramError extends PlumblineError<
 
 export type Triple = readonly [x: number, y: number, z: number];
 
+export function tripleOf(size: number | Triple): Triple {
+  return typeof size === "number" ? [size, 1, 1] : [...size];
+}
+
 /** What one GPU kernel does. Plain data: `JSON.stringify` saves it and `parseProgram` reads it back. */
 export interface Program {
   readonly version: typeof PROGRAM_VERSION;

@@ -108,3 +108,10 @@ export function matrixShape(type: string): MatrixShape | undefined {
   const [, role, component, columns, rows] = match;
   return { role: role as MatrixRole, component: component as MatrixComponent, rows: +rows, columns: +columns };
 }
+
+/** How a matrix lies in memory: as `count` rows, or columns, each of `length` components in `bytes` bytes. */
+export function matrixLines(type: MatrixType, columnMajor: boolean): Record<"count" | "length" | "bytes", number> {
+  const { component, rows, columns } = matrixShape(type);
+  const [count, length] = columnMajor ? [columns, rows] : [rows, columns];
+  return { count, length, bytes: length * COMPONENT_BYTES[component] };
+}

@@ -1,11 +1,17 @@
 import { BUILTINS, type BuiltinName } from "./builtins/index.js";
+import { isRepresentable } from "./numbers.js";
 import { ProgramError, swizzleIndices } from "./program.js";
 import { type ScalarOrVector, type ScalarType, scalarOf, typeOf, type ValueType, widthOf } from "./types.js";
 
 // The typing rules that the builder and the validator share.
 
-export function mismatch(problem: string): ProgramError {
-  return new ProgramError("type-mismatch", problem, "convert the operands yourself; nothing is promoted implicitly.");
+export function mismatch(problem: string, fix = "convert the operands; nothing is promoted implicitly."): ProgramError {
+  return new ProgramError("type-mismatch", problem, fix);
+}
+
+export function checkLiteral(type: ScalarType, value: number): void {
+  if (isRepresentable(type, value)) return;
+  throw mismatch(`${value} is not a value of ${type}.`, "use a finite number in range, or bitcast the bits you mean.");
 }
 
 export function expectType(what: string, found: ValueType, ...allowed: ValueType[]): void {
@@ -13,7 +19,7 @@ export function expectType(what: string, found: ValueType, ...allowed: ValueType
 }
 
 export function callType(fn: BuiltinName, args: readonly ValueType[], wanted?: ValueType): ValueType {
-  const type = BUILTINS[fn].signature(args, wanted);
+  const type = args.length > 0 ? BUILTINS[fn].signature(args, wanted) : undefined;
   if (!type) throw mismatch(`${fn} does not take (${args.join(", ")})${wanted ? ` to give ${wanted}` : ""}.`);
   return type;
 }

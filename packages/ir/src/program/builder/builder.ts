@@ -10,6 +10,7 @@ import {
   ProgramError,
   type Statement,
   type Triple,
+  tripleOf,
 } from "../program.js";
 import { type ElementType, type Loaded, loadedType, type ValueType } from "../types.js";
 import { BufferRef } from "./buffer.js";
@@ -172,10 +173,6 @@ export class ProgramBuilder {
     }
     return inner;
   }
-}
-
-export function tripleOf(size: number | Triple): Triple {
-  return typeof size === "number" ? [size, 1, 1] : [...size];
 }
 
 /** Types are checked as the body runs. `validateProgram` checks the rest: scopes, access and barriers. */

@@ -1,19 +1,13 @@
 import type { Group } from "../builtins/builtin.js";
 import { BUILTINS, type BuiltinName, isCollective } from "../builtins/index.js";
 import { constantOf } from "../constants.js";
-import { isRepresentable, ROUND } from "../numbers.js";
-import { type Expression, type ExpressionOf, ProgramError } from "../program.js";
+import { ROUND } from "../numbers.js";
+import type { Expression, ExpressionOf } from "../program.js";
 import { isFloat, isInteger, type ScalarType, scalarOf, typeOf, type ValueType, widthOf } from "../types.js";
-import { callType, checkConstruct } from "../typing.js";
+import { callType, checkConstruct, checkLiteral } from "../typing.js";
 
 export function literal(type: ScalarType, value: number): Expression {
-  if (!isRepresentable(type, value)) {
-    throw new ProgramError(
-      "type-mismatch",
-      `${value} is not a value of ${type}.`,
-      "use a finite number within the type's range, or bitcast the bits that you mean.",
-    );
-  }
+  checkLiteral(type, value);
   const rounded = ROUND[type](value);
   // JSON would drop the sign of −0.
   if (Object.is(rounded, -0)) return { kind: "call", type, fn: "neg", args: [literal(type, 0)] };

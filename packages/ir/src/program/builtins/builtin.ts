@@ -3,7 +3,6 @@ import { type ScalarOrVector, type ScalarType, scalarOf, type ValueType } from "
 
 /** One component of a value, for every invocation of a workgroup. A matrix is one run of entries per subgroup. */
 export type Lanes = Float64Array;
-export type Step = () => void;
 
 /** A range that covers the active lanes. Pure arithmetic runs over all of it, which is cheaper than masking. */
 export interface Span {

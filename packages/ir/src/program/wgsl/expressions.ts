@@ -1,6 +1,5 @@
 import { BUILTINS, isCollective } from "../builtins/index.js";
-import { constantOf } from "../constants.js";
-import { ROUND } from "../numbers.js";
+import { constantOf, literalValue } from "../constants.js";
 import type { ElementAddress, Expression, ExpressionOf, MatrixAddress } from "../program.js";
 import { isAtomic, widthOf } from "../types.js";
 import type { Module } from "./module.js";
@@ -101,8 +100,9 @@ export class ExpressionPrinter {
     };
   }
 
-  #literal({ type, value }: ExpressionOf<"literal">): string {
-    switch (type) {
+  #literal(literal: ExpressionOf<"literal">): string {
+    const value = literalValue(literal);
+    switch (literal.type) {
       case "bool":
         return value ? "true" : "false";
       case "u32":
@@ -111,10 +111,10 @@ export class ExpressionPrinter {
         // The minus is an operator, and 2147483648i does not exist.
         return value === -(2 ** 31) ? `i32(${value})` : `${value}i`;
       case "f32":
-        return f32Text(ROUND.f32(value));
+        return f32Text(value);
       case "f16":
         this.module.extensions.add("f16");
-        return `${ROUND.f16(value)}h`;
+        return `${value}h`;
     }
   }
 
