@@ -1,0 +1,20 @@
+/** The toggles that unlock `shader-f16` and subgroup matrices on Vulkan. */
+const DAWN_OPTIONS = ["enable-dawn-features=allow_unsafe_apis,vulkan_enable_f16_on_nvidia"];
+
+/** Kept for the life of the process: Dawn crashes if this object is collected before its devices. */
+let dawn: GPU | undefined;
+
+/** WebGPU for a runtime with no `navigator.gpu`, or a clause that says why there is none. */
+export async function nativeGpu(): Promise<GPU | string> {
+  const runtime = ["bun", "deno", "electron"].find((name) => name in process.versions);
+  if (runtime) return `${runtime} has no navigator.gpu here, and the webgpu package is safe only in plain Node`;
+  try {
+    const { create } = await import("webgpu");
+    dawn ??= create(DAWN_OPTIONS);
+    return dawn;
+  } catch (error) {
+    const { code, message } = error as NodeJS.ErrnoException;
+    if (code === "ERR_MODULE_NOT_FOUND") return "the webgpu package is not installed";
+    return `the webgpu package would not load (${message.split("\n", 1)[0]})`;
+  }
+}
