@@ -3,7 +3,7 @@ import type { BlockFormat } from "@plumbline/vocab";
 import { cache, locate } from "#platform";
 import { LlmError, quote } from "../errors.js";
 import type { Checkpoint, ModelSource, OpenOptions } from "./checkpoint.js";
-import { chooseEntries } from "./choose.js";
+import { CONFIG, chooseEntries } from "./choose.js";
 import { openGguf } from "./gguf/model.js";
 import { cacheEntryFor, openCached, parseQuant, quantized, writeCached } from "./quantize.js";
 import { openSafetensors } from "./safetensors/model.js";
@@ -62,7 +62,9 @@ async function find(source: ModelSource, session: Session): Promise<Location> {
 
 async function openStored(folder: Folder, entries: readonly string[]): Promise<StoredModel> {
   const [entry] = entries;
-  if (entry.endsWith(".json")) return openSafetensors(folder, entry);
+  // Its config can refuse a model before its weights file is touched.
+  const hasConfig = entry.endsWith(".safetensors") && folder.names?.includes(CONFIG);
+  if (hasConfig || entry.endsWith(".json")) return openSafetensors(folder, entry);
   const files = await Promise.all(entries.map((name) => requireFile(folder, name, "a file of the model")));
   const container = await containerOf(files[0]);
   return container === "gguf" ? openGguf(files, folder, entry) : openSafetensors(folder, entry);

@@ -7,6 +7,7 @@ import { corrupt, type ModelFile } from "./sources/files.js";
 
 /** How many values are worked on at once where a whole tensor is not needed. */
 const RUN_VALUES = 2 ** 20;
+const BAND_ROWS = 8;
 
 /** A weight, with the way to its bytes. */
 export interface Tensor extends Weight {
@@ -75,19 +76,31 @@ export function* rowRuns({ columns }: Weight, firstRow: number, rowCount: number
   for (let done = 0; done < rowCount; done += step) yield [firstRow + done, Math.min(step, rowCount - done)];
 }
 
+type Words = Uint16Array | Uint32Array;
+
+/** Writes column `from + r` of `source` into row r of `target`, a band at a time so that both stay in cache. */
+function copyTransposed(source: Words, sourceWidth: number, from: number, target: Words, targetWidth: number): void {
+  const sourceRows = source.length / sourceWidth;
+  const targetRows = Math.ceil(target.length / targetWidth);
+  for (let band = 0; band < sourceRows; band += BAND_ROWS) {
+    const end = Math.min(band + BAND_ROWS, sourceRows);
+    for (let row = 0; row < targetRows; row++) {
+      for (let column = band; column < end; column++) {
+        target[row * targetWidth + column] = source[column * sourceWidth + from + row];
+      }
+    }
+  }
+}
+
 /** Swaps the rows and columns of a float matrix. Any of the new rows needs a value from every stored one. */
 export function transposed(stored: Tensor): Tensor {
-  const Words = stored.format === "f32" ? Uint32Array : Uint16Array;
+  const WordArray = stored.format === "f32" ? Uint32Array : Uint16Array;
   const { rows: columns, columns: rows } = stored;
   async function read(firstRow: number, rowCount: number): Promise<Uint8Array> {
-    const result = new Words(rowCount * columns);
+    const result = new WordArray(rowCount * columns);
     for (const [firstColumn, columnCount] of rowRuns(stored, 0, columns)) {
-      const run = new Words((await stored.read(firstColumn, columnCount)).buffer as ArrayBuffer);
-      for (let row = 0; row < rowCount; row++) {
-        for (let column = 0; column < columnCount; column++) {
-          result[row * columns + firstColumn + column] = run[column * rows + firstRow + row];
-        }
-      }
+      const run = new WordArray((await stored.read(firstColumn, columnCount)).buffer as ArrayBuffer);
+      copyTransposed(run, rows, firstRow, result.subarray(firstColumn), columns);
     }
     return new Uint8Array(result.buffer);
   }

@@ -2,8 +2,8 @@ import { LlmError, quote } from "../../errors.js";
 import { blobFile } from "./blobs.js";
 import type { Folder, Location, ModelFile } from "./files.js";
 
-/** How often one read takes up a broken connection before it gives up. */
-const RESUMPTIONS = 2;
+/** A broken connection is taken up again, until this many in a row have brought nothing new. */
+const FRUITLESS_TRIES = 2;
 
 export interface Client {
   readonly signal: AbortSignal;
@@ -93,12 +93,14 @@ export class RemoteFile implements ModelFile {
   /** The bytes from `start` up to `end`, whether or not the server honours ranges. */
   async *stream(start: number, end: number): AsyncGenerator<Uint8Array> {
     let next = start;
-    for (let attempt = 0; next < end; attempt++) {
-      if (attempt > RESUMPTIONS) {
+    let fruitless = 0;
+    while (next < end) {
+      if (fruitless === FRUITLESS_TRIES) {
         const problem = `The download of ${quote(this.label)} broke off at byte ${next} of ${this.size}.`;
         throw new LlmError("download-failed", problem, "try again; what has arrived is kept where it can be.");
       }
       const response = await this.#request(next, end);
+      const resumedAt = next;
       let position = response.status === 206 ? next : 0;
       for await (const chunk of chunksOf(response, this.client.signal)) {
         const wanted = chunk.subarray(Math.max(0, next - position), end - position);
@@ -107,6 +109,7 @@ export class RemoteFile implements ModelFile {
         if (wanted.length > 0) yield wanted;
         if (position > end || (position === end && response.status !== 206)) break;
       }
+      fruitless = next > resumedAt ? 0 : fruitless + 1;
     }
   }
 

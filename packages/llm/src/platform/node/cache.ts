@@ -4,7 +4,7 @@ import { homedir } from "node:os";
 import { basename, dirname, join } from "node:path";
 import type { Cache, CacheEntry, ModelFile } from "../../checkpoint/sources/files.js";
 import { openDiskFile } from "./disk.js";
-import { writeAtomically } from "./part.js";
+import { partsOf, writeAtomically } from "./part.js";
 
 const LAYOUT_VERSION = "v1";
 
@@ -24,7 +24,9 @@ export function pathOf({ kind, key, version }: CacheEntry): string {
 /** A process that has one of them open goes on reading it; where the system forbids that, it stays. */
 export async function removeOtherVersions(path: string): Promise<void> {
   for (const name of await readdir(dirname(path)).catch(() => [])) {
-    if (!name.startsWith(basename(path))) await rm(join(dirname(path), name)).catch(() => {});
+    const [version] = name.split(".");
+    const isBeingWritten = (await partsOf(join(dirname(path), version))).some((part) => part.isLive);
+    if (version !== basename(path) && !isBeingWritten) await rm(join(dirname(path), name)).catch(() => {});
   }
 }
 

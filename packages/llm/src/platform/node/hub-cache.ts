@@ -1,6 +1,6 @@
 import { mkdir, readdir, readFile, rename, rm, stat, symlink } from "node:fs/promises";
 import { homedir } from "node:os";
-import { dirname, join, relative, sep } from "node:path";
+import { basename, dirname, join, relative, sep } from "node:path";
 import type { Location, Session } from "../../checkpoint/sources/files.js";
 import { parseUrl } from "../../checkpoint/sources/http.js";
 import {
@@ -44,6 +44,12 @@ export async function hubFromEnvironment({ signal }: Session): Promise<Hub> {
   return { endpoint, signal, token: value ? { origin, value } : undefined };
 }
 
+interface Cached {
+  readonly location: Location;
+  /** Absent if another client made the snapshot. */
+  readonly listing?: Listing;
+}
+
 /** One repository in the cache that all of Hugging Face's clients share. */
 class RepoCache {
   readonly #root: string;
@@ -60,9 +66,11 @@ class RepoCache {
     return join(this.#root, "blobs", hash);
   }
 
-  async commit(): Promise<string | undefined> {
-    const commit = await readIfThere(join(this.#root, "refs", "main"));
-    return isHash(commit) ? commit : undefined;
+  /** The commit of `main`, then those that were `main` when we fetched from them. */
+  async #commits(): Promise<string[]> {
+    const main = await readIfThere(join(this.#root, "refs", "main"));
+    const listed = await readdir(join(this.#root, ".plumbline")).catch(() => []);
+    return [...new Set([main, ...listed.map((name) => basename(name, ".json"))])].filter(isHash);
   }
 
   /** The listing is ours alone. It tells a file that the repository lacks from one that is not here yet. */
@@ -70,7 +78,7 @@ class RepoCache {
     return join(this.#root, ".plumbline", `${commit}.json`);
   }
 
-  async listing(commit: string): Promise<Listing | undefined> {
+  async #listing(commit: string): Promise<Listing | undefined> {
     try {
       const { version, files } = JSON.parse(await readFile(this.#listingPath(commit), "utf8"));
       return version === LISTING_VERSION ? { commit, files: files.filter(isHubFile) } : undefined;
@@ -82,7 +90,11 @@ class RepoCache {
   async remember({ commit, files }: Listing): Promise<void> {
     const text = JSON.stringify({ version: LISTING_VERSION, files });
     await writeAtomically(this.#listingPath(commit), [Buffer.from(text)]);
-    await writeAtomically(join(this.#root, "refs", "main"), [Buffer.from(commit)]);
+  }
+
+  /** Other clients look for files at this commit, so it moves only when weights have arrived. */
+  setMain(commit: string): Promise<void> {
+    return writeAtomically(join(this.#root, "refs", "main"), [Buffer.from(commit)]);
   }
 
   async link(hash: string, path: string): Promise<void> {
@@ -97,51 +109,54 @@ class RepoCache {
     });
   }
 
-  /** What is on disk, if a model can start from it. */
-  async locate(name: HubName, commit: string): Promise<Location | undefined> {
-    try {
-      const paths = await readdir(this.snapshot(commit), { recursive: true });
-      const names = paths.map((path) => path.replaceAll(sep, "/"));
-      const folder = diskFolder(this.snapshot(commit), names);
-      return { folder, entries: chooseInRepo(folder, name) };
-    } catch {
-      return undefined;
+  async #at(commit: string, name: HubName): Promise<Cached | undefined> {
+    const listing = await this.#listing(commit);
+    const paths = await readdir(this.snapshot(commit), { recursive: true });
+    const present = paths.map((path) => path.replaceAll(sep, "/"));
+    const folder = diskFolder(this.snapshot(commit), listing?.files.map((file) => file.name) ?? present);
+    const entries = chooseInRepo(folder, name);
+    return present.includes(entries[0]) ? { listing, location: { folder, entries } } : undefined;
+  }
+
+  /** A snapshot that holds the file which this model starts from. */
+  async find(name: HubName): Promise<Cached | undefined> {
+    for (const commit of await this.#commits()) {
+      const cached = await this.#at(commit, name).catch(() => undefined);
+      if (cached) return cached;
     }
+    return undefined;
   }
 }
 
 /** A model whose weights are cached starts with no request, at the commit that it was fetched at. */
 export async function locateOnHub(name: HubName, session: Session): Promise<Location> {
-  const hub = await hubFromEnvironment(session);
   const repo = new RepoCache(name.repo);
-  const through = (listing: Listing): Location =>
-    locateInRepo(name, listing, hub, (remote, file) => {
-      const path = repo.snapshot(listing.commit, file.name);
-      const finish = async (): Promise<void> => {
-        await repo.link(file.hash, path);
-        // Only now, so that a newer commit never displaces a model that works offline before it is here itself.
-        if (!file.name.endsWith(".json")) await repo.remember(listing);
-      };
-      return shelved(remote, { path, target: repo.blob(file.hash), finish }, session);
-    });
-
-  const commit = await repo.commit();
-  const onDisk = commit && (await repo.locate(name, commit));
-  const known = commit && onDisk && (await repo.listing(commit));
+  const cached = await repo.find(name);
   if (/^(1|true|yes|on)$/i.test(process.env.HF_HUB_OFFLINE ?? "")) {
-    if (onDisk) return onDisk;
+    if (cached) return cached.location;
     const problem = `${quote(name.repo)} is not in the cache, and HF_HUB_OFFLINE is set.`;
     throw new LlmError("offline", problem, "unset HF_HUB_OFFLINE for one run, to download it.");
   }
-  if (known) return through(known);
 
+  const hub = await hubFromEnvironment(session);
+  let listing = cached?.listing;
   try {
-    const listing = await listRepo(name.repo, hub);
-    if (listing.commit === commit) await repo.remember(listing).catch(() => {});
-    return through(listing);
+    listing ??= await listRepo(name.repo, hub);
   } catch (error) {
     // Another client cached it, and the Hub cannot say whether that copy is whole.
-    if (onDisk && error instanceof LlmError) return onDisk;
+    if (cached && error instanceof LlmError) return cached.location;
     throw error;
   }
+  // If the cache cannot be written, the download says so.
+  if (!cached?.listing) await repo.remember(listing).catch(() => {});
+
+  const { commit } = listing;
+  return locateInRepo(name, listing, hub, (remote, file) => {
+    const path = repo.snapshot(commit, file.name);
+    const finish = async (): Promise<void> => {
+      await repo.link(file.hash, path);
+      if (/\.(gguf|safetensors)$/.test(file.name)) await repo.setMain(commit);
+    };
+    return shelved(remote, { path, target: repo.blob(file.hash), finish }, session);
+  });
 }

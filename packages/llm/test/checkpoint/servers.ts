@@ -1,0 +1,97 @@
+import { createHash } from "node:crypto";
+import { createServer, type IncomingMessage, type RequestListener, type ServerResponse } from "node:http";
+import type { AddressInfo } from "node:net";
+import { onTestFinished, vi } from "vitest";
+
+export async function listen(listener: RequestListener): Promise<string> {
+  const server = createServer(listener);
+  await new Promise<void>((resolve) => server.listen(0, "127.0.0.1", resolve));
+  onTestFinished(() => {
+    server.close();
+    server.closeAllConnections();
+  });
+  return `http://127.0.0.1:${(server.address() as AddressInfo).port}`;
+}
+
+function hash(algorithm: string, ...parts: (string | Uint8Array)[]): string {
+  return parts.reduce((hasher, part) => hasher.update(part), createHash(algorithm)).digest("hex");
+}
+
+/** Serves files on loopback, with the faults that a test switches on. */
+export class FileServer {
+  url = "";
+  ignoresRanges = false;
+  /** Sends neither a length nor an ETag. */
+  isTerse = false;
+  /** No byte of a file from here on is sent: the connection breaks. */
+  cutAt = Number.POSITIVE_INFINITY;
+  /** Sent in place of the files, under their ETags. */
+  damaged: Record<string, Uint8Array> = {};
+  readonly requests: { name: string; start: number; end: number; authorization?: string }[] = [];
+
+  private constructor(readonly files: Record<string, Uint8Array>) {}
+
+  static async start(files: Record<string, Uint8Array>): Promise<FileServer> {
+    const server = new FileServer(files);
+    server.url = await listen((request, response) => server.#answer(request, response));
+    return server;
+  }
+
+  #answer(request: IncomingMessage, response: ServerResponse): void {
+    const name = decodeURIComponent(new URL(request.url ?? "", this.url).pathname.slice(1));
+    const file = this.damaged[name] ?? this.files[name];
+    if (!file) return void response.writeHead(404).end();
+    const range = this.ignoresRanges ? undefined : request.headers.range?.match(/(\d+)-(\d+)/);
+    const [start, end] = range ? [Number(range[1]), Number(range[2]) + 1] : [0, file.length];
+    this.requests.push({ name, start, end, authorization: request.headers.authorization });
+    response.writeHead(range ? 206 : 200, {
+      ...(!this.isTerse && { etag: `"${hash("sha1", this.files[name])}"`, "content-length": end - start }),
+      ...(range && { "content-range": `bytes ${start}-${end - 1}/${file.length}` }),
+    });
+    if (end <= this.cutAt) response.end(file.subarray(start, end));
+    else response.write(file.subarray(start, this.cutAt), () => response.socket?.end());
+  }
+}
+
+/** A Hub with the one repository `owner/model`. Like the real one, it redirects downloads to another host. */
+export class MockHub {
+  commit = "a".repeat(40);
+  /** If set, downloads need this token. */
+  gate?: string;
+  isDown = false;
+  readonly requests: { path: string; authorization?: string }[] = [];
+
+  private constructor(readonly storage: FileServer) {}
+
+  static async start(files: Record<string, Uint8Array>): Promise<MockHub> {
+    const hub = new MockHub(await FileServer.start(files));
+    vi.stubEnv("HF_ENDPOINT", await listen((request, response) => hub.#answer(request, response)));
+    vi.stubEnv("HF_HUB_OFFLINE", undefined);
+    return hub;
+  }
+
+  #tree(): object[] {
+    return Object.entries(this.storage.files).map(([path, bytes]) => ({
+      type: "file",
+      path,
+      size: bytes.length,
+      oid: hash("sha1", `blob ${bytes.length}\0`, bytes),
+      ...(!path.endsWith(".json") && { lfs: { oid: hash("sha256", bytes), size: bytes.length } }),
+    }));
+  }
+
+  #answer({ url: path = "", headers: { authorization }, socket }: IncomingMessage, response: ServerResponse): void {
+    this.requests.push({ path, authorization });
+    const tree = `/api/models/owner/model/tree/${this.commit}?recursive=true`;
+    const name = path.match(/^\/owner\/model\/resolve\/\w{40}\/(.+)/)?.[1];
+    if (this.isDown) socket.destroy();
+    else if (path === "/api/models/owner/model/revision/main") response.end(JSON.stringify({ sha: this.commit }));
+    else if (path === tree) {
+      response.setHeader("link", `<${tree}&cursor=1>; rel="next"`).end(JSON.stringify(this.#tree().slice(0, 1)));
+    } else if (path === `${tree}&cursor=1`) response.end(JSON.stringify(this.#tree().slice(1)));
+    else if (!name) response.writeHead(401).end();
+    else if (this.gate && authorization !== `Bearer ${this.gate}`) {
+      response.writeHead(401, { "x-error-code": "GatedRepo" }).end();
+    } else response.writeHead(302, { location: `${this.storage.url}/${name}` }).end();
+  }
+}
