@@ -42,6 +42,14 @@ describe("a header", () => {
     expect(() => text.metadata.string("name")).toThrow(/has 7 for "name"; expected a string/);
   });
 
+  test("keeps arrays of any strings", async () => {
+    const property = fc.asyncProperty(fc.array(fc.string({ unit: "binary" })), async (strings) => {
+      const { text } = await openCheckpoint(new Blob([gguf({ strings })]));
+      expect(text.kind === "gguf" && text.metadata.strings("strings")).toEqual(strings);
+    });
+    await fc.assert(property, { examples: [[["a\0b", "", "\0"]]] });
+  });
+
   test.each(BLOCK_FORMATS)("locates the rows of %s", async (format) => {
     const { blockValues, blockBytes, ggmlType } = storageOf(format);
     const bytes = Uint8Array.from({ length: 6 * blockBytes }, (_, index) => index % 251);
