@@ -1,6 +1,6 @@
 import { misspelt, VocabError } from "./errors.js";
 import { type Format, parseFormat } from "./formats.js";
-import { type Op, stepsOf } from "./ops.js";
+import { BASE_OPS, type Op, stepsForBase, stepsOf } from "./ops.js";
 import { formatValue, parseStep, parseValue, STEPS, type Step, type StepValue } from "./steps.js";
 
 /** In what precision each step of an op happens, in order. */
@@ -52,8 +52,9 @@ export function parsePipeline(text: string): Pipeline {
     if (!step) throw misspelt("a step", name, STEPS);
     return { step, value: parseValue(step, value.join(" ")) };
   });
-  if (new Set(steps.map(({ step }) => step)).size < steps.length) {
-    throw new VocabError("bad-pipeline", `${JSON.stringify(text)} has a step twice.`, "give each step once.");
+  const order = steps.map(({ step }) => step).join(", ");
+  if (!BASE_OPS.some((op) => stepsForBase(op)?.join(", ") === order)) {
+    throw new VocabError("bad-pipeline", `No op has the steps ${order}.`, "give one op's steps, once each, in order.");
   }
   return { input: parseFormat(input), steps, output: parseFormat(output) };
 }
