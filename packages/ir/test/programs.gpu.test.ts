@@ -162,6 +162,16 @@ describeGpu("whole programs give the same bytes on a GPU", () => {
     await expectAgreement(program, [new Uint32Array(80)]);
   });
 
+  test("a float divided by a constant zero, and a binding that only dead code uses", async () => {
+    const program = kernel(1, (k) => {
+      const [dead, out] = [k.buffer("dead", "f32", "read"), k.buffer("out", "f32", "read_write")];
+      k.if(k.localIndex.eq(1), () => out.store(0, out.at(0).div(0).mod(0)));
+      k.return();
+      out.store(0, dead.at(0));
+    });
+    await expectAgreement(program, [Float32Array.of(1), Float32Array.of(2)]);
+  });
+
   test("a program nested as deeply as the limits allow", async () => {
     const program = kernel(4, (k) => {
       const out = k.buffer("out", "u32", "read_write");
