@@ -58,3 +58,30 @@ export function outOfRange(codec: string, value: number, index: number, limit: n
     index,
   });
 }
+
+/** Refuses the first value that is not a finite number of at most this magnitude. */
+export function checkMagnitudes(codec: string, values: Float32Array, limit = Number.MAX_VALUE): void {
+  for (let index = 0; index < values.length; index++) {
+    const value = values[index];
+    if (Math.abs(value) <= limit) continue;
+    throw Number.isFinite(value) ? outOfRange(codec, value, index, limit) : notFinite(codec, value, index);
+  }
+}
+
+export function corrupt(codec: string, problem: string, options?: ErrorOptions & { index?: number }): CodecError {
+  return new CodecError(
+    codec,
+    "corrupt",
+    problem,
+    "check that the data is complete and came from this codec.",
+    options,
+  );
+}
+
+/** Refuses the first code that stands for nothing. */
+export function checkCodes(codec: string, codes: Uint8Array | Uint16Array, count: number): void {
+  if (count > 255) return;
+  const index = codes.findIndex((code) => code >= count);
+  if (index < 0) return;
+  throw corrupt(codec, `found the code ${codes[index]} at position ${index}; expected one below ${count}.`, { index });
+}

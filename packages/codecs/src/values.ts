@@ -1,24 +1,14 @@
 import type { BlockFormat } from "@plumbline/vocab";
 import type { Storage } from "./blocks/description.js";
-import { encodeBlocks } from "./blocks/encode.js";
 import { descriptionOf } from "./blocks/formats.js";
 import { toPlanes } from "./blocks/repack.js";
 import { wholeCount } from "./errors.js";
-import { BF16, decodeMinifloat, encodeMinifloat, F16, type Overflow } from "./floats/minifloat.js";
+import { BF16, decodeMinifloat, encodeMinifloat, F16 } from "./floats/minifloat.js";
 import { decodePlanes } from "./layout/decode.js";
+import { type EncodeOptions, encodeBlocks } from "./search/encode.js";
 
 /** A format in which a checkpoint stores a tensor. */
 export type StoredFormat = "f32" | "f16" | "bf16" | BlockFormat;
-
-export interface EncodeOptions {
-  /**
-   * For block formats: how much an error matters in each column, such as the mean square of the activations that the
-   * column meets. Its length is a row's, and it repeats for each row.
-   */
-  readonly importance?: Float32Array;
-  /** For f16 and bf16; `native` by default. A block format always refuses what it cannot hold. */
-  readonly overflow?: Overflow;
-}
 
 export function storageOf(format: StoredFormat): Storage {
   if (format === "f32") return { blockValues: 1, blockBytes: 4, ggmlType: 0 };
@@ -47,5 +37,5 @@ export function encodeValues(format: StoredFormat, values: Float32Array, options
     encodeMinifloat(format === "f16" ? F16 : BF16, values, codes, options.overflow ?? "native");
     return new Uint8Array(codes.buffer);
   }
-  return encodeBlocks(format, values, options.importance);
+  return encodeBlocks(format, values, options);
 }

@@ -4,10 +4,7 @@ import { describe, expect, test } from "vitest";
 import { fromPlanes } from "../src/blocks/repack.js";
 import { decodeValues, storageOf, toPlanes } from "../src/index.js";
 import { goldenBytes, goldenLayout } from "./goldens.js";
-
-function sameBytes(actual: ArrayBufferView, expected: Uint8Array): boolean {
-  return Buffer.from(actual.buffer, actual.byteOffset, actual.byteLength).equals(expected);
-}
+import { sameBytes } from "./samples.js";
 
 describe.each(BLOCK_FORMATS)("%s", (format) => {
   const name = format.toUpperCase();

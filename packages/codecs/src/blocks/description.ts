@@ -2,7 +2,7 @@ import type { Layout, Planes } from "../layout/layout.js";
 
 /** A run of stored blocks. */
 export interface Blocks {
-  readonly view: DataView;
+  readonly bytes: Uint8Array;
   readonly count: number;
   /** Bytes from one block to the next. */
   readonly stride: number;
@@ -26,14 +26,28 @@ export interface Storage {
   readonly ggmlType: number;
 }
 
+/** Where the encoder looks for a group's scale, and how hard. */
+export interface Search {
+  /** How far short of the outermost level a group's extreme value may land, in levels. */
+  readonly inward: number;
+  /** How far past the outermost level it may land, to be clipped. */
+  readonly outward: number;
+  /** The extreme value goes to the lowest level, which is the furthest out; but to the highest in each nth trial. */
+  readonly mirrorEvery?: number;
+  /** Scales tried for each group, without importance weights and with them. Time grows in proportion. */
+  readonly trials: number;
+  readonly weightedTrials: number;
+}
+
 /** All there is to a block format: its layout, and where a stored block keeps each of the layout's planes. */
 export interface BlockDescription extends Storage {
   readonly layout: Layout;
   readonly fields: { readonly [Name in keyof Planes]?: Planes[Name] extends Uint16Array ? HalfField : WordField };
   /** The least and greatest integer that a block can store as a group scale. An offset has the same range. */
   readonly groupScaleRange?: readonly [number, number];
-  /** The greatest code that a block can store, if that is less than the planes can. */
-  readonly topCode?: number;
+  /** The least and greatest level that an encoder may use, where that is fewer than the planes can hold. */
+  readonly levelRange?: readonly [number, number];
   /** Whether a super scale must be a power of two. */
   readonly powerOfTwo?: boolean;
+  readonly search: Search;
 }

@@ -1,7 +1,5 @@
-import type { Blocks, HalfField, WordField } from "./description.js";
-
-/** Where a field keeps one bit of one of its items, counted in bits from the field's start. */
-export type BitPlace = (item: number, bit: number) => number;
+import type { HalfField, WordField } from "./description.js";
+import { type BitPlace, shuffled } from "./shuffle.js";
 
 /**
  * ggml's usual packing. `width` bytes hold `width` items in their lowest bits, the next `width` items in the bits
@@ -13,73 +11,6 @@ export function striped(bits: number, width: number, firstByte = 0): BitPlace {
     const stripe = Math.floor(item / width);
     const byte = firstByte + Math.floor(stripe / stripes) * width + (item % width);
     return 8 * byte + bits * (stripe % stripes) + bit;
-  };
-}
-
-/** Bits that travel together from one stored word to one word of a plane. */
-interface Move {
-  readonly byte: number;
-  readonly word: number;
-  /** How far left the stored word is rotated. */
-  readonly rotation: number;
-  /** The bits, as they lie in the plane's word. */
-  mask: number;
-}
-
-interface Shuffle {
-  /** The byte of a block at which the field starts. */
-  readonly at: number;
-  readonly items: number;
-  readonly bits: number;
-  readonly stored: BitPlace;
-  readonly planar: BitPlace;
-}
-
-function movesOf({ at, items, bits, stored, planar }: Shuffle): Move[] {
-  const moves = new Map<string, Move>();
-  for (let item = 0; item < items; item++) {
-    for (let bit = 0; bit < bits; bit++) {
-      const from = stored(item, bit);
-      const to = planar(item, bit);
-      const route = { byte: at + 4 * (from >>> 5), word: to >>> 5, rotation: (to - from) & 31 };
-      const key = Object.values(route).join();
-      const move = moves.get(key) ?? { ...route, mask: 0 };
-      move.mask |= 1 << (to & 31);
-      moves.set(key, move);
-    }
-  }
-  return [...moves.values()];
-}
-
-function moveToPlane({ view, count, stride }: Blocks, plane: Int32Array, move: Move): void {
-  const { rotation, mask } = move;
-  const wordsPerBlock = (plane.length / count) | 0;
-  for (let byte = move.byte, word = move.word; word < plane.length; byte += stride, word += wordsPerBlock) {
-    const stored = view.getInt32(byte, true);
-    plane[word] |= ((stored << rotation) | (stored >>> (32 - rotation))) & mask;
-  }
-}
-
-function moveToBlocks({ view, count, stride }: Blocks, plane: Int32Array, move: Move): void {
-  const { rotation, mask } = move;
-  const wordsPerBlock = (plane.length / count) | 0;
-  for (let byte = move.byte, word = move.word; word < plane.length; byte += stride, word += wordsPerBlock) {
-    const moved = plane[word] & mask;
-    view.setInt32(byte, view.getInt32(byte, true) | (moved >>> rotation) | (moved << (32 - rotation)), true);
-  }
-}
-
-/** A field that only rearranges bits. It is described bit by bit, and runs as a few masked rotations of words. */
-function shuffled(shuffle: Shuffle): WordField {
-  let moves: Move[] | undefined;
-  const allMoves = (): Move[] => (moves ??= movesOf(shuffle));
-  return {
-    read(blocks, plane) {
-      for (const move of allMoves()) moveToPlane(blocks, plane, move);
-    },
-    write(blocks, plane) {
-      for (const move of allMoves()) moveToBlocks(blocks, plane, move);
-    },
   };
 }
 
@@ -115,11 +46,28 @@ export function signedScales(field: { at: number; items: number; low: BitPlace; 
 export function half(at: number, sign: "as stored" | "negated" = "as stored"): HalfField {
   const flip = sign === "negated" ? 0x8000 : 0;
   return {
-    read({ view, count, stride }, plane) {
-      for (let block = 0; block < count; block++) plane[block] = view.getUint16(block * stride + at, true) ^ flip;
+    read({ bytes, count, stride }, plane) {
+      for (let block = 0, byte = at; block < count; block++, byte += stride) {
+        plane[block] = (bytes[byte] | (bytes[byte + 1] << 8)) ^ flip;
+      }
     },
-    write({ view, count, stride }, plane) {
-      for (let block = 0; block < count; block++) view.setUint16(block * stride + at, plane[block] ^ flip, true);
+    write({ bytes, count, stride }, plane) {
+      for (let block = 0, byte = at; block < count; block++, byte += stride) {
+        bytes[byte] = plane[block];
+        bytes[byte + 1] = (plane[block] ^ flip) >>> 8;
+      }
     },
   };
+}
+
+/** The little-endian word at any byte. A DataView is several times slower in Node 20. */
+export function wordAt(bytes: Uint8Array, at: number): number {
+  return bytes[at] | (bytes[at + 1] << 8) | (bytes[at + 2] << 16) | (bytes[at + 3] << 24);
+}
+
+export function setWordAt(bytes: Uint8Array, at: number, word: number): void {
+  bytes[at] = word;
+  bytes[at + 1] = word >>> 8;
+  bytes[at + 2] = word >>> 16;
+  bytes[at + 3] = word >>> 24;
 }

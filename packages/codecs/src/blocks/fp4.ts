@@ -1,5 +1,5 @@
 import type { BlockDescription, HalfField, WordField } from "./description.js";
-import { codes } from "./fields.js";
+import { codes, setWordAt, wordAt } from "./fields.js";
 import { nibbles } from "./simple.js";
 
 // E2M1 codes with an 8-bit float scale. The table holds twice the E2M1 values, which makes them integers.
@@ -14,32 +14,32 @@ const DOUBLED_E2M1 = {
 
 /** An E8M0 scale, halved, as a bf16. The two smallest are subnormal there. */
 const halvedExponent: HalfField = {
-  read({ view, count, stride }, plane) {
+  read({ bytes, count, stride }, plane) {
     for (let block = 0; block < count; block++) {
-      const exponent = view.getUint8(block * stride);
+      const exponent = bytes[block * stride];
       plane[block] = exponent < 2 ? 0x20 << exponent : (exponent - 1) << 7;
     }
   },
-  write({ view, count, stride }, plane) {
+  write({ bytes, count, stride }, plane) {
     for (let block = 0; block < count; block++) {
       const bits = plane[block];
-      view.setUint8(block * stride, bits < 0x80 ? bits >>> 6 : (bits >>> 7) + 1);
+      bytes[block * stride] = bits < 0x80 ? bits >>> 6 : (bits >>> 7) + 1;
     }
   },
 };
 
 /** Four unsigned E4M3 scales. ggml reads the NaN code, 0x7f, as zero, and otherwise ignores the top bit. */
 const unsignedE4m3: WordField = {
-  read({ view, count, stride }, plane) {
+  read({ bytes, count, stride }, plane) {
     for (let block = 0; block < count; block++) {
-      const stored = view.getInt32(block * stride, true);
+      const stored = wordAt(bytes, block * stride);
       const magnitudes = stored & 0x7f7f7f7f;
       const nans = ((magnitudes + 0x01010101) & ~stored & 0x80808080) >>> 7;
       plane[block] = magnitudes - nans * 0x7f;
     }
   },
-  write({ view, count, stride }, plane) {
-    for (let block = 0; block < count; block++) view.setInt32(block * stride, plane[block], true);
+  write({ bytes, count, stride }, plane) {
+    for (let block = 0; block < count; block++) setWordAt(bytes, block * stride, plane[block]);
   },
 };
 
@@ -49,6 +49,7 @@ export const mxfp4: BlockDescription = {
   blockBytes: 17,
   layout: { ...DOUBLED_E2M1, group: 32, groupScale: "none", superGroup: 32, superScale: "bf16" },
   powerOfTwo: true,
+  search: { inward: 7, outward: 8, trials: 2, weightedTrials: 3 },
   fields: { superScales: halvedExponent, low: nibbles(1) },
 };
 
@@ -57,5 +58,6 @@ export const nvfp4: BlockDescription = {
   blockValues: 64,
   blockBytes: 36,
   layout: { ...DOUBLED_E2M1, factor: 0.5, group: 16, groupScale: "e4m3", superGroup: 16, superScale: "none" },
+  search: { inward: 7.5, outward: 3.75, trials: 10, weightedTrials: 10 },
   fields: { groupScales: unsignedE4m3, low: codes({ at: 4, items: 64, bits: 4, width: 8 }) },
 };

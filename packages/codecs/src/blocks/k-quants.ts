@@ -31,6 +31,7 @@ export const q2_k: BlockDescription = {
   blockBytes: 84,
   layout: { ...TWO_LEVELS, lowBits: 2, highBits: 0, zero: 0, group: 16, groupScale: "u4", offset: true },
   groupScaleRange: [0, 15],
+  search: { inward: 0.6, outward: 1.2, trials: 12, weightedTrials: 32 },
   fields: {
     groupScales: groupBytes({ at: 0, items: 16, bits: 8, stored: striped(8, 16) }),
     low: codes({ at: 16, items: 256, bits: 2, width: 32 }),
@@ -45,6 +46,7 @@ export const q3_k: BlockDescription = {
   blockBytes: 110,
   layout: { ...TWO_LEVELS, lowBits: 2, highBits: 1, zero: 4, group: 16, groupScale: "i8", offset: false },
   groupScaleRange: [-32, 31],
+  search: { inward: 0.5, outward: 2, mirrorEvery: 3, trials: 4, weightedTrials: 16 },
   fields: {
     high: codes({ at: 0, items: 256, bits: 1, width: 32 }),
     low: codes({ at: 32, items: 256, bits: 2, width: 32 }),
@@ -59,6 +61,7 @@ export const q4_k: BlockDescription = {
   blockBytes: 144,
   layout: { ...TWO_LEVELS, lowBits: 4, highBits: 0, zero: 0, group: 32, groupScale: "i8", offset: true },
   groupScaleRange: [0, 63],
+  search: { inward: 1.1, outward: 1.1, trials: 40, weightedTrials: 64 },
   fields: { ...SIX_BIT_HEADER, low: codes({ at: 16, items: 256, bits: 4, width: 32 }) },
 };
 
@@ -68,6 +71,7 @@ export const q5_k: BlockDescription = {
   blockBytes: 176,
   layout: { ...TWO_LEVELS, lowBits: 4, highBits: 1, zero: 0, group: 32, groupScale: "i8", offset: true },
   groupScaleRange: [0, 63],
+  search: { inward: 2, outward: 1, trials: 24, weightedTrials: 64 },
   fields: {
     ...SIX_BIT_HEADER,
     high: codes({ at: 16, items: 256, bits: 1, width: 32 }),
@@ -81,6 +85,7 @@ export const q6_k: BlockDescription = {
   blockBytes: 210,
   layout: { ...TWO_LEVELS, lowBits: 4, highBits: 2, zero: 32, group: 16, groupScale: "i8", offset: false },
   groupScaleRange: [-128, 127],
+  search: { inward: 8, outward: 1.25, mirrorEvery: 2, trials: 12, weightedTrials: 16 },
   fields: {
     low: codes({ at: 0, items: 256, bits: 4, width: 64 }),
     high: codes({ at: 128, items: 256, bits: 2, width: 32 }),

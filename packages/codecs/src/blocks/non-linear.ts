@@ -17,6 +17,7 @@ export const iq4_nl: BlockDescription = {
   blockValues: 32,
   blockBytes: 18,
   layout: { ...LEVELS, ...ONE_SCALE_PER_32 },
+  search: { inward: 45, outward: 50, mirrorEvery: 3, trials: 36, weightedTrials: 48 },
   fields: { superScales: half(0), low: nibbles(2) },
 };
 
@@ -26,6 +27,7 @@ export const iq4_xs: BlockDescription = {
   blockBytes: 136,
   layout: { ...LEVELS, group: 32, groupScale: "i8", superGroup: 256, superScale: "f16" },
   groupScaleRange: [-32, 31],
+  search: { inward: 45, outward: 50, mirrorEvery: 3, trials: 36, weightedTrials: 48 },
   fields: {
     superScales: half(0),
     groupScales: signedScales({ at: 2, items: 8, high: striped(2, 1), low: striped(4, 1, 2) }),

@@ -4,9 +4,7 @@ import type { Planes } from "../layout/layout.js";
 import { emptyPlanes } from "../layout/planes.js";
 import type { BlockDescription } from "./description.js";
 import { descriptionOf } from "./formats.js";
-
-/** A field passes over its blocks many times, so they are taken in runs that stay in the first-level cache. */
-const RUN_BYTES = 16384;
+import { RUN_BYTES } from "./shuffle.js";
 
 const WORD_PLANES = ["low", "high", "groupScales", "groupOffsets"] as const;
 const HALF_PLANES = ["superScales", "superOffsets"] as const;
@@ -17,8 +15,7 @@ function transfer(direction: "read" | "write", description: BlockDescription, by
   const run = Math.floor(RUN_BYTES / stride);
   for (let first = 0; first < total; first += run) {
     const count = Math.min(run, total - first);
-    const view = new DataView(bytes.buffer, bytes.byteOffset + first * stride, count * stride);
-    const blocks = { view, count, stride };
+    const blocks = { bytes: bytes.subarray(first * stride, (first + count) * stride), count, stride };
     for (const name of WORD_PLANES) {
       const { buffer, byteOffset, byteLength } = planes[name];
       const perBlock = byteLength / total;

@@ -1,5 +1,5 @@
 import type { BlockDescription, WordField } from "./description.js";
-import { codes, half } from "./fields.js";
+import { codes, half, setWordAt, wordAt } from "./fields.js";
 
 // Blocks of 32 values with one f16 scale, and in the `_1` formats one f16 offset.
 
@@ -12,9 +12,9 @@ export function nibbles(at: number): WordField {
 /** Bit i of a word belongs to value i. As a shuffle that would be a move a bit; a product moves four at once. */
 function fifthBits(at: number): WordField {
   return {
-    read({ view, count, stride }, plane) {
+    read({ bytes, count, stride }, plane) {
       for (let block = 0; block < count; block++) {
-        const stored = view.getInt32(block * stride + at, true);
+        const stored = wordAt(bytes, block * stride + at);
         let word = 0;
         for (let quad = 0; quad < 8; quad++) {
           word |= (Math.imul((stored >>> (4 * quad)) & 15, 0x00204081) & 0x01010101) << quad;
@@ -22,13 +22,13 @@ function fifthBits(at: number): WordField {
         plane[block] = word;
       }
     },
-    write({ view, count, stride }, plane) {
+    write({ bytes, count, stride }, plane) {
       for (let block = 0; block < count; block++) {
         let stored = 0;
         for (let quad = 0; quad < 8; quad++) {
           stored |= (Math.imul((plane[block] >>> quad) & 0x01010101, 0x10204080) >>> 28) << (4 * quad);
         }
-        view.setInt32(block * stride + at, stored, true);
+        setWordAt(bytes, block * stride + at, stored);
       }
     },
   };
@@ -39,6 +39,7 @@ export const q4_0: BlockDescription = {
   blockValues: 32,
   blockBytes: 18,
   layout: { ...ONE_SCALE_PER_32, lowBits: 4, highBits: 0, zero: 8, offset: false },
+  search: { inward: 0.5, outward: 1.25, mirrorEvery: 3, trials: 2, weightedTrials: 32 },
   fields: { superScales: half(0), low: nibbles(2) },
 };
 
@@ -47,6 +48,7 @@ export const q4_1: BlockDescription = {
   blockValues: 32,
   blockBytes: 20,
   layout: { ...ONE_SCALE_PER_32, lowBits: 4, highBits: 0, zero: 0, offset: true },
+  search: { inward: 1, outward: 2, trials: 1, weightedTrials: 64 },
   fields: { superScales: half(0), superOffsets: half(2), low: nibbles(4) },
 };
 
@@ -55,6 +57,7 @@ export const q5_0: BlockDescription = {
   blockValues: 32,
   blockBytes: 22,
   layout: { ...ONE_SCALE_PER_32, lowBits: 4, highBits: 1, zero: 16, offset: false },
+  search: { inward: 1.5, outward: 1.25, mirrorEvery: 4, trials: 3, weightedTrials: 32 },
   fields: { superScales: half(0), high: fifthBits(2), low: nibbles(6) },
 };
 
@@ -63,6 +66,7 @@ export const q5_1: BlockDescription = {
   blockValues: 32,
   blockBytes: 24,
   layout: { ...ONE_SCALE_PER_32, lowBits: 4, highBits: 1, zero: 0, offset: true },
+  search: { inward: 2, outward: 1, trials: 1, weightedTrials: 64 },
   fields: { superScales: half(0), superOffsets: half(2), high: fifthBits(4), low: nibbles(8) },
 };
 
@@ -71,5 +75,8 @@ export const q8_0: BlockDescription = {
   blockValues: 32,
   blockBytes: 34,
   layout: { ...ONE_SCALE_PER_32, lowBits: 8, highBits: 0, zero: 0, offset: false },
+  // ggml never writes −128, and a kernel that negates a code could not take it.
+  levelRange: [-127, 127],
+  search: { inward: 7.5, outward: 0.2, trials: 3, weightedTrials: 6 },
   fields: { superScales: half(0), low: codes({ at: 2, items: 32, bits: 8, width: 32 }) },
 };

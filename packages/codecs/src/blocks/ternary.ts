@@ -1,6 +1,6 @@
 import type { Layout } from "../layout/layout.js";
 import type { BlockDescription, WordField } from "./description.js";
-import { codes, half } from "./fields.js";
+import { codes, half, wordAt } from "./fields.js";
 
 // Blocks of 256 values that are −1, 0 or 1 times one f16.
 
@@ -28,12 +28,12 @@ const wordOfQuad = (quad: number): number => 2 * (quad >>> 3) + (quad & 1);
 const shiftOfQuad = (quad: number): number => quad & 6;
 
 const trits: WordField = {
-  read({ view, count, stride }, plane) {
+  read({ bytes, count, stride }, plane) {
     for (const { at, words, digits, firstQuad } of TRIT_RUNS) {
       for (let block = 0; block < count; block++) {
         for (let word = 0; word < words; word++) {
           // Tripling a fraction carries its next digit out of the byte, so each byte gets 16 bits of room.
-          let even = view.getInt32(block * stride + at + 4 * word, true);
+          let even = wordAt(bytes, block * stride + at + 4 * word);
           let odd = even >>> 8;
           for (let digit = 0, quad = firstQuad + word; digit < digits; digit++, quad += words) {
             even = (even & EVEN_BYTES) * 3;
@@ -45,7 +45,7 @@ const trits: WordField = {
       }
     }
   },
-  write({ view, count, stride }, plane) {
+  write({ bytes, count, stride }, plane) {
     for (const { at, words, digits, firstQuad } of TRIT_RUNS) {
       for (let block = 0; block < count; block++) {
         for (let word = 0; word < words; word++) {
@@ -58,7 +58,7 @@ const trits: WordField = {
           for (let byte = 0; byte < 4; byte++) {
             // Rounded up, so that the digits come back exactly.
             const fraction = ((((numbers >>> (8 * byte)) & 0xff) * 256 + 242) / 243) | 0;
-            view.setUint8(block * stride + at + 4 * word + byte, fraction);
+            bytes[block * stride + at + 4 * word + byte] = fraction;
           }
         }
       }
@@ -71,7 +71,8 @@ export const tq1_0: BlockDescription = {
   blockValues: 256,
   blockBytes: 54,
   layout,
-  topCode: 2,
+  levelRange: [-1, 1],
+  search: { inward: 0, outward: 3.75, trials: 2, weightedTrials: 4 },
   fields: { low: trits, superScales: half(52) },
 };
 
@@ -81,6 +82,7 @@ export const tq2_0: BlockDescription = {
   blockBytes: 66,
   layout,
   // Code 3 would fit, but the format does not define it, and other runtimes' kernels rely on that.
-  topCode: 2,
+  levelRange: [-1, 1],
+  search: { inward: 0, outward: 3.75, trials: 2, weightedTrials: 4 },
   fields: { low: codes({ at: 0, items: 256, bits: 2, width: 32 }), superScales: half(64) },
 };

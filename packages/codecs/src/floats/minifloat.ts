@@ -42,7 +42,8 @@ export const E2M1: Minifloat = { name: "e2m1", exponentBits: 2, mantissaBits: 1,
  * What becomes of a value too large for a format. `native`: infinity if the format has one, else NaN if it has one,
  * else the largest value. `saturate`: the largest value. `error`: it is refused, and so is NaN.
  */
-export type Overflow = "native" | "saturate" | "error";
+export type Overflow = (typeof OVERFLOWS)[number];
+export const OVERFLOWS = ["native", "saturate", "error"] as const;
 
 const F32_INFINITY = 0x7f800000;
 /** Adding this to a small double and taking it away again rounds to an integer, ties to even. */
@@ -85,7 +86,7 @@ export function decodeMinifloat(format: Minifloat, codes: Uint8Array | Uint16Arr
   return values;
 }
 
-/** Rounds each value to the nearest code, ties to even. A format without NaN takes NaN as a zero. */
+/** Rounds each value to the nearest code, ties to even. Without a NaN code, NaN is a zero of the other sign. */
 export function encodeMinifloat<Codes extends Uint8Array | Uint16Array>(
   format: Minifloat,
   values: Float32Array,
@@ -101,6 +102,7 @@ export function encodeMinifloat<Codes extends Uint8Array | Uint16Array>(
   const smallestNormal = rebias + (1 << 23);
   const stepsPerUnit = 1 / magnitudeOf(format, 1);
   const overflowed = overflow === "saturate" ? largest : (format.infinity ?? format.nan ?? largest);
+  const notANumber = format.nan ?? 1 << signShift;
 
   for (let index = 0; index < values.length; index++) {
     const magnitude = bits[index] & 0x7fffffff;
@@ -113,9 +115,9 @@ export function encodeMinifloat<Codes extends Uint8Array | Uint16Array>(
         if (magnitude >= F32_INFINITY) throw notFinite(format.name, values[index], index);
         throw outOfRange(format.name, values[index], index, magnitudeOf(format, largest));
       }
-      code = magnitude > F32_INFINITY ? (format.nan ?? 0) : overflowed;
+      code = magnitude > F32_INFINITY ? notANumber : overflowed;
     }
-    codes[index] = code | ((bits[index] >>> 31) << signShift);
+    codes[index] = code ^ ((bits[index] >>> 31) << signShift);
   }
   return codes;
 }

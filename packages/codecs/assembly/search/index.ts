@@ -1,0 +1,79 @@
+// The search behind every block format's encoder. It knows layouts, not formats.
+
+import { offsetGrid, scaleGrid } from "./grid";
+import { forgetBest, sweep } from "./group-search";
+import {
+  groupSize,
+  HIGH_PLANE,
+  highBits,
+  highestMultiple,
+  LOW_PLANE,
+  lowBits,
+  OFFSETS,
+  SCALES,
+  SUPER_OFFSETS,
+  SUPER_SCALES,
+  trials,
+  VALUES,
+  WEIGHTS,
+} from "./job";
+import { all } from "../lanes";
+import { writeCodes, writePlane } from "./pack";
+import { loadQuad, quadAt } from "./quad";
+import { searchSuperGroup } from "./super-search";
+
+export * from "./job";
+
+const SUPER_GROUP = 256;
+
+function encodeGroups(count: i32): void {
+  const quad = quadAt(0);
+  scaleGrid.useFloats();
+  offsetGrid.useFloats();
+  for (let start = 0, group = 0; start < count; start += 4 * groupSize, group += 4) {
+    loadQuad(quad, VALUES + 4 * start, WEIGHTS + 4 * start);
+    forgetBest(quad);
+    sweep(quad, trials);
+    writeCodes(quad, start);
+    v128.store(SCALES + 4 * group, quad.scale);
+    v128.store(OFFSETS + 4 * group, quad.offset);
+  }
+}
+
+function encodeSuperGroups(count: i32): void {
+  const quadSize = 4 * groupSize;
+  const quads = SUPER_GROUP / quadSize;
+  for (let start = 0, group = 0; start < count; start += SUPER_GROUP) {
+    for (let index = 0; index < quads; index++) {
+      const byte = 4 * (start + index * quadSize);
+      loadQuad(quadAt(index), VALUES + byte, WEIGHTS + byte);
+    }
+    searchSuperGroup(quads);
+    store<f32>(SUPER_SCALES + 4 * (start / SUPER_GROUP), scaleGrid.unit);
+    store<f32>(SUPER_OFFSETS + 4 * (start / SUPER_GROUP), offsetGrid.unit);
+    for (let index = 0; index < quads; index++, group += 4) {
+      const quad = quadAt(index);
+      writeCodes(quad, start + index * quadSize);
+      v128.store(SCALES + 4 * group, scaleGrid.multipleFor(quad.scale));
+      v128.store(OFFSETS + 4 * group, offsetGrid.multipleFor(quad.offset));
+    }
+  }
+}
+
+/** Whether the first `count` values all lie from `least` to `greatest`. NaN does not. */
+export function allWithin(count: i32, least: f32, greatest: f32): bool {
+  let within = i32x4.splat(-1);
+  for (let at = VALUES, end = at + 4 * count; at < end; at += 16) {
+    const values = v128.load(at);
+    within = v128.and(within, v128.and(f32x4.ge(values, all(least)), f32x4.le(values, all(greatest))));
+  }
+  return i32x4.all_true(within);
+}
+
+/** Encodes the first `count` values. Lanes past the last group work on stale values, and nothing reads their results. */
+export function encode(count: i32): void {
+  if (highestMultiple === 0) encodeGroups(count);
+  else encodeSuperGroups(count);
+  writePlane(LOW_PLANE, count, lowBits, 0);
+  if (highBits > 0) writePlane(HIGH_PLANE, count, highBits, lowBits);
+}

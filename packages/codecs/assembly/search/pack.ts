@@ -1,0 +1,58 @@
+// Turns chosen scales into codes, and codes into the planes of the execution layout.
+
+import { CAPACITY, groupSize, hasTable, highestLevel, lowestLevel, NEAREST_CODES, zero } from "./job";
+import { add, all, div, mul, sub, where } from "../lanes";
+import { Quad } from "./quad";
+import { lookUp } from "./table";
+
+/** One byte a value. */
+const CODES: usize = memory.data(CAPACITY, 16);
+
+/** Adding this leaves a small number, rounded, in the low bits of the sum. */
+const INTEGER_IN_LOW_BITS: f32 = 12582912;
+
+/** Replaces each value by its code, in the top byte. */
+function roundToCodes(quad: Quad): void {
+  const table = hasTable;
+  const inverse = where(f32x4.eq(quad.scale, all(0)), all(0), div(all(1), quad.scale));
+  const offset = quad.offset;
+  const lowest = all(lowestLevel);
+  const highest = all(highestLevel);
+  const toCode = all(INTEGER_IN_LOW_BITS + <f32>zero);
+  for (let at = quad.values, end = at + 16 * groupSize; at < end; at += 16) {
+    const position = f32x4.pmin(f32x4.pmax(mul(sub(v128.load(at), offset), inverse), lowest), highest);
+    v128.store(at, i32x4.shl(table ? lookUp(NEAREST_CODES, position) : add(position, toCode), 24));
+  }
+}
+
+/** Writes the codes of a quad whose first value is the call's value number `start`. The quad's values are lost. */
+export function writeCodes(quad: Quad, start: i32): void {
+  roundToCodes(quad);
+  const size = <usize>groupSize;
+  for (let from = quad.values, to = CODES + start, end = to + size; to < end; from += 64, to += 4) {
+    const firstTwo = v128.or(i32x4.shr_u(v128.load(from), 24), i32x4.shr_u(v128.load(from, 16), 16));
+    const words = v128.or(firstTwo, v128.or(i32x4.shr_u(v128.load(from, 32), 8), v128.load(from, 48)));
+    store<i32>(to, i32x4.extract_lane(words, 0));
+    store<i32>(to + size, i32x4.extract_lane(words, 1));
+    store<i32>(to + size * 2, i32x4.extract_lane(words, 2));
+    store<i32>(to + size * 3, i32x4.extract_lane(words, 3));
+  }
+}
+
+/** Fills a plane with `bits` bits of each code, from bit `shift` up, by folding eight words in half until they fit. */
+export function writePlane(plane: usize, count: i32, bits: i32, shift: i32): void {
+  if (bits === 8) {
+    memory.copy(plane, CODES, count);
+    return;
+  }
+  const mask = i32x4.splat(0x01010101 * ((1 << bits) - 1));
+  for (let from = CODES, end = from + count; from < end; from += 32, plane += 4 * bits) {
+    const front = v128.and(i32x4.shr_u(v128.load(from), shift), mask);
+    const back = v128.and(i32x4.shr_u(v128.load(from, 16), shift), mask);
+    const four = v128.or(front, i32x4.shl(back, 4));
+    const two = v128.or(four, i32x4.shl(i32x4.shuffle(four, four, 2, 3, 2, 3), 2));
+    if (bits === 4) v128.store(plane, four);
+    else if (bits === 2) v128.store64_lane(plane, two, 0);
+    else store<i32>(plane, i32x4.extract_lane(two, 0) | (i32x4.extract_lane(two, 1) << 1));
+  }
+}

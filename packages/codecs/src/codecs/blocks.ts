@@ -1,0 +1,46 @@
+import type { BlockFormat } from "@plumbline/vocab";
+import type { Codec } from "../contract/codec.js";
+import { defineCodec } from "../contract/define.js";
+import { floatsFrom } from "../contract/saved-floats.js";
+import { wholeCount } from "../errors.js";
+import { OVERFLOWS } from "../floats/minifloat.js";
+import { checkChoice, checkCount } from "../options.js";
+import { checkImportance } from "../search/importance.js";
+import { decodeValues, encodeValues, storageOf } from "../values.js";
+import type { OverflowOptions } from "./floats.js";
+
+export interface BlockOptions extends OverflowOptions {
+  /** The length of a row. If given, a block never spans two rows: a length that blocks do not divide is refused. */
+  readonly columns?: number;
+}
+
+/** A ggml block format. Its `train` takes the importance of each column: see `EncodeOptions`. */
+export function blockCodec(format: BlockFormat, options: BlockOptions): Codec<"tensor.f32", "bytes"> {
+  const overflow = checkChoice(format, "overflow", options.overflow ?? "native", OVERFLOWS);
+  const { blockValues } = storageOf(format);
+  const columns = checkCount(format, "columns", options.columns ?? blockValues);
+  wholeCount(format, columns, blockValues, "values");
+  const stateOf = (importance: Float32Array): { importance?: Float32Array } => {
+    checkImportance(format, importance);
+    return { importance: new Float32Array(importance) };
+  };
+  return defineCodec({
+    name: format,
+    input: "tensor.f32",
+    output: "bytes",
+    training: {
+      initial: {},
+      fit: stateOf,
+      save: ({ importance }) => Array.from(importance ?? []),
+      restore(saved) {
+        const importance = floatsFrom(saved);
+        return importance && stateOf(importance);
+      },
+    },
+    encode(values, { state }) {
+      wholeCount(format, values.length, columns, "values");
+      return encodeValues(format, values, { ...state, overflow });
+    },
+    decode: (bytes) => decodeValues(format, bytes),
+  });
+}

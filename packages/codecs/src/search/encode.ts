@@ -1,0 +1,88 @@
+import type { BlockFormat } from "@plumbline/vocab";
+import { descriptionOf } from "../blocks/formats.js";
+import { fromPlanes } from "../blocks/repack.js";
+import { notFinite, outOfRange, wholeCount } from "../errors.js";
+import { BF16, E4M3, encodeMinifloat, F16, type Overflow } from "../floats/minifloat.js";
+import type { Layout, Planes } from "../layout/layout.js";
+import { emptyPlanes } from "../layout/planes.js";
+import { repeatWeights, weightsOf } from "./importance.js";
+import { Machine } from "./machine.js";
+import { aimsOf, rangeOf, settingsOf } from "./settings.js";
+
+export interface EncodeOptions {
+  /**
+   * For block formats: how much an error matters in each column, such as the mean square of the activations that the
+   * column meets. Its length is a row's, and it repeats for each row.
+   */
+  readonly importance?: Float32Array;
+  /** `native` by default. A block format has no infinity, so unless told to saturate it refuses what it cannot hold. */
+  readonly overflow?: Overflow;
+}
+
+let shared: Machine | undefined;
+
+/** Fills `planes` with what the machine has just found. */
+function readPlanes(machine: Machine, layout: Layout, planes: Planes): void {
+  const { groupScales, groupOffsets, superScales, superOffsets } = planes;
+  planes.low.set(machine.words("LOW_PLANE", planes.low.length));
+  planes.high.set(machine.words("HIGH_PLANE", planes.high.length));
+
+  const scales = machine.floats("SCALES", groupScales.length);
+  const offsets = machine.floats("OFFSETS", groupScales.length);
+  if (layout.groupScale === "e4m3") {
+    for (let group = 0; group < scales.length; group++) scales[group] /= layout.factor ?? 1;
+    encodeMinifloat(E4M3, scales, groupScales, "error");
+  } else if (layout.groupScale === "u4") {
+    for (let group = 0; group < scales.length; group++) groupScales[group] = scales[group] | (offsets[group] << 4);
+  } else {
+    groupScales.set(scales);
+    groupOffsets.set(offsets.subarray(0, groupOffsets.length));
+  }
+
+  const oneLevel = layout.groupScale === "none";
+  const floatScales = machine.floats(oneLevel ? "SCALES" : "SUPER_SCALES", superScales.length);
+  const floatOffsets = machine.floats(oneLevel ? "OFFSETS" : "SUPER_OFFSETS", superOffsets.length);
+  encodeMinifloat(layout.superScale === "bf16" ? BF16 : F16, floatScales, superScales, "error");
+  encodeMinifloat(F16, floatOffsets, superOffsets, "error");
+}
+
+/** Clamps `values`, which start at position `start` of the input, or refuses the first that does not fit. */
+function confine(format: string, values: Float32Array, start: number, range: number[], overflow?: Overflow): void {
+  const [least, greatest] = range;
+  for (const [index, value] of values.entries()) {
+    if (value >= least && value <= greatest) continue;
+    if (!Number.isFinite(value)) throw notFinite(format, value, start + index);
+    const limit = value < 0 ? least : greatest;
+    if (overflow !== "saturate") throw outOfRange(format, value, start + index, Math.abs(limit));
+    values[index] = limit;
+  }
+}
+
+/** Searches for the blocks with the least squared error, weighted by importance. Each block is found by itself. */
+export function encodeBlocks(format: BlockFormat, values: Float32Array, options: EncodeOptions): Uint8Array {
+  const description = descriptionOf(format);
+  const { layout, blockValues, blockBytes } = description;
+  const bytes = new Uint8Array(wholeCount(format, values.length, blockValues, "values") * blockBytes);
+  const weights = options.importance && weightsOf(format, options.importance, values.length);
+  const settings = settingsOf(description, weights !== undefined);
+  const range = rangeOf(settings);
+  shared ??= new Machine();
+  const machine = shared;
+  machine.configure(settings, aimsOf(description, settings), layout.table);
+
+  let planes = emptyPlanes(layout, Math.min(machine.capacity, values.length));
+  for (let start = 0; start < values.length; start += machine.capacity) {
+    const count = Math.min(machine.capacity, values.length - start);
+    const staged = machine.floats("VALUES", count);
+    staged.set(values.subarray(start, start + count));
+    if (!machine.wasm.allWithin(count, ...range)) confine(format, staged, start, range, options.overflow);
+    if (weights) repeatWeights(machine.floats("WEIGHTS", count), weights, start);
+    machine.wasm.encode(count);
+
+    if (start > 0 && count < machine.capacity) planes = emptyPlanes(layout, count);
+    readPlanes(machine, layout, planes);
+    const firstByte = (start / blockValues) * blockBytes;
+    fromPlanes(format, planes, bytes.subarray(firstByte, firstByte + (count / blockValues) * blockBytes));
+  }
+  return bytes;
+}

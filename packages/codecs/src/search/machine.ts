@@ -1,0 +1,56 @@
+import { wasmBytes } from "../generated/search.js";
+import type { Settings } from "./settings.js";
+
+type Region =
+  | "VALUES"
+  | "WEIGHTS"
+  | "AIMS"
+  | "NEAREST_LEVELS"
+  | "NEAREST_CODES"
+  | "LOW_PLANE"
+  | "HIGH_PLANE"
+  | "SCALES"
+  | "OFFSETS"
+  | "SUPER_SCALES"
+  | "SUPER_OFFSETS";
+
+interface Exports extends Record<Region | "CAPACITY" | keyof Settings, WebAssembly.Global> {
+  readonly memory: WebAssembly.Memory;
+  allWithin(count: number, least: number, greatest: number): number;
+  encode(count: number): void;
+}
+
+/** The compiled search in `assembly/`, and typed views of its buffers. */
+export class Machine {
+  readonly wasm = new WebAssembly.Instance(new WebAssembly.Module(wasmBytes())).exports as unknown as Exports;
+  readonly capacity: number = this.wasm.CAPACITY.value;
+
+  floats(region: Region, length: number): Float32Array {
+    return new Float32Array(this.wasm.memory.buffer, this.wasm[region].value, length);
+  }
+
+  words(region: Region, length: number): Uint32Array {
+    return new Uint32Array(this.wasm.memory.buffer, this.wasm[region].value, length);
+  }
+
+  configure(settings: Settings, aims: readonly number[], table?: readonly number[]): void {
+    for (const [name, value] of Object.entries(settings)) this.wasm[name as keyof Settings].value = Number(value);
+    this.floats("AIMS", aims.length).set(aims);
+    if (table && table !== this.#table) this.#loadTable(table);
+  }
+
+  #table?: readonly number[];
+
+  /** Levels are integers, so the nearest one changes only at a multiple of a half. */
+  #loadTable(table: readonly number[]): void {
+    const levels = this.floats("NEAREST_LEVELS", 512);
+    const codes = this.words("NEAREST_CODES", 512);
+    for (let cell = 0; cell < 512; cell++) {
+      const centre = (cell - 256) / 2 + 0.25;
+      const distances = table.map((level) => Math.abs(level - centre));
+      codes[cell] = distances.indexOf(Math.min(...distances));
+      levels[cell] = table[codes[cell]];
+    }
+    this.#table = table;
+  }
+}
