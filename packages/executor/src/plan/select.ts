@@ -48,7 +48,12 @@ function choose(node: Node, kernels: readonly Kernel[], policy: Policy): Choice 
     for (const pipeline of kernel.declare(node)) {
       if (!required.some((wanted) => samePipeline(wanted, pipeline))) continue;
       const planned = { ...node, pipeline };
-      const alone = { kernel: kernel.id, nodes: [planned], inputs: node.inputs, outputs: [node.name] };
+      const alone = {
+        kernel: kernel.id,
+        nodes: [planned],
+        inputs: node.inputs,
+        outputs: node.width > 0 ? [node.name] : [],
+      };
       if (kernel.accepts?.(alone) ?? true) return { node: planned, kernel: kernel.id };
     }
   }

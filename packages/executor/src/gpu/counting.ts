@@ -1,0 +1,12 @@
+export function ceilDiv(value: number, divisor: number): number {
+  return Math.ceil(value / divisor);
+}
+
+export function roundUp(value: number, multiple: number): number {
+  return ceilDiv(value, multiple) * multiple;
+}
+
+/** `make(0)` to `make(count − 1)`. In a kernel this unrolls, where `k.for` loops. */
+export function times<T>(count: number, make: (index: number) => T): T[] {
+  return Array.from({ length: count }, (_, index) => make(index));
+}

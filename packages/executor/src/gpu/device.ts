@@ -1,0 +1,43 @@
+import type { Program } from "@plumbline/ir";
+
+export type Grid = readonly [x: number, y: number, z: number];
+
+/** What decides which kernels a device gets, and their shapes. */
+export interface Capabilities {
+  readonly bindingBytes: number;
+  readonly workgroupBytes: number;
+  /** The side of its f16 subgroup matrices with f32 results, and the subgroup size that they run at. */
+  readonly matrix?: { readonly side: number; readonly subgroupSize: number };
+}
+
+/** WebGPU's default limits and no optional feature: what every device has. */
+export const PORTABLE: Capabilities = { bindingBytes: 128 * 2 ** 20, workgroupBytes: 16_384 };
+
+export interface BufferRange<Buffer> {
+  readonly buffer: Buffer;
+  readonly offset: number;
+  readonly bytes: number;
+}
+
+export interface Call<Bound> {
+  readonly bound: Bound;
+  readonly workgroups: Grid;
+}
+
+/** Something that runs `Program`s in order: WebGPU, or the interpreter when kernels are examined without a GPU. */
+export interface ProgramDevice<Buffer = unknown, Compiled = unknown, Bound = unknown> {
+  readonly capabilities: Capabilities;
+  /** Runs `work`, and rejects with a `GpuError` if a call that it makes before its first `await` fails. */
+  guard<T>(work: () => T | Promise<T>): Promise<T>;
+  allocate(bytes: number): Buffer;
+  free(buffer: Buffer): void;
+  write(buffer: Buffer, offset: number, data: Uint8Array | Uint32Array | Float32Array): void;
+  /** Copies all of `from` to the start of `to`. */
+  copy(from: Buffer, to: Buffer): void;
+  compile(program: Program): Promise<Compiled>;
+  bind(compiled: Compiled, ranges: readonly BufferRange<Buffer>[]): Bound;
+  /** Runs the calls, and then reads each range back. */
+  run(calls: readonly Call<Bound>[], reads: readonly BufferRange<Buffer>[]): Promise<ArrayBuffer[]>;
+  /** Frees every buffer, and rejects the work under way without waiting for it. */
+  dispose(): void;
+}

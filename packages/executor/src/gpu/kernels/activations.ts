@@ -1,0 +1,120 @@
+import { type BufferRef, type Expr, type ProgramBuilder, type Weight, wgsl } from "@plumbline/ir";
+import type { Format } from "@plumbline/vocab";
+import { ceilDiv, roundUp, times } from "../counting.js";
+import { BLOCK } from "../packing.js";
+import type { Io } from "../site.js";
+import {
+  type F32,
+  ifBelow,
+  isNonFinite,
+  lanesOf,
+  magnitudeBits,
+  maxOf,
+  type Quad,
+  type U32,
+  wordAt,
+} from "./arithmetic.js";
+
+const { bitcast, f32, max, min, pack4x8snorm, select, u32, vec4f } = wgsl;
+
+/** Quads in a block. */
+export const QUADS = BLOCK / 4;
+
+/** `int8/g32`: every row's codes, then a scale for each block. `f16`: every row in whole blocks, then a scale a row. */
+export function convertedBytes(format: Format, rows: number, width: number): number {
+  return rows * (format === "f16" ? 2 * roundUp(width, BLOCK) + 4 : width + (4 * width) / BLOCK);
+}
+
+/** `length` consecutive floats, which start on a quad if `length` is a whole number of quads. */
+export class Floats {
+  constructor(
+    private readonly k: ProgramBuilder,
+    private readonly buffer: BufferRef<"vec4f">,
+    private readonly start: U32,
+    readonly length: number,
+  ) {}
+
+  get quads(): number {
+    return ceilDiv(this.length, 4);
+  }
+
+  at(index: U32): F32 {
+    return wordAt(this.buffer, this.k.let("word", this.start.add(index)));
+  }
+
+  /** Four values, zero past the end. `index` stays below `reach`. */
+  quad(index: U32, reach = this.quads): Quad {
+    const { length, quads } = this;
+    if (length % 4 !== 0) {
+      const elements = times(4, (lane) => this.k.let("element", index.mul(4).add(lane)));
+      return vec4f(...elements.map((i) => select(f32(0), this.at(min(i, length - 1)), i.lt(length))));
+    }
+    const first = this.start.div(4);
+    if (reach <= quads) return this.buffer.at(first.add(index));
+    return select(vec4f(0), this.buffer.at(first.add(min(index, quads - 1))), index.lt(quads));
+  }
+}
+
+/** Run number `index` of an f32 input cut into runs of `length`: a row, or a head. */
+export function inputRun(io: Io, name: string, index: U32, length: number): Floats {
+  return new Floats(io.k, io.input(name, "vec4f"), io.k.let("start", index.mul(length)), length);
+}
+
+export function vectorOf(io: Io, weight: Weight): Floats {
+  const { buffer, start } = io.vector(weight);
+  return new Floats(io.k, buffer, u32(start), weight.columns);
+}
+
+/** Stores a quad of run number `index` of an f32 output, without the values past the run's end. */
+export function storeQuad(io: Io, name: string, index: U32, length: number, quad: U32, values: Quad): void {
+  const { k } = io;
+  if (length % 4 === 0) {
+    const { buffer, start } = io.output(name, "vec4f");
+    buffer.store(index.mul(length / 4).add(quad.add(start / 4)), values);
+    return;
+  }
+  const { buffer, start } = io.output(name, "f32");
+  for (const [lane, value] of lanesOf(k.let("values", values)).entries()) {
+    const column = k.let("column", quad.mul(4).add(lane));
+    ifBelow(k, column, length, roundUp(length, 4), () => buffer.store(index.mul(length).add(column.add(start)), value));
+  }
+}
+
+/** Four int8 codes and their block's scale, given the block's `magnitudeBits`. */
+export function quantize(values: Quad, blockBits: U32): { codes: U32; scale: F32 } {
+  const largest = bitcast("f32", blockBits);
+  // WGSL's division is accurate only for divisors of normal size.
+  return { codes: pack4x8snorm(values.div(max(largest, 2 ** -126))), scale: largest.div(127) };
+}
+
+/** Quantizes one quad of a row of an `int8/g32` output. `valuesAt` gives any quad of the same block, by place. */
+export function storeQuantized(io: Io, name: string, row: U32, quad: U32, valuesAt: (place: U32) => Quad): void {
+  const { k, site } = io;
+  const { width } = site.stage.slots[name];
+  const { buffer, start } = io.output(name, "u32");
+  const blockBits = k.let("blockBits", maxOf(times(QUADS, (place) => magnitudeBits(k, valuesAt(u32(place))))));
+  const { codes, scale } = quantize(valuesAt(k.let("place", quad.mod(QUADS))), blockBits);
+  const word = k.let("word", row.mul(width / 4).add(quad));
+  buffer.store(word.add(start), codes);
+  const scalesStart = start + (site.stage.maxRows * width) / 4;
+  k.if(quad.mod(QUADS).eq(0), () => buffer.store(word.div(QUADS).add(scalesStart), bitcast("u32", scale)));
+  io.flagNonFinite(isNonFinite(blockBits));
+}
+
+/** 32 int8 activations in registers. */
+export interface CodeBlock {
+  readonly codes: readonly [Expr<"vec4u">, Expr<"vec4u">];
+  readonly scale: F32;
+}
+
+export function loadCodeBlock(io: Io, name: string, row: U32, block: U32): CodeBlock {
+  const { k, site } = io;
+  const { width } = site.stage.slots[name];
+  const buffer = io.input(name, "vec4u");
+  const index = k.let("codeBlock", row.mul(width / BLOCK).add(block));
+  const scaleWord = k.let("scaleWord", index.add((site.stage.maxRows * width) / 4));
+  return {
+    codes: [k.let("codes", buffer.at(index.mul(2))), k.let("codes", buffer.at(index.mul(2).add(1)))],
+    scale: k.let("codeScale", bitcast("f32", wordAt(buffer, scaleWord))),
+  };
+}

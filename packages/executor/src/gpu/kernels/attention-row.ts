@@ -1,0 +1,309 @@
+import { type BufferRef, isOp, type NodeOf, type ProgramBuilder, type Var, wgsl } from "@plumbline/ir";
+import type { Group, PlannedNode } from "../../plan/plan.js";
+import { ceilDiv, times } from "../counting.js";
+import { BLOCK } from "../packing.js";
+import type { GpuKernel, Io, Site } from "../site.js";
+import type { StepShape } from "../step-data.js";
+import { QUADS, storeQuad, storeQuantized } from "./activations.js";
+import { addDot, type F32, LOWEST, maxOf, type Quad, sumOf, type U32 } from "./arithmetic.js";
+import { tokenRow } from "./batch.js";
+import { HeadCache } from "./cache.js";
+import { FEW_ROWS, TUNE } from "./gemv.js";
+import { cachePaths, type HeadPath, headPath, headQuad } from "./heads.js";
+import { declared } from "./pipelines.js";
+
+const { exp, f32, fma, max, min, select, u32, vec2f, vec4f } = wgsl;
+
+const THREADS = 256;
+/** Keys that a workgroup takes between two barriers; two threads score each. */
+const CHUNK = 128;
+const MOST_HEAD_DIM = 256;
+const MOST_SPLITS = 64;
+
+interface Attention {
+  readonly node: NodeOf<"paged_attention"> & PlannedNode;
+  readonly query: HeadPath;
+  /** The row's own key and value, if this group is to make them. */
+  readonly fresh: readonly HeadPath[];
+  readonly output: string;
+  readonly quads: number;
+  /** Threads across a head's quads; the rest of the workgroup divides the keys. */
+  readonly lanes: number;
+}
+
+function attentionOf(group: Group): Attention | undefined {
+  const node = group.nodes.find((each) => isOp(each, "paged_attention")) as Attention["node"];
+  const write = group.nodes.find((each) => isOp(each, "kv_write"));
+  const last = group.nodes[group.nodes.length - 1];
+  const query = headPath(group, node.inputs[0], node.width, node.headDim);
+  const fresh = write ? cachePaths(group, write) : [];
+  const wired = group.outputs.join() === last.name && (!write || node.inputs[1] === write.name);
+  const quantizable = last === node || (last.inputs[0] === node.name && node.headDim % BLOCK === 0);
+  if (!query || !wired || !quantizable || node.headDim > MOST_HEAD_DIM) return undefined;
+  if (!fresh.every((path) => path !== undefined)) return undefined;
+  const quads = ceilDiv(node.headDim, 4);
+  return { node, query, fresh, output: last.name, quads, lanes: Math.max(8, 2 ** Math.ceil(Math.log2(quads))) };
+}
+
+/** An online softmax's state for one quad of one head. */
+class Running {
+  readonly peak: Var<"f32">;
+  readonly total: Var<"f32">;
+  readonly sum: Var<"vec4f">;
+
+  constructor(private readonly k: ProgramBuilder) {
+    this.peak = k.var("peak", f32(LOWEST));
+    this.total = k.var("total", f32(0));
+    this.sum = k.var("sum", vec4f(0));
+  }
+
+  /** Takes in keys, or other states: each has a score or peak, a sum, and a total that defaults to 1. */
+  add(parts: readonly { peak: F32; sum: Quad; total?: F32 }[]): void {
+    const { k } = this;
+    const peak = k.let("newPeak", max(this.peak, maxOf(parts.map((part) => part.peak))));
+    const fade = k.let("fade", exp(this.peak.sub(peak)));
+    const weights = parts.map((part) => k.let("weight", exp(part.peak.sub(peak))));
+    this.total.set(
+      fma(this.total, fade, sumOf(parts.map(({ total }, i) => (total ? weights[i].mul(total) : weights[i])))),
+    );
+    this.sum.set(parts.reduce((sum, part, i) => fma(part.sum, weights[i], sum), this.sum.mul(fade)));
+    this.peak.set(peak);
+  }
+}
+
+/** Merges the states of all slices of the workgroup; `use` runs on one thread for each quad of each head. */
+function mergeSlices(
+  io: Io,
+  { quads, lanes }: Attention,
+  states: readonly Running[],
+  use: (head: U32, quad: U32, merged: Running) => void,
+): void {
+  const { k } = io;
+  const t = k.localIndex;
+  const slices = THREADS / lanes;
+  const sums = k.workgroup("sums", "vec4f", states.length * THREADS);
+  const totals = k.workgroup("totals", "vec2f", states.length * slices);
+  for (const [head, { peak, total, sum }] of states.entries()) {
+    sums.store(t.add(head * THREADS), sum);
+    k.if(t.mod(lanes).eq(0), () => totals.store(t.div(lanes).add(head * slices), vec2f(peak, total)));
+  }
+  k.barrier();
+  k.if(t.lt(states.length * quads), () => {
+    const [head, quad] = [k.let("head", t.div(quads)), k.let("quad", t.mod(quads))];
+    const merged = new Running(k);
+    const part = (slice: number) => {
+      const pair = k.let("pair", totals.at(head.mul(slices).add(slice)));
+      return { peak: pair.x, total: pair.y, sum: sums.at(head.mul(THREADS).add(quad.add(slice * lanes))) };
+    };
+    merged.add(times(slices, part));
+    use(head, quad, merged);
+  });
+}
+
+/** Merges one head's slices and stores the result, as floats or as int8. */
+function storeHead(io: Io, attention: Attention, state: Running, row: U32, head: U32): void {
+  const { k } = io;
+  const { node, output, quads } = attention;
+  const staged = output === node.name ? undefined : k.workgroup("attended", "vec4f", quads);
+  mergeSlices(io, attention, [state], (_head, quad, { sum, total }) => {
+    if (staged) staged.store(quad, sum.div(total));
+    else storeQuad(io, output, row.mul(node.heads).add(head), node.headDim, quad, sum.div(total));
+  });
+  if (!staged) return;
+  const t = k.localIndex;
+  k.barrier();
+  k.if(t.lt(quads), () => {
+    storeQuantized(io, output, row, head.mul(quads).add(t), (place) => staged.at(t.sub(t.mod(QUADS)).add(place)));
+  });
+}
+
+/** Puts the scaled queries in workgroup memory, and after them the row's own key and value if it makes them. */
+function stageHeads(
+  io: Io,
+  attention: Attention,
+  cache: HeadCache,
+  heads: number,
+  firstHead: U32,
+  kvHead: U32,
+): BufferRef<"vec4f"> {
+  const { k } = io;
+  const { node, query, fresh, quads, lanes } = attention;
+  const row = k.workgroupId.y;
+  const staged = k.workgroup("staged", "vec4f", (heads + fresh.length) * quads);
+  // A run of 32 threads for each path, where they fit, so that no subgroup walks two.
+  const run = (heads + fresh.length) * 32 <= THREADS ? Math.max(lanes, 32) : lanes;
+  const [index, quad] = [k.let("index", k.localIndex.div(run)), k.let("quad", k.localIndex.mod(run))];
+  const store = (values: Quad): void => staged.store(index.mul(quads).add(quad), values);
+  k.if(quad.lt(quads), () => {
+    k.if(index.lt(heads), () => store(headQuad(io, query, row, firstHead.add(index), quad).mul(node.scale)));
+    for (const [isValue, path] of fresh.entries()) {
+      k.if(index.eq(heads + isValue), () => {
+        const values = headQuad(io, path, row, kvHead, quad);
+        store(cache.rounded(values));
+        k.if(
+          firstHead
+            .mod(node.heads / node.kvHeads)
+            .eq(0)
+            .and(k.workgroupId.z.eq(0)),
+          () => {
+            const { position, pageOf } = tokenRow(io, row);
+            const start = cache.start(pageOf(position));
+            cache.store(
+              isValue ? cache.valueIndex(start, position, quad) : cache.keyIndex(start, position, quad),
+              values,
+            );
+          },
+        );
+      });
+    }
+  });
+  k.barrier();
+  return staged;
+}
+
+/** Attends from `heads` query heads of one row to this workgroup's share of the keys: every `z`-th chunk. */
+function attend(io: Io, attention: Attention, heads: number): Running[] {
+  const { k } = io;
+  const { node, fresh, quads, lanes } = attention;
+  const t = k.localIndex;
+  const firstHead = k.let("firstHead", k.workgroupId.x.mul(heads));
+  const kvHead = k.let("kvHead", firstHead.div(node.heads / node.kvHeads));
+  const cache = new HeadCache(io, node, node.kvHeads, kvHead);
+  const { position, pageOf } = tokenRow(io, k.workgroupId.y);
+  // Another workgroup writes the row's own key in this dispatch, so that one comes from workgroup memory instead.
+  const keys = k.let("keys", fresh.length > 0 ? position : position.add(1));
+  const staged = stageHeads(io, attention, cache, heads, firstHead, kvHead);
+  const scores = k.workgroup("scores", "f32", heads * THREADS);
+  const states = times(heads, () => new Running(k));
+  const quad = k.let("quad", min(t.mod(lanes), quads - 1));
+  const sliceKeys = (CHUNK * lanes) / THREADS;
+  const halfQuads = ceilDiv(quads, 2);
+
+  const chunks = { from: k.workgroupId.z.mul(CHUNK), below: keys, step: k.workgroupCount.z.mul(CHUNK) };
+  k.for("chunk", chunks, (chunk) => {
+    const key = k.let("key", min(chunk.add(t.mod(CHUNK)), keys.sub(1)));
+    const keyStart = cache.start(pageOf(key));
+    const firstKey = k.let("firstKey", t.div(lanes).mul(sliceKeys));
+    const valueAt = (i: number): U32 => min(chunk.add(firstKey.add(i)), keys.sub(1));
+    const valueStart = cache.start(pageOf(valueAt(0)));
+    const ownQuads = times(halfQuads, (i) => t.div(CHUNK).mul(halfQuads).add(i));
+    const inside = ownQuads.map((each) => (quads % 2 === 0 ? each : min(each, quads - 1)));
+    const keyQuads = inside.map((each) => cache.load("k", cache.keyIndex(keyStart, key, each)));
+    // The values do not depend on the scores, so they load meanwhile.
+    const values = times(sliceKeys, (i) => cache.load("v", cache.valueIndex(valueStart, valueAt(i), quad)));
+    const partial = times(heads, () => k.var("score", f32(0)));
+    for (const [i, loaded] of keyQuads.entries()) {
+      const keyQuad = k.let("keyQuad", quads % 2 === 0 ? loaded : select(vec4f(0), loaded, ownQuads[i].lt(quads)));
+      for (const [head, score] of partial.entries()) {
+        score.set(addDot(score, k.let("q", staged.at(inside[i].add(head * quads))), keyQuad));
+      }
+    }
+    const isKey = chunk.add(t.mod(CHUNK)).lt(keys);
+    for (const [head, score] of partial.entries())
+      scores.store(t.add(head * THREADS), select(f32(LOWEST), score, isKey));
+    k.barrier();
+    const sums = values.map((value) => k.let("value", value));
+    for (const [head, state] of states.entries()) {
+      const halves = (i: number): F32[] =>
+        times(2, (half) => scores.at(firstKey.add(head * THREADS + half * CHUNK + i)));
+      state.add(sums.map((sum, i) => ({ peak: k.let("score", sumOf(halves(i))), sum })));
+    }
+    k.barrier();
+  });
+
+  if (fresh.length === 0) return states;
+  k.if(t.lt(lanes).and(k.workgroupId.z.eq(0)), () => {
+    for (const [head, state] of states.entries()) {
+      const terms = times(quads, (i) => wgsl.dot(staged.at(head * quads + i), staged.at(heads * quads + i)));
+      state.add([{ peak: k.let("ownScore", sumOf(terms)), sum: staged.at(quad.add((heads + 1) * quads)) }]);
+    }
+  });
+  return states;
+}
+
+/** Each split's state for a head: its sums, then a quad with its peak and total. */
+function splitStates(io: Io, { node, quads }: Attention, access: "read" | "read_write") {
+  const scratch = io.scratch("vec4f", access, 16 * io.site.stage.maxRows * node.heads * MOST_SPLITS * (quads + 1));
+  const first = (head: U32, split: U32): U32 =>
+    io.k.let(
+      "state",
+      io.k.workgroupId.y
+        .mul(node.heads)
+        .add(head)
+        .mul(MOST_SPLITS)
+        .add(split)
+        .mul(quads + 1),
+    );
+  return { scratch, first };
+}
+
+function attendSplit(io: Io, attention: Attention, heads: number): void {
+  const { k } = io;
+  const { scratch, first } = splitStates(io, attention, "read_write");
+  mergeSlices(io, attention, attend(io, attention, heads), (head, quad, { peak, total, sum }) => {
+    const start = first(k.workgroupId.x.mul(heads).add(head), k.workgroupId.z);
+    scratch.store(start.add(quad), sum);
+    k.if(quad.eq(0), () => scratch.store(start.add(attention.quads), vec4f(peak, total, f32(k.workgroupCount.z), 0)));
+  });
+}
+
+function joinSplits(io: Io, attention: Attention): void {
+  const { k } = io;
+  const { quads, lanes } = attention;
+  const { x: head, y: row } = k.workgroupId;
+  const { scratch, first } = splitStates(io, attention, "read");
+  const splits = k.let("splits", u32(scratch.at(first(head, u32(0)).add(quads)).z));
+  const state = new Running(k);
+  k.for("split", { from: k.localIndex.div(lanes), below: splits, step: THREADS / lanes }, (split) => {
+    const start = first(head, split);
+    const pair = k.let("pair", scratch.at(start.add(quads)));
+    state.add([{ peak: pair.x, total: pair.y, sum: scratch.at(start.add(min(k.localIndex.mod(lanes), quads - 1))) }]);
+  });
+  storeHead(io, attention, state, row, head);
+}
+
+/** Query heads that share one pass over a key head's cache. */
+function sharedHeads({ node, lanes }: Attention, { capabilities }: Site): number {
+  const fits = (heads: number): boolean =>
+    (node.heads / node.kvHeads) % heads === 0 &&
+    (heads + 2) * Math.max(lanes, 32) <= THREADS &&
+    heads * 20 * THREADS + (heads + 2) * 16 * lanes + 1024 <= capabilities.workgroupBytes;
+  return [4, 3, 2].filter((heads) => heads <= (TUNE.heads ?? 4)).find(fits) ?? 1;
+}
+
+/** Attention for a few rows. A short context takes one dispatch; a long one is split over workgroups and joined. */
+export const attentionRowKernel: GpuKernel = {
+  id: "attention_row",
+  ops: ["paged_attention"],
+  rows: [1, FEW_ROWS],
+  declare: (node) => declared(node, ["int8/g32"]),
+  accepts: (group) => attentionOf(group) !== undefined,
+  launches(site) {
+    const attention = attentionOf(site.group) as Attention;
+    const allHeads = attention.node.heads;
+    const heads = sharedHeads(attention, site);
+    const isLong = ({ longest }: StepShape): boolean => longest > (TUNE.short ?? 3) * CHUNK;
+    const splits = ({ longest, tokens }: StepShape): number =>
+      Math.min(MOST_SPLITS, ceilDiv(longest, CHUNK), ceilDiv(TUNE.splitGroups ?? 256, (tokens * allHeads) / heads));
+    return [
+      site.launch(
+        "attention_short",
+        THREADS,
+        (step) => (isLong(step) ? undefined : [allHeads, step.tokens, 1]),
+        (io) => storeHead(io, attention, attend(io, attention, 1)[0], io.k.workgroupId.y, io.k.workgroupId.x),
+      ),
+      site.launch(
+        "attention_split",
+        THREADS,
+        (step) => (isLong(step) ? [allHeads / heads, step.tokens, splits(step)] : undefined),
+        (io) => attendSplit(io, attention, heads),
+      ),
+      site.launch(
+        "attention_join",
+        THREADS,
+        (step) => (isLong(step) ? [allHeads, step.tokens, 1] : undefined),
+        (io) => joinSplits(io, attention),
+      ),
+    ];
+  },
+};

@@ -1,0 +1,122 @@
+import { type NodeOf, wgsl } from "@plumbline/ir";
+import { PAGE_TOKENS } from "../../backend.js";
+import type { PlannedNode } from "../../plan/plan.js";
+import { ceilDiv, times } from "../counting.js";
+import type { GpuKernel, Io } from "../site.js";
+import { QUERY_TILE } from "../step-data.js";
+import { inputRun, storeQuad } from "./activations.js";
+import { addDot, LOWEST, lanesOf, maxOf, sumOf, type U32 } from "./arithmetic.js";
+import { queryTile, tokenRow } from "./batch.js";
+import { HeadCache } from "./cache.js";
+import { declared } from "./pipelines.js";
+
+const { exp, f32, fma, max, min, select, vec4f, vec4u } = wgsl;
+
+/** Threads that share four queries. They divide the keys to score them, then the head's quads to sum values. */
+const LANES = 16;
+const THREADS = (QUERY_TILE / 4) * LANES;
+/** Keys between two barriers, four for each lane. */
+const CHUNK = 4 * LANES;
+const KEYS_UNROLLED = 8;
+
+/** Online softmax for a tile of one head's queries. Vectors run across a thread's four queries. */
+function attend(io: Io, node: NodeOf<"paged_attention"> & PlannedNode): void {
+  const { k } = io;
+  const t = k.localIndex;
+  const head = k.workgroupId.x;
+  const cache = new HeadCache(io, node, node.kvHeads, k.let("kvHead", head.div(node.heads / node.kvHeads)));
+  // Last tiles first: they have the most keys, and should not be what the dispatch ends on.
+  const { firstRow, rows } = queryTile(io, k.workgroupCount.y.sub(1).sub(k.workgroupId.y));
+  const { position: firstPosition, pageOf } = tokenRow(io, firstRow);
+  const lastKey = k.let("lastKey", firstPosition.add(rows).sub(1));
+  const lane = k.let("lane", t.mod(LANES));
+  const team = k.let("team", t.div(LANES));
+  const wanted = k.let("wanted", vec4u(0, 1, 2, 3).add(team.mul(4)));
+  const inTile = k.let("inTile", min(wanted, rows.sub(1)));
+  const positions = k.let("positions", inTile.add(firstPosition));
+  const runs = lanesOf(inTile).map((row) => k.let("run", firstRow.add(row).mul(node.heads).add(head)));
+  const queries = runs.map((run) => inputRun(io, node.inputs[0], run, node.headDim));
+  const ownQuads = times(ceilDiv(cache.quads, LANES), (i) => k.let("ownQuad", lane.add(i * LANES)));
+
+  const exchange = k.workgroup("exchange", "vec4f", THREADS);
+  const weights = k.workgroup("weights", "vec4f", (THREADS / LANES) * (CHUNK + 1));
+  const teamValues = () => times(LANES, (other) => exchange.at(team.mul(LANES).add(other)));
+  const weightIndex = (key: U32): U32 => team.mul(CHUNK + 1).add(key);
+  const peak = k.var("peak", vec4f(LOWEST));
+  const total = k.var("total", vec4f(0));
+  const sums = times(4, () => ownQuads.map(() => k.var("sum", vec4f(0))));
+
+  k.for("chunk", { below: lastKey.add(1), step: CHUNK }, (chunk) => {
+    const keys = times(4, (j) => k.let("key", chunk.add(lane.add(j * LANES))));
+    const keyStarts = keys.map((key) => {
+      const inside = k.let("inside", min(key, lastKey));
+      return k.let("keyStart", cache.keyIndex(cache.start(pageOf(inside)), inside, wgsl.u32(0)));
+    });
+    const dots = keys.map(() => queries.map(() => k.var("score", f32(0))));
+    const unrolled = cache.quads % 4 === 0 ? 4 : 1;
+    k.for("first", { below: cache.quads, step: unrolled }, (first) => {
+      for (const quad of times(unrolled, (i) => first.add(i))) {
+        const q = queries.map((query) => k.let("q", query.quad(quad)));
+        for (const [j, start] of keyStarts.entries()) {
+          const key = k.let("keyQuad", cache.load("k", start.add(quad.mul(PAGE_TOKENS))));
+          for (const [i, score] of dots[j].entries()) score.set(addDot(score, q[i], key));
+        }
+      }
+    });
+    const scores = keys.map((key, j) =>
+      k.let("scores", select(vec4f(LOWEST), vec4f(...dots[j]).mul(node.scale), positions.ge(key))),
+    );
+    exchange.store(t, maxOf(scores));
+    k.barrier();
+
+    const newPeak = k.let("newPeak", max(peak, maxOf(teamValues())));
+    const fade = k.let("fade", exp(peak.sub(newPeak)));
+    const own = scores.map((score) => k.let("weights", exp(score.sub(newPeak))));
+    for (const [j, weight] of own.entries()) weights.store(weightIndex(lane.add(j * LANES)), weight);
+    total.set(fma(total, fade, sumOf(own)));
+    peak.set(newPeak);
+    for (const [i, row] of sums.entries()) for (const sum of row) sum.set(sum.mul(fade.at(i)));
+    k.barrier();
+
+    k.for("first", { below: min(lastKey.add(1).sub(chunk), CHUNK), step: KEYS_UNROLLED }, (first) => {
+      const start = cache.start(pageOf(chunk.add(first)));
+      for (const key of times(KEYS_UNROLLED, (i) => first.add(i))) {
+        const weight = k.let("weight", weights.at(weightIndex(key)));
+        const position = k.let("position", min(chunk.add(key), lastKey));
+        for (const [j, quad] of ownQuads.entries()) {
+          const value = k.let("value", cache.load("v", cache.valueIndex(start, position, min(quad, cache.quads - 1))));
+          for (const [i, row] of sums.entries()) row[j].set(fma(value, weight.at(i), row[j]));
+        }
+      }
+    });
+  });
+
+  exchange.store(t, total);
+  k.barrier();
+  const totals = k.let("totals", sumOf(teamValues()));
+  for (const [i, run] of runs.entries()) {
+    for (const [j, quad] of ownQuads.entries()) {
+      k.if(wanted.at(i).lt(rows).and(quad.lt(cache.quads)), () =>
+        storeQuad(io, node.name, run, node.headDim, quad, sums[i][j].div(totals.at(i))),
+      );
+    }
+  }
+}
+
+/** Attention for a prompt: each load of a key or a value serves four queries. */
+export const attentionTileKernel: GpuKernel = {
+  id: "attention_tile",
+  ops: ["paged_attention"],
+  declare: (node) => declared(node),
+  launches(site) {
+    const node = site.group.nodes[0] as NodeOf<"paged_attention"> & PlannedNode;
+    return [
+      site.launch(
+        "attention_tile",
+        THREADS,
+        (step) => [node.heads, step.tiles, 1],
+        (io) => attend(io, node),
+      ),
+    ];
+  },
+};

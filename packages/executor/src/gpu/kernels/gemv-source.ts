@@ -1,0 +1,121 @@
+import { type BufferRef, type NodeOf, wgsl } from "@plumbline/ir";
+import { ceilDiv, times } from "../counting.js";
+import { BLOCK } from "../packing.js";
+import type { Io } from "../site.js";
+import { type CodeBlock, inputRun, loadCodeBlock, QUADS, quantize, vectorOf } from "./activations.js";
+import {
+  addDot,
+  type F32,
+  ifBelow,
+  isNonFinite,
+  magnitudeBits,
+  maxOf,
+  type Quad,
+  sumOf,
+  type U32,
+} from "./arithmetic.js";
+import { outputRow } from "./batch.js";
+import type { Projection } from "./projection.js";
+
+const { bitcast, f32, inverseSqrt, u32, vec4u } = wgsl;
+
+/** Where a matrix-vector product gets its activations: from an input, or from a norm of its own. */
+export interface Source {
+  codes(row: U32, block: U32): CodeBlock;
+  floats(row: U32, block: U32): Quad[];
+  /** What the sums must still be multiplied by. Ask only after a further barrier. */
+  factor?(): F32;
+}
+
+const SQUARE_PARTS = 16;
+
+export function inputSource(io: Io, { source, columns }: Projection): Source {
+  const reach = QUADS * ceilDiv(columns, BLOCK);
+  return {
+    codes: (row, block) => loadCodeBlock(io, source, row, block),
+    floats(row, block) {
+      const x = inputRun(io, source, row, columns);
+      return times(QUADS, (quad) => io.k.let("x", x.quad(block.mul(QUADS).add(quad), reach)));
+    },
+  };
+}
+
+/** Workgroup memory that `normSource` takes, beyond the spare floats that it borrows. */
+export function normBytes({ columns, act }: Projection, threads: number): number {
+  return ceilDiv(columns, BLOCK) * (act === "f32" ? 4 * BLOCK : BLOCK + 4) + 4 * (threads + SQUARE_PARTS) + 64;
+}
+
+/**
+ * Declares the memory for an RMS norm of one row, and returns what computes it. Dividing by the root mean square is
+ * left until after the products: it changes no int8 code, and so nothing has to wait for that sum.
+ * `spare` holds a float for each quad, and is free again afterwards.
+ */
+export function normSource(
+  io: Io,
+  { source, columns, act, gathers }: Projection,
+  norm: NodeOf<"rms_norm" | "final_norm">,
+  threads: number,
+  spare: BufferRef<"f32">,
+): () => Source {
+  const { k } = io;
+  const t = k.localIndex;
+  const blocks = ceilDiv(columns, BLOCK);
+  const quads = blocks * QUADS;
+  const rounds = ceilDiv(quads, threads);
+  const squares = k.workgroup("squares", "f32", threads + SQUARE_PARTS);
+  const floats = act === "f32" ? k.workgroup("normed", "vec4f", quads) : undefined;
+  const codes = floats ? undefined : k.workgroup("normedCodes", "u32", quads + blocks);
+  const eachQuad = (body: (quad: U32, round: number) => void): void => {
+    for (let round = 0; round < rounds; round++) {
+      const quad = t.add(round * threads);
+      ifBelow(k, quad, quads, (round + 1) * threads, () => body(quad, round));
+    }
+  };
+
+  return () => {
+    const x = inputRun(io, source, gathers ? outputRow(io, u32(0)).row : u32(0), columns);
+    const weight = vectorOf(io, norm.weight);
+    const raw = times(rounds, (round) => k.let("raw", x.quad(t.add(round * threads), (round + 1) * threads)));
+    const weighted = raw.map((values, round) =>
+      k.let("weighted", values.mul(weight.quad(t.add(round * threads), (round + 1) * threads))),
+    );
+    squares.store(
+      t,
+      raw.reduce((sum, values) => addDot(sum, values, values), f32(0)),
+    );
+    eachQuad((quad, round) => {
+      if (floats) floats.store(quad, weighted[round]);
+      else spare.store(quad, bitcast("f32", magnitudeBits(k, weighted[round])));
+    });
+    k.barrier();
+    const column = times(threads / SQUARE_PARTS, (i) => squares.at(t.add(i * SQUARE_PARTS)));
+    k.if(t.lt(SQUARE_PARTS), () => squares.store(t.add(threads), sumOf(column)));
+    if (codes) {
+      eachQuad((quad, round) => {
+        const first = k.let("firstQuad", quad.sub(quad.mod(QUADS)));
+        const blockBits = k.let("blockBits", maxOf(times(QUADS, (i) => bitcast("u32", spare.at(first.add(i))))));
+        const quantized = quantize(weighted[round], blockBits);
+        codes.store(quad, quantized.codes);
+        k.if(quad.eq(first), () => codes.store(quad.div(QUADS).add(quads), bitcast("u32", quantized.scale)));
+        io.flagNonFinite(isNonFinite(blockBits));
+      });
+      k.barrier();
+    }
+
+    return {
+      codes(_row, block) {
+        const staged = codes as BufferRef<"u32">;
+        const half = (first: number) =>
+          k.let("codes", vec4u(...times(4, (i) => staged.at(block.mul(QUADS).add(first + i)))));
+        return { codes: [half(0), half(4)], scale: k.let("codeScale", bitcast("f32", staged.at(block.add(quads)))) };
+      },
+      floats: (_row, block) =>
+        times(QUADS, (i) => k.let("x", (floats as BufferRef<"vec4f">).at(block.mul(QUADS).add(i)))),
+      factor() {
+        const total = k.let("squareSum", sumOf(times(SQUARE_PARTS, (i) => squares.at(threads + i))));
+        io.flagNonFinite(isNonFinite(total));
+        return k.let("inverseRms", inverseSqrt(total.div(columns).add(norm.epsilon)));
+      },
+    };
+  };
+}

@@ -1,0 +1,216 @@
+import { type BufferRef, type Var, wgsl } from "@plumbline/ir";
+import type { Group } from "../../plan/plan.js";
+import { ceilDiv, times } from "../counting.js";
+import type { Capabilities } from "../device.js";
+import { BLOCK, packingOf, TILE_ROWS } from "../packing.js";
+import type { GpuKernel, Io } from "../site.js";
+import { QUADS, storeQuantized } from "./activations.js";
+import { addDot, ifBelow, lanesOf, sumOf, type U32 } from "./arithmetic.js";
+import { rowCount } from "./batch.js";
+import { inputSource, normBytes, normSource, type Source } from "./gemv-source.js";
+import { declared } from "./pipelines.js";
+import {
+  forEachTask,
+  integerOrFloat,
+  type Projection,
+  prepareEpilogue,
+  projectionOf,
+  storeResult,
+  type Task,
+  tasksOf,
+  workgroupsFor,
+} from "./projection.js";
+import { codeSums, type FetchedBlock, levelProduct, WeightRow } from "./weights.js";
+
+const { f32, fma, min, u32, vec4f } = wgsl;
+
+/** Past this many rows, a tiled kernel is faster. */
+export const FEW_ROWS = 32;
+
+/** How a workgroup divides its work. */
+interface Shape {
+  readonly threads: number;
+  /** Activation rows. */
+  readonly rows: number;
+  /** Tiles of each product's weights. */
+  readonly tiles: number;
+  /** Blocks of each weight row that a thread loads before it uses any. */
+  readonly ahead: number;
+}
+
+export const TUNE: Record<string, number> = ((globalThis as { TUNE?: Record<string, number> }).TUNE ??= {});
+
+function shapeOf(projection: Projection, maxRows: number, { workgroupBytes }: Capabilities): Shape {
+  const { jobs, quantizes, columns } = projection;
+  const products = jobs[0].products.length;
+  const blocks = ceilDiv(columns, BLOCK);
+  const outputs = jobs.reduce((sum, job) => sum + job.products[0].width, 0);
+  const rows = maxRows === 1 ? 1 : (TUNE.rows ?? (workgroupBytes > 16_384 ? 8 : 4));
+  const threads = rows === 1 ? (TUNE.threads ?? 256) : (TUNE.batchThreads ?? 128);
+  // As many tiles as leave enough workgroups to fill a large GPU, since each repeats the work on the activations.
+  const plenty = 2 ** Math.floor(Math.log2(Math.max(1, outputs / TILE_ROWS / (TUNE.groups ?? 192))));
+  const mostTiles = rows === 1 ? (TUNE.tiles ?? 8) : (TUNE.batchTiles ?? 4);
+  const tiles = quantizes ? BLOCK / TILE_ROWS : Math.min(plenty, mostTiles / products);
+  const { low, blocks: rowBlocks } = packingOf(jobs[0].products[0].weight);
+  const loads = (tiles * products * low.units) / rowBlocks;
+  const ahead = rows > 1 ? 1 : Math.min(ceilDiv(blocks, threads / TILE_ROWS), ceilDiv(TUNE.loads ?? 8, loads));
+  return { threads, rows, tiles, ahead };
+}
+
+/** Floats for the threads' sums. Each sum's run is padded by a tile, which spreads the runs over the banks. */
+function partialCount(projection: Projection, { threads, rows, tiles }: Shape): number {
+  const sums = rows * tiles * projection.jobs[0].products.length;
+  return Math.max(sums * (threads + TILE_ROWS), projection.norm ? QUADS * ceilDiv(projection.columns, BLOCK) : 0);
+}
+
+/** Adds one block of every weight row, times that block of every activation row, to `sums[row][weight row]`. */
+function accumulate(
+  io: Io,
+  integer: boolean,
+  source: Source,
+  rows: U32[],
+  block: U32,
+  weights: FetchedBlock[],
+  sums: Var<"f32">[][],
+): void {
+  if (!integer) {
+    const values = weights.map((fetched) => fetched.values());
+    for (const [r, row] of rows.entries()) {
+      const x = source.floats(row, block);
+      for (const [w, quads] of values.entries()) {
+        sums[r][w].addAssign(quads.reduce((sum, quad, i) => addDot(sum, quad, x[i]), f32(0)));
+      }
+    }
+    return;
+  }
+  const levels = weights.map((fetched) => fetched.levels());
+  for (const [r, row] of rows.entries()) {
+    const { codes, scale } = source.codes(row, block);
+    const words = codes.flatMap(lanesOf);
+    const needy = levels.filter(({ zero, offsets }) => zero !== 0 || offsets.length > 0);
+    const totals = new Map(
+      [...new Set(needy.map(({ scales }) => scales.length))].map((n) => [n, codeSums(io.k, words, n)]),
+    );
+    for (const [w, weight] of levels.entries()) {
+      sums[r][w].set(fma(levelProduct(weight, words, totals.get(weight.scales.length) ?? []), scale, sums[r][w]));
+    }
+  }
+}
+
+/**
+ * Eight neighbouring threads take the eight rows of a tile, so they read one line of weights and the same
+ * activations; the workgroup's other threads take other blocks of those rows. Their sums meet in workgroup memory,
+ * so no subgroup operation is needed.
+ */
+function product(io: Io, projection: Projection, shape: Shape, tasks: readonly Task[]): void {
+  const { k } = io;
+  const { threads, tiles, ahead } = shape;
+  const t = k.localIndex;
+  const slices = threads / TILE_ROWS;
+  const columns = tiles * TILE_ROWS;
+  const blocks = ceilDiv(projection.columns, BLOCK);
+  const partials = k.workgroup("partials", "f32", partialCount(projection, shape));
+  const { norm } = projection;
+  const prologue = norm ? normSource(io, projection, norm, threads, partials) : () => inputSource(io, projection);
+  const lane = k.let("lane", t.mod(TILE_ROWS));
+  const slice = k.let("slice", t.div(TILE_ROWS));
+  const count = rowCount(io);
+  const firstRow = shape.rows === 1 ? u32(0) : k.let("firstRow", k.workgroupId.y.mul(shape.rows));
+  const rows = times(shape.rows, (r) => (r === 0 ? firstRow : k.let("row", min(firstRow.add(r), count.sub(1)))));
+
+  forEachTask(k, tasks, columns, k.workgroupId.x, ({ job, part, partIndex }, place) => {
+    const readers = job.products.flatMap((node) =>
+      times(tiles, (i) => {
+        const tile = place.mul(tiles).add(i);
+        const inside = part.tiles % tiles === 0 ? tile : min(tile, part.tiles - 1);
+        return new WeightRow(k, io.matrix(node, partIndex), packingOf(node.weight), inside, lane);
+      }),
+    );
+    const sums = rows.map(() => readers.map(() => k.var("sum", f32(0))));
+    const ragged = blocks % (ahead * slices) !== 0;
+    const fetch = (first: U32): { block: U32; weights: FetchedBlock[] }[] =>
+      times(ahead, (i) => {
+        const block = k.let("block", first.add(i * slices));
+        const inside = ragged ? k.let("inside", min(block, blocks - 1)) : block;
+        return { block, weights: readers.map((reader) => reader.fetch(inside)) };
+      });
+    const consume = (source: Source, fetched: ReturnType<typeof fetch>): void => {
+      for (const { block, weights } of fetched) {
+        const add = (): void => accumulate(io, projection.act !== "f32", source, rows, block, weights, sums);
+        ifBelow(k, block, blocks, ragged ? Infinity : blocks, add);
+      }
+    };
+
+    // Which value this thread finishes, if it finishes one.
+    const offset = k.let("offset", t.mod(columns));
+    const rowOffset = k.let("rowOffset", t.div(columns));
+    const row = k.let("outputRow", min(firstRow.add(rowOffset), count.sub(1)));
+    const column = k.let("column", min(place.mul(columns).add(offset), part.rows - 1).add(part.firstRow));
+    const finishes = rowOffset
+      .lt(min(count.sub(firstRow), shape.rows))
+      .and(place.mul(columns).add(offset).lt(part.rows));
+
+    // The first weights are on their way from memory while the prologue runs.
+    const early = shape.rows === 1 ? fetch(slice) : [];
+    const finish = prepareEpilogue(io, projection, job, row, column);
+    const source = prologue();
+    consume(source, early);
+    if (early.length * slices < blocks) {
+      const range = { from: slice.add(early.length * slices), below: blocks, step: ahead * slices };
+      k.for("first", range, (first) => consume(source, fetch(first)));
+    }
+
+    const stride = threads + TILE_ROWS;
+    for (const [index, sum] of sums.flat().entries()) partials.store(t.add(index * stride), sum);
+    k.barrier();
+    const results = projection.quantizes ? k.workgroup("finished", "f32", BLOCK) : undefined;
+    k.if(finishes, () => {
+      const factor = source.factor?.();
+      const totals = job.products.map((_, index) => {
+        const run = rowOffset.mul(readers.length).add(offset.div(TILE_ROWS).add(index * tiles));
+        const first = k.let("firstPartial", run.mul(stride).add(lane));
+        const total = sumOf(times(slices, (s) => partials.at(first.add(s * TILE_ROWS))));
+        return factor ? total.mul(factor) : total;
+      });
+      if (results) results.store(offset, finish(totals));
+      else storeResult(io, job, row, column, finish(totals));
+    });
+    if (results) storeBlock(io, job.output, results, place);
+  });
+}
+
+function storeBlock(io: Io, output: string, values: BufferRef<"f32">, block: U32): void {
+  const { k } = io;
+  const valuesAt = (quad: U32) => vec4f(...times(4, (i) => values.at(quad.mul(4).add(i))));
+  k.barrier();
+  k.if(k.localIndex.lt(QUADS), () => storeQuantized(io, output, u32(0), block.mul(QUADS).add(k.localIndex), valuesAt));
+}
+
+/** Products with few rows, which wait on memory rather than on arithmetic. */
+export function gemvKernels(capabilities: Capabilities): GpuKernel[] {
+  const kernel = {
+    ops: ["linear", "lm_head"],
+    declare: (node) => declared(node, integerOrFloat(node)),
+    accepts(group: Group): boolean {
+      const projection = projectionOf(group, capabilities);
+      if (!projection?.norm) return projection !== undefined;
+      const shape = shapeOf(projection, 1, capabilities);
+      const bytes = 4 * (partialCount(projection, shape) + BLOCK) + normBytes(projection, shape.threads);
+      return bytes <= capabilities.workgroupBytes;
+    },
+    launches(site) {
+      const projection = projectionOf(site.group, capabilities) as Projection;
+      const shape = shapeOf(projection, site.stage.maxRows, capabilities);
+      return tasksOf(projection, capabilities).map((tasks) => {
+        const across = workgroupsFor(tasks, shape.tiles * TILE_ROWS);
+        return site.launch(
+          "gemv",
+          shape.threads,
+          (step) => [across, ceilDiv(step[site.rows], shape.rows), 1],
+          (io) => product(io, projection, shape, tasks),
+        );
+      });
+    },
+  } satisfies Omit<GpuKernel, "id">;
+  return [{ ...kernel, id: "gemv", rows: [1, TUNE.few ?? FEW_ROWS] }];
+}

@@ -1,0 +1,160 @@
+import { isOp, type NodeOf, wgsl } from "@plumbline/ir";
+import type { Group, PlannedNode } from "../../plan/plan.js";
+import { ceilDiv, times } from "../counting.js";
+import type { GpuKernel, Io } from "../site.js";
+import { inputRun, storeQuad, vectorOf } from "./activations.js";
+import { addDot, type F32, isNonFinite, type Quad, sumOf, type U32 } from "./arithmetic.js";
+import { angleAt, tokenRow } from "./batch.js";
+import { HeadCache } from "./cache.js";
+import { declared } from "./pipelines.js";
+
+const { f32, inverseSqrt, min, select, u32, vec4f } = wgsl;
+
+const THREADS = 128;
+
+/** How a group makes a value from one of its inputs, head by head: a norm, then a rotation; either may be absent. */
+export interface HeadPath {
+  readonly source: string;
+  readonly heads: number;
+  readonly headDim: number;
+  readonly norm?: NodeOf<"qk_norm">;
+  readonly rope?: NodeOf<"rope">;
+}
+
+/** Undefined if the group makes the value in some other way. */
+export function headPath({ nodes }: Group, name: string, width: number, size?: number): HeadPath | undefined {
+  const rope = nodes.filter((node) => isOp(node, "rope")).find((node) => node.name === name);
+  const unrotated = rope?.inputs[0] ?? name;
+  const norm = nodes.filter((node) => isOp(node, "qk_norm")).find((node) => node.name === unrotated);
+  const source = norm?.inputs[0] ?? unrotated;
+  const [headDim, ...others] = [size, rope?.rope.headDim, norm?.weight.columns].filter((dim) => dim !== undefined);
+  if (nodes.some((node) => node.name === source) || others.some((dim) => dim !== headDim)) return undefined;
+  return { source, heads: width / headDim, headDim, norm, rope };
+}
+
+/** The paths of a `kv_write`'s keys and values. */
+export function cachePaths(group: Group, { inputs, heads, headDim }: NodeOf<"kv_write">): (HeadPath | undefined)[] {
+  return inputs.map((name) => headPath(group, name, heads * headDim, headDim));
+}
+
+/**
+ * One quad of a head, zero past its end. It reads only the group's inputs, and so needs no barrier: each thread
+ * sums the head's squares for itself, from lines that its neighbours have already brought near.
+ */
+export function headQuad(
+  io: Io,
+  { source, heads, headDim, norm, rope }: HeadPath,
+  row: U32,
+  head: U32,
+  quad: U32,
+): Quad {
+  const { k } = io;
+  const x = inputRun(io, source, row.mul(heads).add(head), headDim);
+  if (!norm && !rope) return k.let("plain", x.quad(quad));
+  const weight = norm && vectorOf(io, norm.weight);
+  const at = (dim: U32): F32 => (weight ? x.at(dim).mul(weight.at(dim)) : x.at(dim));
+
+  const values = times(4, (lane) => {
+    const unclamped = quad.mul(4).add(lane);
+    const dim = k.let("dim", headDim % 4 === 0 ? unclamped : min(unclamped, headDim - 1));
+    let value = k.let("own", at(dim));
+    if (rope) {
+      const pairs = rope.rope.frequencies.length;
+      const turned = k.let("turned", min(dim, 2 * pairs - 1));
+      const [pair, isFirst, partner] =
+        rope.rope.pairing === "half"
+          ? [turned.mod(pairs), turned.lt(pairs), turned.add(pairs).mod(2 * pairs)]
+          : [turned.div(2), turned.and(1).eq(0), turned.xor(1)];
+      const angle = k.let("angle", angleAt(io, rope.rope, row, pair));
+      const rotated = value.mul(angle.x).add(at(partner).mul(select(angle.y, angle.y.neg(), isFirst)));
+      value = 2 * pairs === headDim ? rotated : select(value, rotated, dim.eq(turned));
+    }
+    return headDim % 4 === 0 ? value : select(f32(0), value, unclamped.lt(headDim));
+  });
+  if (!norm) return k.let("rotated", vec4f(...values));
+
+  const quads = times(x.quads, (index) => k.let("x", x.quad(u32(index))));
+  const squares = k.let("squares", sumOf(quads.map((each) => addDot(f32(0), each, each))));
+  io.flagNonFinite(isNonFinite(squares));
+  return k.let("normed", vec4f(...values).mul(inverseSqrt(squares.div(headDim).add(norm.epsilon))));
+}
+
+/** A run of threads, one for each quad of each head of a path, and where they put their values. */
+interface Segment {
+  readonly path: HeadPath | undefined;
+  store(io: Io, row: U32, head: U32, quad: U32, values: Quad): void;
+}
+
+function segmentsOf(group: Group): Segment[] {
+  const stored = group.nodes
+    .filter((node) => group.outputs.includes(node.name))
+    .map(({ name, width }): Segment => {
+      const path = headPath(group, name, width);
+      const { heads, headDim } = path ?? { heads: 0, headDim: 0 };
+      return {
+        path,
+        store: (io, row, head, quad, values) => storeQuad(io, name, row.mul(heads).add(head), headDim, quad, values),
+      };
+    });
+  const write: (NodeOf<"kv_write"> & PlannedNode) | undefined = group.nodes.find((node) => isOp(node, "kv_write"));
+  if (!write) return stored;
+  const cached = cachePaths(group, write).map(
+    (path, isValue): Segment => ({
+      path,
+      store(io, row, head, quad, values) {
+        const { position, pageOf } = tokenRow(io, row);
+        const cache = new HeadCache(io, write, write.heads, head);
+        const start = cache.start(pageOf(position));
+        cache.store(isValue ? cache.valueIndex(start, position, quad) : cache.keyIndex(start, position, quad), values);
+      },
+    }),
+  );
+  return [...stored, ...cached];
+}
+
+function threadsOf({ path }: Segment): number {
+  return path ? path.heads * ceilDiv(path.headDim, 4) : 0;
+}
+
+function transformHeads(io: Io, segments: readonly Segment[]): void {
+  const { k } = io;
+  const row = k.globalId.y;
+  let first = 0;
+  for (const segment of segments) {
+    const path = segment.path as HeadPath;
+    const quads = ceilDiv(path.headDim, 4);
+    const item = k.let("item", k.globalId.x.sub(first));
+    k.if(item.lt(threadsOf(segment)), () => {
+      const [head, quad] = [k.let("head", item.div(quads)), k.let("quad", item.mod(quads))];
+      segment.store(io, row, head, quad, headQuad(io, path, row, head, quad));
+    });
+    first += threadsOf(segment);
+  }
+}
+
+/** Norms and rotates heads, and writes keys and values to the cache. */
+export const headsKernel: GpuKernel = {
+  id: "heads",
+  ops: ["qk_norm", "rope", "kv_write"],
+  declare: (node) => declared(node),
+  accepts(group) {
+    // The outputs share a binding, so they must agree on whether it is one of quads.
+    const paths = segmentsOf(group).map(({ path }) => path);
+    return paths.every((path) => path && path.headDim === paths[0]?.headDim);
+  },
+  launches(site) {
+    const segments = segmentsOf(site.group);
+    const across = ceilDiv(
+      segments.reduce((sum, segment) => sum + threadsOf(segment), 0),
+      THREADS,
+    );
+    return [
+      site.launch(
+        "heads",
+        THREADS,
+        (step) => [across, step[site.rows], 1],
+        (io) => transformHeads(io, segments),
+      ),
+    ];
+  },
+};

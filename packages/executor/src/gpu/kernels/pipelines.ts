@@ -1,0 +1,27 @@
+import { isOp, type Node } from "@plumbline/ir";
+import { type Format, type Pipeline, pipelineOf, productPipeline } from "@plumbline/vocab";
+
+const CACHE_FORMATS = ["f16", "f32"];
+
+/**
+ * What the GPU's kernels do, op by op. All arithmetic is f32, bar a product's operands, which take each format of
+ * `activations`; a conversion to any of those formats is declared too.
+ */
+export function declared(node: Node, activations: readonly Format[] = []): Pipeline[] {
+  const { op } = node;
+  if (isOp(node, "linear", "lm_head")) return activations.map((act) => productPipeline(op, act, node.weight.format));
+  if (isOp(node, "act_quant")) return activations.map((output) => pipelineOf(op, { compute: "f32", output }));
+  if (isOp(node, "embed")) return [pipelineOf(op, { input: "i32", gather: node.weight.format })];
+  switch (op) {
+    case "kv_write":
+      return CACHE_FORMATS.map((cache) => pipelineOf(op, { cache }));
+    case "paged_attention":
+      return CACHE_FORMATS.map((cache) => pipelineOf(op, { cache, scores: "f32", softmax: "f32", accumulate: "f32" }));
+    case "copy":
+      return [pipelineOf(op, { move: "f32" })];
+    case "sample":
+      return [pipelineOf(op, { softmax: "f32", compare: "f32", output: "i32" })];
+    default:
+      return [pipelineOf(op, { compute: "f32" })];
+  }
+}

@@ -1,0 +1,141 @@
+import { isOp, type Node, type NodeOf, type ProgramBuilder } from "@plumbline/ir";
+import { type Format, stepValue } from "@plumbline/vocab";
+import type { Group, PlannedNode } from "../../plan/plan.js";
+import { ceilDiv } from "../counting.js";
+import type { Capabilities } from "../device.js";
+import { isFloat, type Part, partsOf } from "../packing.js";
+import type { Io } from "../site.js";
+import { inputRun, vectorOf } from "./activations.js";
+import { type F32, gelu, silu, type U32 } from "./arithmetic.js";
+
+export type Product = NodeOf<"linear" | "lm_head"> & PlannedNode;
+
+/** One stored value: a product, or a gate's and an up's together. */
+export interface Job {
+  readonly products: readonly Product[];
+  readonly output: string;
+}
+
+/** A group around one to three products of the same activations: a prologue, weight readers and an epilogue. */
+export interface Projection {
+  /** The input that the prologue, or else the products, read. */
+  readonly source: string;
+  readonly columns: number;
+  readonly act: Format;
+  readonly gathers: boolean;
+  readonly norm?: NodeOf<"rms_norm" | "final_norm">;
+  readonly jobs: readonly Job[];
+  readonly epilogue?: NodeOf<"silu_mul" | "gelu" | "residual_add">;
+  readonly quantizes: boolean;
+}
+
+/** Whether each node reads the one before it. */
+export function isChain(nodes: readonly Node[]): boolean {
+  return nodes.every((node, index) => index === 0 || node.inputs[0] === nodes[index - 1].name);
+}
+
+/** Reads a group that a product rule matched. Undefined if its nodes are wired in some other way. */
+export function projectionOf({ nodes, outputs }: Group, capabilities: Capabilities): Projection | undefined {
+  const products = nodes.filter((node) => isOp(node, "linear", "lm_head"));
+  const [first] = products;
+  const prologue = nodes.slice(0, nodes.indexOf(first));
+  const after = nodes.slice(prologue.length + products.length);
+  const epilogue = after.find((node) => isOp(node, "silu_mul", "gelu", "residual_add"));
+  const jobs = epilogue
+    ? [{ products, output: after[after.length - 1].name }]
+    : products.map((product) => ({ products: [product], output: product.name }));
+  const source = nodes[0].inputs[0];
+  const act = stepValue(first.pipeline, "act")?.format as Format;
+
+  const consumed = epilogue?.inputs.filter((name) => products.some((product) => product.name === name));
+  const wired =
+    isChain([...prologue, first]) &&
+    isChain(after) &&
+    products.every((product) => product.inputs[0] === first.inputs[0]) &&
+    (!consumed || consumed.join() === products.map(({ name }) => name).join()) &&
+    outputs.join() === jobs.map(({ output }) => output).join();
+  const whole = products.length === 1 || products.every(({ weight }) => partsOf(weight, capabilities).length === 1);
+  if (!wired || !whole) return undefined;
+  return {
+    source,
+    columns: first.weight.columns,
+    act,
+    gathers: prologue.some((node) => node.op === "copy"),
+    norm: prologue.find((node) => isOp(node, "rms_norm", "final_norm")),
+    jobs,
+    epilogue,
+    quantizes: after.some((node) => isOp(node, "act_quant")),
+  };
+}
+
+/** Int8 activations need integer weights. */
+export function integerOrFloat(node: Node): Format[] {
+  return "weight" in node && isFloat(node.weight.format) ? ["f32"] : ["int8/g32", "f32"];
+}
+
+/** A job's share of one launch. */
+export interface Task {
+  readonly job: Job;
+  readonly partIndex: number;
+  readonly part: Part;
+}
+
+/** One list of tasks for each launch: all jobs together, or each part of a matrix that is larger than a binding. */
+export function tasksOf({ jobs }: Projection, capabilities: Capabilities): Task[][] {
+  const byJob = jobs.map((job) =>
+    partsOf(job.products[0].weight, capabilities).map((part, partIndex) => ({ job, partIndex, part })),
+  );
+  return byJob[0].map((_, partIndex) => byJob.map((tasks) => tasks[partIndex]));
+}
+
+/** Workgroups that cover the tasks, when each takes `columns` output columns. */
+export function workgroupsFor(tasks: readonly Task[], columns: number): number {
+  return tasks.reduce((sum, { part }) => sum + ceilDiv(part.rows, columns), 0);
+}
+
+/** Gives each task its run of workgroups. `body` gets the workgroup's place within that run. */
+export function forEachTask(
+  k: ProgramBuilder,
+  [task, ...rest]: readonly Task[],
+  columns: number,
+  index: U32,
+  body: (task: Task, index: U32) => void,
+): void {
+  const count = workgroupsFor([task], columns);
+  if (rest.length === 0) body(task, k.let("place", index));
+  else
+    k.if(
+      index.lt(count),
+      () => body(task, index),
+      () => forEachTask(k, rest, columns, index.sub(count), body),
+    );
+}
+
+/**
+ * Issues the loads that the epilogue needs for one output value, and returns what finishes it from the products'
+ * sums. A caller with work to do between the two hides their latency.
+ */
+export function prepareEpilogue(
+  io: Io,
+  { epilogue }: Projection,
+  job: Job,
+  row: U32,
+  column: U32,
+): (sums: F32[]) => F32 {
+  const { k } = io;
+  const [{ name, width }] = job.products;
+  const biases = job.products.map(({ bias }) => bias && k.let("bias", vectorOf(io, bias).at(column)));
+  const addend = epilogue?.op === "residual_add" ? epilogue.inputs.find((input) => input !== name) : undefined;
+  const residual = addend && k.let("residual", inputRun(io, addend, row, width).at(column));
+  return (sums) => {
+    const [first, second] = sums.map((sum, index) => k.let("product", biases[index] ? sum.add(biases[index]) : sum));
+    if (residual) return first.add(residual);
+    if (epilogue?.op === "silu_mul") return silu(k, first).mul(second);
+    return epilogue?.op === "gelu" ? gelu(k, first) : first;
+  };
+}
+
+export function storeResult(io: Io, job: Job, row: U32, column: U32, value: F32): void {
+  const { buffer, start } = io.output(job.output, "f32");
+  buffer.store(row.mul(job.products[0].width).add(column.add(start)), value);
+}

@@ -1,0 +1,92 @@
+import { isOp, type NodeOf, wgsl } from "@plumbline/ir";
+import { ceilDiv, roundUp, times } from "../counting.js";
+import { BLOCK } from "../packing.js";
+import type { GpuKernel, Io } from "../site.js";
+import { type Floats, inputRun, QUADS, storeQuad, storeQuantized, vectorOf } from "./activations.js";
+import { addDot, type F32, isNonFinite, magnitudeBits, type Quad, reduce, type U32 } from "./arithmetic.js";
+import { outputRow } from "./batch.js";
+import { declared } from "./pipelines.js";
+import { isChain } from "./projection.js";
+
+const { bitcast, dot, f32, inverseSqrt, max, pack2x16float, select, u32, vec4f, vec4u } = wgsl;
+
+const THREADS = 256;
+/** The bits of 32768: rows with larger values are scaled down, to stay well inside f16's range. */
+const F16_CEILING_BITS = 0x47000000;
+
+/** A row's values by quad, zero past its end; `quad` stays below `reach`. */
+type RowValues = (quad: U32, reach?: number) => Quad;
+
+function eachQuad({ k }: Io, quads: number, body: (quad: U32) => void): void {
+  k.for("quad", { from: k.localIndex, below: quads, step: THREADS }, body);
+}
+
+function normalized(io: Io, x: Floats, norm: NodeOf<"rms_norm" | "final_norm" | "layer_norm">): RowValues {
+  const { k } = io;
+  const meanOf = (name: string, add: (sum: F32, quad: U32) => F32): F32 => {
+    const sum = k.var("sum", f32(0));
+    eachQuad(io, x.quads, (quad) => sum.set(add(sum, quad)));
+    return k.let(name, reduce(k, `${name}Sum`, THREADS, sum as F32, (a, b) => a.add(b)).div(x.length));
+  };
+  const mean = norm.op === "layer_norm" && meanOf("mean", (sum, quad) => sum.add(dot(x.quad(quad), vec4f(1))));
+  const centred: RowValues = (quad, reach) => {
+    if (!mean) return x.quad(quad, reach);
+    return x.quad(quad, reach).sub(select(vec4f(0), vec4f(mean), vec4u(0, 1, 2, 3).add(quad.mul(4)).lt(x.length)));
+  };
+  const meanSquare = meanOf("meanSquare", (sum, quad) => {
+    const values = k.let("values", centred(quad));
+    return addDot(sum, values, values);
+  });
+  io.flagNonFinite(isNonFinite(meanSquare));
+  const factor = k.let("inverseRms", inverseSqrt(meanSquare.add(norm.epsilon)));
+  return (quad, reach) => {
+    const scaled = centred(quad, reach).mul(factor).mul(vectorOf(io, norm.weight).quad(quad, reach));
+    return norm.op === "layer_norm" ? scaled.add(vectorOf(io, norm.bias).quad(quad, reach)) : scaled;
+  };
+}
+
+/** Stores the row as f16, divided by the smallest power of two that brings it to at most 32768. */
+function storeHalves(io: Io, name: string, row: U32, width: number, values: RowValues): void {
+  const { k } = io;
+  const quads = roundUp(width, BLOCK) / 4;
+  const own = k.var("ownBits", u32(F16_CEILING_BITS));
+  eachQuad(io, ceilDiv(width, 4), (quad) => own.set(max(own, magnitudeBits(k, values(quad)))));
+  const bits = reduce(k, "rowBits", THREADS, own as U32, (a, b) => max(a, b));
+  io.flagNonFinite(isNonFinite(bits));
+  const exponent = k.let("exponent", bits.sub(F16_CEILING_BITS).add(0x7fffff).shr(23));
+  const shrink = k.let("shrink", bitcast("f32", u32(127).sub(exponent).shl(23)));
+  const { buffer, start } = io.output(name, "u32");
+  eachQuad(io, quads, (quad) => {
+    const scaled = k.let("scaled", values(quad, quads).mul(shrink));
+    const word = k.let("word", row.mul(quads).add(quad).mul(2).add(start));
+    times(2, (half) => buffer.store(word.add(half), pack2x16float(half ? scaled.zw : scaled.xy)));
+  });
+  const scalesStart = start + 2 * io.site.stage.maxRows * quads;
+  k.if(k.localIndex.eq(0), () => buffer.store(row.add(scalesStart), exponent.add(127).shl(23)));
+}
+
+function transformRow(io: Io): void {
+  const { nodes } = io.site.group;
+  const { op, name, width } = nodes[nodes.length - 1];
+  const row = io.k.workgroupId.x;
+  const x = inputRun(io, nodes[0].inputs[0], nodes[0].op === "copy" ? outputRow(io, row).row : row, width);
+  const norm = nodes.find((node) => isOp(node, "rms_norm", "final_norm", "layer_norm"));
+  const values: RowValues = norm ? normalized(io, x, norm) : (quad, reach) => x.quad(quad, reach);
+
+  if (op === "act_quant:f16") storeHalves(io, name, row, width, values);
+  else if (op === "act_quant:int8/g32") {
+    eachQuad(io, x.quads, (quad) => {
+      const first = io.k.let("firstQuad", quad.sub(quad.mod(QUADS)));
+      storeQuantized(io, name, row, quad, (place) => values(first.add(place)));
+    });
+  } else eachQuad(io, x.quads, (quad) => storeQuad(io, name, row, width, quad, values(quad)));
+}
+
+/** A workgroup for each row: gathers it, normalizes it and converts it, in any combination. */
+export const rowKernel: GpuKernel = {
+  id: "row",
+  ops: ["copy", "rms_norm", "final_norm", "layer_norm", "act_quant"],
+  declare: (node) => declared(node, ["int8/g32", "f16"]),
+  accepts: ({ nodes, outputs }) => isChain(nodes) && outputs.length === 1,
+  launches: (site) => [site.launch("row", THREADS, (step) => [step[site.rows], 1, 1], transformRow)],
+};

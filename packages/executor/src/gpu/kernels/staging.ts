@@ -1,0 +1,97 @@
+import { type ProgramBuilder, wgsl } from "@plumbline/ir";
+import { ceilDiv, times } from "../counting.js";
+import { packingOf, TILE_ROWS } from "../packing.js";
+import type { Io } from "../site.js";
+import type { U32 } from "./arithmetic.js";
+import type { Task } from "./projection.js";
+import { type FetchedBlock, WeightRow } from "./weights.js";
+
+const { min, u32 } = wgsl;
+
+// What the tiled products share: moving one step of both operands through workgroup memory.
+
+export interface TileShape {
+  readonly threads: number;
+  /** Activation rows in a workgroup's tile. */
+  readonly rows: number;
+  /** Weight rows in it. A gate and an up take half each. */
+  readonly columns: number;
+  /** Blocks in a step. */
+  readonly depth: number;
+}
+
+/** Issues the loads for the step that starts at a block, and returns what puts their values in workgroup memory. */
+export type Stager = (firstBlock: U32) => () => void;
+
+/** Deals out items `first` to `first + count − 1` over the threads, round after round. */
+export function dealt(
+  k: ProgramBuilder,
+  threads: number,
+  first: number,
+  count: number,
+  make: (item: U32) => Stager,
+): Stager[] {
+  const t = k.localIndex;
+  if (count % threads === 0) return times(count / threads, (round) => make(k.let("item", t.add(round * threads))));
+  // Every thread loads, since a value loaded under a condition could not wait in a register; its owner stores.
+  const stager = make(k.let("item", t.mod(count)));
+  const owns = t.div(count).eq((first % threads) / count);
+  return [
+    (firstBlock) => {
+      const store = stager(firstBlock);
+      return () => k.if(owns, store);
+    },
+  ];
+}
+
+/** `store` gets each block with its weight row in the tile and its place in the step. */
+export function weightStagers(
+  io: Io,
+  { job, part, partIndex }: Task,
+  place: U32,
+  { threads, columns, depth }: TileShape,
+  store: (block: FetchedBlock, column: U32, inStep: U32, index: number) => void,
+): Stager[] {
+  const { k } = io;
+  const each = columns / job.products.length;
+  return job.products.flatMap((node, index) =>
+    dealt(k, threads, index * each * depth, each * depth, (item) => {
+      const packing = packingOf(node.weight);
+      const lane = k.let("lane", item.mod(TILE_ROWS));
+      const inStep = k.let("inStep", item.div(TILE_ROWS).mod(depth));
+      const tile = k.let("tile", item.div(TILE_ROWS * depth));
+      const inside = min(place.mul(each / TILE_ROWS).add(tile), part.tiles - 1);
+      const reader = new WeightRow(k, io.matrix(node, partIndex), packing, inside, lane);
+      return (firstBlock) => {
+        const fetched = reader.fetch(k.let("block", firstBlock.add(inStep)));
+        return () => store(fetched, k.let("column", tile.mul(TILE_ROWS).add(lane.add(index * each))), inStep, index);
+      };
+    }),
+  );
+}
+
+/** The deepest step, up to `most` blocks, that divides a row: then no step is ragged. */
+export function evenDepth(columns: number, most: number): number {
+  const blocks = ceilDiv(columns, 32);
+  return most > 1 && blocks % most !== 0 ? evenDepth(columns, most / 2) : most;
+}
+
+/** Walks the row a step at a time. The next step's loads are under way while `multiply` works on this one. */
+export function sweep(
+  k: ProgramBuilder,
+  blocks: number,
+  depth: number,
+  stagers: readonly Stager[],
+  multiply: () => void,
+): void {
+  const fetch = (block: U32): (() => void)[] => stagers.map((stager) => stager(block));
+  for (const store of fetch(u32(0))) store();
+  k.barrier();
+  k.for("next", { from: depth, below: blocks + depth, step: depth }, (next) => {
+    const stores = fetch(k.let("upcoming", min(next, blocks - depth)));
+    multiply();
+    k.barrier();
+    for (const store of stores) store();
+    k.barrier();
+  });
+}

@@ -1,0 +1,195 @@
+import { type Var, wgsl } from "@plumbline/ir";
+import { ceilDiv, times } from "../counting.js";
+import type { Capabilities } from "../device.js";
+import { BLOCK, packingOf } from "../packing.js";
+import type { GpuKernel, Io } from "../site.js";
+import { inputRun, loadCodeBlock, QUADS } from "./activations.js";
+import { addDot, lanesOf, type U32 } from "./arithmetic.js";
+import { rowCount } from "./batch.js";
+import { TUNE } from "./gemv.js";
+import { declared } from "./pipelines.js";
+import {
+  forEachTask,
+  integerOrFloat,
+  type Projection,
+  prepareEpilogue,
+  projectionOf,
+  storeResult,
+  type Task,
+  tasksOf,
+  workgroupsFor,
+} from "./projection.js";
+import { dealt, evenDepth, type Stager, sweep, type TileShape, weightStagers } from "./staging.js";
+import { centred, codeSums, levelProduct } from "./weights.js";
+
+const { bitcast, f32, fma, min, vec4f, vec4u } = wgsl;
+
+/** Threads form a square of this side; each owns every sixteenth row and column, so neighbours read other banks. */
+const SIDE = 16;
+
+/** Where a thread works, and the sums `[row][column]` that it owns. */
+interface Owner {
+  readonly rows: U32[];
+  readonly columns: U32[];
+  readonly sums: Var<"f32">[][];
+  /** The row of the input for a row of the tile. */
+  inputRow(row: U32): U32;
+}
+
+/** Declares an operand format's workgroup memory, and returns how a task fills and multiplies it. */
+type Operands = (task: Task, place: U32, owner: Owner) => { stagers: Stager[]; multiply(): void };
+
+function floatOperands(io: Io, { source, columns: width }: Projection, shape: TileShape): Operands {
+  const { k } = io;
+  const { threads, rows, columns } = shape;
+  const xs = k.workgroup("xs", "vec4f", QUADS * rows);
+  const ws = k.workgroup("ws", "vec4f", QUADS * columns);
+  // Skewed, so that the threads that stage one row's quads write to different banks.
+  const xAt = (quad: U32, row: U32): U32 => quad.mul(rows).add(row.xor(quad));
+  return (task, place, owner) => ({
+    stagers: [
+      ...dealt(k, threads, 0, rows * QUADS, (item) => {
+        const x = inputRun(io, source, owner.inputRow(item.div(QUADS)), width);
+        return (block) => {
+          const values = k.let("x", x.quad(block.mul(QUADS).add(item.mod(QUADS)), QUADS * ceilDiv(width, BLOCK)));
+          return () => xs.store(xAt(item.mod(QUADS), item.div(QUADS)), values);
+        };
+      }),
+      ...weightStagers(io, task, place, shape, (block, column) => {
+        for (const [quad, values] of block.values().entries()) ws.store(column.add(quad * columns), values);
+      }),
+    ],
+    multiply: () =>
+      k.for("quad", { below: QUADS }, (quad) => {
+        const w = owner.columns.map((column) => k.let("w", ws.at(quad.mul(columns).add(column))));
+        for (const [i, row] of owner.rows.entries()) {
+          const x = k.let("x", xs.at(xAt(quad, row)));
+          for (const [j, sum] of owner.sums[i].entries()) sum.set(addDot(sum, x, w[j]));
+        }
+      }),
+  });
+}
+
+/** Each block is staged as three quads: its two halves, then its scales and its sums or offsets. */
+function integerOperands(io: Io, { source }: Projection, shape: TileShape): Operands {
+  const { k } = io;
+  const { threads, rows, columns, depth } = shape;
+  const xs = k.workgroup("xs", "vec4u", 3 * depth * rows);
+  const ws = k.workgroup("ws", "vec4u", 3 * depth * columns);
+  const xAt = (inStep: U32, quad: number, row: U32): U32 => inStep.mul(3 * rows).add(row.add(quad * rows));
+  const wAt = (inStep: U32, quad: number, column: U32): U32 => inStep.mul(3 * columns).add(column.add(quad * columns));
+
+  return (task, place, owner) => {
+    const layouts = task.job.products.map(({ weight }) => packingOf(weight).layout);
+    const hasOffsets = layouts.some((layout) => layout?.offset);
+    const stagers = [
+      ...dealt(k, threads, columns * depth, rows * depth, (item) => {
+        const [row, inStep] = [k.let("row", item.mod(rows)), k.let("inStep", item.div(rows))];
+        const inputRow = k.let("inputRow", owner.inputRow(row));
+        return (block) => {
+          const { codes, scale } = loadCodeBlock(io, source, inputRow, block.add(inStep));
+          return () => {
+            const sums = hasOffsets ? codeSums(k, codes.flatMap(lanesOf), 2).map((sum) => bitcast("u32", sum)) : [0, 0];
+            const quads = [...codes, vec4u(bitcast("u32", scale), 0, ...sums)];
+            for (const [quad, words] of quads.entries()) xs.store(xAt(inStep, quad, row), words);
+          };
+        };
+      }),
+      ...weightStagers(io, task, place, shape, (fetched, column, inStep) => {
+        const block = fetched.levels();
+        const levels = centred(block);
+        const [scales, offsets] = [block.scales, block.offsets].map((some) => [some[0] ?? 0, some[1] ?? 0]);
+        const factors = bitcast("vec4u", vec4f(...scales, ...offsets));
+        const quads = [vec4u(...levels.slice(0, 4)), vec4u(...levels.slice(4)), factors];
+        for (const [quad, words] of quads.entries()) ws.store(wAt(inStep, quad, column), words);
+      }),
+    ];
+
+    const multiplyBlock = (inStep: U32): void => {
+      const weights = owner.columns.map((column, j) => {
+        const layout = layouts[Math.floor((j * layouts.length) / owner.columns.length)];
+        const [low, high, factors] = times(3, (quad) => k.let("w", ws.at(wAt(inStep, quad, column))));
+        const floats = lanesOf(factors).map((word) => bitcast("f32", word));
+        const groups = layout?.group === 16 ? 2 : 1;
+        const offsets = layout?.offset ? floats.slice(2, 2 + groups) : [];
+        return { levels: [low, high].flatMap(lanesOf), zero: 0, scales: floats.slice(0, groups), offsets };
+      });
+      for (const [i, row] of owner.rows.entries()) {
+        const [low, high, factors] = times(3, (quad) => k.let("x", xs.at(xAt(inStep, quad, row))));
+        const halves = [bitcast("i32", factors.z), bitcast("i32", factors.w)];
+        for (const [j, sum] of owner.sums[i].entries()) {
+          const sums = weights[j].scales.length === 2 ? halves : [halves[0].add(halves[1])];
+          sum.set(fma(levelProduct(weights[j], [low, high].flatMap(lanesOf), sums), bitcast("f32", factors.x), sum));
+        }
+      }
+    };
+    return { stagers, multiply: () => k.for("inStep", { below: depth }, multiplyBlock) };
+  };
+}
+
+function product(io: Io, projection: Projection, shape: TileShape, tasks: readonly Task[]): void {
+  const { k } = io;
+  const operands = (projection.act === "f32" ? floatOperands : integerOperands)(io, projection, shape);
+  const count = rowCount(io);
+  const firstRow = k.let("firstRow", k.workgroupId.y.mul(shape.rows));
+  const down = k.let("down", k.localIndex.div(SIDE));
+  const across = k.let("across", k.localIndex.mod(SIDE));
+  const rows = times(shape.rows / SIDE, (i) => down.add(i * SIDE));
+  const columns = times(shape.columns / SIDE, (j) => across.add(j * SIDE));
+  const outputs = shape.columns / projection.jobs[0].products.length;
+
+  forEachTask(k, tasks, outputs, k.workgroupId.x, (task, place) => {
+    const { job, part } = task;
+    const sums = rows.map(() => columns.map(() => k.var("sum", f32(0))));
+    const inputRow = (row: U32): U32 => min(firstRow.add(row), count.sub(1));
+    const { stagers, multiply } = operands(task, place, { rows, columns, sums, inputRow });
+    sweep(k, ceilDiv(projection.columns, BLOCK), shape.depth, stagers, multiply);
+
+    const owned = outputs / SIDE;
+    for (const [i, rowInTile] of rows.entries()) {
+      const row = k.let("row", firstRow.add(rowInTile));
+      for (let j = 0; j < owned; j++) {
+        const inPart = k.let("inPart", place.mul(outputs).add(columns[j]));
+        k.if(row.lt(count).and(inPart.lt(part.rows)), () => {
+          const column = inPart.add(part.firstRow);
+          const totals = job.products.map((_, index) => sums[i][j + index * owned]);
+          storeResult(io, job, row, column, prepareEpilogue(io, projection, job, row, column)(totals));
+        });
+      }
+    }
+  });
+}
+
+function shapeOf({ act, columns }: Projection): TileShape {
+  const threads = SIDE * SIDE;
+  if (act === "f32") return { threads, rows: 64, columns: 64, depth: 1 };
+  return {
+    threads,
+    rows: TUNE.tileRows ?? 64,
+    columns: TUNE.tileColumns ?? 64,
+    depth: evenDepth(columns, TUNE.tileDepth ?? 2),
+  };
+}
+
+/** Products with many rows on any device: both operands pass through workgroup memory, and sums stay in registers. */
+export function tileKernel(capabilities: Capabilities): GpuKernel {
+  return {
+    id: "tile",
+    ops: ["linear", "lm_head"],
+    declare: (node) => declared(node, integerOrFloat(node)),
+    accepts: (group) => projectionOf(group, capabilities) !== undefined,
+    launches(site) {
+      const projection = projectionOf(site.group, capabilities) as Projection;
+      const shape = shapeOf(projection);
+      return tasksOf(projection, capabilities).map((tasks) => {
+        const across = workgroupsFor(tasks, shape.columns / projection.jobs[0].products.length);
+        return site.launch(
+          "tile",
+          shape.threads,
+          (step) => [across, ceilDiv(step[site.rows], shape.rows), 1],
+          (io) => product(io, projection, shape, tasks),
+        );
+      });
+    },
+  };
+}

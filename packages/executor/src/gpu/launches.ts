@@ -1,0 +1,43 @@
+import { weightsOf } from "@plumbline/ir";
+import type { Group, Plan, Stage } from "../plan/plan.js";
+import type { Capabilities } from "./device.js";
+import { type GpuKernel, type Launch, RESULTS, Site } from "./site.js";
+import type { StepData } from "./step-data.js";
+
+/** The group with its names replaced by their places in it: equal for like groups of different layers. */
+function shapeKey(group: Group): string {
+  const names = [...group.inputs, ...[...group.nodes, ...weightsOf(group.nodes)].map(({ name }) => name)];
+  return JSON.stringify(group, (key, value) => {
+    if (key === "name") return names.lastIndexOf(value);
+    return key === "inputs" || key === "outputs" ? value.map((name: string) => names.indexOf(name)) : value;
+  });
+}
+
+export interface StageLaunch {
+  readonly group: Group;
+  readonly launch: Launch;
+}
+
+/** Each stage's dispatches, in order. Like groups share their `Launch` objects, so each is compiled once. */
+export function launchesOf(
+  plan: Plan,
+  kernels: readonly GpuKernel[],
+  capabilities: Capabilities,
+  stepData: StepData,
+): Map<Stage, StageLaunch[]> {
+  const lastSampledWord = RESULTS.tokens + plan.limits.outputs;
+  return new Map(
+    plan.stages.map((stage) => {
+      const known = new Map<string, Launch[]>();
+      const launches = stage.groups.flatMap((group) => {
+        const key = shapeKey(group);
+        const kernel = kernels.find(({ id }) => id === group.kernel) as GpuKernel;
+        const shared =
+          known.get(key) ?? kernel.launches(new Site(group, stage, capabilities, stepData, lastSampledWord));
+        known.set(key, shared);
+        return shared.map((launch) => ({ group, launch }));
+      });
+      return [stage, launches];
+    }),
+  );
+}

@@ -1,0 +1,41 @@
+import type { BaseOp } from "@plumbline/vocab";
+import type { FusionRule, Link } from "../plan/target.js";
+
+function maybe(...oneOf: BaseOp[]): Link {
+  return { oneOf, optional: true };
+}
+
+function rule(id: string, kernel: string, priority: number, chain: Link[], rows?: FusionRule["rows"]): FusionRule {
+  return { id: `${kernel}.${id}`, kernel, priority, chain, class: "reference", ...(rows && { rows }) };
+}
+
+const ONE_ROW = [1, 1] as const;
+const NORMED = ["rms_norm", maybe("act_quant")] satisfies Link[];
+const HEADS = [maybe("qk_norm"), maybe("qk_norm"), maybe("rope"), maybe("rope"), "kv_write"] satisfies Link[];
+
+/** What every product kernel can do after, or beside, a product. */
+function productRules(kernel: string): FusionRule[] {
+  return [
+    rule("qkv", kernel, 20, ["linear", "linear", "linear"]),
+    rule("gated", kernel, 20, ["linear", "linear", "silu_mul"]),
+    rule("gelu", kernel, 20, ["linear", "gelu"]),
+    rule("residual", kernel, 20, ["linear", "residual_add"]),
+  ];
+}
+
+/**
+ * With one row, a layer is five dispatches: norm with q, k and v; attention; o with the residual; norm with gate and
+ * up; down with the residual. With more rows, each workgroup would repeat too much of a norm, so norms run apart.
+ */
+export const GPU_RULES: readonly FusionRule[] = [
+  rule("norm_gated_quant", "gemv", 41, [...NORMED, "linear", "linear", "silu_mul", "act_quant"], ONE_ROW),
+  rule("norm_gated", "gemv", 40, [...NORMED, "linear", "linear", "silu_mul"], ONE_ROW),
+  rule("norm_qkv", "gemv", 40, [...NORMED, "linear", "linear", "linear"], ONE_ROW),
+  rule("norm_head", "gemv", 40, ["copy", "final_norm", maybe("act_quant"), "lm_head"], ONE_ROW),
+  rule("heads_quant", "attention_row", 31, [...HEADS, "paged_attention", "act_quant"], ONE_ROW),
+  rule("heads", "attention_row", 30, [...HEADS, "paged_attention"], ONE_ROW),
+  rule("quant", "attention_row", 25, ["paged_attention", "act_quant"]),
+  ...["gemv", "matrix_tile", "tile"].flatMap(productRules),
+  rule("write", "heads", 10, HEADS),
+  rule("quant", "row", 10, [maybe("copy"), { oneOf: ["rms_norm", "final_norm", "layer_norm"] }, maybe("act_quant")]),
+];

@@ -1,0 +1,157 @@
+import type { NodeOf } from "@plumbline/ir";
+import type { LoadOptions, Runner, Step, StepResult, WeightReader } from "../backend.js";
+import { ExecutorError, GpuError } from "../errors.js";
+import { type Group, nodesOf, type Plan, type Stage, stagesFor } from "../plan/plan.js";
+import type { Call, ProgramDevice } from "./device.js";
+import { launchesOf, type StageLaunch } from "./launches.js";
+import { allocateRange, type Range, ResidentCache, ResidentWeights } from "./resident.js";
+import { type GpuKernel, type Launch, RESULTS, type Resource } from "./site.js";
+import { StepData, type StepShape } from "./step-data.js";
+
+interface BoundLaunch {
+  readonly launch: Launch;
+  readonly bound: unknown;
+}
+
+/** The buffers that belong to no weight and no cache. */
+interface Workspace {
+  readonly activations: readonly Range[];
+  readonly scratch: Range;
+  readonly step: Range;
+  readonly results: Range;
+}
+
+/** Runs a plan: one upload, one compute pass and one read-back a step. */
+export class GpuRunner implements Runner {
+  /** Enough to keep the device busy while the host encodes; more only delays a stop. */
+  readonly depth = 4;
+  readonly #stepData: StepData;
+  readonly #launches: Map<Stage, StageLaunch[]>;
+  readonly #weights: ResidentWeights;
+  readonly #cache: ResidentCache;
+  readonly #samples: boolean;
+  readonly #pipelines = new Map<Launch, unknown>();
+  readonly #bound = new Map<Stage, BoundLaunch[]>();
+  #workspace!: Workspace;
+  #previous: Promise<unknown> = Promise.resolve();
+  #disposed = false;
+
+  constructor(
+    readonly plan: Plan,
+    private readonly device: ProgramDevice,
+    kernels: readonly GpuKernel[],
+  ) {
+    this.#stepData = new StepData(plan);
+    this.#launches = launchesOf(plan, kernels, device.capabilities, this.#stepData);
+    this.#weights = new ResidentWeights(device);
+    this.#cache = new ResidentCache(device, plan);
+    this.#samples = nodesOf(plan).some((node) => node.op === "sample");
+  }
+
+  async load(read: WeightReader, options: LoadOptions): Promise<void> {
+    const { device, plan } = this;
+    const launches = new Set([...this.#launches.values()].flat().map(({ launch }) => launch));
+    const scratch = [...launches].flatMap(({ resources }) =>
+      resources.map((r) => (r.kind === "scratch" ? r.bytes : 0)),
+    );
+    this.#workspace = await device.guard(() => ({
+      activations: plan.buffers.map((bytes) => allocateRange(device, bytes)),
+      scratch: allocateRange(device, Math.max(...scratch)),
+      step: allocateRange(device, this.#stepData.bytes),
+      results: allocateRange(device, 4 * (RESULTS.tokens + plan.limits.outputs + plan.limits.sequences)),
+    }));
+    // The driver compiles on its own threads while the weights are read and repacked.
+    const compiling = Promise.all(
+      [...launches].map(async (launch) => {
+        this.#pipelines.set(launch, await device.guard(() => device.compile(launch.program)));
+      }),
+    );
+    compiling.catch(() => {});
+    await this.#weights.upload(plan, read, this.#workspace.results, options);
+    await compiling;
+    await device.guard(() => {
+      this.#cache.reserve(1);
+      for (const stage of plan.stages) this.#bind(stage);
+    });
+  }
+
+  #resolve(resource: Resource, group: Group, { slots }: Stage): Range {
+    switch (resource.kind) {
+      case "input": {
+        const { buffer, offset, bytes } = slots[group.inputs[resource.index]];
+        return { buffer: this.#workspace.activations[buffer].buffer, offset, bytes };
+      }
+      case "outputs": {
+        const { buffer, offset, bytes } = slots[group.outputs[group.outputs.length - 1]];
+        return { buffer: this.#workspace.activations[buffer].buffer, offset: 0, bytes: offset + bytes };
+      }
+      case "matrix":
+        return this.#weights.matrix((group.nodes[resource.node] as NodeOf<"linear">).weight, resource.part);
+      case "vectors":
+        return this.#weights.vectors(group);
+      case "cache":
+        return this.#cache.of(group);
+      default:
+        return this.#workspace[resource.kind];
+    }
+  }
+
+  #bind(stage: Stage): BoundLaunch[] {
+    const bound = (this.#launches.get(stage) as StageLaunch[]).map(({ group, launch }) => {
+      const ranges = launch.resources.map((resource) => this.#resolve(resource, group, stage));
+      return { launch, bound: this.device.bind(this.#pipelines.get(launch), ranges) };
+    });
+    this.#bound.set(stage, bound);
+    return bound;
+  }
+
+  #calls(shape: StepShape): Call<unknown>[] {
+    const calls: Call<unknown>[] = [];
+    for (const stage of stagesFor(this.plan, shape)) {
+      for (const { launch, bound } of this.#bound.get(stage) ?? this.#bind(stage)) {
+        const workgroups = launch.workgroups(shape);
+        if (workgroups) calls.push({ bound, workgroups });
+      }
+    }
+    return calls;
+  }
+
+  async #submit({ spans, read }: Step): Promise<StepResult> {
+    const { activations, step, results } = this.#workspace;
+    const highestPage = Math.max(...spans.map(({ pages }) => Math.max(...pages)));
+    if (this.#cache.reserve(highestPage + 1)) this.#bound.clear();
+    const { words, shape } = this.#stepData.encode(spans);
+    this.device.write(step.buffer, 0, words);
+
+    const filled = read.filter((name) => shape[this.plan.outputs[name].rows] > 0);
+    const reads = filled.map((name) => {
+      const { buffer, offset, rows, width } = this.plan.outputs[name];
+      return { buffer: activations[buffer].buffer, offset, bytes: 4 * shape[rows] * width };
+    });
+    const [status, ...data] = await this.device.run(this.#calls(shape), [results, ...reads]);
+
+    const resultWords = new Int32Array(status);
+    if (resultWords[RESULTS.nonFinite]) {
+      this.device.write(results.buffer, 4 * RESULTS.nonFinite, Uint32Array.of(0));
+      throw new GpuError("non-finite", "The GPU computed a value that is not finite, or too large for f16.");
+    }
+    return {
+      tokens: resultWords.subarray(RESULTS.tokens, RESULTS.tokens + (this.#samples ? shape.outputs : 0)),
+      values: Object.fromEntries(read.map((name) => [name, new Float32Array(data[filled.indexOf(name)] ?? 0)])),
+    };
+  }
+
+  step(step: Step): Promise<StepResult> {
+    if (this.#disposed)
+      return Promise.reject(new ExecutorError("disposed", "This model was disposed.", "load it again."));
+    const outcome = this.device.guard(() => this.#submit(step));
+    const inOrder = Promise.allSettled([this.#previous, outcome]).then(() => outcome);
+    this.#previous = inOrder;
+    return inOrder;
+  }
+
+  async dispose(): Promise<void> {
+    this.#disposed = true;
+    this.device.dispose();
+  }
+}

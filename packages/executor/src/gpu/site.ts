@@ -1,0 +1,151 @@
+import {
+  type BufferRef,
+  defineProgram,
+  type ElementType,
+  type Expr,
+  type Node,
+  type Program,
+  type ProgramBuilder,
+  type RowSet,
+  type Weight,
+  weightsOf,
+} from "@plumbline/ir";
+import type { Group, Stage } from "../plan/plan.js";
+import type { Kernel } from "../plan/target.js";
+import { roundUp } from "./counting.js";
+import type { Capabilities, Grid } from "./device.js";
+import type { StepData, StepShape } from "./step-data.js";
+
+/** What a binding holds, relative to its group, so that like groups of all layers share one program. */
+export type Resource =
+  | { readonly kind: "input"; readonly index: number }
+  | { readonly kind: "matrix"; readonly node: number; readonly part: number }
+  | { readonly kind: "scratch"; readonly bytes: number }
+  | { readonly kind: "outputs" | "vectors" | "cache" | "step" | "results" };
+
+/** One dispatch of a group. */
+export interface Launch {
+  readonly program: Program;
+  /** One for each binding. */
+  readonly resources: readonly Resource[];
+  /** Undefined leaves the dispatch out of that step. */
+  workgroups(shape: StepShape): Grid | undefined;
+}
+
+export interface GpuKernel extends Kernel {
+  launches(site: Site): Launch[];
+}
+
+/** Words of the results buffer: the flag, each output row's token, then each sequence's last sampled token. */
+export const RESULTS = { nonFinite: 0, tokens: 1 } as const;
+
+export function isMatrix(weight: Weight, nodes: readonly Node[]): boolean {
+  return nodes.some((node) => "weight" in node && !("epsilon" in node) && node.weight.name === weight.name);
+}
+
+/** A group's norm weights and biases, which share one f32 buffer, with the element at which each starts. */
+export function vectorsOf({ nodes }: Group): { weight: Weight; start: number }[] {
+  let end = 0;
+  return weightsOf(nodes)
+    .filter((weight) => !isMatrix(weight, nodes))
+    .map((weight) => {
+      const start = end;
+      end += roundUp(weight.columns, 4);
+      return { weight, start };
+    });
+}
+
+/** A place within a buffer; `start` counts 32-bit words. */
+export interface Place<E extends ElementType> {
+  readonly buffer: BufferRef<E>;
+  readonly start: number;
+}
+
+/** A group in its stage, on a device: all that a kernel needs to write its programs. */
+export class Site {
+  constructor(
+    readonly group: Group,
+    readonly stage: Stage,
+    readonly capabilities: Capabilities,
+    readonly stepData: StepData,
+    /** The word of the results buffer at which the sequences' last sampled tokens start. */
+    readonly lastSampledWord: number,
+  ) {}
+
+  get rows(): RowSet {
+    return this.stage.rows;
+  }
+
+  launch(name: string, threads: number, workgroups: Launch["workgroups"], body: (io: Io) => void): Launch {
+    const resources: Resource[] = [];
+    const program = defineProgram(name, { workgroupSize: threads }, (k) => body(new Io(k, this, resources)));
+    return { program, resources, workgroups };
+  }
+}
+
+/** A program's view of its group's data. Each binding is declared when it is first asked for. */
+export class Io {
+  readonly #declared = new Map<string, BufferRef>();
+
+  constructor(
+    readonly k: ProgramBuilder,
+    readonly site: Site,
+    private readonly resources: Resource[],
+  ) {}
+
+  #buffer<E extends ElementType>(
+    name: string,
+    element: E,
+    access: "read" | "read_write",
+    held: Resource,
+  ): BufferRef<E> {
+    if (!this.#declared.has(name)) {
+      this.#declared.set(name, this.k.buffer(name, element, access));
+      this.resources.push(held);
+    }
+    return this.#declared.get(name) as BufferRef<E>;
+  }
+
+  input<E extends "vec4f" | "vec4u">(name: string, element: E): BufferRef<E> {
+    const index = this.site.group.inputs.indexOf(name);
+    return this.#buffer(`input${index}`, element, "read", { kind: "input", index });
+  }
+
+  output<E extends "f32" | "u32" | "vec4f">(name: string, element: E): Place<E> {
+    const buffer = this.#buffer("outputs", element, "read_write", { kind: "outputs" });
+    return { buffer, start: this.site.stage.slots[name].offset / 4 };
+  }
+
+  matrix(owner: Node, part: number): BufferRef<"vec4u"> {
+    const node = this.site.group.nodes.findIndex(({ name }) => name === owner.name);
+    return this.#buffer(`weights${node}`, "vec4u", "read", { kind: "matrix", node, part });
+  }
+
+  vector({ name }: Weight): Place<"vec4f"> {
+    const start = vectorsOf(this.site.group).find(({ weight }) => weight.name === name)?.start as number;
+    return { buffer: this.#buffer("vectors", "vec4f", "read", { kind: "vectors" }), start };
+  }
+
+  cache<E extends "vec4f" | "vec2u">(element: E): BufferRef<E> {
+    const writes = this.site.group.nodes.some((node) => node.op === "kv_write");
+    return this.#buffer("cache", element, writes ? "read_write" : "read", { kind: "cache" });
+  }
+
+  /** Memory that passes from one launch of a group to the next. */
+  scratch<E extends ElementType>(element: E, access: "read" | "read_write", bytes: number): BufferRef<E> {
+    return this.#buffer("scratch", element, access, { kind: "scratch", bytes });
+  }
+
+  get step(): BufferRef<"vec4u"> {
+    return this.#buffer("batch", "vec4u", "read", { kind: "step" });
+  }
+
+  get results(): BufferRef<"atomic<u32>"> {
+    return this.#buffer("results", "atomic<u32>", "read_write", { kind: "results" });
+  }
+
+  /** Fails the step if `condition` holds. */
+  flagNonFinite(condition: Expr<"bool">): void {
+    this.k.if(condition, () => this.results.atomicStore(RESULTS.nonFinite, 1));
+  }
+}

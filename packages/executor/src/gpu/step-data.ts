@@ -1,0 +1,114 @@
+import { isOp, type Rope } from "@plumbline/ir";
+import { PAGE_TOKENS, type Sampling, type Span } from "../backend.js";
+import { drawKey } from "../gumbel.js";
+import { nodesOf, type Plan } from "../plan/plan.js";
+import { ceilDiv } from "./counting.js";
+
+/** Rows of one sequence that a workgroup of the prompt's attention takes together. */
+export const QUERY_TILE = 32;
+
+/** What decides a step's workgroup counts. */
+export interface StepShape {
+  readonly tokens: number;
+  readonly outputs: number;
+  readonly tiles: number;
+  /** The most keys that any row attends to. */
+  readonly longest: number;
+  /** Whether any output row needs top-k, top-p or min-p. */
+  readonly filtered: boolean;
+}
+
+function isFiltered({ temperature, topK, topP, minP }: Sampling): boolean {
+  return temperature > 0 && (topK > 0 || topP < 1 || minP > 0);
+}
+
+/**
+ * All that kernels know about a step, in one buffer of 4-word quads and one upload:
+ *
+ *     header        token rows, output rows, quad of the first output, quad of the first tile
+ *     each row      token, position, word of its block table, sequence; then cosine and sine for each rotary pair
+ *     each output   row, sequence, draw key, top-k; temperature, top-p, min-p, 0
+ *     each tile     first row, rows, 0, 0
+ *     block tables
+ *
+ * The angles come from the host because WGSL bounds the error of `sin` only within ±π.
+ */
+export class StepData {
+  /** Quads in a row's record. */
+  readonly rowQuads: number;
+  readonly bytes: number;
+  readonly #ropes = new Map<string, { readonly rope: Rope; readonly firstWord: number }>();
+  readonly #anglesByPosition = new Map<number, Float32Array>();
+  readonly #words: Uint32Array;
+  readonly #floats: Float32Array;
+
+  constructor(plan: Plan) {
+    let rowWords = 4;
+    for (const rope of new Set(nodesOf(plan).flatMap((node) => (isOp(node, "rope") ? [node.rope] : [])))) {
+      const key = JSON.stringify(rope);
+      if (this.#ropes.has(key)) continue;
+      this.#ropes.set(key, { rope, firstWord: rowWords });
+      rowWords += 2 * rope.frequencies.length;
+    }
+    this.rowQuads = ceilDiv(rowWords, 4);
+    const { tokens, outputs, sequences, context } = plan.limits;
+    const tables = ceilDiv(sequences * ceilDiv(context, PAGE_TOKENS), 4);
+    this.bytes = 16 * (1 + tokens * (this.rowQuads + 1) + 2 * outputs + tables);
+    this.#words = new Uint32Array(this.bytes / 4);
+    this.#floats = new Float32Array(this.#words.buffer);
+  }
+
+  /** Where this rope's angles start within a row's record. */
+  angleWord(rope: Rope): number {
+    return this.#ropes.get(JSON.stringify(rope))?.firstWord as number;
+  }
+
+  #angles(position: number): Float32Array {
+    let angles = this.#anglesByPosition.get(position);
+    if (angles) return angles;
+    angles = new Float32Array(4 * this.rowQuads - 4);
+    for (const { rope, firstWord } of this.#ropes.values()) {
+      for (const [pair, frequency] of rope.frequencies.entries()) {
+        angles[firstWord - 4 + 2 * pair] = rope.magnitude * Math.cos(position * frequency);
+        angles[firstWord - 3 + 2 * pair] = rope.magnitude * Math.sin(position * frequency);
+      }
+    }
+    this.#anglesByPosition.set(position, angles);
+    return angles;
+  }
+
+  /** The words are valid until the next call. */
+  encode(spans: readonly Span[]): { words: Uint32Array; shape: StepShape } {
+    const total = (count: (span: Span) => number): number => spans.reduce((sum, span) => sum + count(span), 0);
+    const shape = {
+      tokens: total((span) => span.tokens.length),
+      outputs: total((span) => span.outputs),
+      tiles: total((span) => ceilDiv(span.tokens.length, QUERY_TILE)),
+      longest: Math.max(...spans.map((span) => span.position + span.tokens.length)),
+      filtered: spans.some((span) => span.outputs > 0 && isFiltered(span.sampling)),
+    };
+    const words = this.#words;
+    let row = 0;
+    let outputQuad = 1 + shape.tokens * this.rowQuads;
+    let tileQuad = outputQuad + 2 * shape.outputs;
+    let tableWord = 4 * (tileQuad + shape.tiles);
+    words.set([shape.tokens, shape.outputs, outputQuad, tileQuad]);
+
+    for (const { tokens, position, pages, sequence, outputs, sampling } of spans) {
+      for (let i = 0; i < tokens.length; i++, row++) {
+        const record = 4 * (1 + row * this.rowQuads);
+        words.set([tokens[i], position + i, tableWord, sequence], record);
+        this.#floats.set(this.#angles(position + i), record + 4);
+        if (i % QUERY_TILE === 0) words.set([row, Math.min(QUERY_TILE, tokens.length - i), 0, 0], 4 * tileQuad++);
+        if (i < tokens.length - outputs) continue;
+        const topK = Math.min(sampling.topK, 2 ** 31);
+        words.set([row, sequence, drawKey(sampling.seed, position + i), topK], 4 * outputQuad++);
+        this.#floats.set([sampling.temperature, sampling.topP, sampling.minP, 0], 4 * outputQuad++);
+      }
+      const table = pages.slice(0, ceilDiv(position + tokens.length, PAGE_TOKENS));
+      words.set(table, tableWord);
+      tableWord += table.length;
+    }
+    return { words: words.subarray(0, tableWord), shape };
+  }
+}

@@ -1,0 +1,159 @@
+import { type Program, printWgsl } from "@plumbline/ir";
+import type { GpuContext } from "../cascade/context.js";
+import { GpuError, type GpuFault } from "../errors.js";
+import type { BufferRange, Call, Capabilities, ProgramDevice } from "./device.js";
+
+// WebGPU's flag values, spelt out since Dawn does not define the globals.
+const MAP_READ = 0x1;
+const COPY_SRC = 0x4;
+const COPY_DST = 0x8;
+const STORAGE = 0x80;
+
+/** Innermost last. Running out of memory comes first, since it causes validation errors in its wake. */
+const SCOPES = ["internal", "validation", "out-of-memory"] as const satisfies (GPUErrorFilter & GpuFault)[];
+
+interface Bound {
+  readonly pipeline: GPUComputePipeline;
+  readonly group: GPUBindGroup;
+}
+
+interface MatrixConfig {
+  readonly componentType: string;
+  readonly resultComponentType: string;
+  readonly M: number;
+  readonly N: number;
+  readonly K: number;
+}
+
+function matrixSupport({ adapter, device }: GpuContext): Capabilities["matrix"] {
+  const needed = ["shader-f16", "subgroups", "chromium-experimental-subgroup-matrix"];
+  if (!needed.every((feature) => device.features.has(feature))) return undefined;
+  const info: GPUAdapterInfo & { subgroupMatrixConfigs?: Iterable<MatrixConfig> } = adapter.info;
+  const square = [...(info.subgroupMatrixConfigs ?? [])].find(
+    ({ componentType, resultComponentType, M, N, K }) =>
+      componentType === "f16" && resultComponentType === "f32" && M === N && N === K && M <= 16,
+  );
+  // The kernel deals out its tile by subgroup, so it must know how many there are.
+  const subgroupSize = info.subgroupMaxSize;
+  return square && subgroupSize && subgroupSize === info.subgroupMinSize ? { side: square.M, subgroupSize } : undefined;
+}
+
+export function capabilitiesOf(context: GpuContext): Capabilities {
+  const { maxBufferSize, maxStorageBufferBindingSize, maxComputeWorkgroupStorageSize } = context.device.limits;
+  return {
+    bindingBytes: Math.min(maxBufferSize, maxStorageBufferBindingSize),
+    workgroupBytes: maxComputeWorkgroupStorageSize,
+    matrix: matrixSupport(context),
+  };
+}
+
+export class WebGpuDevice implements ProgramDevice<GPUBuffer, GPUComputePipeline, Bound> {
+  readonly capabilities: Capabilities;
+  readonly #device: GPUDevice;
+  readonly #buffers = new Set<GPUBuffer>();
+  readonly #idleReadbacks: GPUBuffer[] = [];
+  #lost: string | undefined;
+
+  constructor(context: GpuContext) {
+    this.capabilities = capabilitiesOf(context);
+    this.#device = context.device;
+    context.device.lost.then(({ message, reason }) => {
+      this.#lost = message || reason;
+    });
+  }
+
+  async guard<T>(work: () => T | Promise<T>): Promise<T> {
+    for (const scope of SCOPES) this.#device.pushErrorScope(scope);
+    const outcome = (async () => work())();
+    const scopes = SCOPES.toReversed();
+    const [result, ...errors] = await Promise.allSettled([outcome, ...scopes.map(() => this.#device.popErrorScope())]);
+
+    // A lost device reports no error, so look for that first.
+    if (this.#lost !== undefined) throw new GpuError("lost", `The GPU device was lost: ${this.#lost}`);
+    for (const [index, error] of errors.entries()) {
+      if (error.status === "rejected") throw new GpuError("lost", `The GPU stopped answering: ${error.reason}`);
+      if (error.value) throw new GpuError(scopes[index], `The GPU reported an error: ${error.value.message}`);
+    }
+    if (result.status === "fulfilled") return result.value;
+    const cause: unknown = result.reason;
+    if (cause instanceof GpuError) throw cause;
+    const aborted = cause instanceof Error && cause.name === "AbortError";
+    throw new GpuError(aborted ? "lost" : "internal", `A GPU call failed: ${cause}`, { cause });
+  }
+
+  #create(bytes: number, usage: number): GPUBuffer {
+    const buffer = this.#device.createBuffer({ size: bytes, usage });
+    this.#buffers.add(buffer);
+    return buffer;
+  }
+
+  allocate(bytes: number): GPUBuffer {
+    return this.#create(bytes, STORAGE | COPY_SRC | COPY_DST);
+  }
+
+  free(buffer: GPUBuffer): void {
+    this.#buffers.delete(buffer);
+    buffer.destroy();
+  }
+
+  write(buffer: GPUBuffer, offset: number, data: Uint8Array | Uint32Array | Float32Array): void {
+    this.#device.queue.writeBuffer(buffer, offset, data.buffer, data.byteOffset, data.byteLength);
+  }
+
+  copy(from: GPUBuffer, to: GPUBuffer): void {
+    const encoder = this.#device.createCommandEncoder();
+    encoder.copyBufferToBuffer(from, 0, to, 0, from.size);
+    this.#device.queue.submit([encoder.finish()]);
+  }
+
+  compile(program: Program): Promise<GPUComputePipeline> {
+    const module = this.#device.createShaderModule({ label: program.name, code: printWgsl(program) });
+    return this.#device.createComputePipelineAsync({ label: program.name, layout: "auto", compute: { module } });
+  }
+
+  bind(pipeline: GPUComputePipeline, ranges: readonly BufferRange<GPUBuffer>[]): Bound {
+    const entries = ranges.map(({ buffer, offset, bytes }, binding) => ({
+      binding,
+      resource: { buffer, offset, size: bytes },
+    }));
+    return { pipeline, group: this.#device.createBindGroup({ layout: pipeline.getBindGroupLayout(0), entries }) };
+  }
+
+  /** Sizes are powers of two, so that a few buffers serve every step. */
+  #readback(bytes: number): GPUBuffer {
+    const size = 2 ** Math.ceil(Math.log2(Math.max(bytes, 256)));
+    const idle = this.#idleReadbacks.findIndex((buffer) => buffer.size === size);
+    return idle < 0 ? this.#create(size, MAP_READ | COPY_DST) : this.#idleReadbacks.splice(idle, 1)[0];
+  }
+
+  run(calls: readonly Call<Bound>[], reads: readonly BufferRange<GPUBuffer>[]): Promise<ArrayBuffer[]> {
+    const encoder = this.#device.createCommandEncoder();
+    const pass = encoder.beginComputePass();
+    for (const { bound, workgroups } of calls) {
+      pass.setPipeline(bound.pipeline);
+      pass.setBindGroup(0, bound.group);
+      pass.dispatchWorkgroups(workgroups[0], workgroups[1], workgroups[2]);
+    }
+    pass.end();
+    const readbacks = reads.map(({ buffer, offset, bytes }) => {
+      const readback = this.#readback(bytes);
+      encoder.copyBufferToBuffer(buffer, offset, readback, 0, bytes);
+      return readback;
+    });
+    this.#device.queue.submit([encoder.finish()]);
+    return Promise.all(readbacks.map((readback, index) => this.#take(readback, reads[index].bytes)));
+  }
+
+  async #take(readback: GPUBuffer, bytes: number): Promise<ArrayBuffer> {
+    await readback.mapAsync(MAP_READ, 0, bytes);
+    const copy = readback.getMappedRange(0, bytes).slice(0);
+    readback.unmap();
+    this.#idleReadbacks.push(readback);
+    return copy;
+  }
+
+  dispose(): void {
+    // Destroying a buffer also cancels its pending map, which would spin a core on a hung device.
+    for (const buffer of this.#buffers) this.free(buffer);
+  }
+}
