@@ -1,3 +1,5 @@
+export { threads } from "./node-threads.js";
+
 /** The toggles that unlock `shader-f16` and subgroup matrices on Vulkan. */
 const DAWN_OPTIONS = ["enable-dawn-features=allow_unsafe_apis,vulkan_enable_f16_on_nvidia"];
 

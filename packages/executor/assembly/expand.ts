@@ -1,0 +1,55 @@
+// Decodes a tile exactly into f32: for each column, the values of its eight rows.
+import { BLOCK_VALUES, levelsOf, offsetOf, scaleOf, superOffsetOf, superScaleOf } from "./records";
+import { madd, TILE_BYTES } from "./simd";
+
+@inline function valuesOf<L>(layout: L, levels: v128, byte: i32, scale: v128, offset: v128): v128 {
+  const level = f32x4.convert_i32x4_s(i32x4.shr_s(byte === 3 ? levels : i32x4.shl(levels, 24 - 8 * byte), 24));
+  return layout.offset ? madd(level, scale, offset) : f32x4.mul(level, scale);
+}
+
+@inline function expandSixteen<L>(layout: L, to: usize, record: usize, column: usize, half: i32): void {
+  const block = record + layout.codesAt + (column / BLOCK_VALUES) * layout.blockBytes;
+  const scale = scaleOf<L>(layout, record, column, half, superScaleOf<L>(layout, record, half));
+  const offset = offsetOf<L>(layout, record, column, half, superOffsetOf<L>(layout, record, half));
+  const firstQuad = <i32>((column % BLOCK_VALUES) / 4);
+  for (let quad = firstQuad; quad < firstQuad + 4; quad++, to += 4 * TILE_BYTES) {
+    const levels = levelsOf<L>(layout, block, quad, half);
+    v128.store(to, valuesOf<L>(layout, levels, 0, scale, offset));
+    v128.store(to, valuesOf<L>(layout, levels, 1, scale, offset), TILE_BYTES);
+    v128.store(to, valuesOf<L>(layout, levels, 2, scale, offset), 2 * TILE_BYTES);
+    v128.store(to, valuesOf<L>(layout, levels, 3, scale, offset), 3 * TILE_BYTES);
+  }
+}
+
+export function expandBlocks<L>(to: usize, record: usize, columns: usize): void {
+  const layout = changetype<L>(0);
+  const end = to + columns * TILE_BYTES;
+  do {
+    let column: usize = 0;
+    do {
+      expandSixteen<L>(layout, to, record, column, 0);
+      expandSixteen<L>(layout, to + 16, record, column, 1);
+      to += 16 * TILE_BYTES;
+      column += 16;
+    } while (column < layout.recordValues);
+    record += layout.recordBytes;
+  } while (to < end);
+}
+
+export function expandFloats<E>(to: usize, from: usize, columns: usize): void {
+  const element = changetype<E>(0);
+  const end = to + columns * TILE_BYTES;
+  do {
+    v128.store(to, element.read(from, 0));
+    v128.store(to, element.read(from, 1), 16);
+    from += 8 * element.bytes;
+    to += TILE_BYTES;
+  } while (to < end);
+}
+
+/** Takes one row out of an expanded tile. */
+export function pickRow(to: usize, tile: usize, row: usize, columns: usize): void {
+  for (let column: usize = 0; column < columns; column++) {
+    store<f32>(to + 4 * column, load<f32>(tile + column * TILE_BYTES + 4 * row));
+  }
+}

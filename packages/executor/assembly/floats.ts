@@ -1,0 +1,73 @@
+// Runs of eight stored floats. WebAssembly converts no 16-bit float, so that is done with integer SIMD.
+// Of eight 16-bit items, the first four lie in the low halves of a vector's words and the last four in the high
+// halves: a shift and a mask then part them, with no shuffle.
+import { flagNonFinite } from "./simd";
+
+export const TWO_TO_56: f32 = 72057594037927936.0;
+
+/** Where item `index` of a run lies, counted in items, if the items are narrower than a word. */
+@inline export function pairedSlot(index: usize): usize {
+  return (index & ~7) | ((index & 3) << 1) | ((index >> 2) & 1);
+}
+
+/** Four of the eight 16-bit items at `from`, in the high halves of the words; the low halves are left dirty. */
+@inline function raised(from: usize, half: i32): v128 {
+  const words = v128.load(from);
+  return half === 0 ? i32x4.shl(words, 16) : words;
+}
+
+@unmanaged export class F32 {
+  @inline get bytes(): usize { return 4; }
+  /** The square root of what a value that `read` gives must be multiplied by. */
+  @inline get gain(): f32 { return 1; }
+
+  /** The first (0) or the last (1) four values of the run at `from`. */
+  @inline read(from: usize, half: i32): v128 {
+    return half === 0 ? v128.load(from) : v128.load(from, 16);
+  }
+}
+
+@unmanaged export class BF16 {
+  @inline get bytes(): usize { return 2; }
+
+  @inline read(from: usize, half: i32): v128 {
+    return half === 0 ? raised(from, 0) : v128.and(raised(from, 1), i32x4.splat(0xffff0000));
+  }
+}
+
+/** Exact for every code. It computes with no f32 subnormal, each of which costs Intel processors over 100 cycles. */
+@unmanaged export class F16 {
+  @inline get bytes(): usize { return 2; }
+
+  @inline read(from: usize, half: i32): v128 {
+    const words = raised(from, half);
+    // With the exponent's top three bits set, an infinity or a NaN is one in f32 too.
+    const large = v128.or(v128.and(i32x4.shr_u(words, 3), i32x4.splat(0x0fffe000)), i32x4.splat(0x70000000));
+    const normal = f32x4.mul(large, f32x4.splat(1 / (TWO_TO_56 * TWO_TO_56)));
+    // This takes away the leading 1 that a subnormal lacks. For any other code it is the larger of the two.
+    const subnormal = f32x4.sub(f32x4.add(normal, normal), f32x4.splat(1.0 / 16384));
+    return v128.or(f32x4.pmin(normal, subnormal), v128.and(words, i32x4.splat(0x80000000)));
+  }
+}
+
+/** A finite f16 times 2⁻¹¹², exactly, in a third of the instructions: for the cache, where subnormals are rare. */
+@unmanaged export class FiniteF16 {
+  @inline get bytes(): usize { return 2; }
+  @inline get gain(): f32 { return TWO_TO_56; }
+
+  @inline read(from: usize, half: i32): v128 {
+    return v128.and(i32x4.shr_s(raised(from, half), 3), i32x4.splat(0x8fffe000));
+  }
+}
+
+/** The nearest f16 codes, ties to even, one a word. A value that f16 cannot hold is flagged. */
+@inline export function toF16(values: v128): v128 {
+  const magnitude = f32x4.abs(values);
+  if (!i32x4.all_true(f32x4.lt(magnitude, f32x4.splat(65520)))) flagNonFinite();
+  const odd = v128.and(i32x4.shr_u(magnitude, 13), i32x4.splat(1));
+  const normal = i32x4.shr_u(i32x4.add(i32x4.add(magnitude, odd), i32x4.splat(0xfff - (112 << 23))), 13);
+  // The last place of 0.5 is the smallest subnormal, so the addition does the rounding.
+  const subnormal = i32x4.sub(f32x4.add(magnitude, f32x4.splat(0.5)), f32x4.splat(0.5));
+  const code = v128.bitselect(subnormal, normal, f32x4.lt(magnitude, f32x4.splat(1.0 / 16384)));
+  return v128.bitselect(code, i32x4.shr_u(values, 16), i32x4.splat(0x7fff));
+}

@@ -1,0 +1,12 @@
+// The module's exports. src/cpu/worker/exports.ts declares them for TypeScript.
+export { argmax } from "./argmax";
+export { attend, finishAttention } from "./attention";
+export { writeCache } from "./cache";
+export { add, gelu, siluMul } from "./elementwise";
+export { pickRow } from "./expand";
+export * from "./generated/formats";
+export { interleave } from "./interleave";
+export { layerNorm, rmsNorm } from "./norms";
+export { quantizeRow } from "./quantize";
+export { rope } from "./rope";
+export { copy, relaxedSimdWorks, takeNonFinite } from "./simd";

@@ -1,0 +1,42 @@
+import { flagNonFinite, laneSum, madd, storeWithin, within } from "./simd";
+
+@inline function mean(x: usize, bytes: usize): f32 {
+  let sums = f32x4.splat(0);
+  for (let at: usize = 0; at < bytes; at += 16) {
+    sums = f32x4.add(sums, within(v128.load(x + at), bytes - at, f32x4.splat(0)));
+  }
+  return laneSum(sums) / <f32>(bytes / 4);
+}
+
+/** 1/√(mean (x − centre)² + ε). One value that is not finite makes the sum so, and is flagged. */
+@inline function inverseSpread(x: usize, bytes: usize, centre: v128, epsilon: f32): v128 {
+  let squares = f32x4.splat(0);
+  for (let at: usize = 0; at < bytes; at += 16) {
+    const deviation = within(f32x4.sub(v128.load(x + at), centre), bytes - at, f32x4.splat(0));
+    squares = madd(deviation, deviation, squares);
+  }
+  const sum = laneSum(squares);
+  if (!isFinite(sum)) flagNonFinite();
+  return f32x4.splat(1 / sqrt<f32>(sum / <f32>(bytes / 4) + epsilon));
+}
+
+/** Normalises each run of `width` among `count` values. */
+export function rmsNorm(y: usize, x: usize, count: usize, weight: usize, width: usize, epsilon: f32): void {
+  const bytes: usize = 4 * width;
+  for (const end = x + 4 * count; x < end; x += bytes, y += bytes) {
+    const factor = inverseSpread(x, bytes, f32x4.splat(0), epsilon);
+    for (let at: usize = 0; at < bytes; at += 16) {
+      storeWithin(y + at, f32x4.mul(f32x4.mul(v128.load(x + at), factor), v128.load(weight + at)), bytes - at);
+    }
+  }
+}
+
+export function layerNorm(y: usize, x: usize, weight: usize, bias: usize, width: usize, epsilon: f32): void {
+  const bytes: usize = 4 * width;
+  const centre = f32x4.splat(mean(x, bytes));
+  const factor = inverseSpread(x, bytes, centre, epsilon);
+  for (let at: usize = 0; at < bytes; at += 16) {
+    const normalised = f32x4.mul(f32x4.sub(v128.load(x + at), centre), factor);
+    storeWithin(y + at, madd(normalised, v128.load(weight + at), v128.load(bias + at)), bytes - at);
+  }
+}

@@ -1,0 +1,131 @@
+import { threads as platformThreads } from "#platform";
+import type { Backend, LoadOptions, Runner, StepResult, WeightReader } from "../backend.js";
+import { ExecutorError } from "../errors.js";
+import type { Plan } from "../plan/plan.js";
+import { createMemory } from "./exports.js";
+import { KERNELS, RULES } from "./kernels/index.js";
+import { loadWeights } from "./load-weights.js";
+import { bankRange, MAX_BANK_BYTES, type MemoryMap, mapMemory } from "./memory-map.js";
+import { compileKernels } from "./module.js";
+import { cpuFailed, outOfMemory, Pool } from "./pool.js";
+import type { Threads } from "./threads.js";
+import { quantizedRowBytes } from "./values.js";
+
+export interface CpuOptions {
+  /** By default every core of a small machine; on a larger one, all but one, up to 16. */
+  readonly threads?: number;
+  /** Told when fewer threads run than were wanted, and why. */
+  onNotice?(notice: string): void;
+}
+
+/** What the backend runs on. */
+export interface Machine {
+  readonly threads: Threads;
+  /** The most bytes to put in one WebAssembly memory. */
+  readonly bankBytes: number;
+}
+
+const MAX_THREADS = 256;
+
+/** Past this many, decoding gains little: memory is the limit. */
+const MAX_DEFAULT_THREADS = 16;
+
+function threadCount(platform: Threads, { threads, onNotice }: CpuOptions): number {
+  const cores = platform.parallelism();
+  const wanted = threads ?? (cores <= 4 ? cores : Math.min(cores - 1, MAX_DEFAULT_THREADS));
+  if (wanted === 1 || platform.sharesMemory()) return wanted;
+  onNotice?.(
+    `Running on 1 thread instead of ${wanted}, since this page cannot share memory between threads. Serve it with ` +
+      "the headers Cross-Origin-Opener-Policy: same-origin and Cross-Origin-Embedder-Policy: require-corp.",
+  );
+  return 1;
+}
+
+function createMemories(plan: Plan, map: MemoryMap): WebAssembly.Memory[] {
+  try {
+    return map.banks.map((bank) => createMemory(...bankRange(bank, plan)));
+  } catch (cause) {
+    throw outOfMemory(cause as Error);
+  }
+}
+
+function runnerOf(plan: Plan, pool: Pool): Runner {
+  let previous: Promise<unknown> = Promise.resolve();
+  return {
+    plan,
+    // With the next step already queued, the workers go straight on to it.
+    depth: 2,
+    step(step) {
+      // Different workers answer different steps, so the answers can arrive out of order.
+      const answered = Promise.allSettled([pool.askAll({ type: "run", step }), previous]);
+      const result = answered.then(([outcome]): StepResult => {
+        if (outcome.status === "rejected") throw outcome.reason;
+        if (outcome.value !== "non-finite") return outcome.value;
+        throw new ExecutorError(
+          "non-finite",
+          "The model computed an infinity or a NaN on the CPU.",
+          "check that the weights are not damaged, or try the exact numerics.",
+        );
+      });
+      previous = result;
+      return result;
+    },
+    dispose: () => pool.close(new ExecutorError("disposed", "The model has been disposed of.", "load it again.")),
+  };
+}
+
+async function load(
+  machine: Machine,
+  threads: number,
+  plan: Plan,
+  read: WeightReader,
+  options: LoadOptions,
+): Promise<Runner> {
+  const { signal } = options;
+  const { workerSource } = await import("./generated/worker.js");
+  signal?.throwIfAborted();
+  const pool = new Pool(machine.threads, workerSource, threads);
+  const abort = (): void => void pool.close(signal?.reason);
+  signal?.addEventListener("abort", abort);
+  try {
+    const map = mapMemory(plan, threads, machine.bankBytes);
+    const memories = machine.threads.sharesMemory() ? createMemories(plan, map) : undefined;
+    const module = await compileKernels(machine.threads).catch((cause) => Promise.reject(cpuFailed(cause)));
+    const start = { type: "start", plan, map, module, memories, threads } as const;
+    await Promise.all(Array.from({ length: threads }, (_, thread) => pool.ask(thread, { ...start, thread })));
+    await loadWeights(pool, map, read, options);
+    signal?.throwIfAborted();
+    return runnerOf(plan, pool);
+  } catch (error) {
+    await pool.close(error);
+    throw error;
+  } finally {
+    signal?.removeEventListener("abort", abort);
+  }
+}
+
+export function cpuBackendOn(machine: Machine, options: CpuOptions): Backend {
+  const { threads = 1 } = options;
+  if (!Number.isInteger(threads) || threads < 1 || threads > MAX_THREADS) {
+    throw new ExecutorError(
+      "invalid-input",
+      `The number of threads is ${threads}; expected a whole number from 1 to ${MAX_THREADS}.`,
+      "give a number in that range, or none.",
+    );
+  }
+  return {
+    name: "cpu",
+    kernels: KERNELS,
+    rules: RULES,
+    // More rows gain nothing, and a step cannot be aborted part-way.
+    stepRows: { tokens: 128, outputs: 32 },
+    activationBytes: (_format, rows, width) => rows * quantizedRowBytes(width),
+    load: (plan, read, loadOptions = {}) =>
+      load(machine, threadCount(machine.threads, options), plan, read, loadOptions),
+  };
+}
+
+/** Runs plans in WebAssembly, on a pool of workers. */
+export function cpuBackend(options: CpuOptions = {}): Backend {
+  return cpuBackendOn({ threads: platformThreads, bankBytes: MAX_BANK_BYTES }, options);
+}

@@ -1,0 +1,88 @@
+import type { WeightFormat } from "@plumbline/ir";
+import type { BlockFormat } from "@plumbline/vocab";
+
+/** A byte's place in an instance's memory. */
+export type Address = number;
+
+export type Product = (
+  y: Address,
+  yStride: number,
+  x: Address,
+  rows: number,
+  tile: Address,
+  columns: number,
+  outputs: number,
+  scratch: Address,
+) => void;
+
+type PerFormat = Record<`f32_times_${WeightFormat}` | `int8_times_${BlockFormat}`, Product> &
+  Record<`expand_${WeightFormat}`, (to: Address, tile: Address, columns: number) => void>;
+
+/** The functions of assembly/index.ts, which documents them. */
+export interface Exports extends PerFormat {
+  relaxedSimdWorks(signed: number, unsigned: number): number;
+  takeNonFinite(): number;
+  interleave(
+    to: Address,
+    recordBytes: number,
+    from: Address,
+    rows: number,
+    records: number,
+    runs: number,
+    runBytes: number,
+    items: number,
+    itemBytes: number,
+  ): void;
+  pickRow(to: Address, tile: Address, row: number, columns: number): void;
+  copy(to: Address, from: Address, bytes: number): void;
+  quantizeRow(to: Address, from: Address, width: number): void;
+  rmsNorm(y: Address, x: Address, count: number, weight: Address, width: number, epsilon: number): void;
+  layerNorm(y: Address, x: Address, weight: Address, bias: Address, width: number, epsilon: number): void;
+  add(y: Address, a: Address, b: Address, count: number): void;
+  siluMul(y: Address, gate: Address, up: Address, count: number): void;
+  gelu(y: Address, x: Address, count: number): void;
+  rope(y: Address, x: Address, count: number, headDim: number, turns: Address, rotated: number, adjacent: number): void;
+  writeCache(
+    head: Address,
+    position: number,
+    key: Address,
+    value: Address,
+    headDim: number,
+    elementBytes: number,
+  ): void;
+  attend(
+    states: Address,
+    q: Address,
+    qStride: number,
+    rows: number,
+    group: number,
+    headDim: number,
+    scale: number,
+    position: number,
+    firstKey: number,
+    endKey: number,
+    pages: Address,
+    head: Address,
+    pageBytes: number,
+    elementBytes: number,
+    scratch: Address,
+  ): void;
+  finishAttention(y: Address, states: Address, parts: number, group: number, headDim: number): void;
+  argmax(x: Address, count: number): number;
+}
+
+export const WASM_PAGE_BYTES = 65536;
+
+export function wasmPages(bytes: number): number {
+  return Math.ceil(bytes / WASM_PAGE_BYTES);
+}
+
+/** A page that cannot send shared memory to a worker can still make it, so one build of the kernels serves both. */
+export function createMemory(bytes: number, maxBytes: number): WebAssembly.Memory {
+  return new WebAssembly.Memory({ initial: wasmPages(bytes), maximum: wasmPages(maxBytes), shared: true });
+}
+
+export async function instantiate(module: WebAssembly.Module, memory: WebAssembly.Memory): Promise<Exports> {
+  const instance = await WebAssembly.instantiate(module, { env: { memory } });
+  return instance.exports as unknown as Exports;
+}

@@ -1,0 +1,182 @@
+import type { NodeOf } from "@plumbline/ir";
+import { pipelineOf } from "@plumbline/vocab";
+import { PAGE_TOKENS } from "../../backend.js";
+import type { Group, PlannedNode } from "../../plan/plan.js";
+import { aligned, cacheElementBytes, cacheHeadBytes, roundUp } from "../values.js";
+import type { Batch, Row } from "../worker/batch.js";
+import { cell, type Site } from "../worker/site.js";
+import { onlyIf, type Phase } from "../worker/team.js";
+import type { CpuKernel } from "./kernel.js";
+import { bindRowOps, CACHE_FORMATS, declareRowOp } from "./row-ops.js";
+import { rowsPhase } from "./rows.js";
+
+type AttentionNode = PlannedNode & NodeOf<"paged_attention">;
+
+/** Queries that go over the keys together, so that a page is fetched once for all of them. */
+const TILE_QUERIES = 32;
+
+/** A lone row's keys are split among threads, by their number alone so that the thread count changes no result. */
+const MIN_PART_KEYS = 256;
+const MAX_PARTS = 16;
+
+/** Consecutive rows over a range of keys: an item of work for each head of the cache. */
+interface Tile {
+  readonly row: Row;
+  readonly rows: number;
+  readonly firstKey: number;
+  readonly endKey: number;
+  readonly part: number;
+  readonly parts: number;
+}
+
+interface Schedule {
+  readonly tiles: readonly Tile[];
+  /** The first tile of each row whose keys are split. */
+  readonly split: readonly Tile[];
+  /** Whether every item reads only what it could itself have written to the cache in this step. */
+  readonly selfContained: boolean;
+}
+
+function tilesOf(row: Row, tileRows: number): Tile[] {
+  const left = row.span.position + row.span.tokens.length - row.position;
+  const rows = Math.min(tileRows, left);
+  const keys = row.position + rows;
+  const partKeys = row.span.tokens.length > 1 ? keys : Math.max(MIN_PART_KEYS, roundUp(keys / MAX_PARTS, PAGE_TOKENS));
+  const parts = Math.ceil(keys / partKeys);
+  return Array.from({ length: parts }, (_, part) => {
+    return { row, rows, firstKey: part * partKeys, endKey: Math.min(keys, (part + 1) * partKeys), part, parts };
+  });
+}
+
+/** Every layer asks for the same schedule. */
+let latest: { batch: Batch; tileRows: number; schedule: Schedule } | undefined;
+
+function scheduleOf(batch: Batch, tileRows: number): Schedule {
+  if (latest?.batch === batch && latest.tileRows === tileRows) return latest.schedule;
+  const starts = batch.tokens.filter(({ position, span }) => (position - span.position) % tileRows === 0);
+  const tiles = starts.flatMap((row) => tilesOf(row, tileRows));
+  const split = tiles.filter(({ part, parts }) => parts > 1 && part === 0);
+  const schedule = {
+    tiles,
+    split,
+    selfContained: split.length === 0 && batch.tokens.length === batch.step.spans.length,
+  };
+  latest = { batch, tileRows, schedule };
+  return schedule;
+}
+
+function shapeOf({ nodes }: Group): { node: AttentionNode; group: number; tileRows: number; stateBytes: number } {
+  const node = nodes[nodes.length - 1] as AttentionNode;
+  const group = node.heads / node.kvHeads;
+  // See assembly/attention.ts.
+  const stateBytes = 4 * roundUp(node.headDim, PAGE_TOKENS) + 16;
+  return { node, group, tileRows: Math.ceil(TILE_QUERIES / group), stateBytes };
+}
+
+function bind(nodes: Group, site: Site): Phase[] {
+  const { wasm, bank } = site;
+  const { tablesAt, tableBytes, exchangeAt } = bank.workspace;
+  const { node, group, tileRows, stateBytes } = shapeOf(nodes);
+  const { kvHeads, headDim, scale } = node;
+  const y = site.place(node.name);
+  const q = site.place(node.inputs[0]);
+  const cache = site.cache(node.inputs[1]);
+  const headBytes = cacheHeadBytes(node);
+  const elementBytes = cacheElementBytes(node);
+  const rowStateBytes = group * stateBytes;
+  const work = bank.scratch + aligned(tileRows * rowStateBytes);
+  const before = nodes.nodes.slice(0, -1);
+  const prepareHead = bindRowOps(before, site, kvHeads);
+
+  const partsAt = ({ spanIndex }: Row, head: number): number =>
+    exchangeAt + (spanIndex * kvHeads + head) * MAX_PARTS * rowStateBytes;
+
+  function attend({ row, rows, firstKey, endKey, part, parts }: Tile, head: number): void {
+    const column = head * group * headDim;
+    const states = parts > 1 ? partsAt(row, head) + part * rowStateBytes : bank.scratch;
+    const table = tablesAt + row.spanIndex * tableBytes;
+    wasm.attend(
+      states,
+      cell(q, row.index, column),
+      q.rowBytes,
+      rows,
+      group,
+      headDim,
+      scale,
+      row.position,
+      firstKey,
+      endKey,
+      table,
+      cache + head * headBytes,
+      bank.map.pageBytes,
+      elementBytes,
+      work,
+    );
+    if (parts > 1) return;
+    for (let offset = 0; offset < rows; offset++) {
+      wasm.finishAttention(cell(y, row.index + offset, column), states + offset * rowStateBytes, 1, group, headDim);
+    }
+  }
+
+  const attending: Phase = {
+    items: (batch) => scheduleOf(batch, tileRows).tiles.length * kvHeads,
+    run(batch, first, end) {
+      const { tiles, selfContained } = scheduleOf(batch, tileRows);
+      for (let item = first; item < end; item++) {
+        // A head's later rows cost more; taking them first leaves the small items for the end of the phase.
+        const tile = tiles[tiles.length - 1 - (item % tiles.length)];
+        const head = Math.floor(item / tiles.length);
+        if (selfContained) prepareHead(batch, tile.row.index, head);
+        attend(tile, head);
+      }
+    },
+  };
+  const merging: Phase = {
+    items: (batch) => scheduleOf(batch, tileRows).split.length * kvHeads,
+    run(batch, first, end) {
+      for (let item = first; item < end; item++) {
+        const { row, parts } = scheduleOf(batch, tileRows).split[Math.floor(item / kvHeads)];
+        const head = item % kvHeads;
+        wasm.finishAttention(cell(y, row.index, head * group * headDim), partsAt(row, head), parts, group, headDim);
+      }
+    },
+  };
+  const preparing = onlyIf((batch) => !scheduleOf(batch, tileRows).selfContained, rowsPhase(before, site, kvHeads));
+  return [preparing, attending, merging];
+}
+
+/** Attention, with the ops on heads that come before it. */
+export const attention: CpuKernel = {
+  id: "attention",
+  ops: ["paged_attention"],
+
+  declare(node) {
+    if (node.op !== "paged_attention") return declareRowOp(node);
+    return CACHE_FORMATS.map((cache) =>
+      pipelineOf(node.op, { cache, scores: "f32", softmax: "f32", accumulate: "f32" }),
+    );
+  },
+
+  /** Each op before must part by the cache's heads. */
+  accepts(group) {
+    const { kvHeads, headDim } = shapeOf(group).node;
+    return group.nodes.slice(0, -1).every((node) => {
+      if (node.op === "kv_write") return node.heads === kvHeads && node.headDim === headDim;
+      const size = node.op === "rope" ? node.rope.headDim : "weight" in node && node.weight.columns;
+      return size === headDim && node.width % (kvHeads * headDim) === 0;
+    });
+  },
+
+  // For each query its state, a page's scores, and itself scaled.
+  scratchBytes(nodes) {
+    const { node, group, tileRows, stateBytes } = shapeOf(nodes);
+    return aligned(tileRows * group * stateBytes) + tileRows * group * 4 * (PAGE_TOKENS + node.headDim);
+  },
+
+  exchangeBytes(group, limits) {
+    const { node, stateBytes } = shapeOf(group);
+    return limits.sequences * MAX_PARTS * node.heads * stateBytes;
+  },
+
+  bind,
+};

@@ -1,0 +1,42 @@
+import type { BaseOp } from "@plumbline/vocab";
+import type { FusionRule, Link } from "../../plan/target.js";
+import { attention } from "./attention.js";
+import type { CpuKernel } from "./kernel.js";
+import { project } from "./project.js";
+import { rows } from "./rows.js";
+import { sample } from "./sample.js";
+
+export const KERNELS: readonly CpuKernel[] = [project, attention, sample, rows];
+
+export function kernelNamed(id: string): CpuKernel {
+  return KERNELS.find((kernel) => kernel.id === id) as CpuKernel;
+}
+
+function maybe(...oneOf: BaseOp[]): Link {
+  return { oneOf, optional: true };
+}
+
+/** With these, threads meet five times in a layer as it decodes. */
+export const RULES: readonly FusionRule[] = [
+  {
+    id: "project",
+    kernel: project.id,
+    chain: [
+      maybe("rms_norm", "final_norm", "layer_norm"),
+      maybe("act_quant"),
+      { oneOf: ["linear", "lm_head"] },
+      maybe("linear"),
+      maybe("linear"),
+      maybe("residual_add", "silu_mul", "gelu"),
+    ],
+    priority: 1,
+    class: "bit_identical",
+  },
+  {
+    id: "attend",
+    kernel: attention.id,
+    chain: [maybe("qk_norm"), maybe("qk_norm"), maybe("rope"), maybe("rope"), "kv_write", "paged_attention"],
+    priority: 1,
+    class: "bit_identical",
+  },
+];

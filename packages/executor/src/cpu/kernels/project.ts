@@ -1,0 +1,122 @@
+import { isOp, type Node, type NodeOf } from "@plumbline/ir";
+import { type BlockFormat, productPipeline, stepValue } from "@plumbline/vocab";
+import type { Group, PlannedNode } from "../../plan/plan.js";
+import { isBlockFormat, TILE_ROWS, tileBytes, tileCount } from "../tiling.js";
+import { FEW_ROWS } from "../values.js";
+import type { Batch } from "../worker/batch.js";
+import { cell, type Site } from "../worker/site.js";
+import { onlyIf, type Phase } from "../worker/team.js";
+import type { CpuKernel } from "./kernel.js";
+import { bindRowOp, bindRowOps, declareRowOp } from "./row-ops.js";
+import { rowsPhase } from "./rows.js";
+
+type ProductNode = PlannedNode & NodeOf<"linear" | "lm_head">;
+
+/** Computes `count` columns, from the first of a tile, for all rows. */
+type ColumnTask = (batch: Batch, rows: number, column: number, count: number) => void;
+
+/** Tiles are claimed four at a time: a whole pair of cache lines of output, and what the float kernel takes at once. */
+const GRAIN = 4;
+
+function isProduct<N extends Node>(node: N): node is N & NodeOf<"linear" | "lm_head"> {
+  return isOp(node, "linear", "lm_head");
+}
+
+function partsOf({ nodes }: Group): { before: PlannedNode[]; products: ProductNode[]; after: PlannedNode[] } {
+  return {
+    before: nodes.slice(0, nodes.findIndex(isProduct)),
+    products: nodes.filter(isProduct),
+    after: nodes.slice(nodes.findLastIndex(isProduct) + 1),
+  };
+}
+
+function bindProduct(node: ProductNode, site: Site): ColumnTask {
+  const { wasm, bank } = site;
+  const { format, columns } = node.weight;
+  const quantized = stepValue(node.pipeline, "act")?.format === "int8/g32";
+  const multiply = quantized ? wasm[`int8_times_${format as BlockFormat}`] : wasm[`f32_times_${format}`];
+  const y = site.place(node.name);
+  const x = site.place(node.inputs[0]);
+  const tiles = site.tiles(node.weight);
+  const bytesPerTile = tileBytes(node.weight);
+  const bias = node.bias && site.vector(node.bias);
+  return (_, rows, column, count) => {
+    const tile = tiles + (column / TILE_ROWS) * bytesPerTile;
+    multiply(cell(y, 0, column), y.rowBytes, x.at, rows, tile, columns, count, bank.scratch);
+    if (bias === undefined) return;
+    for (let row = 0; row < rows; row++) wasm.add(cell(y, row, column), cell(y, row, column), bias + 4 * column, count);
+  };
+}
+
+function bindElementwise(node: PlannedNode, site: Site): ColumnTask {
+  const run = bindRowOp(node, site);
+  return (batch, rows, column, count) => {
+    for (let row = 0; row < rows; row++) run(batch, row, column, count);
+  };
+}
+
+/** Shares out tiles. Products that an elementwise op joins go in step; others follow one another. */
+function tilesPhase(group: Group, site: Site): Phase {
+  const { products, after } = partsOf(group);
+  const strands = after.length > 0 ? [[...products, ...after]] : products.map((node) => [node]);
+  let tiles = 0;
+  const bound = strands.map((nodes) => {
+    const { width } = nodes[0];
+    const firstTile = tiles;
+    tiles += tileCount(width);
+    const tasks = nodes.map((node) => (isProduct(node) ? bindProduct(node, site) : bindElementwise(node, site)));
+    return { width, firstTile, tasks };
+  });
+  const rowSet = products[0].rows;
+  return {
+    items: () => tiles,
+    grain: GRAIN,
+    run(batch, first, end) {
+      for (const { width, firstTile, tasks } of bound) {
+        const column = Math.max(0, first - firstTile) * TILE_ROWS;
+        const count = Math.min(width, (end - firstTile) * TILE_ROWS) - column;
+        if (count > 0) for (const task of tasks) task(batch, batch[rowSet].length, column, count);
+      }
+    },
+  };
+}
+
+/** Products of one input, with the row ops that make that input and the elementwise op that takes their results. */
+export const project: CpuKernel = {
+  id: "project",
+  ops: ["linear", "lm_head"],
+
+  declare(node) {
+    if (!isProduct(node)) return declareRowOp(node);
+    const { format } = node.weight;
+    const exact = productPipeline(node.op, "f32", format);
+    return isBlockFormat(format) ? [productPipeline(node.op, "int8/g32", format), exact] : [exact];
+  },
+
+  accepts(group) {
+    const { products, after } = partsOf(group);
+    const independent = products.every(({ inputs }) => !products.some(({ name }) => inputs.includes(name)));
+    return independent && after.every(({ width }) => products.every((product) => product.width === width));
+  },
+
+  // Totals, then a tile unpacked: at most to f32.
+  scratchBytes: (group) =>
+    Math.max(...partsOf(group).products.map(({ weight }) => 4 * TILE_ROWS * (4 + weight.columns))),
+
+  bind(group, site) {
+    const { before, products } = partsOf(group);
+    const shared = [rowsPhase(before, site), tilesPhase(group, site)];
+    if (before.length === 0 || before.some(({ name }) => group.outputs.includes(name))) return shared;
+
+    const rowsOf = (batch: Batch): number => batch[products[0].rows].length;
+    const ownSite = site.owning(before);
+    const prepareRow = bindRowOps(before, ownSite);
+    const prepare = (batch: Batch): void => {
+      for (let row = 0; row < rowsOf(batch); row++) prepareRow(batch, row, 0);
+    };
+    return [
+      onlyIf((batch) => rowsOf(batch) <= FEW_ROWS, { ...tilesPhase(group, ownSite), prepare }),
+      ...shared.map((phase) => onlyIf((batch) => rowsOf(batch) > FEW_ROWS, phase)),
+    ];
+  },
+};

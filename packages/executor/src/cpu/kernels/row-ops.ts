@@ -1,0 +1,174 @@
+import type { Node, NodeOf } from "@plumbline/ir";
+import { type BaseOp, baseOf, type Pipeline, pipelineOf } from "@plumbline/vocab";
+import { LAST_SAMPLED, PAGE_TOKENS } from "../../backend.js";
+import type { PlannedNode } from "../../plan/plan.js";
+import { TILE_ROWS, tileBytes } from "../tiling.js";
+import { cacheElementBytes, cacheHeadBytes, turnsBytes } from "../values.js";
+import type { Batch } from "../worker/batch.js";
+import { cell, type Place, type Site } from "../worker/site.js";
+
+/**
+ * Computes `count` columns of a row, from `column`. Elementwise ops take any columns, and ops on heads any whole
+ * heads; the rest always compute the whole row. Fused kernels are made of these, so fusing changes no bit.
+ */
+export type RowTask = (batch: Batch, row: number, column: number, count: number) => void;
+
+interface RowOp<N extends Node = Node> {
+  declare(node: N): Pipeline[];
+  bind(node: N & PlannedNode, site: Site): RowTask;
+}
+
+export const CACHE_FORMATS = ["f16", "f32"];
+
+function inF32({ op }: Node): Pipeline[] {
+  return [pipelineOf(op, { compute: "f32" })];
+}
+
+function binary(kernel: "add" | "siluMul"): RowOp {
+  return {
+    declare: inF32,
+    bind(node, site) {
+      const run = site.wasm[kernel];
+      const [y, a, b] = [node.name, ...node.inputs].map((name) => site.place(name));
+      return (_, row, column, count) => run(cell(y, row, column), cell(a, row, column), cell(b, row, column), count);
+    },
+  };
+}
+
+/** The places of a node's result and of its first input. */
+function ends(node: Node, site: Site): [y: Place, x: Place] {
+  return [site.place(node.name), site.place(node.inputs[0])];
+}
+
+const rmsNorm: RowOp<NodeOf<"rms_norm" | "final_norm" | "qk_norm">> = {
+  declare: inF32,
+  bind(node, site) {
+    const [y, x] = ends(node, site);
+    const weight = site.vector(node.weight);
+    return (_, row, column, count) =>
+      site.wasm.rmsNorm(cell(y, row, column), cell(x, row, column), count, weight, node.weight.columns, node.epsilon);
+  },
+};
+
+const ROW_OPS = {
+  rms_norm: rmsNorm,
+  final_norm: rmsNorm,
+  qk_norm: rmsNorm,
+  residual_add: binary("add"),
+  silu_mul: binary("siluMul"),
+
+  layer_norm: {
+    declare: inF32,
+    bind(node, site) {
+      const [y, x] = ends(node, site);
+      const weight = site.vector(node.weight);
+      const bias = site.vector(node.bias);
+      return (_, row) => site.wasm.layerNorm(cell(y, row), cell(x, row), weight, bias, node.width, node.epsilon);
+    },
+  },
+
+  gelu: {
+    declare: inF32,
+    bind(node, site) {
+      const [y, x] = ends(node, site);
+      return (_, row, column, count) => site.wasm.gelu(cell(y, row, column), cell(x, row, column), count);
+    },
+  },
+
+  act_quant: {
+    declare: () => [pipelineOf("act_quant:int8/g32", { compute: "f32", output: "int8/g32" })],
+    bind(node, site) {
+      const [y, x] = ends(node, site);
+      return (_, row) => site.wasm.quantizeRow(cell(y, row), cell(x, row), node.width);
+    },
+  },
+
+  copy: {
+    declare: () => [pipelineOf("copy", { move: "f32" })],
+    bind(node, site) {
+      const [y, x] = ends(node, site);
+      return (batch, row) => site.wasm.copy(cell(y, row), cell(x, batch.outputs[row].index), y.rowBytes);
+    },
+  },
+
+  embed: {
+    declare: ({ weight }) => [pipelineOf("embed", { input: "i32", gather: weight.format })],
+    bind({ name, weight, by }, site) {
+      const { wasm, bank, lastSampled } = site;
+      const y = site.place(name);
+      const tiles = site.tiles(weight);
+      const bytesPerTile = tileBytes(weight);
+      const expand = wasm[`expand_${weight.format}`];
+      return (batch, row) => {
+        const { span, position } = batch.tokens[row];
+        const given = by === "position" ? position : span.tokens[position - span.position];
+        const index = given === LAST_SAMPLED ? lastSampled[span.sequence] : given;
+        expand(bank.scratch, tiles + Math.floor(index / TILE_ROWS) * bytesPerTile, weight.columns);
+        wasm.pickRow(cell(y, row), bank.scratch, index % TILE_ROWS, weight.columns);
+      };
+    },
+  },
+
+  rope: {
+    declare: inF32,
+    bind(node, site) {
+      const [y, x] = ends(node, site);
+      const { headDim, frequencies, pairing } = node.rope;
+      const turns = { at: site.turns(node.rope), rowBytes: turnsBytes(node.rope) };
+      const rotated = 2 * frequencies.length;
+      const adjacent = Number(pairing === "adjacent");
+      return (_, row, column, count) =>
+        site.wasm.rope(cell(y, row, column), cell(x, row, column), count, headDim, cell(turns, row), rotated, adjacent);
+    },
+  },
+
+  kv_write: {
+    declare: () => CACHE_FORMATS.map((cache) => pipelineOf("kv_write", { cache })),
+    bind(node, site) {
+      const { headDim } = node;
+      const [k, v] = node.inputs.map((name) => site.place(name));
+      const cache = site.cache(node.name);
+      const headBytes = cacheHeadBytes(node);
+      const elementBytes = cacheElementBytes(node);
+      return (batch, row, column, count) => {
+        const { span, position } = batch.tokens[row];
+        const page = cache + span.pages[Math.floor(position / PAGE_TOKENS)] * site.bank.map.pageBytes;
+        for (let at = column; at < column + count; at += headDim) {
+          const head = page + (at / headDim) * headBytes;
+          site.wasm.writeCache(head, position % PAGE_TOKENS, cell(k, row, at), cell(v, row, at), headDim, elementBytes);
+        }
+      };
+    },
+  },
+} satisfies { [Op in BaseOp]?: RowOp<NodeOf<Op>> };
+
+export const ROW_OP_NAMES = Object.keys(ROW_OPS) as BaseOp[];
+
+function rowOpOf(node: Node): RowOp | undefined {
+  return (ROW_OPS as Partial<Record<BaseOp, RowOp>>)[baseOf(node.op)];
+}
+
+export function declareRowOp(node: Node): Pipeline[] {
+  return rowOpOf(node)?.declare(node) ?? [];
+}
+
+/** The columns that a node works on. A cache has no width of its own. */
+function columnsOf(node: Node): number {
+  return node.op === "kv_write" ? node.heads * node.headDim : node.width;
+}
+
+export function bindRowOp(node: PlannedNode, site: Site): RowTask {
+  return (rowOpOf(node) as RowOp).bind(node, site);
+}
+
+/** Runs these nodes in turn, on one of `parts` equal parts of a row. */
+export function bindRowOps(
+  nodes: readonly PlannedNode[],
+  site: Site,
+  parts = 1,
+): (batch: Batch, row: number, part: number) => void {
+  const tasks = nodes.map((node) => ({ run: bindRowOp(node, site), count: columnsOf(node) / parts }));
+  return (batch, row, part) => {
+    for (const { run, count } of tasks) run(batch, row, part * count, count);
+  };
+}

@@ -1,0 +1,24 @@
+import type { PlannedNode } from "../../plan/plan.js";
+import type { Site } from "../worker/site.js";
+import type { Phase } from "../worker/team.js";
+import type { CpuKernel } from "./kernel.js";
+import { bindRowOps, declareRowOp, ROW_OP_NAMES } from "./row-ops.js";
+
+/** Shares out rows, or equal parts of rows, and runs all of `nodes` on each. */
+export function rowsPhase(nodes: readonly PlannedNode[], site: Site, parts = 1): Phase {
+  const run = bindRowOps(nodes, site, parts);
+  return {
+    items: (batch) => (nodes.length === 0 ? 0 : batch[nodes[0].rows].length * parts),
+    run(batch, first, end) {
+      for (let item = first; item < end; item++) run(batch, Math.floor(item / parts), item % parts);
+    },
+  };
+}
+
+/** Any op that works on a row at a time. */
+export const rows: CpuKernel = {
+  id: "rows",
+  ops: ROW_OP_NAMES,
+  declare: declareRowOp,
+  bind: (group, site) => [rowsPhase(group.nodes, site)],
+};

@@ -1,0 +1,33 @@
+import { pipelineOf } from "@plumbline/vocab";
+import { chooseToken } from "../../sampler.js";
+import { cell } from "../worker/site.js";
+import type { Phase } from "../worker/team.js";
+import type { CpuKernel } from "./kernel.js";
+
+export const sample: CpuKernel = {
+  id: "sample",
+  ops: ["sample"],
+  declare: () => [pipelineOf("sample", { softmax: "f32", compare: "f32", output: "i32" })],
+
+  bind({ nodes: [node] }, site) {
+    const { wasm, bank, lastSampled } = site;
+    const tokens = site.place(node.name);
+    const logits = site.place(node.inputs[0]);
+    const { width } = site.node(node.inputs[0]);
+    const phase: Phase = {
+      items: (batch) => batch.outputs.length,
+      run(batch, first, end) {
+        for (let row = first; row < end; row++) {
+          const { span, position } = batch.outputs[row];
+          // This also flags a logit that is not finite, so it runs at any temperature.
+          let token = wasm.argmax(cell(logits, row), width);
+          if (span.sampling.temperature > 0)
+            token = chooseToken(bank.floats(cell(logits, row), width), span.sampling, position);
+          bank.integers(cell(tokens, row), 1)[0] = token;
+          if (batch.outputs[row + 1]?.span !== span) lastSampled[span.sequence] = token;
+        }
+      },
+    };
+    return [phase];
+  },
+};

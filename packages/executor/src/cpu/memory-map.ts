@@ -1,0 +1,191 @@
+import { isOp, type Rope, type Weight, weightsOf } from "@plumbline/ir";
+import { PAGE_TOKENS } from "../backend.js";
+import { ExecutorError } from "../errors.js";
+import type { Group, Plan, PlannedNode } from "../plan/plan.js";
+import { type Address, WASM_PAGE_BYTES } from "./exports.js";
+import { kernelNamed } from "./kernels/index.js";
+import { TILE_ROWS, tileBytes, tileCount } from "./tiling.js";
+import { aligned, cacheHeadBytes, FEW_ROWS, ropeKey, rowBytesOf, temporariesOf, turnsBytes } from "./values.js";
+
+/** One page short of 4 GiB, so that the address past any array still fits in 32 bits. */
+export const MAX_BANK_BYTES = 2 ** 32 - WASM_PAGE_BYTES;
+
+/** The first bytes belong to the kernels' flag. */
+export const TEAM_AT = 128;
+const TEAM_BYTES = 256;
+
+/** Kernels may load a vector that starts in the last array. */
+const TAIL_BYTES = 64;
+
+/** Weights pass through scratch memory as they load. This much keeps that quick, and within the processor's cache. */
+const MIN_SCRATCH_BYTES = 2 ** 17;
+
+/** A weight in the form that some node reads: in tiles, or decoded to f32 as norms and biases need. */
+export interface Resident {
+  readonly weight: Weight;
+  readonly form: "tiles" | "f32";
+  readonly at: Address;
+}
+
+/** What every bank has, at the same addresses. Pages that are never touched cost no memory. */
+export interface Workspace {
+  /** For each sequence the token last sampled, and for each span its block table. */
+  readonly lastSampledAt: Address;
+  readonly tablesAt: Address;
+  readonly tableBytes: number;
+  readonly turns: Readonly<Record<string, { readonly rope: Rope; readonly at: Address }>>;
+  readonly buffers: readonly Address[];
+  /** For the group that is running: its temporaries, and what its kernel's threads pass between them. */
+  readonly temporariesAt: Address;
+  readonly exchangeAt: Address;
+  /** Each thread has scratch memory, then temporaries of its own. */
+  readonly threadsAt: Address;
+  readonly scratchBytes: number;
+  readonly threadBytes: number;
+  readonly end: Address;
+}
+
+/** One WebAssembly memory: the workspace, some layers' weights, and those layers' share of each cache page. */
+export interface BankMap {
+  readonly residents: Readonly<Record<string, Resident>>;
+  /** Where each `kv_write` node's heads start within a page. */
+  readonly caches: Readonly<Record<string, number>>;
+  readonly pagesAt: Address;
+  readonly pageBytes: number;
+}
+
+export interface MemoryMap {
+  readonly workspace: Workspace;
+  readonly banks: readonly BankMap[];
+  /** The bank in which each node runs. */
+  readonly homes: Readonly<Record<string, number>>;
+}
+
+export function residentKey(weight: Weight, form: Resident["form"]): string {
+  return `${form} ${weight.name}`;
+}
+
+export function bankBytes({ pagesAt, pageBytes }: BankMap, pages: number): number {
+  return pagesAt + pages * pageBytes + TAIL_BYTES;
+}
+
+/** The initial and the largest size of a bank's memory. */
+export function bankRange(bank: BankMap, plan: Plan): [bytes: number, maxBytes: number] {
+  return [bankBytes(bank, 0), Math.min(bankBytes(bank, plan.limits.pages), MAX_BANK_BYTES)];
+}
+
+function matrixOf(node: PlannedNode): Weight | undefined {
+  return isOp(node, "embed", "linear", "lm_head") ? node.weight : undefined;
+}
+
+function workspaceOf(plan: Plan, threads: number): Workspace {
+  const { limits, stages } = plan;
+  const most = (bytesOf: (group: Group, rows: number) => number): number =>
+    aligned(Math.max(0, ...stages.flatMap((stage) => stage.groups.map((group) => bytesOf(group, stage.maxRows)))));
+  const temporaryBytes = (group: Group, rows: number): number =>
+    temporariesOf(group).reduce((sum, node) => sum + aligned(rows * rowBytesOf(node)), 0);
+  // Staging a tile takes no more than expanding it does, with some room for aligning its planes.
+  const stagingBytes = (node: PlannedNode): number => 4 * TILE_ROWS * (matrixOf(node)?.columns ?? 0) + 1024;
+  const scratchBytes = most((group) =>
+    Math.max(MIN_SCRATCH_BYTES, kernelNamed(group.kernel).scratchBytes?.(group) ?? 0, ...group.nodes.map(stagingBytes)),
+  );
+  const threadBytes = scratchBytes + most((group) => temporaryBytes(group, FEW_ROWS));
+  const tableBytes = 4 * Math.ceil(limits.context / PAGE_TOKENS);
+
+  let end = TEAM_AT + TEAM_BYTES;
+  const take = (bytes: number): Address => {
+    const at = end;
+    end += aligned(bytes);
+    return at;
+  };
+  const turns: Record<string, Workspace["turns"][string]> = {};
+  for (const node of stages.flatMap((stage) => stage.groups.flatMap((group) => group.nodes))) {
+    if (node.op !== "rope") continue;
+    turns[ropeKey(node.rope)] ??= { rope: node.rope, at: take(limits.tokens * turnsBytes(node.rope)) };
+  }
+  return {
+    turns,
+    tableBytes,
+    scratchBytes,
+    threadBytes,
+    lastSampledAt: take(4 * limits.sequences),
+    tablesAt: take(limits.sequences * tableBytes),
+    buffers: plan.buffers.map(take),
+    temporariesAt: take(most(temporaryBytes)),
+    exchangeAt: take(most((group) => kernelNamed(group.kernel).exchangeBytes?.(group, limits) ?? 0)),
+    threadsAt: take(threads * threadBytes),
+    end,
+  };
+}
+
+/** Runs of nodes that stay in one bank. They end on the residual stream, so that is all that passes between banks. */
+function segmentsOf(plan: Plan): PlannedNode[][] {
+  return plan.stages.flatMap(({ groups }) => {
+    const segments: PlannedNode[][] = [[]];
+    for (const { nodes } of groups) {
+      segments[segments.length - 1].push(...nodes);
+      if (isOp(nodes[nodes.length - 1], "residual_add", "embed")) segments.push([]);
+    }
+    return segments;
+  });
+}
+
+function withSegment(bank: BankMap, segment: readonly PlannedNode[]): BankMap {
+  const residents = { ...bank.residents };
+  const caches = { ...bank.caches };
+  let { pagesAt, pageBytes } = bank;
+  for (const node of segment) {
+    for (const weight of weightsOf([node])) {
+      const form = weight === matrixOf(node) ? "tiles" : "f32";
+      if (residentKey(weight, form) in residents) continue;
+      residents[residentKey(weight, form)] = { weight, form, at: pagesAt };
+      pagesAt += aligned(form === "tiles" ? tileCount(weight.rows) * tileBytes(weight) : 4 * weight.columns);
+    }
+    if (node.op === "kv_write" && !(node.name in caches)) {
+      caches[node.name] = pageBytes;
+      pageBytes += node.heads * cacheHeadBytes(node);
+    }
+  }
+  return { residents, caches, pagesAt, pageBytes };
+}
+
+/** Whether a bank has a matrix or a cache that the segment uses, as it does for a head tied to the embedding. */
+function serves(bank: BankMap, segment: readonly PlannedNode[]): boolean {
+  return segment.some((node) => {
+    const matrix = matrixOf(node);
+    if (matrix) return residentKey(matrix, "tiles") in bank.residents;
+    return [node.name, ...node.inputs].some((name) => Object.hasOwn(bank.caches, name));
+  });
+}
+
+/** Places everything that a plan needs. A bank takes layers while they, and their cache when full, fit in `capacity`. */
+export function mapMemory(plan: Plan, threads: number, capacity: number): MemoryMap {
+  const workspace = workspaceOf(plan, threads);
+  const empty: BankMap = { residents: {}, caches: {}, pagesAt: workspace.end, pageBytes: 0 };
+  const banks = [empty];
+  const homes = new Map<string, number>();
+  // Room for the norms and biases of a segment that comes back to a bank.
+  const roomy = capacity - capacity / 256;
+
+  for (const segment of segmentsOf(plan)) {
+    let home = banks.findIndex((bank) => serves(bank, segment));
+    if (home < 0) {
+      const last = banks[banks.length - 1];
+      const needed = bankBytes(withSegment(last, segment), plan.limits.pages);
+      if (needed > roomy && needed > bankBytes(last, plan.limits.pages) && last.pagesAt > empty.pagesAt)
+        banks.push(empty);
+      home = banks.length - 1;
+    }
+    banks[home] = withSegment(banks[home], segment);
+    for (const node of segment) homes.set(node.name, home);
+    const bytes = bankBytes(banks[home], 1);
+    if (bytes > MAX_BANK_BYTES) {
+      throw new ExecutorError(
+        "out-of-memory",
+        `The layer that ends at ${segment.at(-1)?.name} needs ${bytes} bytes; a WebAssembly memory holds ${MAX_BANK_BYTES}.`,
+        "use a quantized model, or the GPU backend.",
+      );
+    }
+  }
+  return { workspace, banks, homes: Object.fromEntries(homes) };
+}

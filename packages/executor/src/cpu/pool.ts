@@ -1,0 +1,87 @@
+import { ExecutorError } from "../errors.js";
+import type { Answers, Envelope, Reply, Request, Run } from "./protocol.js";
+import type { Thread, Threads } from "./threads.js";
+
+export function outOfMemory(cause: Error): ExecutorError {
+  return new ExecutorError(
+    "out-of-memory",
+    `The CPU backend could not get the memory it needs (${cause.message}).`,
+    "use a smaller model or a shorter context.",
+    { cause },
+  );
+}
+
+export function cpuFailed(cause: Error): ExecutorError {
+  return new ExecutorError("cpu-failed", `A CPU worker failed (${cause.message}).`, "load the model again.", { cause });
+}
+
+interface Pending {
+  resolve(answer: never): void;
+  reject(reason: unknown): void;
+}
+
+/** Workers that answer requests. When one fails all are stopped, since the rest would wait for it for ever. */
+export class Pool {
+  readonly #threads: Thread[] = [];
+  readonly #pending = new Map<number, Pending>();
+  #nextId = 0;
+  #closed?: { readonly reason: unknown; readonly stopped: Promise<unknown> };
+
+  constructor(
+    platform: Threads,
+    script: string,
+    readonly size: number,
+  ) {
+    const events = {
+      onMessage: (reply: unknown) => this.#receive(reply as Reply),
+      onCrash: (cause: Error) => void this.close(cpuFailed(cause)),
+    };
+    try {
+      while (this.#threads.length < size) this.#threads.push(platform.start(script, events));
+    } catch (cause) {
+      events.onCrash(cause as Error);
+    }
+  }
+
+  ask<R extends Request>(thread: number, request: R, transfer?: ArrayBuffer[]): Promise<Answers[R["type"]]> {
+    return this.#send([this.#threads[thread]], request, transfer);
+  }
+
+  askAll(request: Run): Promise<Answers["run"]> {
+    return this.#send(this.#threads, request);
+  }
+
+  /** Stops the workers. Requests under way, and later ones, reject with the first reason given. */
+  async close(reason: unknown): Promise<void> {
+    this.#closed ??= { reason, stopped: Promise.all(this.#threads.map((thread) => thread.stop())) };
+    for (const { reject } of this.#pending.values()) reject(reason);
+    this.#pending.clear();
+    await this.#closed.stopped;
+  }
+
+  #send<Answer>(threads: readonly Thread[], request: Request, transfer?: ArrayBuffer[]): Promise<Answer> {
+    if (this.#closed) return Promise.reject(this.#closed.reason);
+    return new Promise((resolve, reject) => {
+      const id = this.#nextId++;
+      for (const thread of threads) thread.post({ id, request } satisfies Envelope, transfer);
+      this.#pending.set(id, { resolve, reject });
+      if (this.#pending.size === 1) this.#holdOpen(true);
+    });
+  }
+
+  #receive(reply: Reply): void {
+    if (this.#closed) return;
+    if ("failure" in reply) {
+      const cause = new Error(reply.message);
+      void this.close(reply.failure === "out-of-memory" ? outOfMemory(cause) : cpuFailed(cause));
+      return;
+    }
+    this.#pending.get(reply.id)?.resolve(reply.answer as never);
+    this.#pending.delete(reply.id);
+    if (this.#pending.size === 0) this.#holdOpen(false);
+  }
+
+  #holdOpen(hold: boolean): void {
+    for (const thread of this.#threads) thread.holdOpen(hold);
+  }
+}

@@ -1,0 +1,47 @@
+import type { Step, StepResult } from "../backend.js";
+import type { Plan } from "../plan/plan.js";
+import type { MemoryMap, Resident } from "./memory-map.js";
+
+export interface Start {
+  readonly type: "start";
+  readonly plan: Plan;
+  readonly map: MemoryMap;
+  readonly module: WebAssembly.Module;
+  /** Absent where memory cannot be shared: the only thread then makes its own. */
+  readonly memories?: readonly WebAssembly.Memory[];
+  readonly thread: number;
+  readonly threads: number;
+}
+
+/** Stored rows of a weight, starting at a tile's first. The buffer comes back, to be filled again. */
+export interface Store {
+  readonly type: "store";
+  readonly bank: number;
+  readonly resident: Resident;
+  readonly firstRow: number;
+  readonly rowCount: number;
+  readonly buffer: ArrayBuffer;
+}
+
+/** Goes to every thread. Whichever finishes the step answers. */
+export interface Run {
+  readonly type: "run";
+  readonly step: Step;
+}
+
+export type Request = Start | Store | Run;
+
+export interface Answers {
+  readonly start: undefined;
+  readonly store: ArrayBuffer;
+  readonly run: StepResult | "non-finite";
+}
+
+export interface Envelope {
+  readonly id: number;
+  readonly request: Request;
+}
+
+export type Reply =
+  | { readonly id: number; readonly answer: Answers[keyof Answers] }
+  | { readonly failure: "out-of-memory" | "crash"; readonly message: string };

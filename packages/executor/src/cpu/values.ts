@@ -1,0 +1,52 @@
+import type { NodeOf, Rope } from "@plumbline/ir";
+import { stepValue } from "@plumbline/vocab";
+import { PAGE_TOKENS } from "../backend.js";
+import type { Group, PlannedNode } from "../plan/plan.js";
+import { BLOCK_VALUES } from "./tiling.js";
+
+/** Two threads that write to one cache line slow each other, and some processors fetch lines in pairs. */
+const ALIGNMENT = 128;
+
+export function roundUp(value: number, multiple: number): number {
+  return Math.ceil(value / multiple) * multiple;
+}
+
+export function aligned(bytes: number): number {
+  return roundUp(bytes, ALIGNMENT);
+}
+
+/** See assembly/quantize.ts: each block is there as bytes and as 16-bit integers, each time with a summary. */
+export function quantizedRowBytes(width: number): number {
+  return (width / BLOCK_VALUES) * (3 * BLOCK_VALUES + 2 * 32);
+}
+
+export function rowBytesOf({ op, width }: PlannedNode): number {
+  return op.startsWith("act_quant:") ? quantizedRowBytes(width) : 4 * width;
+}
+
+/** The values that never leave a group, which the plan gives no place. */
+export function temporariesOf(group: Group): PlannedNode[] {
+  return group.nodes.filter((node) => node.width > 0 && !group.outputs.includes(node.name));
+}
+
+/** Up to this many rows, each thread repeats a little work into temporaries of its own rather than wait for it. */
+export const FEW_ROWS = 2;
+
+export function cacheElementBytes({ pipeline }: PlannedNode): number {
+  return stepValue(pipeline, "cache")?.format === "f16" ? 2 : 4;
+}
+
+/** One head's keys and values in one page; see assembly/cache.ts. */
+export function cacheHeadBytes(node: PlannedNode & NodeOf<"kv_write" | "paged_attention">): number {
+  return PAGE_TOKENS * (node.headDim + roundUp(node.headDim, PAGE_TOKENS)) * cacheElementBytes(node);
+}
+
+/** Equal ropes share one table of turns. */
+export function ropeKey({ pairing, magnitude, frequencies }: Rope): string {
+  return [pairing, magnitude, ...frequencies].join();
+}
+
+/** A row's turns: a cosine and a signed sine for each rotated dimension. */
+export function turnsBytes(rope: Rope): number {
+  return 16 * rope.frequencies.length;
+}

@@ -1,0 +1,52 @@
+import { type Address, type Exports, wasmPages } from "../exports.js";
+import { type BankMap, bankBytes, type Workspace } from "../memory-map.js";
+
+export class OutOfMemory extends Error {}
+
+/** Runs something that fails only for want of memory. */
+export function allocating<T>(allocate: () => T): T {
+  try {
+    return allocate();
+  } catch (error) {
+    throw new OutOfMemory((error as Error).message);
+  }
+}
+
+/** One thread's hold on a memory, with the instance of the kernels that works on it. */
+export class Bank {
+  /** This thread's scratch memory. */
+  readonly scratch: Address;
+
+  constructor(
+    readonly memory: WebAssembly.Memory,
+    readonly wasm: Exports,
+    readonly map: BankMap,
+    readonly workspace: Workspace,
+    thread: number,
+  ) {
+    this.scratch = workspace.threadsAt + thread * workspace.threadBytes;
+  }
+
+  bytes(at: Address, length: number): Uint8Array {
+    return new Uint8Array(this.memory.buffer, at, length);
+  }
+
+  floats(at: Address, length: number): Float32Array {
+    return new Float32Array(this.memory.buffer, at, length);
+  }
+
+  integers(at: Address, length: number): Int32Array {
+    return new Int32Array(this.memory.buffer, at, length);
+  }
+
+  /** Makes room for this many cache pages. Only one thread may call it at a time. */
+  grow(pages: number): void {
+    const missing = wasmPages(bankBytes(this.map, pages)) - this.refresh();
+    if (missing > 0) allocating(() => this.memory.grow(missing));
+  }
+
+  /** Has this thread's instance learn of growth by another, which it would otherwise hear of too late. */
+  refresh(): number {
+    return this.memory.grow(0);
+  }
+}

@@ -1,0 +1,73 @@
+import type { Rope, Weight } from "@plumbline/ir";
+import type { Group, PlannedNode, Stage } from "../../plan/plan.js";
+import type { Address, Exports } from "../exports.js";
+import { residentKey } from "../memory-map.js";
+import { aligned, FEW_ROWS, ropeKey, rowBytesOf, temporariesOf } from "../values.js";
+import type { Bank } from "./bank.js";
+
+/** Where a value's rows are. */
+export interface Place {
+  readonly at: Address;
+  readonly rowBytes: number;
+}
+
+/** Where a group runs, as one thread sees it: all that a kernel needs to bind its nodes to addresses. */
+export class Site {
+  readonly wasm: Exports;
+  readonly #temporaries = new Map<string, Address>();
+
+  /** The temporaries in `own` are this thread's alone, and have room for only `FEW_ROWS` rows. */
+  constructor(
+    readonly bank: Bank,
+    private readonly nodes: ReadonlyMap<string, PlannedNode>,
+    private readonly stage: Stage,
+    private readonly group: Group,
+    /** For each sequence, the token that was last sampled. */
+    readonly lastSampled: Int32Array,
+    own: readonly PlannedNode[] = [],
+  ) {
+    this.wasm = bank.wasm;
+    let sharedAt = bank.workspace.temporariesAt;
+    let ownAt = bank.scratch + bank.workspace.scratchBytes;
+    for (const node of temporariesOf(group)) {
+      this.#temporaries.set(node.name, own.includes(node) ? ownAt : sharedAt);
+      sharedAt += aligned(stage.maxRows * rowBytesOf(node));
+      ownAt += aligned(FEW_ROWS * rowBytesOf(node));
+    }
+  }
+
+  owning(temporaries: readonly PlannedNode[]): Site {
+    return new Site(this.bank, this.nodes, this.stage, this.group, this.lastSampled, temporaries);
+  }
+
+  node(name: string): PlannedNode {
+    return this.nodes.get(name) as PlannedNode;
+  }
+
+  place(name: string): Place {
+    const slot = this.stage.slots[name];
+    const at = this.#temporaries.get(name) ?? this.bank.workspace.buffers[slot.buffer] + slot.offset;
+    return { at, rowBytes: rowBytesOf(this.node(name)) };
+  }
+
+  tiles(weight: Weight): Address {
+    return this.bank.map.residents[residentKey(weight, "tiles")].at;
+  }
+
+  vector(weight: Weight): Address {
+    return this.bank.map.residents[residentKey(weight, "f32")].at;
+  }
+
+  turns(rope: Rope): Address {
+    return this.bank.workspace.turns[ropeKey(rope)].at;
+  }
+
+  /** Where page 0 holds a cache's first head. */
+  cache(name: string): Address {
+    return this.bank.map.pagesAt + this.bank.map.caches[name];
+  }
+}
+
+export function cell({ at, rowBytes }: Place, row: number, column = 0): Address {
+  return at + row * rowBytes + 4 * column;
+}

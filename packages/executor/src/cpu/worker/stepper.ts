@@ -1,0 +1,101 @@
+import type { Step, StepResult } from "../../backend.js";
+import { nodesOf, type Plan, type PlannedNode, type Stage, stagesFor } from "../../plan/plan.js";
+import { kernelNamed } from "../kernels/index.js";
+import { type MemoryMap, TEAM_AT } from "../memory-map.js";
+import type { Answers } from "../protocol.js";
+import type { Bank } from "./bank.js";
+import { type Batch, batchOf } from "./batch.js";
+import { inputsPhase } from "./inputs.js";
+import { Site } from "./site.js";
+import { type Phase, single, Team } from "./team.js";
+
+/** One thread's part in running steps. Every stage is bound to addresses once, here. */
+export class Stepper {
+  readonly #team: Team;
+  readonly #nodes: ReadonlyMap<string, PlannedNode>;
+  readonly #lastSampled: Int32Array;
+  readonly #inputs: Phase;
+  readonly #phases: ReadonlyMap<Stage, Phase[]>;
+  /** Where the sampled tokens are, if the plan samples. */
+  #tokens?: { readonly bank: Bank; readonly at: number };
+  #pages = 0;
+
+  constructor(
+    private readonly plan: Plan,
+    private readonly map: MemoryMap,
+    private readonly banks: readonly Bank[],
+    threads: number,
+  ) {
+    this.#team = new Team(banks[0].memory.buffer, TEAM_AT, threads);
+    this.#nodes = new Map(nodesOf(plan).map((node) => [node.name, node]));
+    this.#lastSampled = banks[0].integers(map.workspace.lastSampledAt, plan.limits.sequences);
+    this.#inputs = inputsPhase(banks);
+    this.#phases = new Map(plan.stages.map((stage) => [stage, this.#bind(stage)]));
+  }
+
+  /** Takes part in a step. `answer` is called on just one thread. */
+  run(step: Step, answer: (result: Answers["run"]) => void): void {
+    const batch = batchOf(step);
+    this.#growCache(batch);
+    this.#team.run([this.#inputs], batch);
+    for (const stage of stagesFor(this.plan, { tokens: batch.tokens.length, outputs: batch.outputs.length })) {
+      this.#team.run(this.#phases.get(stage) as Phase[], batch);
+    }
+    this.#team.run([single(() => answer(this.#outcome(batch)))], batch);
+  }
+
+  #bankOf(name: string): Bank {
+    return this.banks[this.map.homes[name]];
+  }
+
+  #bind(stage: Stage): Phase[] {
+    return stage.groups.flatMap((group) => {
+      const bank = this.#bankOf(group.nodes[0].name);
+      const site = new Site(bank, this.#nodes, stage, group, this.#lastSampled);
+      const sample = group.nodes.find((node) => node.op === "sample");
+      if (sample) this.#tokens = { bank, at: site.place(sample.name).at };
+      const imports = group.inputs
+        .filter((name) => this.#bankOf(name) !== bank)
+        .map((name) => this.#import(name, site));
+      return [...imports, ...kernelNamed(group.kernel).bind(group, site)];
+    });
+  }
+
+  /** Copies a value from the bank that computed it. */
+  #import(name: string, site: Site): Phase {
+    const { at, rowBytes } = site.place(name);
+    return single((batch) => {
+      const bytes = batch[site.node(name).rows].length * rowBytes;
+      site.bank.bytes(at, bytes).set(this.#bankOf(name).bytes(at, bytes));
+    });
+  }
+
+  #growCache(batch: Batch): void {
+    let pages = this.#pages;
+    for (const span of batch.step.spans) for (const page of span.pages) pages = Math.max(pages, page + 1);
+    if (pages === this.#pages) return;
+    this.#pages = pages;
+    const grow = (): void => {
+      for (const bank of this.banks) bank.grow(pages);
+    };
+    this.#team.run([single(grow)], batch);
+    for (const bank of this.banks) bank.refresh();
+  }
+
+  #outcome(batch: Batch): StepResult | "non-finite" {
+    // Every bank's flag must be cleared for the next step.
+    if (this.banks.filter((bank) => bank.wasm.takeNonFinite()).length > 0) return "non-finite";
+    const values = batch.step.read.map((name): [string, Float32Array] => {
+      const { buffer, offset, width, rows } = this.plan.outputs[name];
+      const at = this.map.workspace.buffers[buffer] + offset;
+      return [
+        name,
+        this.#bankOf(name)
+          .floats(at, batch[rows].length * width)
+          .slice(),
+      ];
+    });
+    const tokens = this.#tokens?.bank.integers(this.#tokens.at, batch.outputs.length).slice() ?? new Int32Array();
+    return { tokens, values: Object.fromEntries(values) };
+  }
+}

@@ -1,0 +1,92 @@
+import type { Batch } from "./batch.js";
+
+/** Work that threads share: items that can run in any order, once the phase before is over. */
+export interface Phase {
+  /** Must be the same on every thread. */
+  items(batch: Batch): number;
+  /** The fewest items worth claiming at once; 1 by default. */
+  readonly grain?: number;
+  /** Runs on each thread before its first items. */
+  prepare?(batch: Batch): void;
+  run(batch: Batch, first: number, end: number): void;
+}
+
+/** A phase that one thread runs. */
+export function single(run: (batch: Batch) => void): Phase {
+  return { items: () => 1, run };
+}
+
+export function onlyIf(applies: (batch: Batch) => boolean, phase: Phase): Phase {
+  return { ...phase, items: (batch) => (applies(batch) ? phase.items(batch) : 0) };
+}
+
+// Words of the shared state. Threads spin on DONE, so CLAIMED has another cache line.
+const CLAIMED = 0;
+const DONE = 32;
+const SLEEPERS = 33;
+
+/** About 100 µs: longer than a phase's last piece takes, and short enough to yield the core to a stalled thread. */
+const SPINS = 10_000;
+
+/**
+ * One thread's view of the team. Every thread walks the same phases and numbers their items in one long series, so
+ * two counters are all that is shared. A phase is over when its items are done, not when all threads have come to it:
+ * a thread that is stalled between pieces holds nobody up. The counters wrap, so only their differences are compared.
+ */
+export class Team {
+  readonly #words: Int32Array;
+  #start = 0;
+
+  constructor(
+    buffer: ArrayBufferLike,
+    at: number,
+    private readonly threads: number,
+  ) {
+    this.#words = new Int32Array(buffer, at, SLEEPERS + 1);
+  }
+
+  run(phases: readonly Phase[], batch: Batch): void {
+    for (const phase of phases) {
+      const items = phase.items(batch);
+      if (items === 0) continue;
+      const end = (this.#start + items) | 0;
+      const mine = this.#work(phase, batch, items);
+      if (mine > 0 && ((Atomics.add(this.#words, DONE, mine) + mine) | 0) === end) {
+        if (Atomics.load(this.#words, SLEEPERS) > 0) Atomics.notify(this.#words, DONE);
+      } else this.#waitFor(end);
+      this.#start = end;
+    }
+  }
+
+  /** Claims pieces until none is left. They shrink as the phase goes on: long reads of memory first, a fine finish. */
+  #work(phase: Phase, batch: Batch, items: number): number {
+    const grain = phase.grain ?? 1;
+    let mine = 0;
+    let claimed = Atomics.load(this.#words, CLAIMED);
+    for (let first = (claimed - this.#start) | 0; first < items; first = (claimed - this.#start) | 0) {
+      const count = Math.min(items - first, grain * Math.ceil((items - first) / (2 * this.threads * grain)));
+      const found = Atomics.compareExchange(this.#words, CLAIMED, claimed, claimed + count);
+      if (found !== claimed) {
+        claimed = found;
+        continue;
+      }
+      if (mine === 0) phase.prepare?.(batch);
+      phase.run(batch, first, first + count);
+      mine += count;
+      claimed = Atomics.load(this.#words, CLAIMED);
+    }
+    return mine;
+  }
+
+  #waitFor(end: number): void {
+    const words = this.#words;
+    for (let spins = 0; spins < SPINS; spins++) {
+      if (((Atomics.load(words, DONE) - end) | 0) >= 0) return;
+    }
+    Atomics.add(words, SLEEPERS, 1);
+    for (let done = Atomics.load(words, DONE); ((done - end) | 0) < 0; done = Atomics.load(words, DONE)) {
+      Atomics.wait(words, DONE, done);
+    }
+    Atomics.sub(words, SLEEPERS, 1);
+  }
+}

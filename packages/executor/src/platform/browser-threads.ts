@@ -1,0 +1,27 @@
+import type { Threads } from "../cpu/threads.js";
+
+export const threads: Threads = {
+  parallelism: () => navigator.hardwareConcurrency,
+  sharesMemory: () => globalThis.crossOriginIsolated,
+
+  start(script, { onMessage, onCrash }) {
+    const url = URL.createObjectURL(new Blob(["const port = self;", script], { type: "text/javascript" }));
+    const worker = new Worker(url);
+    worker.onmessage = ({ data }) => onMessage(data);
+    worker.onmessageerror = () => onCrash(new Error("its message could not be read"));
+    worker.onerror = (event) => {
+      event.preventDefault();
+      onCrash(new Error(event.message || "it did not start; a content security policy must allow worker-src blob:"));
+    };
+    return {
+      post: (message, transfer = []) => worker.postMessage(message, transfer),
+      holdOpen() {},
+      async stop() {
+        worker.terminate();
+        URL.revokeObjectURL(url);
+      },
+    };
+  },
+
+  compileRelaxed: (bytes) => WebAssembly.compile(bytes),
+};

@@ -1,0 +1,38 @@
+import { availableParallelism } from "node:os";
+import { setFlagsFromString } from "node:v8";
+import { Worker } from "node:worker_threads";
+import type { Threads } from "../cpu/threads.js";
+
+export const threads: Threads = {
+  parallelism: availableParallelism,
+  sharesMemory: () => true,
+
+  start(script, { onMessage, onCrash }) {
+    const worker = new Worker(`const port = require("node:worker_threads").parentPort;${script}`, {
+      eval: true,
+      // The host's loaders and `--input-type` are not for this script.
+      execArgv: [],
+      env: {},
+    });
+    const onExit = (code: number): void => onCrash(new Error(`it exited with code ${code}`));
+    worker.on("message", onMessage).on("messageerror", onCrash).on("error", onCrash).on("exit", onExit);
+    return {
+      post: (message, transfer) => worker.postMessage(message, transfer),
+      holdOpen: (hold) => (hold ? worker.ref() : worker.unref()),
+      async stop() {
+        await worker.off("exit", onExit).terminate();
+      },
+    };
+  },
+
+  async compileRelaxed(bytes) {
+    if (!process.versions.v8?.startsWith("11.3.") || WebAssembly.validate(bytes)) return WebAssembly.compile(bytes);
+    // Node 20 has it behind a flag. While a flag differs, V8 discards Node's code cache and workers start slowly.
+    setFlagsFromString("--experimental-wasm-relaxed-simd");
+    try {
+      return new WebAssembly.Module(bytes);
+    } finally {
+      setFlagsFromString("--no-experimental-wasm-relaxed-simd");
+    }
+  },
+};
