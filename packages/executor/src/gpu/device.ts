@@ -6,6 +6,11 @@ export type Grid = readonly [x: number, y: number, z: number];
 export interface Capabilities {
   readonly bindingBytes: number;
   readonly workgroupBytes: number;
+  /**
+   * Asks for short programs: small tiles, and loops left rolled. A software adapter compiles each load for each lane,
+   * which on lavapipe took 10 ms a load and a minute for one unrolled kernel.
+   */
+  readonly compact?: boolean;
   /** The side of its f16 subgroup matrices with f32 results, and the subgroup size that they run at. */
   readonly matrix?: { readonly side: number; readonly subgroupSize: number };
 }

@@ -1,5 +1,5 @@
 import { type Program, printWgsl } from "@plumbline/ir";
-import type { GpuContext } from "../cascade/context.js";
+import { type GpuContext, isSoftware } from "../cascade/context.js";
 import { GpuError, type GpuFault } from "../errors.js";
 import type { BufferRange, Call, Capabilities, ProgramDevice } from "./device.js";
 
@@ -43,6 +43,7 @@ export function capabilitiesOf(context: GpuContext): Capabilities {
   return {
     bindingBytes: Math.min(maxBufferSize, maxStorageBufferBindingSize),
     workgroupBytes: maxComputeWorkgroupStorageSize,
+    compact: isSoftware(context.adapter),
     matrix: matrixSupport(context),
   };
 }

@@ -3,17 +3,8 @@ import type { Format } from "@plumbline/vocab";
 import { ceilDiv, roundUp, times } from "../counting.js";
 import { BLOCK } from "../packing.js";
 import type { Io } from "../site.js";
-import {
-  type F32,
-  ifBelow,
-  isNonFinite,
-  lanesOf,
-  magnitudeBits,
-  maxOf,
-  type Quad,
-  type U32,
-  wordAt,
-} from "./arithmetic.js";
+import { type F32, ifBelow, isNonFinite, lanesOf, magnitudeBits, type Quad, type U32, wordAt } from "./arithmetic.js";
+import { foldOver } from "./loops.js";
 
 const { bitcast, f32, max, min, pack4x8snorm, select, u32, vec4f } = wgsl;
 
@@ -92,7 +83,9 @@ export function storeQuantized(io: Io, name: string, row: U32, quad: U32, values
   const { k, site } = io;
   const { width } = site.stage.slots[name];
   const { buffer, start } = io.output(name, "u32");
-  const blockBits = k.let("blockBits", maxOf(times(QUADS, (place) => magnitudeBits(k, valuesAt(u32(place))))));
+  const blockBits = foldOver(io, "blockBits", QUADS, u32(0), (bits, place) =>
+    max(bits, magnitudeBits(k, valuesAt(place))),
+  );
   const { codes, scale } = quantize(valuesAt(k.let("place", quad.mod(QUADS))), blockBits);
   const word = k.let("word", row.mul(width / 4).add(quad));
   buffer.store(word.add(start), codes);

@@ -1,7 +1,6 @@
 import { type BufferRef, type Expr, type ProgramBuilder, type ScalarOrVector, wgsl } from "@plumbline/ir";
-import { times } from "../counting.js";
 
-const { abs, bitcast, exp, f32, fma, max, select, u32 } = wgsl;
+const { abs, bitcast, exp, f32, fma, max, select } = wgsl;
 
 export type U32 = Expr<"u32">;
 export type F32 = Expr<"f32">;
@@ -65,31 +64,6 @@ export function gelu(k: ProgramBuilder, x: F32): F32 {
   const bounded = k.let("bounded", wgsl.clamp(x, -64, 64));
   const inner = bounded.mul(bounded.mul(bounded).mul(0.044715).add(1));
   return x.mul(sigmoid(k, k.let("inner", inner.mul(2 * Math.sqrt(2 / Math.PI)))));
-}
-
-/** Combines one value from each of `threads` invocations; all get the result. It holds two barriers. */
-export function reduce<T extends ScalarOrVector<"f32" | "u32">>(
-  k: ProgramBuilder,
-  name: string,
-  threads: number,
-  value: Expr<T>,
-  combine: (a: Expr<T>, b: Expr<T>) => Expr<T>,
-): Expr<T> {
-  const width = 16;
-  const t = k.localIndex;
-  const all = k.workgroup(`${name}ByThread`, value.type, threads) as BufferRef;
-  const some = k.workgroup(`${name}ByColumn`, value.type, width) as BufferRef;
-  const gather = (from: BufferRef, indices: U32[]): Expr<T> =>
-    fold(
-      indices.map((index) => k.let("part", from.at(index) as Expr<T>)),
-      (a, b) => k.let("part", combine(a, b)),
-    );
-  all.store(t, value as Expr<"f32">);
-  k.barrier();
-  const column = times(threads / width, (row) => t.add(row * width));
-  k.if(t.lt(width), () => some.store(t, gather(all, column) as Expr<"f32">));
-  k.barrier();
-  return k.let(name, gather(some, times(width, u32)));
 }
 
 /** Runs `body` only for `index < bound`, and leaves the test out where `index` stays below `reach <= bound`. */

@@ -10,6 +10,7 @@ import { tokenRow } from "./batch.js";
 import { HeadCache } from "./cache.js";
 import { FEW_ROWS, TUNE } from "./gemv.js";
 import { cachePaths, type HeadPath, headPath, headQuad } from "./heads.js";
+import { rolled, sumOver } from "./loops.js";
 import { declared } from "./pipelines.js";
 
 const { exp, f32, fma, max, min, select, u32, vec2f, vec4f } = wgsl;
@@ -45,6 +46,13 @@ function attentionOf(group: Group): Attention | undefined {
   return { node, query, fresh, output: last.name, quads, lanes: Math.max(8, 2 ** Math.ceil(Math.log2(quads))) };
 }
 
+/** A key with its score and value; or, with a total, the state of a softmax over other keys. */
+interface Share {
+  readonly peak: F32;
+  readonly sum: Quad;
+  readonly total?: F32;
+}
+
 /** An online softmax's state for one quad of one head. */
 class Running {
   readonly peak: Var<"f32">;
@@ -57,8 +65,7 @@ class Running {
     this.sum = k.var("sum", vec4f(0));
   }
 
-  /** Takes in keys, or other states: each has a score or peak, a sum, and a total that defaults to 1. */
-  add(parts: readonly { peak: F32; sum: Quad; total?: F32 }[]): void {
+  add(parts: readonly Share[]): void {
     const { k } = this;
     const peak = k.let("newPeak", max(this.peak, maxOf(parts.map((part) => part.peak))));
     const fade = k.let("fade", exp(this.peak.sub(peak)));
@@ -91,11 +98,13 @@ function mergeSlices(
   k.if(t.lt(states.length * quads), () => {
     const [head, quad] = [k.let("head", t.div(quads)), k.let("quad", t.mod(quads))];
     const merged = new Running(k);
-    const part = (slice: number) => {
+    const part = (slice: U32): Share => {
       const pair = k.let("pair", totals.at(head.mul(slices).add(slice)));
-      return { peak: pair.x, total: pair.y, sum: sums.at(head.mul(THREADS).add(quad.add(slice * lanes))) };
+      return { peak: pair.x, total: pair.y, sum: sums.at(head.mul(THREADS).add(quad.add(slice.mul(lanes)))) };
     };
-    merged.add(times(slices, part));
+    if (io.site.capabilities.compact)
+      k.for("slice", { below: rolled(io, slices) }, (slice) => merged.add([part(slice)]));
+    else merged.add(times(slices, (slice) => part(u32(slice))));
     use(head, quad, merged);
   });
 }
@@ -214,8 +223,8 @@ function attend(io: Io, attention: Attention, heads: number): Running[] {
   if (fresh.length === 0) return states;
   k.if(t.lt(lanes).and(k.workgroupId.z.eq(0)), () => {
     for (const [head, state] of states.entries()) {
-      const terms = times(quads, (i) => wgsl.dot(staged.at(head * quads + i), staged.at(heads * quads + i)));
-      state.add([{ peak: k.let("ownScore", sumOf(terms)), sum: staged.at(quad.add((heads + 1) * quads)) }]);
+      const term = (i: U32): F32 => wgsl.dot(staged.at(i.add(head * quads)), staged.at(i.add(heads * quads)));
+      state.add([{ peak: sumOver(io, "ownScore", quads, term), sum: staged.at(quad.add((heads + 1) * quads)) }]);
     }
   });
   return states;

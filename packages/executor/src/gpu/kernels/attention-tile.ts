@@ -5,9 +5,10 @@ import { ceilDiv, times } from "../counting.js";
 import type { GpuKernel, Io } from "../site.js";
 import { QUERY_TILE } from "../step-data.js";
 import { inputRun, storeQuad } from "./activations.js";
-import { addDot, LOWEST, lanesOf, maxOf, sumOf, type U32 } from "./arithmetic.js";
+import { addDot, LOWEST, lanesOf, maxOf, type Quad, sumOf, type U32 } from "./arithmetic.js";
 import { queryTile, tokenRow } from "./batch.js";
 import { HeadCache } from "./cache.js";
+import { foldOver, rolled } from "./loops.js";
 import { declared } from "./pipelines.js";
 
 const { exp, f32, fma, max, min, select, vec4f, vec4u } = wgsl;
@@ -17,7 +18,6 @@ const LANES = 16;
 const THREADS = (QUERY_TILE / 4) * LANES;
 /** Keys between two barriers, four for each lane. */
 const CHUNK = 4 * LANES;
-const KEYS_UNROLLED = 8;
 
 /** Online softmax for a tile of one head's queries. Vectors run across a thread's four queries. */
 function attend(io: Io, node: NodeOf<"paged_attention"> & PlannedNode): void {
@@ -40,7 +40,9 @@ function attend(io: Io, node: NodeOf<"paged_attention"> & PlannedNode): void {
 
   const exchange = k.workgroup("exchange", "vec4f", THREADS);
   const weights = k.workgroup("weights", "vec4f", (THREADS / LANES) * (CHUNK + 1));
-  const teamValues = () => times(LANES, (other) => exchange.at(team.mul(LANES).add(other)));
+  const overTeam = (name: string, initial: Quad, combine: (a: Quad, b: Quad) => Quad): Quad =>
+    foldOver(io, name, LANES, initial, (total, other) => combine(total, exchange.at(team.mul(LANES).add(other))));
+  const { compact } = io.site.capabilities;
   const weightIndex = (key: U32): U32 => team.mul(CHUNK + 1).add(key);
   const peak = k.var("peak", vec4f(LOWEST));
   const total = k.var("total", vec4f(0));
@@ -53,8 +55,8 @@ function attend(io: Io, node: NodeOf<"paged_attention"> & PlannedNode): void {
       return k.let("keyStart", cache.keyIndex(cache.start(pageOf(inside)), inside, wgsl.u32(0)));
     });
     const dots = keys.map(() => queries.map(() => k.var("score", f32(0))));
-    const unrolled = cache.quads % 4 === 0 ? 4 : 1;
-    k.for("first", { below: cache.quads, step: unrolled }, (first) => {
+    const unrolled = cache.quads % 4 === 0 && !compact ? 4 : 1;
+    k.for("first", { below: rolled(io, cache.quads), step: unrolled }, (first) => {
       for (const quad of times(unrolled, (i) => first.add(i))) {
         const q = queries.map((query) => k.let("q", query.quad(quad)));
         for (const [j, start] of keyStarts.entries()) {
@@ -69,7 +71,7 @@ function attend(io: Io, node: NodeOf<"paged_attention"> & PlannedNode): void {
     exchange.store(t, maxOf(scores));
     k.barrier();
 
-    const newPeak = k.let("newPeak", max(peak, maxOf(teamValues())));
+    const newPeak = overTeam("newPeak", peak, (a, b) => max(a, b));
     const fade = k.let("fade", exp(peak.sub(newPeak)));
     const own = scores.map((score) => k.let("weights", exp(score.sub(newPeak))));
     for (const [j, weight] of own.entries()) weights.store(weightIndex(lane.add(j * LANES)), weight);
@@ -78,9 +80,10 @@ function attend(io: Io, node: NodeOf<"paged_attention"> & PlannedNode): void {
     for (const [i, row] of sums.entries()) for (const sum of row) sum.set(sum.mul(fade.at(i)));
     k.barrier();
 
-    k.for("first", { below: min(lastKey.add(1).sub(chunk), CHUNK), step: KEYS_UNROLLED }, (first) => {
+    const keysUnrolled = compact ? 1 : 8;
+    k.for("first", { below: min(lastKey.add(1).sub(chunk), CHUNK), step: keysUnrolled }, (first) => {
       const start = cache.start(pageOf(chunk.add(first)));
-      for (const key of times(KEYS_UNROLLED, (i) => first.add(i))) {
+      for (const key of times(keysUnrolled, (i) => first.add(i))) {
         const weight = k.let("weight", weights.at(weightIndex(key)));
         const position = k.let("position", min(chunk.add(key), lastKey));
         for (const [j, quad] of ownQuads.entries()) {
@@ -93,7 +96,7 @@ function attend(io: Io, node: NodeOf<"paged_attention"> & PlannedNode): void {
 
   exchange.store(t, total);
   k.barrier();
-  const totals = k.let("totals", sumOf(teamValues()));
+  const totals = overTeam("totals", vec4f(0), (a, b) => a.add(b));
   for (const [i, run] of runs.entries()) {
     for (const [j, quad] of ownQuads.entries()) {
       k.if(wanted.at(i).lt(rows).and(quad.lt(cache.quads)), () =>

@@ -3,21 +3,12 @@ import { ceilDiv, times } from "../counting.js";
 import { BLOCK } from "../packing.js";
 import type { Io } from "../site.js";
 import { type CodeBlock, inputRun, loadCodeBlock, QUADS, quantize, vectorOf } from "./activations.js";
-import {
-  addDot,
-  type F32,
-  ifBelow,
-  isNonFinite,
-  magnitudeBits,
-  maxOf,
-  type Quad,
-  sumOf,
-  type U32,
-} from "./arithmetic.js";
+import { addDot, type F32, ifBelow, isNonFinite, magnitudeBits, type Quad, type U32 } from "./arithmetic.js";
 import { outputRow } from "./batch.js";
+import { foldOver, sumOver } from "./loops.js";
 import type { Projection } from "./projection.js";
 
-const { bitcast, f32, inverseSqrt, u32, vec4u } = wgsl;
+const { bitcast, f32, inverseSqrt, max, u32, vec4u } = wgsl;
 
 /** Where a matrix-vector product gets its activations: from an input, or from a norm of its own. */
 export interface Source {
@@ -88,12 +79,16 @@ export function normSource(
       else spare.store(quad, bitcast("f32", magnitudeBits(k, weighted[round])));
     });
     k.barrier();
-    const column = times(threads / SQUARE_PARTS, (i) => squares.at(t.add(i * SQUARE_PARTS)));
-    k.if(t.lt(SQUARE_PARTS), () => squares.store(t.add(threads), sumOf(column)));
+    k.if(t.lt(SQUARE_PARTS), () => {
+      const column = sumOver(io, "column", threads / SQUARE_PARTS, (i) => squares.at(t.add(i.mul(SQUARE_PARTS))));
+      squares.store(t.add(threads), column);
+    });
     if (codes) {
       eachQuad((quad, round) => {
         const first = k.let("firstQuad", quad.sub(quad.mod(QUADS)));
-        const blockBits = k.let("blockBits", maxOf(times(QUADS, (i) => bitcast("u32", spare.at(first.add(i))))));
+        const blockBits = foldOver(io, "blockBits", QUADS, u32(0), (bits, i) =>
+          max(bits, bitcast("u32", spare.at(first.add(i)))),
+        );
         const quantized = quantize(weighted[round], blockBits);
         codes.store(quad, quantized.codes);
         k.if(quad.eq(first), () => codes.store(quad.div(QUADS).add(quads), bitcast("u32", quantized.scale)));
@@ -112,7 +107,7 @@ export function normSource(
       floats: (_row, block) =>
         times(QUADS, (i) => k.let("x", (floats as BufferRef<"vec4f">).at(block.mul(QUADS).add(i)))),
       factor() {
-        const total = k.let("squareSum", sumOf(times(SQUARE_PARTS, (i) => squares.at(threads + i))));
+        const total = sumOver(io, "squareSum", SQUARE_PARTS, (i) => squares.at(i.add(threads)));
         io.flagNonFinite(isNonFinite(total));
         return k.let("inverseRms", inverseSqrt(total.div(columns).add(norm.epsilon)));
       },

@@ -5,9 +5,10 @@ import type { Capabilities } from "../device.js";
 import { BLOCK, packingOf, TILE_ROWS } from "../packing.js";
 import type { GpuKernel, Io } from "../site.js";
 import { QUADS, storeQuantized } from "./activations.js";
-import { addDot, ifBelow, lanesOf, sumOf, type U32 } from "./arithmetic.js";
+import { addDot, ifBelow, lanesOf, type U32 } from "./arithmetic.js";
 import { rowCount } from "./batch.js";
 import { inputSource, normBytes, normSource, type Source } from "./gemv-source.js";
+import { sumOver } from "./loops.js";
 import { declared } from "./pipelines.js";
 import {
   forEachTask,
@@ -40,15 +41,16 @@ interface Shape {
 
 export const TUNE: Record<string, number> = ((globalThis as { TUNE?: Record<string, number> }).TUNE ??= {});
 
-function shapeOf(projection: Projection, maxRows: number, { workgroupBytes }: Capabilities): Shape {
+function shapeOf(projection: Projection, maxRows: number, { workgroupBytes, compact }: Capabilities): Shape {
   const { jobs, quantizes, columns } = projection;
+  if (compact) return { threads: 64, rows: Math.min(maxRows, 2), tiles: quantizes ? BLOCK / TILE_ROWS : 1, ahead: 1 };
   const products = jobs[0].products.length;
   const blocks = ceilDiv(columns, BLOCK);
   const outputs = jobs.reduce((sum, job) => sum + job.products[0].width, 0);
   const rows = maxRows === 1 ? 1 : (TUNE.rows ?? (workgroupBytes > 16_384 ? 8 : 4));
   const threads = rows === 1 ? (TUNE.threads ?? 256) : (TUNE.batchThreads ?? 128);
   // As many tiles as leave enough workgroups to fill a large GPU, since each repeats the work on the activations.
-  const plenty = 2 ** Math.floor(Math.log2(Math.max(1, outputs / TILE_ROWS / (TUNE.groups ?? 192))));
+  const plenty = 2 ** Math.floor(Math.log2(Math.max(1, outputs / TILE_ROWS / (TUNE.groups ?? 256))));
   const mostTiles = rows === 1 ? (TUNE.tiles ?? 8) : (TUNE.batchTiles ?? 4);
   const tiles = quantizes ? BLOCK / TILE_ROWS : Math.min(plenty, mostTiles / products);
   const { low, blocks: rowBlocks } = packingOf(jobs[0].products[0].weight);
@@ -151,7 +153,7 @@ function product(io: Io, projection: Projection, shape: Shape, tasks: readonly T
       .and(place.mul(columns).add(offset).lt(part.rows));
 
     // The first weights are on their way from memory while the prologue runs.
-    const early = shape.rows === 1 ? fetch(slice) : [];
+    const early = shape.rows === 1 && !io.site.capabilities.compact ? fetch(slice) : [];
     const finish = prepareEpilogue(io, projection, job, row, column);
     const source = prologue();
     consume(source, early);
@@ -169,7 +171,7 @@ function product(io: Io, projection: Projection, shape: Shape, tasks: readonly T
       const totals = job.products.map((_, index) => {
         const run = rowOffset.mul(readers.length).add(offset.div(TILE_ROWS).add(index * tiles));
         const first = k.let("firstPartial", run.mul(stride).add(lane));
-        const total = sumOf(times(slices, (s) => partials.at(first.add(s * TILE_ROWS))));
+        const total = sumOver(io, "total", slices, (s) => partials.at(first.add(s.mul(TILE_ROWS))));
         return factor ? total.mul(factor) : total;
       });
       if (results) results.store(offset, finish(totals));

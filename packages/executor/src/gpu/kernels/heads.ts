@@ -3,12 +3,13 @@ import type { Group, PlannedNode } from "../../plan/plan.js";
 import { ceilDiv, times } from "../counting.js";
 import type { GpuKernel, Io } from "../site.js";
 import { inputRun, storeQuad, vectorOf } from "./activations.js";
-import { addDot, type F32, isNonFinite, type Quad, sumOf, type U32 } from "./arithmetic.js";
+import { type F32, isNonFinite, lanesOf, type Quad, sumOf, type U32 } from "./arithmetic.js";
 import { angleAt, tokenRow } from "./batch.js";
 import { HeadCache } from "./cache.js";
+import { foldOver } from "./loops.js";
 import { declared } from "./pipelines.js";
 
-const { f32, inverseSqrt, min, select, u32, vec4f } = wgsl;
+const { f32, fma, inverseSqrt, min, select, vec4f } = wgsl;
 
 const THREADS = 128;
 
@@ -73,8 +74,11 @@ export function headQuad(
   });
   if (!norm) return k.let("rotated", vec4f(...values));
 
-  const quads = times(x.quads, (index) => k.let("x", x.quad(u32(index))));
-  const squares = k.let("squares", sumOf(quads.map((each) => addDot(f32(0), each, each))));
+  const byLane = foldOver(io, "byLane", x.quads, vec4f(0), (sum, index) => {
+    const each = k.let("x", x.quad(index));
+    return fma(each, each, sum);
+  });
+  const squares = k.let("squares", sumOf(lanesOf(byLane)));
   io.flagNonFinite(isNonFinite(squares));
   return k.let("normed", vec4f(...values).mul(inverseSqrt(squares.div(headDim).add(norm.epsilon))));
 }

@@ -84,7 +84,7 @@ function product(io: Io, projection: Projection, shape: MatrixShape, tasks: read
         for (let i = 0; i < BLOCK / OCTET; i++) staged.store(first.add(i), halves(values[2 * i], values[2 * i + 1]));
       }),
     ];
-    sweep(k, blocks, depth, stagers, () => {
+    sweep(io, blocks, depth, stagers, () => {
       for (let octet = 0; octet < stepOctets; octet += side / OCTET) {
         const at = (row: U32) => ({ offset: row.mul(stride).add(octet), stride });
         const ws = sums[0].map((_, j) =>
@@ -149,8 +149,8 @@ function shapeOf(projection: Projection, { side, subgroupSize }: NonNullable<Cap
 
 /** Products with many rows on matrix units: f16 operands, f32 sums. */
 export function matrixTileKernels(capabilities: Capabilities): GpuKernel[] {
-  const { matrix, workgroupBytes } = capabilities;
-  if (!matrix || workgroupBytes < 2560 * matrix.side || matrix.subgroupSize > 32 || TUNE.noMatrix) return [];
+  const { matrix, workgroupBytes, compact } = capabilities;
+  if (!matrix || compact || workgroupBytes < 2560 * matrix.side || matrix.subgroupSize > 32 || TUNE.noMatrix) return [];
   const kernel: GpuKernel = {
     id: "matrix_tile",
     ops: ["linear", "lm_head"],

@@ -3,8 +3,9 @@ import { ceilDiv, roundUp, times } from "../counting.js";
 import { BLOCK } from "../packing.js";
 import type { GpuKernel, Io } from "../site.js";
 import { type Floats, inputRun, QUADS, storeQuad, storeQuantized, vectorOf } from "./activations.js";
-import { addDot, type F32, isNonFinite, magnitudeBits, type Quad, reduce, type U32 } from "./arithmetic.js";
+import { addDot, type F32, isNonFinite, magnitudeBits, type Quad, type U32 } from "./arithmetic.js";
 import { outputRow } from "./batch.js";
+import { reduce } from "./loops.js";
 import { declared } from "./pipelines.js";
 import { isChain } from "./projection.js";
 
@@ -26,7 +27,7 @@ function normalized(io: Io, x: Floats, norm: NodeOf<"rms_norm" | "final_norm" | 
   const meanOf = (name: string, add: (sum: F32, quad: U32) => F32): F32 => {
     const sum = k.var("sum", f32(0));
     eachQuad(io, x.quads, (quad) => sum.set(add(sum, quad)));
-    return k.let(name, reduce(k, `${name}Sum`, THREADS, sum as F32, (a, b) => a.add(b)).div(x.length));
+    return k.let(name, reduce(io, `${name}Sum`, THREADS, sum as F32, (a, b) => a.add(b)).div(x.length));
   };
   const mean = norm.op === "layer_norm" && meanOf("mean", (sum, quad) => sum.add(dot(x.quad(quad), vec4f(1))));
   const centred: RowValues = (quad, reach) => {
@@ -51,7 +52,7 @@ function storeHalves(io: Io, name: string, row: U32, width: number, values: RowV
   const quads = roundUp(width, BLOCK) / 4;
   const own = k.var("ownBits", u32(F16_CEILING_BITS));
   eachQuad(io, ceilDiv(width, 4), (quad) => own.set(max(own, magnitudeBits(k, values(quad)))));
-  const bits = reduce(k, "rowBits", THREADS, own as U32, (a, b) => max(a, b));
+  const bits = reduce(io, "rowBits", THREADS, own as U32, (a, b) => max(a, b));
   io.flagNonFinite(isNonFinite(bits));
   const exponent = k.let("exponent", bits.sub(F16_CEILING_BITS).add(0x7fffff).shr(23));
   const shrink = k.let("shrink", bitcast("f32", u32(127).sub(exponent).shl(23)));

@@ -3,8 +3,9 @@ import { MIX } from "../../gumbel.js";
 import { ceilDiv, times } from "../counting.js";
 import { type GpuKernel, type Io, RESULTS } from "../site.js";
 import { type Floats, inputRun } from "./activations.js";
-import { type F32, isNonFinite, LOWEST, reduce, type U32 } from "./arithmetic.js";
+import { type F32, isNonFinite, LOWEST, type U32 } from "./arithmetic.js";
 import { type OutputRow, outputRow } from "./batch.js";
+import { reduce } from "./loops.js";
 import { declared } from "./pipelines.js";
 
 const { bitcast, exp, f32, log, max, min, select, u32, vec2u } = wgsl;
@@ -122,7 +123,7 @@ class Sampler {
   /** Publishes the best of the threads' draws, for the host and for the sequence's next step. */
   publish(best: Draw): void {
     const { k, io } = this;
-    const token = reduce(k, "winner", THREADS, best, better).y;
+    const token = reduce(io, "winner", THREADS, best, better).y;
     k.if(k.localIndex.eq(0), () => {
       io.results.atomicStore(k.workgroupId.y.add(RESULTS.tokens), token);
       io.results.atomicStore(this.settings.sequence.add(io.site.lastSampledWord), token);
@@ -142,7 +143,7 @@ function scan(io: Io, filtered: boolean): void {
     );
   if (filtered) {
     const peak = reduce(
-      k,
+      io,
       "peak",
       THREADS,
       own.map(({ logit }) => logit).reduce((a, b) => max(a, b)),
@@ -153,7 +154,7 @@ function scan(io: Io, filtered: boolean): void {
       bitcast("u32", peak),
       bitcast(
         "u32",
-        reduce(k, "mass", THREADS, odds, (a, b) => a.add(b)),
+        reduce(io, "mass", THREADS, odds, (a, b) => a.add(b)),
       ),
     ]);
     return;
@@ -161,7 +162,7 @@ function scan(io: Io, filtered: boolean): void {
   const best = noDraw(k);
   for (const { token, logit } of own)
     k.if(token.lt(sampler.logits.length), () => enter(k, best, sampler.settings, token, logit));
-  const winner = reduce(k, "winner", THREADS, best as Draw, better);
+  const winner = reduce(io, "winner", THREADS, best as Draw, better);
   store(0, [winner.x, winner.y]);
 }
 
@@ -241,11 +242,11 @@ function pickFiltered(io: Io): void {
   const summed = (name: string, count: U32 | number, term: (index: U32) => F32): F32 => {
     const sum = k.var("sum", f32(0));
     sampler.eachOf("index", count, (index) => sum.addAssign(term(index)));
-    return reduce(k, name, THREADS, sum as F32, (a, b) => a.add(b));
+    return reduce(io, name, THREADS, sum as F32, (a, b) => a.add(b));
   };
   const ownPeak = k.var("ownPeak", f32(LOWEST));
   sampler.eachOf("chunk", chunks, (chunk) => ownPeak.set(max(ownPeak, peakOf(chunk))));
-  const peak = reduce(k, "peak", THREADS, ownPeak as F32, (a, b) => max(a, b));
+  const peak = reduce(io, "peak", THREADS, ownPeak as F32, (a, b) => max(a, b));
   const chunkMass = (chunk: U32): F32 => bitcast("f32", scratch.at(sampler.summary(chunk, 3)));
   const mass = k.var(
     "mass",

@@ -3,10 +3,11 @@ import { ceilDiv, times } from "../counting.js";
 import { packingOf, TILE_ROWS } from "../packing.js";
 import type { Io } from "../site.js";
 import type { U32 } from "./arithmetic.js";
+import { rolled } from "./loops.js";
 import type { Task } from "./projection.js";
 import { type FetchedBlock, WeightRow } from "./weights.js";
 
-const { min, u32 } = wgsl;
+const { min } = wgsl;
 
 // What the tiled products share: moving one step of both operands through workgroup memory.
 
@@ -77,19 +78,12 @@ export function evenDepth(columns: number, most: number): number {
 }
 
 /** Walks the row a step at a time. The next step's loads are under way while `multiply` works on this one. */
-export function sweep(
-  k: ProgramBuilder,
-  blocks: number,
-  depth: number,
-  stagers: readonly Stager[],
-  multiply: () => void,
-): void {
-  const fetch = (block: U32): (() => void)[] => stagers.map((stager) => stager(block));
-  for (const store of fetch(u32(0))) store();
-  k.barrier();
-  k.for("next", { from: depth, below: blocks + depth, step: depth }, (next) => {
-    const stores = fetch(k.let("upcoming", min(next, blocks - depth)));
-    multiply();
+export function sweep(io: Io, blocks: number, depth: number, stagers: readonly Stager[], multiply: () => void): void {
+  const { k } = io;
+  k.for("next", { below: rolled(io, blocks + depth), step: depth }, (next) => {
+    const upcoming = k.let("upcoming", min(next, blocks - depth));
+    const stores = stagers.map((stager) => stager(upcoming));
+    k.if(next.gt(0), multiply);
     k.barrier();
     for (const store of stores) store();
     k.barrier();

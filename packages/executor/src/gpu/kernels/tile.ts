@@ -7,6 +7,7 @@ import { inputRun, loadCodeBlock, QUADS } from "./activations.js";
 import { addDot, lanesOf, type U32 } from "./arithmetic.js";
 import { rowCount } from "./batch.js";
 import { TUNE } from "./gemv.js";
+import { rolled } from "./loops.js";
 import { declared } from "./pipelines.js";
 import {
   forEachTask,
@@ -60,7 +61,7 @@ function floatOperands(io: Io, { source, columns: width }: Projection, shape: Ti
       }),
     ],
     multiply: () =>
-      k.for("quad", { below: QUADS }, (quad) => {
+      k.for("quad", { below: rolled(io, QUADS) }, (quad) => {
         const w = owner.columns.map((column) => k.let("w", ws.at(quad.mul(columns).add(column))));
         for (const [i, row] of owner.rows.entries()) {
           const x = k.let("x", xs.at(xAt(quad, row)));
@@ -143,7 +144,7 @@ function product(io: Io, projection: Projection, shape: TileShape, tasks: readon
     const sums = rows.map(() => columns.map(() => k.var("sum", f32(0))));
     const inputRow = (row: U32): U32 => min(firstRow.add(row), count.sub(1));
     const { stagers, multiply } = operands(task, place, { rows, columns, sums, inputRow });
-    sweep(k, ceilDiv(projection.columns, BLOCK), shape.depth, stagers, multiply);
+    sweep(io, ceilDiv(projection.columns, BLOCK), shape.depth, stagers, multiply);
 
     const owned = outputs / SIDE;
     for (const [i, rowInTile] of rows.entries()) {
@@ -160,8 +161,9 @@ function product(io: Io, projection: Projection, shape: TileShape, tasks: readon
   });
 }
 
-function shapeOf({ act, columns }: Projection): TileShape {
+function shapeOf({ act, columns }: Projection, { compact }: Capabilities): TileShape {
   const threads = SIDE * SIDE;
+  if (compact) return { threads, rows: 32, columns: 32, depth: 1 };
   if (act === "f32") return { threads, rows: 64, columns: 64, depth: 1 };
   return {
     threads,
@@ -180,7 +182,7 @@ export function tileKernel(capabilities: Capabilities): GpuKernel {
     accepts: (group) => projectionOf(group, capabilities) !== undefined,
     launches(site) {
       const projection = projectionOf(site.group, capabilities) as Projection;
-      const shape = shapeOf(projection);
+      const shape = shapeOf(projection, capabilities);
       return tasksOf(projection, capabilities).map((tasks) => {
         const across = workgroupsFor(tasks, shape.columns / projection.jobs[0].products.length);
         return site.launch(
