@@ -1,0 +1,69 @@
+import { decodeValues } from "@plumbline/codecs";
+import { type Node, weightsOf } from "@plumbline/ir";
+import { type Format, isQuantized, type Pipeline, requiredPipelines } from "@plumbline/vocab";
+import type { Backend, LoadOptions, Runner, WeightReader } from "../backend.js";
+import { nodesOf, type Plan } from "../plan/plan.js";
+import type { Kernel } from "../plan/target.js";
+import { storedBytes } from "../weight-bytes.js";
+import { ReferenceRunner } from "./runner.js";
+
+/** Every pipeline that `rounding.ts` can follow. The first is the one that the CPU backend would take. */
+function declare(node: Node): Pipeline[] {
+  const weight = "weight" in node ? node.weight.format : "f32";
+  const activations: Format[] = isQuantized(weight) ? ["int8/g32", "f32", "f16"] : ["f32", "int8/g32", "f16"];
+  const cached = node.op === "kv_write" || node.op === "paged_attention";
+  const caches = cached ? ["f32", "f16"] : ["f32"];
+  return caches.flatMap((cache) => requiredPipelines({ activations, cache, state: "f32" }, node.op, { weight }));
+}
+
+const kernel: Kernel = {
+  id: "reference",
+  ops: [
+    "embed",
+    "linear",
+    "lm_head",
+    "act_quant",
+    "rms_norm",
+    "final_norm",
+    "qk_norm",
+    "layer_norm",
+    "residual_add",
+    "silu_mul",
+    "gelu",
+    "rope",
+    "kv_write",
+    "paged_attention",
+    "copy",
+    "sample",
+  ],
+  declare,
+};
+
+/** Weights stay as stored and are decoded on each use: slow, but a model takes no more memory than its file. */
+async function load(plan: Plan, read: WeightReader, { signal, onProgress }: LoadOptions = {}): Promise<Runner> {
+  const weights = weightsOf(nodesOf(plan));
+  const total = weights.reduce((sum, weight) => sum + storedBytes(weight), 0);
+  const stored = new Map<string, Uint8Array>();
+  let loaded = 0;
+  for (const weight of weights) {
+    signal?.throwIfAborted();
+    stored.set(weight.name, await read(weight, 0, weight.rows));
+    loaded += storedBytes(weight);
+    onProgress?.(loaded, total);
+  }
+  return new ReferenceRunner(plan, ({ name, format, rows }, row) => {
+    const bytes = stored.get(name) as Uint8Array;
+    const rowBytes = bytes.length / rows;
+    return decodeValues(format, bytes.subarray(row * rowBytes, (row + 1) * rowBytes));
+  });
+}
+
+/** Plain loops in f64 that round where a node's pipeline says: what the other backends are held against. */
+export const referenceBackend: Backend = {
+  name: "reference",
+  kernels: [kernel],
+  rules: [],
+  stepRows: { tokens: 32, outputs: 32 },
+  activationBytes: (_format, rows, width) => rows * width * Float32Array.BYTES_PER_ELEMENT,
+  load,
+};

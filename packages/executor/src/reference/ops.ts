@@ -1,0 +1,153 @@
+// Each op on one row, as a pure function. Arithmetic is f64; storing into a Float32Array is the rounding.
+import type { NodeOf, Weight } from "@plumbline/ir";
+import { type Pipeline, stepValue } from "@plumbline/vocab";
+import type { Sampling } from "../backend.js";
+import { drawBits, drawKey, gumbelOf } from "../gumbel.js";
+import { roundRow, roundToF16 } from "./rounding.js";
+
+/** Yields one row of a weight, decoded. */
+export type WeightRows = (weight: Weight, row: number) => Float32Array;
+
+/** What a cache holds for one position. */
+export interface CacheEntry {
+  readonly key: Float32Array;
+  readonly value: Float32Array;
+}
+
+function dot(a: Float32Array, b: Float32Array): number {
+  let sum = 0;
+  for (let i = 0; i < a.length; i++) sum += a[i] * b[i];
+  return sum;
+}
+
+/**
+ * Each row of `xs` times the chosen rows of the matrix, by default all. It takes many rows so that a weight is decoded
+ * once. `xs` is already rounded to the pipeline's activation format, by `actQuant`.
+ */
+export function product(
+  node: NodeOf<"linear" | "lm_head">,
+  pipeline: Pipeline,
+  xs: readonly Float32Array[],
+  weights: WeightRows,
+  chosen: readonly number[] = Array.from({ length: node.weight.rows }, (_, row) => row),
+): Float32Array[] {
+  const inF16 = stepValue(pipeline, "weight")?.operand === "f16";
+  const bias = node.bias && weights(node.bias, 0);
+  const outs = xs.map(() => new Float32Array(chosen.length));
+  for (const [column, row] of chosen.entries()) {
+    const decoded = weights(node.weight, row);
+    const w = inF16 ? decoded.map(roundToF16) : decoded;
+    for (let i = 0; i < xs.length; i++) outs[i][column] = dot(xs[i], w) + (bias?.[row] ?? 0);
+  }
+  return outs;
+}
+
+export function actQuant(pipeline: Pipeline, x: Float32Array): Float32Array {
+  return roundRow(x, "activation", pipeline.output);
+}
+
+export function rmsNorm(
+  node: NodeOf<"rms_norm" | "final_norm" | "qk_norm">,
+  x: Float32Array,
+  weights: WeightRows,
+): Float32Array {
+  const w = weights(node.weight, 0);
+  const out = new Float32Array(x.length);
+  for (let start = 0; start < x.length; start += w.length) {
+    const run = x.subarray(start, start + w.length);
+    const root = Math.sqrt(dot(run, run) / w.length + node.epsilon);
+    for (let i = 0; i < w.length; i++) out[start + i] = (run[i] / root) * w[i];
+  }
+  return out;
+}
+
+export function layerNorm(node: NodeOf<"layer_norm">, x: Float32Array, weights: WeightRows): Float32Array {
+  const w = weights(node.weight, 0);
+  const bias = weights(node.bias, 0);
+  const mean = x.reduce((sum, value) => sum + value, 0) / x.length;
+  const variance = x.reduce((sum, value) => sum + (value - mean) ** 2, 0) / x.length;
+  const root = Math.sqrt(variance + node.epsilon);
+  return x.map((value, i) => ((value - mean) / root) * w[i] + bias[i]);
+}
+
+export function residualAdd(a: Float32Array, b: Float32Array): Float32Array {
+  return a.map((value, i) => value + b[i]);
+}
+
+export function siluMul(gate: Float32Array, up: Float32Array): Float32Array {
+  return gate.map((value, i) => (value / (1 + Math.exp(-value))) * up[i]);
+}
+
+export function gelu(x: Float32Array): Float32Array {
+  return x.map((value) => 0.5 * value * (1 + Math.tanh(Math.sqrt(2 / Math.PI) * (value + 0.044715 * value ** 3))));
+}
+
+export function rope(node: NodeOf<"rope">, x: Float32Array, position: number): Float32Array {
+  const { headDim, pairing, frequencies, magnitude } = node.rope;
+  const out = x.slice();
+  for (const [pair, frequency] of frequencies.entries()) {
+    const cos = Math.cos(position * frequency) * magnitude;
+    const sin = Math.sin(position * frequency) * magnitude;
+    for (let head = 0; head < x.length; head += headDim) {
+      const a = head + (pairing === "half" ? pair : 2 * pair);
+      const b = a + (pairing === "half" ? frequencies.length : 1);
+      out[a] = x[a] * cos - x[b] * sin;
+      out[b] = x[a] * sin + x[b] * cos;
+    }
+  }
+  return out;
+}
+
+export function kvWrite(pipeline: Pipeline, key: Float32Array, value: Float32Array): CacheEntry {
+  const format = stepValue(pipeline, "cache")?.format ?? "f32";
+  return { key: roundRow(key, "cache", format), value: roundRow(value, "cache", format) };
+}
+
+/** `history` has an entry for each position up to the query's own. */
+export function attention(
+  node: NodeOf<"paged_attention">,
+  query: Float32Array,
+  history: readonly CacheEntry[],
+): Float32Array {
+  const { heads, kvHeads, headDim, scale } = node;
+  const out = new Float32Array(query.length);
+  for (let head = 0; head < heads; head++) {
+    const q = query.subarray(head * headDim, (head + 1) * headDim);
+    const start = Math.floor((head * kvHeads) / heads) * headDim;
+    const scores = history.map(({ key }) => dot(q, key.subarray(start, start + headDim)) * scale);
+    const highest = scores.reduce((a, b) => Math.max(a, b));
+    const masses = scores.map((score) => Math.exp(score - highest));
+    const total = masses.reduce((a, b) => a + b);
+    for (let i = 0; i < headDim; i++) {
+      let sum = 0;
+      for (let t = 0; t < history.length; t++) sum += masses[t] * history[t].value[start + i];
+      out[head * headDim + i] = sum / total;
+    }
+  }
+  return out;
+}
+
+export function sample(logits: Float32Array, sampling: Sampling, position: number): number {
+  const { temperature, topK, topP, minP, seed } = sampling;
+  let kept = [...logits.keys()].filter((token) => !Number.isNaN(logits[token]));
+  kept.sort((a, b) => logits[b] - logits[a] || a - b);
+  const highest = logits[kept[0]];
+  if (temperature === 0 || !Number.isFinite(highest)) return kept[0] ?? 0;
+
+  const scaled = (token: number): number => (logits[token] - highest) / temperature;
+  const mass = (token: number): number => Math.exp(scaled(token));
+  const downTo = (last: number): number[] => kept.filter((token) => logits[token] >= logits[last]);
+  if (topK > 0 && topK < kept.length) kept = downTo(kept[topK - 1]);
+  if (topP < 1) {
+    let missing = topP * kept.reduce((sum, token) => sum + mass(token), 0);
+    let count = 0;
+    do missing -= mass(kept[count++]);
+    while (missing > 0 && count < kept.length);
+    kept = downTo(kept[count - 1]);
+  }
+  kept = kept.filter((token) => mass(token) >= minP);
+
+  const key = drawKey(seed, position);
+  const scored = kept.map((token) => ({ token, score: scaled(token) + gumbelOf(drawBits(key, token)) }));
+  return scored.sort((a, b) => b.score - a.score || a.token - b.token)[0].token;
+}

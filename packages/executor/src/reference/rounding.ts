@@ -1,0 +1,58 @@
+import { ExecutorError } from "../errors.js";
+
+const F16_MAX = 65504;
+const INT8_GROUP = 32;
+/** Half of f16's range, so that rounding cannot overflow. */
+const F16_ROW_MAX = 32768;
+
+const floatBits = new DataView(new ArrayBuffer(8));
+
+function roundHalfToEven(x: number): number {
+  const rounded = Math.round(x);
+  return rounded - x === 0.5 && rounded % 2 !== 0 ? rounded - 1 : rounded;
+}
+
+/** ⌊log₂|x|⌋, exactly. */
+function exponentOf(x: number): number {
+  floatBits.setFloat64(0, x);
+  return ((floatBits.getUint16(0) >> 4) & 0x7ff) - 1023;
+}
+
+function largestMagnitude(values: Float32Array): number {
+  return values.reduce((largest, value) => Math.max(largest, Math.abs(value)), 0);
+}
+
+export function roundToF16(x: number): number {
+  const spacing = 2 ** (Math.max(exponentOf(x), -14) - 10);
+  const rounded = Number.isFinite(x) ? roundHalfToEven(x / spacing) * spacing : x;
+  return Math.abs(rounded) > F16_MAX ? rounded * Number.POSITIVE_INFINITY : rounded;
+}
+
+/** The values that `int8/g32` codes and scales stand for. */
+function roundToInt8(row: Float32Array): Float32Array {
+  const out = new Float32Array(row.length);
+  for (let start = 0; start < row.length; start += INT8_GROUP) {
+    const group = row.subarray(start, start + INT8_GROUP);
+    const scale = Math.fround(largestMagnitude(group) / 127);
+    if (scale === 0) continue;
+    for (let i = 0; i < group.length; i++) out[start + i] = roundHalfToEven(group[i] / scale) * scale;
+  }
+  return out;
+}
+
+/** Rounds to f16 after dividing by the smallest power of two that brings the row within range. */
+function roundToScaledF16(row: Float32Array): Float32Array {
+  const largest = largestMagnitude(row);
+  if (largest === 0) return row.slice();
+  let scale = 2 ** exponentOf(largest / F16_ROW_MAX);
+  if (largest / scale > F16_ROW_MAX) scale *= 2;
+  return row.map((value) => roundToF16(value / scale) * scale);
+}
+
+/** A row as a product sees it once it is in an activation format, or a cache once it has stored it. */
+export function roundRow(row: Float32Array, use: "activation" | "cache", format: string): Float32Array {
+  if (format === "f32") return row.slice();
+  if (format === "f16") return use === "cache" ? row.map(roundToF16) : roundToScaledF16(row);
+  if (format === "int8/g32" && use === "activation") return roundToInt8(row);
+  throw new ExecutorError("no-kernel", `The reference has no ${format} ${use}.`, "choose other numerics.");
+}

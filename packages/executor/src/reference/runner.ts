@@ -1,0 +1,134 @@
+import { isOp, type RowSet } from "@plumbline/ir";
+import { LAST_SAMPLED, PAGE_TOKENS, type Runner, type Span, type Step, type StepResult } from "../backend.js";
+import { ExecutorError } from "../errors.js";
+import { type Plan, type PlannedNode, stagesFor } from "../plan/plan.js";
+import * as ops from "./ops.js";
+
+interface Row {
+  readonly span: Span;
+  readonly token: number;
+  readonly position: number;
+  /** The values computed for this row so far, by name. */
+  readonly values: Map<string, Float32Array>;
+}
+
+function cacheIndex({ pages }: Span, position: number): number {
+  return pages[Math.floor(position / PAGE_TOKENS)] * PAGE_TOKENS + (position % PAGE_TOKENS);
+}
+
+function joined(rows: readonly Row[], name: string, width: number): Float32Array {
+  const all = new Float32Array(rows.length * width);
+  for (const [index, row] of rows.entries()) all.set(operand(row, name), index * width);
+  return all;
+}
+
+function operand(row: Row, name: string): Float32Array {
+  return row.values.get(name) as Float32Array;
+}
+
+/** Runs a plan node by node. It keeps every value, so the plan's buffers go unused. */
+export class ReferenceRunner implements Runner {
+  readonly depth = 1;
+  /** For each `kv_write` node, its entries by `cacheIndex`. */
+  readonly #caches = new Map<string, ops.CacheEntry[]>();
+  readonly #lastSampled: number[] = [];
+  #weights: ops.WeightRows | undefined;
+
+  constructor(
+    readonly plan: Plan,
+    weights: ops.WeightRows,
+  ) {
+    this.#weights = weights;
+  }
+
+  async step(step: Step): Promise<StepResult> {
+    const copy = structuredClone(step);
+    // Timers fire in order, and between two of them an abort or a new request can be heard.
+    await new Promise((resolve) => setTimeout(resolve));
+    if (!this.#weights) throw new ExecutorError("disposed", "This runner has been disposed.", "load the plan again.");
+    return this.#run(copy, this.#weights);
+  }
+
+  async dispose(): Promise<void> {
+    this.#weights = undefined;
+    this.#caches.clear();
+  }
+
+  #run({ spans, read }: Step, weights: ops.WeightRows): StepResult {
+    const rows: Record<RowSet, Row[]> = { tokens: [], outputs: [] };
+    for (const span of spans) {
+      for (const [index, given] of span.tokens.entries()) {
+        const token = given === LAST_SAMPLED ? this.#lastSampled[span.sequence] : given;
+        const row = { span, token, position: span.position + index, values: new Map() };
+        rows.tokens.push(row);
+        if (index >= span.tokens.length - span.outputs) rows.outputs.push(row);
+      }
+    }
+
+    const tokens: number[] = [];
+    for (const stage of stagesFor(this.plan, { tokens: rows.tokens.length, outputs: rows.outputs.length })) {
+      for (const node of stage.groups.flatMap((group) => group.nodes)) {
+        if (node.op === "sample") tokens.push(...rows.outputs.map((row) => this.#sample(node, row)));
+        else if (node.op === "kv_write") this.#store(node, rows.tokens);
+        else this.#compute(node, rows[node.rows], weights);
+      }
+    }
+
+    const values = read.map((name) => {
+      const { rows: rowSet, width } = this.plan.outputs[name];
+      return [name, joined(rows[rowSet], name, width)];
+    });
+    return { tokens: Int32Array.from(tokens), values: Object.fromEntries(values) };
+  }
+
+  #sample(node: PlannedNode, row: Row): number {
+    const token = ops.sample(operand(row, node.inputs[0]), row.span.sampling, row.position);
+    this.#lastSampled[row.span.sequence] = token;
+    return token;
+  }
+
+  #store({ name, pipeline, inputs: [key, value] }: PlannedNode, rows: readonly Row[]): void {
+    const cache = this.#caches.get(name) ?? [];
+    this.#caches.set(name, cache);
+    for (const row of rows) {
+      cache[cacheIndex(row.span, row.position)] = ops.kvWrite(pipeline, operand(row, key), operand(row, value));
+    }
+  }
+
+  #history(cacheName: string, { span, position }: Row): ops.CacheEntry[] {
+    const cache = this.#caches.get(cacheName) ?? [];
+    return Array.from({ length: position + 1 }, (_, earlier) => cache[cacheIndex(span, earlier)]);
+  }
+
+  #compute(node: PlannedNode, rows: readonly Row[], weights: ops.WeightRows): void {
+    for (const [index, result] of this.#results(node, rows, weights).entries()) {
+      if (!result.every(Number.isFinite)) {
+        throw new ExecutorError(
+          "non-finite",
+          `${node.name} is not finite at position ${rows[index].position}.`,
+          'check the weights for damage, or use the "exact" numerics.',
+        );
+      }
+      rows[index].values.set(node.name, result);
+    }
+  }
+
+  #results(node: PlannedNode, rows: readonly Row[], weights: ops.WeightRows): Float32Array[] {
+    const { pipeline } = node;
+    const [first, second] = node.inputs;
+    const xs = rows.map((row) => operand(row, first));
+    if (isOp(node, "embed")) return rows.map((row) => weights(node.weight, row[node.by]));
+    if (isOp(node, "linear", "lm_head")) return ops.product(node, pipeline, xs, weights);
+    if (isOp(node, "act_quant")) return xs.map((x) => ops.actQuant(pipeline, x));
+    if (isOp(node, "rms_norm", "final_norm", "qk_norm")) return xs.map((x) => ops.rmsNorm(node, x, weights));
+    if (isOp(node, "layer_norm")) return xs.map((x) => ops.layerNorm(node, x, weights));
+    if (isOp(node, "residual_add")) return xs.map((x, i) => ops.residualAdd(x, operand(rows[i], second)));
+    if (isOp(node, "silu_mul")) return xs.map((x, i) => ops.siluMul(x, operand(rows[i], second)));
+    if (isOp(node, "gelu")) return xs.map(ops.gelu);
+    if (isOp(node, "rope")) return xs.map((x, i) => ops.rope(node, x, rows[i].position));
+    if (isOp(node, "paged_attention")) return xs.map((x, i) => ops.attention(node, x, this.#history(second, rows[i])));
+    // A new op does not compile until it has a line above. A copy is of the row itself, which is in both row sets.
+    node.op satisfies "copy" | "kv_write" | "sample";
+    return xs;
+  }
+}

@@ -1,0 +1,95 @@
+import { encodeValues } from "@plumbline/codecs";
+import * as ir from "@plumbline/ir";
+import type { Sampling, WeightReader } from "../../src/backend.js";
+import { mix } from "../../src/gumbel.js";
+
+export const GREEDY: Sampling = { temperature: 0, topK: 0, topP: 1, minP: 0, seed: 0 };
+
+const DEFAULTS = {
+  seed: 1,
+  /** Of the matrices. Vectors are f32. */
+  format: "f32" as ir.WeightFormat,
+  vocabulary: 97,
+  width: 64,
+  hidden: 96,
+  layers: 2,
+  heads: 4,
+  kvHeads: 2,
+  headDim: 32,
+  qkNorm: false,
+  /** On q, k and v. */
+  bias: false,
+  pairing: "half" as ir.Rope["pairing"],
+};
+
+export type TinyOptions = Partial<typeof DEFAULTS>;
+
+export interface TinyModel {
+  /** Its outputs are "logits" and "token". */
+  readonly graph: ir.Graph;
+  readonly read: WeightReader;
+  readonly vocabulary: number;
+}
+
+export function randomTokens(count: number, seed = 1, vocabulary = DEFAULTS.vocabulary): number[] {
+  return Array.from({ length: count }, (_, index) => mix(mix(seed) + index) % vocabulary);
+}
+
+/** A Llama-shaped transformer with seeded random weights. */
+export function tinyModel(options: TinyOptions = {}): TinyModel {
+  const settings = { ...DEFAULTS, ...options };
+  const { format, vocabulary, width, hidden, heads, kvHeads, headDim, pairing } = settings;
+  const builder = new ir.GraphBuilder();
+  const stored = new Map<string, Uint8Array>();
+  let draws = mix(settings.seed);
+  const uniform = (): number => mix(draws++) / 2 ** 31 - 1;
+
+  function weight(stem: string, type: ir.WeightFormat, rows: number, columns: number, fill: () => number): ir.Weight {
+    const name = builder.scoped(`${stem}.weight`);
+    stored.set(name, encodeValues(type, Float32Array.from({ length: rows * columns }, fill)));
+    return { name, format: type, rows, columns };
+  }
+  function projection(stem: string, rows: number, columns: number, biased = false): ir.Projection {
+    const matrix = weight(stem, format, rows, columns, () => (2 * uniform()) / Math.sqrt(columns));
+    return { weight: matrix, ...(biased && { bias: weight(`${stem}_bias`, "f32", 1, rows, () => uniform() / 4) }) };
+  }
+  function norm(stem: string, length: number): ir.Norm {
+    return { weight: weight(stem, "f32", 1, length, () => 1 + uniform() / 4), epsilon: 1e-5 };
+  }
+
+  const frequencies = Array.from({ length: headDim / 2 }, (_, pair) => 10000 ** ((-2 * pair) / headDim));
+  const rope = { headDim, pairing, frequencies, magnitude: 1 };
+
+  function attention(x: ir.Value): ir.Value {
+    let q = ir.linear(x, projection("q", heads * headDim, width, settings.bias), "q");
+    let k = ir.linear(x, projection("k", kvHeads * headDim, width, settings.bias), "k");
+    const v = ir.linear(x, projection("v", kvHeads * headDim, width, settings.bias), "v");
+    if (settings.qkNorm) {
+      q = ir.qkNorm(q, norm("q_norm", headDim));
+      k = ir.qkNorm(k, norm("k_norm", headDim));
+    }
+    const attended = ir.pagedAttention(ir.rope(q, rope), ir.kvWrite(ir.rope(k, rope), v, headDim));
+    return ir.linear(attended, projection("o", width, heads * headDim), "o");
+  }
+  function feedForward(x: ir.Value): ir.Value {
+    const gate = ir.linear(x, projection("gate", hidden, width), "gate_up");
+    const up = ir.linear(x, projection("up", hidden, width), "gate_up");
+    return ir.linear(ir.siluMul(gate, up), projection("down", width, hidden), "down");
+  }
+  function block(x: ir.Value): ir.Value {
+    const attended = ir.add(x, attention(ir.rmsNorm(x, norm("attn_norm", width))));
+    return ir.add(attended, feedForward(ir.rmsNorm(attended, norm("ffn_norm", width))));
+  }
+
+  let x = ir.embed(builder, weight("embedding", format, vocabulary, width, uniform));
+  for (let layer = 0; layer < settings.layers; layer++) x = builder.scope(`blk.${layer}`, () => block(x));
+  const last = ir.finalNorm(ir.outputRows(x), norm("output_norm", width));
+  const logits = ir.lmHead(last, projection("output", vocabulary, width)).named("logits");
+
+  const read: WeightReader = async ({ name, rows }, firstRow, rowCount) => {
+    const bytes = stored.get(name) as Uint8Array;
+    const rowBytes = bytes.length / rows;
+    return bytes.slice(firstRow * rowBytes, (firstRow + rowCount) * rowBytes);
+  };
+  return { graph: builder.finish(logits, ir.sample(logits).named("token")), read, vocabulary };
+}
