@@ -1,7 +1,8 @@
 import fc from "fast-check";
 import { expect, test } from "vitest";
 import { type AffineOptions, getCodec } from "../src/index.js";
-import { gaussian, greatestMagnitude, now, refusal, rmse } from "./samples.js";
+import { greatestMagnitude, now, refusal, rmse } from "./assertions.js";
+import { gaussian } from "./random.js";
 
 function roundTrip(values: Float32Array, options?: AffineOptions): Float32Array {
   const trained = getCodec("affine", options);

@@ -3,8 +3,8 @@ import fc from "fast-check";
 import { describe, expect, test } from "vitest";
 import { fromPlanes } from "../src/blocks/repack.js";
 import { decodeValues, storageOf, toPlanes } from "../src/index.js";
+import { sameBytes } from "./assertions.js";
 import { goldenBytes, goldenLayout } from "./goldens.js";
-import { sameBytes } from "./samples.js";
 
 describe.each(BLOCK_FORMATS)("%s", (format) => {
   const name = format.toUpperCase();

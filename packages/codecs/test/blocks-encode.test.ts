@@ -2,8 +2,9 @@ import { BLOCK_FORMATS, type BlockFormat } from "@plumbline/vocab";
 import fc from "fast-check";
 import { describe, expect, test } from "vitest";
 import { decodeValues, type EncodeOptions, encodeValues, getCodec, layoutOf, storageOf } from "../src/index.js";
+import { greatestMagnitude, now, refusal, rmse, sameBytes } from "./assertions.js";
 import { goldenFloats, goldenJson, goldenLayout } from "./goldens.js";
-import { gaussian, greatestMagnitude, now, refusal, rmse, sameBytes } from "./samples.js";
+import { gaussian } from "./random.js";
 
 const input = goldenFloats("input.f32");
 const ggmlErrors = goldenJson<Record<string, Record<string, number>>>("rmse.json");
@@ -113,7 +114,9 @@ describe.each(BLOCK_FORMATS)("%s", (format) => {
 
   test("refuses NaN and values out of range, with their position", () => {
     const values = new Float32Array(20 * 1024);
-    expect(() => encodeValues(format, values.with(17000, NaN))).toThrow(refusal("not-finite", 17000));
+    for (const position of [17000, 17005]) {
+      expect(() => encodeValues(format, values.with(position, NaN))).toThrow(refusal("not-finite", position));
+    }
     expect(() => encodeValues(format, values.with(9, -3.4e38))).toThrow(refusal("out-of-range", 9));
     const huge = new Float32Array(256).fill(1e30);
     if (format === "mxfp4") expect(rmse(roundTrip(format, huge), huge)).toBeLessThan(0.25e30);

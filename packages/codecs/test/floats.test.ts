@@ -1,7 +1,7 @@
 import { describe, expect, test } from "vitest";
-import { decodeValues, encodeValues, getCodec, type Overflow } from "../src/index.js";
+import { type Codec, decodeValues, encodeValues, getCodec, type Overflow } from "../src/index.js";
+import { now, refusal } from "./assertions.js";
 import { goldenBytes } from "./goldens.js";
-import { now, refusal } from "./samples.js";
 
 const file = goldenBytes("minifloat.safetensors");
 const dataAt = 8 + new DataView(file.buffer).getUint32(0, true);
@@ -22,12 +22,12 @@ const GOLDEN_NAMES = [
 ] as const;
 
 function rounded(name: (typeof GOLDEN_NAMES)[number][0], values: number[], overflow?: Overflow): number[] {
-  const codec = getCodec(name, { overflow });
-  return [...now(codec.decode(now(codec.encode(Float32Array.from(values)))))];
+  const codec = getCodec<string>(name, { overflow });
+  return [...(now(codec.decode(now(codec.encode(Float32Array.from(values))))) as Float32Array)];
 }
 
 describe.each(GOLDEN_NAMES)("%s", (name, goldenName) => {
-  const codec = getCodec(name);
+  const codec: Codec<"tensor.f32", `tensor.${typeof name}`> = getCodec(name);
   const table = new Float32Array(tensor(`${goldenName}.decode`));
   const Codes = table.length > 256 ? Uint16Array : Uint8Array;
   const allCodes = new Codes(table.length).map((_, code) => code);

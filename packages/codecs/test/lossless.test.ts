@@ -2,7 +2,8 @@ import { gzipSync } from "node:zlib";
 import fc from "fast-check";
 import { expect, test } from "vitest";
 import { compose, decodeValues, encodeValues, getCodec } from "../src/index.js";
-import { gaussian, refusal, sameBytes } from "./samples.js";
+import { refusal, sameBytes } from "./assertions.js";
+import { gaussian } from "./random.js";
 
 const codec = getCodec("lossless");
 

@@ -2,7 +2,8 @@ import { describe, expect, test } from "vitest";
 import { describeGpu } from "../../../test/support/gpu.js";
 import { type ComputeBackend, getCodec, type ProductQuantizer } from "../src/index.js";
 import { assignment } from "../src/pq/k-means.js";
-import { gaussian, now, refusal, rmse } from "./samples.js";
+import { now, refusal, rmse } from "./assertions.js";
+import { gaussian } from "./random.js";
 
 const options = { dimensions: 12, subspaces: 4, centroids: 20 };
 const centres = gaussian(20 * 12, 1, 10);

@@ -1,7 +1,8 @@
 import fc from "fast-check";
 import { describe, expect, test } from "vitest";
 import { CodecError, getCodec } from "../src/index.js";
-import { gaussian, greatestMagnitude, now, refusal } from "./samples.js";
+import { greatestMagnitude, now, refusal } from "./assertions.js";
+import { gaussian } from "./random.js";
 
 const [ROWS, COLUMNS] = [5, 21];
 const TILES = { tensor: [ROWS, COLUMNS], token: [1, COLUMNS], channel: [1, COLUMNS], g8: [1, 8], block2x8: [2, 8] };

@@ -62,15 +62,20 @@ function encodeSuperGroups(count: i32): void {
 
 /** Whether the first `count` values all lie from `least` to `greatest`. NaN does not. */
 export function allWithin(count: i32, least: f32, greatest: f32): bool {
+  const low = all(least);
+  const high = all(greatest);
   let within = i32x4.splat(-1);
-  for (let at = VALUES, end = at + 4 * count; at < end; at += 16) {
-    const values = v128.load(at);
-    within = v128.and(within, v128.and(f32x4.ge(values, all(least)), f32x4.le(values, all(greatest))));
+  for (let at = VALUES, end = at + 4 * count; at < end; at += 32) {
+    const even = v128.load(at);
+    const odd = v128.load(at, 16);
+    // `pmin` and `pmax` keep a NaN only from their first operand, so each half is first once.
+    const fits = v128.and(f32x4.ge(f32x4.pmin(even, odd), low), f32x4.le(f32x4.pmax(odd, even), high));
+    within = v128.and(within, fits);
   }
   return i32x4.all_true(within);
 }
 
-/** Encodes the first `count` values. Lanes past the last group work on stale values, and nothing reads their results. */
+/** Encodes the first `count` values. Lanes past the last group work on stale values, which nothing reads. */
 export function encode(count: i32): void {
   if (highestMultiple === 0) encodeGroups(count);
   else encodeSuperGroups(count);

@@ -1,7 +1,7 @@
 // Turns chosen scales into codes, and codes into the planes of the execution layout.
 
-import { CAPACITY, groupSize, hasTable, highestLevel, lowestLevel, NEAREST_CODES, zero } from "./job";
 import { add, all, div, mul, sub, where } from "../lanes";
+import { CAPACITY, groupSize, hasTable, highBits, highestLevel, lowBits, lowestLevel, NEAREST_CODES, zero } from "./job";
 import { Quad } from "./quad";
 import { lookUp } from "./table";
 
@@ -11,27 +11,37 @@ const CODES: usize = memory.data(CAPACITY, 16);
 /** Adding this leaves a small number, rounded, in the low bits of the sum. */
 const INTEGER_IN_LOW_BITS: f32 = 12582912;
 
-/** Replaces each value by its code, in the top byte. */
-function roundToCodes(quad: Quad): void {
-  const table = hasTable;
+@inline function positionOf(value: v128, offset: v128, inverse: v128, lowest: v128, highest: v128): v128 {
+  return f32x4.pmin(f32x4.pmax(mul(sub(value, offset), inverse), lowest), highest);
+}
+
+@inline function codeInTable(position: v128): v128 {
+  return lookUp(NEAREST_CODES, position);
+}
+
+/** The codes in the low bits of four vectors' lanes, as one word a lane. */
+@inline function joinCodes(a: v128, b: v128, c: v128, d: v128, mask: v128): v128 {
+  const front = v128.or(v128.and(a, mask), i32x4.shl(v128.and(b, mask), 8));
+  return v128.or(front, v128.or(i32x4.shl(v128.and(c, mask), 16), i32x4.shl(d, 24)));
+}
+
+/** Writes the codes of a quad whose first value is the call's value number `start`. */
+export function writeCodes(quad: Quad, start: i32): void {
+  const size = <usize>groupSize;
   const inverse = where(f32x4.eq(quad.scale, all(0)), all(0), div(all(1), quad.scale));
   const offset = quad.offset;
   const lowest = all(lowestLevel);
   const highest = all(highestLevel);
   const toCode = all(INTEGER_IN_LOW_BITS + <f32>zero);
-  for (let at = quad.values, end = at + 16 * groupSize; at < end; at += 16) {
-    const position = f32x4.pmin(f32x4.pmax(mul(sub(v128.load(at), offset), inverse), lowest), highest);
-    v128.store(at, i32x4.shl(table ? lookUp(NEAREST_CODES, position) : add(position, toCode), 24));
-  }
-}
-
-/** Writes the codes of a quad whose first value is the call's value number `start`. The quad's values are lost. */
-export function writeCodes(quad: Quad, start: i32): void {
-  roundToCodes(quad);
-  const size = <usize>groupSize;
+  const mask = i32x4.splat((1 << (lowBits + highBits)) - 1);
   for (let from = quad.values, to = CODES + start, end = to + size; to < end; from += 64, to += 4) {
-    const firstTwo = v128.or(i32x4.shr_u(v128.load(from), 24), i32x4.shr_u(v128.load(from, 16), 16));
-    const words = v128.or(firstTwo, v128.or(i32x4.shr_u(v128.load(from, 32), 8), v128.load(from, 48)));
+    const a = positionOf(v128.load(from), offset, inverse, lowest, highest);
+    const b = positionOf(v128.load(from, 16), offset, inverse, lowest, highest);
+    const c = positionOf(v128.load(from, 32), offset, inverse, lowest, highest);
+    const d = positionOf(v128.load(from, 48), offset, inverse, lowest, highest);
+    const words = hasTable
+      ? joinCodes(codeInTable(a), codeInTable(b), codeInTable(c), codeInTable(d), mask)
+      : joinCodes(add(a, toCode), add(b, toCode), add(c, toCode), add(d, toCode), mask);
     store<i32>(to, i32x4.extract_lane(words, 0));
     store<i32>(to + size, i32x4.extract_lane(words, 1));
     store<i32>(to + size * 2, i32x4.extract_lane(words, 2));

@@ -1,5 +1,14 @@
-import { groupSize, hasOffset, hasTable, highestLevel, isWeighted, lowestLevel, NEAREST_LEVELS, smallestNormal } from "./job";
 import { add, all, div, interleave, mul, sub, where } from "../lanes";
+import {
+  groupSize,
+  hasOffset,
+  hasTable,
+  highestLevel,
+  isWeighted,
+  lowestLevel,
+  NEAREST_LEVELS,
+  smallestNormal,
+} from "./job";
 import { lookUp } from "./table";
 
 const MAX_GROUP: usize = 256;

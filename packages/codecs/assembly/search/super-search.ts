@@ -68,7 +68,7 @@ function chooseUnits(quads: i32): void {
   fitMultiples(quads, bestScaleUnit, bestOffsetUnit);
 }
 
-/** Moves the two units to their least-squares values for the present multiples and levels, if that lowers the error. */
+/** Moves the units to their least-squares values for the present multiples and levels, if that lowers the error. */
 function refitUnits(quads: i32): void {
   // Normal equations for changes of the two units: s stands for a scale's multiple times a level, o for an offset's.
   let ss = all(0), so = all(0), oo = all(0), sr = all(0), or = all(0);
@@ -83,14 +83,19 @@ function refitUnits(quads: i32): void {
     sr = add(sr, mul(mul(s, quad.step), quad.lr));
     or = add(or, mul(mul(o, quad.step), quad.r));
   }
-  const a: f64 = sumOf(ss), b: f64 = sumOf(so), c: f64 = sumOf(oo), p: f64 = sumOf(sr), q: f64 = sumOf(or);
-  const determinant = a * c - b * b;
-  const stretchWanted = determinant > 1e-5 * a * c ? (p * c - q * b) / determinant : a > 0 ? p / a : 0;
-  const scaleUnit = first(nearestFloat(all(scaleGrid.unit + <f32>stretchWanted)));
+  const sumSS: f64 = sumOf(ss), sumSO: f64 = sumOf(so), sumOO: f64 = sumOf(oo);
+  const sumSR: f64 = sumOf(sr), sumOR: f64 = sumOf(or);
+  const determinant = sumSS * sumOO - sumSO * sumSO;
+  let wanted: f64 = 0;
+  if (determinant > 1e-5 * sumSS * sumOO) wanted = (sumSR * sumOO - sumOR * sumSO) / determinant;
+  else if (sumSS > 0) wanted = sumSR / sumSS;
+  const scaleUnit = first(nearestFloat(all(scaleGrid.unit + <f32>wanted)));
   const stretch: f64 = scaleUnit - scaleGrid.unit;
-  const offsetUnit = first(nearestFloat(all(offsetGrid.unit + <f32>(c > 0 ? (q - stretch * b) / c : 0))));
+  // As for one group, the offset makes up for the rounding of the scale.
+  const unexplained = sumOR - stretch * sumSO;
+  const offsetUnit = first(nearestFloat(all(offsetGrid.unit + <f32>(sumOO > 0 ? unexplained / sumOO : 0))));
   const shift: f64 = offsetUnit - offsetGrid.unit;
-  const change = stretch * (stretch * a - 2 * p) + shift * (shift * c + 2 * stretch * b - 2 * q);
+  const change = stretch * (stretch * sumSS - 2 * sumSR) + shift * (shift * sumOO - 2 * unexplained);
   if (!(change < 0)) return;
 
   for (let index = 0; index < quads; index++) {

@@ -46,7 +46,7 @@ function movesOf({ at, items, bits, stored, planar }: Shuffle): Move[] {
   return [...moves.values()];
 }
 
-/** The most bytes of blocks that a field is given at once. It passes over them many times, so they must stay in cache. */
+/** The most bytes of blocks that a field is given at once: it passes over them often, so they must stay in cache. */
 export const RUN_BYTES = 16384;
 
 // Addresses in the module's memory. A move touches up to 12 bytes on either side of its data, and changes none of them.

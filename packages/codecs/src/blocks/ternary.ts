@@ -15,7 +15,7 @@ const layout: Layout = {
   offset: false,
 };
 
-/** Runs of stored words. A byte is a fraction in base 3, and digit d of a run's words holds its d-th stripe of values. */
+/** Runs of stored words. A byte is a fraction in base 3, and digit d holds the run's d-th stripe of values. */
 const TRIT_RUNS = [
   { at: 0, words: 8, digits: 5, firstQuad: 0 },
   { at: 32, words: 4, digits: 5, firstQuad: 40 },

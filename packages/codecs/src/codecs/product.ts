@@ -24,7 +24,7 @@ export interface ProductOptions {
 
 /** Vectors laid end to end, to their codes laid end to end. It trains through the `backend` slot, if that is bound. */
 export interface ProductQuantizer extends Codec<"tensor.f32", "tensor.u8"> {
-  /** From each part of `query` to each centroid: entry `subspace × centroids + code`. A code's entries sum to its distance. */
+  /** From each part of `query` to each centroid, at `subspace × centroids + code`. A vector's distance is their sum. */
   distanceTable(query: Float32Array, metric?: Metric): Float32Array;
   /** The `k` encoded vectors nearest to `query`, nearest first. */
   search(query: Float32Array, codes: Uint8Array, k: number, metric?: Metric): Neighbour[];

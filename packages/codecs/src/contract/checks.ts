@@ -27,7 +27,8 @@ export function checkDependencies(codec: string, slots: Slots, dependencies: Rea
     const dependency = dependencies[name];
     if (dependency === undefined || !Object.hasOwn(slots, name)) throw unboundSlot(codec, slots, name);
     if (slots[name].fits(dependency)) continue;
-    const problem = `found a value of type ${typeNameOf(dependency)} for the slot ${name}, which does not fit its role, "${slots[name].role}".`;
+    const found = `found a value of type ${typeNameOf(dependency)} for the slot ${name}`;
+    const problem = `${found}; expected the role "${slots[name].role}".`;
     throw new CodecError(codec, "wrong-role", problem, "bind an object of that role.");
   }
 }

@@ -1,4 +1,4 @@
-/** A vector of `subspaces × width` values is cut into `subspaces` parts, each with `centroids` centroids of its own. */
+/** A vector is cut into `subspaces` parts of `width` values, each with `centroids` centroids of its own. */
 export interface Shape {
   readonly subspaces: number;
   readonly width: number;

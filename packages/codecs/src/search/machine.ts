@@ -20,10 +20,11 @@ interface Exports extends Record<Region | "CAPACITY" | keyof Settings, WebAssemb
   encode(count: number): void;
 }
 
-/** The compiled search in `assembly/`, and typed views of its buffers. */
+/** The compiled search in `assembly/search`, and typed views of its buffers. */
 export class Machine {
   readonly wasm = new WebAssembly.Instance(new WebAssembly.Module(wasmBytes())).exports as unknown as Exports;
   readonly capacity: number = this.wasm.CAPACITY.value;
+  #table?: readonly number[];
 
   floats(region: Region, length: number): Float32Array {
     return new Float32Array(this.wasm.memory.buffer, this.wasm[region].value, length);
@@ -38,8 +39,6 @@ export class Machine {
     this.floats("AIMS", aims.length).set(aims);
     if (table && table !== this.#table) this.#loadTable(table);
   }
-
-  #table?: readonly number[];
 
   /** Levels are integers, so the nearest one changes only at a multiple of a half. */
   #loadTable(table: readonly number[]): void {

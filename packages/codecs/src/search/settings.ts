@@ -1,7 +1,7 @@
 import type { BlockDescription } from "../blocks/description.js";
 import { levelsOf } from "../layout/planes.js";
 
-/** What the search needs to know of a format. Each is a global of the same name in `assembly/job.ts`. */
+/** What the search needs to know of a format. Each is a global of the same name in `assembly/search/job.ts`. */
 export interface Settings {
   readonly lowBits: number;
   readonly highBits: number;
@@ -67,8 +67,8 @@ const SQUARE_STEPS = [0.7548776662, 0.569840291];
 export function aimsOf({ search }: BlockDescription, settings: Settings): number[] {
   const { lowestLevel, highestLevel } = settings;
   const { inward, outward, mirrorEvery = Infinity } = search;
-  const beyond = (step: number, turn: number): number =>
-    ((inward + turn * step * (inward + outward)) % (inward + outward)) - inward;
+  const width = inward + outward;
+  const beyond = (step: number, turn: number): number => ((inward + turn * step * width) % width) - inward;
   const aims: number[] = [];
   for (let trial = 0, mirrored = 0; trial < settings.trials; trial++) {
     if (settings.hasOffset) {

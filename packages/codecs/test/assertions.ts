@@ -1,21 +1,6 @@
 import { expect } from "vitest";
 import type { CodecErrorCode } from "../src/index.js";
 
-/** Seeded draws, uniform from 0 up to 1. */
-export function uniform(seed: number): () => number {
-  let state = seed * 7919 + 1;
-  return () => {
-    state = (state * 48271) % 2147483647;
-    return state / 2147483647;
-  };
-}
-
-export function gaussian(length: number, seed: number, deviation = 1): Float32Array {
-  const next = uniform(seed);
-  const draw = (): number => Math.sqrt(-2 * Math.log(next())) * Math.cos(2 * Math.PI * next());
-  return Float32Array.from({ length }, () => deviation * draw());
-}
-
 export function rmse(actual: Float32Array, expected: Float32Array, weights: ArrayLike<number> = [1]): number {
   const sum = actual.reduce(
     (total, value, index) => total + weights[index % weights.length] * (value - expected[index]) ** 2,
