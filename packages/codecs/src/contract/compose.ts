@@ -2,7 +2,7 @@ import { CodecError } from "../errors.js";
 import { type Answer, after } from "./answer.js";
 import { badState, checkDependencies, checkEnds, savedStateOf } from "./checks.js";
 import type { Codec } from "./codec.js";
-import { type Accepting, accepts, type Position, type Stored } from "./storage.js";
+import { type Accepting, accepts, type OtherThan, type Position, type Stored } from "./storage.js";
 
 /**
  * `first`, then `second`, whose input must accept what `first` gives. Training, state and dependencies go to the two
@@ -13,10 +13,7 @@ export function compose<
   Middle extends Position,
   Next extends Accepting<Middle>,
   Out extends Position,
->(
-  first: Codec<In, Middle>,
-  second: Codec<Next, Out> & { readonly output: NoInfer<Exclude<Position, In>> },
-): Codec<In, Out> {
+>(first: Codec<In, Middle>, second: Codec<Next, Out> & { readonly output: NoInfer<OtherThan<In>> }): Codec<In, Out> {
   const name = `${first.name}+${second.name}`;
   if (!accepts(second.input, first.output)) {
     const problem = `${first.name} gives ${first.output}, but ${second.name} takes ${second.input}.`;

@@ -2,7 +2,7 @@ import { CodecError } from "../errors.js";
 import { type Answer, after, untilAborted } from "./answer.js";
 import { badState, checkDependencies, checkEnds, savedStateOf, unboundSlot } from "./checks.js";
 import type { CallOptions, Codec, CodecDefinition, Context, SavedState, Slots } from "./codec.js";
-import { checkPosition, type Position, type Stored } from "./storage.js";
+import { checkPosition, type OtherThan, type Position, type Stored } from "./storage.js";
 
 /** Keeps the contract around a definition, so that the definition holds only its arithmetic. */
 export class DefinedCodec<In extends Position, Out extends Position, State, Declared extends Slots>
@@ -103,7 +103,7 @@ export function defineCodec<
   State = undefined,
   Declared extends Slots = Slots,
 >(
-  definition: CodecDefinition<In, Out, State, Declared> & { readonly output: NoInfer<Exclude<Position, In>> },
-): Codec<In, Out> {
+  definition: CodecDefinition<In, Out, State, Declared> & { readonly output: NoInfer<OtherThan<In>> },
+): Codec<NoInfer<In>, NoInfer<Out>> {
   return new DefinedCodec<In, Out, State, Declared>(definition);
 }

@@ -27,6 +27,9 @@ export type Position = keyof Stored;
 /** A position and all that lie above it. */
 export type Accepting<Child extends Position> = Child | "any" | (Child extends keyof Tensors ? "tensor" : never);
 
+/** Any position but this one. Where the compiler does not know which this is, the check is left to run time. */
+export type OtherThan<Known extends Position> = Position extends Known ? Position : Exclude<Position, Known>;
+
 const TYPE_NAMES: Record<Exclude<Position, "any" | "tensor">, string> = {
   "tensor.f32": "Float32Array",
   "tensor.f16": "Uint16Array",
