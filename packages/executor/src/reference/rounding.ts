@@ -1,9 +1,9 @@
 import { ExecutorError } from "../errors.js";
 
 const F16_MAX = 65504;
-const INT8_GROUP = 32;
+export const INT8_GROUP = 32;
 /** Half of f16's range, so that rounding cannot overflow. */
-const F16_ROW_MAX = 32768;
+export const F16_ROW_MAX = 32768;
 
 const floatBits = new DataView(new ArrayBuffer(8));
 
@@ -13,7 +13,7 @@ function roundHalfToEven(x: number): number {
 }
 
 /** ⌊log₂|x|⌋, exactly. */
-function exponentOf(x: number): number {
+export function exponentOf(x: number): number {
   floatBits.setFloat64(0, x);
   return ((floatBits.getUint16(0) >> 4) & 0x7ff) - 1023;
 }

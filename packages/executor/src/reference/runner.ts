@@ -12,7 +12,7 @@ interface Row {
   readonly values: Map<string, Float32Array>;
 }
 
-function cacheIndex({ pages }: Span, position: number): number {
+export function cacheIndex({ pages }: Span, position: number): number {
   return pages[Math.floor(position / PAGE_TOKENS)] * PAGE_TOKENS + (position % PAGE_TOKENS);
 }
 

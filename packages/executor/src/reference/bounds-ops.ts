@@ -1,0 +1,299 @@
+// Each op's error bound: what its inputs' errors become, plus its own roundings and the reference's last one.
+import { layoutOf } from "@plumbline/codecs";
+import type { NodeOf, Weight } from "@plumbline/ir";
+import { type BlockFormat, isQuantized, type Pipeline, stepValue } from "@plumbline/vocab";
+import type { Sampling } from "../backend.js";
+import {
+  asHalves,
+  asInt8,
+  asScaledHalves,
+  type Bounded,
+  bounded,
+  DIVISION,
+  exact,
+  expError,
+  F16_TINY,
+  reach,
+  roundings,
+  TINY,
+  ULP,
+} from "./bounds-arithmetic.js";
+import * as ops from "./ops.js";
+import { roundToF16 } from "./rounding.js";
+
+export interface BoundedEntry {
+  readonly key: Bounded;
+  readonly value: Bounded;
+}
+
+/** Roundings in a product beside its sum's: the scales of both operands, the bias, and the reference's own. */
+const TERM_ROUNDINGS = 6;
+/** A square root (4.5 in WGSL), a division, the weight, and the reference's own. */
+const NORM_ROUNDINGS = 5 + DIVISION + 2;
+/** The steepest slope of SiLU and of GELU. */
+const GATE_SLOPE = 1.13;
+/** Odds of e⁻⁶⁰ outweigh no noise and move no threshold. */
+const HOPELESS = 60;
+
+function largest(values: Float32Array): number {
+  let most = 0;
+  for (let i = 0; i < values.length; i++) most = Math.max(most, Math.abs(values[i]));
+  return most;
+}
+
+/** In a format with offsets, a weight is two parts that can cancel. An offset is taken to lie within its row's range. */
+function offsetReach({ format }: Weight, row: Float32Array): number {
+  return isQuantized(format) && layoutOf(format as BlockFormat).offset ? 2 * largest(row) : 0;
+}
+
+/** How far a kernel's copy of a weight can be from the reference's. As an f16 operand, it is the nearest one. */
+function weightError(weight: Weight, value: number, offset: number, inF16: boolean): number {
+  const size = Math.abs(value);
+  const flushed = size < (inF16 || weight.format === "f16" ? F16_TINY : TINY) ? size : 0;
+  const decoding = offset > 0 ? 2 * ULP * (size + offset) : 0;
+  if (!inF16) return flushed + decoding;
+  return (flushed > 0 ? roundToF16(size) : 0) + roundToF16(size + decoding) - roundToF16(size - decoding);
+}
+
+export function embed({ weight }: NodeOf<"embed">, index: number, weights: ops.WeightRows): Bounded {
+  const row = weights(weight, index);
+  const offset = offsetReach(weight, row);
+  return bounded(row, (i) => weightError(weight, row[i], offset, false));
+}
+
+/** Only non-zero terms round. The outputs of weight rows that are not chosen get an infinite error. */
+export function product(
+  node: NodeOf<"linear" | "lm_head">,
+  pipeline: Pipeline,
+  xs: readonly Bounded[],
+  weights: ops.WeightRows,
+  chosen: readonly number[] = Array.from({ length: node.weight.rows }, (_, row) => row),
+): Bounded[] {
+  const inF16 = stepValue(pipeline, "weight")?.operand === "f16";
+  const bias = node.bias && weights(node.bias, 0);
+  const inputs = xs.map((x) => x.values);
+  const terms = xs.map((x) => [...x.values.keys()].filter((i) => reach(x, i) > 0));
+  const outs = xs.map(() => ({
+    values: new Float32Array(node.width),
+    errors: new Float64Array(node.width).fill(Infinity),
+  }));
+  for (const row of chosen) {
+    const w = weights(node.weight, row);
+    const offset = offsetReach(node.weight, w);
+    const sums = ops.product(
+      node,
+      pipeline,
+      inputs,
+      (weight) => (weight === node.weight ? w : (bias as Float32Array)),
+      [row],
+    );
+    for (const [index, x] of xs.entries()) {
+      let magnitude = Math.abs(bias?.[row] ?? 0);
+      let whole = Number.isInteger(magnitude);
+      let inherited = 0;
+      let count = 0;
+      for (const i of terms[index]) {
+        const size = Math.abs(inF16 ? roundToF16(w[i]) : w[i]);
+        if (size + offset === 0) continue;
+        const error = weightError(node.weight, w[i], offset, inF16);
+        inherited += x.errors[i] * size + reach(x, i) * error;
+        magnitude += reach(x, i) * (size + error + offset);
+        whole &&= Number.isInteger(x.values[i]) && Number.isInteger(size);
+        count += offset > 0 ? 2 : 1;
+      }
+      const isExact = count === 0 || (whole && inherited === 0 && magnitude <= 2 ** 24);
+      const own = roundings(count + TERM_ROUNDINGS) * magnitude + (count + 1) * TINY;
+      outs[index].values[row] = sums[index][0];
+      outs[index].errors[row] = isExact ? 0 : inherited + own;
+    }
+  }
+  return outs.map(({ values, errors }) => bounded(values, (i) => errors[i]));
+}
+
+export function actQuant(pipeline: Pipeline, x: Bounded): Bounded {
+  const rounded = ops.actQuant(pipeline, x.values);
+  if (pipeline.output === "f32") return x;
+  return pipeline.output === "f16" ? asScaledHalves(x, rounded) : asInt8(x, rounded);
+}
+
+/** The error of N(x)·w over one run. */
+function normErrors(x: ArrayLike<number>, errors: Float64Array, w: Float32Array, epsilon: number): Float64Array {
+  let squares = 0;
+  let highest = 0;
+  let count = 0;
+  for (let i = 0; i < w.length; i++) {
+    const most = Math.abs(x[i]) + errors[i];
+    squares += x[i] ** 2;
+    highest += most ** 2;
+    if (most > 0) count++;
+  }
+  const mean = squares / w.length + epsilon;
+  const meanError = (highest - squares) / w.length + roundings(count + DIVISION + 2) * (highest / w.length + epsilon);
+  const factor = mean ** -0.5;
+  const relative = Math.sqrt(mean / (mean - meanError - TINY)) * (1 + roundings(NORM_ROUNDINGS)) - 1;
+  return errors.map((error, i) => {
+    const most = Math.abs(x[i]) + error;
+    if (most === 0) return 0;
+    return Math.abs(w[i]) * factor * (error + most * relative) + TINY * (1 + factor + Math.abs(w[i]));
+  });
+}
+
+export function rmsNorm(
+  node: NodeOf<"rms_norm" | "final_norm" | "qk_norm">,
+  x: Bounded,
+  weights: ops.WeightRows,
+): Bounded {
+  const w = weights(node.weight, 0);
+  const errors = new Float64Array(x.values.length);
+  for (let start = 0; start < errors.length; start += w.length) {
+    const end = start + w.length;
+    errors.set(normErrors(x.values.subarray(start, end), x.errors.subarray(start, end), w, node.epsilon), start);
+  }
+  return bounded(ops.rmsNorm(node, x.values, weights), (i) => errors[i]);
+}
+
+export function layerNorm(node: NodeOf<"layer_norm">, x: Bounded, weights: ops.WeightRows): Bounded {
+  const { length } = x.values;
+  const meanOf = (term: (i: number) => number): number => x.values.reduce((sum, _, i) => sum + term(i), 0) / length;
+  const mean = meanOf((i) => x.values[i]);
+  const count = x.values.filter((_, i) => reach(x, i) > 0).length;
+  const meanError = meanOf((i) => x.errors[i] + roundings(count + DIVISION) * reach(x, i)) + TINY;
+  const centred = Float64Array.from(x.values, (value) => value - mean);
+  const centredErrors = x.errors.map((error, i) => (error + meanError) * (1 + ULP) + ULP * Math.abs(centred[i]));
+  const errors = normErrors(centred, centredErrors, weights(node.weight, 0), node.epsilon);
+  const out = ops.layerNorm(node, x.values, weights);
+  return bounded(out, (i) => errors[i] + roundings(2) * (Math.abs(out[i]) + errors[i]) + TINY);
+}
+
+export function residualAdd(a: Bounded, b: Bounded): Bounded {
+  const out = ops.residualAdd(a.values, b.values);
+  return bounded(out, (i) => {
+    const inherited = a.errors[i] + b.errors[i];
+    if (inherited === 0 && out[i] - a.values[i] === b.values[i] && out[i] - b.values[i] === a.values[i]) return 0;
+    return inherited + roundings(2) * (reach(a, i) + reach(b, i)) + TINY;
+  });
+}
+
+/** The error of x·σ(z), where z rises with x and took `steps` roundings to compute. */
+function gateError(x: number, error: number, z: number, steps: number): number {
+  const size = Math.abs(x);
+  if (size + error === 0) return 0;
+  const sigmoid = 1 / (1 + Math.exp(-z));
+  const relative = (1 - sigmoid) * (expError(z) + roundings(steps) * Math.abs(z)) + roundings(DIVISION + 4);
+  // `exp` may underflow, and the reference's own 1 + tanh cancels in f64.
+  return GATE_SLOPE * error + (size * sigmoid + error) * relative + size * Number.EPSILON + TINY;
+}
+
+export function siluMul(gate: Bounded, up: Bounded): Bounded {
+  const out = ops.siluMul(gate.values, up.values);
+  return bounded(out, (i) => {
+    const x = gate.values[i];
+    if (reach(gate, i) === 0 || reach(up, i) === 0) return 0;
+    const inherited =
+      gateError(x, gate.errors[i], x, 0) * reach(up, i) + Math.abs(x / (1 + Math.exp(-x))) * up.errors[i];
+    return inherited + roundings(2) * (Math.abs(out[i]) + inherited) + TINY;
+  });
+}
+
+export function gelu({ values, errors }: Bounded): Bounded {
+  const argument = (x: number): number => 2 * Math.sqrt(2 / Math.PI) * (x + 0.044715 * x ** 3);
+  return bounded(ops.gelu(values), (i) => gateError(values[i], errors[i], argument(values[i]), 8));
+}
+
+/** The cosines and sines come from the host, rounded to f32. */
+export function rope(node: NodeOf<"rope">, x: Bounded, position: number): Bounded {
+  const { headDim, pairing, frequencies, magnitude } = node.rope;
+  const pairs = frequencies.length;
+  const share = (i: number): number => (reach(x, i) === 0 ? 0 : x.errors[i] + roundings(4) * reach(x, i) + TINY);
+  return bounded(ops.rope(node, x.values, position), (i) => {
+    const dim = i % headDim;
+    if (dim >= 2 * pairs) return x.errors[i];
+    const [pair, partner] = pairing === "half" ? [dim % pairs, (dim + pairs) % (2 * pairs)] : [dim >> 1, dim ^ 1];
+    const angle = position * frequencies[pair];
+    return magnitude * (Math.abs(Math.cos(angle)) * share(i) + Math.abs(Math.sin(angle)) * share(i - dim + partner));
+  });
+}
+
+export function kvWrite(pipeline: Pipeline, key: Bounded, value: Bounded): BoundedEntry {
+  if (stepValue(pipeline, "cache")?.format !== "f16") return { key, value };
+  const stored = ops.kvWrite(pipeline, key.values, value.values);
+  return { key: asHalves(key, stored.key), value: asHalves(value, stored.value) };
+}
+
+/** Each key's share of one head's softmax, with the least and the most that a kernel can make of it before dividing. */
+function sharesOf(query: Bounded, first: number, keys: readonly Bounded[], start: number, dims: number, scale: number) {
+  const scored = keys.map((key) => {
+    let score = 0;
+    let error = 0;
+    for (let i = 0; i < dims; i++) {
+      const term = query.values[first + i] * key.values[start + i];
+      const most = reach(query, first + i) * reach(key, start + i);
+      score += term;
+      error += most - Math.abs(term) + roundings(dims + 4) * most;
+    }
+    return { score: score * scale, error: error * Math.abs(scale) };
+  });
+  const highest = scored.reduce((most, { score }) => Math.max(most, score), -Infinity);
+  // An online softmax may rescale a weight once for each key, by factors whose exponents add up to its gap.
+  const rescaling = keys.length * (expError(0) + ULP);
+  return scored.map(({ score, error }) => {
+    const gap = highest - score;
+    const drift = error + expError(gap) + ULP * gap + rescaling;
+    return { mass: Math.exp(-gap), least: Math.exp(-gap - drift), most: Math.exp(drift - gap) + TINY };
+  });
+}
+
+export function attention(node: NodeOf<"paged_attention">, query: Bounded, history: readonly BoundedEntry[]): Bounded {
+  const { heads, kvHeads, headDim, scale } = node;
+  const entries = history.map(({ key, value }) => ({ key: key.values, value: value.values }));
+  const out = ops.attention(node, query.values, entries);
+  const keys = history.map(({ key }) => key);
+  const errors = new Float64Array(out.length);
+  const summing = roundings(2 * history.length + DIVISION + 2);
+  for (let head = 0; head < heads; head++) {
+    const first = head * headDim;
+    const start = Math.floor((head * kvHeads) / heads) * headDim;
+    const shares = sharesOf(query, first, keys, start, headDim, scale);
+    const leastTotal = shares.reduce((sum, { least }) => sum + least, 0);
+    for (const [t, { mass, most }] of shares.entries()) {
+      const { value } = history[t];
+      for (let i = 0; i < headDim; i++) {
+        // Shares add up to 1, so a wrong one matters only as far as its value is from the result.
+        const moved = (most - mass) * Math.abs(value.values[start + i] - out[first + i]);
+        errors[first + i] +=
+          (moved + most * (value.errors[start + i] + summing * reach(value, start + i))) / leastTotal;
+      }
+    }
+  }
+  return bounded(out, (i) => errors[i] + history.length * TINY);
+}
+
+/** The token is certain if it still wins when every rounding, and every threshold, goes against it. */
+export function sample(logits: Bounded, sampling: Sampling, position: number): Bounded {
+  const { temperature, topK, topP, minP } = sampling;
+  let peak = -Infinity;
+  let doubt = 0;
+  for (let i = 0; i < logits.values.length; i++) {
+    if (logits.values[i] > peak) peak = logits.values[i];
+    doubt = Math.max(doubt, logits.errors[i]);
+  }
+  const floor = peak - 2 * doubt - HOPELESS * temperature;
+  const contenders = logits.values.map((logit) => (logit >= floor ? logit : Number.NaN));
+  const token = ops.sample(contenders, sampling, position);
+  const certain = exact(Float32Array.of(token));
+  const uncertain = bounded(certain.values, () => Infinity);
+  if (temperature === 0 && doubt === 0) return certain;
+  if (temperature > 0 && doubt > 0 && (topK > 0 || topP < 1 || minP > 0)) return uncertain;
+
+  // WGSL's `log` is good to 2⁻²¹ near 1, and the noise is two of them.
+  const noise = 2 ** -14;
+  contenders[token] -= 2 * doubt + noise * temperature + roundings(4) * Math.abs(floor);
+  const massError = noise + roundings(contenders.filter((logit) => !Number.isNaN(logit)).length);
+  const shifts = topP < 1 || minP > 0 ? [1 - massError, 1 + massError] : [1];
+  const rivals = shifts.map((shift) => ({
+    ...sampling,
+    topP: topP < 1 ? topP * shift : 1,
+    minP: Math.min(1, minP / shift),
+  }));
+  return rivals.every((rival) => ops.sample(contenders, rival, position) === token) ? certain : uncertain;
+}

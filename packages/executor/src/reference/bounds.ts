@@ -1,0 +1,121 @@
+// The reference with an error bound for every value, derived from each node's pipeline and WGSL's stated accuracy.
+// Inputs carry bounds too, so the bound of a chain, fused or not, is the composition of its nodes'.
+import type { Node, NodeOf } from "@plumbline/ir";
+import { type BaseOp, baseOf } from "@plumbline/vocab";
+import type { Span } from "../backend.js";
+import { type Plan, type PlannedNode, stagesFor } from "../plan/plan.js";
+import type { Bounded } from "./bounds-arithmetic.js";
+import * as bounds from "./bounds-ops.js";
+import type { WeightRows } from "./ops.js";
+import { cacheIndex } from "./runner.js";
+
+export { type Bounded, exact, firstViolation } from "./bounds-arithmetic.js";
+export type { BoundedEntry } from "./bounds-ops.js";
+
+export interface BoundedRow {
+  readonly span: Span;
+  readonly token: number;
+  readonly position: number;
+  readonly isOutput: boolean;
+  /** By name: the inputs that the caller gives, and each node's result. A doubtful token has an infinite error. */
+  readonly values: Map<string, Bounded>;
+}
+
+export interface Evaluation {
+  readonly weights: WeightRows;
+  /** For each `kv_write`, its entries by `cacheIndex`. Pass the same map from step to step. */
+  readonly caches: Map<string, bounds.BoundedEntry[]>;
+  /** The weight rows to evaluate in a product; all, if absent. The other outputs get an infinite error. */
+  chosen?(node: NodeOf<"linear" | "lm_head">): readonly number[];
+}
+
+type BaseOf<Op> = Op extends `${infer Base}:${string}` ? Base : Op;
+type Planned<Op extends string> = NodeOf<Op> & PlannedNode;
+/** Yields the node's value for each row, or none if it has no width. */
+type Rule<Op extends string> = (node: Planned<Op>, rows: readonly BoundedRow[], evaluation: Evaluation) => Bounded[];
+
+function operands({ inputs }: Node, row: BoundedRow): Bounded[] {
+  return inputs.map((name) => row.values.get(name) as Bounded);
+}
+
+function rowByRow<Op extends string>(
+  compute: (node: Planned<Op>, inputs: Bounded[], row: BoundedRow, evaluation: Evaluation) => Bounded,
+): Rule<Op> {
+  return (node, rows, evaluation) => rows.map((row) => compute(node, operands(node, row), row, evaluation));
+}
+
+const product: Rule<"linear" | "lm_head"> = (node, rows, { weights, chosen }) => {
+  const xs = rows.map((row) => operands(node, row)[0]);
+  return bounds.product(node, node.pipeline, xs, weights, chosen?.(node));
+};
+
+const rmsNorm = rowByRow<"rms_norm" | "final_norm" | "qk_norm">((node, [x], _row, { weights }) =>
+  bounds.rmsNorm(node, x, weights),
+);
+
+/** A new op does not compile until it has an entry. */
+const RULES: { [Op in BaseOf<Node["op"]>]: Rule<Op> } = {
+  embed: rowByRow<"embed">((node, _inputs, row, { weights }) => bounds.embed(node, row[node.by], weights)),
+  linear: product,
+  lm_head: product,
+  act_quant: rowByRow<"act_quant">((node, [x]) => bounds.actQuant(node.pipeline, x)),
+  rms_norm: rmsNorm,
+  final_norm: rmsNorm,
+  qk_norm: rmsNorm,
+  layer_norm: rowByRow<"layer_norm">((node, [x], _row, { weights }) => bounds.layerNorm(node, x, weights)),
+  residual_add: rowByRow<"residual_add">((_node, [a, b]) => bounds.residualAdd(a, b)),
+  silu_mul: rowByRow<"silu_mul">((_node, [gate, up]) => bounds.siluMul(gate, up)),
+  gelu: rowByRow<"gelu">((_node, [x]) => bounds.gelu(x)),
+  rope: rowByRow<"rope">((node, [x], { position }) => bounds.rope(node, x, position)),
+  copy: rowByRow<"copy">((_node, [x]) => x),
+  sample: rowByRow<"sample">((_node, [logits], { span, position }) => bounds.sample(logits, span.sampling, position)),
+  paged_attention: rowByRow<"paged_attention">((node, [query], { span, position }, { caches }) => {
+    const cache = caches.get(node.inputs[1]) ?? [];
+    const history = Array.from({ length: position + 1 }, (_, earlier) => cache[cacheIndex(span, earlier)]);
+    return bounds.attention(node, query, history);
+  }),
+  kv_write(node, rows, { caches }) {
+    const cache = caches.get(node.name) ?? [];
+    caches.set(node.name, cache);
+    for (const row of rows) {
+      const [key, value] = operands(node, row);
+      cache[cacheIndex(row.span, row.position)] = bounds.kvWrite(node.pipeline, key, value);
+    }
+    return [];
+  },
+};
+
+/** A step's token rows, with no values yet. The spans hold real tokens, never `LAST_SAMPLED`. */
+export function rowsOf(spans: readonly Span[]): BoundedRow[] {
+  return spans.flatMap((span) =>
+    span.tokens.map((token, index) => ({
+      span,
+      token,
+      position: span.position + index,
+      isOutput: index >= span.tokens.length - span.outputs,
+      values: new Map(),
+    })),
+  );
+}
+
+/** Adds each node's result to the rows that it runs on. They already hold any input that no node here computes. */
+export function evaluateNodes(
+  nodes: readonly PlannedNode[],
+  rows: readonly BoundedRow[],
+  evaluation: Evaluation,
+): void {
+  for (const node of nodes) {
+    const own = node.rows === "tokens" ? rows : rows.filter((row) => row.isOutput);
+    const rule = (RULES as Record<BaseOp, unknown>)[baseOf(node.op)] as Rule<Node["op"]>;
+    for (const [index, result] of rule(node, own, evaluation).entries()) own[index].values.set(node.name, result);
+  }
+}
+
+/** Runs a whole step of any backend's plan, in that plan's pipelines. */
+export function evaluateStep(plan: Plan, spans: readonly Span[], evaluation: Evaluation): BoundedRow[] {
+  const rows = rowsOf(spans);
+  const stages = stagesFor(plan, { tokens: rows.length, outputs: rows.filter((row) => row.isOutput).length });
+  const nodes = stages.flatMap((stage) => stage.groups.flatMap((group) => group.nodes));
+  evaluateNodes(nodes, rows, evaluation);
+  return rows;
+}
