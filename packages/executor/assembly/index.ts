@@ -1,5 +1,5 @@
-// The module's exports. src/cpu/worker/exports.ts declares them for TypeScript.
-export { argmax } from "./argmax";
+// The module's exports. src/cpu/exports.ts declares them for TypeScript.
+export { argmax, checkFinite } from "./scans";
 export { attend, finishAttention } from "./attention";
 export { writeCache } from "./cache";
 export { add, gelu, siluMul } from "./elementwise";

@@ -65,13 +65,11 @@ export function unpackPanel<L>(to: usize, record: usize, tileBytes: usize): void
   } while (record < end);
 }
 
-@inline function addRunToRow<L>(layout: L, to: usize, first: v128, last: v128, scales: usize, summary: usize, word: usize): void {
+@inline function addRunToRow<L>(layout: L, to: usize, sums0: v128, sums1: v128, scale0: v128, scale1: v128, offset0: v128, offset1: v128, summary: usize, word: usize): void {
   const xScale = v128.load32_splat(summary);
   const xTotal = activationTotal<L>(layout, summary + word);
-  const offset0 = layout.offset ? v128.load(scales, 32) : xTotal;
-  v128.store(to, addRun<L>(layout, v128.load(to), first, f32x4.mul(v128.load(scales), xScale), offset0, xTotal));
-  const offset1 = layout.offset ? v128.load(scales, 48) : xTotal;
-  v128.store(to, addRun<L>(layout, v128.load(to, 16), last, f32x4.mul(v128.load(scales, 16), xScale), offset1, xTotal), 16);
+  v128.store(to, addRun<L>(layout, v128.load(to), sums0, f32x4.mul(scale0, xScale), offset0, xTotal));
+  v128.store(to, addRun<L>(layout, v128.load(to, 16), sums1, f32x4.mul(scale1, xScale), offset1, xTotal), 16);
 }
 
 /** Multiplies a panel by the rows at `a`, `b`, `c` and `d`, and leaves eight totals for each at `to`. */
@@ -114,10 +112,14 @@ export function multiplyPanel<L>(to: usize, panel: usize, columns: usize, a: usi
         d += 4;
       } while (a !== runEnd);
       toSummary -= runBytes;
-      addRunToRow<L>(layout, to, a0, a1, panel, a + toSummary, word);
-      addRunToRow<L>(layout, to + TILE_BYTES, b0, b1, panel, b + toSummary, word);
-      addRunToRow<L>(layout, to + 2 * TILE_BYTES, c0, c1, panel, c + toSummary, word);
-      addRunToRow<L>(layout, to + 3 * TILE_BYTES, d0, d1, panel, d + toSummary, word);
+      const scale0 = v128.load(panel);
+      const scale1 = v128.load(panel, 16);
+      const offset0 = layout.offset ? v128.load(panel, 32) : scale0;
+      const offset1 = layout.offset ? v128.load(panel, 48) : scale1;
+      addRunToRow<L>(layout, to, a0, a1, scale0, scale1, offset0, offset1, a + toSummary, word);
+      addRunToRow<L>(layout, to + TILE_BYTES, b0, b1, scale0, scale1, offset0, offset1, b + toSummary, word);
+      addRunToRow<L>(layout, to + 2 * TILE_BYTES, c0, c1, scale0, scale1, offset0, offset1, c + toSummary, word);
+      addRunToRow<L>(layout, to + 3 * TILE_BYTES, d0, d1, scale0, scale1, offset0, offset1, d + toSummary, word);
       panel += layout.offset ? 2 * TILE_BYTES : TILE_BYTES;
     } while (runs > 1 && ++run < runs);
     a += SUMMARY_BYTES;

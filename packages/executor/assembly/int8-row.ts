@@ -1,4 +1,5 @@
-// A tile of weights times one row of int8 activations, straight from the records: decoding is bound by memory.
+// A tile of weights times one row of int8 activations, straight from the records.
+import { FiniteF16, TWO_TO_56 } from "./floats";
 import {
   activationTotal,
   addDot,
@@ -13,6 +14,7 @@ import {
 } from "./int8-dot";
 import { SUMMARY_BYTES } from "./quantize";
 import { BLOCK_VALUES, codesOf, levelsOf, offsetOf, scaleOf, superOffsetOf, superScaleOf } from "./records";
+import { clear, flagNonFinite, TILE_BYTES } from "./simd";
 
 @inline function addQuad<L>(layout: L, sums: v128, block: usize, x: usize, quad: i32, half: i32): v128 {
   if (isNarrow<L>(layout)) {
@@ -23,59 +25,102 @@ import { BLOCK_VALUES, codesOf, levelsOf, offsetOf, scaleOf, superOffsetOf, supe
   return addDot<L>(layout, withEven, v128.load32_splat(x + 8 * quad + 4), oddLevels(levels));
 }
 
-@inline function addSixteen<L>(layout: L, sums: v128, block: usize, x: usize, quad: i32, half: i32): v128 {
-  sums = addQuad<L>(layout, sums, block, x, quad, half);
-  sums = addQuad<L>(layout, sums, block, x, quad + 1, half);
-  sums = addQuad<L>(layout, sums, block, x, quad + 2, half);
-  return addQuad<L>(layout, sums, block, x, quad + 3, half);
+/** Step 0 to 3 of a block: two quads of one run, and of one word if they can be. */
+@inline function addStep<L>(layout: L, sums: v128, block: usize, x: usize, step: i32, half: i32): v128 {
+  const whole = runValues<L>(layout) === BLOCK_VALUES && layout.lowBits < 8;
+  sums = addQuad<L>(layout, sums, block, x, whole ? step : 2 * step, half);
+  return addQuad<L>(layout, sums, block, x, whole ? step + 4 : 2 * step + 1, half);
 }
 
-@inline function addRunOf<L>(
+/** Nothing reads these stores. Without them V8 puts all of a block's loads first, and spills what it loaded. */
+@inline function keepOrder(to: usize, first: v128, last: v128): void {
+  v128.store(to, first);
+  v128.store(to, last, 16);
+}
+
+/** Where every block has a scale of its own, decoding it in full would be a quarter of the work. */
+@inline function hasQuickScale<L>(layout: L): bool {
+  return layout.f16Scale && layout.recordValues === BLOCK_VALUES;
+}
+
+@inline function quickScaleOf<L>(layout: L, record: usize, half: i32): v128 {
+  if (!hasQuickScale<L>(layout)) return superScaleOf<L>(layout, record, half);
+  return f32x4.mul(changetype<FiniteF16>(0).read(record, half), f32x4.splat(TWO_TO_56 * TWO_TO_56));
+}
+
+@inline function addRunTo<L>(
   layout: L,
-  totals: v128,
+  to: usize,
+  sums: v128,
   record: usize,
-  block: usize,
   column: usize,
-  x: usize,
+  summary: usize,
   run: i32,
   half: i32,
   superScale: v128,
   superOffset: v128,
-): v128 {
-  const summary = x + valueBytes<L>(layout);
-  const word = summary + summaryWord<L>(layout, run);
-  let sums = addSixteen<L>(layout, startingSums<L>(layout, word), block, x, 4 * run, half);
-  if (runValues<L>(layout) === BLOCK_VALUES) sums = addSixteen<L>(layout, sums, block, x, 4, half);
-  const scale = f32x4.mul(scaleOf<L>(layout, record, column + 16 * run, half, superScale), v128.load32_splat(summary));
+): void {
+  const scale = scaleOf<L>(layout, record, column + 16 * run, half, superScale);
   const offset = offsetOf<L>(layout, record, column + 16 * run, half, superOffset);
-  return addRun<L>(layout, totals, sums, scale, offset, activationTotal<L>(layout, word));
+  const xTotal = activationTotal<L>(layout, summary + summaryWord<L>(layout, run));
+  const totals = to + 16 * half;
+  const product = f32x4.mul(scale, v128.load32_splat(summary));
+  v128.store(totals, addRun<L>(layout, v128.load(totals), sums, product, offset, xTotal));
 }
 
-export function multiplyRow<L>(to: usize, record: usize, tileBytes: usize, x: usize): void {
-  const layout = changetype<L>(0);
-  const end = record + tileBytes;
-  let totals0 = f32x4.splat(0);
-  let totals1 = totals0;
+/** Adds a record's share to the eight totals at `to`. */
+@inline function addRecord<L>(layout: L, to: usize, record: usize, x: usize, sink: usize): void {
+  const scale0 = quickScaleOf<L>(layout, record, 0);
+  const scale1 = quickScaleOf<L>(layout, record, 1);
+  const offset0 = superOffsetOf<L>(layout, record, 0);
+  const offset1 = superOffsetOf<L>(layout, record, 1);
+  let block = record + layout.codesAt;
+  let column: usize = 0;
   do {
-    const scale0 = superScaleOf<L>(layout, record, 0);
-    const scale1 = superScaleOf<L>(layout, record, 1);
-    const offset0 = superOffsetOf<L>(layout, record, 0);
-    const offset1 = superOffsetOf<L>(layout, record, 1);
-    let block = record + layout.codesAt;
-    let column: usize = 0;
+    const summary = x + valueBytes<L>(layout);
+    const start = startingSums<L>(layout, summary + summaryWord<L>(layout, 0));
+    let sums0 = addStep<L>(layout, start, block, x, 0, 0);
+    let sums1 = addStep<L>(layout, start, block, x, 0, 1);
+    keepOrder(sink, sums0, sums1);
+    sums0 = addStep<L>(layout, sums0, block, x, 1, 0);
+    sums1 = addStep<L>(layout, sums1, block, x, 1, 1);
+    if (runValues<L>(layout) < BLOCK_VALUES) {
+      addRunTo<L>(layout, to, sums0, record, column, summary, 0, 0, scale0, offset0);
+      addRunTo<L>(layout, to, sums1, record, column, summary, 0, 1, scale1, offset1);
+      sums0 = sums1 = startingSums<L>(layout, summary + summaryWord<L>(layout, 1));
+    } else keepOrder(sink, sums0, sums1);
+    sums0 = addStep<L>(layout, sums0, block, x, 2, 0);
+    sums1 = addStep<L>(layout, sums1, block, x, 2, 1);
+    keepOrder(sink, sums0, sums1);
+    sums0 = addStep<L>(layout, sums0, block, x, 3, 0);
+    sums1 = addStep<L>(layout, sums1, block, x, 3, 1);
+    addRunTo<L>(layout, to, sums0, record, column, summary, 1, 0, scale0, offset0);
+    addRunTo<L>(layout, to, sums1, record, column, summary, 1, 1, scale1, offset1);
+    block += layout.blockBytes;
+    column += BLOCK_VALUES;
+    x = summary + SUMMARY_BYTES;
+  } while (layout.recordValues > BLOCK_VALUES && column < layout.recordValues);
+}
+
+/** Multiplies `tiles` tiles that lie `gap` bytes apart, a record of each in turn. Leaves eight totals for each at `to`. */
+export function multiplyRow<L>(to: usize, first: usize, tileBytes: usize, x: usize, tiles: usize, gap: usize): void {
+  const layout = changetype<L>(0);
+  const end = first + tileBytes;
+  const totalsEnd = to + tiles * TILE_BYTES;
+  let largestScales = i16x8.splat(0);
+  clear(to, tiles * TILE_BYTES);
+  do {
+    let totals = to;
+    let record = first;
     do {
-      totals0 = addRunOf<L>(layout, totals0, record, block, column, x, 0, 0, scale0, offset0);
-      totals1 = addRunOf<L>(layout, totals1, record, block, column, x, 0, 1, scale1, offset1);
-      if (runValues<L>(layout) < BLOCK_VALUES) {
-        totals0 = addRunOf<L>(layout, totals0, record, block, column, x, 1, 0, scale0, offset0);
-        totals1 = addRunOf<L>(layout, totals1, record, block, column, x, 1, 1, scale1, offset1);
-      }
-      block += layout.blockBytes;
-      column += BLOCK_VALUES;
-      x += valueBytes<L>(layout) + SUMMARY_BYTES;
-    } while (layout.recordValues > BLOCK_VALUES && column < layout.recordValues);
-    record += layout.recordBytes;
-  } while (record < end);
-  v128.store(to, totals0);
-  v128.store(to, totals1, 16);
+      if (hasQuickScale<L>(layout)) largestScales = i16x8.max_u(largestScales, i16x8.shl(v128.load(record), 1));
+      addRecord<L>(layout, totals, record, x, totalsEnd);
+      record += gap;
+      totals += TILE_BYTES;
+    } while (totals < totalsEnd);
+    x += (layout.recordValues / BLOCK_VALUES) * (valueBytes<L>(layout) + SUMMARY_BYTES);
+    first += layout.recordBytes;
+  } while (first < end);
+  // The quick way reads an infinite or NaN scale as a finite one.
+  if (v128.any_true(i16x8.ge_u(largestScales, i16x8.splat(<i16>0xf800)))) flagNonFinite();
 }

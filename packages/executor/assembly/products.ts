@@ -5,28 +5,63 @@ import { F32 } from "./floats";
 import { activationRowBytes, firstBlockAt } from "./int8-dot";
 import { multiplyPanel, PANEL_ROWS, unpackPanel } from "./int8-panel";
 import { multiplyRow } from "./int8-row";
-import { clear, copy, TILE_BYTES, TILE_ROWS } from "./simd";
+import { clear, copy, storeEight, TILE_BYTES, TILE_ROWS } from "./simd";
 import { addStrip1, addStrip4 } from "./strips";
 
 /** Scratch memory starts with the totals, which go to y once they are whole: y's last tile may be short. */
 const TOTALS_BYTES: usize = 4 * TILE_BYTES;
 
-@inline function storeTotals(y: usize, yStride: usize, totals: usize, rows: usize, outputsLeft: usize): void {
-  const bytes: usize = 4 * min(outputsLeft, TILE_ROWS);
-  for (let row: usize = 0; row < rows; row++) copy(y + row * yStride, totals + row * TILE_BYTES, bytes);
+@inline function tileBytesOf<L>(columns: usize): usize {
+  const layout = changetype<L>(0);
+  return (columns / layout.recordValues) * layout.recordBytes;
 }
 
+@inline function storeTotals(y: usize, yStride: usize, totals: usize, rows: usize, outputsLeft: usize): void {
+  for (const end = totals + rows * TILE_BYTES; totals < end; totals += TILE_BYTES, y += yStride) {
+    if (outputsLeft < TILE_ROWS) copy(y, totals, 4 * outputsLeft);
+    else storeEight(y, v128.load(totals), v128.load(totals, 16));
+  }
+}
+
+/**
+ * A core reads memory a quarter faster when it follows several distant streams than when it follows one. A stream
+ * must be long for that to pay: the prefetcher takes a while to find it.
+ */
+const MAX_STREAMS: usize = 4;
+const MIN_STREAM_BYTES: usize = 32768;
+
+function multiplyInt8Rows<L>(y: usize, yStride: usize, x: usize, rows: usize, tile: usize, columns: usize, outputs: usize, totals: usize): void {
+  const tileBytes = tileBytesOf<L>(columns);
+  const tiles = (outputs + TILE_ROWS - 1) / TILE_ROWS;
+  const wanted = min(max((tiles * tileBytes) / MIN_STREAM_BYTES, 1), MAX_STREAMS);
+  const streamTiles = (tiles + wanted - 1) / wanted;
+  for (let index: usize = 0; index < streamTiles; index++) {
+    const streams = (tiles - index + streamTiles - 1) / streamTiles;
+    for (let row: usize = 0; row < rows; row++) {
+      const xRow = x + row * activationRowBytes(columns);
+      multiplyRow<L>(totals, tile + index * tileBytes, tileBytes, xRow, streams, streamTiles * tileBytes);
+      for (let stream: usize = 0; stream < streams; stream++) {
+        const output = (stream * streamTiles + index) * TILE_ROWS;
+        storeTotals(y + row * yStride + 4 * output, 0, totals + stream * TILE_BYTES, 1, outputs - output);
+      }
+    }
+  }
+}
+
+/** int8 activations and quantized weights. */
 export function multiplyInt8<L>(y: usize, yStride: usize, x: usize, rows: usize, tile: usize, columns: usize, outputs: usize, scratch: usize): void {
-  const layout = changetype<L>(0);
-  const tileBytes = (columns / layout.recordValues) * layout.recordBytes;
+  x += firstBlockAt<L>(changetype<L>(0), columns);
+  if (rows < PANEL_ROWS) {
+    multiplyInt8Rows<L>(y, yStride, x, rows, tile, columns, outputs, scratch);
+    return;
+  }
+  const tileBytes = tileBytesOf<L>(columns);
   const xStride = activationRowBytes(columns);
   const panel = scratch + TOTALS_BYTES;
   // One or two rows that are left over go faster alone than as a panel's four.
   const panelRows = rows % PANEL_ROWS === 3 ? rows : rows - (rows % PANEL_ROWS);
-  x += firstBlockAt<L>(layout, columns);
-
   for (let output: usize = 0; output < outputs; output += TILE_ROWS, tile += tileBytes, y += TILE_BYTES) {
-    if (panelRows > 0) unpackPanel<L>(panel, tile, tileBytes);
+    unpackPanel<L>(panel, tile, tileBytes);
     for (let row: usize = 0; row < panelRows; row += PANEL_ROWS) {
       const count = min(panelRows - row, PANEL_ROWS);
       const first = x + row * xStride;
@@ -34,7 +69,7 @@ export function multiplyInt8<L>(y: usize, yStride: usize, x: usize, rows: usize,
       storeTotals(y + row * yStride, yStride, scratch, count, outputs - output);
     }
     for (let row = panelRows; row < rows; row++) {
-      multiplyRow<L>(scratch, tile, tileBytes, x + row * xStride);
+      multiplyRow<L>(scratch, tile, tileBytes, x + row * xStride, 1, 0);
       storeTotals(y + row * yStride, yStride, scratch, 1, outputs - output);
     }
   }
@@ -56,8 +91,7 @@ function multiplyExpanded(y: usize, yStride: usize, x: usize, rows: usize, tile:
 
 /** f32 activations and quantized weights. */
 export function multiplyBlocks<L>(y: usize, yStride: usize, x: usize, rows: usize, tile: usize, columns: usize, outputs: usize, scratch: usize): void {
-  const layout = changetype<L>(0);
-  const tileBytes = (columns / layout.recordValues) * layout.recordBytes;
+  const tileBytes = tileBytesOf<L>(columns);
   const expanded = scratch + TOTALS_BYTES;
   for (let output: usize = 0; output < outputs; output += TILE_ROWS, tile += tileBytes, y += TILE_BYTES) {
     expandBlocks<L>(expanded, tile, columns);

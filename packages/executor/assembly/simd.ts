@@ -52,6 +52,11 @@ export function relaxedSimdWorks(signed: i32, unsigned: i32): bool {
   if (bytesLeft > 8) v128.store32_lane(to, values, 2, 8);
 }
 
+@inline export function storeEight(to: usize, first: v128, last: v128): void {
+  v128.store(to, first);
+  v128.store(to, last, 16);
+}
+
 @inline export function swapHalves(values: v128): v128 {
   return i32x4.shuffle(values, values, 2, 3, 0, 1);
 }

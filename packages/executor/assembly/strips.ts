@@ -1,6 +1,6 @@
 // f32 products held in eight registers: totals += x·B, where B has `depth` lines of stored floats, `lineBytes` apart.
 // Matrices and attention both use them. Each total is summed in the order of the lines, whatever the strip's shape.
-import { madd } from "./simd";
+import { madd, storeEight } from "./simd";
 
 /** Four rows of x by eight columns. */
 export function addStrip4<E>(to: usize, toStride: usize, x: usize, xStride: usize, line: usize, lineBytes: usize, depth: usize): void {
@@ -93,9 +93,4 @@ export function addStrip1<E>(to: usize, x: usize, line: usize, lineBytes: usize,
   storeEight(to + 32, b0, b1);
   storeEight(to + 64, c0, c1);
   storeEight(to + 96, d0, d1);
-}
-
-@inline function storeEight(to: usize, first: v128, last: v128): void {
-  v128.store(to, first);
-  v128.store(to, last, 16);
 }

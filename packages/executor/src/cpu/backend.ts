@@ -93,8 +93,7 @@ async function load(
     const module = await compileKernels(machine.threads).catch((cause) => Promise.reject(cpuFailed(cause)));
     const start = { type: "start", plan, map, module, memories, threads } as const;
     await Promise.all(Array.from({ length: threads }, (_, thread) => pool.ask(thread, { ...start, thread })));
-    await loadWeights(pool, map, read, options);
-    signal?.throwIfAborted();
+    await pool.whileOpen(loadWeights(pool, map, read, options));
     return runnerOf(plan, pool);
   } catch (error) {
     await pool.close(error);

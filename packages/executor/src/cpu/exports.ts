@@ -68,6 +68,7 @@ export interface Exports extends PerFormat {
     scratch: Address,
   ): void;
   finishAttention(y: Address, states: Address, parts: number, group: number, headDim: number): void;
+  checkFinite(x: Address, count: number): void;
   argmax(x: Address, count: number): number;
 }
 

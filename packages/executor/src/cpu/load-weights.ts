@@ -1,7 +1,6 @@
-import { storageOf } from "@plumbline/codecs";
-import type { Weight } from "@plumbline/ir";
 import type { LoadOptions, WeightReader } from "../backend.js";
 import { ExecutorError } from "../errors.js";
+import { storedBytes } from "../weight-bytes.js";
 import type { MemoryMap } from "./memory-map.js";
 import type { Pool } from "./pool.js";
 import type { Store } from "./protocol.js";
@@ -14,17 +13,13 @@ const MAX_LANES = 8;
 
 type Chunk = Omit<Store, "type" | "buffer">;
 
-export function storedRowBytes({ format, columns }: Weight): number {
-  const { blockValues, blockBytes } = storageOf(format);
-  return (columns / blockValues) * blockBytes;
-}
-
 function chunksOf({ banks }: MemoryMap): Chunk[] {
   const chunks: Chunk[] = [];
   for (const [bank, { residents }] of banks.entries()) {
     for (const resident of Object.values(residents)) {
       const { rows } = resident.weight;
-      const most = TILE_ROWS * Math.max(1, Math.floor(CHUNK_BYTES / (TILE_ROWS * storedRowBytes(resident.weight))));
+      const most =
+        TILE_ROWS * Math.max(1, Math.floor(CHUNK_BYTES / storedBytes({ ...resident.weight, rows: TILE_ROWS })));
       for (let firstRow = 0; firstRow < rows; firstRow += most) {
         chunks.push({ bank, resident, firstRow, rowCount: Math.min(most, rows - firstRow) });
       }
@@ -34,7 +29,7 @@ function chunksOf({ banks }: MemoryMap): Chunk[] {
 }
 
 function bytesOf({ resident, rowCount }: Chunk): number {
-  return rowCount * storedRowBytes(resident.weight);
+  return storedBytes({ ...resident.weight, rows: rowCount });
 }
 
 /** Reads the weights a chunk at a time, and has the workers repack them into their banks. */

@@ -25,6 +25,7 @@ export class Pool {
   readonly #threads: Thread[] = [];
   readonly #pending = new Map<number, Pending>();
   #nextId = 0;
+  #onClose?: (reason: unknown) => void;
   #closed?: { readonly reason: unknown; readonly stopped: Promise<unknown> };
 
   constructor(
@@ -51,11 +52,21 @@ export class Pool {
     return this.#send(this.#threads, request);
   }
 
+  /** Settles as `work` does, unless the pool is closed first: the work may be waiting for something else. */
+  whileOpen<T>(work: Promise<T>): Promise<T> {
+    return new Promise((resolve, reject) => {
+      this.#onClose = reject;
+      if (this.#closed) reject(this.#closed.reason);
+      work.then(resolve, reject);
+    });
+  }
+
   /** Stops the workers. Requests under way, and later ones, reject with the first reason given. */
   async close(reason: unknown): Promise<void> {
     this.#closed ??= { reason, stopped: Promise.all(this.#threads.map((thread) => thread.stop())) };
     for (const { reject } of this.#pending.values()) reject(reason);
     this.#pending.clear();
+    this.#onClose?.(reason);
     await this.#closed.stopped;
   }
 

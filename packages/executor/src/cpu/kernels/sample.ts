@@ -19,10 +19,10 @@ export const sample: CpuKernel = {
       run(batch, first, end) {
         for (let row = first; row < end; row++) {
           const { span, position } = batch.outputs[row];
-          // This also flags a logit that is not finite, so it runs at any temperature.
-          let token = wasm.argmax(cell(logits, row), width);
-          if (span.sampling.temperature > 0)
-            token = chooseToken(bank.floats(cell(logits, row), width), span.sampling, position);
+          const at = cell(logits, row);
+          wasm.checkFinite(at, width);
+          const greedy = span.sampling.temperature === 0;
+          const token = greedy ? wasm.argmax(at, width) : chooseToken(bank.floats(at, width), span.sampling, position);
           bank.integers(cell(tokens, row), 1)[0] = token;
           if (batch.outputs[row + 1]?.span !== span) lastSampled[span.sequence] = token;
         }

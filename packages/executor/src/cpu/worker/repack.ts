@@ -1,7 +1,7 @@
 import { decodeValues, layoutOf, toPlanes } from "@plumbline/codecs";
 import type { BlockFormat } from "@plumbline/vocab";
+import { storedBytes } from "../../weight-bytes.js";
 import type { Address } from "../exports.js";
-import { storedRowBytes } from "../load-weights.js";
 import type { Store } from "../protocol.js";
 import { BLOCK_VALUES, type Field, isBlockFormat, recordShapeOf, TILE_ROWS, tileBytes } from "../tiling.js";
 import type { Bank } from "./bank.js";
@@ -49,7 +49,7 @@ function storeBlocks(
 export function storeChunk(bank: Bank, { resident, firstRow, rowCount, buffer }: Store): void {
   const { weight, form, at } = resident;
   const { format, columns } = weight;
-  const rowBytes = storedRowBytes(weight);
+  const rowBytes = storedBytes({ ...weight, rows: 1 });
   if (form === "f32") {
     bank.floats(at, columns).set(decodeValues(format, new Uint8Array(buffer, 0, rowBytes)));
     return;

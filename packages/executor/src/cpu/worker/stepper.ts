@@ -83,18 +83,15 @@ export class Stepper {
   }
 
   #outcome(batch: Batch): StepResult | "non-finite" {
-    // Every bank's flag must be cleared for the next step.
-    if (this.banks.filter((bank) => bank.wasm.takeNonFinite()).length > 0) return "non-finite";
     const values = batch.step.read.map((name): [string, Float32Array] => {
       const { buffer, offset, width, rows } = this.plan.outputs[name];
       const at = this.map.workspace.buffers[buffer] + offset;
-      return [
-        name,
-        this.#bankOf(name)
-          .floats(at, batch[rows].length * width)
-          .slice(),
-      ];
+      const bank = this.#bankOf(name);
+      bank.wasm.checkFinite(at, batch[rows].length * width);
+      return [name, bank.floats(at, batch[rows].length * width).slice()];
     });
+    // Every bank's flag must be cleared for the next step.
+    if (this.banks.filter((bank) => bank.wasm.takeNonFinite()).length > 0) return "non-finite";
     const tokens = this.#tokens?.bank.integers(this.#tokens.at, batch.outputs.length).slice() ?? new Int32Array();
     return { tokens, values: Object.fromEntries(values) };
   }
