@@ -61,14 +61,13 @@ export class GpuRunner implements Runner {
       results: allocateRange(device, 4 * (RESULTS.tokens + plan.limits.outputs + plan.limits.sequences)),
     }));
     // The driver compiles on its own threads while the weights are read and repacked.
-    const compiling = Promise.all(
-      [...launches].map(async (launch) => {
-        this.#pipelines.set(launch, await device.guard(() => device.compile(launch.program)));
-      }),
-    );
-    compiling.catch(() => {});
-    await this.#weights.upload(plan, read, this.#workspace.results, options);
-    await compiling;
+    const compiling = [...launches].map(async (launch) => {
+      this.#pipelines.set(launch, await device.guard(() => device.compile(launch.program)));
+    });
+    const work = [this.#weights.upload(plan, read, this.#workspace.results, options), ...compiling];
+    // Wait for all even if one fails: Dawn crashes if the process exits while it is compiling.
+    await Promise.allSettled(work);
+    await Promise.all(work);
     await device.guard(() => {
       this.#cache.reserve(1);
       for (const stage of plan.stages) this.#bind(stage);

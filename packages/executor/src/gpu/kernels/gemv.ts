@@ -21,7 +21,7 @@ import {
   tasksOf,
   workgroupsFor,
 } from "./projection.js";
-import { codeSums, type FetchedBlock, levelProduct, WeightRow } from "./weights.js";
+import { centred, codeSums, type FetchedBlock, levelProduct, WeightRow } from "./weights.js";
 
 const { f32, fma, min, u32, vec4f } = wgsl;
 
@@ -39,7 +39,7 @@ interface Shape {
   readonly ahead: number;
 }
 
-export const TUNE: Record<string, number> = ((globalThis as { TUNE?: Record<string, number> }).TUNE ??= {});
+export const TUNE: Record<string, number> = (globalThis as { TUNE?: Record<string, number> }).TUNE ?? {};
 
 function shapeOf(projection: Projection, maxRows: number, { workgroupBytes, compact }: Capabilities): Shape {
   const { jobs, quantizes, columns } = projection;
@@ -47,16 +47,25 @@ function shapeOf(projection: Projection, maxRows: number, { workgroupBytes, comp
   const products = jobs[0].products.length;
   const blocks = ceilDiv(columns, BLOCK);
   const outputs = jobs.reduce((sum, job) => sum + job.products[0].width, 0);
-  const rows = maxRows === 1 ? 1 : (TUNE.rows ?? (workgroupBytes > 16_384 ? 8 : 4));
-  const threads = rows === 1 ? (TUNE.threads ?? 256) : (TUNE.batchThreads ?? 128);
   // As many tiles as leave enough workgroups to fill a large GPU, since each repeats the work on the activations.
-  const plenty = 2 ** Math.floor(Math.log2(Math.max(1, outputs / TILE_ROWS / (TUNE.groups ?? 256))));
-  const mostTiles = rows === 1 ? (TUNE.tiles ?? 8) : (TUNE.batchTiles ?? 4);
-  const tiles = quantizes ? BLOCK / TILE_ROWS : Math.min(plenty, mostTiles / products);
-  const { low, blocks: rowBlocks } = packingOf(jobs[0].products[0].weight);
-  const loads = (tiles * products * low.units) / rowBlocks;
-  const ahead = rows > 1 ? 1 : Math.min(ceilDiv(blocks, threads / TILE_ROWS), ceilDiv(TUNE.loads ?? 8, loads));
-  return { threads, rows, tiles, ahead };
+  const plenty = (workgroups: number): number =>
+    2 ** Math.floor(Math.log2(Math.max(1, outputs / TILE_ROWS / workgroups)));
+  if (maxRows > 1) {
+    const rows = TUNE.rows ?? (workgroupBytes >= 32_768 ? 8 : 4);
+    const threads = blocks >= (TUNE.deep ?? 128) ? 256 : 128;
+    // Each sum needs workgroup memory, and each result a thread to finish it.
+    const fitting = Math.min(
+      workgroupBytes / (4 * (threads + TILE_ROWS) * rows * products),
+      threads / (rows * TILE_ROWS),
+    );
+    const tiles = Math.min(plenty(TUNE.batchGroups ?? 128), 2 ** Math.floor(Math.log2(fitting)));
+    return { threads, rows, tiles, ahead: TUNE.batchAhead ?? 1 };
+  }
+  const threads = TUNE.threads ?? 256;
+  const tiles = quantizes ? BLOCK / TILE_ROWS : Math.min(plenty(TUNE.groups ?? 256), (TUNE.tiles ?? 8) / products);
+  const loads = (tiles * products * packingOf(jobs[0].products[0].weight).low.units) / blocks;
+  const ahead = Math.min(ceilDiv(blocks, threads / TILE_ROWS), ceilDiv(TUNE.loads ?? 8, loads));
+  return { threads, rows: 1, tiles, ahead };
 }
 
 /** Floats for the threads' sums. Each sum's run is padded by a tile, which spreads the runs over the banks. */
@@ -85,7 +94,12 @@ function accumulate(
     }
     return;
   }
-  const levels = weights.map((fetched) => fetched.levels());
+  // Taking the zero off the weights costs more than allowing for it in one row's sums, but is done once for all rows.
+  const levels = weights
+    .map((fetched) => fetched.levels())
+    .map((each) =>
+      rows.length > 2 ? { ...each, zero: 0, levels: centred(each).map((word) => io.k.let("centred", word)) } : each,
+    );
   for (const [r, row] of rows.entries()) {
     const { codes, scale } = source.codes(row, block);
     const words = codes.flatMap(lanesOf);

@@ -133,7 +133,7 @@ function shapeOf(projection: Projection, { side, subgroupSize }: NonNullable<Cap
   const weightRows = projection.jobs.flatMap((job) => job.products).reduce((sum, { width }) => sum + width, 0);
   // Smaller tiles keep a large GPU full when the matrix is small.
   const wide = weightRows >= (TUNE.wide ?? 8192);
-  const [down, across] = wide ? [TUNE.wd ?? 2, TUNE.wa ?? 4] : [TUNE.nd ?? 2, TUNE.na ?? 2];
+  const [down, across] = wide ? [TUNE.wd ?? 4, TUNE.wa ?? 2] : [TUNE.nd ?? 2, TUNE.na ?? 2];
   const [rows, columns] = wide ? [TUNE.wr ?? 8, TUNE.wc ?? 8] : [TUNE.nr ?? 4, TUNE.nc ?? 4];
   const depth = evenDepth(projection.columns, (wide ? TUNE.wk : TUNE.nk) ?? 2);
   return {

@@ -18,8 +18,9 @@ const F16_CEILING_BITS = 0x47000000;
 /** A row's values by quad, zero past its end; `quad` stays below `reach`. */
 type RowValues = (quad: U32, reach?: number) => Quad;
 
+/** Deals a row's quads out over all the workgroups that it has. */
 function eachQuad({ k }: Io, quads: number, body: (quad: U32) => void): void {
-  k.for("quad", { from: k.localIndex, below: quads, step: THREADS }, body);
+  k.for("quad", { from: k.globalId.x, below: quads, step: k.workgroupCount.x.mul(THREADS) }, body);
 }
 
 function normalized(io: Io, x: Floats, norm: NodeOf<"rms_norm" | "final_norm" | "layer_norm">): RowValues {
@@ -69,7 +70,7 @@ function storeHalves(io: Io, name: string, row: U32, width: number, values: RowV
 function transformRow(io: Io): void {
   const { nodes } = io.site.group;
   const { op, name, width } = nodes[nodes.length - 1];
-  const row = io.k.workgroupId.x;
+  const row = io.k.workgroupId.y;
   const x = inputRun(io, nodes[0].inputs[0], nodes[0].op === "copy" ? outputRow(io, row).row : row, width);
   const norm = nodes.find((node) => isOp(node, "rms_norm", "final_norm", "layer_norm"));
   const values: RowValues = norm ? normalized(io, x, norm) : (quad, reach) => x.quad(quad, reach);
@@ -83,11 +84,17 @@ function transformRow(io: Io): void {
   } else eachQuad(io, x.quads, (quad) => storeQuad(io, name, row, width, quad, values(quad)));
 }
 
-/** A workgroup for each row: gathers it, normalizes it and converts it, in any combination. */
+/** Gathers a row, normalizes it and converts it, in any combination. */
 export const rowKernel: GpuKernel = {
   id: "row",
   ops: ["copy", "rms_norm", "final_norm", "layer_norm", "act_quant"],
   declare: (node) => declared(node, ["int8/g32", "f16"]),
   accepts: ({ nodes, outputs }) => isChain(nodes) && outputs.length === 1,
-  launches: (site) => [site.launch("row", THREADS, (step) => [step[site.rows], 1, 1], transformRow)],
+  launches(site) {
+    const { nodes } = site.group;
+    // Only a norm's sums and f16's scale need the whole row in one workgroup.
+    const divisible = nodes.every(({ op }) => op === "copy" || op === "act_quant:int8/g32");
+    const across = divisible ? ceilDiv(nodes[0].width, 4 * THREADS) : 1;
+    return [site.launch("row", THREADS, (step) => [across, step[site.rows], 1], transformRow)];
+  },
 };
