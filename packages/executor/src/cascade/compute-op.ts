@@ -1,0 +1,12 @@
+import type { GpuContext } from "./context.js";
+
+/** One thing done both ways. The two give the same bits, unless the op documents a tolerance. */
+export interface ComputeOp<Input, Output> {
+  readonly name: string;
+  /** Throws for bad input, before either path runs. */
+  validate?(input: Input): void;
+  /** May fail for any reason. Attempts on a device take turns, so it must not wait for another `Executor.run`. */
+  gpu(context: GpuContext, input: Input): Output | Promise<Output>;
+  /** A real and complete implementation. */
+  cpu(input: Input): Output | Promise<Output>;
+}

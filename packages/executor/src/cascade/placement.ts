@@ -1,0 +1,191 @@
+import type { Backend, LoadOptions, Runner, WeightReader } from "../backend.js";
+import type { Sizing } from "../engine/sizing.js";
+import { ExecutorError, GpuError } from "../errors.js";
+import type { Plan } from "../plan/plan.js";
+import { type FallbackEvent, fallbackOf, isFault } from "./fallback.js";
+import { Watchdog, watched } from "./watchdog.js";
+
+const FIRST_BACKOFF_MS = 1000;
+const MAX_BACKOFF_MS = 600_000;
+/** Compiling shaders shows no progress, and takes far longer than a step. */
+const LOAD_PATIENCE = 4;
+
+/** The GPU backend on one device. */
+export interface GpuLease {
+  readonly backend: Backend;
+  isLost(): boolean;
+  /** Gives up on a hung device. */
+  abandon(): void;
+}
+
+/** Where a model can run. */
+export interface Backends {
+  readonly startOnGpu: boolean;
+  /** The backend that the GPU falls back to, or the only one. */
+  readonly hostName: "cpu" | "reference";
+  host(): Promise<Backend>;
+  /** On a new device if the last was lost; undefined if there is none to be had. */
+  gpu(): Promise<GpuLease | undefined>;
+  report(event: FallbackEvent): void;
+}
+
+export interface PlacementOptions {
+  readonly fallback: boolean;
+  readonly watchdogMs: number;
+}
+
+/** Keeps a model loaded somewhere: on the GPU until that fails, then on the CPU, and back after a loss. */
+export class Placement {
+  readonly #backends: Backends;
+  readonly #sizing: Sizing;
+  readonly #read: WeightReader;
+  readonly #options: PlacementOptions;
+  readonly #disposal = new AbortController();
+  #onGpu: boolean;
+  #lease: GpuLease | undefined;
+  #runner: Runner | undefined;
+  #plan: Plan | undefined;
+  /** Settles once every runner that was let go has freed its memory. */
+  #freed: Promise<unknown> = Promise.resolve();
+  #wasLost = false;
+  #backoffMs = FIRST_BACKOFF_MS;
+  #retryAt = 0;
+
+  constructor(backends: Backends, sizing: Sizing, read: WeightReader, options: PlacementOptions) {
+    this.#backends = backends;
+    this.#sizing = sizing;
+    this.#read = read;
+    this.#options = options;
+    this.#onGpu = backends.startOnGpu;
+  }
+
+  get backend(): Backend["name"] {
+    return this.#onGpu ? "gpu" : this.#backends.hostName;
+  }
+
+  /** There is one once `runner` has resolved. */
+  get plan(): Plan {
+    return this.#plan as Plan;
+  }
+
+  /** Only a loss is worth another try: any other fault would come back with the same model. */
+  get mayReturnToGpu(): boolean {
+    const lost = this.#wasLost || this.#lease?.isLost() === true;
+    return !this.#onGpu && lost && performance.now() >= this.#retryAt;
+  }
+
+  /** The resident runner, loaded now if there is none. One call at a time. */
+  async runner(options: LoadOptions = { signal: this.#disposal.signal }): Promise<Runner> {
+    if (!this.#runner && this.#onGpu) await this.#tryGpu(await this.#backends.gpu(), options);
+    if (this.#runner) return this.#runner;
+    const backend = await this.#backends.host();
+    const plan = this.#sizing.planFor(backend);
+    await this.#freed;
+    options.signal?.throwIfAborted();
+    return this.#adopt(await backend.load(plan, this.#read, options));
+  }
+
+  /** Moves to a new device if there is one, and otherwise stays. */
+  async returnToGpu(): Promise<Runner> {
+    const lease = await this.#backends.gpu();
+    if (!lease) this.#backOff();
+    else {
+      await this.#tryGpu(lease, { signal: this.#disposal.signal }).catch((error) => {
+        // The weights may no longer be readable, which is no reason to fail a model that is resident.
+        if (!this.#runner) throw error;
+        this.#leaveGpu("load", error);
+      });
+    }
+    return this.runner();
+  }
+
+  /**
+   * Deals with a failed step. True: the work can be replayed on the CPU. False: the error belongs to one of the step's
+   * requests. It throws if the error is every request's.
+   */
+  recover(runner: Runner, error: unknown): boolean {
+    if (runner !== this.#runner) return true;
+    if (!this.#onGpu && error instanceof ExecutorError && error.code === "non-finite") return false;
+    this.#release();
+    if (!this.#onGpu) throw error;
+    this.#leaveGpu("step", error);
+    return true;
+  }
+
+  async dispose(): Promise<void> {
+    this.#disposal.abort();
+    this.#release();
+    await this.#freed;
+  }
+
+  async #adopt(runner: Runner): Promise<Runner> {
+    this.#release();
+    this.#runner = runner;
+    this.#plan = runner.plan;
+    if (this.#disposal.signal.aborted) await this.dispose();
+    this.#disposal.signal.throwIfAborted();
+    return runner;
+  }
+
+  #release(): void {
+    this.#freed = Promise.allSettled([this.#freed, this.#runner?.dispose()]);
+    this.#runner = undefined;
+  }
+
+  #backOff(): void {
+    this.#retryAt = performance.now() + this.#backoffMs;
+    this.#backoffMs = Math.min(2 * this.#backoffMs, MAX_BACKOFF_MS);
+  }
+
+  #leaveGpu(op: "load" | "step", error: unknown): void {
+    if (isFault(error, "hang")) this.#lease?.abandon();
+    if (!this.#options.fallback) throw error;
+    this.#onGpu = false;
+    this.#wasLost = isFault(error, "lost");
+    this.#backOff();
+    this.#backends.report(fallbackOf(op, error));
+  }
+
+  /** Loads on the GPU, or reports why not. It rejects for what the CPU would meet too, such as an unreadable file. */
+  async #tryGpu(lease: GpuLease | undefined, options: LoadOptions): Promise<void> {
+    this.#lease = lease;
+    const callersErrors = new Set<unknown>();
+    try {
+      if (!lease) throw new GpuError("lost", "The GPU device was lost, and WebGPU offers no other.");
+      const plan = this.#sizing.planFor(lease.backend);
+      if (this.#runner && !this.#sizing.fits([plan, this.#runner.plan])) this.#release();
+      await this.#freed;
+      await this.#adopt(await this.#loadWatched(lease.backend, plan, options, callersErrors));
+      this.#onGpu = true;
+    } catch (error) {
+      options.signal?.throwIfAborted();
+      const overBudget = error instanceof ExecutorError && error.code === "out-of-memory";
+      if (overBudget || callersErrors.has(error)) throw error;
+      this.#leaveGpu("load", error);
+    }
+  }
+
+  async #loadWatched(backend: Backend, plan: Plan, options: LoadOptions, callersErrors: Set<unknown>): Promise<Runner> {
+    const { watchdogMs } = this.#options;
+    const watchdog = new Watchdog(LOAD_PATIENCE * watchdogMs);
+    const givenUp = new AbortController();
+    const signal = options.signal ? AbortSignal.any([options.signal, givenUp.signal]) : givenUp.signal;
+    const read: WeightReader = (...range) =>
+      watchdog
+        .excuse(() => this.#read(...range))
+        .catch((error) => {
+          callersErrors.add(error);
+          throw error;
+        });
+    signal.throwIfAborted();
+    const loading = backend.load(plan, read, { signal, onProgress: options.onProgress });
+    try {
+      return watched(await watchdog.watch(loading), watchdogMs);
+    } catch (error) {
+      // A load that seemed hung may yet finish.
+      givenUp.abort(error);
+      loading.then((runner) => runner.dispose()).catch(() => {});
+      throw error;
+    }
+  }
+}

@@ -1,0 +1,151 @@
+import type { Graph } from "@plumbline/ir";
+import type { Backend, LoadOptions, Sampling, WeightReader } from "../backend.js";
+import { type Backends, Placement } from "../cascade/placement.js";
+import { checkWatchdog, DEFAULT_WATCHDOG_MS } from "../cascade/watchdog.js";
+import { checkSampling, checkTokens, expectInput, expectInteger } from "../checks.js";
+import { ExecutorError } from "../errors.js";
+import type { Plan } from "../plan/plan.js";
+import { type Adjust, type Evaluation, EvaluationJob, GenerationJob, GREEDY } from "./jobs.js";
+import { Scheduler } from "./scheduler.js";
+import { Sizing, type SizingOptions, tableRows } from "./sizing.js";
+
+export interface EngineOptions extends SizingOptions, LoadOptions {
+  /** For the CPU backend. */
+  readonly threads?: number;
+  /** If false, a failure of the GPU is thrown instead of moving the model to the CPU. By default true. */
+  readonly fallback?: boolean;
+  /** How long a GPU step may take before it counts as hung: by default the executor's. Loading gets 4 times that. */
+  readonly watchdogMs?: number;
+}
+
+export interface GenerateOptions {
+  /** By default greedy. */
+  readonly sampling?: Sampling;
+  /** By default, and at most, until the context is full. The last token needs no place in it. */
+  readonly maxTokens?: number;
+  /** Tokens that end the stream. They are not yielded. */
+  readonly stopTokens?: Iterable<number>;
+  /** With it, each token is sampled on the host, and the next step waits for that. */
+  readonly adjust?: Adjust;
+  /** If false, the prompt is computed whole and nothing is kept for later requests. By default true. */
+  readonly reusePrefix?: boolean;
+  readonly signal?: AbortSignal;
+}
+
+export interface GenerateResult {
+  readonly finishReason: "stop" | "length";
+  /** How many of the prompt's tokens were already in the cache. */
+  readonly cachedTokens: number;
+}
+
+export interface EvaluateOptions {
+  /** Which of the graph's outputs to read: by default "logits". */
+  readonly read?: readonly string[];
+  /** The most rows in a step. */
+  readonly chunk?: number;
+  readonly signal?: AbortSignal;
+}
+
+/** A loaded graph that serves any number of requests at once. */
+export class Engine {
+  readonly #graph: Graph;
+  readonly #placement: Placement;
+  readonly #scheduler: Scheduler;
+  readonly #onDispose: () => void;
+  #disposal: Promise<void> | undefined;
+
+  private constructor(graph: Graph, placement: Placement, onDispose: () => void) {
+    this.#graph = graph;
+    this.#placement = placement;
+    this.#scheduler = new Scheduler(placement);
+    this.#onDispose = onDispose;
+  }
+
+  /** @internal Users call `Executor.load`. */
+  static async load(
+    backends: Backends,
+    graph: Graph,
+    read: WeightReader,
+    options: EngineOptions,
+    onDispose: () => void = () => {},
+  ): Promise<Engine> {
+    const { fallback = true, watchdogMs = DEFAULT_WATCHDOG_MS, signal, onProgress } = options;
+    checkWatchdog(watchdogMs);
+    const placement = new Placement(backends, new Sizing(graph, options), read, { fallback, watchdogMs });
+    await placement.runner({ signal, onProgress });
+    return new Engine(graph, placement, onDispose);
+  }
+
+  /** Where it runs now. */
+  get backend(): Backend["name"] {
+    return this.#placement.backend;
+  }
+
+  /** The plan that was last loaded. */
+  get plan(): Plan {
+    return this.#placement.plan;
+  }
+
+  get contextLength(): number {
+    return this.plan.limits.context;
+  }
+
+  /** Yields the tokens that follow the prompt. The graph needs the outputs "logits" and "token". */
+  async *generate(
+    prompt: readonly number[],
+    options: GenerateOptions = {},
+  ): AsyncGenerator<number, GenerateResult, undefined> {
+    const { sampling = GREEDY, maxTokens = Number.POSITIVE_INFINITY, adjust, reusePrefix = true, signal } = options;
+    const { outputs } = this.#graph;
+    const isModel = outputs.includes("logits") && outputs.includes("token");
+    expectInput(isModel, "the graph's list of outputs", outputs.join(", "), '"logits" and "token" in it');
+    this.#checkRequest(prompt, signal);
+    checkSampling(sampling);
+    if (maxTokens !== Number.POSITIVE_INFINITY) expectInteger("maxTokens", maxTokens, 0);
+    if (maxTokens === 0) return { finishReason: "length", cachedTokens: 0 };
+
+    const job = new GenerationJob(prompt, {
+      sampling: { ...sampling },
+      maxTokens: Math.min(maxTokens, this.contextLength - prompt.length + 1),
+      stopTokens: new Set(options.stopTokens),
+      adjust,
+      reusePrefix,
+    });
+    yield* this.#scheduler.stream(job, signal);
+    return { finishReason: job.finishReason, cachedTokens: job.cachedTokens ?? 0 };
+  }
+
+  /** Yields the values of every row, a step at a time. It uses no cached prefix. */
+  async *evaluate(
+    tokens: readonly number[],
+    options: EvaluateOptions = {},
+  ): AsyncGenerator<Evaluation, void, undefined> {
+    const { read = ["logits"], chunk = this.contextLength, signal } = options;
+    const { nodes, outputs } = this.#graph;
+    this.#checkRequest(tokens, signal);
+    expectInteger("chunk", chunk, 1);
+    const floats = nodes.filter((node) => outputs.includes(node.name) && node.op !== "sample" && node.width > 0);
+    const readable = floats.map((node) => node.name);
+    for (const name of read) expectInput(readable.includes(name), "read", name, `one of ${readable.join(", ")}`);
+    yield* this.#scheduler.stream(new EvaluationJob([...tokens], [...read], chunk), signal);
+  }
+
+  /** Frees the weights and the cache, and fails the requests under way. A process can exit without it. */
+  dispose(): Promise<void> {
+    if (!this.#disposal) {
+      this.#scheduler.failAll(disposed(), { atOnce: true });
+      this.#disposal = this.#placement.dispose().finally(this.#onDispose);
+    }
+    return this.#disposal;
+  }
+
+  #checkRequest(tokens: readonly number[], signal: AbortSignal | undefined): void {
+    if (this.#disposal) throw disposed();
+    signal?.throwIfAborted();
+    checkTokens(tokens, tableRows(this.#graph, "token"), this.contextLength);
+  }
+}
+
+function disposed(): ExecutorError {
+  return new ExecutorError("disposed", "The model has been disposed of.", "load it again.");
+}

@@ -1,0 +1,144 @@
+import { PAGE_TOKENS } from "../backend.js";
+
+/** A page in a tree of prefixes: its contents follow from its own tokens and those of its ancestors. */
+interface Page {
+  readonly id: number;
+  readonly parent: Page | undefined;
+  readonly children: Set<Page>;
+  /** The tokens that others may rely on it to hold. */
+  readonly tokens: number[];
+  users: number;
+}
+
+/** One sequence's pages. */
+export interface BlockTable {
+  readonly pages: Page[];
+  readonly ids: number[];
+  /** How many positions, from the first, the pool knows the tokens of. */
+  recorded: number;
+}
+
+interface Match {
+  readonly pages: readonly Page[];
+  readonly length: number;
+}
+
+export function pagesFor(positions: number): number {
+  return Math.ceil(positions / PAGE_TOKENS);
+}
+
+/**
+ * Deals out the cache's pages, and remembers what released ones hold until they are needed. Steps run in order, so a
+ * page counts as written, or as free, as soon as the steps that use it have been submitted.
+ */
+export class PagePool {
+  readonly #roots = new Set<Page>();
+  readonly #taken: boolean[];
+  /** Pages with no user, least recently used first. Tables release from the end, so the first has no children. */
+  readonly #idle = new Set<Page>();
+  #available: number;
+
+  constructor(size: number) {
+    this.#taken = new Array(size).fill(false);
+    this.#available = size;
+  }
+
+  /** Pages that no sequence is using. */
+  get available(): number {
+    return this.#available;
+  }
+
+  /** A table for `positions` tokens that starts with as much of `reusable` as is cached, if there is room for one. */
+  open(positions: number, reusable: readonly number[]): BlockTable | undefined {
+    const match = this.#longestMatch(reusable);
+    const shared = match.pages.filter((page) => page.users > 0).length;
+    if (pagesFor(positions) - shared > this.#available) return undefined;
+
+    const table: BlockTable = { pages: [], ids: [], recorded: match.length };
+    for (const page of match.pages) this.#use(table, page);
+    const inLastPage = match.length % PAGE_TOKENS;
+    if (inLastPage > 0) table.pages[table.pages.length - 1].tokens.length = inLastPage;
+    this.grow(table, positions);
+    return table;
+  }
+
+  /** Makes room for `positions` tokens, and says whether it could. */
+  grow(table: BlockTable, positions: number): boolean {
+    while (table.pages.length < pagesFor(positions)) {
+      if (this.#available === 0) return false;
+      const page: Page = { id: this.#takeId(), parent: table.pages.at(-1), children: new Set(), tokens: [], users: 0 };
+      this.#siblingsOf(page).add(page);
+      this.#use(table, page);
+    }
+    return true;
+  }
+
+  /** Offers the first `count` positions, which hold `tokens`, to other sequences. */
+  record(table: BlockTable, tokens: readonly number[], count: number): void {
+    for (; table.recorded < count; table.recorded++) {
+      table.pages[Math.floor(table.recorded / PAGE_TOKENS)].tokens.push(tokens[table.recorded]);
+    }
+  }
+
+  release(table: BlockTable): void {
+    for (const page of table.pages.toReversed()) {
+      if (--page.users > 0) continue;
+      this.#available++;
+      if (page.tokens.length > 0) this.#idle.add(page);
+      else this.#forget(page);
+    }
+  }
+
+  #use(table: BlockTable, page: Page): void {
+    if (page.users++ === 0) this.#available--;
+    this.#idle.delete(page);
+    table.pages.push(page);
+    table.ids.push(page.id);
+  }
+
+  #siblingsOf(page: Page): Set<Page> {
+    return page.parent?.children ?? this.#roots;
+  }
+
+  #forget(page: Page): void {
+    this.#idle.delete(page);
+    this.#siblingsOf(page).delete(page);
+    this.#taken[page.id] = false;
+  }
+
+  /** The lowest free one, since a backend's cache grows with the highest page used. */
+  #takeId(): number {
+    if (!this.#taken.includes(false)) {
+      const [oldest] = this.#idle;
+      this.#forget(oldest);
+    }
+    const id = this.#taken.indexOf(false);
+    this.#taken[id] = true;
+    return id;
+  }
+
+  /**
+   * Whole pages are shared. The rest of a page that matches in part gets overwritten, so it is taken only if nobody
+   * uses it and no longer prefix runs through it.
+   */
+  #longestMatch(tokens: readonly number[]): Match {
+    let best: Page | undefined;
+    let length = 0;
+    // Sequences that ran side by side can leave pages with equal contents, so every branch that matches is followed.
+    for (let start = 0, level = [...this.#roots]; level.length > 0; start += PAGE_TOKENS) {
+      const next: Page[] = [];
+      for (const page of level) {
+        let same = 0;
+        while (same < page.tokens.length && page.tokens[same] === tokens[start + same]) same++;
+        const whole = same === PAGE_TOKENS;
+        const usable = whole || (same > 0 && page.users === 0 && page.children.size === 0);
+        if (usable && start + same > length) [best, length] = [page, start + same];
+        if (whole) next.push(...page.children);
+      }
+      level = next;
+    }
+    const pages: Page[] = [];
+    for (let page = best; page; page = page.parent) pages.push(page);
+    return { pages: pages.reverse(), length };
+  }
+}

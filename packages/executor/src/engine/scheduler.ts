@@ -1,0 +1,136 @@
+import type { Runner, StepResult } from "../backend.js";
+import type { Placement } from "../cascade/placement.js";
+import { type Batch, Batcher } from "./batcher.js";
+import type { Job } from "./jobs.js";
+
+/** What is known of one runner's state. After a failure it is thrown away whole, which makes every job replay. */
+interface Run {
+  readonly runner: Runner;
+  readonly batcher: Batcher;
+  underWay: number;
+}
+
+/** Keeps the runner fed while any job can go on. It holds no timer, so an idle engine lets the process exit. */
+export class Scheduler {
+  readonly #placement: Placement;
+  /** Oldest first. */
+  #jobs: Job[] = [];
+  #run: Run | undefined;
+  #loading = false;
+  #woken = false;
+  /** After a shared step fails for good, jobs take turns, so that only the one at fault gets the error. */
+  #takingTurns = false;
+
+  constructor(placement: Placement) {
+    this.#placement = placement;
+  }
+
+  /** Runs the job and yields its items. However the consumer leaves, the job's pages are freed. */
+  async *stream<Item>(job: Job<Item>, signal?: AbortSignal): AsyncGenerator<Item, void, undefined> {
+    signal?.throwIfAborted();
+    const abort = (): void => {
+      this.#remove(job);
+      job.fail(signal?.reason, { atOnce: true });
+    };
+    signal?.addEventListener("abort", abort);
+    try {
+      this.#add(job);
+      for (let item = await job.take(); item !== undefined; item = await job.take()) {
+        this.#wake();
+        yield item;
+      }
+    } finally {
+      signal?.removeEventListener("abort", abort);
+      this.#remove(job);
+    }
+  }
+
+  failAll(error: unknown, options?: { readonly atOnce: boolean }): void {
+    for (const job of this.#jobs) job.fail(error, options);
+    this.#jobs = [];
+    this.#run = undefined;
+  }
+
+  #add(job: Job): void {
+    if (this.#jobs.length === 0) {
+      this.#takingTurns = false;
+      if (!this.#loading && this.#placement.mayReturnToGpu) void this.#load(this.#placement.returnToGpu());
+    }
+    this.#jobs.push(job);
+    this.#wake();
+  }
+
+  #remove(job: Job): void {
+    this.#jobs = this.#jobs.filter((other) => other !== job);
+    this.#run?.batcher.unseat(job);
+    this.#wake();
+  }
+
+  /** Waits a microtask, so that requests made together share their first step. */
+  #wake(): void {
+    if (this.#woken) return;
+    this.#woken = true;
+    queueMicrotask(() => {
+      this.#woken = false;
+      this.#pump();
+    });
+  }
+
+  async #load(loading: Promise<Runner>): Promise<void> {
+    this.#loading = true;
+    try {
+      const runner = await loading;
+      if (runner !== this.#run?.runner) this.#run = { runner, batcher: new Batcher(runner.plan), underWay: 0 };
+    } catch (error) {
+      this.failAll(error);
+    }
+    this.#loading = false;
+    this.#wake();
+  }
+
+  #pump(): void {
+    if (this.#loading || this.#jobs.length === 0) return;
+    const run = this.#run;
+    if (!run) return void this.#load(this.#placement.runner());
+    while (run === this.#run && run.underWay < run.runner.depth) {
+      const batch = run.batcher.next(this.#jobs, this.#takingTurns ? 1 : Number.POSITIVE_INFINITY);
+      if (!batch) return;
+      void this.#submit(run, batch);
+    }
+  }
+
+  async #submit(run: Run, batch: Batch): Promise<void> {
+    let result: StepResult;
+    run.underWay++;
+    try {
+      result = await run.runner.step({ spans: batch.spans, read: batch.read });
+    } catch (error) {
+      if (run === this.#run) this.#recover(run, batch, error);
+      return;
+    }
+    // What follows a failed step was computed from its state, so it is dropped too.
+    if (run !== this.#run) return;
+    run.underWay--;
+    run.batcher.deliver(batch, result);
+    this.#removeEnded(batch);
+  }
+
+  #recover(run: Run, batch: Batch, error: unknown): void {
+    this.#run = undefined;
+    try {
+      if (!this.#placement.recover(run.runner, error)) {
+        this.#takingTurns = batch.seats.length > 1;
+        const { job } = batch.seats[0];
+        if (!this.#takingTurns && this.#jobs.includes(job)) job.fail(error);
+      }
+    } catch (fatal) {
+      this.failAll(fatal);
+    }
+    this.#removeEnded(batch);
+  }
+
+  #removeEnded({ seats }: Batch): void {
+    for (const { job } of seats) if (job.ended) this.#remove(job);
+    this.#wake();
+  }
+}

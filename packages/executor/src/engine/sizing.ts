@@ -1,0 +1,93 @@
+import { type Graph, isOp, weightsOf } from "@plumbline/ir";
+import { type Policy, type PolicyName, policyNamed } from "@plumbline/vocab";
+import { type Backend, PAGE_TOKENS } from "../backend.js";
+import { expectInput, expectInteger } from "../checks.js";
+import { ExecutorError } from "../errors.js";
+import type { Plan } from "../plan/plan.js";
+import { planGraph } from "../plan/planner.js";
+import { storedBytes } from "../weight-bytes.js";
+import { pagesFor } from "./page-pool.js";
+
+const DEFAULT_CONTEXT = 8192;
+const MAX_CONTEXT = 2 ** 24;
+/** Requests past this many wait for a turn. */
+const MAX_SEQUENCES = 32;
+
+export interface SizingOptions {
+  /** By default "fast". */
+  readonly numerics?: PolicyName | Policy;
+  /** The most positions in a sequence: by default 8,192, or the rows of a shorter position table. */
+  readonly context?: number;
+  /** The positions that all requests together can keep cached: by default `context`, and never fewer. */
+  readonly cacheTokens?: number;
+  /** Refuses a model whose weights, full cache and activations would take more bytes than this. */
+  readonly maxMemory?: number;
+}
+
+/** The rows of the shortest table that the graph looks up by token, or by position. */
+export function tableRows({ nodes }: Graph, by: "token" | "position"): number {
+  return Math.min(...nodes.flatMap((node) => (isOp(node, "embed") && node.by === by ? node.weight.rows : [])));
+}
+
+function megabytes(bytes: number): string {
+  return `${(bytes / 1e6).toLocaleString("en-US", { maximumFractionDigits: 1 })} MB`;
+}
+
+function memoryOf(graph: Graph, { policy, limits, buffers }: Plan): Record<string, number> {
+  const sum = (numbers: readonly number[]): number => numbers.reduce((a, b) => a + b, 0);
+  const cacheWidth = sum(graph.nodes.map((node) => (isOp(node, "kv_write") ? 2 * node.heads * node.headDim : 0)));
+  return {
+    weights: sum(weightsOf(graph.nodes).map(storedBytes)),
+    cache: cacheWidth * limits.pages * PAGE_TOKENS * (policy.cache === "f32" ? 4 : 2),
+    activations: sum(buffers),
+  };
+}
+
+/** What a model's options come to on each backend. It needs the graph alone, so a refusal costs no download. */
+export class Sizing {
+  readonly #graph: Graph;
+  readonly #policy: Policy;
+  readonly #context: number;
+  readonly #pages: number;
+  readonly #maxMemory: number;
+
+  constructor(graph: Graph, options: SizingOptions) {
+    const longest = Math.min(tableRows(graph, "position"), MAX_CONTEXT);
+    const { numerics = "fast", context = Math.min(DEFAULT_CONTEXT, longest), cacheTokens = context } = options;
+    const { maxMemory = Number.POSITIVE_INFINITY } = options;
+    expectInteger("context", context, 1, longest);
+    expectInteger("cacheTokens", cacheTokens, context, MAX_CONTEXT);
+    expectInput(maxMemory > 0, "maxMemory", maxMemory, "a positive number of bytes");
+    this.#graph = graph;
+    this.#policy = typeof numerics === "string" ? policyNamed(numerics) : numerics;
+    this.#context = context;
+    this.#pages = pagesFor(cacheTokens);
+    this.#maxMemory = maxMemory;
+  }
+
+  planFor(backend: Backend): Plan {
+    const tokens = Math.min(backend.stepRows.tokens, this.#pages * PAGE_TOKENS);
+    const outputs = Math.min(backend.stepRows.outputs, tokens);
+    const sequences = Math.min(MAX_SEQUENCES, outputs);
+    const limits = { tokens, outputs, sequences, context: this.#context, pages: this.#pages };
+    const plan = planGraph(this.#graph, backend, this.#policy, limits);
+    if (this.fits([plan])) return plan;
+
+    const parts = Object.entries(memoryOf(this.#graph, plan)).map(([part, bytes]) => `${part} ${megabytes(bytes)}`);
+    throw new ExecutorError(
+      "out-of-memory",
+      `The model needs ${megabytes(this.#bytesOf([plan]))} (${parts.join(", ")}) at a context of ${this.#context}; ` +
+        `maxMemory is ${megabytes(this.#maxMemory)}.`,
+      "shorten the context, choose a smaller model or quantization, or raise maxMemory.",
+    );
+  }
+
+  /** Whether these plans can all be resident at once. */
+  fits(plans: readonly Plan[]): boolean {
+    return this.#bytesOf(plans) <= this.#maxMemory;
+  }
+
+  #bytesOf(plans: readonly Plan[]): number {
+    return plans.flatMap((plan) => Object.values(memoryOf(this.#graph, plan))).reduce((a, b) => a + b);
+  }
+}

@@ -1,0 +1,17 @@
+export type { Sampling, WeightReader } from "./backend.js";
+export type { ComputeOp } from "./cascade/compute-op.js";
+export type { GpuContext } from "./cascade/context.js";
+export type { FallbackEvent } from "./cascade/fallback.js";
+export {
+  type DispatchOptions,
+  type ProgramInputs,
+  type ProgramOutputs,
+  programOp,
+  runProgram,
+} from "./cascade/program-op.js";
+export { type AdapterReport, type GpuReport, inspectGpu } from "./cascade/report.js";
+export type { Engine, EngineOptions, EvaluateOptions, GenerateOptions, GenerateResult } from "./engine/engine.js";
+export type { Evaluation } from "./engine/jobs.js";
+export { ExecutorError, type ExecutorErrorCode, GpuError, type GpuFault } from "./errors.js";
+export { type BackendChoice, Executor, type ExecutorOptions } from "./executor.js";
+export type { Plan } from "./plan/plan.js";
