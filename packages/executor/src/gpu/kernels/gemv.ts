@@ -39,7 +39,7 @@ interface Shape {
   readonly ahead: number;
 }
 
-export const TUNE: Record<string, number> = (globalThis as { TUNE?: Record<string, number> }).TUNE ?? {};
+export const TUNE: Record<string, number> = {};
 
 function shapeOf(projection: Projection, maxRows: number, { workgroupBytes, compact }: Capabilities): Shape {
   const { jobs, quantizes, columns } = projection;
