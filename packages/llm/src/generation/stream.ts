@@ -1,3 +1,4 @@
+import type { GenerateResult } from "@plumbline/executor";
 import type { Detokenizer } from "../text/detokenizer.js";
 import { StopStrings } from "./stop-strings.js";
 
@@ -14,8 +15,8 @@ export interface GenerationResult {
   readonly finishReason: "stop" | "length" | "abort";
   readonly usage: {
     readonly promptTokens: number;
-    /** How many of the prompt's tokens were already in the cache. */
-    readonly cachedTokens: number;
+    /** How many of the prompt's tokens were already in the cache; not known after a stop string or an abort. */
+    readonly cachedTokens: number | undefined;
     readonly completionTokens: number;
   };
   readonly timings: {
@@ -34,7 +35,7 @@ export interface Generation extends AsyncGenerator<Chunk, void, undefined> {
 
 /** A request that the engine has taken. */
 export interface Request {
-  readonly tokens: AsyncGenerator<number, { finishReason: "stop" | "length"; cachedTokens: number }>;
+  readonly tokens: AsyncGenerator<number, GenerateResult>;
   readonly promptTokens: number;
   /** Absent if the model has no tokenizer; then every text is empty. */
   readonly detokenizer: Detokenizer | undefined;
@@ -59,7 +60,7 @@ async function* streamChunks(request: Request, onEnd: (result: GenerationResult)
   const arrivals: number[] = [];
   let text = "";
   let completionTokens = 0;
-  let cachedTokens = 0;
+  let cachedTokens: number | undefined;
   let finishReason: GenerationResult["finishReason"] | undefined = "abort";
 
   function emit(chunk: Chunk): Chunk {
@@ -90,7 +91,7 @@ async function* streamChunks(request: Request, onEnd: (result: GenerationResult)
     if (!signal?.aborted) finishReason = undefined;
     throw error;
   } finally {
-    await tokens.return({ finishReason: "stop", cachedTokens });
+    await tokens.return({ finishReason: "stop", cachedTokens: 0 });
     const first = arrivals[0] ?? performance.now();
     const timings = { promptMs: first - started, decodeMs: (arrivals.at(-1) ?? first) - first };
     if (finishReason) onEnd({ text, finishReason, usage: { promptTokens, cachedTokens, completionTokens }, timings });

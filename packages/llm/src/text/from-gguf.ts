@@ -3,13 +3,13 @@ import { LlmError, quote } from "../errors.js";
 import { BYTES, isolate, preTokenizerNamed, unsupportedTokenizer } from "./pre-tokenizers.js";
 import type { AddedToken, Stage, TextSpec, TokenizerSpec } from "./spec.js";
 
-const TOKEN_TYPE = { unknown: 2, control: 3, userDefined: 4, unused: 5 } as const;
+export const TOKEN_TYPE = { normal: 1, unknown: 2, control: 3, userDefined: 4, unused: 5, byte: 6 } as const;
 
 /** What SentencePiece's ids are in a file that does not say. */
 const SENTENCEPIECE_IDS: Readonly<Record<string, number>> = { unknown: 0, bos: 1, eos: 2 };
 
 /** A template's name for each token that a GGUF gives an id. */
-const NAMED_TOKENS = { bos_token: "bos", eos_token: "eos", unk_token: "unknown", pad_token: "padding" } as const;
+export const NAMED_TOKENS = { bos_token: "bos", eos_token: "eos", unk_token: "unknown", pad_token: "padding" } as const;
 
 export function textFromGguf(metadata: GgufMetadata, withTokenizer: boolean): TextSpec {
   const endTokens = ["eos", "eot", "eom"].flatMap((role) => idOf(metadata, role) ?? []);

@@ -34,7 +34,7 @@ export interface NamedPreTokenizer {
   readonly addsBos?: boolean;
 }
 
-const NAMED: readonly NamedPreTokenizer[] = [
+export const NAMED: readonly NamedPreTokenizer[] = [
   { names: ["gpt-2", "phi-2", "gigachat", "mellum", "jais", "trillion", "granite-docling"], patterns: [GPT2] },
   { names: ["mpt", "olmo"], patterns: [GPT2], nfc: true },
   { names: ["smollm", "starcoder", "refact", "codeshell", "command-r", "minerva-7b"], patterns: [DIGIT, GPT2] },

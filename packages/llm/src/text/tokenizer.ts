@@ -7,7 +7,7 @@ import type { TokenizerSpec } from "./spec.js";
 /** The longest text, in UTF-16 code units, that is tokenized or that a chat template may build. */
 export const MAX_TEXT_LENGTH = 2_000_000;
 
-const BYTE_PIECE = /^<0x([0-9A-F]{2})>$/;
+export const BYTE_PIECE = /^<0x([0-9A-F]{2})>$/;
 const BYTE_OF_CHARACTER = new Map(
   Object.entries(new ByteLevelPreTokenizer({ type: "ByteLevel" }).byte_encoder).map(([byte, character]) => [
     character,

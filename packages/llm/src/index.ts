@@ -1,0 +1,11 @@
+export { PlumblineError } from "@plumbline/vocab";
+export { type BenchmarkOptions, type BenchmarkResult, benchmark } from "./benchmark.js";
+export type { ModelSource } from "./checkpoint/checkpoint.js";
+export { LlmError, type LlmErrorCode } from "./errors.js";
+export type { TokenIds } from "./generation/checks.js";
+export type { ChatOptions, GenerateOptions } from "./generation/options.js";
+export type { Chunk, Generation, GenerationResult } from "./generation/stream.js";
+export { inspectModel, type ModelInfo, type TensorInfo } from "./inspect.js";
+export { type LoadOptions, loadModel, type Progress } from "./load.js";
+export type { LogitsOptions, Model } from "./model.js";
+export type { ChatMessage } from "./text/chat.js";

@@ -1,0 +1,97 @@
+import { Executor, type ExecutorOptions } from "@plumbline/executor";
+import { buildModel } from "./architectures/model.js";
+import type { Checkpoint, ModelSource } from "./checkpoint/checkpoint.js";
+import { openCheckpoint } from "./checkpoint/open.js";
+import { BOOLEAN, checkOptions, integer, ofType, oneOf, type Rule, SIGNAL } from "./generation/checks.js";
+import { Model } from "./model.js";
+import { buildTokenizer, readText } from "./text/read.js";
+
+/** What `loadModel` loads when it is given no source. */
+export const DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct";
+
+/** Bytes done so far in one phase. A phase with nothing to do, such as a cached download, is never reported. */
+export interface Progress {
+  readonly phase: "download" | "quantize" | "load";
+  readonly loaded: number;
+  readonly total: number;
+}
+
+export interface LoadOptions extends Pick<ExecutorOptions, "backend" | "gpu" | "onFallback" | "onNotice"> {
+  /** `exact` keeps activations and the cache in f32; `fast`, the default, lets kernels round them. */
+  readonly numerics?: "fast" | "exact";
+  readonly threads?: number;
+  /** By default, the smaller of the model's own and 8,192. */
+  readonly context?: number;
+  /** Refuses a model that needs more bytes than this, before its weights are fetched. */
+  readonly maxMemory?: number;
+  /** A block format for a checkpoint stored as floats. By default `none`, but `q8_0` when there is no source. */
+  readonly quant?: string;
+  /** `false` makes a failure of the GPU an error, where the model would go on on the CPU. */
+  readonly fallback?: boolean;
+  /** `false` leaves the tokenizer unread, for work on token ids alone. */
+  readonly tokenizer?: boolean;
+  /** Stops the load. It has no effect once the model is loaded. */
+  readonly signal?: AbortSignal;
+  readonly onProgress?: (progress: Progress) => void;
+}
+
+const LOAD_RULES: Record<keyof LoadOptions, Rule> = {
+  backend: oneOf("auto", "gpu", "cpu", "reference"),
+  numerics: oneOf("fast", "exact"),
+  threads: integer(1),
+  context: integer(1),
+  maxMemory: { expected: "a positive number of bytes", accepts: (value) => typeof value === "number" && value > 0 },
+  quant: ofType("string"),
+  fallback: BOOLEAN,
+  tokenizer: BOOLEAN,
+  gpu: ofType("object"),
+  signal: SIGNAL,
+  onProgress: ofType("function"),
+  onFallback: ofType("function"),
+  onNotice: ofType("function"),
+};
+
+/** Loads a GGUF or safetensors model from a file, a folder, a URL, Blobs, or `owner/repo[:quant]` on the Hub. */
+export async function loadModel(source?: ModelSource, options: LoadOptions = {}): Promise<Model> {
+  checkOptions(options, LOAD_RULES);
+  const { signal, onProgress, onNotice = console.error } = options;
+  const quant = options.quant ?? (source === undefined ? "q8_0" : "none");
+  const checkpoint = await openCheckpoint(source ?? DEFAULT_MODEL, { quant, signal, onProgress, onWarning: onNotice });
+  try {
+    return await loadCheckpoint(checkpoint, options);
+  } catch (error) {
+    await checkpoint.close();
+    throw error;
+  }
+}
+
+async function loadCheckpoint(checkpoint: Checkpoint, options: LoadOptions): Promise<Model> {
+  const { backend, gpu, onFallback, onNotice, numerics, threads, maxMemory, fallback, signal, onProgress } = options;
+  const { graph, context, vocabulary } = buildModel(checkpoint, options.context);
+  const { tokenizer: spec, endTokens, ...chatFormat } = await readText(checkpoint.text, options.tokenizer ?? true);
+  const executor = await Executor.create({ backend, gpu, onFallback, onNotice });
+
+  // The executor asks for weights only once it has accepted the model, so a refusal costs no download.
+  let prepared: Promise<void> | undefined;
+  const read: Checkpoint["read"] = async (...range) => {
+    prepared ??= checkpoint.prepare();
+    await prepared;
+    return checkpoint.read(...range);
+  };
+  const loading = executor.load(graph, read, {
+    numerics,
+    context,
+    threads,
+    maxMemory,
+    fallback,
+    signal,
+    onProgress: (loaded, total) => onProgress?.({ phase: "load", loaded, total }),
+  });
+  try {
+    const [engine, tokenizer] = await Promise.all([loading, spec && buildTokenizer(spec)]);
+    return new Model({ executor, engine, checkpoint, vocabularySize: vocabulary, tokenizer, chatFormat, endTokens });
+  } catch (error) {
+    await executor.dispose();
+    throw error;
+  }
+}
