@@ -8,7 +8,7 @@ import { QUADS, storeQuad, storeQuantized } from "./activations.js";
 import { addDot, type F32, LOWEST, maxOf, type Quad, sumOf, type U32 } from "./arithmetic.js";
 import { tokenRow } from "./batch.js";
 import { HeadCache } from "./cache.js";
-import { FEW_ROWS, TUNE } from "./gemv.js";
+import { FEW_ROWS } from "./gemv.js";
 import { cachePaths, type HeadPath, headPath, headQuad } from "./heads.js";
 import { rolled, sumOver } from "./loops.js";
 import { declared } from "./pipelines.js";
@@ -20,6 +20,10 @@ const THREADS = 256;
 const CHUNK = 128;
 const MOST_HEAD_DIM = 256;
 const MOST_SPLITS = 64;
+/** Up to here, walking the keys costs less than the second dispatch that splitting them needs. */
+const LONG_CONTEXT = 4 * CHUNK;
+/** About two for each multiprocessor of a large GPU. */
+const SPLIT_WORKGROUPS = 256;
 
 interface Attention {
   readonly node: NodeOf<"paged_attention"> & PlannedNode;
@@ -277,7 +281,7 @@ function sharedHeads({ node, lanes }: Attention, { capabilities }: Site): number
     (node.heads / node.kvHeads) % heads === 0 &&
     (heads + 2) * Math.max(lanes, 32) <= THREADS &&
     heads * 20 * THREADS + (heads + 2) * 16 * lanes + 1024 <= capabilities.workgroupBytes;
-  return [4, 3, 2].filter((heads) => heads <= (TUNE.heads ?? 4)).find(fits) ?? 1;
+  return [4, 3, 2].find(fits) ?? 1;
 }
 
 /** Attention for a few rows. A short context takes one dispatch; a long one is split over workgroups and joined. */
@@ -291,9 +295,9 @@ export const attentionRowKernel: GpuKernel = {
     const attention = attentionOf(site.group) as Attention;
     const allHeads = attention.node.heads;
     const heads = sharedHeads(attention, site);
-    const isLong = ({ longest }: StepShape): boolean => longest > (TUNE.short ?? 3) * CHUNK;
+    const isLong = ({ longest }: StepShape): boolean => longest > LONG_CONTEXT;
     const splits = ({ longest, tokens }: StepShape): number =>
-      Math.min(MOST_SPLITS, ceilDiv(longest, CHUNK), ceilDiv(TUNE.splitGroups ?? 256, (tokens * allHeads) / heads));
+      Math.min(MOST_SPLITS, ceilDiv(longest, CHUNK), ceilDiv(SPLIT_WORKGROUPS, (tokens * allHeads) / heads));
     return [
       site.launch(
         "attention_short",

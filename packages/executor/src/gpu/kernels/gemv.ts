@@ -39,8 +39,7 @@ interface Shape {
   readonly ahead: number;
 }
 
-export const TUNE: Record<string, number> = {};
-
+/** The figures come from sweeps on an H200, where shapes near these were within a few percent. */
 function shapeOf(projection: Projection, maxRows: number, { workgroupBytes, compact }: Capabilities): Shape {
   const { jobs, quantizes, columns } = projection;
   if (compact) return { threads: 64, rows: Math.min(maxRows, 2), tiles: quantizes ? BLOCK / TILE_ROWS : 1, ahead: 1 };
@@ -51,20 +50,20 @@ function shapeOf(projection: Projection, maxRows: number, { workgroupBytes, comp
   const plenty = (workgroups: number): number =>
     2 ** Math.floor(Math.log2(Math.max(1, outputs / TILE_ROWS / workgroups)));
   if (maxRows > 1) {
-    const rows = TUNE.rows ?? (workgroupBytes >= 32_768 ? 8 : 4);
-    const threads = blocks >= (TUNE.deep ?? 128) ? 256 : 128;
+    const rows = workgroupBytes >= 32_768 ? 8 : 4;
+    const threads = blocks >= 128 ? 256 : 128;
     // Each sum needs workgroup memory, and each result a thread to finish it.
     const fitting = Math.min(
       workgroupBytes / (4 * (threads + TILE_ROWS) * rows * products),
       threads / (rows * TILE_ROWS),
     );
-    const tiles = Math.min(plenty(TUNE.batchGroups ?? 128), 2 ** Math.floor(Math.log2(fitting)));
-    return { threads, rows, tiles, ahead: TUNE.batchAhead ?? 1 };
+    const tiles = Math.min(plenty(128), 2 ** Math.floor(Math.log2(fitting)));
+    return { threads, rows, tiles, ahead: 1 };
   }
-  const threads = TUNE.threads ?? 256;
-  const tiles = quantizes ? BLOCK / TILE_ROWS : Math.min(plenty(TUNE.groups ?? 256), (TUNE.tiles ?? 8) / products);
+  const threads = 256;
+  const tiles = quantizes ? BLOCK / TILE_ROWS : Math.min(plenty(256), 8 / products);
   const loads = (tiles * products * packingOf(jobs[0].products[0].weight).low.units) / blocks;
-  const ahead = Math.min(ceilDiv(blocks, threads / TILE_ROWS), ceilDiv(TUNE.loads ?? 8, loads));
+  const ahead = Math.min(ceilDiv(blocks, threads / TILE_ROWS), ceilDiv(8, loads));
   return { threads, rows: 1, tiles, ahead };
 }
 
@@ -228,5 +227,5 @@ export function gemvKernels(capabilities: Capabilities): GpuKernel[] {
       });
     },
   } satisfies Omit<GpuKernel, "id">;
-  return [{ ...kernel, id: "gemv", rows: [1, TUNE.few ?? FEW_ROWS] }];
+  return [{ ...kernel, id: "gemv", rows: [1, FEW_ROWS] }];
 }

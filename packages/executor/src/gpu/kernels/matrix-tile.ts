@@ -5,7 +5,7 @@ import { BLOCK } from "../packing.js";
 import type { GpuKernel, Io } from "../site.js";
 import { type Quad, type U32, wordAt } from "./arithmetic.js";
 import { rowCount } from "./batch.js";
-import { FEW_ROWS, TUNE } from "./gemv.js";
+import { FEW_ROWS } from "./gemv.js";
 import { declared } from "./pipelines.js";
 import {
   forEachTask,
@@ -132,29 +132,20 @@ function product(io: Io, projection: Projection, shape: MatrixShape, tasks: read
 function shapeOf(projection: Projection, { side, subgroupSize }: NonNullable<Capabilities["matrix"]>): MatrixShape {
   const weightRows = projection.jobs.flatMap((job) => job.products).reduce((sum, { width }) => sum + width, 0);
   // Smaller tiles keep a large GPU full when the matrix is small.
-  const wide = weightRows >= (TUNE.wide ?? 8192);
-  const [down, across] = wide ? [TUNE.wd ?? 4, TUNE.wa ?? 2] : [TUNE.nd ?? 2, TUNE.na ?? 2];
-  const [rows, columns] = wide ? [TUNE.wr ?? 8, TUNE.wc ?? 8] : [TUNE.nr ?? 4, TUNE.nc ?? 4];
-  const depth = evenDepth(projection.columns, (wide ? TUNE.wk : TUNE.nk) ?? 2);
-  return {
-    threads: down * across * subgroupSize,
-    rows: rows * side,
-    columns: columns * side,
-    depth,
-    side,
-    down,
-    across,
-  };
+  const [down, tile] = weightRows >= 8192 ? [4, 8 * side] : [2, 4 * side];
+  const across = 2;
+  const depth = evenDepth(projection.columns, 2);
+  return { threads: down * across * subgroupSize, rows: tile, columns: tile, depth, side, down, across };
 }
 
 /** Products with many rows on matrix units: f16 operands, f32 sums. */
 export function matrixTileKernels(capabilities: Capabilities): GpuKernel[] {
   const { matrix, workgroupBytes, compact } = capabilities;
-  if (!matrix || compact || workgroupBytes < 2560 * matrix.side || matrix.subgroupSize > 32 || TUNE.noMatrix) return [];
+  if (!matrix || compact || workgroupBytes < 2560 * matrix.side || matrix.subgroupSize > 32) return [];
   const kernel: GpuKernel = {
     id: "matrix_tile",
     ops: ["linear", "lm_head"],
-    rows: [(TUNE.few ?? FEW_ROWS) + 1, Infinity],
+    rows: [FEW_ROWS + 1, Infinity],
     declare: (node) => declared(node, ["f16"]),
     accepts: (group) => projectionOf(group, capabilities) !== undefined,
     launches(site) {

@@ -6,7 +6,6 @@ import type { GpuKernel, Io } from "../site.js";
 import { inputRun, loadCodeBlock, QUADS } from "./activations.js";
 import { addDot, lanesOf, type U32 } from "./arithmetic.js";
 import { rowCount } from "./batch.js";
-import { TUNE } from "./gemv.js";
 import { rolled } from "./loops.js";
 import { declared } from "./pipelines.js";
 import {
@@ -167,9 +166,9 @@ function shapeOf({ act, columns }: Projection, { compact }: Capabilities): TileS
   if (act === "f32") return { threads, rows: 64, columns: 64, depth: 1 };
   return {
     threads,
-    rows: TUNE.tileRows ?? 64,
-    columns: TUNE.tileColumns ?? 64,
-    depth: evenDepth(columns, TUNE.tileDepth ?? 2),
+    rows: 64,
+    columns: 64,
+    depth: evenDepth(columns, 2),
   };
 }
 
