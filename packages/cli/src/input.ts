@@ -1,0 +1,23 @@
+import type { Readable } from "node:stream";
+import { CliError } from "./errors.js";
+
+const MAX_BYTES = 8_000_000;
+
+/** Reads text as people save it: a byte-order mark, CRLF and the last line's ending are dropped. */
+export async function readText(stream: Readable, name: string): Promise<string> {
+  const utf8 = new TextDecoder("utf-8", { fatal: true });
+  let text = "";
+  let size = 0;
+  try {
+    for await (const bytes of stream) {
+      size += bytes.length;
+      if (size > MAX_BYTES) throw new Error(`it is longer than the limit of ${MAX_BYTES} bytes`);
+      text += utf8.decode(bytes, { stream: true });
+    }
+    text += utf8.decode();
+  } catch (cause) {
+    const problem = `Could not read ${name}: ${(cause as Error).message}.`;
+    throw new CliError("bad-input", problem, "pass UTF-8 text of at most 8 MB.", { cause });
+  }
+  return text.replaceAll("\r\n", "\n").replace(/\n$/, "");
+}

@@ -1,0 +1,29 @@
+#!/usr/bin/env node
+import { Command } from "commander";
+import { version } from "../package.json";
+import { addBench } from "./commands/bench.js";
+import { addDoctor } from "./commands/doctor.js";
+import { addInspect } from "./commands/inspect.js";
+import { addLogits } from "./commands/logits.js";
+import { addRun } from "./commands/run.js";
+import { reportFailure } from "./errors.js";
+import { printable } from "./terminal.js";
+
+// A reader that has had enough, such as `head`, is no failure.
+for (const stream of [process.stdout, process.stderr]) {
+  stream.on("error", (error) => process.exit(error.code === "EPIPE" ? 0 : reportFailure(error)));
+}
+
+const plumb = new Command("plumb")
+  .description("Run, inspect and measure language models.")
+  .version(version)
+  .configureOutput({ outputError: (message, write) => write(printable(message)) })
+  .showHelpAfterError("Fix: add --help to see what the command takes.")
+  .exitOverride();
+for (const add of [addRun, addLogits, addBench, addInspect, addDoctor]) add(plumb);
+
+try {
+  await plumb.parseAsync();
+} catch (error) {
+  process.exitCode = reportFailure(error);
+}

@@ -1,0 +1,43 @@
+import { type ChildProcessWithoutNullStreams, spawn } from "node:child_process";
+import { once } from "node:events";
+import { mkdtempSync, rmSync } from "node:fs";
+import { tmpdir } from "node:os";
+import { join } from "node:path";
+import { text } from "node:stream/consumers";
+import { fileURLToPath } from "node:url";
+import { afterAll, expect } from "vitest";
+
+export const PLUMB = fileURLToPath(new URL("../dist/plumb.js", import.meta.url));
+
+export const scratch = mkdtempSync(join(tmpdir(), "plumb-"));
+afterAll(() => rmSync(scratch, { recursive: true }));
+
+export interface Outcome {
+  readonly status: number | null;
+  readonly stdout: string;
+  readonly stderr: string;
+}
+
+/** Starts Node offline, with caches of its own. It is killed if it has not left after a minute. */
+export function startNode(args: readonly string[]): ChildProcessWithoutNullStreams {
+  const env = { ...process.env, HF_HUB_OFFLINE: "1", HF_HOME: scratch, PLUMBLINE_CACHE: scratch };
+  return spawn(process.execPath, args, { env, cwd: fileURLToPath(new URL("..", import.meta.url)), timeout: 60_000 });
+}
+
+export async function node(args: readonly string[], stdin: string | Uint8Array = ""): Promise<Outcome> {
+  const child = startNode(args);
+  child.stdin.end(stdin);
+  const [stdout, stderr, [status]] = await Promise.all([text(child.stdout), text(child.stderr), once(child, "close")]);
+  return { status, stdout, stderr };
+}
+
+export function plumb(args: readonly string[], stdin?: string | Uint8Array): Promise<Outcome> {
+  return node([PLUMB, ...args], stdin);
+}
+
+export function expectRefusal({ status, stdout, stderr }: Outcome, cause: RegExp): void {
+  expect(stderr).toMatch(cause);
+  expect(stderr).toContain("Fix: ");
+  expect(stderr).not.toMatch(/^\s+at /m);
+  expect({ status, stdout }).toEqual({ status: 2, stdout: "" });
+}

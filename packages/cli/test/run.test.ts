@@ -1,0 +1,86 @@
+import { once } from "node:events";
+import { text } from "node:stream/consumers";
+import { type Generation, loadModel } from "@plumbline/llm";
+import { afterAll, describe, expect, it } from "vitest";
+import { golden } from "../../../test/support/goldens.js";
+import { printable } from "../src/terminal.js";
+import { expectRefusal, node, PLUMB, plumb, startNode } from "./plumb.js";
+
+const SOURCE = golden("models/qwen2");
+const RUN = ["run", "-m", SOURCE, "--backend", "reference", "--temperature", "2", "--seed", "3", "--ignore-eos"];
+const SHORT = [...RUN, "--max-tokens", "8"];
+const options = { temperature: 2, seed: 3, ignoreEos: true, maxTokens: 8 };
+
+const model = await loadModel(SOURCE, { backend: "reference", onNotice: () => {} });
+afterAll(() => model.dispose());
+
+async function lineOf(stream: Generation): Promise<string> {
+  let answer = "";
+  for await (const chunk of stream) answer += chunk.text;
+  return answer.endsWith("\n") ? answer : `${answer}\n`;
+}
+
+/** Runs plumb with one of its standard streams passing for a terminal. */
+function asTerminal(stream: "stdin" | "stdout", args: string[]): string[] {
+  return ["--import", `data:text/javascript,process.${stream}.isTTY = true`, PLUMB, ...args];
+}
+
+describe("plumb run", () => {
+  it("streams the chat's answer to stdout, and its figures to stderr", async () => {
+    const { status, stdout, stderr } = await plumb([...SHORT, "--system", "Be brief.", "the", "river"]);
+    const messages = [
+      { role: "system", content: "Be brief." },
+      { role: "user", content: "the river" },
+    ];
+    expect({ status, stdout }).toEqual({ status: 0, stdout: await lineOf(model.chat(messages, options)) });
+    expect(stderr).toMatch(/\[reference: 8 tokens, [\d,.]+ tokens\/s; .*\]\n$/);
+  });
+
+  it("reads a piped prompt as a clean one, whatever its BOM and line endings", async () => {
+    const { stdout, stderr } = await plumb([...SHORT, "--raw"], "\uFEFFthe\r\nriver\r\n");
+    expect(stdout).toBe(await lineOf(model.generate("the\nriver", options)));
+    expect(stderr).toContain(`prompt of ${(await model.tokenize("the\nriver")).length} `);
+  });
+
+  it("chats on a terminal, with the earlier turns until /clear, and past a turn that is too long", async () => {
+    const lines = ["one", "two", "x".repeat(600), "/clear", "one"];
+    const { status, stdout, stderr } = await node(asTerminal("stdin", SHORT), `${lines.join("\n")}\n`);
+    const one = { role: "user", content: "one" };
+    const first = model.chat([one], options);
+    const opening = await lineOf(first);
+    const turns = [one, { role: "assistant", content: first.result?.text ?? "" }, { role: "user", content: "two" }];
+    expect({ status, stdout }).toEqual({
+      status: 0,
+      stdout: opening + (await lineOf(model.chat(turns, options))) + opening,
+    });
+    expect(stderr).toContain(`prompt of ${(await model.tokenize(turns)).length} `);
+    expect(stderr).toContain("512");
+  });
+
+  it("shows a terminal the model's control characters, in place of sending them", async () => {
+    const answer = await lineOf(model.generate("a", { ...options, maxTokens: 60 }));
+    const { stdout } = await node(asTerminal("stdout", [...RUN, "--max-tokens", "60", "--raw", "a"]));
+    expect(printable(answer)).not.toBe(answer);
+    expect(stdout).toBe(printable(answer));
+    expect(printable("\x1b]52;c;x\x07\x9b2J\ra\tb\n")).toBe("␛]52;c;x␇\uFFFD2Ja\tb\n");
+  });
+
+  it("leaves quietly when its reader does", async () => {
+    const child = startNode([PLUMB, ...RUN, "--raw", "a"]);
+    child.stdout.destroy();
+    const [stderr, [status]] = await Promise.all([text(child.stderr), once(child, "close")]);
+    expect(status).toBe(0);
+    expect(stderr).not.toMatch(/EPIPE|error/i);
+  });
+
+  it.each([
+    [["--top-p", "2", "a"], "", /topP is 2; expected a number from 0 to 1/],
+    [["--max-tokens", "many", "a"], "", /--max-tokens.*'many'/],
+    [["--raw", "--system", "x", "a"], "", /--raw.*--system/],
+    [["--chat-template", "absent.jinja", "a"], "", /absent\.jinja/],
+    [[], " \n", /prompt is empty/],
+    [[], Uint8Array.of(0xff, 0xfe, 0x61, 0), /stdin.*utf-8/i],
+  ])("refuses %j", async (args, stdin, cause) => {
+    expectRefusal(await plumb([...RUN, ...args], stdin), cause);
+  });
+});
