@@ -1,0 +1,69 @@
+import fc from "fast-check";
+import { expect, test } from "vitest";
+import { mix } from "../src/gumbel.js";
+import { sample } from "../src/reference/ops.js";
+import { chooseToken } from "../src/sampler.js";
+import { GREEDY } from "./support/tiny-model.js";
+
+const samplings = fc.record({
+  temperature: fc.constantFrom(0, 1e-300, 1e-6, 0.3, 0.8, 1, 2, 1000),
+  topK: fc.constantFrom(0, 1, 2, 5, 40, 100_000),
+  topP: fc.constantFrom(0, 0.113, 0.51237, 0.9137, 1),
+  minP: fc.constantFrom(0, 0.05, 0.5, 1),
+  seed: fc.integer({ min: 0, max: 2 ** 32 - 1 }),
+});
+
+function drawn(logits: readonly number[], settings: object, draws = 300): number[] {
+  const sampling = { ...GREEDY, temperature: 1, ...settings };
+  return Array.from({ length: draws }, (_, position) => chooseToken(Float32Array.from(logits), sampling, position));
+}
+
+test("chooses the reference's token among ties, masks and NaN", () => {
+  const logit = fc.oneof(
+    fc.integer({ min: -3, max: 3 }),
+    fc.integer({ min: -9000, max: 9000 }).map((value) => value / 300),
+    fc.constantFrom(Number.NaN, Number.NEGATIVE_INFINITY, -1e30),
+  );
+  const rows = fc.array(logit, { minLength: 1, maxLength: 60 }).map((values) => Float32Array.from(values));
+  fc.assert(
+    fc.property(rows, samplings, fc.nat(9999), (logits, sampling, position) => {
+      expect(chooseToken(logits, sampling, position)).toBe(sample(logits, sampling, position));
+    }),
+    { numRuns: 3000 },
+  );
+});
+
+test("chooses the reference's token in a large vocabulary", () => {
+  const logits = Float32Array.from({ length: 20_000 }, (_, token) => (mix(token) / 2 ** 32) ** 3 * 9);
+  fc.assert(
+    fc.property(samplings, (sampling) => {
+      expect(chooseToken(logits, sampling, 7)).toBe(sample(logits, sampling, 7));
+    }),
+    { numRuns: 40 },
+  );
+});
+
+test("greedy takes the lowest index of the maximum, never a NaN", () => {
+  expect(chooseToken(Float32Array.of(Number.NaN, 2, 5, 5), GREEDY, 0)).toBe(2);
+  expect(chooseToken(Float32Array.of(Number.NaN, Number.NEGATIVE_INFINITY), GREEDY, 0)).toBe(1);
+});
+
+test.each([
+  [{ topK: 2 }, [0, 1, 2]],
+  [{ topP: 0.39 }, [0]],
+  [{ topP: 0.41 }, [0, 1, 2]],
+  [{ topK: 3, topP: 0.45 }, [0]],
+  [{ minP: 0.3 }, [0, 1, 2, 3]],
+])("%o keeps the tokens %j", (settings, kept) => {
+  const logits = [0.4, 0.2, 0.2, 0.15, 0.05].map(Math.log);
+  expect([...new Set(drawn(logits, settings))].sort()).toEqual(kept);
+});
+
+test("draws follow the softmax", () => {
+  const shares = [0.6, 0.3, 0.1];
+  const draws = drawn(shares.map(Math.log), {}, 10_000);
+  for (const [token, share] of shares.entries()) {
+    const deviation = Math.sqrt((share * (1 - share)) / draws.length);
+    expect(Math.abs(draws.filter((each) => each === token).length / draws.length - share)).toBeLessThan(4 * deviation);
+  }
+});

@@ -1,0 +1,118 @@
+import type { Backend, Runner, Step, StepResult } from "../../src/backend.js";
+import type { FallbackEvent } from "../../src/cascade/fallback.js";
+import type { Backends } from "../../src/cascade/placement.js";
+import { Engine, type EngineOptions, type GenerateResult } from "../../src/engine/engine.js";
+import { referenceBackend } from "../../src/reference/backend.js";
+import { type TinyModel, tinyModel } from "./tiny-model.js";
+
+/** Small enough that a step takes well under a millisecond. */
+export const microModel = tinyModel({ width: 16, hidden: 16, layers: 1, heads: 2, kvHeads: 1, headDim: 8 });
+
+export interface Script {
+  readonly depth?: number;
+  readonly stepRows?: Backend["stepRows"];
+  readonly kernels?: Backend["kernels"];
+  /** Runs before each load. */
+  onLoad?(): void | Promise<void>;
+  /** Runs as each step settles, and can make it fail or hang. `index` counts over all runners. */
+  onStep?(index: number, step: Step): void | Promise<void>;
+}
+
+export interface ScriptedBackend extends Backend {
+  readonly steps: Step[];
+  /** Runners loaded and not yet disposed of. */
+  readonly resident: Set<Runner>;
+}
+
+/** The reference backend under another name, with its steps logged and faults injected. */
+export function scripted(name: Backend["name"], script: Script = {}): ScriptedBackend {
+  const { depth = 4, stepRows = { tokens: 24, outputs: 8 }, kernels = referenceBackend.kernels } = script;
+  const steps: Step[] = [];
+  const resident = new Set<Runner>();
+  const load: Backend["load"] = async (plan, read, options) => {
+    await script.onLoad?.();
+    const inner = await referenceBackend.load(plan, read, options);
+    let previous: Promise<unknown> = Promise.resolve();
+    const runner: Runner = {
+      plan,
+      depth,
+      step(step) {
+        const index = steps.push(structuredClone(step)) - 1;
+        const settled = Promise.allSettled([inner.step(step), previous]).then(
+          async ([outcome]): Promise<StepResult> => {
+            if (outcome.status === "rejected") throw outcome.reason;
+            await script.onStep?.(index, steps[index]);
+            return outcome.value;
+          },
+        );
+        previous = settled;
+        return settled;
+      },
+      dispose() {
+        resident.delete(runner);
+        return inner.dispose();
+      },
+    };
+    resident.add(runner);
+    return runner;
+  };
+  return { ...referenceBackend, name, kernels, stepRows, steps, resident, load };
+}
+
+export interface Rig {
+  readonly engine: Engine;
+  readonly gpu: ScriptedBackend;
+  readonly cpu: ScriptedBackend;
+  readonly events: FallbackEvent[];
+  readonly device: { present: boolean; probes: number; abandoned: boolean };
+}
+
+export interface RigOptions extends EngineOptions {
+  readonly model?: TinyModel;
+  readonly gpu?: Script;
+  readonly cpu?: Script;
+}
+
+/** An engine that starts on a scripted GPU and falls back to a scripted CPU. */
+export async function rig({ model = microModel, ...options }: RigOptions = {}): Promise<Rig> {
+  const gpu = scripted("gpu", options.gpu);
+  const cpu = scripted("cpu", { depth: 2, stepRows: { tokens: 16, outputs: 4 }, ...options.cpu });
+  const events: FallbackEvent[] = [];
+  const device = { present: true, probes: 0, abandoned: false };
+  const abandon = (): void => {
+    device.abandoned = true;
+  };
+  const backends: Backends = {
+    startOnGpu: true,
+    hostName: "cpu",
+    host: async () => cpu,
+    async gpu() {
+      device.probes++;
+      return device.present ? { backend: gpu, isLost: () => false, abandon } : undefined;
+    },
+    report: (event) => void events.push(event),
+  };
+  const engine = await Engine.load(backends, model.graph, model.read, { numerics: "exact", context: 128, ...options });
+  return { engine, gpu, cpu, events, device };
+}
+
+export async function drain(
+  stream: AsyncGenerator<number, GenerateResult>,
+  onToken?: (count: number) => void | Promise<void>,
+): Promise<GenerateResult & { tokens: number[] }> {
+  const tokens: number[] = [];
+  for (;;) {
+    const next = await stream.next();
+    if (next.done) return { ...next.value, tokens };
+    tokens.push(next.value);
+    await onToken?.(tokens.length);
+  }
+}
+
+export function rowsOf(steps: readonly Step[]): number {
+  return steps.flatMap((step) => step.spans).reduce((sum, span) => sum + span.tokens.length, 0);
+}
+
+export function pause(ms: number): Promise<void> {
+  return new Promise((resolve) => setTimeout(resolve, ms));
+}
