@@ -1,6 +1,7 @@
 import type { Role } from "@plumbline/vocab";
 import { type GraphBuilder, GraphError, type Value } from "./builder.js";
 import type { Rope, Weight } from "./graph.js";
+import { expectAlike, expectShape, expectTokenRows, headCount, plain, vector } from "./shapes.js";
 
 export interface Projection {
   readonly weight: Weight;
@@ -10,41 +11,6 @@ export interface Projection {
 export interface Norm {
   readonly weight: Weight;
   readonly epsilon: number;
-}
-
-function expectShape(holds: boolean, problem: string): void {
-  if (!holds) throw new GraphError("shape-mismatch", problem, "check that the config belongs to these weights.");
-}
-
-/** Keeps only the plain fields, so that a graph serializes whatever else the caller's objects carry. */
-function plain({ name, format, rows, columns }: Weight): Weight {
-  return { name, format, rows, columns };
-}
-
-function vector(weight: Weight, length: number): Weight {
-  const { name, rows, columns } = weight;
-  expectShape(rows === 1 && columns === length, `${name} is ${rows}×${columns}; expected ${length} values.`);
-  return plain(weight);
-}
-
-function expectAlike(op: string, a: Value, b: Value): void {
-  expectShape(
-    a.width === b.width && a.rows === b.rows,
-    `${op} needs like shapes; ${a.name} is ${a.rows}×${a.width} and ${b.name} is ${b.rows}×${b.width}.`,
-  );
-}
-
-function headCount(x: Value, headDim: number): number {
-  const heads = x.width / headDim;
-  expectShape(
-    Number.isInteger(heads) && heads > 0,
-    `${x.name} has ${x.width} values; expected whole heads of ${headDim}.`,
-  );
-  return heads;
-}
-
-function expectTokenRows(op: string, x: Value): void {
-  expectShape(x.rows === "tokens", `${op} needs a row for every token; ${x.name} has only the output rows.`);
 }
 
 export function embed(graph: GraphBuilder, table: Weight, by: "token" | "position" = "token"): Value {
