@@ -114,7 +114,7 @@ export class Executor {
       startOnGpu: this.hasGpu || this.#backend === "gpu",
       hostName: this.#backend === "reference" ? "reference" : "cpu",
       host: () => this.#hostBackend(options.threads),
-      gpu: () => this.#lease(),
+      gpu: () => this.#lease(options.check ?? true),
       report: (event) => this.#report(event),
     };
     const settings = { ...options, signal, watchdogMs: options.watchdogMs ?? this.#watchdogMs };
@@ -143,12 +143,18 @@ export class Executor {
     else this.#reason = probe.reason;
   }
 
-  async #lease(): Promise<GpuLease | undefined> {
+  async #lease(checks: boolean): Promise<GpuLease | undefined> {
     const { gpuBackend } = await import("./gpu/backend.js");
+    const { strikeOut } = await import("./check/strike.js");
     await this.reprobe();
     const device = this.#liveDevice;
     if (!device) return undefined;
-    return { backend: gpuBackend(device.context), isLost: () => device.isLost, abandon: () => device.abandon() };
+    const backend = gpuBackend(device.context);
+    // A caller's `gpu` can be anything, whatever its adapter says, so no verdict is kept for it.
+    const adapter = this.#options.gpu ? undefined : device.context.adapter;
+    const check: GpuLease["check"] = (runner, request) =>
+      strikeOut(runner, request, { backend, adapter, notify: (notice) => this.#notify(notice) });
+    return { backend, ...(checks && { check }), isLost: () => device.isLost, abandon: () => device.abandon() };
   }
 
   async #hostBackend(threads: number | undefined): Promise<Backend> {

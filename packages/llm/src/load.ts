@@ -28,6 +28,8 @@ export interface LoadOptions extends Pick<ExecutorOptions, "backend" | "gpu" | "
   readonly quant?: string;
   /** `false` makes a failure of the GPU an error, where the model would go on on the CPU. */
   readonly fallback?: boolean;
+  /** `false` leaves out the comparison of the GPU's kernels with the reference, which a load makes by default. */
+  readonly check?: boolean;
   /** `false` leaves the tokenizer unread, for work on token ids alone. */
   readonly tokenizer?: boolean;
   /** Stops the load. It has no effect once the model is loaded. */
@@ -43,6 +45,7 @@ const LOAD_RULES: Record<keyof LoadOptions, Rule> = {
   maxMemory: { expected: "a positive number of bytes", accepts: (value) => typeof value === "number" && value > 0 },
   quant: ofType("string"),
   fallback: BOOLEAN,
+  check: BOOLEAN,
   tokenizer: BOOLEAN,
   gpu: ofType("object"),
   signal: SIGNAL,
@@ -84,6 +87,7 @@ async function loadCheckpoint(checkpoint: Checkpoint, options: LoadOptions): Pro
     threads,
     maxMemory,
     fallback,
+    check: options.check,
     signal,
     onProgress: (loaded, total) => onProgress?.({ phase: "load", loaded, total }),
   });

@@ -1,4 +1,5 @@
 import type { Backend, LoadOptions, Runner, WeightReader } from "../backend.js";
+import type { CheckRequest } from "../check/strike.js";
 import type { Sizing } from "../engine/sizing.js";
 import { ExecutorError, GpuError } from "../errors.js";
 import type { Plan } from "../plan/plan.js";
@@ -13,6 +14,8 @@ const LOAD_PATIENCE = 4;
 /** The GPU backend on one device. */
 export interface GpuLease {
   readonly backend: Backend;
+  /** The load-time check, unless it is off. It gives back a runner whose kernels all passed, or disposes of this one. */
+  check?(runner: Runner, request: CheckRequest): Promise<Runner>;
   isLost(): boolean;
   /** Gives up on a hung device. */
   abandon(): void;
@@ -155,7 +158,7 @@ export class Placement {
       const plan = this.#sizing.planFor(lease.backend);
       if (this.#runner && !this.#sizing.fits([plan, this.#runner.plan])) this.#release();
       await this.#freed;
-      await this.#adopt(await this.#loadWatched(lease.backend, plan, options, callersErrors));
+      await this.#adopt(await this.#loadWatched(lease, plan, options, callersErrors));
       this.#onGpu = true;
     } catch (error) {
       options.signal?.throwIfAborted();
@@ -165,7 +168,7 @@ export class Placement {
     }
   }
 
-  async #loadWatched(backend: Backend, plan: Plan, options: LoadOptions, callersErrors: Set<unknown>): Promise<Runner> {
+  async #loadWatched(lease: GpuLease, plan: Plan, options: LoadOptions, callersErrors: Set<unknown>): Promise<Runner> {
     const { watchdogMs } = this.#options;
     const watchdog = new Watchdog(LOAD_PATIENCE * watchdogMs);
     const givenUp = new AbortController();
@@ -178,7 +181,10 @@ export class Placement {
           throw error;
         });
     signal.throwIfAborted();
-    const loading = backend.load(plan, read, { signal, onProgress: options.onProgress });
+    const planFor = (backend: Backend): Plan => this.#sizing.planFor(backend);
+    const loading = lease.backend
+      .load(plan, read, { signal, onProgress: options.onProgress })
+      .then((runner) => lease.check?.(runner, { read, signal, planFor }) ?? runner);
     try {
       return watched(await watchdog.watch(loading), watchdogMs);
     } catch (error) {

@@ -14,6 +14,8 @@ export interface EngineOptions extends SizingOptions, LoadOptions {
   readonly threads?: number;
   /** If false, a failure of the GPU is thrown instead of moving the model to the CPU. By default true. */
   readonly fallback?: boolean;
+  /** If false, the GPU's kernels are not compared with the reference as the model loads. By default true. */
+  readonly check?: boolean;
   /** How long a GPU step may take before it counts as hung: by default the executor's. Loading gets 4 times that. */
   readonly watchdogMs?: number;
 }

@@ -136,6 +136,10 @@ export class ResidentCache {
     return true;
   }
 
+  free(): void {
+    for (const { buffer } of this.#ranges.values()) this.device.free(buffer);
+  }
+
   /** The cache that a group writes or attends to. */
   of({ nodes }: Group): Range {
     const names = nodes.flatMap((node) => [node.name, ...node.inputs]);

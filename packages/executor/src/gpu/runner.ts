@@ -1,16 +1,24 @@
 import type { NodeOf } from "@plumbline/ir";
-import type { LoadOptions, Runner, Step, StepResult, WeightReader } from "../backend.js";
+import type { LoadOptions, Runner, Span, Step, StepResult, WeightReader } from "../backend.js";
 import { ExecutorError, GpuError } from "../errors.js";
 import { type Group, nodesOf, type Plan, type Stage, stagesFor } from "../plan/plan.js";
-import type { Call, ProgramDevice } from "./device.js";
+import type { Call, Capabilities, ProgramDevice } from "./device.js";
 import { launchesOf, type StageLaunch } from "./launches.js";
 import { allocateRange, type Range, ResidentCache, ResidentWeights } from "./resident.js";
 import { type GpuKernel, type Launch, RESULTS, type Resource } from "./site.js";
 import { StepData, type StepShape } from "./step-data.js";
 
-interface BoundLaunch {
-  readonly launch: Launch;
+interface BoundLaunch extends StageLaunch {
   readonly bound: unknown;
+}
+
+function callsOf(launches: readonly BoundLaunch[], shape: StepShape): Call<unknown>[] {
+  const calls: Call<unknown>[] = [];
+  for (const { launch, bound } of launches) {
+    const workgroups = launch.workgroups(shape);
+    if (workgroups) calls.push({ bound, workgroups });
+  }
+  return calls;
 }
 
 /** The buffers that belong to no weight and no cache. */
@@ -21,13 +29,28 @@ interface Workspace {
   readonly results: Range;
 }
 
+/** Some bytes of a value's slot, or of the group's cache if no value is named. */
+export interface Piece {
+  readonly value?: string;
+  readonly offset: number;
+  readonly bytes: number;
+}
+
+/** One group of a plan run on its own, on data that the caller lays out. */
+export interface GroupRun {
+  readonly stage: Stage;
+  readonly group: Group;
+  readonly span: Span;
+  readonly writes: readonly (Piece & { readonly data: Uint8Array })[];
+  readonly reads: readonly Piece[];
+}
+
 /** Runs a plan: one upload, one compute pass and one read-back a step. */
 export class GpuRunner implements Runner {
   /** Enough to keep the device busy while the host encodes; more only delays a stop. */
   readonly depth = 4;
+  readonly launches: ReadonlyMap<Stage, readonly StageLaunch[]>;
   readonly #stepData: StepData;
-  readonly #launches: Map<Stage, StageLaunch[]>;
-  readonly #weights: ResidentWeights;
   readonly #cache: ResidentCache;
   readonly #samples: boolean;
   readonly #pipelines = new Map<Launch, unknown>();
@@ -39,18 +62,36 @@ export class GpuRunner implements Runner {
   constructor(
     readonly plan: Plan,
     private readonly device: ProgramDevice,
-    kernels: readonly GpuKernel[],
+    private readonly kernels: readonly GpuKernel[],
+    private readonly weights = new ResidentWeights(device),
   ) {
     this.#stepData = new StepData(plan);
-    this.#launches = launchesOf(plan, kernels, device.capabilities, this.#stepData);
-    this.#weights = new ResidentWeights(device);
+    this.launches = launchesOf(plan, kernels, device.capabilities, this.#stepData);
     this.#cache = new ResidentCache(device, plan);
     this.#samples = nodesOf(plan).some((node) => node.op === "sample");
   }
 
-  async load(read: WeightReader, options: LoadOptions): Promise<void> {
+  get capabilities(): Capabilities {
+    return this.device.capabilities;
+  }
+
+  load(read: WeightReader, options: LoadOptions): Promise<void> {
+    return this.#prepare(() => this.weights.upload(this.plan, read, this.#workspace.results, options));
+  }
+
+  /** Hands the device and the resident weights to another plan of the same graph. Disposing either runner ends both. */
+  async replan(plan: Plan): Promise<GpuRunner> {
+    const { activations, ...others } = this.#workspace;
+    for (const { buffer } of [...activations, ...Object.values(others)]) this.device.free(buffer);
+    this.#cache.free();
+    const next = new GpuRunner(plan, this.device, this.kernels, this.weights);
+    await next.#prepare();
+    return next;
+  }
+
+  async #prepare(upload?: () => Promise<void>): Promise<void> {
     const { device, plan } = this;
-    const launches = new Set([...this.#launches.values()].flat().map(({ launch }) => launch));
+    const launches = new Set([...this.launches.values()].flat().map(({ launch }) => launch));
     const scratch = [...launches].flatMap(({ resources }) =>
       resources.map((r) => (r.kind === "scratch" ? r.bytes : 0)),
     );
@@ -64,13 +105,13 @@ export class GpuRunner implements Runner {
     const compiling = [...launches].map(async (launch) => {
       this.#pipelines.set(launch, await device.guard(() => device.compile(launch.program)));
     });
-    const work = [this.#weights.upload(plan, read, this.#workspace.results, options), ...compiling];
+    const work = [upload?.(), ...compiling];
     // Wait for all even if one fails: Dawn crashes if the process exits while it is compiling.
     await Promise.allSettled(work);
     await Promise.all(work);
     await device.guard(() => {
       this.#cache.reserve(1);
-      for (const stage of plan.stages) this.#bind(stage);
+      for (const stage of plan.stages) this.#boundIn(stage);
     });
   }
 
@@ -85,9 +126,9 @@ export class GpuRunner implements Runner {
         return { buffer: this.#workspace.activations[buffer].buffer, offset: 0, bytes: offset + bytes };
       }
       case "matrix":
-        return this.#weights.matrix((group.nodes[resource.node] as NodeOf<"linear">).weight, resource.part);
+        return this.weights.matrix((group.nodes[resource.node] as NodeOf<"linear">).weight, resource.part);
       case "vectors":
-        return this.#weights.vectors(group);
+        return this.weights.vectors(group);
       case "cache":
         return this.#cache.of(group);
       default:
@@ -95,33 +136,32 @@ export class GpuRunner implements Runner {
     }
   }
 
-  #bind(stage: Stage): BoundLaunch[] {
-    const bound = (this.#launches.get(stage) as StageLaunch[]).map(({ group, launch }) => {
+  #boundIn(stage: Stage): BoundLaunch[] {
+    const known = this.#bound.get(stage);
+    if (known) return known;
+    const bound = (this.launches.get(stage) as StageLaunch[]).map(({ group, launch }) => {
       const ranges = launch.resources.map((resource) => this.#resolve(resource, group, stage));
-      return { launch, bound: this.device.bind(this.#pipelines.get(launch), ranges) };
+      return { group, launch, bound: this.device.bind(this.#pipelines.get(launch), ranges) };
     });
     this.#bound.set(stage, bound);
     return bound;
   }
 
   #calls(shape: StepShape): Call<unknown>[] {
-    const calls: Call<unknown>[] = [];
-    for (const stage of stagesFor(this.plan, shape)) {
-      for (const { launch, bound } of this.#bound.get(stage) ?? this.#bind(stage)) {
-        const workgroups = launch.workgroups(shape);
-        if (workgroups) calls.push({ bound, workgroups });
-      }
-    }
-    return calls;
+    return stagesFor(this.plan, shape).flatMap((stage) => callsOf(this.#boundIn(stage), shape));
   }
 
-  async #submit({ spans, read }: Step): Promise<StepResult> {
-    const { activations, step, results } = this.#workspace;
+  #begin(spans: readonly Span[]): StepShape {
     const highestPage = Math.max(...spans.map(({ pages }) => Math.max(...pages)));
     if (this.#cache.reserve(highestPage + 1)) this.#bound.clear();
     const { words, shape } = this.#stepData.encode(spans);
-    this.device.write(step.buffer, 0, words);
+    this.device.write(this.#workspace.step.buffer, 0, words);
+    return shape;
+  }
 
+  async #submit({ spans, read }: Step): Promise<StepResult> {
+    const { activations, results } = this.#workspace;
+    const shape = this.#begin(spans);
     const filled = read.filter((name) => shape[this.plan.outputs[name].rows] > 0);
     const reads = filled.map((name) => {
       const { buffer, offset, rows, width } = this.plan.outputs[name];
@@ -147,6 +187,28 @@ export class GpuRunner implements Runner {
     const inOrder = Promise.allSettled([this.#previous, outcome]).then(() => outcome);
     this.#previous = inOrder;
     return inOrder;
+  }
+
+  /** For use before the first step: it leaves data in the span's pages, which a sequence writes before it reads. */
+  runGroup({ stage, group, span, writes, reads }: GroupRun): Promise<{ tokens: Int32Array; data: ArrayBuffer[] }> {
+    const { activations, results } = this.#workspace;
+    const locate = ({ value, offset, bytes }: Piece): Range => {
+      if (value === undefined) return { buffer: this.#cache.of(group).buffer, offset, bytes };
+      const slot = stage.slots[value];
+      return { buffer: activations[slot.buffer].buffer, offset: slot.offset + offset, bytes };
+    };
+    return this.device.guard(async () => {
+      const shape = this.#begin([span]);
+      for (const write of writes) {
+        const { buffer, offset } = locate(write);
+        this.device.write(buffer, offset, write.data);
+      }
+      const launches = this.#boundIn(stage).filter((each) => each.group === group);
+      const running = this.device.run(callsOf(launches, shape), [results, ...reads.map(locate)]);
+      this.device.write(results.buffer, 0, new Uint8Array(results.bytes));
+      const [status, ...data] = await running;
+      return { tokens: new Int32Array(status, 4 * RESULTS.tokens, shape.outputs), data };
+    });
   }
 
   async dispose(): Promise<void> {

@@ -22,6 +22,17 @@ function isFiltered({ temperature, topK, topP, minP }: Sampling): boolean {
   return temperature > 0 && (topK > 0 || topP < 1 || minP > 0);
 }
 
+export function stepShape(spans: readonly Span[]): StepShape {
+  const total = (count: (span: Span) => number): number => spans.reduce((sum, span) => sum + count(span), 0);
+  return {
+    tokens: total((span) => span.tokens.length),
+    outputs: total((span) => span.outputs),
+    tiles: total((span) => ceilDiv(span.tokens.length, QUERY_TILE)),
+    longest: Math.max(...spans.map((span) => span.position + span.tokens.length)),
+    filtered: spans.some((span) => span.outputs > 0 && isFiltered(span.sampling)),
+  };
+}
+
 /**
  * All that kernels know about a step, in one buffer of 4-word quads and one upload:
  *
@@ -79,14 +90,7 @@ export class StepData {
 
   /** The words are valid until the next call. */
   encode(spans: readonly Span[]): { words: Uint32Array; shape: StepShape } {
-    const total = (count: (span: Span) => number): number => spans.reduce((sum, span) => sum + count(span), 0);
-    const shape = {
-      tokens: total((span) => span.tokens.length),
-      outputs: total((span) => span.outputs),
-      tiles: total((span) => ceilDiv(span.tokens.length, QUERY_TILE)),
-      longest: Math.max(...spans.map((span) => span.position + span.tokens.length)),
-      filtered: spans.some((span) => span.outputs > 0 && isFiltered(span.sampling)),
-    };
+    const shape = stepShape(spans);
     const words = this.#words;
     let row = 0;
     let outputQuad = 1 + shape.tokens * this.rowQuads;

@@ -1,3 +1,4 @@
+export { store } from "./browser-store.js";
 export { threads } from "./browser-threads.js";
 
 /** WebGPU for a runtime with no `navigator.gpu`, or a clause that says why there is none. */

@@ -1,3 +1,4 @@
+export { store } from "./node-store.js";
 export { threads } from "./node-threads.js";
 
 /** The toggles that unlock `shader-f16` and subgroup matrices on Vulkan. */

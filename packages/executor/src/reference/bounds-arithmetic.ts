@@ -31,7 +31,7 @@ export function bounded(values: Float32Array, errorAt: (index: number) => number
   for (let i = 0; i < values.length; i++) {
     const size = Math.abs(values[i]);
     const error = errorAt(i) + (size < TINY ? size : 0);
-    errors[i] = Number.isNaN(error) ? Infinity : error;
+    errors[i] = Number.isNaN(error) || !Number.isFinite(size) ? Infinity : error;
   }
   return { values, errors };
 }

@@ -71,8 +71,11 @@ export function product(
 ): Bounded[] {
   const inF16 = stepValue(pipeline, "weight")?.operand === "f16";
   const bias = node.bias && weights(node.bias, 0);
-  const inputs = xs.map((x) => x.values);
   const terms = xs.map((x) => [...x.values.keys()].filter((i) => reach(x, i) > 0));
+  // The reference is spared the columns in which every row has a zero.
+  const used = [...new Set(terms.flat())].sort((a, b) => a - b);
+  const gathered = (row: Float32Array): Float32Array => new Float32Array(used.map((i) => row[i]));
+  const inputs = xs.map((x) => gathered(x.values));
   const outs = xs.map(() => ({
     values: new Float32Array(node.width),
     errors: new Float64Array(node.width).fill(Infinity),
@@ -80,13 +83,8 @@ export function product(
   for (const row of chosen) {
     const w = weights(node.weight, row);
     const offset = offsetReach(node.weight, w);
-    const sums = ops.product(
-      node,
-      pipeline,
-      inputs,
-      (weight) => (weight === node.weight ? w : (bias as Float32Array)),
-      [row],
-    );
+    const rowOf: ops.WeightRows = (weight) => (weight === node.weight ? gathered(w) : (bias as Float32Array));
+    const sums = ops.product(node, pipeline, inputs, rowOf, [row]);
     for (const [index, x] of xs.entries()) {
       let magnitude = Math.abs(bias?.[row] ?? 0);
       let whole = Number.isInteger(magnitude);
@@ -278,7 +276,12 @@ export function sample(logits: Bounded, sampling: Sampling, position: number): B
     doubt = Math.max(doubt, logits.errors[i]);
   }
   const floor = peak - 2 * doubt - HOPELESS * temperature;
-  const contenders = logits.values.map((logit) => (logit >= floor ? logit : Number.NaN));
+  const contenders = logits.values.slice();
+  let count = 0;
+  for (let i = 0; i < contenders.length; i++) {
+    if (contenders[i] >= floor) count++;
+    else contenders[i] = Number.NaN;
+  }
   const token = ops.sample(contenders, sampling, position);
   const certain = exact(Float32Array.of(token));
   const uncertain = bounded(certain.values, () => Infinity);
@@ -288,7 +291,7 @@ export function sample(logits: Bounded, sampling: Sampling, position: number): B
   // WGSL's `log` is good to 2⁻²¹ near 1, and the noise is two of them.
   const noise = 2 ** -14;
   contenders[token] -= 2 * doubt + noise * temperature + roundings(4) * Math.abs(floor);
-  const massError = noise + roundings(contenders.filter((logit) => !Number.isNaN(logit)).length);
+  const massError = noise + roundings(count);
   const shifts = topP < 1 || minP > 0 ? [1 - massError, 1 + massError] : [1];
   const rivals = shifts.map((shift) => ({
     ...sampling,

@@ -129,7 +129,8 @@ export function attention(
 
 export function sample(logits: Float32Array, sampling: Sampling, position: number): number {
   const { temperature, topK, topP, minP, seed } = sampling;
-  let kept = [...logits.keys()].filter((token) => !Number.isNaN(logits[token]));
+  let kept: number[] = [];
+  for (let token = 0; token < logits.length; token++) if (!Number.isNaN(logits[token])) kept.push(token);
   kept.sort((a, b) => logits[b] - logits[a] || a - b);
   const highest = logits[kept[0]];
   if (temperature === 0 || !Number.isFinite(highest)) return kept[0] ?? 0;

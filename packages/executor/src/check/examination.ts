@@ -1,0 +1,177 @@
+import { isOp, type NodeOf, weightsOf } from "@plumbline/ir";
+import { times } from "../gpu/counting.js";
+import type { GpuRunner, GroupRun } from "../gpu/runner.js";
+import { mix } from "../gumbel.js";
+import type { PlannedNode } from "../plan/plan.js";
+import {
+  type Bounded,
+  type BoundedEntry,
+  type BoundedRow,
+  evaluateNodes,
+  exact,
+  firstViolation,
+  rowsOf,
+} from "../reference/bounds.js";
+import { cacheIndex } from "../reference/runner.js";
+import { denseRow, logitsRow, sparseRow } from "./inputs.js";
+import { StoredCache, StoredValue } from "./layouts.js";
+import { chosenRows, dependsOnPlace, type Trial } from "./trials.js";
+import type { WeightSample } from "./weights.js";
+
+/** An input's rows repeat after this many, so that the reference computes a few and every row can be compared. */
+const PATTERNS = 3;
+
+type Cache = NodeOf<"kv_write"> & PlannedNode;
+
+function mismatch(place: string, expected: Bounded, actual: ArrayLike<number>): string | undefined {
+  const at = firstViolation(expected, actual);
+  if (at < 0) return undefined;
+  const [found, wanted] = [actual[at], expected.values[at]].map((value) => Number(value.toPrecision(8)));
+  return `${place} gave ${found} where the reference has ${wanted} ± ${expected.errors[at].toPrecision(2)}`;
+}
+
+/** One trial's inputs, for the device and for the reference, and the comparison of what each makes of them. */
+export class Examination {
+  readonly #rows: BoundedRow[];
+  readonly #caches = new Map<string, BoundedEntry[]>();
+
+  constructor(
+    private readonly trial: Trial,
+    private readonly runner: GpuRunner,
+    /** Every node that the group can read, by name. */
+    private readonly nodes: ReadonlyMap<string, PlannedNode>,
+  ) {
+    this.#rows = rowsOf([trial.span]);
+  }
+
+  /** Describes the first value that leaves its bound, if any does. */
+  async run(weights: WeightSample): Promise<string | undefined> {
+    const { stage, group, span } = this.trial;
+    const outputs = group.nodes.filter(({ name, op }) => group.outputs.includes(name) && op !== "sample");
+    const stored = outputs.map((node) => this.#stored(node));
+    const writer = group.nodes.find((node): node is Cache => node.op === "kv_write");
+    const cache = writer && new StoredCache(writer, span.pages.length);
+    const writes = [...group.inputs.flatMap((name, index) => this.#fillInput(name, index)), ...this.#fillCache()];
+    const reads = [...stored.flatMap(({ pieces }) => pieces), ...(cache ? [cache.piece] : [])];
+    const { tokens, data } = await this.runner.runGroup({ stage, group, span, writes, reads });
+
+    const expected = this.#evaluate(weights);
+    const problems = outputs.flatMap((node, index) => {
+      const own = data.splice(0, stored[index].pieces.length);
+      return this.#compare(node, expected, (row) => stored[index].decode(own, row));
+    });
+    const sampler = group.nodes.find(({ op }) => op === "sample");
+    if (sampler) problems.push(...this.#compare(sampler, expected, (row) => [tokens[row]]));
+    if (writer && cache) problems.push(...this.#compareCache(writer, cache, data[0]));
+    return problems.find((problem) => problem !== undefined);
+  }
+
+  #rowsOf({ rows }: PlannedNode): BoundedRow[] {
+    return this.#rows.filter((row) => rows === "tokens" || row.isOutput);
+  }
+
+  #stored(node: PlannedNode): StoredValue {
+    return new StoredValue(node, this.#rowsOf(node).length, this.trial.stage.maxRows);
+  }
+
+  /** Counted from the last row, since the last rows are the output rows. */
+  #patternOf({ position }: BoundedRow): number {
+    return (this.trial.span.position + this.#rows.length - 1 - position) % PATTERNS;
+  }
+
+  /** Reads the weight rows that `run` needs. */
+  async fetch(weights: WeightSample): Promise<void> {
+    for (const node of this.trial.group.nodes) {
+      if (isOp(node, "embed"))
+        await weights.fetch(
+          node.weight,
+          this.#rows.map((row) => row[node.by]),
+        );
+      else
+        for (const weight of weightsOf([node]))
+          await weights.fetch(weight, chosenRows(weight, this.runner.capabilities));
+    }
+  }
+
+  #fillInput(name: string, index: number): GroupRun["writes"] {
+    const { group, seed } = this.trial;
+    const node = this.nodes.get(name) as PlannedNode;
+    const has = (...ops: string[]): boolean => group.nodes.some((each) => isOp(each, ...ops));
+    const fillOf = (pattern: number): typeof denseRow => {
+      if (has("sample")) return logitsRow;
+      if (has("linear", "lm_head")) return name === group.nodes[0].inputs[0] ? sparseRow : denseRow;
+      // A sparse row shows a norm's dropped term; a dense one tries the rounding after it.
+      return has("rms_norm", "final_norm", "layer_norm") && pattern === 1 ? sparseRow : denseRow;
+    };
+    const rows = this.#rowsOf(node);
+    const patterns = times(Math.min(PATTERNS, rows.length), (pattern) =>
+      exact(fillOf(pattern)(node.width, mix(mix(seed + index) + pattern))),
+    );
+    for (const row of rows) row.values.set(name, patterns[this.#patternOf(row)]);
+    return this.#stored(node).encode(rows.map((row) => patterns[this.#patternOf(row)].values));
+  }
+
+  /** Gives attention a key and a value at every position: windows on one long row, which is quick to make. */
+  #fillCache(): GroupRun["writes"] {
+    const { group, span, seed } = this.trial;
+    const attention = group.nodes.find(({ op }) => op === "paged_attention");
+    if (!attention) return [];
+    const writer = this.nodes.get(attention.inputs[1]) as Cache;
+    const width = writer.heads * writer.headDim;
+    const length = span.position + span.tokens.length;
+    const { values, errors } = exact(denseRow(width + 2 * length, seed));
+    const from = (start: number): Bounded => ({ values: values.subarray(start, start + width), errors });
+    const cache = new StoredCache(writer, span.pages.length);
+    const entries: BoundedEntry[] = [];
+    for (let position = 0; position < length; position++) {
+      const index = cacheIndex(span, position);
+      entries[index] = { key: from(position), value: from(length + position) };
+      for (const part of ["key", "value"] as const) cache.set(part, index, entries[index][part].values);
+    }
+    this.#caches.set(writer.name, entries);
+    return [cache.encode()];
+  }
+
+  /** Returns, for a row, the evaluated row that it must agree with, if there is one. */
+  #evaluate(weights: WeightSample): (row: BoundedRow) => BoundedRow | undefined {
+    const { group } = this.trial;
+    const evaluate = (rows: readonly BoundedRow[]): void =>
+      evaluateNodes(group.nodes, rows, {
+        weights: weights.row,
+        caches: this.#caches,
+        chosen: ({ weight }) => chosenRows(weight, this.runner.capabilities),
+      });
+    if (!dependsOnPlace(group)) {
+      const last = this.#rows.slice(-PATTERNS).reverse();
+      evaluate(last);
+      return (row) => last[this.#patternOf(row)];
+    }
+    // Attention is dear. Its first row has keys to leave out, and its last lies in another tile.
+    const onlyAttends = group.nodes[0].op === "paged_attention";
+    const rows = this.#rows.filter((_, index) => !onlyAttends || index === 0 || index === this.#rows.length - 1);
+    evaluate(rows);
+    return (row) => (rows.includes(row) ? row : undefined);
+  }
+
+  #compare(
+    node: PlannedNode,
+    expected: (row: BoundedRow) => BoundedRow | undefined,
+    actual: (row: number) => ArrayLike<number>,
+  ): (string | undefined)[] {
+    return this.#rowsOf(node).map((row, index) => {
+      const bound = expected(row)?.values.get(node.name);
+      return bound && mismatch(node.name, bound, actual(index));
+    });
+  }
+
+  #compareCache(writer: Cache, cache: StoredCache, data: ArrayBuffer): (string | undefined)[] {
+    const entries = this.#caches.get(writer.name) as BoundedEntry[];
+    cache.decode(data);
+    return this.#rows.flatMap(({ span, position }) => {
+      const index = cacheIndex(span, position);
+      return (["key", "value"] as const).map((part) =>
+        mismatch(writer.name, entries[index][part], cache.get(part, index)),
+      );
+    });
+  }
+}

@@ -1,0 +1,43 @@
+// Seeded inputs on which a right kernel's error bound is tight, and a wrong one's mistake is large.
+import { BLOCK } from "../gpu/packing.js";
+import { mix } from "../gumbel.js";
+
+/** Every activation is an int8 code times this, so f32, f16 and `int8/g32` all hold it exactly. */
+export const CODE_SCALE = 2 ** -6;
+const CONTENDERS = 48;
+/** The logit of every other token: too low to be drawn, which spares the reference a sort of the vocabulary. */
+const LOW_LOGIT = -1000;
+
+/** From 0.5 to 2 in size, so that no term is lost among the rest, and attention's scores spread over several units. */
+function activation(bits: number): number {
+  return (bits & 1 ? -CODE_SCALE : CODE_SCALE) * (32 + ((bits >>> 1) % 96));
+}
+
+export function denseRow(width: number, seed: number): Float32Array {
+  const row = new Float32Array(width);
+  for (let i = 0; i < width; i++) row[i] = activation(mix(seed + i));
+  return row;
+}
+
+/**
+ * One value in each block, at a place that moves from block to block, and in the row's last column. A bound grows
+ * with the square of the number of terms: on a dense row it would pass f16 sums. Alone in its block, a value has
+ * the code ±127 however a norm has scaled it, so quantizing leaves no doubt.
+ */
+export function sparseRow(width: number, seed: number): Float32Array {
+  const row = new Float32Array(width);
+  for (let start = 0; start < width; start += BLOCK) {
+    const place = start + BLOCK < width ? start + ((seed + (5 * start) / BLOCK) % BLOCK) : width - 1;
+    row[place] = activation(mix(seed + start));
+  }
+  return row;
+}
+
+/** A few close contenders from all over the vocabulary, and two that tie for the lead. */
+export function logitsRow(width: number, seed: number): Float32Array {
+  const row = new Float32Array(width).fill(LOW_LOGIT);
+  for (let i = 0; i < CONTENDERS; i++) row[mix(seed + i) % width] = activation(mix(seed - i));
+  row[mix(seed) % width] = 2;
+  row[width - 1] = 2;
+  return row;
+}

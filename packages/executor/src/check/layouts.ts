@@ -1,0 +1,142 @@
+// The host's view of how the kernels lay out activations and the cache.
+import { decodeValues, encodeValues } from "@plumbline/codecs";
+import type { NodeOf } from "@plumbline/ir";
+import { stepValue } from "@plumbline/vocab";
+import { PAGE_TOKENS } from "../backend.js";
+import { roundUp } from "../gpu/counting.js";
+import { BLOCK } from "../gpu/packing.js";
+import type { Piece } from "../gpu/runner.js";
+import type { PlannedNode } from "../plan/plan.js";
+import { CODE_SCALE } from "./inputs.js";
+
+/** One array of a value, such as its codes or its scales. */
+interface Plane {
+  readonly rowBytes: number;
+  encode(row: Float32Array): ArrayBufferView;
+}
+
+interface Layout {
+  /** Each has room for all of a stage's rows before the next starts. */
+  readonly planes: readonly Plane[];
+  /** A row's values, from its bytes of each plane. */
+  decode(planes: ArrayBuffer[]): ArrayLike<number>;
+}
+
+function layoutOf({ op, width }: PlannedNode): Layout {
+  if (op === "act_quant:int8/g32") {
+    return {
+      planes: [
+        { rowBytes: width, encode: (row) => new Int8Array(row.map((value) => value / CODE_SCALE)) },
+        { rowBytes: (4 * width) / BLOCK, encode: () => new Float32Array(width / BLOCK).fill(CODE_SCALE) },
+      ],
+      decode([codes, scaleBytes]) {
+        const scales = new Float32Array(scaleBytes);
+        return new Float64Array(new Int8Array(codes)).map((code, i) => code * scales[Math.floor(i / BLOCK)]);
+      },
+    };
+  }
+  if (op === "act_quant:f16") {
+    return {
+      planes: [
+        {
+          rowBytes: 2 * roundUp(width, BLOCK),
+          encode: (row) =>
+            encodeValues(
+              "f16",
+              row.map((value) => value / 2),
+            ),
+        },
+        { rowBytes: 4, encode: () => Float32Array.of(2) },
+      ],
+      decode([halves, scaleBytes]) {
+        const [scale] = new Float32Array(scaleBytes);
+        return decodeValues("f16", new Uint8Array(halves)).map((value) => value * scale);
+      },
+    };
+  }
+  return { planes: [{ rowBytes: 4 * width, encode: (row) => row }], decode: ([floats]) => new Float32Array(floats) };
+}
+
+function bytesOf({ buffer, byteOffset, byteLength }: ArrayBufferView): Uint8Array {
+  return new Uint8Array(buffer, byteOffset, byteLength);
+}
+
+/** The first `rows` rows of a node's value, in a stage that has room for `maxRows`. */
+export class StoredValue {
+  readonly pieces: Piece[] = [];
+  readonly #layout: Layout;
+
+  constructor(node: PlannedNode, rows: number, maxRows: number) {
+    this.#layout = layoutOf(node);
+    let offset = 0;
+    for (const { rowBytes } of this.#layout.planes) {
+      this.pieces.push({ value: node.name, offset, bytes: rows * rowBytes });
+      offset += maxRows * rowBytes;
+    }
+  }
+
+  /** A row that is given more than once is encoded once. */
+  encode(rows: readonly Float32Array[]): (Piece & { data: Uint8Array })[] {
+    return this.#layout.planes.map(({ rowBytes, encode }, plane) => {
+      const encoded = new Map([...new Set(rows)].map((row) => [row, bytesOf(encode(row))]));
+      const data = new Uint8Array(this.pieces[plane].bytes);
+      for (const [index, row] of rows.entries()) data.set(encoded.get(row) as Uint8Array, index * rowBytes);
+      return { ...this.pieces[plane], data };
+    });
+  }
+
+  decode(data: readonly ArrayBuffer[], row: number): ArrayLike<number> {
+    const { planes, decode } = this.#layout;
+    return decode(planes.map(({ rowBytes }, plane) => data[plane].slice(row * rowBytes, (row + 1) * rowBytes)));
+  }
+}
+
+/** The first pages of a `kv_write`'s cache, held as floats in the order that the kernels keep them. */
+export class StoredCache {
+  readonly piece: Piece;
+  readonly #format: "f16" | "f32";
+  /** Within a page, where each element of the first token's key and value is, and how far on the next token's. */
+  readonly #parts: Record<"key" | "value", { readonly places: Uint32Array; readonly stride: number }>;
+  readonly #pageValues: number;
+  #values: Float32Array;
+
+  constructor({ heads, headDim, pipeline }: NodeOf<"kv_write"> & PlannedNode, pages: number) {
+    const padded = roundUp(headDim, 4);
+    const places = (inHead: (dim: number) => number): Uint32Array =>
+      new Uint32Array(heads * headDim).map(
+        (_, i) => Math.floor(i / headDim) * 2 * PAGE_TOKENS * padded + inHead(i % headDim),
+      );
+    this.#parts = {
+      key: { places: places((dim) => (dim - (dim % 4)) * PAGE_TOKENS + (dim % 4)), stride: 4 },
+      value: { places: places((dim) => PAGE_TOKENS * padded + dim), stride: padded },
+    };
+    this.#format = stepValue(pipeline, "cache")?.format === "f16" ? "f16" : "f32";
+    this.#pageValues = 2 * heads * PAGE_TOKENS * padded;
+    this.#values = new Float32Array(pages * this.#pageValues);
+    this.piece = { offset: 0, bytes: this.#values.length * (this.#format === "f16" ? 2 : 4) };
+  }
+
+  #start(part: "key" | "value", index: number): number {
+    return Math.floor(index / PAGE_TOKENS) * this.#pageValues + (index % PAGE_TOKENS) * this.#parts[part].stride;
+  }
+
+  /** `index` is a `cacheIndex`. */
+  set(part: "key" | "value", index: number, row: Float32Array): void {
+    const { places } = this.#parts[part];
+    const start = this.#start(part, index);
+    for (let i = 0; i < row.length; i++) this.#values[start + places[i]] = row[i];
+  }
+
+  get(part: "key" | "value", index: number): Float32Array {
+    const start = this.#start(part, index);
+    return Float32Array.from(this.#parts[part].places, (place) => this.#values[start + place]);
+  }
+
+  encode(): Piece & { data: Uint8Array } {
+    return { ...this.piece, data: encodeValues(this.#format, this.#values) };
+  }
+
+  decode(data: ArrayBuffer): void {
+    this.#values = decodeValues(this.#format, new Uint8Array(data));
+  }
+}

@@ -1,0 +1,112 @@
+import { isOp, type NodeOf, type Weight } from "@plumbline/ir";
+import { PAGE_TOKENS, type Sampling, type Span } from "../backend.js";
+import { ceilDiv, times } from "../gpu/counting.js";
+import type { Capabilities } from "../gpu/device.js";
+import type { StageLaunch } from "../gpu/launches.js";
+import { BLOCK, type Part, partsOf } from "../gpu/packing.js";
+import type { Launch } from "../gpu/site.js";
+import { stepShape } from "../gpu/step-data.js";
+import { mix } from "../gumbel.js";
+import type { Group, Limits, Stage } from "../plan/plan.js";
+
+/** One run of one group. */
+export interface Trial {
+  readonly stage: Stage;
+  readonly group: Group;
+  readonly span: Span;
+  readonly seed: number;
+}
+
+/** What decides a stage's trials. */
+export interface Setting {
+  readonly stage: Stage;
+  readonly limits: Limits;
+  readonly capabilities: Capabilities;
+}
+
+const GREEDY: Sampling = { temperature: 0, topK: 0, topP: 1, minP: 0, seed: 0 };
+const SAMPLINGS: readonly Sampling[] = [
+  GREEDY,
+  { ...GREEDY, temperature: 1.3, seed: 1 },
+  { temperature: 0.8, topK: 12, topP: 0.7, minP: 0, seed: 2 },
+  { temperature: 1.1, topK: 0, topP: 0.4, minP: 0.3, seed: 3 },
+];
+/** Rows of a prompt's product: past the tallest tile, and ending inside the next. */
+const TILED_ROWS = 131;
+/** The shortest context that is tried: past attention's longest chunk of keys, and ending inside a page. */
+const SHORT_CONTEXT = 139;
+
+/** Whether a row's result depends on more than that row's inputs. */
+export function dependsOnPlace({ nodes }: Group): boolean {
+  return nodes.some((node) => isOp(node, "embed", "rope", "kv_write", "paged_attention", "sample"));
+}
+
+/** A block of rows from inside a part of a matrix, and its last. Whole blocks, since a kernel may quantize them. */
+function rowsToTry({ firstRow, rows }: Part): number[] {
+  const end = firstRow + rows;
+  const starts = new Set([firstRow + (mix(rows) % rows), end - 1].map((row) => row - (row % BLOCK)));
+  return [...starts].flatMap((start) => times(BLOCK, (i) => start + i));
+}
+
+/** The rows of a matrix whose products are compared: some from each part. */
+export function chosenRows(weight: Weight, capabilities: Capabilities): number[] {
+  return [...new Set(partsOf(weight, capabilities).flatMap(rowsToTry))].filter((row) => row < weight.rows);
+}
+
+function longestContext({ context, pages }: Limits): number {
+  return Math.min(context, pages * PAGE_TOKENS);
+}
+
+/** A span whose last row is at position `end − 1`, or as near as the limits allow. Its pages are in reverse order. */
+function spanOf(group: Group, { stage, limits, capabilities }: Setting, end: number): Span {
+  const tiled = stage.rows === "tokens" && !dependsOnPlace(group) && !capabilities.compact;
+  const rows = Math.min(stage.maxRows, Math.max(stage.minRows + 2, tiled ? TILED_ROWS : 0));
+  // With a token row to spare, gathering the output rows is no plain copy.
+  const tokens = stage.rows === "tokens" ? rows : Math.max(rows, Math.min(limits.tokens, rows + 1));
+  const length = Math.max(tokens, Math.min(end, longestContext(limits)));
+  return {
+    sequence: 0,
+    tokens: times(tokens, () => 0),
+    position: length - tokens,
+    pages: times(ceilDiv(length, PAGE_TOKENS), (page) => page).reverse(),
+    outputs: stage.rows === "outputs" ? rows : 0,
+    sampling: GREEDY,
+  };
+}
+
+/** Spans that between them reach every launch of a group that a step within the limits can reach. */
+function spansFor(group: Group, launches: readonly Launch[], setting: Setting): Span[] {
+  const short = spanOf(group, setting, SHORT_CONTEXT);
+  const [first] = group.nodes;
+  if (first.op === "sample") return SAMPLINGS.map((sampling) => ({ ...short, sampling }));
+  if (first.op === "embed" && first.by === "token") {
+    return partsOf((first as NodeOf<"embed">).weight, setting.capabilities).map(({ firstRow, rows }) => ({
+      ...short,
+      tokens: short.tokens.map((_, i) => firstRow + rows - 1 - ((i * mix(rows)) % rows)),
+    }));
+  }
+  const isIdle = (span: Span, launch: Launch): boolean => !launch.workgroups(stepShape([span]));
+  const spans = [short];
+  for (let end = SHORT_CONTEXT; end < longestContext(setting.limits); ) {
+    const untried = launches.filter((launch) => spans.every((span) => isIdle(span, launch)));
+    if (untried.length === 0) break;
+    end += SHORT_CONTEXT;
+    const longer = spanOf(group, setting, end);
+    if (untried.some((launch) => !isIdle(longer, launch))) spans.push(longer);
+  }
+  return spans;
+}
+
+/** Like groups of different layers share their launches, so only the first of each kind is tried. */
+export function trialsOf(launches: readonly StageLaunch[], setting: Setting): Trial[] {
+  const seen = new Set<Launch>();
+  const kinds = new Map<Group, Launch[]>();
+  for (const { group, launch } of launches) {
+    if (!seen.has(launch)) kinds.set(group, [...(kinds.get(group) ?? []), launch]);
+    seen.add(launch);
+  }
+  const { stage } = setting;
+  return [...kinds]
+    .flatMap(([group, own]) => spansFor(group, own, setting).map((span) => ({ stage, group, span })))
+    .map((trial, index) => ({ ...trial, seed: mix(mix(stage.minRows) + index) }));
+}

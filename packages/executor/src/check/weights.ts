@@ -1,0 +1,26 @@
+import { decodeValues } from "@plumbline/codecs";
+import type { Weight } from "@plumbline/ir";
+import type { WeightReader } from "../backend.js";
+import type { WeightRows } from "../reference/ops.js";
+
+/** The few weight rows that the reference needs, read again from the checkpoint: so the upload is checked too. */
+export class WeightSample {
+  readonly #rows = new Map<string, Float32Array>();
+
+  constructor(private readonly read: WeightReader) {}
+
+  readonly row: WeightRows = ({ name }, row) => this.#rows.get(`${row} ${name}`) as Float32Array;
+
+  /** Reads each run of consecutive rows at once. */
+  async fetch(weight: Weight, rows: readonly number[]): Promise<void> {
+    const missing = new Set(rows.filter((row) => !this.row(weight, row)));
+    for (const first of [...missing].filter((row) => !missing.has(row - 1))) {
+      let count = 1;
+      while (missing.has(first + count)) count++;
+      const values = decodeValues(weight.format, await this.read(weight, first, count));
+      for (let i = 0; i < count; i++) {
+        this.#rows.set(`${first + i} ${weight.name}`, values.subarray(i * weight.columns, (i + 1) * weight.columns));
+      }
+    }
+  }
+}
