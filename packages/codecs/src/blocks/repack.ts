@@ -25,11 +25,14 @@ function transfer(direction: "read" | "write", description: BlockDescription, by
   }
 }
 
-/** Repacks whole stored blocks, without loss, into the planes of `layoutOf(format)`. */
-export function toPlanes(format: BlockFormat, bytes: Uint8Array): Planes {
+/**
+ * Repacks whole stored blocks, without loss, into the planes of `layoutOf(format)`. A loader can spare the collector
+ * by passing `into`: planes of exactly the right lengths, filled with zeros.
+ */
+export function toPlanes(format: BlockFormat, bytes: Uint8Array, into?: Planes): Planes {
   const description = descriptionOf(format);
   const blocks = wholeCount(format, bytes.length, description.blockBytes, "bytes");
-  const planes = emptyPlanes(description.layout, blocks * description.blockValues);
+  const planes = into ?? emptyPlanes(description.layout, blocks * description.blockValues);
   transfer("read", description, bytes, planes);
   return planes;
 }
