@@ -17,7 +17,15 @@ const SCORES_BYTES: usize = 4 * LINE;
 }
 
 /** to[rows][32] += x[rows][depth] · block[depth][32] */
-function addBlock<E>(to: usize, toStride: usize, x: usize, xStride: usize, rows: usize, block: usize, depth: usize): void {
+function addBlock<E>(
+  to: usize,
+  toStride: usize,
+  x: usize,
+  xStride: usize,
+  rows: usize,
+  block: usize,
+  depth: usize,
+): void {
   const bytes = changetype<E>(0).bytes;
   const lineBytes = LINE * bytes;
   for (; rows >= 4; rows -= 4, to += 4 * toStride, x += 4 * xStride) {
@@ -30,7 +38,8 @@ function addBlock<E>(to: usize, toStride: usize, x: usize, xStride: usize, rows:
       addStrip2<E>(to + 4 * column, toStride, x, xStride, block + column * bytes, lineBytes, depth);
     }
   }
-  if (rows % 2 === 1) addStrip1<E>(to + (rows - 1) * toStride, x + (rows - 1) * xStride, block, lineBytes, 8 * bytes, depth);
+  if (rows % 2 === 1)
+    addStrip1<E>(to + (rows - 1) * toStride, x + (rows - 1) * xStride, block, lineBytes, 8 * bytes, depth);
 }
 
 function scaleValues(to: usize, from: usize, bytes: usize, factor: f32): void {
@@ -99,7 +108,8 @@ function weigh(scores: usize, visible: i32, state: usize, headDim: usize, gain: 
     scaleValues(scaled + 4 * row * group * headDim, q + row * qStride, 4 * group * headDim, scale * element.gain);
   }
   clear(states, queries * stride);
-  for (let query: usize = 0; query < queries; query++) store<f32>(states + query * stride + valuesBytes(headDim), -Infinity);
+  for (let query: usize = 0; query < queries; query++)
+    store<f32>(states + query * stride + valuesBytes(headDim), -Infinity);
 
   for (let key = firstKey; key < endKey; key += LINE) {
     const keys = head + load<usize>(pages + 4 * (key / LINE)) * pageBytes;
@@ -141,9 +151,39 @@ export function attend(
   scratch: usize,
 ): void {
   if (elementBytes === 4) {
-    attendAs<F32>(states, q, qStride, rows, group, headDim, scale, position, firstKey, endKey, pages, head, pageBytes, scratch);
+    attendAs<F32>(
+      states,
+      q,
+      qStride,
+      rows,
+      group,
+      headDim,
+      scale,
+      position,
+      firstKey,
+      endKey,
+      pages,
+      head,
+      pageBytes,
+      scratch,
+    );
   } else {
-    attendAs<FiniteF16>(states, q, qStride, rows, group, headDim, scale, position, firstKey, endKey, pages, head, pageBytes, scratch);
+    attendAs<FiniteF16>(
+      states,
+      q,
+      qStride,
+      rows,
+      group,
+      headDim,
+      scale,
+      position,
+      firstKey,
+      endKey,
+      pages,
+      head,
+      pageBytes,
+      scratch,
+    );
   }
 }
 

@@ -42,7 +42,14 @@ export const LINE: usize = 32;
 }
 
 /** Stores one head's key and value at a position within a page. */
-export function writeCache(head: usize, position: usize, key: usize, value: usize, headDim: usize, elementBytes: usize): void {
+export function writeCache(
+  head: usize,
+  position: usize,
+  key: usize,
+  value: usize,
+  headDim: usize,
+  elementBytes: usize,
+): void {
   if (elementBytes === 4) writeHead<F32>(head, position, key, value, headDim);
   else writeHead<FiniteF16>(head, position, key, value, headDim);
 }

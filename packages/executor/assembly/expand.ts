@@ -1,18 +1,25 @@
 // Decodes a tile exactly into f32: for each column, the values of its eight rows.
 import { BLOCK_VALUES, levelsOf, offsetOf, scaleOf, superOffsetOf, superScaleOf } from "./records";
-import { madd, TILE_BYTES } from "./simd";
+import { madd, storeEight, TILE_BYTES } from "./simd";
 
 @inline function valuesOf<L>(layout: L, levels: v128, byte: i32, scale: v128, offset: v128): v128 {
   const level = f32x4.convert_i32x4_s(i32x4.shr_s(byte === 3 ? levels : i32x4.shl(levels, 24 - 8 * byte), 24));
   return layout.offset ? madd(level, scale, offset) : f32x4.mul(level, scale);
 }
 
+@inline function blockOf<L>(layout: L, record: usize, column: usize): usize {
+  return record + layout.codesAt + (column / BLOCK_VALUES) * layout.blockBytes;
+}
+
+@inline function quadOf(column: usize): i32 {
+  return <i32>((column % BLOCK_VALUES) / 4);
+}
+
 @inline function expandSixteen<L>(layout: L, to: usize, record: usize, column: usize, half: i32): void {
-  const block = record + layout.codesAt + (column / BLOCK_VALUES) * layout.blockBytes;
+  const block = blockOf<L>(layout, record, column);
   const scale = scaleOf<L>(layout, record, column, half, superScaleOf<L>(layout, record, half));
   const offset = offsetOf<L>(layout, record, column, half, superOffsetOf<L>(layout, record, half));
-  const firstQuad = <i32>((column % BLOCK_VALUES) / 4);
-  for (let quad = firstQuad; quad < firstQuad + 4; quad++, to += 4 * TILE_BYTES) {
+  for (let quad = quadOf(column), last = quad + 3; quad <= last; quad++, to += 4 * TILE_BYTES) {
     const levels = levelsOf<L>(layout, block, quad, half);
     v128.store(to, valuesOf<L>(layout, levels, 0, scale, offset));
     v128.store(to, valuesOf<L>(layout, levels, 1, scale, offset), TILE_BYTES);
@@ -34,6 +41,40 @@ export function expandBlocks<L>(to: usize, record: usize, columns: usize): void 
     } while (column < layout.recordValues);
     record += layout.recordBytes;
   } while (to < end);
+}
+
+@inline function addFour<L>(layout: L, totals: v128, x: usize, levels: v128, scale: v128, offset: v128): v128 {
+  totals = madd(v128.load32_splat(x), valuesOf<L>(layout, levels, 0, scale, offset), totals);
+  totals = madd(v128.load32_splat(x + 4), valuesOf<L>(layout, levels, 1, scale, offset), totals);
+  totals = madd(v128.load32_splat(x + 8), valuesOf<L>(layout, levels, 2, scale, offset), totals);
+  return madd(v128.load32_splat(x + 12), valuesOf<L>(layout, levels, 3, scale, offset), totals);
+}
+
+/** Multiplies a tile by one row of f32 as it is decoded, and leaves the eight totals at `to`. */
+export function multiplyExpanding<L>(to: usize, record: usize, columns: usize, x: usize): void {
+  const layout = changetype<L>(0);
+  const end = x + 4 * columns;
+  let totals0 = f32x4.splat(0);
+  let totals1 = totals0;
+  do {
+    const superScale0 = superScaleOf<L>(layout, record, 0);
+    const superScale1 = superScaleOf<L>(layout, record, 1);
+    const superOffset0 = superOffsetOf<L>(layout, record, 0);
+    const superOffset1 = superOffsetOf<L>(layout, record, 1);
+    for (let column: usize = 0; column < layout.recordValues; column += 16) {
+      const block = blockOf<L>(layout, record, column);
+      const scale0 = scaleOf<L>(layout, record, column, 0, superScale0);
+      const scale1 = scaleOf<L>(layout, record, column, 1, superScale1);
+      const offset0 = offsetOf<L>(layout, record, column, 0, superOffset0);
+      const offset1 = offsetOf<L>(layout, record, column, 1, superOffset1);
+      for (let quad = quadOf(column), last = quad + 3; quad <= last; quad++, x += 16) {
+        totals0 = addFour<L>(layout, totals0, x, levelsOf<L>(layout, block, quad, 0), scale0, offset0);
+        totals1 = addFour<L>(layout, totals1, x, levelsOf<L>(layout, block, quad, 1), scale1, offset1);
+      }
+    }
+    record += layout.recordBytes;
+  } while (x < end);
+  storeEight(to, totals0, totals1);
 }
 
 export function expandFloats<E>(to: usize, from: usize, columns: usize): void {

@@ -3,7 +3,7 @@
 // halves: a shift and a mask then part them, with no shuffle.
 import { flagNonFinite } from "./simd";
 
-export const TWO_TO_56: f32 = 72057594037927936.0;
+const TWO_TO_56: f32 = 72057594037927936.0;
 
 /** Where item `index` of a run lies, counted in items, if the items are narrower than a word. */
 @inline export function pairedSlot(index: usize): usize {
@@ -17,9 +17,13 @@ export const TWO_TO_56: f32 = 72057594037927936.0;
 }
 
 @unmanaged export class F32 {
-  @inline get bytes(): usize { return 4; }
+  @inline get bytes(): usize {
+    return 4;
+  }
   /** The square root of what a value that `read` gives must be multiplied by. */
-  @inline get gain(): f32 { return 1; }
+  @inline get gain(): f32 {
+    return 1;
+  }
 
   /** The first (0) or the last (1) four values of the run at `from`. */
   @inline read(from: usize, half: i32): v128 {
@@ -28,7 +32,9 @@ export const TWO_TO_56: f32 = 72057594037927936.0;
 }
 
 @unmanaged export class BF16 {
-  @inline get bytes(): usize { return 2; }
+  @inline get bytes(): usize {
+    return 2;
+  }
 
   @inline read(from: usize, half: i32): v128 {
     return half === 0 ? raised(from, 0) : v128.and(raised(from, 1), i32x4.splat(0xffff0000));
@@ -37,7 +43,9 @@ export const TWO_TO_56: f32 = 72057594037927936.0;
 
 /** Exact for every code. It computes with no f32 subnormal, each of which costs Intel processors over 100 cycles. */
 @unmanaged export class F16 {
-  @inline get bytes(): usize { return 2; }
+  @inline get bytes(): usize {
+    return 2;
+  }
 
   @inline read(from: usize, half: i32): v128 {
     const words = raised(from, half);
@@ -52,12 +60,39 @@ export const TWO_TO_56: f32 = 72057594037927936.0;
 
 /** A finite f16 times 2⁻¹¹², exactly, in a third of the instructions: for the cache, where subnormals are rare. */
 @unmanaged export class FiniteF16 {
-  @inline get bytes(): usize { return 2; }
-  @inline get gain(): f32 { return TWO_TO_56; }
+  @inline get bytes(): usize {
+    return 2;
+  }
+  @inline get gain(): f32 {
+    return TWO_TO_56;
+  }
 
   @inline read(from: usize, half: i32): v128 {
     return v128.and(i32x4.shr_s(raised(from, half), 3), i32x4.splat(0x8fffe000));
   }
+}
+
+/**
+ * Exact for a finite f16, in half the instructions of `F16`: for weights and block scales, which are seldom subnormal.
+ * An infinity or a NaN reads as finite, so what is read must also go through `largestCodes` and `flagNonFiniteCodes`.
+ */
+@unmanaged export class QuickF16 {
+  @inline get bytes(): usize {
+    return 2;
+  }
+
+  @inline read(from: usize, half: i32): v128 {
+    return f32x4.mul(changetype<FiniteF16>(0).read(from, half), f32x4.splat(TWO_TO_56 * TWO_TO_56));
+  }
+}
+
+@inline export function largestCodes(soFar: v128, from: usize): v128 {
+  const codes = v128.load(from);
+  return i16x8.max_u(soFar, i16x8.add(codes, codes));
+}
+
+@inline export function flagNonFiniteCodes(largest: v128): void {
+  if (v128.any_true(i16x8.ge_u(largest, i16x8.splat(<i16>0xf800)))) flagNonFinite();
 }
 
 /** The nearest f16 codes, ties to even, one a word. A value that f16 cannot hold is flagged. */

@@ -9,4 +9,4 @@ export { interleave } from "./interleave";
 export { layerNorm, rmsNorm } from "./norms";
 export { quantizeRow } from "./quantize";
 export { rope } from "./rope";
-export { copy, relaxedSimdWorks, takeNonFinite } from "./simd";
+export { clear, copy, relaxedSimdWorks, takeNonFinite } from "./simd";

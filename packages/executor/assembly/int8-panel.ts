@@ -14,14 +14,13 @@ import {
 } from "./int8-dot";
 import { SUMMARY_BYTES } from "./quantize";
 import { BLOCK_VALUES, codesOf, levelsOf, offsetOf, scaleOf, superOffsetOf, superScaleOf } from "./records";
-import { clear, TILE_BYTES } from "./simd";
+import { clear, storeEight, TILE_BYTES } from "./simd";
 
 /** Rows of activations that share each load of weights: with the operands, their sums fill x64's registers. */
 export const PANEL_ROWS: usize = 4;
 
 @inline function storeBoth(to: usize, first: v128, last: v128): usize {
-  v128.store(to, first);
-  v128.store(to, last, 16);
+  storeEight(to, first, last);
   return to + TILE_BYTES;
 }
 
@@ -65,7 +64,18 @@ export function unpackPanel<L>(to: usize, record: usize, tileBytes: usize): void
   } while (record < end);
 }
 
-@inline function addRunToRow<L>(layout: L, to: usize, sums0: v128, sums1: v128, scale0: v128, scale1: v128, offset0: v128, offset1: v128, summary: usize, word: usize): void {
+@inline function addRunToRow<L>(
+  layout: L,
+  to: usize,
+  sums0: v128,
+  sums1: v128,
+  scale0: v128,
+  scale1: v128,
+  offset0: v128,
+  offset1: v128,
+  summary: usize,
+  word: usize,
+): void {
   const xScale = v128.load32_splat(summary);
   const xTotal = activationTotal<L>(layout, summary + word);
   v128.store(to, addRun<L>(layout, v128.load(to), sums0, f32x4.mul(scale0, xScale), offset0, xTotal));
@@ -73,7 +83,15 @@ export function unpackPanel<L>(to: usize, record: usize, tileBytes: usize): void
 }
 
 /** Multiplies a panel by the rows at `a`, `b`, `c` and `d`, and leaves eight totals for each at `to`. */
-export function multiplyPanel<L>(to: usize, panel: usize, columns: usize, a: usize, b: usize, c: usize, d: usize): void {
+export function multiplyPanel<L>(
+  to: usize,
+  panel: usize,
+  columns: usize,
+  a: usize,
+  b: usize,
+  c: usize,
+  d: usize,
+): void {
   const layout = changetype<L>(0);
   const runs = <i32>(BLOCK_VALUES / runValues<L>(layout));
   const runBytes = valueBytes<L>(layout) / runs;

@@ -1,5 +1,5 @@
 // A tile of weights times one row of int8 activations, straight from the records.
-import { FiniteF16, TWO_TO_56 } from "./floats";
+import { flagNonFiniteCodes, largestCodes, QuickF16 } from "./floats";
 import {
   activationTotal,
   addDot,
@@ -14,7 +14,7 @@ import {
 } from "./int8-dot";
 import { SUMMARY_BYTES } from "./quantize";
 import { BLOCK_VALUES, codesOf, levelsOf, offsetOf, scaleOf, superOffsetOf, superScaleOf } from "./records";
-import { clear, flagNonFinite, TILE_BYTES } from "./simd";
+import { clear, storeEight, TILE_BYTES } from "./simd";
 
 @inline function addQuad<L>(layout: L, sums: v128, block: usize, x: usize, quad: i32, half: i32): v128 {
   if (isNarrow<L>(layout)) {
@@ -34,8 +34,7 @@ import { clear, flagNonFinite, TILE_BYTES } from "./simd";
 
 /** Nothing reads these stores. Without them V8 puts all of a block's loads first, and spills what it loaded. */
 @inline function keepOrder(to: usize, first: v128, last: v128): void {
-  v128.store(to, first);
-  v128.store(to, last, 16);
+  storeEight(to, first, last);
 }
 
 /** Where every block has a scale of its own, decoding it in full would be a quarter of the work. */
@@ -44,8 +43,7 @@ import { clear, flagNonFinite, TILE_BYTES } from "./simd";
 }
 
 @inline function quickScaleOf<L>(layout: L, record: usize, half: i32): v128 {
-  if (!hasQuickScale<L>(layout)) return superScaleOf<L>(layout, record, half);
-  return f32x4.mul(changetype<FiniteF16>(0).read(record, half), f32x4.splat(TWO_TO_56 * TWO_TO_56));
+  return hasQuickScale<L>(layout) ? changetype<QuickF16>(0).read(record, half) : superScaleOf<L>(layout, record, half);
 }
 
 @inline function addRunTo<L>(
@@ -102,7 +100,7 @@ import { clear, flagNonFinite, TILE_BYTES } from "./simd";
   } while (layout.recordValues > BLOCK_VALUES && column < layout.recordValues);
 }
 
-/** Multiplies `tiles` tiles that lie `gap` bytes apart, a record of each in turn. Leaves eight totals for each at `to`. */
+/** Multiplies `tiles` tiles that lie `gap` bytes apart, a record of each in turn, into eight totals each at `to`. */
 export function multiplyRow<L>(to: usize, first: usize, tileBytes: usize, x: usize, tiles: usize, gap: usize): void {
   const layout = changetype<L>(0);
   const end = first + tileBytes;
@@ -113,7 +111,7 @@ export function multiplyRow<L>(to: usize, first: usize, tileBytes: usize, x: usi
     let totals = to;
     let record = first;
     do {
-      if (hasQuickScale<L>(layout)) largestScales = i16x8.max_u(largestScales, i16x8.shl(v128.load(record), 1));
+      if (hasQuickScale<L>(layout)) largestScales = largestCodes(largestScales, record);
       addRecord<L>(layout, totals, record, x, totalsEnd);
       record += gap;
       totals += TILE_BYTES;
@@ -121,6 +119,5 @@ export function multiplyRow<L>(to: usize, first: usize, tileBytes: usize, x: usi
     x += (layout.recordValues / BLOCK_VALUES) * (valueBytes<L>(layout) + SUMMARY_BYTES);
     first += layout.recordBytes;
   } while (first < end);
-  // The quick way reads an infinite or NaN scale as a finite one.
-  if (v128.any_true(i16x8.ge_u(largestScales, i16x8.splat(<i16>0xf800)))) flagNonFinite();
+  flagNonFiniteCodes(largestScales);
 }

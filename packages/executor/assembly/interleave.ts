@@ -16,7 +16,17 @@ import { TILE_ROWS } from "./simd";
  * Spreads one plane of whole rows over their tiles: each item goes beside the same item of the tile's other rows.
  * A row has `records` records, each with `runs` runs of `items` items.
  */
-export function interleave(to: usize, recordBytes: usize, from: usize, rows: usize, records: usize, runs: usize, runBytes: usize, items: usize, itemBytes: usize): void {
+export function interleave(
+  to: usize,
+  recordBytes: usize,
+  from: usize,
+  rows: usize,
+  records: usize,
+  runs: usize,
+  runBytes: usize,
+  items: usize,
+  itemBytes: usize,
+): void {
   for (let row: usize = 0; row < rows; row++) {
     const slot = itemBytes === 4 ? row % TILE_ROWS : pairedSlot(row % TILE_ROWS);
     let record = to + (row / TILE_ROWS) * records * recordBytes + slot * itemBytes;

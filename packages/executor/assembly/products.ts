@@ -1,7 +1,7 @@
 // y = x·Wᵀ over a range of W's tiles. All three take the same arguments: `y` and `tile` point at the range's first
 // output and first tile, `outputs` counts the range's outputs, and `yStride` is the bytes of a whole row of y.
-import { expandBlocks, expandFloats } from "./expand";
-import { F32 } from "./floats";
+import { expandBlocks, expandFloats, multiplyExpanding } from "./expand";
+import { F16, F32, QuickF16 } from "./floats";
 import { activationRowBytes, firstBlockAt } from "./int8-dot";
 import { multiplyPanel, PANEL_ROWS, unpackPanel } from "./int8-panel";
 import { multiplyRow } from "./int8-row";
@@ -30,7 +30,16 @@ const TOTALS_BYTES: usize = 4 * TILE_BYTES;
 const MAX_STREAMS: usize = 4;
 const MIN_STREAM_BYTES: usize = 32768;
 
-function multiplyInt8Rows<L>(y: usize, yStride: usize, x: usize, rows: usize, tile: usize, columns: usize, outputs: usize, totals: usize): void {
+function multiplyInt8Rows<L>(
+  y: usize,
+  yStride: usize,
+  x: usize,
+  rows: usize,
+  tile: usize,
+  columns: usize,
+  outputs: usize,
+  totals: usize,
+): void {
   const tileBytes = tileBytesOf<L>(columns);
   const tiles = (outputs + TILE_ROWS - 1) / TILE_ROWS;
   const wanted = min(max((tiles * tileBytes) / MIN_STREAM_BYTES, 1), MAX_STREAMS);
@@ -49,7 +58,16 @@ function multiplyInt8Rows<L>(y: usize, yStride: usize, x: usize, rows: usize, ti
 }
 
 /** int8 activations and quantized weights. */
-export function multiplyInt8<L>(y: usize, yStride: usize, x: usize, rows: usize, tile: usize, columns: usize, outputs: usize, scratch: usize): void {
+export function multiplyInt8<L>(
+  y: usize,
+  yStride: usize,
+  x: usize,
+  rows: usize,
+  tile: usize,
+  columns: usize,
+  outputs: usize,
+  scratch: usize,
+): void {
   x += firstBlockAt<L>(changetype<L>(0), columns);
   if (rows < PANEL_ROWS) {
     multiplyInt8Rows<L>(y, yStride, x, rows, tile, columns, outputs, scratch);
@@ -65,7 +83,15 @@ export function multiplyInt8<L>(y: usize, yStride: usize, x: usize, rows: usize,
     for (let row: usize = 0; row < panelRows; row += PANEL_ROWS) {
       const count = min(panelRows - row, PANEL_ROWS);
       const first = x + row * xStride;
-      multiplyPanel<L>(scratch, panel, columns, first, first + xStride, first + 2 * xStride, first + (count - 1) * xStride);
+      multiplyPanel<L>(
+        scratch,
+        panel,
+        columns,
+        first,
+        first + xStride,
+        first + 2 * xStride,
+        first + (count - 1) * xStride,
+      );
       storeTotals(y + row * yStride, yStride, scratch, count, outputs - output);
     }
     for (let row = panelRows; row < rows; row++) {
@@ -76,7 +102,16 @@ export function multiplyInt8<L>(y: usize, yStride: usize, x: usize, rows: usize,
 }
 
 /** Multiplies a tile of f32 by every row of x. */
-function multiplyExpanded(y: usize, yStride: usize, x: usize, rows: usize, tile: usize, columns: usize, outputsLeft: usize, totals: usize): void {
+function multiplyExpanded(
+  y: usize,
+  yStride: usize,
+  x: usize,
+  rows: usize,
+  tile: usize,
+  columns: usize,
+  outputsLeft: usize,
+  totals: usize,
+): void {
   const xStride: usize = 4 * columns;
   for (let row: usize = 0; row < rows; ) {
     // A short last strip steps back over rows already done; with under four rows in all, each fills a strip alone.
@@ -90,26 +125,56 @@ function multiplyExpanded(y: usize, yStride: usize, x: usize, rows: usize, tile:
 }
 
 /** f32 activations and quantized weights. */
-export function multiplyBlocks<L>(y: usize, yStride: usize, x: usize, rows: usize, tile: usize, columns: usize, outputs: usize, scratch: usize): void {
+export function multiplyBlocks<L>(
+  y: usize,
+  yStride: usize,
+  x: usize,
+  rows: usize,
+  tile: usize,
+  columns: usize,
+  outputs: usize,
+  scratch: usize,
+): void {
   const tileBytes = tileBytesOf<L>(columns);
   const expanded = scratch + TOTALS_BYTES;
   for (let output: usize = 0; output < outputs; output += TILE_ROWS, tile += tileBytes, y += TILE_BYTES) {
-    expandBlocks<L>(expanded, tile, columns);
-    multiplyExpanded(y, yStride, x, rows, expanded, columns, outputs - output, scratch);
+    if (rows === 1) {
+      multiplyExpanding<L>(scratch, tile, columns, x);
+      storeTotals(y, yStride, scratch, 1, outputs - output);
+    } else {
+      expandBlocks<L>(expanded, tile, columns);
+      multiplyExpanded(y, yStride, x, rows, expanded, columns, outputs - output, scratch);
+    }
   }
 }
 
 /** f32 activations and float weights. */
-export function multiplyFloats<E>(y: usize, yStride: usize, x: usize, rows: usize, tile: usize, columns: usize, outputs: usize, scratch: usize): void {
+export function multiplyFloats<E>(
+  y: usize,
+  yStride: usize,
+  x: usize,
+  rows: usize,
+  tile: usize,
+  columns: usize,
+  outputs: usize,
+  scratch: usize,
+): void {
   const element = changetype<E>(0);
   const lineBytes = TILE_ROWS * element.bytes;
   const tileBytes = columns * lineBytes;
   let output: usize = 0;
   // With few rows, four tiles at a time keep eight sums going, and nothing is expanded.
-  for (; rows < 4 && output + 4 * TILE_ROWS <= outputs; output += 4 * TILE_ROWS, tile += 4 * tileBytes, y += TOTALS_BYTES) {
+  for (
+    ;
+    rows < 4 && output + 4 * TILE_ROWS <= outputs;
+    output += 4 * TILE_ROWS, tile += 4 * tileBytes, y += TOTALS_BYTES
+  ) {
     for (let row: usize = 0; row < rows; row++) {
-      clear(y + row * yStride, TOTALS_BYTES);
-      addStrip1<E>(y + row * yStride, x + 4 * row * columns, tile, lineBytes, tileBytes, columns);
+      const totals = y + row * yStride;
+      const xRow = x + 4 * row * columns;
+      clear(totals, TOTALS_BYTES);
+      if (element instanceof F16) addStrip1<QuickF16>(totals, xRow, tile, lineBytes, tileBytes, columns);
+      else addStrip1<E>(totals, xRow, tile, lineBytes, tileBytes, columns);
     }
   }
   const expanded = scratch + TOTALS_BYTES;

@@ -4,7 +4,15 @@ import { copy, madd, storeWithin, swapNeighbours } from "./simd";
  * Rotates the first `rotated` values of each head among `count` values. `turns` has a cosine for each of those, then
  * what multiplies its partner: minus the sine for the first of a pair, and the sine for the second.
  */
-export function rope(y: usize, x: usize, count: usize, headDim: usize, turns: usize, rotated: usize, adjacent: bool): void {
+export function rope(
+  y: usize,
+  x: usize,
+  count: usize,
+  headDim: usize,
+  turns: usize,
+  rotated: usize,
+  adjacent: bool,
+): void {
   const bytes: usize = 4 * rotated;
   for (const end = x + 4 * count; x < end; x += 4 * headDim, y += 4 * headDim) {
     if (adjacent) {

@@ -75,7 +75,7 @@ export function relaxedSimdWorks(signed: i32, unsigned: i32): bool {
   return f32x4.extract_lane(f32x4.pmax(pairs, swapNeighbours(pairs)), 0);
 }
 
-/** eˣ within 2 ulp. It is 0 below −87.7 and infinite above 88.4, and NaN stays NaN. */
+/** eˣ within a few ulp. It is 0 below −87.7 and infinite above 88.4, and NaN stays NaN. */
 @inline export function exp(x: v128): v128 {
   const clamped = f32x4.pmin(f32x4.pmax(x, f32x4.splat(-88)), f32x4.splat(89));
   // Adding 1.5·2²³ rounds to an integer, which lands in the low bits together with the exponent's bias.
@@ -94,8 +94,9 @@ export function relaxedSimdWorks(signed: i32, unsigned: i32): bool {
   return f32x4.mul(series, i32x4.shl(biased, 23));
 }
 
+/** Rounds `bytes` up to whole vectors. */
 export function clear(to: usize, bytes: usize): void {
-  // `memory.fill` calls out of the generated code, and on shared memory it moves a byte at a time.
+  // `memory.fill` would call out of the generated code.
   for (let at: usize = 0; at < bytes; at += 16) v128.store(to + at, f32x4.splat(0));
 }
 

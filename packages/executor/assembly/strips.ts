@@ -1,11 +1,22 @@
 // f32 products held in eight registers: totals += x·B, where B has `depth` lines of stored floats, `lineBytes` apart.
 // Matrices and attention both use them. Each total is summed in the order of the lines, whatever the strip's shape.
+import { flagNonFiniteCodes, largestCodes, QuickF16 } from "./floats";
 import { madd, storeEight } from "./simd";
 
 /** Four rows of x by eight columns. */
-export function addStrip4<E>(to: usize, toStride: usize, x: usize, xStride: usize, line: usize, lineBytes: usize, depth: usize): void {
+export function addStrip4<E>(
+  to: usize,
+  toStride: usize,
+  x: usize,
+  xStride: usize,
+  line: usize,
+  lineBytes: usize,
+  depth: usize,
+): void {
   const element = changetype<E>(0);
-  const toB = to + toStride, toC = toB + toStride, toD = toC + toStride;
+  const toB = to + toStride,
+    toC = toB + toStride,
+    toD = toC + toStride;
   let a = x, b = a + xStride, c = b + xStride, d = c + xStride;
   let a0 = v128.load(to), a1 = v128.load(to, 16);
   let b0 = v128.load(toB), b1 = v128.load(toB, 16);
@@ -40,7 +51,15 @@ export function addStrip4<E>(to: usize, toStride: usize, x: usize, xStride: usiz
 }
 
 /** Two rows of x by sixteen columns. */
-export function addStrip2<E>(to: usize, toStride: usize, x: usize, xStride: usize, line: usize, lineBytes: usize, depth: usize): void {
+export function addStrip2<E>(
+  to: usize,
+  toStride: usize,
+  x: usize,
+  xStride: usize,
+  line: usize,
+  lineBytes: usize,
+  depth: usize,
+): void {
   const element = changetype<E>(0);
   const toB = to + toStride;
   let a0 = v128.load(to), a1 = v128.load(to, 16), a2 = v128.load(to, 32), a3 = v128.load(to, 48);
@@ -75,6 +94,7 @@ export function addStrip1<E>(to: usize, x: usize, line: usize, lineBytes: usize,
   const element = changetype<E>(0);
   let a0 = v128.load(to), a1 = v128.load(to, 16), b0 = v128.load(to, 32), b1 = v128.load(to, 48);
   let c0 = v128.load(to, 64), c1 = v128.load(to, 80), d0 = v128.load(to, 96), d1 = v128.load(to, 112);
+  let largest = i16x8.splat(0);
   const end = x + 4 * depth;
   do {
     const value = v128.load32_splat(x);
@@ -86,9 +106,14 @@ export function addStrip1<E>(to: usize, x: usize, line: usize, lineBytes: usize,
     c1 = madd(value, element.read(line + 2 * runBytes, 1), c1);
     d0 = madd(value, element.read(line + 3 * runBytes, 0), d0);
     d1 = madd(value, element.read(line + 3 * runBytes, 1), d1);
+    if (element instanceof QuickF16) {
+      largest = largestCodes(largestCodes(largest, line), line + runBytes);
+      largest = largestCodes(largestCodes(largest, line + 2 * runBytes), line + 3 * runBytes);
+    }
     line += lineBytes;
     x += 4;
   } while (x !== end);
+  flagNonFiniteCodes(largest);
   storeEight(to, a0, a1);
   storeEight(to + 32, b0, b1);
   storeEight(to + 64, c0, c1);

@@ -36,10 +36,10 @@ function constantsOf(layout: Layout): Record<string, [type: string, value: strin
     offset: ["bool", layout.offset],
     recordValues: ["usize", record.values],
     recordBytes: ["usize", record.bytes],
-    superOffsetsAt: ["usize", record.header.superOffsets.at],
-    groupScalesAt: ["usize", record.header.groupScales.at],
-    groupOffsetsAt: ["usize", record.header.groupOffsets.at],
-    codesAt: ["usize", record.codesAt],
+    superOffsetsAt: ["usize", record.fields.superOffsets.at],
+    groupScalesAt: ["usize", record.fields.groupScales.at],
+    groupOffsetsAt: ["usize", record.fields.groupOffsets.at],
+    codesAt: ["usize", record.fields.low.at],
     blockBytes: ["usize", record.blockBytes],
   };
 }

@@ -113,10 +113,10 @@ describe("the CPU backend", () => {
     const onProgress = vi.fn();
     const backend = cpuOn();
     const runner = await backend.load(planOn(backend, graph), read, { onProgress });
-    const { y } = await valuesAfter(runner, spanOf([519, 520, 1200]));
+    const { y } = await valuesAfter(runner, spanOf([511, 512, 1200]));
     await runner.dispose();
-    expect([y[999], y[1000], y[2999]]).toEqual([519_999, 520_000, 1_200_999]);
-    expect(onProgress).toHaveBeenCalledTimes(3);
+    expect([y[999], y[1000], y[2999]]).toEqual([511_999, 512_000, 1_200_999]);
+    expect(onProgress).toHaveBeenCalledTimes(5);
     expect(onProgress).toHaveBeenLastCalledWith(values.byteLength, values.byteLength);
   });
 

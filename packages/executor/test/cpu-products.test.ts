@@ -109,6 +109,18 @@ describe.each(BUILDS)("products with %s SIMD", (build) => {
     }
   });
 
+  it("reject an infinite f16 weight", async () => {
+    const rig = new Rig();
+    const weight = rig.weight([...Array(255).fill(1), Number.POSITIVE_INFINITY], 4, "f16");
+    const cpu = await load(
+      cpuOn({ build }),
+      rig.finish(ir.linear(rig.input([1, 1, 1, 1]), { weight }, "q").named("y")),
+    );
+    for (const tokens of [[0], [0, 0, 0, 0]]) {
+      await expect(valuesAfter(cpu, spanOf(tokens))).rejects.toMatchObject({ code: "non-finite" });
+    }
+  });
+
   it("read a subnormal scale exactly, and reject an infinite one", async () => {
     const blockWithScale = async (scaleBits: number, rows: number): Promise<Float32Array> => {
       const rig = new Rig();

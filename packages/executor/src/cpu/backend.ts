@@ -2,12 +2,12 @@ import { threads as platformThreads } from "#platform";
 import type { Backend, LoadOptions, Runner, StepResult, WeightReader } from "../backend.js";
 import { ExecutorError } from "../errors.js";
 import type { Plan } from "../plan/plan.js";
-import { createMemory } from "./exports.js";
 import { KERNELS, RULES } from "./kernels/index.js";
 import { loadWeights } from "./load-weights.js";
-import { bankRange, MAX_BANK_BYTES, type MemoryMap, mapMemory } from "./memory-map.js";
+import { MAX_BANK_BYTES, mapMemory } from "./memory-map.js";
 import { compileKernels } from "./module.js";
-import { cpuFailed, outOfMemory, Pool } from "./pool.js";
+import { cpuFailed, Pool } from "./pool.js";
+import type { Start } from "./protocol.js";
 import type { Threads } from "./threads.js";
 import { quantizedRowBytes } from "./values.js";
 
@@ -41,12 +41,14 @@ function threadCount(platform: Threads, { threads, onNotice }: CpuOptions): numb
   return 1;
 }
 
-function createMemories(plan: Plan, map: MemoryMap): WebAssembly.Memory[] {
-  try {
-    return map.banks.map((bank) => createMemory(...bankRange(bank, plan)));
-  } catch (cause) {
-    throw outOfMemory(cause as Error);
-  }
+async function startThreads(pool: Pool, common: Pick<Start, "plan" | "map" | "module">): Promise<void> {
+  const channels = Array.from({ length: pool.size - 1 }, () => new MessageChannel());
+  const linksByThread = [channels.map(({ port1 }) => port1), ...channels.map(({ port2 }) => [port2])];
+  await Promise.all(
+    linksByThread.map((links, thread) =>
+      pool.ask(thread, { type: "start", ...common, links, thread, threads: pool.size }, links),
+    ),
+  );
 }
 
 function runnerOf(plan: Plan, pool: Pool): Runner {
@@ -89,10 +91,8 @@ async function load(
   signal?.addEventListener("abort", abort);
   try {
     const map = mapMemory(plan, threads, machine.bankBytes);
-    const memories = machine.threads.sharesMemory() ? createMemories(plan, map) : undefined;
     const module = await compileKernels(machine.threads).catch((cause) => Promise.reject(cpuFailed(cause)));
-    const start = { type: "start", plan, map, module, memories, threads } as const;
-    await Promise.all(Array.from({ length: threads }, (_, thread) => pool.ask(thread, { ...start, thread })));
+    await startThreads(pool, { plan, map, module });
     await pool.whileOpen(loadWeights(pool, map, read, options));
     return runnerOf(plan, pool);
   } catch (error) {

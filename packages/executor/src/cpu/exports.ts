@@ -34,6 +34,7 @@ export interface Exports extends PerFormat {
     itemBytes: number,
   ): void;
   pickRow(to: Address, tile: Address, row: number, columns: number): void;
+  clear(to: Address, bytes: number): void;
   copy(to: Address, from: Address, bytes: number): void;
   quantizeRow(to: Address, from: Address, width: number): void;
   rmsNorm(y: Address, x: Address, count: number, weight: Address, width: number, epsilon: number): void;

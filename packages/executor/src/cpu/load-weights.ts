@@ -6,10 +6,10 @@ import type { Pool } from "./pool.js";
 import type { Store } from "./protocol.js";
 import { TILE_ROWS } from "./tiling.js";
 
-const CHUNK_BYTES = 2 ** 21;
+const CHUNK_BYTES = 2 ** 20;
 
-/** Chunks under way at once. Two a thread let one be read while the other is repacked. */
-const MAX_LANES = 8;
+/** More threads would only wait for the reader. Each has two lanes: one is read while the other is repacked. */
+const MAX_THREADS = 4;
 
 type Chunk = Omit<Store, "type" | "buffer">;
 
@@ -38,6 +38,7 @@ export async function loadWeights(pool: Pool, map: MemoryMap, read: WeightReader
   const total = chunks.reduce((sum, chunk) => sum + bytesOf(chunk), 0);
   const largest = chunks.reduce((most, chunk) => Math.max(most, bytesOf(chunk)), 0);
   const queue = chunks.values();
+  const threads = Math.min(pool.size, MAX_THREADS);
   let loaded = 0;
 
   async function runLane(lane: number): Promise<void> {
@@ -54,10 +55,10 @@ export async function loadWeights(pool: Pool, map: MemoryMap, read: WeightReader
       }
       // The reader's bytes are not ours to give away.
       new Uint8Array(buffer).set(bytes);
-      buffer = await pool.ask(lane % pool.size, { type: "store", ...chunk, buffer }, [buffer]);
+      buffer = await pool.ask(lane % threads, { type: "store", ...chunk, buffer }, [buffer]);
       loaded += bytesOf(chunk);
       options.onProgress?.(loaded, total);
     }
   }
-  await Promise.all(Array.from({ length: Math.min(2 * pool.size, MAX_LANES) }, (_, lane) => runLane(lane)));
+  await Promise.all(Array.from({ length: 2 * threads }, (_, lane) => runLane(lane)));
 }

@@ -84,8 +84,8 @@ function workspaceOf(plan: Plan, threads: number): Workspace {
     aligned(Math.max(0, ...stages.flatMap((stage) => stage.groups.map((group) => bytesOf(group, stage.maxRows)))));
   const temporaryBytes = (group: Group, rows: number): number =>
     temporariesOf(group).reduce((sum, node) => sum + aligned(rows * rowBytesOf(node)), 0);
-  // Staging a tile takes no more than expanding it does, with some room for aligning its planes.
-  const stagingBytes = (node: PlannedNode): number => 4 * TILE_ROWS * (matrixOf(node)?.columns ?? 0) + 1024;
+  // Room for a tile in f32, which is enough to stage one or to expand one.
+  const stagingBytes = (node: PlannedNode): number => 4 * TILE_ROWS * (matrixOf(node)?.columns ?? 0);
   const scratchBytes = most((group) =>
     Math.max(MIN_SCRATCH_BYTES, kernelNamed(group.kernel).scratchBytes?.(group) ?? 0, ...group.nodes.map(stagingBytes)),
   );
@@ -158,7 +158,7 @@ function serves(bank: BankMap, segment: readonly PlannedNode[]): boolean {
   });
 }
 
-/** Places everything that a plan needs. A bank takes layers while they, and their cache when full, fit in `capacity`. */
+/** Places everything that a plan needs. A bank takes layers while they and their full cache fit in `capacity`. */
 export function mapMemory(plan: Plan, threads: number, capacity: number): MemoryMap {
   const workspace = workspaceOf(plan, threads);
   const empty: BankMap = { residents: {}, caches: {}, pagesAt: workspace.end, pageBytes: 0 };

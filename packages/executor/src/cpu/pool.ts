@@ -2,7 +2,7 @@ import { ExecutorError } from "../errors.js";
 import type { Answers, Envelope, Reply, Request, Run } from "./protocol.js";
 import type { Thread, Threads } from "./threads.js";
 
-export function outOfMemory(cause: Error): ExecutorError {
+function outOfMemory(cause: Error): ExecutorError {
   return new ExecutorError(
     "out-of-memory",
     `The CPU backend could not get the memory it needs (${cause.message}).`,
@@ -44,7 +44,11 @@ export class Pool {
     }
   }
 
-  ask<R extends Request>(thread: number, request: R, transfer?: ArrayBuffer[]): Promise<Answers[R["type"]]> {
+  ask<R extends Request>(
+    thread: number,
+    request: R,
+    transfer?: (ArrayBuffer | MessagePort)[],
+  ): Promise<Answers[R["type"]]> {
     return this.#send([this.#threads[thread]], request, transfer);
   }
 
@@ -70,7 +74,11 @@ export class Pool {
     await this.#closed.stopped;
   }
 
-  #send<Answer>(threads: readonly Thread[], request: Request, transfer?: ArrayBuffer[]): Promise<Answer> {
+  #send<Answer>(
+    threads: readonly Thread[],
+    request: Request,
+    transfer?: (ArrayBuffer | MessagePort)[],
+  ): Promise<Answer> {
     if (this.#closed) return Promise.reject(this.#closed.reason);
     return new Promise((resolve, reject) => {
       const id = this.#nextId++;

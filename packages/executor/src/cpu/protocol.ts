@@ -7,8 +7,11 @@ export interface Start {
   readonly plan: Plan;
   readonly map: MemoryMap;
   readonly module: WebAssembly.Module;
-  /** Absent where memory cannot be shared: the only thread then makes its own. */
-  readonly memories?: readonly WebAssembly.Memory[];
+  /**
+   * Thread 0 makes the memories and sends them down its links, one to each other thread. Were they to pass through the
+   * host, they would outlive the workers until its next full collection.
+   */
+  readonly links: readonly MessagePort[];
   readonly thread: number;
   readonly threads: number;
 }

@@ -1,6 +1,6 @@
 /** A worker, as Node and browsers both have it. */
 export interface Thread {
-  post(message: unknown, transfer?: ArrayBuffer[]): void;
+  post(message: unknown, transfer?: (ArrayBuffer | MessagePort)[]): void;
   /** Whether it keeps the process from exiting. */
   holdOpen(hold: boolean): void;
   stop(): Promise<void>;

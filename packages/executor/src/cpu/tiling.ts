@@ -8,9 +8,10 @@ export const TILE_ROWS = 8;
 /** The values that share an activation scale, and that a plane's words hold together. */
 export const BLOCK_VALUES = 32;
 
-/** A plane's share of a record: `items` items from each row of the tile. */
+/** A plane's share of a record: `runs` runs, a block's bytes apart, each with `items` items from every row. */
 export interface Field {
   readonly at: number;
+  readonly runs: number;
   readonly items: number;
   readonly itemBytes: 1 | 2 | 4;
 }
@@ -22,8 +23,7 @@ export interface Field {
 export interface RecordShape {
   readonly values: number;
   readonly bytes: number;
-  readonly header: Readonly<Record<Exclude<keyof Planes, "low" | "high">, Field>>;
-  readonly codesAt: number;
+  readonly fields: Readonly<Record<keyof Planes, Field>>;
   readonly blockBytes: number;
 }
 
@@ -34,20 +34,23 @@ export function isBlockFormat(format: WeightFormat): format is BlockFormat {
 export function recordShapeOf(layout: Layout): RecordShape {
   const values = Math.max(layout.superGroup, BLOCK_VALUES);
   const groups = values / layout.group;
+  const blocks = values / BLOCK_VALUES;
   let end = 0;
-  const field = (present: boolean, items: number, itemBytes: 1 | 2): Field => {
+  const field = (items: number, itemBytes: Field["itemBytes"], runs = 1): Field => {
     const at = end;
-    if (present) end += TILE_ROWS * items * itemBytes;
-    return { at, items: present ? items : 0, itemBytes };
+    end += TILE_ROWS * items * itemBytes;
+    return { at, runs, items, itemBytes };
   };
-  const header = {
-    superScales: field(layout.superScale !== "none", 1, 2),
-    superOffsets: field(layout.offset, 1, 2),
-    groupScales: field(layout.groupScale !== "none", groups, 1),
-    groupOffsets: field(layout.groupScale === "i8" && layout.offset, groups, 1),
+  const fields = {
+    superScales: field(layout.superScale === "none" ? 0 : 1, 2),
+    superOffsets: field(layout.offset ? 1 : 0, 2),
+    groupScales: field(layout.groupScale === "none" ? 0 : groups, 1),
+    groupOffsets: field(layout.groupScale === "i8" && layout.offset ? groups : 0, 1),
+    low: field(layout.lowBits, 4, blocks),
+    high: field(layout.highBits, 4, blocks),
   };
-  const blockBytes = 4 * TILE_ROWS * (layout.lowBits + layout.highBits);
-  return { values, bytes: end + (values / BLOCK_VALUES) * blockBytes, header, codesAt: end, blockBytes };
+  const blockBytes = end - fields.low.at;
+  return { values, bytes: fields.low.at + blocks * blockBytes, fields, blockBytes };
 }
 
 /** A tile of floats has each column's eight values side by side. */

@@ -1,6 +1,6 @@
 import { availableParallelism } from "node:os";
 import { setFlagsFromString } from "node:v8";
-import { Worker } from "node:worker_threads";
+import { type Transferable, Worker } from "node:worker_threads";
 import type { Threads } from "../cpu/threads.js";
 
 export const threads: Threads = {
@@ -13,11 +13,13 @@ export const threads: Threads = {
       // The host's loaders and `--input-type` are not for this script.
       execArgv: [],
       env: {},
+      // Its garbage is small and short-lived, and by default each thread would gather up to 32 MB of it.
+      resourceLimits: { maxYoungGenerationSizeMb: 2 },
     });
     const onExit = (code: number): void => onCrash(new Error(`it exited with code ${code}`));
     worker.on("message", onMessage).on("messageerror", onCrash).on("error", onCrash).on("exit", onExit);
     return {
-      post: (message, transfer) => worker.postMessage(message, transfer),
+      post: (message, transfer) => worker.postMessage(message, transfer as Transferable[]),
       holdOpen: (hold) => (hold ? worker.ref() : worker.unref()),
       async stop() {
         await worker.off("exit", onExit).terminate();

@@ -11,13 +11,24 @@ declare const port: MessagePort;
 let banks: Bank[];
 let stepper: Stepper;
 
-async function start({ plan, map, module, memories, thread, threads }: Start): Promise<void> {
-  banks = await Promise.all(
-    map.banks.map(async (bank, index) => {
-      const memory = memories?.[index] ?? allocating(() => createMemory(...bankRange(bank, plan)));
-      return new Bank(memory, await instantiate(module, memory), bank, map.workspace, thread);
-    }),
-  );
+function makeMemories({ plan, map, links }: Start): WebAssembly.Memory[] {
+  const memories = allocating(() => map.banks.map((bank) => createMemory(...bankRange(bank, plan))));
+  for (const link of links) link.postMessage(memories);
+  return memories;
+}
+
+function receiveMemories({ links: [link] }: Start): Promise<WebAssembly.Memory[]> {
+  return new Promise((resolve, reject) => {
+    link.onmessage = ({ data }) => resolve(data);
+    link.onmessageerror = () => reject(new Error("it could not be sent shared memory"));
+  });
+}
+
+async function start(request: Start): Promise<void> {
+  const { plan, map, module, thread, threads } = request;
+  const memories = thread === 0 ? makeMemories(request) : await receiveMemories(request);
+  const instances = await Promise.all(memories.map((memory) => instantiate(module, memory)));
+  banks = map.banks.map((bank, index) => new Bank(memories[index], instances[index], bank, map.workspace, thread));
   stepper = new Stepper(plan, map, banks, threads);
 }
 

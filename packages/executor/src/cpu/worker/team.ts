@@ -25,7 +25,7 @@ const CLAIMED = 0;
 const DONE = 32;
 const SLEEPERS = 33;
 
-/** About 100 µs: longer than a phase's last piece takes, and short enough to yield the core to a stalled thread. */
+/** Tens of microseconds: enough for a phase's last piece, and little lost before a stalled thread gets the core. */
 const SPINS = 10_000;
 
 /**
