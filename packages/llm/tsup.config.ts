@@ -1,3 +1,9 @@
 import { library } from "../../tsup.base.js";
 
-export default library(["src/index.ts", "src/platform/node.ts", "src/platform/browser.ts"]);
+export default library([
+  "src/index.ts",
+  "src/compare/index.ts",
+  "src/quantize/index.ts",
+  "src/platform/node.ts",
+  "src/platform/browser.ts",
+]);

@@ -19,18 +19,26 @@ export function number(text: string): number {
   return value;
 }
 
+export const SOURCE_HELP = "a file, a folder, a URL, or owner/repo[:quant] on the Hub (default: SmolLM2 135M)";
+
+export function backendOption(flags: string, help: string): Option {
+  return new Option(flags, help).choices(["auto", "gpu", "cpu", "reference"]).default("auto");
+}
+
+export function numericsOption(flags: string, help: string, fallback: ModelFlags["numerics"]): Option {
+  return new Option(flags, help).choices(["fast", "exact"]).default(fallback);
+}
+
 export function withSourceFlags(command: Command): Command {
   return command
-    .option("-m, --model <source>", "a file, a folder, a URL, or owner/repo[:quant] on the Hub (default: SmolLM2 135M)")
+    .option("-m, --model <source>", SOURCE_HELP)
     .option("--quant <type>", "quantize float weights as they load (default: none; q8_0 for the default model)");
 }
 
 export function withModelFlags(command: Command): Command {
-  const backend = new Option("--backend <name>", "where to run").choices(["auto", "gpu", "cpu", "reference"]);
-  const numerics = new Option("--numerics <policy>", "whether kernels may round").choices(["fast", "exact"]);
   return withSourceFlags(command)
-    .addOption(backend.default("auto"))
-    .addOption(numerics.default("fast"))
+    .addOption(backendOption("--backend <name>", "where to run"))
+    .addOption(numericsOption("--numerics <policy>", "whether kernels may round", "fast"))
     .option("--threads <n>", "CPU threads", number)
     .option("--context <n>", "the most tokens in a request (default: the model's, up to 8192)", number);
 }

@@ -1,3 +1,4 @@
+import { createReadStream } from "node:fs";
 import type { Readable } from "node:stream";
 import { CliError } from "./errors.js";
 
@@ -20,4 +21,9 @@ export async function readText(stream: Readable, name: string): Promise<string> 
     throw new CliError("bad-input", problem, "pass UTF-8 text of at most 8 MB.", { cause });
   }
   return text.replaceAll("\r\n", "\n").replace(/\n$/, "");
+}
+
+/** `-` is stdin. */
+export function readTextFile(path: string): Promise<string> {
+  return path === "-" ? readText(process.stdin, "stdin") : readText(createReadStream(path), path);
 }

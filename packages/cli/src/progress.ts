@@ -1,8 +1,23 @@
-import type { Progress } from "@plumbline/llm";
 import { SingleBar } from "cli-progress";
-import { formatBytes } from "./terminal.js";
+import { formatBytes, formatCount, note } from "./terminal.js";
 
-const LABELS = { download: "Downloading", quantize: "Quantizing", load: "Loading" } as const;
+const tokens = (count: number): string => `${formatCount(count)} tokens`;
+
+const PHASES = {
+  download: { label: "Downloading", show: formatBytes },
+  quantize: { label: "Quantizing", show: formatBytes },
+  load: { label: "Loading", show: formatBytes },
+  calibrate: { label: "Calibrating", show: tokens },
+  measure: { label: "Measuring", show: formatCount },
+  compare: { label: "Comparing", show: tokens },
+  check: { label: "Checking", show: formatCount },
+} as const;
+
+interface Progress {
+  readonly phase: keyof typeof PHASES;
+  readonly loaded: number;
+  readonly total: number;
+}
 
 /** One bar on stderr for the phase under way. A log gets a line every few seconds instead. */
 export class ProgressBar {
@@ -23,9 +38,11 @@ export class ProgressBar {
     if (phase !== this.#phase) this.stop();
     // Loading comes with every command and is quick, so it stays out of logs.
     if (phase === "load" && !process.stderr.isTTY) return;
-    const payload = { label: LABELS[phase], done: formatBytes(loaded), size: formatBytes(total) };
+    const { label, show } = PHASES[phase];
+    const payload = { label, done: show(loaded), size: show(total) };
     if (!this.#phase) this.#bar.start(total, loaded, payload);
     this.#phase = phase;
+    this.#bar.setTotal(total);
     this.#bar.update(loaded, payload);
   }
 
@@ -34,4 +51,19 @@ export class ProgressBar {
     if (this.#phase) this.#bar.stop();
     this.#phase = undefined;
   }
+}
+
+interface Hooks {
+  onProgress(progress: Progress): void;
+  onNotice(notice: string): void;
+}
+
+/** Shows a bar while `work` runs, and its notices between the bar's lines. */
+export function withProgress<Result>(work: (hooks: Hooks) => Promise<Result>): Promise<Result> {
+  const bar = new ProgressBar();
+  const onNotice = (notice: string): void => {
+    bar.stop();
+    note(notice);
+  };
+  return work({ onProgress: (progress) => bar.update(progress), onNotice }).finally(() => bar.stop());
 }

@@ -48,7 +48,9 @@ async function action(listed: string[], flags: CompareFlags): Promise<void> {
   ]);
   const base = { source: flags.base, backend: flags.baseBackend, numerics: flags.baseNumerics };
   const models = sources.map((source) => ({ source, backend, numerics, quant }));
-  const result = await withProgress((hooks) => compareModels({ base, models, text, context, chunks, threads, ...hooks }));
+  const result = await withProgress((hooks) =>
+    compareModels({ base, models, text, context, chunks, threads, ...hooks }),
+  );
 
   const data = {
     ...result,

@@ -2,7 +2,7 @@ import { realpath } from "node:fs/promises";
 import type { QuantizeResult } from "@plumbline/llm/quantize";
 import { type Command, InvalidArgumentError } from "commander";
 import { CliError } from "../errors.js";
-import { backendOption, type ModelFlags, number, oneSource, SOURCE_HELP } from "../flags.js";
+import { backendOption, type ModelFlags, number, SOURCE_HELP } from "../flags.js";
 import { readTextFile } from "../input.js";
 import { interruptible } from "../interrupt.js";
 import { formatBytes, formatCount, report, table } from "../terminal.js";
@@ -77,9 +77,13 @@ async function action(source: string | undefined, flags: QuantizeFlags): Promise
     calibrationTokens: flags.calibrateTokens,
   };
   const result = await interruptible((signal) =>
-    withProgress((hooks) => quantizeModel(oneSource(source, flags.model), { ...options, ...hooks, signal })),
+    withProgress((hooks) => quantizeModel(source ?? flags.model, { ...options, ...hooks, signal })),
   );
-  const lines = [...(dryRun ? tensorTable(result) : formatTable(result)), "", summary(dryRun ? "Dry run" : out, result)];
+  const lines = [
+    ...(dryRun ? tensorTable(result) : formatTable(result)),
+    "",
+    summary(dryRun ? "Dry run" : out, result),
+  ];
   report(flags.json, { out: out ?? null, dryRun, ...result }, lines);
 }
 

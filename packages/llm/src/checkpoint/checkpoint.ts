@@ -1,5 +1,6 @@
 import type { WeightReader } from "@plumbline/executor";
 import type { Rope, Weight } from "@plumbline/ir";
+import type { StoredModel } from "./tensor.js";
 
 /** A file or folder, a URL, `owner/repo[:quant]` on the Hub, or the model's files in any order. */
 export type ModelSource = string | URL | Blob | readonly Blob[];
@@ -69,6 +70,8 @@ export interface Checkpoint {
   /** By canonical name, such as `blk.0.attn_q.weight`, in the formats that `read` yields. */
   readonly weights: ReadonlyMap<string, Weight>;
   readonly text: TextSource;
+  /** The files and tensors as they were found, before any was parted or quantized. */
+  readonly stored: StoredModel;
   /** Downloads, quantizes and caches what `read` needs. Call it once the model is known to be wanted. */
   prepare(): Promise<void>;
   readonly read: WeightReader;

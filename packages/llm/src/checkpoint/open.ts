@@ -142,7 +142,7 @@ function checkpointOf(stored: StoredModel, folder: Folder, resources: Resources,
   }
 
   const weights = new Map([...tensors].map(([name, { read: _, ...weight }]) => [name, weight]));
-  return { container, config, weights, text, prepare, read, close: () => resources.close() };
+  return { container, config, weights, text, stored, prepare, read, close: () => resources.close() };
 }
 
 /** Reads a model's config and headers, and none of its weights. */

@@ -104,6 +104,6 @@ export function writeCached(
   const total = tensors.reduce((sum, tensor) => sum + tensorBytes(tensor), 0);
   return cache.write(
     entry,
-    ggufChunks({ [VERSION_KEY]: CACHE_VERSION }, tensors, (loaded) => onProgress(loaded, total)),
+    ggufChunks({ [VERSION_KEY]: CACHE_VERSION }, tensors, { onBytes: (loaded) => onProgress(loaded, total) }),
   );
 }

@@ -29,6 +29,8 @@ interface TensorEntry {
 export interface GgufHeader {
   readonly file: ModelFile;
   readonly metadata: Metadata;
+  /** By tensor, outermost dimension first. */
+  readonly shapes: ReadonlyMap<string, readonly number[]>;
   /** Checks and gives the tensors. It is a step of its own so that an unknown architecture is named first. */
   tensors(): Tensor[];
 }
@@ -95,7 +97,8 @@ function parse(file: ModelFile, bytes: Uint8Array): GgufHeader {
     throw corrupt(file, `has a general.alignment of ${alignment}; expected a power of two.`);
   }
   const dataStart = alignUp(cursor.at, alignment);
-  return { file, metadata, tensors: () => entries.map((entry) => tensorOf(file, dataStart, alignment, entry)) };
+  const shapes = new Map(entries.map(({ name, shape }) => [name, shape]));
+  return { file, metadata, shapes, tensors: () => entries.map((entry) => tensorOf(file, dataStart, alignment, entry)) };
 }
 
 /** A header does not state its length, so this parses ever longer starts of the file; a pass takes milliseconds. */

@@ -23,6 +23,14 @@ export class Metadata implements GgufMetadata {
     return cursor.value(cursor.u32());
   }
 
+  /** A value's type and contents as the file has them, for copying into another. */
+  stored(key: string): Uint8Array {
+    const place = this.places.get(key) as number;
+    const cursor = new Cursor(this.file, this.bytes, place);
+    cursor.skip(cursor.u32());
+    return this.bytes.subarray(place, cursor.at);
+  }
+
   string(key: string): string | undefined {
     return this.#typed(key, "a string", (value) => typeof value === "string");
   }

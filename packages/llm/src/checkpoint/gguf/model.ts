@@ -5,7 +5,7 @@ import { byName, readValues, type StoredModel } from "../tensor.js";
 import { familyOf, readGgufConfig } from "./config.js";
 import { type GgufHeader, readGgufHeader } from "./header.js";
 
-const ROPE_DIVISORS = "rope_freqs.weight";
+export const ROPE_DIVISORS = "rope_freqs.weight";
 
 function placeOf({ metadata }: GgufHeader): { number: number; count: number } {
   return { number: (metadata.number("split.no") ?? 0) + 1, count: metadata.number("split.count") || 1 };

@@ -20,6 +20,9 @@ export const OTHER_TENSOR_TYPES: Readonly<Record<number, string>> = {
 };
 
 export const UINT32 = 4;
+export const INT32 = 5;
+export const FLOAT32 = 6;
+export const BOOL = 7;
 export const STRING = 8;
 export const ARRAY = 9;
 
@@ -35,9 +38,9 @@ export const SCALARS: Readonly<Record<number, Scalar | undefined>> = {
   2: { bytes: 2, get: (view, at) => view.getUint16(at, true) },
   3: { bytes: 2, get: (view, at) => view.getInt16(at, true) },
   [UINT32]: { bytes: 4, get: (view, at) => view.getUint32(at, true) },
-  5: { bytes: 4, get: (view, at) => view.getInt32(at, true) },
-  6: { bytes: 4, get: (view, at) => view.getFloat32(at, true) },
-  7: { bytes: 1, get: (view, at) => view.getUint8(at) !== 0 },
+  [INT32]: { bytes: 4, get: (view, at) => view.getInt32(at, true) },
+  [FLOAT32]: { bytes: 4, get: (view, at) => view.getFloat32(at, true) },
+  [BOOL]: { bytes: 1, get: (view, at) => view.getUint8(at) !== 0 },
   10: { bytes: 8, get: (view, at) => Number(view.getBigUint64(at, true)) },
   11: { bytes: 8, get: (view, at) => Number(view.getBigInt64(at, true)) },
   12: { bytes: 8, get: (view, at) => view.getFloat64(at, true) },

@@ -1,38 +1,81 @@
 import { storageOf } from "@plumbline/codecs";
 import { rowRuns, type Tensor, tensorBytes } from "../tensor.js";
-import { alignUp, DEFAULT_ALIGNMENT, STRING, UINT32 } from "./types.js";
+import { ARRAY, alignUp, BOOL, DEFAULT_ALIGNMENT, FLOAT32, INT32, STRING, UINT32 } from "./types.js";
 
 const VERSION = 3;
 
-/** A number is written as a u32. */
-export type MetadataValue = string | number;
+/** A plain number is written as a u32. `stored` is a type and a value as another GGUF has them. */
+export type MetadataValue =
+  | string
+  | number
+  | boolean
+  | string[]
+  | Int32Array
+  | Float32Array
+  | { readonly f32: number }
+  | { readonly stored: Uint8Array };
+
+export type MetadataValues = Readonly<Record<string, MetadataValue | undefined>>;
+
+export interface ShapedTensor extends Tensor {
+  /** Outermost first. By default its rows and columns, or only the columns of a single row. */
+  readonly shape?: readonly number[];
+}
+
+export interface WriteOptions {
+  /** How many runs of rows are read at once. */
+  readonly ahead?: number;
+  /** Counts the bytes of the tensors. */
+  readonly onBytes?: (written: number) => void;
+}
+
+const utf8 = new TextEncoder();
+
+function bytesOf({ buffer, byteOffset, byteLength }: ArrayBufferView): Uint8Array {
+  return new Uint8Array(buffer, byteOffset, byteLength);
+}
 
 function u32(value: number): Uint8Array {
-  return new Uint8Array(Uint32Array.of(value).buffer);
+  return bytesOf(Uint32Array.of(value));
 }
 
 function u64(value: number): Uint8Array {
-  return new Uint8Array(BigUint64Array.of(BigInt(value)).buffer);
+  return bytesOf(BigUint64Array.of(BigInt(value)));
 }
 
-function string(text: string): Uint8Array[] {
-  const bytes = new TextEncoder().encode(text);
-  return [u64(bytes.length), bytes];
-}
-
-function header(metadata: Readonly<Record<string, MetadataValue>>, tensors: readonly Tensor[]): Uint8Array {
-  const pairs = Object.entries(metadata);
-  const parts = [new TextEncoder().encode("GGUF"), u32(VERSION), u64(tensors.length), u64(pairs.length)];
-  for (const [key, value] of pairs) {
-    const typed = typeof value === "string" ? [u32(STRING), ...string(value)] : [u32(UINT32), u32(value)];
-    parts.push(...string(key), ...typed);
+/** In one buffer: a vocabulary has too many strings to give each its own. */
+function strings(texts: readonly string[]): Uint8Array {
+  const bytes = new Uint8Array(texts.reduce((sum, text) => sum + 8 + 3 * text.length, 0));
+  const view = new DataView(bytes.buffer);
+  let at = 0;
+  for (const text of texts) {
+    const { written } = utf8.encodeInto(text, bytes.subarray(at + 8));
+    view.setUint32(at, written, true);
+    at += 8 + written;
   }
+  return bytes.subarray(0, at);
+}
+
+function typed(value: MetadataValue): Uint8Array[] {
+  if (typeof value === "string") return [u32(STRING), strings([value])];
+  if (typeof value === "number") return [u32(UINT32), u32(value)];
+  if (typeof value === "boolean") return [u32(BOOL), Uint8Array.of(Number(value))];
+  if ("f32" in value) return [u32(FLOAT32), bytesOf(Float32Array.of(value.f32))];
+  if ("stored" in value) return [value.stored];
+  if (Array.isArray(value)) return [u32(ARRAY), u32(STRING), u64(value.length), strings(value)];
+  return [u32(ARRAY), u32(value instanceof Int32Array ? INT32 : FLOAT32), u64(value.length), bytesOf(value)];
+}
+
+function header(metadata: MetadataValues, tensors: readonly ShapedTensor[]): Uint8Array {
+  const pairs = Object.entries(metadata).filter((pair): pair is [string, MetadataValue] => pair[1] !== undefined);
+  const parts = [utf8.encode("GGUF"), u32(VERSION), u64(tensors.length), u64(pairs.length)];
+  for (const [key, value] of pairs) parts.push(strings([key]), ...typed(value));
   let offset = 0;
   for (const tensor of tensors) {
-    const shape = tensor.rows === 1 ? [tensor.columns] : [tensor.columns, tensor.rows];
-    parts.push(...string(tensor.name), u32(shape.length), ...shape.map(u64));
+    const shape = tensor.shape ?? (tensor.rows === 1 ? [tensor.columns] : [tensor.rows, tensor.columns]);
+    parts.push(strings([tensor.name]), u32(shape.length), ...shape.toReversed().map(u64));
     parts.push(u32(storageOf(tensor.format).ggmlType), u64(offset));
-    offset += alignUp(tensorBytes(tensor), DEFAULT_ALIGNMENT);
+    offset += paddedBytes(tensor);
   }
 
   const length = parts.reduce((sum, part) => sum + part.length, 0);
@@ -45,22 +88,53 @@ function header(metadata: Readonly<Record<string, MetadataValue>>, tensors: read
   return bytes;
 }
 
-/** The bytes of a GGUF file, a few rows at a time. `onBytes` counts those of the tensors. */
+/** What a tensor takes up in a file. */
+export function paddedBytes(tensor: Tensor): number {
+  return alignUp(tensorBytes(tensor), DEFAULT_ALIGNMENT);
+}
+
+export function ggufBytes(metadata: MetadataValues, tensors: readonly ShapedTensor[]): number {
+  return tensors.reduce((sum, tensor) => sum + paddedBytes(tensor), header(metadata, tensors).length);
+}
+
+interface Run {
+  readonly bytes: Promise<Uint8Array>;
+  readonly padding: number;
+}
+
+/** Each run's read starts when the run is taken. */
+function* runsOf(tensors: readonly Tensor[]): Generator<Run> {
+  for (const tensor of tensors) {
+    for (const [firstRow, rowCount] of rowRuns(tensor, 0, tensor.rows)) {
+      const bytes = tensor.read(firstRow, rowCount);
+      // Its failure is met in its turn, or not at all if an earlier run has failed.
+      bytes.catch(() => {});
+      yield { bytes, padding: firstRow + rowCount === tensor.rows ? paddedBytes(tensor) - tensorBytes(tensor) : 0 };
+    }
+  }
+}
+
+function* takenAhead<Item>(items: Iterable<Item>, count: number): Generator<Item> {
+  const taken: Item[] = [];
+  for (const item of items) {
+    if (taken.push(item) >= count) yield taken.shift() as Item;
+  }
+  yield* taken;
+}
+
+/** The bytes of a GGUF file, a few rows at a time. */
 export async function* ggufChunks(
-  metadata: Readonly<Record<string, MetadataValue>>,
-  tensors: readonly Tensor[],
-  onBytes?: (written: number) => void,
+  metadata: MetadataValues,
+  tensors: readonly ShapedTensor[],
+  { ahead = 1, onBytes }: WriteOptions = {},
 ): AsyncGenerator<Uint8Array> {
   yield header(metadata, tensors);
   let written = 0;
-  for (const tensor of tensors) {
-    for (const [firstRow, rowCount] of rowRuns(tensor, 0, tensor.rows)) {
-      const chunk = await tensor.read(firstRow, rowCount);
-      yield chunk;
-      written += chunk.length;
-      onBytes?.(written);
-    }
-    const length = tensorBytes(tensor);
-    yield new Uint8Array(alignUp(length, DEFAULT_ALIGNMENT) - length);
+  for (const { bytes, padding } of takenAhead(runsOf(tensors), ahead)) {
+    const chunk = await bytes;
+    yield chunk;
+    yield new Uint8Array(padding);
+    written += chunk.length;
+    onBytes?.(written);
   }
 }

@@ -53,7 +53,7 @@ const ROPE_TYPES: Record<string, typeof yarn> = {
 };
 
 /** transformers 5 gathers in `rope_parameters` what earlier versions spread over `rope_scaling` and the top level. */
-function readRope(config: Settings, headDim: number, context: number): Pick<ModelConfig, "rope" | "maxContext"> {
+export function readRopeSettings(config: Settings, headDim: number, context: number): RopeSettings {
   const legacy = config.get("rope_scaling");
   const usesLegacy = isObject(legacy) ? Object.keys(legacy).length > 0 : legacy !== undefined;
   const rope = config.section(usesLegacy ? "rope_scaling" : "rope_parameters");
@@ -69,11 +69,12 @@ function readRope(config: Settings, headDim: number, context: number): Pick<Mode
   const original = "original_max_position_embeddings";
   const originalContext = (config.has(original) ? config : rope).count(original, context);
   const scale = rope.pick(rope.has("rope_type") ? "rope_type" : "type", ROPE_TYPES, "default");
-  const scaled = scale(rope, originalContext, context);
-  return {
-    rope: ropeOf({ headDim, pairing: "half", rotated, base, ...scaled }),
-    maxContext: extendedContext(context, scaled.scaling),
-  };
+  return { headDim, pairing: "half", rotated, base, ...scale(rope, originalContext, context) };
+}
+
+function readRope(config: Settings, headDim: number, context: number): Pick<ModelConfig, "rope" | "maxContext"> {
+  const settings = readRopeSettings(config, headDim, context);
+  return { rope: ropeOf(settings), maxContext: extendedContext(context, settings.scaling) };
 }
 
 export interface TransformersConfig {

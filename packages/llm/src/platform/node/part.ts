@@ -89,15 +89,16 @@ export class Part {
   }
 }
 
+const CACHE_FIX = "free some space, or point HF_HOME and PLUMBLINE_CACHE at folders that can be written.";
+
 /** Runs `write`, and turns the system's refusals into a `storage-failed` error. */
-export async function writing(target: string, write: () => Promise<void>): Promise<void> {
+export async function writing(target: string, write: () => Promise<void>, fix = CACHE_FIX): Promise<void> {
   try {
     await write();
   } catch (cause) {
     const code = systemCode(cause);
     if (!code) throw cause;
     const problem = `${quote(dirname(target))} cannot be written (${code === "ENOSPC" ? "the disk is full" : code}).`;
-    const fix = "free some space, or point HF_HOME and PLUMBLINE_CACHE at folders that can be written.";
     throw new LlmError("storage-failed", problem, fix, { cause });
   }
 }
@@ -105,8 +106,9 @@ export async function writing(target: string, write: () => Promise<void>): Promi
 export function writeAtomically(
   target: string,
   chunks: Iterable<Uint8Array> | AsyncIterable<Uint8Array>,
+  fix = CACHE_FIX,
 ): Promise<void> {
-  return writing(target, async () => {
+  const write = async (): Promise<void> => {
     const part = await Part.claim(target);
     try {
       await part.clear();
@@ -116,5 +118,6 @@ export function writeAtomically(
       await part.abandon(false);
       throw error;
     }
-  });
+  };
+  return writing(target, write, fix);
 }

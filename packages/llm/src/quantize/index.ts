@@ -1,0 +1,2 @@
+export type { QuantizeOptions, QuantizeProgress } from "./options.js";
+export { type QuantizedTensor, type QuantizeResult, quantizeModel } from "./quantize.js";

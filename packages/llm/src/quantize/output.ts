@@ -1,0 +1,33 @@
+import { stat } from "node:fs/promises";
+import { dirname, extname } from "node:path";
+import type { ModelFile } from "../checkpoint/sources/files.js";
+import { LlmError, quote } from "../errors.js";
+import { openIfCached } from "../platform/node/cache.js";
+import { writeAtomically } from "../platform/node/part.js";
+
+/** A model's own files have these endings, and a GGUF never does. */
+const INPUT_ENDINGS = [".safetensors", ".json", ".jinja", ".model"];
+
+const FIX = "name a new .gguf file, in a folder that exists and has room.";
+
+async function objectionTo(path: string, inputs: readonly ModelFile[]): Promise<string | undefined> {
+  const [found, folder] = await Promise.all([path, dirname(path)].map((each) => stat(each).catch(() => undefined)));
+  if (!folder?.isDirectory()) return "its folder does not exist";
+  if (found && !found.isFile()) return "it is a folder or a device";
+  const existing = await openIfCached(path);
+  await existing?.close?.();
+  // A file on disk has its inode in its version, so this sees through links.
+  if (existing && inputs.some(({ version }) => version === existing.version)) return "it is the model being read";
+  return INPUT_ENDINGS.includes(extname(path)) ? `a GGUF's name does not end in ${extname(path)}` : undefined;
+}
+
+/** Refuses, before any work, a path that cannot or must not be written. */
+export async function checkOutput(path: string, inputs: readonly ModelFile[]): Promise<void> {
+  const objection = await objectionTo(path, inputs);
+  if (objection) throw new LlmError("bad-option", `${quote(path)} cannot be the output: ${objection}.`, FIX);
+}
+
+/** All or nothing: a file that is there stays as it is until the new one is whole. */
+export function writeOutput(path: string, chunks: AsyncIterable<Uint8Array>): Promise<void> {
+  return writeAtomically(path, chunks, FIX);
+}

@@ -1,0 +1,148 @@
+import { availableParallelism } from "node:os";
+import type { WeightFormat } from "@plumbline/ir";
+import { isQuantized } from "@plumbline/vocab";
+import { buildModel } from "../architectures/model.js";
+import type { Checkpoint, ModelSource } from "../checkpoint/checkpoint.js";
+import { ggufBytes, ggufChunks, paddedBytes, type ShapedTensor } from "../checkpoint/gguf/writer.js";
+import { openCheckpoint } from "../checkpoint/open.js";
+import { tensorBytes } from "../checkpoint/tensor.js";
+import { LlmError } from "../errors.js";
+import type { TensorInfo } from "../inspect.js";
+import { DEFAULT_MODEL } from "../load.js";
+import { type Formats, fitting, isMatrix, mixFormats, overriddenFormats, remarksOn } from "./assign.js";
+import { type Contents, contentsOf } from "./contents.js";
+import { Encoders } from "./encoders.js";
+import { MIXES, type Mix } from "./mixes.js";
+import { type QuantizeOptions, readOptions } from "./options.js";
+import { checkOutput, writeOutput } from "./output.js";
+import { candidatesFor } from "./sensitivity.js";
+import { type Budget, study } from "./study.js";
+
+/** The revision of ggml's block layouts. */
+const QUANTIZATION_VERSION = 2;
+
+export interface QuantizedTensor extends TensorInfo {
+  /** The format that it had. */
+  readonly from: WeightFormat;
+}
+
+export interface QuantizeResult {
+  /** The size of the file, which a dry run knows too. */
+  readonly bytes: number;
+  readonly sourceBytes: number;
+  readonly bitsPerWeight: number;
+  /** How many tokens the model was run on to weigh its columns; 0 if it was not. */
+  readonly calibrationTokens: number;
+  readonly tensors: readonly QuantizedTensor[];
+  /** What `onNotice` heard. */
+  readonly notices: readonly string[];
+}
+
+function sum(numbers: readonly number[]): number {
+  return numbers.reduce((total, number) => total + number, 0);
+}
+
+function formatOf(tensor: ShapedTensor, formats: Formats): WeightFormat {
+  return fitting(tensor, formats.get(tensor.name) ?? "f32");
+}
+
+function described({ metadata }: Contents, fileType: number): Contents["metadata"] {
+  return { ...metadata, "general.file_type": fileType, "general.quantization_version": QUANTIZATION_VERSION };
+}
+
+/** A file of measured formats goes by the one that holds most of its weights. */
+function commonestType(tensors: readonly ShapedTensor[]): number {
+  const weightsIn = (format: WeightFormat): number =>
+    sum(tensors.filter((tensor) => tensor.format === format).map(({ rows, columns }) => rows * columns));
+  const [commonest] = [...new Set(tensors.map(({ format }) => format))].sort((a, b) => weightsIn(b) - weightsIn(a));
+  return MIXES[commonest].fileType;
+}
+
+/** What is left of `maxBytes` for the matrices that have no format yet. */
+function budgetOf(contents: Contents, formats: Formats, maxBytes: number): Budget {
+  const matrices = contents.tensors.filter((tensor) => isMatrix(tensor) && !formats.has(tensor.name));
+  const planned = contents.tensors.map((tensor) => ({ ...tensor, format: formatOf(tensor, formats) }));
+  const sizeIn = (matrix: ShapedTensor, format: WeightFormat): number => paddedBytes({ ...matrix, format });
+  const fixed = ggufBytes(described(contents, 0), planned) - sum(matrices.map((matrix) => sizeIn(matrix, "f32")));
+  const least = fixed + sum(matrices.map((matrix) => sizeIn(matrix, candidatesFor(matrix)[0])));
+  if (least <= maxBytes) return { matrices, bytes: maxBytes - fixed };
+  const problem = `The size is ${maxBytes} bytes; this model needs at least ${least}.`;
+  throw new LlmError("bad-option", problem, `allow ${Math.ceil(least / 1e4) / 100} MB or more.`);
+}
+
+async function quantizeCheckpoint(
+  checkpoint: Checkpoint,
+  { mix, overrides }: { mix: Mix; overrides: Formats },
+  encoders: Encoders,
+  options: QuantizeOptions & { onNotice(notice: string): void },
+): Promise<Omit<QuantizeResult, "notices">> {
+  const { out, dryRun, maxBytes, signal, onProgress, onNotice } = options;
+  const { stored, config } = checkpoint;
+  if (out !== undefined) await checkOutput(out, stored.files);
+  // Refuses weights that make no model. Any context will do for that.
+  buildModel(checkpoint, 1);
+  const contents = await contentsOf(stored, onNotice);
+
+  const matrices = contents.tensors.filter(isMatrix);
+  const asked = new Map([
+    ...(maxBytes === undefined ? mixFormats(matrices, mix, config) : []),
+    ...overriddenFormats(matrices, overrides),
+  ]);
+  // Rows that no block divides leave nothing to measure.
+  const unfit = matrices.filter((matrix) => !asked.has(matrix.name) && !candidatesFor(matrix).some(isQuantized));
+  for (const { name } of unfit) asked.set(name, "q8_0");
+  const budget = maxBytes === undefined ? undefined : budgetOf(contents, asked, maxBytes);
+  for (const remark of remarksOn(matrices, asked)) onNotice(remark);
+
+  const runsModel = budget !== undefined || (options.calibration !== undefined && !dryRun);
+  if (runsModel || !dryRun) await checkpoint.prepare();
+  const findings = runsModel ? await study(checkpoint, encoders, options, budget) : undefined;
+  const formats = new Map([...asked, ...(findings?.formats ?? [])]);
+  const tensors = contents.tensors.map((tensor) =>
+    encoders.encoded(tensor, formatOf(tensor, formats), findings?.importance.get(tensor.name)),
+  );
+  const metadata = described(contents, budget ? commonestType(tensors) : mix.fileType);
+
+  const total = sum(tensors.map(tensorBytes));
+  if (out !== undefined && !dryRun) {
+    const onBytes = (loaded: number): void => {
+      onProgress?.({ phase: "quantize", loaded, total });
+      signal?.throwIfAborted();
+    };
+    // Each thread has a run in hand and more waiting, so that none idles while an earlier run is written.
+    await writeOutput(out, ggufChunks(metadata, tensors, { ahead: 4 * encoders.limit, onBytes }));
+  }
+  return {
+    bytes: ggufBytes(metadata, tensors),
+    sourceBytes: sum(stored.files.map(({ size }) => size)),
+    bitsPerWeight: (8 * total) / sum(tensors.map(({ rows, columns }) => rows * columns)),
+    calibrationTokens: findings?.tokens ?? 0,
+    tensors: tensors.map((tensor, index) => {
+      const { name, format, rows, columns } = tensor;
+      return { name, from: contents.tensors[index].format, format, rows, columns, bytes: tensorBytes(tensor) };
+    }),
+  };
+}
+
+/** Writes a model as a GGUF that llama.cpp runs. With no source, it takes the model that `loadModel` would. */
+export async function quantizeModel(
+  source: ModelSource | undefined,
+  options: QuantizeOptions,
+): Promise<QuantizeResult> {
+  const choices = readOptions(options);
+  const { signal, threads = availableParallelism() } = options;
+  const notices: string[] = [];
+  const onNotice = (notice: string): void => {
+    notices.push(notice);
+    (options.onNotice ?? console.error)(notice);
+  };
+  const opening = { signal, onProgress: options.onProgress, onWarning: onNotice };
+  const checkpoint = await openCheckpoint(source ?? DEFAULT_MODEL, opening);
+  const encoders = new Encoders(threads, signal);
+  try {
+    return { ...(await quantizeCheckpoint(checkpoint, choices, encoders, { ...options, onNotice })), notices };
+  } finally {
+    await encoders.close();
+    await checkpoint.close();
+  }
+}

@@ -1,0 +1,20 @@
+// Bundles a worker into one string, so that it starts from any bundle with no file of its own.
+// usage: embed-worker.mjs ENTRY.ts OUTPUT.ts
+import { mkdir, writeFile } from "node:fs/promises";
+import { dirname } from "node:path";
+import { build } from "esbuild";
+
+const [entry, output] = process.argv.slice(2);
+const { outputFiles } = await build({
+  entryPoints: [entry],
+  conditions: ["plumbline-source"],
+  external: ["node:*"],
+  bundle: true,
+  format: "iife",
+  target: "es2022",
+  minifyWhitespace: true,
+  write: false,
+});
+const source = JSON.stringify(outputFiles[0].text);
+await mkdir(dirname(output), { recursive: true });
+await writeFile(output, `// Generated from ${entry}. Do not edit.\nexport const workerSource: string = ${source};\n`);
