@@ -2,9 +2,12 @@
 import { Command } from "commander";
 import { version } from "../package.json";
 import { addBench } from "./commands/bench.js";
+import { addCompare } from "./commands/compare.js";
+import { addConform } from "./commands/conform.js";
 import { addDoctor } from "./commands/doctor.js";
 import { addInspect } from "./commands/inspect.js";
 import { addLogits } from "./commands/logits.js";
+import { addQuantize } from "./commands/quantize.js";
 import { addRun } from "./commands/run.js";
 import { reportFailure } from "./errors.js";
 import { printable } from "./terminal.js";
@@ -20,7 +23,7 @@ const plumb = new Command("plumb")
   .configureOutput({ outputError: (message, write) => write(printable(message)) })
   .showHelpAfterError("Fix: add --help to see what the command takes.")
   .exitOverride();
-for (const add of [addRun, addLogits, addBench, addInspect, addDoctor]) add(plumb);
+for (const add of [addRun, addLogits, addBench, addQuantize, addCompare, addConform, addInspect, addDoctor]) add(plumb);
 
 try {
   await plumb.parseAsync();

@@ -5,6 +5,7 @@ export { LlmError, type LlmErrorCode } from "./errors.js";
 export type { TokenIds } from "./generation/checks.js";
 export type { ChatOptions, GenerateOptions } from "./generation/options.js";
 export type { Chunk, Generation, GenerationResult } from "./generation/stream.js";
+export { type ModelGraph, openGraph } from "./graph.js";
 export { inspectModel, type ModelInfo, type TensorInfo } from "./inspect.js";
 export { type LoadOptions, loadModel, type Progress } from "./load.js";
 export type { LogitsOptions, Model } from "./model.js";

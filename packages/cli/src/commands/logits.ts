@@ -1,10 +1,7 @@
-import { createWriteStream } from "node:fs";
-import { rename, rm } from "node:fs/promises";
-import { pipeline } from "node:stream/promises";
 import type { Command } from "commander";
-import { CliError } from "../errors.js";
 import { type ModelFlags, number, withModelFlags } from "../flags.js";
 import { withModel } from "../model.js";
+import { writeAtomically } from "../output.js";
 import { report } from "../terminal.js";
 
 interface LogitsFlags extends ModelFlags {
@@ -42,20 +39,4 @@ async function* safetensors(name: string, shape: number[], rows: AsyncIterable<F
   yield Buffer.from(BigUint64Array.of(BigInt(header.length)).buffer);
   yield header;
   for await (const row of rows) yield Buffer.from(row.buffer, row.byteOffset, row.byteLength);
-}
-
-async function writeAtomically(path: string, parts: AsyncIterable<Buffer>): Promise<void> {
-  const partial = `${path}.${process.pid}.partial`;
-  const file = createWriteStream(partial);
-  const closed = new Promise<void>((resolve) => file.on("close", resolve));
-  try {
-    await pipeline(parts, file);
-    await rename(partial, path);
-  } catch (cause) {
-    await closed;
-    await rm(partial).catch(() => {});
-    if (!(cause instanceof Error && "syscall" in cause)) throw cause;
-    const problem = `Could not write ${path}: ${cause.message}.`;
-    throw new CliError("cannot-write", problem, "name a file in a folder that exists and can be written.", { cause });
-  }
 }

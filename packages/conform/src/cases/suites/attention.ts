@@ -1,0 +1,58 @@
+import { kvWrite, pagedAttention, qkNorm, rope, type Value } from "@plumbline/ir";
+import { cases, NUMERICS } from "../define.js";
+import type { Fill } from "../fills.js";
+import type { Random } from "../random.js";
+import { ropeOf, type Scene } from "../scene.js";
+import { type Script, withHistory } from "../steps.js";
+
+/** Each side of a page, of a chunk of keys, of the length past which keys are split, and of a tile of queries. */
+const ONE_ROW = ["0+1", "1+1", "31+1", "32+1", "127+1", "128+1", "383+1", "384+1", "1100+1"];
+const FEW_ROWS = ["0+5", "30+4", "126+3", "0+1,33+2,7+1", "600+1,3+2"];
+const MANY_ROWS = ["0+33", "0+65", "61+35", "5+33,0+1,130+3"];
+const BATCHES = [...ONE_ROW, ...FEW_ROWS, ...MANY_ROWS];
+
+function script({ batch, fill = "normal" }: { batch: string; fill?: Fill }, random: Random): Script {
+  return withHistory(random, batch, fill);
+}
+
+/** `layout` is query heads, key heads and a head's size: `4x2x32`. */
+function attention(scene: Scene, layout: string, prepare: "none" | "rope" | "norm_rope" = "none"): Value {
+  const [heads, kvHeads, headDim] = layout.split("x").map(Number);
+  let [q, k, v] = [heads, kvHeads, kvHeads].map((count) => scene.input(count * headDim));
+  if (prepare === "norm_rope") [q, k] = [q, k].map((x) => qkNorm(x, scene.norm(headDim)));
+  if (prepare !== "none") [q, k] = [q, k].map((x) => rope(x, ropeOf(headDim, "half")));
+  return pagedAttention(q, kvWrite(k, v, headDim));
+}
+
+export const attentionCases = [
+  ...cases("paged_attention.positions", {
+    shapes: { heads: ["4x2x16"], numerics: NUMERICS },
+    inputs: { batch: BATCHES, fill: ["normal", "outliers", "zero"] },
+    build: ({ heads }, scene) => attention(scene, heads),
+    script,
+  }),
+  ...cases("paged_attention.heads", {
+    shapes: { heads: ["3x1x10", "4x1x128", "1x1x256"], numerics: ["fast"] },
+    inputs: { batch: ["0+1", "130+1", "400+1", "29+4", "0+34"] },
+    build: ({ heads }, scene) => attention(scene, heads),
+    script,
+  }),
+  ...cases("paged_attention.long", {
+    shapes: { heads: ["4x2x16"], numerics: ["fast"] },
+    inputs: { batch: ["8191+1", "8400+1", "32767+1", "4090+8", "2040+33"] },
+    build: ({ heads }, scene) => attention(scene, heads),
+    script,
+  }),
+  ...cases("paged_attention.fused", {
+    shapes: { heads: ["4x2x16"], prepare: ["rope", "norm_rope"], numerics: ["exact"] },
+    inputs: { batch: ["0+1", "32+1", "129+1", "500+1", "30+4,0+2", "3+34"], fill: ["normal", "outliers"] },
+    build: ({ heads, prepare }, scene) => attention(scene, heads, prepare),
+    script,
+  }),
+  ...cases("paged_attention.quantized", {
+    shapes: { heads: ["2x1x64"], numerics: ["fast"], limit: [64] },
+    inputs: { batch: ["0+1", "32+1", "400+1", "2+3", "400+2"] },
+    build: ({ heads }, scene) => scene.linear(attention(scene, heads), "q8_0", 19),
+    script,
+  }),
+];

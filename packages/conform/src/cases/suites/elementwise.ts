@@ -1,0 +1,20 @@
+import { add, gelu, siluMul } from "@plumbline/ir";
+import { cases } from "../define.js";
+import { FILLS } from "../fills.js";
+
+const shapes = { width: [45, 257] };
+const inputs = { rows: [1, 3, 70], fill: FILLS };
+
+export const elementwiseCases = [
+  ...cases("residual_add", {
+    shapes,
+    inputs,
+    build: ({ width }, scene) => add(scene.input(width), scene.input(width)),
+  }),
+  ...cases("silu_mul", {
+    shapes,
+    inputs,
+    build: ({ width }, scene) => siluMul(scene.input(width), scene.input(width)),
+  }),
+  ...cases("gelu", { shapes, inputs, build: ({ width }, scene) => gelu(scene.input(width)) }),
+];

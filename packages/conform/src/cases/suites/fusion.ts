@@ -1,0 +1,69 @@
+import * as ir from "@plumbline/ir";
+import { cases, NUMERICS } from "../define.js";
+import type { Scene } from "../scene.js";
+import { batchOf } from "../steps.js";
+
+const WIDTH = 96;
+
+/** A graph's output is never fused with another, so each of q, k and v is doubled on its way out. */
+function qkv(x: ir.Value, scene: Scene): ir.Value[] {
+  const products = [scene.linear(x, "q4_0", 45, true), scene.linear(x, "q8_0", 19), scene.linear(x, "q5_1", 19, true)];
+  return products.map((product) => ir.add(product, product));
+}
+
+function gated(x: ir.Value, scene: Scene, width = 45): ir.Value {
+  return ir.siluMul(scene.linear(x, "q4_0", width), scene.linear(x, "q4_1", width, true));
+}
+
+function normed(x: ir.Value, scene: Scene): ir.Value {
+  return ir.rmsNorm(x, scene.norm(x.width));
+}
+
+const PRODUCT_CHAINS = {
+  qkv,
+  gated,
+  gelu: (x, scene) => ir.gelu(scene.linear(x, "q4_0", 45, true)),
+  residual: (x, scene) => ir.add(x, scene.linear(x, "q4_0", WIDTH)),
+} satisfies Record<string, (x: ir.Value, scene: Scene) => ir.Value | ir.Value[]>;
+
+const NORM_CHAINS = {
+  qkv: (x, scene) => qkv(normed(x, scene), scene),
+  gated: (x, scene) => gated(normed(x, scene), scene),
+  feed_forward: (x, scene) => scene.linear(gated(normed(x, scene), scene, 64), "q8_0", 19),
+} satisfies Record<string, (x: ir.Value, scene: Scene) => ir.Value | ir.Value[]>;
+
+function namesOf<Name extends string>(chains: Record<Name, unknown>): Name[] {
+  return Object.keys(chains) as Name[];
+}
+
+export const fusionCases = [
+  ...cases("fusion.products", {
+    shapes: { chain: namesOf(PRODUCT_CHAINS), numerics: NUMERICS },
+    inputs: { rows: [1, 5, 33, 70], fill: ["normal", "outliers", "zero"] },
+    build: ({ chain }, scene) => PRODUCT_CHAINS[chain](scene.input(WIDTH), scene),
+  }),
+  ...cases("fusion.norms", {
+    shapes: { chain: namesOf(NORM_CHAINS), width: [1056], numerics: NUMERICS, limit: [1] },
+    inputs: { fill: ["normal", "outliers", "zero", "sparse", "comb", "tiny", "huge"] },
+    build: ({ chain, width }, scene) => NORM_CHAINS[chain](scene.input(width), scene),
+  }),
+  ...cases("fusion.converted", {
+    shapes: { norm: ["rms", "layer"], numerics: ["fast"] },
+    inputs: { rows: [1, 5, 33], fill: ["normal", "outliers", "shifted", "zero"] },
+    build({ norm }, scene) {
+      const x = scene.input(WIDTH);
+      const y =
+        norm === "rms" ? normed(x, scene) : ir.layerNorm(x, { ...scene.norm(WIDTH), bias: scene.vector(WIDTH) });
+      return scene.linear(y, "q4_0", 65, true);
+    },
+  }),
+  ...cases("fusion.head", {
+    shapes: { numerics: NUMERICS, limit: [8] },
+    inputs: { batch: ["0+1", "0+7", "0+2,5+3"], fill: ["normal", "outliers", "tiny"] },
+    build(_, scene) {
+      const last = ir.finalNorm(ir.outputRows(scene.input(WIDTH)), scene.norm(WIDTH));
+      return ir.lmHead(last, { weight: scene.matrix("q8_0", 67, WIDTH) });
+    },
+    script: ({ batch, fill }, random) => [batchOf(random, batch, fill).map((span) => ({ ...span, outputs: 1 }))],
+  }),
+];

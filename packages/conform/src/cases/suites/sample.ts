@@ -1,0 +1,82 @@
+import { LAST_SAMPLED, type Sampling } from "@plumbline/executor/backends";
+import { embed, outputRows, sample, type Value } from "@plumbline/ir";
+import { cases } from "../define.js";
+import type { Random } from "../random.js";
+import type { Scene } from "../scene.js";
+import { GREEDY, spanOf } from "../steps.js";
+
+const SETTINGS = {
+  greedy: { temperature: 0 },
+  cold: { temperature: 0.05 },
+  warm: { temperature: 1 },
+  hot: { temperature: 8 },
+  top_1: { temperature: 2, topK: 1 },
+  top_2: { temperature: 8, topK: 2 },
+  top_5: { temperature: 8, topK: 5 },
+  top_many: { temperature: 1, topK: 1e6 },
+  top_p: { temperature: 1.5, topP: 0.6 },
+  top_p_small: { temperature: 1, topP: 0.01 },
+  min_p: { temperature: 2, minP: 0.3 },
+  all: { temperature: 3, topK: 40, topP: 0.5, minP: 0.05 },
+} satisfies Record<string, Partial<Sampling>>;
+
+const NAMES = Object.keys(SETTINGS) as (keyof typeof SETTINGS)[];
+
+/** Row n of the table of logits is of kind n modulo their count. */
+const LOGITS = {
+  spread: (random) => 3 * random.normal(),
+  ties: (random) => random.below(8) - 4,
+  negative: (random) => random.normal() - 1000,
+  /** The likeliest tokens are the last ones. */
+  rising: (random, token, vocabulary) => Math.max(token - vocabulary, -30) + random.uniform(),
+} satisfies Record<string, (random: Random, token: number, vocabulary: number) => number>;
+
+const KINDS = Object.keys(LOGITS) as (keyof typeof LOGITS)[];
+const TABLE_ROWS = 5 * KINDS.length;
+
+function sampled(vocabulary: number, scene: Scene): Value {
+  const logits = Float32Array.from({ length: TABLE_ROWS * vocabulary }, (_, index) => {
+    const kind = KINDS[Math.floor(index / vocabulary) % KINDS.length];
+    return LOGITS[kind](scene.random, index % vocabulary, vocabulary);
+  });
+  // Any token that is sampled can be fed back, where the table is small enough for that.
+  const rows = vocabulary < 1000 ? Math.max(vocabulary, TABLE_ROWS) : TABLE_ROWS;
+  return sample(outputRows(embed(scene.graph, scene.weight("f32", vocabulary, logits, rows))));
+}
+
+function samplingOf(name: keyof typeof SETTINGS, random: Random): Sampling {
+  return { ...GREEDY, ...SETTINGS[name], seed: random.below(2 ** 32) };
+}
+
+export const sampleCases = [
+  ...cases("sample.settings", {
+    shapes: { vocabulary: [67, 2051], limit: [8] },
+    inputs: { setting: NAMES, logits: KINDS },
+    build: ({ vocabulary }, scene) => sampled(vocabulary, scene),
+    script({ setting, logits }, random) {
+      const tokens = random.permutation(TABLE_ROWS).filter((row) => KINDS[row % KINDS.length] === logits);
+      return [[spanOf(tokens, { sampling: samplingOf(setting, random), position: random.below(1000) })]];
+    },
+  }),
+  // More chunks of logits than a workgroup has threads.
+  ...cases("sample.large", {
+    shapes: { vocabulary: [263_000], limit: [2] },
+    inputs: { setting: ["greedy", "top_5", "top_p"] },
+    build: ({ vocabulary }, scene) => sampled(vocabulary, scene),
+    script: ({ setting }, random) => [[spanOf([0, 3], { sampling: samplingOf(setting, random) })]],
+  }),
+  // Sequences with different settings share a step, and each then goes on from its own token.
+  ...cases("sample.feedback", {
+    shapes: { vocabulary: [67], limit: [8] },
+    inputs: { setting: NAMES },
+    build: ({ vocabulary }, scene) => sampled(vocabulary, scene),
+    script({ setting }, random) {
+      const samplings = [setting, "greedy" as const, "hot" as const].map((name) => samplingOf(name, random));
+      const step = (position: number, tokens: () => number[]) =>
+        random
+          .permutation(samplings.length)
+          .map((sequence) => spanOf(tokens(), { sequence, position, outputs: 1, sampling: samplings[sequence] }));
+      return [step(0, () => random.permutation(TABLE_ROWS).slice(0, 2)), step(2, () => [LAST_SAMPLED])];
+    },
+  }),
+];

@@ -1,0 +1,17 @@
+import { PlumblineError } from "@plumbline/vocab";
+
+export type ConformErrorCode =
+  | "no-such-case"
+  | "no-gpu"
+  | "bad-case-file"
+  | "bad-argument"
+  | "bad-backend"
+  | "unsupported"
+  | "output-size"
+  | "output-too-large"
+  | "hazard"
+  | "mismatch"
+  | "overrun"
+  | "timeout";
+
+export class ConformError extends PlumblineError<ConformErrorCode> {}

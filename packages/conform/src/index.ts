@@ -1,0 +1,11 @@
+export { ConformError, type ConformErrorCode } from "./errors.js";
+export { fuzzGraphs, type GraphFuzzOptions, type LawResult } from "./laws/fuzz.js";
+export type { GraphCase } from "./laws/saved.js";
+export { type NodeResult, type TracedModel, traceModel } from "./model/trace.js";
+export * from "./programs/index.js";
+export { replayCase } from "./replay.js";
+export { reportHtml } from "./report/html.js";
+export { type Report, reportOf, type Tally } from "./report/report.js";
+export type { Deviation } from "./run/compare.js";
+export { type CaseResult, type CaseRun, runCases } from "./run/run.js";
+export { type AdapterFacts, openSubject, type Subject, type SubjectOptions } from "./subjects/subject.js";

@@ -1,0 +1,84 @@
+import {
+  type Backend,
+  type Bounded,
+  type BoundedRow,
+  type Evaluation,
+  evaluateStep,
+  LAST_SAMPLED,
+  type Plan,
+  planGraph,
+  type Runner,
+  type Span,
+} from "@plumbline/executor/backends";
+import type { Graph, Node } from "@plumbline/ir";
+import { policyNamed } from "@plumbline/vocab";
+import type { Model, Settings } from "../cases/define.js";
+import { limitsFor, type Script } from "../cases/steps.js";
+import type { Subject } from "../subjects/subject.js";
+import { Comparison } from "./compare.js";
+import { weightRowsOf } from "./weights.js";
+
+/** One of a graph's outputs in one step. */
+export interface Observation {
+  readonly name: string;
+  readonly expected: readonly Bounded[];
+  readonly actual: Float32Array | Int32Array;
+}
+
+export function planFor(backend: Backend, graph: Graph, { numerics, limit, fused }: Settings): Plan {
+  return planGraph(graph, fused ? backend : { ...backend, rules: [] }, policyNamed(numerics), limitsFor(limit));
+}
+
+/** The reference's value of a node, in each row that has one. */
+export function expectedRows({ name, rows: rowSet }: Node, rows: readonly BoundedRow[]): Bounded[] {
+  return rows.filter((row) => rowSet === "tokens" || row.isOutput).map((row) => row.values.get(name) as Bounded);
+}
+
+/** A graph loaded on a backend, beside the reference in the pipelines of that backend's plan. */
+export class Rig {
+  readonly #lastSampled: number[] = [];
+
+  private constructor(
+    private readonly runner: Runner,
+    private readonly outputs: readonly Node[],
+    private readonly evaluation: Evaluation,
+  ) {}
+
+  static async load(subject: Subject, { graph, read }: Model, settings: Settings): Promise<Rig> {
+    const backend = subject.backend(settings.binding);
+    const weights = await weightRowsOf(graph.nodes, read);
+    const runner = await backend.load(planFor(backend, graph, settings), read);
+    const outputs = graph.nodes.filter(({ name }) => graph.outputs.includes(name));
+    return new Rig(runner, outputs, { weights, caches: new Map() });
+  }
+
+  async step(spans: readonly Span[]): Promise<Observation[]> {
+    const read = this.outputs.filter(({ op }) => op !== "sample").map(({ name }) => name);
+    const { tokens, values } = await this.runner.step({ spans, read });
+    const spelt = spans.map((span) =>
+      span.tokens[0] === LAST_SAMPLED ? { ...span, tokens: [this.#lastSampled[span.sequence]] } : span,
+    );
+    const rows = evaluateStep(this.runner.plan, spelt, this.evaluation);
+    for (const [index, { span }] of rows.filter((row) => row.isOutput).entries()) {
+      this.#lastSampled[span.sequence] = tokens[index];
+    }
+    return this.outputs.map((node) => ({
+      name: node.name,
+      expected: expectedRows(node, rows),
+      actual: node.op === "sample" ? tokens : values[node.name],
+    }));
+  }
+
+  /** Holds every output of every step against the reference. */
+  async check(script: Script): Promise<Comparison> {
+    const comparison = new Comparison();
+    for (const spans of script) {
+      for (const { name, expected, actual } of await this.step(spans)) comparison.add(name, expected, actual);
+    }
+    return comparison;
+  }
+
+  dispose(): Promise<void> {
+    return this.runner.dispose();
+  }
+}

@@ -1,0 +1,68 @@
+import { ExecutorError } from "@plumbline/executor";
+import type { Shape } from "../cases/define.js";
+import { selectShapes } from "../cases/index.js";
+import type { Subject } from "../subjects/subject.js";
+import type { Comparison, Deviation } from "./compare.js";
+import { Rig } from "./rig.js";
+
+export interface CaseResult {
+  readonly id: string;
+  /** `unsupported`: the backend has no kernel with the required pipeline. */
+  readonly status: "passed" | "failed" | "unsupported";
+  /** Why it did not pass. */
+  readonly reason?: string;
+  /** How many values were held to a bound. */
+  readonly checked: number;
+  /** How many had no finite bound, such as a token that rounding could change. */
+  readonly undecided: number;
+  /** The value that came nearest to its bound, or went furthest past it. */
+  readonly worst?: Deviation;
+}
+
+function thrownResult(id: string, error: unknown): CaseResult {
+  const status = error instanceof ExecutorError && error.code === "no-kernel" ? "unsupported" : "failed";
+  return { id, status, reason: error instanceof Error ? error.message : String(error), checked: 0, undecided: 0 };
+}
+
+/** Whatever goes wrong is a result, so that one failure hides no other. */
+export async function settle(id: string, compare: () => Promise<Comparison>): Promise<CaseResult> {
+  try {
+    const { failure, checked, undecided, worst } = await compare();
+    return { id, status: failure ? "failed" : "passed", reason: failure, checked, undecided, worst };
+  } catch (error) {
+    return thrownResult(id, error);
+  }
+}
+
+/** Loads a shape once and runs its cases. */
+export async function* runShape(subject: Subject, { model, settings, cases }: Shape): AsyncGenerator<CaseResult> {
+  let rig: Rig;
+  try {
+    rig = await Rig.load(subject, model(), settings);
+  } catch (error) {
+    yield* cases.map(({ id }) => thrownResult(id, error));
+    return;
+  }
+  try {
+    for (const { id, script } of cases) yield await settle(id, () => rig.check(script()));
+  } finally {
+    await rig.dispose();
+  }
+}
+
+/** Results as they come. Nothing runs until they are asked for. */
+export interface CaseRun<Result = CaseResult> extends AsyncIterable<Result> {
+  /** The most results that there can be. */
+  readonly total: number;
+}
+
+/** Runs the cases that match any of the filters; all, if there is none. A filter that matches nothing is an error. */
+export function runCases(subject: Subject, filters?: readonly string[]): CaseRun {
+  const shapes = selectShapes(filters);
+  return {
+    total: shapes.reduce((sum, { cases }) => sum + cases.length, 0),
+    async *[Symbol.asyncIterator]() {
+      for (const shape of shapes) yield* runShape(subject, shape);
+    },
+  };
+}

@@ -1,0 +1,30 @@
+// What a test harness needs to plan a graph, run it on one backend with no fallback, and judge the result.
+export {
+  type Backend,
+  LAST_SAMPLED,
+  PAGE_TOKENS,
+  type Runner,
+  type Sampling,
+  type Span,
+  type StepResult,
+  type WeightReader,
+} from "./backend.js";
+export { adapterName, probeGpu } from "./cascade/context.js";
+export { Device } from "./cascade/device.js";
+export { runShader } from "./cascade/program-op.js";
+export { cpuBackend } from "./cpu/backend.js";
+export { programBackend } from "./gpu/backend.js";
+export { type BufferRange, type Call, type Capabilities, PORTABLE, type ProgramDevice } from "./gpu/device.js";
+export { capabilitiesOf, WebGpuDevice } from "./gpu/webgpu.js";
+export { type Group, type Limits, type Plan, type Slot, type Stage, stagesFor } from "./plan/plan.js";
+export { planGraph } from "./plan/planner.js";
+export { referenceBackend } from "./reference/backend.js";
+export {
+  type Bounded,
+  type BoundedRow,
+  type Evaluation,
+  evaluateNodes,
+  evaluateStep,
+  exact,
+  rowsOf,
+} from "./reference/bounds.js";
