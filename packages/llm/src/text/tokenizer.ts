@@ -2,10 +2,13 @@ import { ByteLevelPreTokenizer, Tokenizer as Pipeline } from "@huggingface/token
 import { LlmError } from "../errors.js";
 import { createBpe } from "./bpe.js";
 import { ControlGuard, NO_GUARD, reveal } from "./control-guard.js";
-import type { TokenizerSpec } from "./spec.js";
+import { isolate } from "./pre-tokenizers.js";
+import type { Stage, TokenizerSpec } from "./spec.js";
 
 /** The longest text, in UTF-16 code units, that is tokenized or that a chat template may build. */
 export const MAX_TEXT_LENGTH = 2_000_000;
+/** Merging within one word of `MAX_TEXT_LENGTH` would block the thread for 20 seconds. */
+const MAX_WORD_LENGTH = 200_000;
 
 export const BYTE_PIECE = /^<0x([0-9A-F]{2})>$/;
 const BYTE_OF_CHARACTER = new Map(
@@ -69,7 +72,7 @@ function createPipeline(spec: TokenizerSpec): Pipeline {
   const stages = {
     added_tokens: spec.added,
     normalizer: spec.normalizer,
-    pre_tokenizer: { type: "Sequence", pretokenizers: spec.preTokenizers },
+    pre_tokenizer: { type: "Sequence", pretokenizers: [...spec.preTokenizers, ...wordSplit(spec)] },
     model: { type: "BPE", vocab: {}, merges: [] },
     post_processor: null,
     decoder: null,
@@ -79,6 +82,18 @@ function createPipeline(spec: TokenizerSpec): Pipeline {
   // The pre-tokenizer is the first stage after the search for control tokens.
   const splitter = pipeline.pre_tokenizer as NonNullable<Pipeline["pre_tokenizer"]>;
   const split = splitter.pre_tokenize_text.bind(splitter);
-  splitter.pre_tokenize_text = (text, options) => split(reveal(text), options);
+  splitter.pre_tokenize_text = (text, options) => split(reveal(text), options).map(checkWord);
   return pipeline;
+}
+
+/** SentencePiece merges over the whole text. Where no token spans two words, each word alone gives the same ids. */
+function wordSplit({ alphabet, wholeWords, tokens }: TokenizerSpec): Stage[] {
+  const separable = alphabet === "sentencepiece" && !wholeWords && !tokens.some((token) => /[^▁]▁/.test(token));
+  return separable ? [isolate("▁+[^▁]*")] : [];
+}
+
+function checkWord(word: string): string {
+  if (word.length <= MAX_WORD_LENGTH) return word;
+  const problem = `The text has an unbroken run of length ${word.length}; the limit is ${MAX_WORD_LENGTH}.`;
+  throw new LlmError("bad-prompt", problem, "break it into lines, or leave it out.");
 }
