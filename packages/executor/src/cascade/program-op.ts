@@ -64,7 +64,29 @@ export async function runProgram(
     const problem = `${program.name} needs ${missing.join(" and ")}, which this device lacks.`;
     throw new ExecutorError("invalid-input", problem, "run it in the interpreter, or on another device.");
   }
-  const module = device.createShaderModule({ label: program.name, code: printWgsl(program) });
+  const buffers = bindings.map(({ declaration: { binding = 0, access }, bytes }) => ({
+    binding,
+    bytes,
+    isOutput: access === "read_write",
+  }));
+  return runShader(device, { label: program.name, code: printWgsl(program) }, buffers, workgroups);
+}
+
+export interface ShaderBuffer {
+  /** In group 0. */
+  readonly binding: number;
+  readonly bytes: Uint8Array;
+  readonly isOutput: boolean;
+}
+
+/** Runs a WGSL module's one compute entry point, and reads its outputs back. */
+export async function runShader(
+  device: GPUDevice,
+  source: GPUShaderModuleDescriptor,
+  buffers: readonly ShaderBuffer[],
+  workgroups: Triple,
+): Promise<ProgramOutputs> {
+  const module = device.createShaderModule(source);
   const pipeline = await device.createComputePipelineAsync({ layout: "auto", compute: { module } });
 
   const owned: GPUBuffer[] = [];
@@ -73,14 +95,14 @@ export async function runProgram(
     return owned[owned.length - 1];
   };
   try {
-    const resident = bindings.map(({ declaration, bytes }) => {
+    const resident = buffers.map(({ binding, bytes, isOutput }) => {
       const buffer = allocate(bytes.length, USAGE.copySource | USAGE.uniform | USAGE.storage);
       const padded = new Uint8Array(buffer.size);
       padded.set(bytes);
       device.queue.writeBuffer(buffer, 0, padded);
-      return { ...declaration, buffer, byteLength: bytes.length };
+      return { binding, isOutput, buffer, byteLength: bytes.length };
     });
-    const entries = resident.map(({ binding = 0, buffer }) => ({ binding, resource: { buffer } }));
+    const entries = resident.map(({ binding, buffer }) => ({ binding, resource: { buffer } }));
 
     const encoder = device.createCommandEncoder();
     const pass = encoder.beginComputePass();
@@ -91,7 +113,7 @@ export async function runProgram(
     pass.dispatchWorkgroups(...workgroups);
     pass.end();
     const readbacks = resident
-      .filter(({ access }) => access === "read_write")
+      .filter(({ isOutput }) => isOutput)
       .map(({ buffer, byteLength }) => {
         const readback = allocate(byteLength, USAGE.mapRead);
         encoder.copyBufferToBuffer(buffer, 0, readback, 0, buffer.size);

@@ -24,11 +24,15 @@ export {
 export {
   type ElementType,
   elementBytes,
+  loadedType,
   type MatrixType,
   type ScalarOrVector,
   type ScalarType,
+  scalarOf,
+  typeOf,
   type ValueType,
   type VectorType,
+  widthOf,
 } from "./types.js";
 export { parseProgram, validateProgram } from "./validate/validate.js";
 export { type GpuFeature, printWgsl, requiredFeatures } from "./wgsl/print.js";
