@@ -15,8 +15,8 @@ type ProductNode = PlannedNode & NodeOf<"linear" | "lm_head">;
 /** Computes `count` columns, from the first of a tile, for all rows. */
 type ColumnTask = (batch: Batch, rows: number, column: number, count: number) => void;
 
-/** Tiles are claimed four at a time: a whole pair of cache lines of output, and what the float kernel takes at once. */
-const GRAIN = 4;
+/** With under this many rows a tile is little work, and the float kernel takes this many tiles at once. */
+const STRIP = 4;
 
 function isProduct<N extends Node>(node: N): node is N & NodeOf<"linear" | "lm_head"> {
   return isOp(node, "linear", "lm_head");
@@ -70,7 +70,7 @@ function tilesPhase(group: Group, site: Site): Phase {
   const rowSet = products[0].rows;
   return {
     items: () => tiles,
-    grain: GRAIN,
+    grain: (batch) => (batch[rowSet].length < STRIP ? STRIP : 1),
     run(batch, first, end) {
       for (const { width, firstTile, tasks } of bound) {
         const column = Math.max(0, first - firstTile) * TILE_ROWS;

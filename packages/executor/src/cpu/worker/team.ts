@@ -5,7 +5,7 @@ export interface Phase {
   /** Must be the same on every thread. */
   items(batch: Batch): number;
   /** The fewest items worth claiming at once; 1 by default. */
-  readonly grain?: number;
+  grain?(batch: Batch): number;
   /** Runs on each thread before its first items. */
   prepare?(batch: Batch): void;
   run(batch: Batch, first: number, end: number): void;
@@ -60,7 +60,7 @@ export class Team {
 
   /** Claims pieces until none is left. They shrink as the phase goes on: long reads of memory first, a fine finish. */
   #work(phase: Phase, batch: Batch, items: number): number {
-    const grain = phase.grain ?? 1;
+    const grain = phase.grain?.(batch) ?? 1;
     let mine = 0;
     let claimed = Atomics.load(this.#words, CLAIMED);
     for (let first = (claimed - this.#start) | 0; first < items; first = (claimed - this.#start) | 0) {
