@@ -2,7 +2,7 @@ import type { Program } from "@plumbline/ir";
 import { type Expectation, expectationOf } from "../check-program.js";
 import { compareValues, EXACT } from "../compare.js";
 import { componentsOf } from "../elements.js";
-import { outputBuffers } from "../sizes.js";
+import { outputBuffers, outputLengths } from "../sizes.js";
 
 /** A program and its inputs. Under a law its two outputs must be equal; otherwise they must be the reference's. */
 export interface ProgramCase {
@@ -13,6 +13,7 @@ export interface ProgramCase {
 
 export function caseExpectation({ program, inputs, law }: ProgramCase): Expectation {
   if (law === undefined) return expectationOf(program, inputs);
+  outputLengths(program, inputs);
   return {
     inDoubt: false,
     examine(outputs) {

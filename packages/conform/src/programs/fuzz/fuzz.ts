@@ -1,3 +1,4 @@
+import { interpret } from "@plumbline/ir";
 import { PlumblineError } from "@plumbline/vocab";
 import fc from "fast-check";
 import { ConformError } from "../../errors.js";
@@ -28,6 +29,8 @@ export interface ProgramResult extends CaseResult {
 /** Each variant is a shader to compile. So that a backend that is wrong everywhere ends too, few failures are shrunk. */
 const MOST_SHRUNK = 3;
 const MOST_VARIANTS = 500;
+/** Far more than any generated case takes. */
+const MOST_STEPS = 50_000;
 const MOST_RUNS = 1_000_000;
 
 /** Valid, race-free programs whose every branch and integer is the same on all right backends. */
@@ -43,14 +46,19 @@ export class RandomPrograms extends fc.Arbitrary<ProgramCase> {
 
   /** The context is the position of the last variant that failed. The search goes on from there, and wraps round. */
   shrink(subject: ProgramCase, position: unknown): fc.Stream<fc.Value<ProgramCase>> {
-    const variants = [...smallerCases(subject)].map((variant, index) => new fc.Value(variant, index));
-    return fc.stream([...variants.slice(position as number), ...variants.slice(0, position as number)].values());
+    function* variants(): Generator<fc.Value<ProgramCase>> {
+      let index = 0;
+      for (const variant of smallerCases(subject)) yield new fc.Value(variant, index++);
+    }
+    const [later, earlier] = [fc.stream(variants()), fc.stream(variants())];
+    return later.drop(position as number).join(earlier.take(position as number));
   }
 }
 
-/** A variant that shrinking made may be invalid, racy, in doubt, or left with nothing to compare. */
+/** A variant that shrinking made may be invalid, endless, racy, in doubt, or left with nothing to compare. */
 function soundExpectation(subject: ProgramCase): Expectation | undefined {
   try {
+    interpret(subject.program, subject.inputs, { maxSteps: MOST_STEPS });
     const expectation = caseExpectation(subject);
     return expectation.inDoubt || outputBuffers(subject.program).length === 0 ? undefined : expectation;
   } catch (error) {
