@@ -35,6 +35,8 @@ export interface Shape {
   readonly id: string;
   readonly settings: Settings;
   readonly cases: readonly Case[];
+  /** Whether each case ends in a step that must be rejected as not finite. */
+  readonly rejected: boolean;
   model(): Model;
 }
 
@@ -46,6 +48,7 @@ interface Definition<S extends Axes, I extends Axes> {
   readonly shapes: S & { readonly [Name in keyof Settings]?: readonly Settings[Name][] };
   /** Axes that change only the steps. Points with more `rows` than the shape's `limit` are left out. */
   readonly inputs: I;
+  readonly rejected?: boolean;
   /** The values to check. */
   build(shape: Point<S>, scene: Scene): Value | Value[];
   /** By default one step, of `rows` rows of `fill`. */
@@ -78,7 +81,7 @@ export function modelOf(seed: string, build: (scene: Scene) => Value | Value[]):
 /** A case for each point of the product of the axes. */
 export function cases<const S extends Axes, const I extends Axes>(
   suite: string,
-  { shapes, inputs, build, script = oneStep }: Definition<S, I>,
+  { shapes, inputs, build, script = oneStep, rejected = false }: Definition<S, I>,
 ): Shape[] {
   return pointsOf<S>(shapes).map((shape) => {
     const id = idOf(suite, shape);
@@ -87,6 +90,7 @@ export function cases<const S extends Axes, const I extends Axes>(
     return {
       id,
       settings,
+      rejected,
       model: () => modelOf(id, (scene) => build(shape, scene)),
       cases: fitting.map((input) => {
         const point = { ...shape, ...input };

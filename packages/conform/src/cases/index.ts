@@ -6,6 +6,7 @@ import { elementwiseCases } from "./suites/elementwise.js";
 import { embedCases } from "./suites/embed.js";
 import { fusionCases } from "./suites/fusion.js";
 import { linearCases } from "./suites/linear.js";
+import { nonFiniteCases } from "./suites/non-finite.js";
 import { normCases } from "./suites/norms.js";
 import { ropeCases } from "./suites/rope.js";
 import { sampleCases } from "./suites/sample.js";
@@ -22,6 +23,7 @@ export const SHAPES: readonly Shape[] = [
   ...attentionCases,
   ...fusionCases,
   ...sampleCases,
+  ...nonFiniteCases,
   ...trapCases,
 ];
 

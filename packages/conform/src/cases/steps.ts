@@ -41,19 +41,20 @@ export function batchOf(random: Random, batch: string, fill: Fill): Span[] {
 
 /**
  * A step with this batch, after steps that write the history which it attends to. Whole pages of history are drawn
- * from two that are written once, so a long context costs one step and not hundreds. All pages are scattered.
+ * from two that are written once, so a long context costs one step and not hundreds. All pages are scattered,
+ * and each sequence has room for one more row.
  */
-export function withHistory(random: Random, batch: string, fill: Fill): Script {
+export function withHistory(random: Random, batch: string, fill: Fill, earlierFill = fill): Script {
   const free = random.permutation(limitsFor(1).pages);
   const spans = parseBatch(batch);
-  const write = (rows: number, pages: number[]): Span[] => [spanOf(tokensOf(random, fill, rows), { pages })];
+  const write = (rows: number, pages: number[]): Span[] => [spanOf(tokensOf(random, earlierFill, rows), { pages })];
   const shared = free.splice(0, 2);
   const history = spans.some(({ position }) => position >= PAGE_TOKENS) ? [write(2 * PAGE_TOKENS, shared)] : [];
   const sequences = random.permutation(limitsFor(1).sequences);
 
   const last = spans.map(({ position, rows }, index) => {
     const begun = position % PAGE_TOKENS;
-    const own = free.splice(0, pagesFor(begun + rows));
+    const own = free.splice(0, pagesFor(begun + rows + 1));
     if (begun > 0) history.push(write(begun, own.slice(0, 1)));
     const earlier = Array.from({ length: Math.floor(position / PAGE_TOKENS) }, () => random.pick(shared));
     return spanOf(tokensOf(random, fill, rows), { position, sequence: sequences[index], pages: [...earlier, ...own] });

@@ -28,18 +28,22 @@ export class Comparison {
   undecided = 0;
   worst: Deviation | undefined;
   #ratio = -1;
-  #misshapen: string | undefined;
+  #problem: string | undefined;
 
   /** What is wrong, if anything is. */
   get failure(): string | undefined {
-    return this.#misshapen ?? (this.worst && this.#ratio > 1 ? describeDeviation(this.worst) : undefined);
+    return this.#problem ?? (this.worst && this.#ratio > 1 ? describeDeviation(this.worst) : undefined);
+  }
+
+  fail(problem: string): void {
+    this.#problem ??= problem;
   }
 
   /** `found` holds the rows side by side. */
   add(value: string, rows: readonly Bounded[], found: ArrayLike<number>): void {
     const width = rows[0]?.values.length ?? 0;
     if (found.length !== rows.length * width) {
-      this.#misshapen ??= `${value} has ${found.length} values; expected ${rows.length * width}.`;
+      this.fail(`${value} has ${found.length} values; expected ${rows.length * width}.`);
       return;
     }
     for (const [row, { values, errors }] of rows.entries()) {

@@ -1,3 +1,4 @@
+import { ExecutorError, GpuError } from "@plumbline/executor";
 import {
   type Backend,
   type Bounded,
@@ -32,6 +33,11 @@ export function planFor(backend: Backend, graph: Graph, { numerics, limit, fused
 /** The reference's value of a node, in each row that has one. */
 export function expectedRows({ name, rows: rowSet }: Node, rows: readonly BoundedRow[]): Bounded[] {
   return rows.filter((row) => rowSet === "tokens" || row.isOutput).map((row) => row.values.get(name) as Bounded);
+}
+
+function isNonFinite(error: unknown): boolean {
+  if (error instanceof GpuError) return error.fault === "non-finite";
+  return error instanceof ExecutorError && error.code === "non-finite";
 }
 
 /** A graph loaded on a backend, beside the reference in the pipelines of that backend's plan. */
@@ -74,6 +80,18 @@ export class Rig {
     const comparison = new Comparison();
     for (const spans of script) {
       for (const { name, expected, actual } of await this.step(spans)) comparison.add(name, expected, actual);
+    }
+    return comparison;
+  }
+
+  /** Checks all steps but the last, which must be rejected for a value that is not finite. */
+  async checkRejection(script: Script): Promise<Comparison> {
+    const comparison = await this.check(script.slice(0, -1));
+    try {
+      await this.runner.step({ spans: script[script.length - 1], read: [] });
+      comparison.fail("The step met a value that is not finite, and was not rejected.");
+    } catch (error) {
+      if (!isNonFinite(error)) throw error;
     }
     return comparison;
   }

@@ -35,7 +35,10 @@ export async function settle(id: string, compare: () => Promise<Comparison>): Pr
 }
 
 /** Loads a shape once and runs its cases. */
-export async function* runShape(subject: Subject, { model, settings, cases }: Shape): AsyncGenerator<CaseResult> {
+export async function* runShape(
+  subject: Subject,
+  { model, settings, cases, rejected }: Shape,
+): AsyncGenerator<CaseResult> {
   let rig: Rig;
   try {
     rig = await Rig.load(subject, model(), settings);
@@ -44,7 +47,9 @@ export async function* runShape(subject: Subject, { model, settings, cases }: Sh
     return;
   }
   try {
-    for (const { id, script } of cases) yield await settle(id, () => rig.check(script()));
+    for (const { id, script } of cases) {
+      yield await settle(id, () => (rejected ? rig.checkRejection(script()) : rig.check(script())));
+    }
   } finally {
     await rig.dispose();
   }

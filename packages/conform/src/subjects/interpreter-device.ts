@@ -55,7 +55,9 @@ export class InterpreterDevice implements ProgramDevice<Uint8Array, Program, Bou
   }
 
   #dispatch({ bound: { program, ranges }, workgroups }: Call<Bound>): void {
-    const options = { workgroups, subgroupSize: this.capabilities.matrix?.subgroupSize, maxSteps: Infinity };
+    const subgroupSize = this.capabilities.matrix?.subgroupSize;
+    // Invocations run in step here, which would hide a lost barrier between atomics.
+    const options = { workgroups, subgroupSize, strictAtomics: true, maxSteps: Infinity };
     const { outputs, hazards } = this.execute(program, ranges.map(bytesOf), options);
     if (hazards.length > 0) throw new Violation(`${program.name}: ${hazards[0].message}`);
     const bindings = program.buffers.filter(({ access }) => access !== "workgroup");

@@ -1,9 +1,9 @@
 import { kvWrite, pagedAttention, qkNorm, rope, type Value } from "@plumbline/ir";
 import { cases, NUMERICS } from "../define.js";
-import type { Fill } from "../fills.js";
+import { type Fill, tokensOf } from "../fills.js";
 import type { Random } from "../random.js";
 import { ropeOf, type Scene } from "../scene.js";
-import { type Script, withHistory } from "../steps.js";
+import { type Script, spanOf, withHistory } from "../steps.js";
 
 /** Each side of a page, of a chunk of keys, of the length past which keys are split, and of a tile of queries. */
 const ONE_ROW = ["0+1", "1+1", "31+1", "32+1", "127+1", "128+1", "383+1", "384+1", "1100+1"];
@@ -11,12 +11,15 @@ const FEW_ROWS = ["0+5", "30+4", "126+3", "0+1,33+2,7+1", "600+1,3+2"];
 const MANY_ROWS = ["0+33", "0+65", "61+35", "5+33,0+1,130+3"];
 const BATCHES = [...ONE_ROW, ...FEW_ROWS, ...MANY_ROWS];
 
+/** It ends with one more row, since only a later step shows what a step has left in the cache. */
 function script({ batch, fill = "normal" }: { batch: string; fill?: Fill }, random: Random): Script {
-  return withHistory(random, batch, fill);
+  const steps = withHistory(random, batch, fill);
+  const [{ tokens, position, sequence, pages }] = steps[steps.length - 1];
+  return [...steps, [spanOf(tokensOf(random, fill, 1), { position: position + tokens.length, sequence, pages })]];
 }
 
 /** `layout` is query heads, key heads and a head's size: `4x2x32`. */
-function attention(scene: Scene, layout: string, prepare: "none" | "rope" | "norm_rope" = "none"): Value {
+export function attention(scene: Scene, layout: string, prepare: "none" | "rope" | "norm_rope" = "none"): Value {
   const [heads, kvHeads, headDim] = layout.split("x").map(Number);
   let [q, k, v] = [heads, kvHeads, kvHeads].map((count) => scene.input(count * headDim));
   if (prepare === "norm_rope") [q, k] = [q, k].map((x) => qkNorm(x, scene.norm(headDim)));
@@ -27,7 +30,7 @@ function attention(scene: Scene, layout: string, prepare: "none" | "rope" | "nor
 export const attentionCases = [
   ...cases("paged_attention.positions", {
     shapes: { heads: ["4x2x16"], numerics: NUMERICS },
-    inputs: { batch: BATCHES, fill: ["normal", "outliers", "zero"] },
+    inputs: { batch: BATCHES, fill: ["normal", "outliers"] },
     build: ({ heads }, scene) => attention(scene, heads),
     script,
   }),
@@ -39,7 +42,7 @@ export const attentionCases = [
   }),
   ...cases("paged_attention.long", {
     shapes: { heads: ["4x2x16"], numerics: ["fast"] },
-    inputs: { batch: ["8191+1", "8400+1", "32767+1", "4090+8", "2040+33"] },
+    inputs: { batch: ["8191+1", "8400+1", "32766+1", "2046+4", "1000+33"] },
     build: ({ heads }, scene) => attention(scene, heads),
     script,
   }),

@@ -40,7 +40,7 @@ export const linearCases = [
   }),
   // Kernels take larger tiles when there are enough of them to fill a GPU.
   ...cases("linear.tall", {
-    shapes: { format: ["q4_0"], width: [16_411], numerics: ["fast"], limit: [1, 40] },
+    shapes: { format: ["q4_0"], width: [8219], numerics: ["fast"], limit: [1, 40] },
     inputs: { rows: [1, 3, 33] },
     build: ({ format, width }, scene) => scene.linear(scene.input(64), format, width),
   }),

@@ -1,7 +1,7 @@
 import { LAST_SAMPLED, type Sampling } from "@plumbline/executor/backends";
 import { embed, outputRows, sample, type Value } from "@plumbline/ir";
 import { cases } from "../define.js";
-import type { Random } from "../random.js";
+import { Random } from "../random.js";
 import type { Scene } from "../scene.js";
 import { GREEDY, spanOf } from "../steps.js";
 
@@ -26,6 +26,7 @@ const NAMES = Object.keys(SETTINGS) as (keyof typeof SETTINGS)[];
 const LOGITS = {
   spread: (random) => 3 * random.normal(),
   ties: (random) => random.below(8) - 4,
+  zeros: (random) => random.pick([-0, 0, -1]),
   negative: (random) => random.normal() - 1000,
   /** The likeliest tokens are the last ones. */
   rising: (random, token, vocabulary) => Math.max(token - vocabulary, -30) + random.uniform(),
@@ -48,6 +49,21 @@ function samplingOf(name: keyof typeof SETTINGS, random: Random): Sampling {
   return { ...GREEDY, ...SETTINGS[name], seed: random.below(2 ** 32) };
 }
 
+/** Six contenders, the likeliest first, and many tokens with no chance. */
+function contenders(row: number): number[] {
+  const random = new Random(`contenders ${row}`);
+  return Array.from({ length: 67 }, (_, token) => (token < 6 ? Math.fround(-(token + random.uniform()) / 8) : -99));
+}
+
+/** Settings that keep the third contender, or drop it, by a margin a little wider than rounding can cross. */
+function onEdge(row: number, by: "top_p" | "min_p", topK: number, keeps: boolean): Partial<Sampling> {
+  const masses = contenders(row).map(Math.exp);
+  const sum = (count: number): number => masses.slice(0, count).reduce((a, b) => a + b);
+  const margin = keeps ? 1 + 2 ** -13 : 1 - 2 ** -13;
+  if (by === "min_p") return { topK, minP: masses[2] / masses[0] / margin };
+  return { topK, topP: (sum(2) / sum(topK || masses.length)) * margin };
+}
+
 export const sampleCases = [
   ...cases("sample.settings", {
     shapes: { vocabulary: [67, 2051], limit: [8] },
@@ -56,6 +72,15 @@ export const sampleCases = [
     script({ setting, logits }, random) {
       const tokens = random.permutation(TABLE_ROWS).filter((row) => KINDS[row % KINDS.length] === logits);
       return [[spanOf(tokens, { sampling: samplingOf(setting, random), position: random.below(1000) })]];
+    },
+  }),
+  ...cases("sample.edges", {
+    shapes: { limit: [8] },
+    inputs: { by: ["top_p", "min_p"], topK: [0, 3], keeps: [true, false], row: [0, 1, 2, 3] },
+    build: (_, scene) => sample(outputRows(scene.given(...[0, 1, 2, 3].map(contenders)))),
+    script({ by, topK, keeps, row }, random) {
+      const sampling = { ...samplingOf("warm", random), ...onEdge(row, by, topK, keeps) };
+      return [[spanOf(new Array(8).fill(row), { sampling })]];
     },
   }),
   // More chunks of logits than a workgroup has threads.

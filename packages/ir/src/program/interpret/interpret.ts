@@ -18,6 +18,8 @@ export interface InterpretOptions {
   readonly workgroups?: number | Triple;
   /** Storage buffers whose contents count as garbage until the program writes them. */
   readonly unwritten?: readonly string[];
+  /** Also reports a race where no barrier parts an atomic load or store in workgroup memory from another write. */
+  readonly strictAtomics?: boolean;
   /** A step is one statement run by one workgroup. By default ten million. */
   readonly maxSteps?: number;
 }
@@ -50,7 +52,7 @@ function contentsOf({ element, access, length = 1 }: BufferDeclaration, input: P
 function bindInputs(
   { name, buffers }: Program,
   inputs: readonly ProgramInput[],
-  unwritten: readonly string[],
+  { unwritten = [], strictAtomics = false }: InterpretOptions,
 ): Map<string, Memory> {
   const bound = buffers.filter(({ access }) => access !== "workgroup").map((buffer) => buffer.name);
   expectDispatch(inputs.length <= bound.length, `${name} takes ${bound.length} inputs; found ${inputs.length}.`);
@@ -62,7 +64,10 @@ function bindInputs(
       const input = inputs[bound.indexOf(buffer.name)];
       const isOptional = buffer.access === "read_write" || buffer.access === "workgroup";
       expectDispatch(isOptional || input !== undefined, `${name} reads ${buffer.name}, which has no input.`);
-      return [buffer.name, new Memory(buffer, contentsOf(buffer, input), unwritten.includes(buffer.name))];
+      return [
+        buffer.name,
+        new Memory(buffer, contentsOf(buffer, input), unwritten.includes(buffer.name), strictAtomics),
+      ];
     }),
   );
 }
@@ -77,7 +82,7 @@ export function interpret(
   options: InterpretOptions = {},
 ): Interpretation {
   validateProgram(program);
-  const { subgroupSize = 32, unwritten = [], maxSteps = 10_000_000 } = options;
+  const { subgroupSize = 32, maxSteps = 10_000_000 } = options;
   const workgroups = tripleOf(options.workgroups ?? program.workgroups);
   expectDispatch(
     SUBGROUP_SIZES.includes(subgroupSize),
@@ -89,7 +94,7 @@ export function interpret(
   );
   expectDispatch(maxSteps > 0, `maxSteps is ${maxSteps}; expected a positive number.`);
 
-  const memories = bindInputs(program, inputs, unwritten);
+  const memories = bindInputs(program, inputs, options);
   const withAccess = (access: string): Memory[] =>
     program.buffers.flatMap((buffer) => (buffer.access === access ? (memories.get(buffer.name) as Memory) : []));
   const shared = withAccess("workgroup");

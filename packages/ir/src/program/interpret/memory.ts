@@ -2,7 +2,7 @@ import type { Lanes } from "../builtins/builtin.js";
 import { halfFromBits, halfToBits, type ScalarArray, scalarView } from "../numbers.js";
 import type { BufferDeclaration } from "../program.js";
 import { elementBytes, loadedType, scalarOf } from "../types.js";
-import { Watch } from "./watch.js";
+import { UPDATERS, Watch } from "./watch.js";
 import type { Workgroup } from "./workgroup.js";
 
 /** One buffer's contents. Out of bounds, a load gives 0 and a store is dropped. */
@@ -19,6 +19,7 @@ export class Memory {
     declaration: BufferDeclaration,
     readonly bytes: Uint8Array,
     startsUnwritten: boolean,
+    strictAtomics: boolean,
   ) {
     const { name, element, access, length = Infinity } = declaration;
     const scalar = scalarOf(loadedType(element));
@@ -29,7 +30,7 @@ export class Memory {
     this.#scalarsPerElement = this.elementBytes / this.#scalars.BYTES_PER_ELEMENT;
     this.#holdsHalves = scalar === "f16";
     const needsWatching = access === "read_write" || access === "workgroup" || startsUnwritten;
-    this.#watch = needsWatching ? new Watch(declaration, this.#length, startsUnwritten) : undefined;
+    this.#watch = needsWatching ? new Watch(declaration, this.#length, startsUnwritten, strictAtomics) : undefined;
   }
 
   /** Notes a read, and says whether the element exists. */
@@ -86,8 +87,8 @@ export class Memory {
       const lane = active[i];
       const element = index[lane];
       out[lane] = 0;
-      if (element >= 0 && element < this.#length) this.#watch?.read(group, lane, element, lane);
-      if (!this.mayWrite(group, lane, element, lane)) continue;
+      if (element >= 0 && element < this.#length) this.#watch?.read(group, lane, element, UPDATERS);
+      if (!this.mayWrite(group, lane, element, UPDATERS)) continue;
       out[lane] = this.#scalars[element];
       this.#scalars[element] = combine(out[lane], value[lane]);
     }

@@ -4,6 +4,8 @@ import { EPOCH, type Workgroup } from "./workgroup.js";
 
 /** The accessor that stands for more than one reader. */
 const SEVERAL = EPOCH - 1;
+/** The one accessor of all read-modify-writes, which therefore never race with each other. */
+export const UPDATERS = EPOCH - 2;
 
 /**
  * Finds races and reads of unwritten memory in one buffer, from a stamp of each element's last write and reads.
@@ -17,10 +19,15 @@ export class Watch {
   readonly #writes: Float64Array;
   readonly #reads: Float64Array;
 
-  constructor({ name, access, element }: BufferDeclaration, length: number, startsUnwritten: boolean) {
+  constructor(
+    { name, access, element }: BufferDeclaration,
+    length: number,
+    startsUnwritten: boolean,
+    strictAtomics: boolean,
+  ) {
     this.#name = name;
     this.#isStorage = access !== "workgroup";
-    this.#canRace = !isAtomic(element);
+    this.#canRace = !isAtomic(element) || (strictAtomics && access === "workgroup");
     this.#startsUnwritten = startsUnwritten;
     this.#writes = new Float64Array(length);
     this.#reads = new Float64Array(length);
