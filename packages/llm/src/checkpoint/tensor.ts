@@ -24,12 +24,12 @@ export interface StoredModel extends Pick<Checkpoint, "container" | "config" | "
   readonly companions: readonly string[];
 }
 
-function rowBytes({ format, columns }: Weight): number {
+function rowBytes({ format, columns }: Pick<Weight, "format" | "columns">): number {
   const { blockValues, blockBytes } = storageOf(format);
   return (columns / blockValues) * blockBytes;
 }
 
-export function tensorBytes(weight: Weight): number {
+export function tensorBytes(weight: Pick<Weight, "format" | "rows" | "columns">): number {
   return weight.rows * rowBytes(weight);
 }
 

@@ -2,6 +2,7 @@
 import { parentPort } from "node:worker_threads";
 import { CodecError, decodeValues, encodeValues, getCodec } from "@plumbline/codecs";
 import type { WeightFormat } from "@plumbline/ir";
+import { tensorBytes } from "../checkpoint/tensor.js";
 import { problemOf } from "../errors.js";
 
 /** Whole rows, to be stored in another format. */
@@ -16,24 +17,45 @@ export interface Job {
 /** `index` counts the job's values. */
 export type Reply = { readonly bytes: Uint8Array } | { readonly problem: string; readonly index: number };
 
-async function encode({ bytes, from, to, columns, importance }: Job): Promise<Reply> {
-  const values = decodeValues(from, bytes);
-  if (to === "f32") {
-    const index = values.findIndex((value) => !Number.isFinite(value));
-    if (index >= 0) return { problem: `found ${values[index]}; expected a finite number.`, index };
-  }
-  if (to === "f32" || to === "f16" || to === "bf16") return { bytes: encodeValues(to, values, { overflow: "error" }) };
-  const codec = getCodec(to, { columns });
-  if (importance) await codec.train(importance);
-  return { bytes: await codec.encode(values) };
+/** A job is worked through in pieces of about this many values, which stay in the cache from decoding to encoding. */
+const PIECE_VALUES = 2 ** 16;
+
+type Encode = (values: Float32Array) => Uint8Array | Promise<Uint8Array>;
+
+function finiteFloats(values: Float32Array): Uint8Array {
+  const index = values.findIndex((value) => !Number.isFinite(value));
+  if (index < 0) return encodeValues("f32", values);
+  throw new CodecError("f32", "not-finite", `found ${values[index]}.`, "give finite values.", { index });
 }
 
-function refusal(error: unknown): Reply {
-  if (error instanceof CodecError) return { problem: problemOf(error), index: error.index ?? 0 };
-  throw error;
+async function encoderFor({ to, columns, importance }: Job): Promise<Encode> {
+  if (to === "f32") return finiteFloats;
+  if (to === "f16" || to === "bf16") return (values) => encodeValues(to, values, { overflow: "error" });
+  const codec = getCodec(to, { columns });
+  if (importance) await codec.train(importance);
+  return (values) => codec.encode(values);
+}
+
+async function answer(job: Job): Promise<Reply> {
+  const { bytes, from, to, columns } = job;
+  const encode = await encoderFor(job);
+  const [fromRow, toRow] = [from, to].map((format) => tensorBytes({ format, rows: 1, columns }));
+  const rows = bytes.length / fromRow;
+  const step = Math.ceil(PIECE_VALUES / columns);
+  const result = new Uint8Array(rows * toRow);
+  for (let row = 0; row < rows; row += step) {
+    const values = decodeValues(from, bytes.subarray(row * fromRow, (row + step) * fromRow));
+    try {
+      result.set(await encode(values), row * toRow);
+    } catch (error) {
+      if (!(error instanceof CodecError)) throw error;
+      return { problem: problemOf(error), index: row * columns + (error.index ?? 0) };
+    }
+  }
+  return { bytes: result };
 }
 
 parentPort?.on("message", async (job: Job) => {
-  const reply = await encode(job).catch(refusal);
+  const reply = await answer(job);
   parentPort?.postMessage(reply, "bytes" in reply ? [reply.bytes.buffer as ArrayBuffer] : []);
 });
