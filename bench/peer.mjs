@@ -1,0 +1,36 @@
+// Native llama.cpp, from node-llama-cpp's prebuilt libraries. It needs x86-64 Linux, `cc` and `tar`.
+import { execFileSync } from "node:child_process";
+import { existsSync, mkdirSync, readdirSync, rmSync } from "node:fs";
+import { join } from "node:path";
+import { fileURLToPath } from "node:url";
+
+const PACKAGES = { cpu: "@node-llama-cpp/linux-x64", gpu: "@node-llama-cpp/linux-x64-vulkan" };
+
+/** The folder of a peer that is ready to run, built there if need be. Its CPU code is held to AVX2. */
+export function installPeer(backend, parent) {
+  const cwd = join(parent, `llama-${backend}`);
+  if (existsSync(join(cwd, "llama-peer"))) return cwd;
+  mkdirSync(cwd, { recursive: true });
+  const run = (command, ...args) => execFileSync(command, args, { cwd, encoding: "utf8" }).trim();
+  run("tar", "xzf", run("npm", "pack", "-s", PACKAGES[backend]), "--strip-components=3", "--wildcards", "*.so");
+  const files = readdirSync(cwd);
+  for (const file of files) if (/^libggml-cpu-(?!haswell)/.test(file)) rmSync(join(cwd, file));
+  const libraries = files.filter((file) => /^lib(llama|ggml)\..+\.so$/.test(file)).map((file) => `./${file}`);
+  const linking = ["-Wl,-rpath,$ORIGIN", "-Wl,-rpath-link,.", "-Wl,--disable-new-dtags"];
+  run(
+    "cc",
+    "-O2",
+    fileURLToPath(new URL("llama-peer.c", import.meta.url)),
+    "-o",
+    "llama-peer",
+    ...libraries,
+    ...linking,
+  );
+  return cwd;
+}
+
+/** Tokens a second: `{ prefill, decode }`. */
+export function timePeer(cwd, model, { threads = 4, prompt, generate }) {
+  const args = [cwd, model, threads, prompt, generate].map(String);
+  return JSON.parse(execFileSync(join(cwd, "llama-peer"), args, { cwd, stdio: ["ignore", "pipe", "ignore"] }));
+}

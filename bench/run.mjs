@@ -1,0 +1,103 @@
+// Times Plumbline beside native llama.cpp, on the same files in one run, and prints Markdown tables.
+import { execFileSync } from "node:child_process";
+import { mkdirSync, statSync } from "node:fs";
+import { homedir } from "node:os";
+import { join } from "node:path";
+import { fileURLToPath } from "node:url";
+import { parseArgs } from "node:util";
+import { installPeer, timePeer } from "./peer.mjs";
+import { syntheticModel } from "./synthetic.mjs";
+
+const USAGE = "usage: npm run bench -- cpu|gpu [SHAPE:TYPE…] [--threads N] [--rounds N] [--variants] [--peer FOLDER]";
+const SUITES = {
+  cpu: { models: ["qwen3-0.6b:q4_0", "qwen3-0.6b:q4_k", "qwen3-0.6b:q8_0"], prompt: 128, generate: 32 },
+  gpu: {
+    models: ["qwen3-0.6b:q4_0", "llama-3.2-1b:q4_0", "llama-3.1-8b:q4_0", "llama-3.1-8b:q4_k"],
+    prompt: 512,
+    generate: 128,
+  },
+};
+
+const {
+  values: flags,
+  positionals: [backend = "cpu", ...named],
+} = parseArgs({
+  allowPositionals: true,
+  options: {
+    threads: { type: "string", default: "2" },
+    rounds: { type: "string", default: "3" },
+    variants: { type: "boolean" },
+    peer: { type: "string" },
+  },
+});
+if (!Object.hasOwn(SUITES, backend)) {
+  console.error(USAGE);
+  process.exit(2);
+}
+const { prompt, generate, models } = SUITES[backend];
+const threads = backend === "cpu" ? Number(flags.threads) : undefined;
+const folder = join(process.env.XDG_CACHE_HOME ?? join(homedir(), ".cache"), "plumbline-bench");
+mkdirSync(folder, { recursive: true });
+
+function timeOurs(model, benchmarks, { device, context } = {}) {
+  const job = JSON.stringify({ model, device, benchmarks, load: { backend, threads, context } });
+  const output = execFileSync(process.execPath, [fileURLToPath(new URL("measure.mjs", import.meta.url)), job]);
+  return String(output).trim().split("\n").map(JSON.parse);
+}
+
+const median = (results, key) => results.map((result) => result[key]).sort((a, b) => a - b)[results.length >> 1];
+const rate = (value) => value?.toLocaleString("en", { maximumFractionDigits: value < 200 ? 1 : 0 }) ?? "";
+const printRow = (...cells) => console.log(`| ${cells.join(" | ")} |`);
+
+function printHeader(...cells) {
+  printRow(...cells);
+  printRow(...cells.map((_, index) => (index ? "--:" : "---")));
+}
+
+/** The two take turns, so that both meet the same noise. */
+function compare(names) {
+  const peer = flags.peer ?? installPeer(backend, folder);
+  printHeader("model", "prompt", "llama.cpp", "ratio", "decode", "llama.cpp", "ratio", "load, s", "peak MB", "file MB");
+  for (const name of names) {
+    const model = syntheticModel(name, folder);
+    const [ours, theirs] = [[], []];
+    for (let round = 0; round < Number(flags.rounds); round++) {
+      theirs.push(timePeer(peer, model, { threads, prompt, generate }));
+      ours.push(...timeOurs(model, [{ prompt, generate }]));
+    }
+    const rates = ["prefill", "decode"].flatMap((key) => {
+      const [own, other] = [median(ours, key), median(theirs, key)];
+      return [rate(own), rate(other), `${(own / other).toFixed(2)}×`];
+    });
+    const megabytes = [median(ours, "peakRssBytes"), statSync(model).size].map((bytes) => Math.round(bytes / 1e6));
+    printRow(name, ...rates, (median(ours, "loadMs") / 1000).toFixed(1), ...megabytes);
+  }
+}
+
+/** How one model's speed changes with the job and the device. */
+function vary(name) {
+  const model = syntheticModel(name, folder);
+  const decode = { prompt: 0, generate };
+  const jobs = {
+    default: { prompt, generate },
+    "temperature 1": { ...decode, temperature: 1 },
+    "16 streams": { ...decode, streams: 16, runs: 3 },
+    "depth 4,096": { ...decode, depth: 4096, runs: 3 },
+    ...(backend === "gpu" && {
+      "depth 32,768": { ...decode, depth: 32_768, runs: 3 },
+      "prompt of 5,120": { prompt: 5120, generate: 0, runs: 3 },
+    }),
+  };
+  const results = timeOurs(model, Object.values(jobs), { context: backend === "gpu" ? 33_000 : undefined });
+  printHeader(name, "prompt", "decode");
+  for (const [index, job] of Object.keys(jobs).entries())
+    printRow(job, rate(results[index].prefill), rate(results[index].decode));
+  for (const device of backend === "gpu" ? ["browser", "portable"] : []) {
+    const [result] = timeOurs(model, [jobs.default], { device });
+    printRow(`${device} device`, rate(result.prefill), rate(result.decode));
+  }
+}
+
+const names = named.length > 0 ? named : models;
+if (flags.variants) names.forEach(vary);
+else compare(names);

@@ -1,0 +1,127 @@
+// GGUF files with a published model's shape and random weights: speed does not depend on what a model has learnt.
+import { randomFillSync } from "node:crypto";
+import { closeSync, existsSync, openSync, renameSync, writeSync } from "node:fs";
+import { join } from "node:path";
+
+const QWEN = { family: "qwen3", heads: 16, kvHeads: 8, headDim: 128, vocabulary: 151_936, tied: true };
+const LLAMA = { family: "llama", heads: 32, kvHeads: 8, vocabulary: 128_256 };
+
+const SHAPES = {
+  "qwen3-0.6b": { ...QWEN, layers: 28, hidden: 1024, ffn: 3072 },
+  "llama-3.2-1b": { ...LLAMA, layers: 16, hidden: 2048, ffn: 8192, headDim: 64, tied: true },
+  "llama-3.1-8b": { ...LLAMA, layers: 32, hidden: 4096, ffn: 14_336, headDim: 128 },
+  // Qwen3-30B-A3B with 8 of its 48 layers.
+  "qwen3-moe-8l": {
+    ...QWEN,
+    family: "qwen3moe",
+    layers: 8,
+    hidden: 2048,
+    ffn: 768,
+    heads: 32,
+    kvHeads: 4,
+    experts: 128,
+    tied: false,
+  },
+};
+
+/** `scales` are the bits of the f16 values that each block starts with. */
+const TYPES = {
+  f32: { id: 0, values: 1, bytes: 4 },
+  q4_0: { id: 2, values: 32, bytes: 18, scales: [0x1c19] },
+  q8_0: { id: 8, values: 32, bytes: 34, scales: [0x0c19] },
+  q4_k: { id: 12, values: 256, bytes: 144, scales: [0x068e, 0x1225] },
+};
+
+const ALIGNMENT = 32;
+const u32 = (value) => Buffer.from(Uint32Array.of(value).buffer);
+const u64 = (value) => Buffer.from(BigUint64Array.of(BigInt(value)).buffer);
+const text = (value) => Buffer.concat([u64(value.length), Buffer.from(value)]);
+const padding = (length) => Buffer.alloc(-length & (ALIGNMENT - 1));
+
+function entry([key, value]) {
+  if (typeof value === "string") return [text(key), u32(8), text(value)];
+  if (value.float) return [text(key), u32(6), Buffer.from(Float32Array.of(value.float).buffer)];
+  return [text(key), u32(4), u32(value)];
+}
+
+function metadataOf({ family, layers, hidden, ffn, heads, kvHeads, headDim, vocabulary, experts }) {
+  const own = {
+    vocab_size: vocabulary,
+    block_count: layers,
+    context_length: 40_960,
+    embedding_length: hidden,
+    feed_forward_length: ffn,
+    "attention.head_count": heads,
+    "attention.head_count_kv": kvHeads,
+    "attention.key_length": headDim,
+    "attention.value_length": headDim,
+    "attention.layer_norm_rms_epsilon": { float: 1e-5 },
+    "rope.freq_base": { float: 500_000 },
+    ...(experts && { expert_count: experts, expert_used_count: 8, expert_feed_forward_length: ffn }),
+  };
+  const prefixed = Object.entries(own).map(([key, value]) => [`${family}.${key}`, value]);
+  return [["general.architecture", family], ["tokenizer.ggml.model", "none"], ...prefixed];
+}
+
+/** Each tensor's dimensions, innermost first. */
+function dimensionsOf({ family, layers, hidden, ffn, heads, kvHeads, headDim, vocabulary, tied, experts }) {
+  const dense = { ffn_gate: [hidden, ffn], ffn_up: [hidden, ffn], ffn_down: [ffn, hidden] };
+  const mixture = Object.entries(dense).map(([name, dimensions]) => [`${name}_exps`, [...dimensions, experts]]);
+  const layer = {
+    attn_norm: [hidden],
+    attn_q: [hidden, heads * headDim],
+    attn_k: [hidden, kvHeads * headDim],
+    attn_v: [hidden, kvHeads * headDim],
+    attn_output: [heads * headDim, hidden],
+    ...(family !== "llama" && { attn_q_norm: [headDim], attn_k_norm: [headDim] }),
+    ffn_norm: [hidden],
+    ...(experts ? { ffn_gate_inp: [hidden, experts], ...Object.fromEntries(mixture) } : dense),
+  };
+  const top = {
+    token_embd: [hidden, vocabulary],
+    output_norm: [hidden],
+    ...(!tied && { output: [hidden, vocabulary] }),
+  };
+  const inLayer = (_, index) => Object.entries(layer).map(([name, dimensions]) => [`blk.${index}.${name}`, dimensions]);
+  return [...Object.entries(top), ...Array.from({ length: layers }, inLayer).flat()];
+}
+
+function dataOf({ dimensions, type, bytes }) {
+  if (type === TYPES.f32) {
+    const fill = dimensions.length === 1 ? () => 1 : () => (Math.random() - 0.5) / 8;
+    return new Uint8Array(Float32Array.from({ length: bytes / 4 }, fill).buffer);
+  }
+  const data = randomFillSync(Buffer.allocUnsafe(bytes));
+  for (let block = 0; block < bytes; block += type.bytes) {
+    for (let i = 0; i < type.scales.length; i++) data.writeUInt16LE(type.scales[i], block + 2 * i);
+  }
+  return data;
+}
+
+/** The path of a model such as `qwen3-0.6b:q4_0`, which is written if `folder` lacks it. */
+export function syntheticModel(name, folder) {
+  const [shape, format] = name.split(":");
+  if (!SHAPES[shape] || !TYPES[format]?.scales) {
+    throw new Error(`${name} is not SHAPE:TYPE; shapes are ${Object.keys(SHAPES)}, and types q4_0, q8_0 and q4_k.`);
+  }
+  const path = join(folder, `${shape}-${format}.gguf`);
+  if (existsSync(path)) return path;
+
+  let end = 0;
+  const tensors = dimensionsOf(SHAPES[shape]).map(([tensor, dimensions]) => {
+    const type = dimensions.length === 1 || tensor.endsWith("gate_inp") ? TYPES.f32 : TYPES[format];
+    const bytes = (dimensions.reduce((a, b) => a * b) / type.values) * type.bytes;
+    const info = [text(`${tensor}.weight`), u32(dimensions.length), ...dimensions.map(u64), u32(type.id), u64(end)];
+    end += bytes + padding(bytes).length;
+    return { dimensions, type, bytes, info };
+  });
+  const metadata = metadataOf(SHAPES[shape]);
+  const counts = [Buffer.from("GGUF"), u32(3), u64(tensors.length), u64(metadata.length)];
+  const file = openSync(`${path}.part`, "w");
+  const write = (data) => [data, padding(data.length)].map((bytes) => writeSync(file, bytes));
+  write(Buffer.concat([...counts, ...metadata.flatMap(entry), ...tensors.flatMap(({ info }) => info)]));
+  for (const tensor of tensors) write(dataOf(tensor));
+  closeSync(file);
+  renameSync(`${path}.part`, path);
+  return path;
+}
