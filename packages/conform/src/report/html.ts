@@ -52,7 +52,11 @@ function caseTable(cases: readonly CaseResult[]): string {
 }
 
 function facts({ adapter, versions }: Report): string {
-  const device = adapter && { adapter: adapter.name, driver: adapter.driver, features: adapter.features.join(", ") };
+  const device = adapter && {
+    adapter: adapter.device || adapter.name,
+    driver: adapter.driver,
+    features: adapter.features.join(", "),
+  };
   const entries = Object.entries({ ...device, ...versions });
   return entries.map(([name, value]) => `<dt>${escaped(name)}</dt><dd>${escaped(value)}</dd>`).join("\n");
 }

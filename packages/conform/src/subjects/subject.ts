@@ -22,6 +22,7 @@ export interface AdapterFacts {
   readonly name: string;
   readonly vendor: string;
   readonly architecture: string;
+  readonly device: string;
   /** WebGPU has no field for the driver; this is the adapter's description, which in Node names it. */
   readonly driver: string;
   readonly features: readonly string[];
@@ -72,12 +73,12 @@ export async function openSubject({ backend = "auto", gpu, threads }: SubjectOpt
     throw new ConformError("no-gpu", `There is no GPU to test: ${probe.reason}.`, "test the CPU backend instead.");
   }
   const { context } = probe;
-  const { vendor, architecture, description: driver } = context.adapter.info;
+  const { vendor, architecture, device, description: driver } = context.adapter.info;
   const capabilities = capabilitiesOf(context);
   const features = [...context.device.features].sort();
   return {
     name: "gpu",
-    adapter: { name: adapterName(context.adapter), vendor, architecture, driver, features, capabilities },
+    adapter: { name: adapterName(context.adapter), vendor, architecture, device, driver, features, capabilities },
     backend: guardedBackend(capabilities, () => new WebGpuDevice(context)),
     programs: await webGpuBackend(context),
     dispose: () => context.device.destroy(),

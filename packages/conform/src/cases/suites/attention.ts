@@ -1,3 +1,4 @@
+import { PAGE_TOKENS } from "@plumbline/executor/backends";
 import { kvWrite, pagedAttention, qkNorm, rope, type Value } from "@plumbline/ir";
 import { cases, NUMERICS } from "../define.js";
 import { type Fill, tokensOf } from "../fills.js";
@@ -12,8 +13,9 @@ const MANY_ROWS = ["0+33", "0+65", "61+35", "5+33,0+1,130+3"];
 const BATCHES = [...ONE_ROW, ...FEW_ROWS, ...MANY_ROWS];
 
 /** It ends with one more row, since only a later step shows what a step has left in the cache. */
-function script({ batch, fill = "normal" }: { batch: string; fill?: Fill }, random: Random): Script {
-  const steps = withHistory(random, batch, fill);
+function script(point: { batch: string; fill?: Fill; earlier?: Fill }, random: Random): Script {
+  const { batch, fill = "normal", earlier } = point;
+  const steps = withHistory(random, batch, fill, earlier);
   const [{ tokens, position, sequence, pages }] = steps[steps.length - 1];
   return [...steps, [spanOf(tokensOf(random, fill, 1), { position: position + tokens.length, sequence, pages })]];
 }
@@ -33,6 +35,28 @@ export const attentionCases = [
     inputs: { batch: BATCHES, fill: ["normal", "outliers"] },
     build: ({ heads }, scene) => attention(scene, heads),
     script,
+  }),
+  // Among zeros, one row's key and value are not lost in the bound of hundreds.
+  ...cases("paged_attention.fresh", {
+    shapes: { heads: ["4x2x16"], numerics: NUMERICS },
+    inputs: { batch: ["0+1", "130+1", "400+1", "400+3"], fill: ["normal", "zero"], earlier: ["zero"] },
+    build: ({ heads }, scene) => attention(scene, heads),
+    script,
+  }),
+  // Two keys with large scores that are close, and far apart in the context, so that partial softmaxes must be merged.
+  ...cases("paged_attention.rivals", {
+    shapes: {},
+    inputs: { position: [288, 512], rows: [1, 33] },
+    build(_, scene) {
+      const q = scene.given([1, 0], [1, 0], [1, 0]);
+      const k = scene.given([0, 0], [100.03, 0], [99.47, 0]);
+      return pagedAttention(q, kvWrite(k, scene.given([0, 0], [1, 0], [0, 1]), 2), 1);
+    },
+    script({ position, rows }) {
+      const history = Array.from({ length: 2 * PAGE_TOKENS }, (_, index) => (index === 40 ? 1 : 0));
+      const earlier = Array.from({ length: position / PAGE_TOKENS }, (_, page) => (page === 5 ? 1 : 0));
+      return [[spanOf(history)], [spanOf(new Array(rows).fill(2), { position, pages: [...earlier, 2, 3] })]];
+    },
   }),
   ...cases("paged_attention.heads", {
     shapes: { heads: ["3x1x10", "4x1x128", "1x1x256"], numerics: ["fast"] },

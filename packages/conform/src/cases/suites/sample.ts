@@ -1,7 +1,7 @@
 import { LAST_SAMPLED, type Sampling } from "@plumbline/executor/backends";
 import { embed, outputRows, sample, type Value } from "@plumbline/ir";
 import { cases } from "../define.js";
-import { Random } from "../random.js";
+import type { Random } from "../random.js";
 import type { Scene } from "../scene.js";
 import { GREEDY, spanOf } from "../steps.js";
 
@@ -49,10 +49,13 @@ function samplingOf(name: keyof typeof SETTINGS, random: Random): Sampling {
   return { ...GREEDY, ...SETTINGS[name], seed: random.below(2 ** 32) };
 }
 
-/** Six contenders, the likeliest first, and many tokens with no chance. */
+/**
+ * Six contenders, the likeliest first, and many tokens with no chance. In f16, the odds of row 0 would all round
+ * down and those of row 1 up, so such errors add up.
+ */
 function contenders(row: number): number[] {
-  const random = new Random(`contenders ${row}`);
-  return Array.from({ length: 67 }, (_, token) => (token < 6 ? Math.fround(-(token + random.uniform()) / 8) : -99));
+  const odds = (token: number): number => 0.5 + (6 - token) / 64 + (row === 0 ? 0.45 : -0.45) * 2 ** -11;
+  return [0, ...[1, 2, 3, 4, 5].map((token) => Math.log(odds(token))), ...new Array<number>(61).fill(-99)];
 }
 
 /** Settings that keep the third contender, or drop it, by a margin a little wider than rounding can cross. */
@@ -71,13 +74,16 @@ export const sampleCases = [
     build: ({ vocabulary }, scene) => sampled(vocabulary, scene),
     script({ setting, logits }, random) {
       const tokens = random.permutation(TABLE_ROWS).filter((row) => KINDS[row % KINDS.length] === logits);
-      return [[spanOf(tokens, { sampling: samplingOf(setting, random), position: random.below(1000) })]];
+      const sampling = samplingOf(setting, random);
+      // A greedy row goes through whichever kernel its neighbours need.
+      const greedy = spanOf([tokens[0]], { sequence: 1 });
+      return [[spanOf(tokens.slice(1), { sampling, position: random.below(1000) }), greedy]];
     },
   }),
   ...cases("sample.edges", {
     shapes: { limit: [8] },
-    inputs: { by: ["top_p", "min_p"], topK: [0, 3], keeps: [true, false], row: [0, 1, 2, 3] },
-    build: (_, scene) => sample(outputRows(scene.given(...[0, 1, 2, 3].map(contenders)))),
+    inputs: { by: ["top_p", "min_p"], topK: [0, 3], keeps: [true, false], row: [0, 1] },
+    build: (_, scene) => sample(outputRows(scene.given(contenders(0), contenders(1)))),
     script({ by, topK, keeps, row }, random) {
       const sampling = { ...samplingOf("warm", random), ...onEdge(row, by, topK, keeps) };
       return [[spanOf(new Array(8).fill(row), { sampling })]];

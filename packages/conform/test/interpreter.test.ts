@@ -1,0 +1,93 @@
+import { programBackend } from "@plumbline/executor/backends";
+import { interpret, type Program, SUBGROUP_SIZES } from "@plumbline/ir";
+import { describe, expect, it } from "vitest";
+import type { Shape } from "../src/cases/define.js";
+import { selectShapes } from "../src/cases/index.js";
+import { planFor } from "../src/run/rig.js";
+import { InterpreterDevice } from "../src/subjects/interpreter-device.js";
+import { interpretedSubject } from "../src/subjects/subject.js";
+import { sampleOf, usesOf } from "./mutation/mutants.js";
+import { complaints, DEVICES, HUGE, resultsOf, shapesWithout, THOROUGH } from "./support/run.js";
+
+type Device = keyof typeof DEVICES;
+
+/** What each device runs unless the run is thorough: all shapes on one, and on the rest those whose kernels differ. */
+const FILTERS: Record<Device, string[]> = {
+  portable: [],
+  large: ["linear.edges", "linear.tall", "fusion", "paged_attention.heads"],
+  compact: [
+    "fusion",
+    "rms_norm",
+    "qk_norm",
+    "paged_attention.fused",
+    "paged_attention.quantized",
+    "sample:vocabulary=67",
+  ],
+  matrix: ["linear.formats:numerics=fast", "linear.odd", "linear.tall", "linear.split", "fusion:numerics=fast"],
+  "small matrix": ["linear.odd", "linear.edges:numerics=fast", "fusion.products:numerics=fast"],
+};
+
+/** The shape with just enough of its cases to dispatch each of its programs. */
+async function thinned(device: Device, shape: Shape): Promise<Shape> {
+  const uses = await usesOf(DEVICES[device], shape);
+  const cases = new Set<Shape["cases"][number]>();
+  for (const use of uses.sort((a, b) => a.cases.size - b.cases.size)) {
+    if (![...cases].some((each) => use.cases.has(each))) cases.add(sampleOf(use.cases, 1, device)[0]);
+  }
+  return { ...uses[0].shape, cases: [...cases] };
+}
+
+describe("the shipped GPU kernels, interpreted", () => {
+  it.each(Object.keys(DEVICES) as Device[])(
+    "are right and free of hazards on a %s device",
+    { timeout: 1_800_000 },
+    async (device) => {
+      const wanted = selectShapes(THOROUGH ? [] : FILTERS[device]).map(({ id }) => id);
+      const shapes: Shape[] = [];
+      for (const shape of shapesWithout(HUGE).filter(({ id }) => wanted.includes(id))) {
+        shapes.push(THOROUGH ? shape : await thinned(device, shape));
+      }
+      expect(complaints(await resultsOf(interpretedSubject(DEVICES[device]), shapes))).toEqual([]);
+    },
+  );
+
+  const EVERY_KERNEL = [
+    "trap.sum:rows=1",
+    "trap.product",
+    "fusion.converted:norm=layer;rows=5;fill=normal",
+    "fusion.norms:chain=feed_forward;numerics=fast;fill=normal",
+    "gelu:width=45;rows=3;fill=normal",
+    "paged_attention.fused:prepare=norm_rope;batch=500+1;fill=normal",
+    "sample.feedback:setting=all",
+    "sample.feedback:setting=warm",
+  ];
+
+  it.each(SUBGROUP_SIZES)("are right and free of hazards with subgroups of %i", async (subgroupSize) => {
+    const shapes = selectShapes(EVERY_KERNEL);
+    const subject = interpretedSubject(DEVICES.portable, (program, inputs, options) =>
+      interpret(program, inputs, { ...options, subgroupSize }),
+    );
+    expect(complaints(await resultsOf(subject, shapes))).toEqual([]);
+  });
+
+  it("are all among those tried at every subgroup size", async () => {
+    const compiled = new Set<string>();
+    class Listing extends InterpreterDevice {
+      override compile(program: Program): Promise<Program> {
+        compiled.add(program.name);
+        return super.compile(program);
+      }
+    }
+    const backend = programBackend(DEVICES.portable, () => new Listing(DEVICES.portable, interpret));
+    const dispatched = new Set<string>();
+    const kernels = new Set<string>();
+    for (const shape of selectShapes(EVERY_KERNEL)) {
+      const { graph, read } = shape.model();
+      const { plan } = await backend.load(planFor(backend, graph, shape.settings), read);
+      for (const { kernel } of plan.stages.flatMap((stage) => stage.groups)) kernels.add(kernel);
+      for (const { program } of await usesOf(DEVICES.portable, shape)) dispatched.add(program.name);
+    }
+    expect(kernels).toEqual(new Set(backend.kernels.map(({ id }) => id)));
+    expect(dispatched).toEqual(compiled);
+  });
+});

@@ -1,0 +1,50 @@
+import { selectShapes } from "../../src/cases/index.js";
+import { DEVICES } from "../support/run.js";
+import { type Use, usesOf } from "./mutants.js";
+
+/** Shapes that reach every kernel, the cheapest first. A mutant is tried on these alone, which only makes it harder to catch. */
+const FILTERS = {
+  portable: [
+    "non_finite",
+    "embed.formats",
+    "embed.widths",
+    "embed.positions",
+    "embed.split",
+    "gelu:width=45",
+    "silu_mul:width=45",
+    "residual_add:width=45",
+    "rms_norm:width=45",
+    "layer_norm",
+    "copy",
+    "qk_norm",
+    "rope",
+    "sample.feedback",
+    "sample.edges",
+    "sample.settings",
+    "fusion",
+    "linear.odd:columns=45",
+    "linear.decode",
+    "linear.formats:format=q4_k",
+    "linear.formats:format=q3_k",
+    "linear.formats:format=nvfp4",
+    "paged_attention.rivals",
+    "paged_attention.fused:prepare=norm_rope",
+    "paged_attention.quantized",
+    "paged_attention.heads:heads=3x1x10",
+    "paged_attention.fresh:fill=normal",
+    "paged_attention.positions:fill=outliers",
+    "paged_attention.long:batch=8400+1",
+  ],
+  matrix: ["linear.odd:columns=45", "fusion.products:numerics=fast", "linear.edges:width=65;numerics=fast"],
+  compact: ["rms_norm:width=45", "fusion.products:chain=gated", "paged_attention.quantized"],
+};
+
+export async function catalogue(): Promise<Use[]> {
+  const uses: Use[] = [];
+  for (const [device, filters] of Object.entries(FILTERS)) {
+    for (const shape of filters.flatMap((filter) => selectShapes([filter]))) {
+      uses.push(...(await usesOf(DEVICES[device as keyof typeof FILTERS], shape)));
+    }
+  }
+  return uses;
+}

@@ -1,0 +1,24 @@
+/** Mutants that change no result, matched by id. Each counts against the share that is caught. */
+export const EQUIVALENTS: readonly { readonly mutants: RegExp; readonly reason: string }[] = [
+  {
+    mutants: /^attention_tile: off by one: q = … lt\(element, #\)$/,
+    reason: "The one query value past the head's end is multiplied by the zero that pads the key.",
+  },
+  {
+    mutants: /^\w+: off by one: \w+ = … lt\(and\(shr\(…\), #\), #\)$/,
+    reason: "E4M3's code 8 is 2⁻⁶ whether it is decoded as normal or as subnormal.",
+  },
+  {
+    mutants: /^sample_filter: off by one: high = … gt\(bits, #\)$/,
+    reason:
+      "In the histogram, −0 gets the key just below that of 0. No logit has that key, so the same tokens are kept.",
+  },
+  {
+    mutants: /^sample_filter: off by one: previous = … ge\(key, floor\)$/,
+    reason: "Tokens at the floor weigh nothing. They come last, so a nucleus that needs them ends at the floor anyway.",
+  },
+  {
+    mutants: /^sample_filter: swapped operands: floor = … div\(mul\(sub\(…\), mass\), #\)$/,
+    reason: "This copy only tests whether the odds are above 0. Odds of 0 then become 1e-37, which no draw overcomes.",
+  },
+];

@@ -1,0 +1,22 @@
+import { type Backend, type Plan, referenceBackend, type Span, type StepResult } from "@plumbline/executor/backends";
+import type { Subject } from "../../src/index.js";
+
+export function subjectOf(backend: Backend): Subject {
+  return { name: "faulty", backend: () => backend, dispose() {} };
+}
+
+/** The reference, with each step's result changed. */
+export function spoilt(change: (result: StepResult, spans: readonly Span[], plan: Plan) => StepResult): Subject {
+  return subjectOf({
+    ...referenceBackend,
+    async load(plan, read) {
+      const runner = await referenceBackend.load(plan, read);
+      return {
+        plan,
+        depth: 1,
+        step: async (step) => change(await runner.step(step), step.spans, plan),
+        dispose: () => runner.dispose(),
+      };
+    },
+  });
+}
