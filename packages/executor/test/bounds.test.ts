@@ -5,6 +5,7 @@ import { mix } from "../src/gumbel.js";
 import { exact, firstViolation } from "../src/reference/bounds.js";
 import { type Bounded, bounded } from "../src/reference/bounds-arithmetic.js";
 import * as bounds from "../src/reference/bounds-ops.js";
+import * as softmax from "../src/reference/bounds-softmax.js";
 import * as ops from "../src/reference/ops.js";
 import { roundToF16 } from "../src/reference/rounding.js";
 import { GREEDY } from "./support/tiny-model.js";
@@ -88,7 +89,7 @@ describe("an input anywhere within its bound gives an output within the op's", (
     silu_mul: (x) => bounds.siluMul(x, x),
     gelu: bounds.gelu,
     rope: (x) => bounds.rope(rope, x, 5),
-    paged_attention: (x) => bounds.attention(attention, x, history(x)),
+    paged_attention: (x) => softmax.attention(attention, x, history(x)),
   };
 
   it.each(Object.entries(cases))("%s", (_name, op) => {
@@ -106,8 +107,8 @@ describe("a token", () => {
   it("is certain unless the logits' errors could change it", () => {
     const logits = Float32Array.of(1, 3, 2.9);
     const doubted = (error: number): Bounded => bounded(logits, () => error);
-    expect(bounds.sample(doubted(0.01), GREEDY, 0)).toEqual(exact(Float32Array.of(1)));
-    expect(bounds.sample(doubted(0.1), GREEDY, 0).errors[0]).toBe(Infinity);
+    expect(softmax.sample(doubted(0.01), GREEDY, 0)).toEqual(exact(Float32Array.of(1)));
+    expect(softmax.sample(doubted(0.1), GREEDY, 0).errors[0]).toBe(Infinity);
   });
 
   it("is the reference's draw, and in doubt where top-p falls on its edge", () => {
@@ -115,11 +116,11 @@ describe("a token", () => {
     const sampling = { ...GREEDY, temperature: 0.8, topK: 20, topP: 0.9 };
     for (let position = 0; position < 20; position++) {
       const token = ops.sample(logits, sampling, position);
-      expect(bounds.sample(exact(logits), sampling, position)).toEqual(exact(Float32Array.of(token)));
+      expect(softmax.sample(exact(logits), sampling, position)).toEqual(exact(Float32Array.of(token)));
     }
     const edge = exact(Float32Array.of(Math.log(3), 0));
     const draws = Array.from({ length: 40 }, (_, at) =>
-      bounds.sample(edge, { ...GREEDY, temperature: 1, topP: 0.75 }, at),
+      softmax.sample(edge, { ...GREEDY, temperature: 1, topP: 0.75 }, at),
     );
     expect(draws.some(({ errors }) => errors[0] === Infinity)).toBe(true);
   });

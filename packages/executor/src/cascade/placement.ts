@@ -51,6 +51,7 @@ export class Placement {
   /** Settles once every runner that was let go has freed its memory. */
   #freed: Promise<unknown> = Promise.resolve();
   #wasLost = false;
+  #overflowed = false;
   #backoffMs = FIRST_BACKOFF_MS;
   #retryAt = 0;
 
@@ -82,7 +83,8 @@ export class Placement {
     if (!this.#runner && this.#onGpu) await this.#tryGpu(await this.#backends.gpu(), options);
     if (this.#runner) return this.#runner;
     const backend = await this.#backends.host();
-    const plan = this.#sizing.planFor(backend);
+    // What overflowed an f16 cache on the GPU would overflow one here too.
+    const plan = this.#sizing.planFor(backend, this.#overflowed ? "f32" : undefined);
     await this.#freed;
     options.signal?.throwIfAborted();
     return this.#adopt(await backend.load(plan, this.#read, options));
@@ -145,6 +147,7 @@ export class Placement {
     if (!this.#options.fallback) throw error;
     this.#onGpu = false;
     this.#wasLost = isFault(error, "lost");
+    this.#overflowed = isFault(error, "non-finite");
     this.#backOff();
     this.#backends.report(fallbackOf(op, error));
   }

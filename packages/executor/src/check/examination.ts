@@ -1,4 +1,5 @@
 import { isOp, type NodeOf, weightsOf } from "@plumbline/ir";
+import { PAGE_TOKENS, type Span } from "../backend.js";
 import { times } from "../gpu/counting.js";
 import type { GpuRunner, GroupRun } from "../gpu/runner.js";
 import { mix } from "../gumbel.js";
@@ -8,7 +9,6 @@ import {
   type BoundedEntry,
   type BoundedRow,
   evaluateNodes,
-  exact,
   firstViolation,
   rowsOf,
 } from "../reference/bounds.js";
@@ -20,8 +20,18 @@ import type { WeightSample } from "./weights.js";
 
 /** An input's rows repeat after this many, so that the reference computes a few and every row can be compared. */
 const PATTERNS = 3;
+const PARTS = ["key", "value"] as const;
 
 type Cache = NodeOf<"kv_write"> & PlannedNode;
+
+/** Seeded values are never subnormal, so they carry no error. */
+function given(values: Float32Array): Bounded {
+  return { values, errors: new Float64Array(values.length) };
+}
+
+function pageCount({ pages }: Span): number {
+  return Math.max(...pages) + 1;
+}
 
 function mismatch(place: string, expected: Bounded, actual: ArrayLike<number>): string | undefined {
   const at = firstViolation(expected, actual);
@@ -50,7 +60,7 @@ export class Examination {
     const outputs = group.nodes.filter(({ name, op }) => group.outputs.includes(name) && op !== "sample");
     const stored = outputs.map((node) => this.#stored(node));
     const writer = group.nodes.find((node): node is Cache => node.op === "kv_write");
-    const cache = writer && new StoredCache(writer, span.pages.length);
+    const cache = writer && new StoredCache(writer, pageCount(span));
     const writes = [...group.inputs.flatMap((name, index) => this.#fillInput(name, index)), ...this.#fillCache()];
     const reads = [...stored.flatMap(({ pieces }) => pieces), ...(cache ? [cache.piece] : [])];
     const { tokens, data } = await this.runner.runGroup({ stage, group, span, writes, reads });
@@ -62,8 +72,12 @@ export class Examination {
     });
     const sampler = group.nodes.find(({ op }) => op === "sample");
     if (sampler) problems.push(...this.#compare(sampler, expected, (row) => [tokens[row]]));
-    if (writer && cache) problems.push(...this.#compareCache(writer, cache, data[0]));
+    if (writer && cache) problems.push(...this.#compareCache(writer, cache, data[0], this.#rows.filter(expected)));
     return problems.find((problem) => problem !== undefined);
+  }
+
+  #has(...ops: string[]): boolean {
+    return this.trial.group.nodes.some((node) => isOp(node, ...ops));
   }
 
   #rowsOf({ rows }: PlannedNode): BoundedRow[] {
@@ -89,23 +103,25 @@ export class Examination {
         );
       else
         for (const weight of weightsOf([node]))
-          await weights.fetch(weight, chosenRows(weight, this.runner.capabilities));
+          await weights.fetch(weight, chosenRows(this.trial.group, weight, this.runner.capabilities));
     }
   }
 
   #fillInput(name: string, index: number): GroupRun["writes"] {
-    const { group, seed } = this.trial;
+    const { group, span, seed } = this.trial;
     const node = this.nodes.get(name) as PlannedNode;
-    const has = (...ops: string[]): boolean => group.nodes.some((each) => isOp(each, ...ops));
     const fillOf = (pattern: number): typeof denseRow => {
-      if (has("sample")) return logitsRow;
-      if (has("linear", "lm_head")) return name === group.nodes[0].inputs[0] ? sparseRow : denseRow;
+      if (this.#has("sample")) {
+        const position = span.position + span.tokens.length - 1 - pattern;
+        return (width, rowSeed) => logitsRow(width, rowSeed, span.sampling, position);
+      }
+      if (this.#has("linear", "lm_head")) return name === group.nodes[0].inputs[0] ? sparseRow : denseRow;
       // A sparse row shows a norm's dropped term; a dense one tries the rounding after it.
-      return has("rms_norm", "final_norm", "layer_norm") && pattern === 1 ? sparseRow : denseRow;
+      return this.#has("rms_norm", "final_norm", "layer_norm") && pattern === 1 ? sparseRow : denseRow;
     };
     const rows = this.#rowsOf(node);
     const patterns = times(Math.min(PATTERNS, rows.length), (pattern) =>
-      exact(fillOf(pattern)(node.width, mix(mix(seed + index) + pattern))),
+      given(fillOf(pattern)(node.width, mix(mix(seed + index) + pattern))),
     );
     for (const row of rows) row.values.set(name, patterns[this.#patternOf(row)]);
     return this.#stored(node).encode(rows.map((row) => patterns[this.#patternOf(row)].values));
@@ -118,15 +134,13 @@ export class Examination {
     if (!attention) return [];
     const writer = this.nodes.get(attention.inputs[1]) as Cache;
     const width = writer.heads * writer.headDim;
-    const length = span.position + span.tokens.length;
-    const { values, errors } = exact(denseRow(width + 2 * length, seed));
+    const length = pageCount(span) * PAGE_TOKENS;
+    const { values, errors } = given(denseRow(width + 2 * length, seed));
     const from = (start: number): Bounded => ({ values: values.subarray(start, start + width), errors });
-    const cache = new StoredCache(writer, span.pages.length);
-    const entries: BoundedEntry[] = [];
-    for (let position = 0; position < length; position++) {
-      const index = cacheIndex(span, position);
-      entries[index] = { key: from(position), value: from(length + position) };
-      for (const part of ["key", "value"] as const) cache.set(part, index, entries[index][part].values);
+    const cache = new StoredCache(writer, pageCount(span));
+    const entries = times(length, (index) => ({ key: from(index), value: from(length + index) }));
+    for (const [index, entry] of entries.entries()) {
+      for (const part of PARTS) cache.set(part, index, entry[part].values);
     }
     this.#caches.set(writer.name, entries);
     return [cache.encode()];
@@ -139,16 +153,18 @@ export class Examination {
       evaluateNodes(group.nodes, rows, {
         weights: weights.row,
         caches: this.#caches,
-        chosen: ({ weight }) => chosenRows(weight, this.runner.capabilities),
+        chosen: ({ weight }) => chosenRows(this.trial.group, weight, this.runner.capabilities),
+        chosenHeads: ({ heads }) => [...new Set([this.trial.seed % heads, heads - 1])],
       });
     if (!dependsOnPlace(group)) {
       const last = this.#rows.slice(-PATTERNS).reverse();
       evaluate(last);
       return (row) => last[this.#patternOf(row)];
     }
-    // Attention is dear. Its first row has keys to leave out, and its last lies in another tile.
-    const onlyAttends = group.nodes[0].op === "paged_attention";
-    const rows = this.#rows.filter((_, index) => !onlyAttends || index === 0 || index === this.#rows.length - 1);
+    // The first row has keys to leave out, and the last lies in another tile. A row that is attended to is needed too.
+    const all = this.#rowsOf(group.nodes[0]);
+    const rows =
+      this.#has("kv_write") && this.#has("paged_attention") ? all : [...new Set([all[0], all[all.length - 1]])];
     evaluate(rows);
     return (row) => (rows.includes(row) ? row : undefined);
   }
@@ -164,14 +180,17 @@ export class Examination {
     });
   }
 
-  #compareCache(writer: Cache, cache: StoredCache, data: ArrayBuffer): (string | undefined)[] {
+  #compareCache(
+    writer: Cache,
+    cache: StoredCache,
+    data: ArrayBuffer,
+    rows: readonly BoundedRow[],
+  ): (string | undefined)[] {
     const entries = this.#caches.get(writer.name) as BoundedEntry[];
     cache.decode(data);
-    return this.#rows.flatMap(({ span, position }) => {
+    return rows.flatMap(({ span, position }) => {
       const index = cacheIndex(span, position);
-      return (["key", "value"] as const).map((part) =>
-        mismatch(writer.name, entries[index][part], cache.get(part, index)),
-      );
+      return PARTS.map((part) => mismatch(writer.name, entries[index][part], cache.get(part, index)));
     });
   }
 }

@@ -1,6 +1,8 @@
 // Seeded inputs on which a right kernel's error bound is tight, and a wrong one's mistake is large.
+import type { Sampling } from "../backend.js";
+import { times } from "../gpu/counting.js";
 import { BLOCK } from "../gpu/packing.js";
-import { mix } from "../gumbel.js";
+import { drawBits, drawKey, gumbelOf, mix } from "../gumbel.js";
 
 /** Every activation is an int8 code times this, so f32, f16 and `int8/g32` all hold it exactly. */
 export const CODE_SCALE = 2 ** -6;
@@ -33,11 +35,22 @@ export function sparseRow(width: number, seed: number): Float32Array {
   return row;
 }
 
-/** A few close contenders from all over the vocabulary, and two that tie for the lead. */
-export function logitsRow(width: number, seed: number): Float32Array {
+/**
+ * A few contenders from all over the vocabulary. For a greedy choice, two tie for the lead. For a draw, each logit all
+ * but cancels its token's noise, so the least likely token that the filters keep wins, and only by a little.
+ */
+export function logitsRow(
+  width: number,
+  seed: number,
+  { temperature, seed: drawSeed }: Sampling,
+  position: number,
+): Float32Array {
   const row = new Float32Array(width).fill(LOW_LOGIT);
-  for (let i = 0; i < CONTENDERS; i++) row[mix(seed + i) % width] = activation(mix(seed - i));
-  row[mix(seed) % width] = 2;
-  row[width - 1] = 2;
+  const key = drawKey(drawSeed, position);
+  const contenders = [width - 1, ...times(CONTENDERS, (i) => mix(seed + i) % width)];
+  for (const [index, token] of contenders.entries()) {
+    if (temperature > 0) row[token] = -0.95 * temperature * gumbelOf(drawBits(key, token));
+    else row[token] = index < 2 ? 2 : activation(mix(seed - index));
+  }
   return row;
 }

@@ -19,7 +19,19 @@ interface Layout {
   /** Each has room for all of a stage's rows before the next starts. */
   readonly planes: readonly Plane[];
   /** A row's values, from its bytes of each plane. */
-  decode(planes: ArrayBuffer[]): ArrayLike<number>;
+  decode(planes: Uint8Array[]): ArrayLike<number>;
+}
+
+function floatsOf({ buffer, byteOffset, length }: Uint8Array): Float32Array {
+  return new Float32Array(buffer, byteOffset, length / 4);
+}
+
+/** Each of equal runs of the codes, times its scale. */
+function scaled(codes: Int8Array | Float32Array, scales: Float32Array): Float64Array {
+  const values = new Float64Array(codes);
+  const run = codes.length / scales.length;
+  for (let i = 0; i < values.length; i++) values[i] *= scales[Math.floor(i / run)];
+  return values;
 }
 
 function layoutOf({ op, width }: PlannedNode): Layout {
@@ -30,8 +42,7 @@ function layoutOf({ op, width }: PlannedNode): Layout {
         { rowBytes: (4 * width) / BLOCK, encode: () => new Float32Array(width / BLOCK).fill(CODE_SCALE) },
       ],
       decode([codes, scaleBytes]) {
-        const scales = new Float32Array(scaleBytes);
-        return new Float64Array(new Int8Array(codes)).map((code, i) => code * scales[Math.floor(i / BLOCK)]);
+        return scaled(new Int8Array(codes), floatsOf(scaleBytes));
       },
     };
   }
@@ -49,12 +60,11 @@ function layoutOf({ op, width }: PlannedNode): Layout {
         { rowBytes: 4, encode: () => Float32Array.of(2) },
       ],
       decode([halves, scaleBytes]) {
-        const [scale] = new Float32Array(scaleBytes);
-        return decodeValues("f16", new Uint8Array(halves)).map((value) => value * scale);
+        return scaled(decodeValues("f16", halves), floatsOf(scaleBytes));
       },
     };
   }
-  return { planes: [{ rowBytes: 4 * width, encode: (row) => row }], decode: ([floats]) => new Float32Array(floats) };
+  return { planes: [{ rowBytes: 4 * width, encode: (row) => row }], decode: ([floats]) => floatsOf(floats) };
 }
 
 function bytesOf({ buffer, byteOffset, byteLength }: ArrayBufferView): Uint8Array {
@@ -87,7 +97,7 @@ export class StoredValue {
 
   decode(data: readonly ArrayBuffer[], row: number): ArrayLike<number> {
     const { planes, decode } = this.#layout;
-    return decode(planes.map(({ rowBytes }, plane) => data[plane].slice(row * rowBytes, (row + 1) * rowBytes)));
+    return decode(planes.map(({ rowBytes }, plane) => new Uint8Array(data[plane], row * rowBytes, rowBytes)));
   }
 }
 
@@ -129,7 +139,8 @@ export class StoredCache {
 
   get(part: "key" | "value", index: number): Float32Array {
     const start = this.#start(part, index);
-    return Float32Array.from(this.#parts[part].places, (place) => this.#values[start + place]);
+    const { places } = this.#parts[part];
+    return new Float32Array(places.length).map((_, i) => this.#values[start + places[i]]);
   }
 
   encode(): Piece & { data: Uint8Array } {

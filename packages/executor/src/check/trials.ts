@@ -1,4 +1,4 @@
-import { isOp, type NodeOf, type Weight } from "@plumbline/ir";
+import { isOp, type Weight } from "@plumbline/ir";
 import { PAGE_TOKENS, type Sampling, type Span } from "../backend.js";
 import { ceilDiv, times } from "../gpu/counting.js";
 import type { Capabilities } from "../gpu/device.js";
@@ -35,32 +35,45 @@ const SAMPLINGS: readonly Sampling[] = [
 const TILED_ROWS = 131;
 /** The shortest context that is tried: past attention's longest chunk of keys, and ending inside a page. */
 const SHORT_CONTEXT = 139;
+/** Odd, so that no two neighbouring chunks of keys are alike. */
+const SHARED_PAGES = 3;
+const SCATTERED_ROWS = 12;
 
 /** Whether a row's result depends on more than that row's inputs. */
 export function dependsOnPlace({ nodes }: Group): boolean {
   return nodes.some((node) => isOp(node, "embed", "rope", "kv_write", "paged_attention", "sample"));
 }
 
-/** A block of rows from inside a part of a matrix, and its last. Whole blocks, since a kernel may quantize them. */
-function rowsToTry({ firstRow, rows }: Part): number[] {
-  const end = firstRow + rows;
-  const starts = new Set([firstRow + (mix(rows) % rows), end - 1].map((row) => row - (row % BLOCK)));
-  return [...starts].flatMap((start) => times(BLOCK, (i) => start + i));
+/** Rows from all over a part of a matrix, at different places in their tiles, and its last. */
+function scatteredRows({ firstRow, rows }: Part): number[] {
+  return times(SCATTERED_ROWS, (i) => firstRow + rows - 1 - (mix(i) % rows));
 }
 
-/** The rows of a matrix whose products are compared: some from each part. */
-export function chosenRows(weight: Weight, capabilities: Capabilities): number[] {
-  return [...new Set(partsOf(weight, capabilities).flatMap(rowsToTry))].filter((row) => row < weight.rows);
+function lastBlock({ firstRow, rows }: Part): number[] {
+  const count = Math.min(rows, BLOCK);
+  return times(count, (i) => firstRow + rows - count + i);
+}
+
+/** The rows of a matrix whose products are compared. Results that the group quantizes are known only by the block. */
+export function chosenRows({ nodes }: Group, weight: Weight, capabilities: Capabilities): number[] {
+  const quantizes = isOp(nodes[nodes.length - 1], "act_quant");
+  return [...new Set(partsOf(weight, capabilities).flatMap(quantizes ? lastBlock : scatteredRows))];
+}
+
+/** The last two pages, which the step writes, are its own. The rest take turns, so a long context needs few. */
+function blockTable(length: number): number[] {
+  const count = ceilDiv(length, PAGE_TOKENS);
+  return times(count, (back) => (back < 2 ? back : 2 + ((back - 2) % SHARED_PAGES))).reverse();
 }
 
 function longestContext({ context, pages }: Limits): number {
   return Math.min(context, pages * PAGE_TOKENS);
 }
 
-/** A span whose last row is at position `end − 1`, or as near as the limits allow. Its pages are in reverse order. */
+/** A span whose last row is at position `end − 1`, or as near as the limits allow. */
 function spanOf(group: Group, { stage, limits, capabilities }: Setting, end: number): Span {
-  const tiled = stage.rows === "tokens" && !dependsOnPlace(group) && !capabilities.compact;
-  const rows = Math.min(stage.maxRows, Math.max(stage.minRows + 2, tiled ? TILED_ROWS : 0));
+  const tiled = group.nodes.some((node) => isOp(node, "linear")) && !dependsOnPlace(group) && !capabilities.compact;
+  const rows = Math.min(stage.maxRows, Math.max(stage.minRows + 1, tiled ? TILED_ROWS : 0));
   // With a token row to spare, gathering the output rows is no plain copy.
   const tokens = stage.rows === "tokens" ? rows : Math.max(rows, Math.min(limits.tokens, rows + 1));
   const length = Math.max(tokens, Math.min(end, longestContext(limits)));
@@ -68,7 +81,7 @@ function spanOf(group: Group, { stage, limits, capabilities }: Setting, end: num
     sequence: 0,
     tokens: times(tokens, () => 0),
     position: length - tokens,
-    pages: times(ceilDiv(length, PAGE_TOKENS), (page) => page).reverse(),
+    pages: blockTable(length),
     outputs: stage.rows === "outputs" ? rows : 0,
     sampling: GREEDY,
   };
@@ -78,9 +91,12 @@ function spanOf(group: Group, { stage, limits, capabilities }: Setting, end: num
 function spansFor(group: Group, launches: readonly Launch[], setting: Setting): Span[] {
   const short = spanOf(group, setting, SHORT_CONTEXT);
   const [first] = group.nodes;
-  if (first.op === "sample") return SAMPLINGS.map((sampling) => ({ ...short, sampling }));
+  if (first.op === "sample") {
+    const samplings = short.outputs === 1 ? SAMPLINGS : SAMPLINGS.slice(1, 3);
+    return samplings.map((sampling) => ({ ...short, sampling }));
+  }
   if (first.op === "embed" && first.by === "token") {
-    return partsOf((first as NodeOf<"embed">).weight, setting.capabilities).map(({ firstRow, rows }) => ({
+    return partsOf(first.weight, setting.capabilities).map(({ firstRow, rows }) => ({
       ...short,
       tokens: short.tokens.map((_, i) => firstRow + rows - 1 - ((i * mix(rows)) % rows)),
     }));

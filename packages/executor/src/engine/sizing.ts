@@ -65,12 +65,13 @@ export class Sizing {
     this.#maxMemory = maxMemory;
   }
 
-  planFor(backend: Backend): Plan {
+  /** `cache` takes the place of the policy's cache format. */
+  planFor(backend: Backend, cache = this.#policy.cache): Plan {
     const tokens = Math.min(backend.stepRows.tokens, this.#pages * PAGE_TOKENS);
     const outputs = Math.min(backend.stepRows.outputs, tokens);
     const sequences = Math.min(MAX_SEQUENCES, outputs);
     const limits = { tokens, outputs, sequences, context: this.#context, pages: this.#pages };
-    const plan = planGraph(this.#graph, backend, this.#policy, limits);
+    const plan = planGraph(this.#graph, backend, { ...this.#policy, cache }, limits);
     if (this.fits([plan])) return plan;
 
     const parts = Object.entries(memoryOf(this.#graph, plan)).map(([part, bytes]) => `${part} ${megabytes(bytes)}`);

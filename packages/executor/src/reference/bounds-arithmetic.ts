@@ -1,5 +1,5 @@
 // What WGSL promises of f32 arithmetic, and how far a conversion to f16 or int8 can stray from the reference's.
-import { exponentOf, F16_ROW_MAX, INT8_GROUP } from "./rounding.js";
+import { F16_ROW_MAX, f16Spacing, INT8_GROUP } from "./rounding.js";
 
 /** A row of reference values. A right kernel gives each to within its error; an infinite error says nothing. */
 export interface Bounded {
@@ -26,19 +26,35 @@ export function expError(x: number): number {
 }
 
 /** Adds what any stored value suffers: a subnormal one may be read as zero. */
+export function storedError(value: number, error: number): number {
+  const size = Math.abs(value);
+  if (!(size + error < Infinity)) return Infinity;
+  return size < TINY ? error + size : error;
+}
+
 export function bounded(values: Float32Array, errorAt: (index: number) => number): Bounded {
   const errors = new Float64Array(values.length);
-  for (let i = 0; i < values.length; i++) {
-    const size = Math.abs(values[i]);
-    const error = errorAt(i) + (size < TINY ? size : 0);
-    errors[i] = Number.isNaN(error) || !Number.isFinite(size) ? Infinity : error;
-  }
+  for (let i = 0; i < values.length; i++) errors[i] = storedError(values[i], errorAt(i));
   return { values, errors };
 }
 
 /** Values that the kernel is given bit for bit. */
 export function exact(values: Float32Array): Bounded {
-  return bounded(values, () => 0);
+  const errors = new Float64Array(values.length);
+  for (let i = 0; i < values.length; i++) {
+    const error = storedError(values[i], 0);
+    if (error > 0) errors[i] = error;
+  }
+  return { values, errors };
+}
+
+/** A row of which nothing is known yet. */
+export function unknown(width: number): Bounded {
+  return { values: new Float32Array(width), errors: new Float64Array(width).fill(Infinity) };
+}
+
+export function slice({ values, errors }: Bounded, start: number, length: number): Bounded {
+  return { values: values.subarray(start, start + length), errors: errors.subarray(start, start + length) };
 }
 
 /** The largest magnitude that the kernel's value can have. */
@@ -57,7 +73,7 @@ export function firstViolation({ values, errors }: Bounded, actual: ArrayLike<nu
 /** The largest f16 value, times `scale`, that is at most x; or zero, if that is less and x may be flushed. */
 function halfBelow(x: number, scale: number): number {
   if (x >= 0 && x < F16_TINY * scale) return 0;
-  const spacing = 2 ** (Math.max(exponentOf(x / scale), -14) - 10) * scale;
+  const spacing = f16Spacing(x / scale) * scale;
   return Math.floor(x / spacing) * spacing;
 }
 

@@ -2,7 +2,6 @@
 import { layoutOf } from "@plumbline/codecs";
 import type { NodeOf, Weight } from "@plumbline/ir";
 import { type BlockFormat, isQuantized, type Pipeline, stepValue } from "@plumbline/vocab";
-import type { Sampling } from "../backend.js";
 import {
   asHalves,
   asInt8,
@@ -10,13 +9,14 @@ import {
   type Bounded,
   bounded,
   DIVISION,
-  exact,
   expError,
   F16_TINY,
   reach,
   roundings,
+  storedError,
   TINY,
   ULP,
+  unknown,
 } from "./bounds-arithmetic.js";
 import * as ops from "./ops.js";
 import { roundToF16 } from "./rounding.js";
@@ -32,8 +32,12 @@ const TERM_ROUNDINGS = 6;
 const NORM_ROUNDINGS = 5 + DIVISION + 2;
 /** The steepest slope of SiLU and of GELU. */
 const GATE_SLOPE = 1.13;
-/** Odds of e⁻⁶⁰ outweigh no noise and move no threshold. */
-const HOPELESS = 60;
+
+function nonZeros({ values, errors }: Bounded): number[] {
+  const indices: number[] = [];
+  for (let i = 0; i < values.length; i++) if (values[i] !== 0 || errors[i] > 0) indices.push(i);
+  return indices;
+}
 
 function largest(values: Float32Array): number {
   let most = 0;
@@ -71,15 +75,12 @@ export function product(
 ): Bounded[] {
   const inF16 = stepValue(pipeline, "weight")?.operand === "f16";
   const bias = node.bias && weights(node.bias, 0);
-  const terms = xs.map((x) => [...x.values.keys()].filter((i) => reach(x, i) > 0));
+  const terms = xs.map(nonZeros);
   // The reference is spared the columns in which every row has a zero.
   const used = [...new Set(terms.flat())].sort((a, b) => a - b);
   const gathered = (row: Float32Array): Float32Array => new Float32Array(used.map((i) => row[i]));
   const inputs = xs.map((x) => gathered(x.values));
-  const outs = xs.map(() => ({
-    values: new Float32Array(node.width),
-    errors: new Float64Array(node.width).fill(Infinity),
-  }));
+  const outs = xs.map(() => unknown(node.width));
   for (const row of chosen) {
     const w = weights(node.weight, row);
     const offset = offsetReach(node.weight, w);
@@ -102,10 +103,10 @@ export function product(
       const isExact = count === 0 || (whole && inherited === 0 && magnitude <= 2 ** 24);
       const own = roundings(count + TERM_ROUNDINGS) * magnitude + (count + 1) * TINY;
       outs[index].values[row] = sums[index][0];
-      outs[index].errors[row] = isExact ? 0 : inherited + own;
+      outs[index].errors[row] = storedError(sums[index][0], isExact ? 0 : inherited + own);
     }
   }
-  return outs.map(({ values, errors }) => bounded(values, (i) => errors[i]));
+  return outs;
 }
 
 export function actQuant(pipeline: Pipeline, x: Bounded): Bounded {
@@ -154,7 +155,7 @@ export function layerNorm(node: NodeOf<"layer_norm">, x: Bounded, weights: ops.W
   const { length } = x.values;
   const meanOf = (term: (i: number) => number): number => x.values.reduce((sum, _, i) => sum + term(i), 0) / length;
   const mean = meanOf((i) => x.values[i]);
-  const count = x.values.filter((_, i) => reach(x, i) > 0).length;
+  const count = nonZeros(x).length;
   const meanError = meanOf((i) => x.errors[i] + roundings(count + DIVISION) * reach(x, i)) + TINY;
   const centred = Float64Array.from(x.values, (value) => value - mean);
   const centredErrors = x.errors.map((error, i) => (error + meanError) * (1 + ULP) + ULP * Math.abs(centred[i]));
@@ -186,6 +187,7 @@ export function siluMul(gate: Bounded, up: Bounded): Bounded {
   const out = ops.siluMul(gate.values, up.values);
   return bounded(out, (i) => {
     const x = gate.values[i];
+    if (gate.errors[i] === Infinity) return Infinity;
     if (reach(gate, i) === 0 || reach(up, i) === 0) return 0;
     const inherited =
       gateError(x, gate.errors[i], x, 0) * reach(up, i) + Math.abs(x / (1 + Math.exp(-x))) * up.errors[i];
@@ -216,87 +218,4 @@ export function kvWrite(pipeline: Pipeline, key: Bounded, value: Bounded): Bound
   if (stepValue(pipeline, "cache")?.format !== "f16") return { key, value };
   const stored = ops.kvWrite(pipeline, key.values, value.values);
   return { key: asHalves(key, stored.key), value: asHalves(value, stored.value) };
-}
-
-/** Each key's share of one head's softmax, with the least and the most that a kernel can make of it before dividing. */
-function sharesOf(query: Bounded, first: number, keys: readonly Bounded[], start: number, dims: number, scale: number) {
-  const scored = keys.map((key) => {
-    let score = 0;
-    let error = 0;
-    for (let i = 0; i < dims; i++) {
-      const term = query.values[first + i] * key.values[start + i];
-      const most = reach(query, first + i) * reach(key, start + i);
-      score += term;
-      error += most - Math.abs(term) + roundings(dims + 4) * most;
-    }
-    return { score: score * scale, error: error * Math.abs(scale) };
-  });
-  const highest = scored.reduce((most, { score }) => Math.max(most, score), -Infinity);
-  // An online softmax may rescale a weight once for each key, by factors whose exponents add up to its gap.
-  const rescaling = keys.length * (expError(0) + ULP);
-  return scored.map(({ score, error }) => {
-    const gap = highest - score;
-    const drift = error + expError(gap) + ULP * gap + rescaling;
-    return { mass: Math.exp(-gap), least: Math.exp(-gap - drift), most: Math.exp(drift - gap) + TINY };
-  });
-}
-
-export function attention(node: NodeOf<"paged_attention">, query: Bounded, history: readonly BoundedEntry[]): Bounded {
-  const { heads, kvHeads, headDim, scale } = node;
-  const entries = history.map(({ key, value }) => ({ key: key.values, value: value.values }));
-  const out = ops.attention(node, query.values, entries);
-  const keys = history.map(({ key }) => key);
-  const errors = new Float64Array(out.length);
-  const summing = roundings(2 * history.length + DIVISION + 2);
-  for (let head = 0; head < heads; head++) {
-    const first = head * headDim;
-    const start = Math.floor((head * kvHeads) / heads) * headDim;
-    const shares = sharesOf(query, first, keys, start, headDim, scale);
-    const leastTotal = shares.reduce((sum, { least }) => sum + least, 0);
-    for (const [t, { mass, most }] of shares.entries()) {
-      const { value } = history[t];
-      for (let i = 0; i < headDim; i++) {
-        // Shares add up to 1, so a wrong one matters only as far as its value is from the result.
-        const moved = (most - mass) * Math.abs(value.values[start + i] - out[first + i]);
-        errors[first + i] +=
-          (moved + most * (value.errors[start + i] + summing * reach(value, start + i))) / leastTotal;
-      }
-    }
-  }
-  return bounded(out, (i) => errors[i] + history.length * TINY);
-}
-
-/** The token is certain if it still wins when every rounding, and every threshold, goes against it. */
-export function sample(logits: Bounded, sampling: Sampling, position: number): Bounded {
-  const { temperature, topK, topP, minP } = sampling;
-  let peak = -Infinity;
-  let doubt = 0;
-  for (let i = 0; i < logits.values.length; i++) {
-    if (logits.values[i] > peak) peak = logits.values[i];
-    doubt = Math.max(doubt, logits.errors[i]);
-  }
-  const floor = peak - 2 * doubt - HOPELESS * temperature;
-  const contenders = logits.values.slice();
-  let count = 0;
-  for (let i = 0; i < contenders.length; i++) {
-    if (contenders[i] >= floor) count++;
-    else contenders[i] = Number.NaN;
-  }
-  const token = ops.sample(contenders, sampling, position);
-  const certain = exact(Float32Array.of(token));
-  const uncertain = bounded(certain.values, () => Infinity);
-  if (temperature === 0 && doubt === 0) return certain;
-  if (temperature > 0 && doubt > 0 && (topK > 0 || topP < 1 || minP > 0)) return uncertain;
-
-  // WGSL's `log` is good to 2⁻²¹ near 1, and the noise is two of them.
-  const noise = 2 ** -14;
-  contenders[token] -= 2 * doubt + noise * temperature + roundings(4) * Math.abs(floor);
-  const massError = noise + roundings(count);
-  const shifts = topP < 1 || minP > 0 ? [1 - massError, 1 + massError] : [1];
-  const rivals = shifts.map((shift) => ({
-    ...sampling,
-    topP: topP < 1 ? topP * shift : 1,
-    minP: Math.min(1, minP / shift),
-  }));
-  return rivals.every((rival) => ops.sample(contenders, rival, position) === token) ? certain : uncertain;
 }

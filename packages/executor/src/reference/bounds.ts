@@ -6,6 +6,7 @@ import type { Span } from "../backend.js";
 import { type Plan, type PlannedNode, stagesFor } from "../plan/plan.js";
 import type { Bounded } from "./bounds-arithmetic.js";
 import * as bounds from "./bounds-ops.js";
+import { attention, sample } from "./bounds-softmax.js";
 import type { WeightRows } from "./ops.js";
 import { cacheIndex } from "./runner.js";
 
@@ -27,6 +28,8 @@ export interface Evaluation {
   readonly caches: Map<string, bounds.BoundedEntry[]>;
   /** The weight rows to evaluate in a product; all, if absent. The other outputs get an infinite error. */
   chosen?(node: NodeOf<"linear" | "lm_head">): readonly number[];
+  /** Likewise, the query heads to evaluate in attention. */
+  chosenHeads?(node: NodeOf<"paged_attention">): readonly number[];
 }
 
 type BaseOf<Op> = Op extends `${infer Base}:${string}` ? Base : Op;
@@ -68,11 +71,11 @@ const RULES: { [Op in BaseOf<Node["op"]>]: Rule<Op> } = {
   gelu: rowByRow<"gelu">((_node, [x]) => bounds.gelu(x)),
   rope: rowByRow<"rope">((node, [x], { position }) => bounds.rope(node, x, position)),
   copy: rowByRow<"copy">((_node, [x]) => x),
-  sample: rowByRow<"sample">((_node, [logits], { span, position }) => bounds.sample(logits, span.sampling, position)),
-  paged_attention: rowByRow<"paged_attention">((node, [query], { span, position }, { caches }) => {
+  sample: rowByRow<"sample">((_node, [logits], { span, position }) => sample(logits, span.sampling, position)),
+  paged_attention: rowByRow<"paged_attention">((node, [query], { span, position }, { caches, chosenHeads }) => {
     const cache = caches.get(node.inputs[1]) ?? [];
     const history = Array.from({ length: position + 1 }, (_, earlier) => cache[cacheIndex(span, earlier)]);
-    return bounds.attention(node, query, history);
+    return attention(node, query, history, chosenHeads?.(node));
   }),
   kv_write(node, rows, { caches }) {
     const cache = caches.get(node.name) ?? [];

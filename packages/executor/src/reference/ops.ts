@@ -127,16 +127,15 @@ export function attention(
   return out;
 }
 
-export function sample(logits: Float32Array, sampling: Sampling, position: number): number {
-  const { temperature, topK, topP, minP, seed } = sampling;
+/** The tokens that can be drawn, the likeliest first. */
+export function candidates(logits: Float32Array, { temperature, topK, topP, minP }: Sampling): number[] {
   let kept: number[] = [];
   for (let token = 0; token < logits.length; token++) if (!Number.isNaN(logits[token])) kept.push(token);
   kept.sort((a, b) => logits[b] - logits[a] || a - b);
   const highest = logits[kept[0]];
-  if (temperature === 0 || !Number.isFinite(highest)) return kept[0] ?? 0;
+  if (temperature === 0 || !Number.isFinite(highest)) return [kept[0] ?? 0];
 
-  const scaled = (token: number): number => (logits[token] - highest) / temperature;
-  const mass = (token: number): number => Math.exp(scaled(token));
+  const mass = (token: number): number => Math.exp((logits[token] - highest) / temperature);
   const downTo = (last: number): number[] => kept.filter((token) => logits[token] >= logits[last]);
   if (topK > 0 && topK < kept.length) kept = downTo(kept[topK - 1]);
   if (topP < 1) {
@@ -146,9 +145,14 @@ export function sample(logits: Float32Array, sampling: Sampling, position: numbe
     while (missing > 0 && count < kept.length);
     kept = downTo(kept[count - 1]);
   }
-  kept = kept.filter((token) => mass(token) >= minP);
+  return kept.filter((token) => mass(token) >= minP);
+}
 
-  const key = drawKey(seed, position);
+export function sample(logits: Float32Array, sampling: Sampling, position: number): number {
+  const kept = candidates(logits, sampling);
+  if (kept.length === 1) return kept[0];
+  const scaled = (token: number): number => (logits[token] - logits[kept[0]]) / sampling.temperature;
+  const key = drawKey(sampling.seed, position);
   const scored = kept.map((token) => ({ token, score: scaled(token) + gumbelOf(drawBits(key, token)) }));
   return scored.sort((a, b) => b.score - a.score || a.token - b.token)[0].token;
 }

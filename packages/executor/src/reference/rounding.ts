@@ -4,6 +4,8 @@ const F16_MAX = 65504;
 export const INT8_GROUP = 32;
 /** Half of f16's range, so that rounding cannot overflow. */
 export const F16_ROW_MAX = 32768;
+/** By exponent, from −14 to the first that overflows. A table, since `**` would take most of a conversion's time. */
+const F16_SPACINGS = Float64Array.from({ length: 31 }, (_, index) => 2 ** (index - 24));
 
 const floatBits = new DataView(new ArrayBuffer(8));
 
@@ -13,7 +15,7 @@ function roundHalfToEven(x: number): number {
 }
 
 /** ⌊log₂|x|⌋, exactly. */
-export function exponentOf(x: number): number {
+function exponentOf(x: number): number {
   floatBits.setFloat64(0, x);
   return ((floatBits.getUint16(0) >> 4) & 0x7ff) - 1023;
 }
@@ -22,8 +24,13 @@ function largestMagnitude(values: Float32Array): number {
   return values.reduce((largest, value) => Math.max(largest, Math.abs(value)), 0);
 }
 
+/** The distance between neighbouring f16 values around x. */
+export function f16Spacing(x: number): number {
+  return F16_SPACINGS[Math.min(Math.max(exponentOf(x), -14), 16) + 14];
+}
+
 export function roundToF16(x: number): number {
-  const spacing = 2 ** (Math.max(exponentOf(x), -14) - 10);
+  const spacing = f16Spacing(x);
   const rounded = Number.isFinite(x) ? roundHalfToEven(x / spacing) * spacing : x;
   return Math.abs(rounded) > F16_MAX ? rounded * Number.POSITIVE_INFINITY : rounded;
 }
