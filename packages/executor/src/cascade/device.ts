@@ -1,10 +1,8 @@
-import { GpuError, type GpuFault } from "../errors.js";
-import { type GpuContext, messageOf } from "./context.js";
+import { GpuError } from "../errors.js";
+import type { GpuContext } from "./context.js";
 import { isFault } from "./fallback.js";
+import { openScopes } from "./scopes.js";
 import { Watchdog } from "./watchdog.js";
-
-/** Innermost first, which is also the order of blame: running out of memory causes validation errors in its wake. */
-const SCOPES = ["out-of-memory", "validation", "internal"] as const satisfies (GPUErrorFilter & GpuFault)[];
 
 /** WebGPU's flag values, spelt out since Dawn does not define the globals. */
 export const USAGE = { mapRead: 0x1, copySource: 0x4, copyTarget: 0x8, uniform: 0x40, storage: 0x80 } as const;
@@ -87,17 +85,11 @@ export class Device {
   }
 
   async #scoped<T>(work: () => T | Promise<T>): Promise<T> {
-    const { device } = this.context;
-    for (const scope of SCOPES.toReversed()) device.pushErrorScope(scope);
+    const close = openScopes(this.context.device);
     const [result] = await Promise.allSettled([(async () => work())()]);
-    const reports = await Promise.allSettled(SCOPES.map(() => device.popErrorScope()));
-
-    // A lost device reports no error.
+    const error = await close();
     this.#expectAlive();
-    for (const [index, report] of reports.entries()) {
-      const error = report.status === "fulfilled" ? report.value : report.reason;
-      if (error) throw new GpuError(SCOPES[index], `The GPU reported an error: ${messageOf(error)}`, { cause: error });
-    }
+    if (error) throw error;
     if (result.status === "rejected") throw result.reason;
     return result.value;
   }

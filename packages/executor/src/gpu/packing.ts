@@ -79,6 +79,32 @@ export function partsOf(weight: Weight, { bindingBytes }: Capabilities): Part[] 
 
 type Elements = Uint8Array | Uint16Array | Uint32Array;
 
+type RowCopy = (
+  source: Elements,
+  start: number,
+  end: number,
+  target: Elements,
+  first: number,
+  stride: number,
+  each: number,
+) => void;
+
+const copyUnits: RowCopy = (source, start, end, target, first, stride, each) => {
+  for (let from = start, to = first; from < end; from += each, to += stride) {
+    for (let i = 0; i < each; i++) target[to + i] = source[from + i];
+  }
+};
+
+/** Nearly all of a model passes through here, and a loop that sees one type of array is several times as fast. */
+const copyQuads: RowCopy = (source, start, end, target, first, stride) => {
+  for (let from = start, to = first; from < end; from += 4, to += stride) {
+    target[to] = source[from];
+    target[to + 1] = source[from + 1];
+    target[to + 2] = source[from + 2];
+    target[to + 3] = source[from + 3];
+  }
+};
+
 /** Spreads `source`, row after row, over a plane's units. It fills each unit from element `first` on. */
 function interleave(
   source: Elements,
@@ -94,12 +120,10 @@ function interleave(
   const unit = plane.unitBytes / size;
   const stride = unit * TILE_ROWS;
   const rowLength = each * plane.units;
+  const copyRow = each === 4 && source instanceof Uint32Array ? copyQuads : copyUnits;
   for (let row = 0; row < rows; row++) {
-    let to = (Math.floor(row / TILE_ROWS) * tileBytes + plane.start) / size + (row % TILE_ROWS) * unit + first;
-    const end = (row + 1) * rowLength;
-    for (let from = row * rowLength; from < end; from += each, to += stride) {
-      for (let i = 0; i < each; i++) target[to + i] = source[from + i];
-    }
+    const to = (Math.floor(row / TILE_ROWS) * tileBytes + plane.start) / size + (row % TILE_ROWS) * unit + first;
+    copyRow(source, row * rowLength, (row + 1) * rowLength, target, to | 0, stride | 0, each | 0);
   }
 }
 

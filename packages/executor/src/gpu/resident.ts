@@ -1,10 +1,11 @@
-import { decodeValues, storageOf } from "@plumbline/codecs";
+import { decodeValues } from "@plumbline/codecs";
 import { isOp, type NodeOf, type Weight, weightsOf } from "@plumbline/ir";
 import { stepValue } from "@plumbline/vocab";
 import { type LoadOptions, PAGE_TOKENS, type WeightReader } from "../backend.js";
 import { GpuError } from "../errors.js";
 import { type Group, nodesOf, type Plan, type PlannedNode } from "../plan/plan.js";
-import { roundUp } from "./counting.js";
+import { storedBytes } from "../weight-bytes.js";
+import { ceilDiv, roundUp, times } from "./counting.js";
 import type { BufferRange, ProgramDevice } from "./device.js";
 import { packingOf, packRows, partsOf, TILE_ROWS } from "./packing.js";
 import { isMatrix, vectorsOf } from "./site.js";
@@ -13,6 +14,8 @@ import { isMatrix, vectorsOf } from "./site.js";
 const CHUNK_BYTES = 2 ** 20;
 /** Uploads wait in host memory until the device has taken them, so wait for it this often. */
 const PENDING_BYTES = 32 * 2 ** 20;
+/** Chunks under way at once: one is repacked while the others are read. */
+const LANES = 4;
 const FIRST_PAGES = 16;
 
 export type Range = BufferRange<unknown>;
@@ -26,9 +29,12 @@ export function allocateRange(device: ProgramDevice, bytes: number): Range {
   return { buffer: device.allocate(size), offset: 0, bytes: size };
 }
 
-function storedBytes({ format, columns }: Weight, rows: number): number {
-  const { blockValues, blockBytes } = storageOf(format);
-  return ((rows * columns) / blockValues) * blockBytes;
+/** Some rows of a weight, and what to do with their stored bytes. */
+interface Chunk {
+  readonly weight: Weight;
+  readonly firstRow: number;
+  readonly rows: number;
+  take(stored: Uint8Array): void | Promise<void>;
 }
 
 /** A plan's weights on the device. The host keeps no copy of a matrix. */
@@ -42,43 +48,54 @@ export class ResidentWeights {
   async upload(plan: Plan, read: WeightReader, probe: Range, { signal, onProgress }: LoadOptions): Promise<void> {
     const nodes = nodesOf(plan);
     const weights = weightsOf(nodes);
-    const total = weights.reduce((sum, weight) => sum + storedBytes(weight, weight.rows), 0);
+    const total = weights.reduce((sum, weight) => sum + storedBytes(weight), 0);
+    const chunks = await this.device.guard(() =>
+      weights.flatMap((weight) => (isMatrix(weight, nodes) ? this.#matrixChunks(weight) : this.#vectorChunk(weight))),
+    );
+    const queue = chunks.values();
     let loaded = 0;
     let taken = 0;
-    for (const weight of weights) {
-      const pieces = isMatrix(weight, nodes) ? this.#uploadMatrix(weight, read) : this.#keepVector(weight, read);
-      for await (const bytes of pieces) {
+    const runLane = async (): Promise<void> => {
+      for (const { weight, firstRow, rows, take } of queue) {
         signal?.throwIfAborted();
-        loaded += bytes;
+        await take(await read(weight, firstRow, rows));
+        loaded += storedBytes({ ...weight, rows });
         onProgress?.(loaded, total);
         if (loaded - taken < PENDING_BYTES) continue;
-        await this.device.guard(() => this.device.run([], [probe]));
         taken = loaded;
+        await this.device.guard(() => this.device.run([], [probe]));
       }
-    }
+    };
+    // A lane that ends early has failed, and leaves the others nothing more to take.
+    const lanes = times(LANES, () => runLane().finally(() => chunks.splice(0)));
+    await Promise.allSettled(lanes);
+    await Promise.all(lanes);
   }
 
-  async *#keepVector(weight: Weight, read: WeightReader): AsyncGenerator<number> {
-    const stored = await read(weight, 0, 1);
-    this.#vectors.set(weight.name, decodeValues(weight.format, stored));
-    yield stored.length;
+  #vectorChunk(weight: Weight): Chunk {
+    const take = (stored: Uint8Array): void => {
+      this.#vectors.set(weight.name, decodeValues(weight.format, stored));
+    };
+    return { weight, firstRow: 0, rows: 1, take };
   }
 
-  async *#uploadMatrix(weight: Weight, read: WeightReader): AsyncGenerator<number> {
+  #matrixChunks(weight: Weight): Chunk[] {
     const { device } = this;
     const packing = packingOf(weight);
     const parts = partsOf(weight, device.capabilities);
-    const ranges = await device.guard(() => parts.map(({ tiles }) => allocateRange(device, tiles * packing.tileBytes)));
+    const ranges = parts.map(({ tiles }) => allocateRange(device, tiles * packing.tileBytes));
     this.#matrices.set(weight.name, ranges);
-    const chunkRows = TILE_ROWS * Math.ceil(CHUNK_BYTES / packing.tileBytes);
-    for (const [index, part] of parts.entries()) {
-      for (let row = 0; row < part.rows; row += chunkRows) {
-        const rows = Math.min(chunkRows, part.rows - row);
-        const packed = packRows(packing, await read(weight, part.firstRow + row, rows), rows);
-        await device.guard(() => device.write(ranges[index].buffer, (row / TILE_ROWS) * packing.tileBytes, packed));
-        yield storedBytes(weight, rows);
-      }
-    }
+    const tiles = Math.ceil(CHUNK_BYTES / packing.tileBytes);
+    return parts.flatMap((part, index) =>
+      times(ceilDiv(part.tiles, tiles), (chunk) => {
+        const rows = Math.min(tiles * TILE_ROWS, part.rows - chunk * tiles * TILE_ROWS);
+        const take = (stored: Uint8Array): Promise<void> => {
+          const packed = packRows(packing, stored, rows);
+          return device.guard(() => device.write(ranges[index].buffer, chunk * tiles * packing.tileBytes, packed));
+        };
+        return { weight, firstRow: part.firstRow + chunk * tiles * TILE_ROWS, rows, take };
+      }),
+    );
   }
 
   matrix({ name }: Weight, part: number): Range {

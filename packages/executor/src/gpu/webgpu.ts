@@ -1,16 +1,9 @@
 import { type Program, printWgsl } from "@plumbline/ir";
 import { type GpuContext, isSoftware } from "../cascade/context.js";
-import { GpuError, type GpuFault } from "../errors.js";
+import { MAP_MODE_READ, USAGE } from "../cascade/device.js";
+import { openScopes } from "../cascade/scopes.js";
+import { GpuError } from "../errors.js";
 import type { BufferRange, Call, Capabilities, ProgramDevice } from "./device.js";
-
-// WebGPU's flag values, spelt out since Dawn does not define the globals.
-const MAP_READ = 0x1;
-const COPY_SRC = 0x4;
-const COPY_DST = 0x8;
-const STORAGE = 0x80;
-
-/** Innermost last. Running out of memory comes first, since it causes validation errors in its wake. */
-const SCOPES = ["internal", "validation", "out-of-memory"] as const satisfies (GPUErrorFilter & GpuFault)[];
 
 interface Bound {
   readonly pipeline: GPUComputePipeline;
@@ -64,17 +57,13 @@ export class WebGpuDevice implements ProgramDevice<GPUBuffer, GPUComputePipeline
   }
 
   async guard<T>(work: () => T | Promise<T>): Promise<T> {
-    for (const scope of SCOPES) this.#device.pushErrorScope(scope);
-    const outcome = (async () => work())();
-    const scopes = SCOPES.toReversed();
-    const [result, ...errors] = await Promise.allSettled([outcome, ...scopes.map(() => this.#device.popErrorScope())]);
-
-    // A lost device reports no error, so look for that first.
+    // Closed before anything is awaited, so that steps in flight never hold each other's scopes.
+    const close = openScopes(this.#device);
+    const outcome = Promise.allSettled([(async () => work())()]);
+    const error = await close();
+    const [result] = await outcome;
     if (this.#lost !== undefined) throw new GpuError("lost", `The GPU device was lost: ${this.#lost}`);
-    for (const [index, error] of errors.entries()) {
-      if (error.status === "rejected") throw new GpuError("lost", `The GPU stopped answering: ${error.reason}`);
-      if (error.value) throw new GpuError(scopes[index], `The GPU reported an error: ${error.value.message}`);
-    }
+    if (error) throw error;
     if (result.status === "fulfilled") return result.value;
     const cause: unknown = result.reason;
     if (cause instanceof GpuError) throw cause;
@@ -89,7 +78,7 @@ export class WebGpuDevice implements ProgramDevice<GPUBuffer, GPUComputePipeline
   }
 
   allocate(bytes: number): GPUBuffer {
-    return this.#create(bytes, STORAGE | COPY_SRC | COPY_DST);
+    return this.#create(bytes, USAGE.storage | USAGE.copySource | USAGE.copyTarget);
   }
 
   free(buffer: GPUBuffer): void {
@@ -124,7 +113,7 @@ export class WebGpuDevice implements ProgramDevice<GPUBuffer, GPUComputePipeline
   #readback(bytes: number): GPUBuffer {
     const size = 2 ** Math.ceil(Math.log2(Math.max(bytes, 256)));
     const idle = this.#idleReadbacks.findIndex((buffer) => buffer.size === size);
-    return idle < 0 ? this.#create(size, MAP_READ | COPY_DST) : this.#idleReadbacks.splice(idle, 1)[0];
+    return idle < 0 ? this.#create(size, USAGE.mapRead | USAGE.copyTarget) : this.#idleReadbacks.splice(idle, 1)[0];
   }
 
   run(calls: readonly Call<Bound>[], reads: readonly BufferRange<GPUBuffer>[]): Promise<ArrayBuffer[]> {
@@ -146,7 +135,7 @@ export class WebGpuDevice implements ProgramDevice<GPUBuffer, GPUComputePipeline
   }
 
   async #take(readback: GPUBuffer, bytes: number): Promise<ArrayBuffer> {
-    await readback.mapAsync(MAP_READ, 0, bytes);
+    await readback.mapAsync(MAP_MODE_READ, 0, bytes);
     const copy = readback.getMappedRange(0, bytes).slice(0);
     readback.unmap();
     this.#idleReadbacks.push(readback);
