@@ -3,6 +3,7 @@ export { argmax, checkFinite } from "./scans";
 export { attend, finishAttention } from "./attention";
 export { writeCache } from "./cache";
 export { add, gelu, siluMul } from "./elementwise";
+export { blend, topK } from "./experts";
 export { pickRow } from "./expand";
 export * from "./generated/formats";
 export { interleave } from "./interleave";

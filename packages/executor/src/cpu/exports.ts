@@ -69,6 +69,27 @@ export interface Exports extends PerFormat {
     scratch: Address,
   ): void;
   finishAttention(y: Address, states: Address, parts: number, group: number, headDim: number): void;
+  topK(
+    routes: Address,
+    logits: Address,
+    bias: Address,
+    experts: number,
+    used: number,
+    softmax: number,
+    renormalize: number,
+    scale: number,
+    scratch: Address,
+  ): void;
+  blend(
+    y: Address,
+    results: Address,
+    stride: number,
+    weights: Address,
+    used: number,
+    shared: Address,
+    gate: Address,
+    count: number,
+  ): void;
   checkFinite(x: Address, count: number): void;
   argmax(x: Address, count: number): number;
 }

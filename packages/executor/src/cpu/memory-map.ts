@@ -75,7 +75,7 @@ export function bankRange(bank: BankMap, plan: Plan): [bytes: number, maxBytes: 
 }
 
 function matrixOf(node: PlannedNode): Weight | undefined {
-  return isOp(node, "embed", "linear", "lm_head") ? node.weight : undefined;
+  return isOp(node, "embed", "linear", "lm_head", "router", "expert_gate_up", "expert_down") ? node.weight : undefined;
 }
 
 function workspaceOf(plan: Plan, threads: number): Workspace {

@@ -11,6 +11,7 @@ function rule(id: string, kernel: string, priority: number, chain: Link[], rows?
 
 const ONE_ROW = [1, 1] as const;
 const NORMED = ["rms_norm", maybe("act_quant")] satisfies Link[];
+const GATED_EXPERTS = ["expert_gate_up", "expert_gate_up", "silu_mul"] satisfies Link[];
 const HEADS = [maybe("qk_norm"), maybe("qk_norm"), maybe("rope"), maybe("rope"), "kv_write"] satisfies Link[];
 
 /** What every product kernel can do after, or beside, a product. */
@@ -36,6 +37,9 @@ export const GPU_RULES: readonly FusionRule[] = [
   rule("heads", "attention_row", 30, [...HEADS, "paged_attention"], ONE_ROW),
   rule("quant", "attention_row", 25, ["paged_attention", "act_quant"]),
   ...["gemv", "matrix_tile", "tile"].flatMap(productRules),
+  rule("experts_gated_quant", "gemv", 21, [...GATED_EXPERTS, "act_quant"]),
+  ...["gemv", "tile"].map((kernel) => rule("experts_gated", kernel, 20, GATED_EXPERTS)),
+  rule("residual", "blend", 20, ["blend", "residual_add"]),
   rule("write", "heads", 10, HEADS),
   rule("quant", "row", 10, [maybe("copy"), { oneOf: ["rms_norm", "final_norm", "layer_norm"] }, maybe("act_quant")]),
 ];

@@ -9,6 +9,7 @@ import {
   requiredPipelines,
   stepValue,
 } from "@plumbline/vocab";
+import { factsOf } from "./facts.js";
 import type { PlannedNode } from "./plan.js";
 import type { Kernel } from "./target.js";
 
@@ -42,7 +43,7 @@ function explain(node: Node, required: readonly Pipeline[], kernels: readonly Ke
 
 /** The best kernel whose declared pipeline the policy allows, or why there is none. */
 function choose(node: Node, kernels: readonly Kernel[], policy: Policy): Choice | string {
-  const required = requiredPipelines(policy, node.op, "weight" in node ? { weight: node.weight.format } : {});
+  const required = requiredPipelines(policy, node.op, factsOf(node));
   const candidates = kernels.filter((kernel) => kernel.ops.includes(baseOf(node.op)));
   for (const kernel of candidates) {
     for (const pipeline of kernel.declare(node)) {
@@ -76,7 +77,7 @@ export function selectKernels(nodes: readonly Node[], kernels: readonly Kernel[]
     const name = `${source}@${act}`;
     if (!converted.has(name)) {
       converted.add(name);
-      const width = node.weight.columns;
+      const width = node.weight.columns * (node.op === "expert_down" ? node.used : 1);
       record(choose({ op: `act_quant:${act}`, name, inputs: [source], rows: node.rows, width }, kernels, policy));
     }
     return { node: { ...node, inputs: [name, ...others] }, kernel };

@@ -2,6 +2,7 @@ import { decodeValues } from "@plumbline/codecs";
 import { type Node, weightsOf } from "@plumbline/ir";
 import { type Format, isQuantized, type Pipeline, requiredPipelines } from "@plumbline/vocab";
 import type { Backend, LoadOptions, Runner, WeightReader } from "../backend.js";
+import { factsOf } from "../plan/facts.js";
 import { nodesOf, type Plan } from "../plan/plan.js";
 import type { Kernel } from "../plan/target.js";
 import { storedBytes } from "../weight-bytes.js";
@@ -13,7 +14,7 @@ function declare(node: Node): Pipeline[] {
   const activations: Format[] = isQuantized(weight) ? ["int8/g32", "f32", "f16"] : ["f32", "int8/g32", "f16"];
   const cached = node.op === "kv_write" || node.op === "paged_attention";
   const caches = cached ? ["f32", "f16"] : ["f32"];
-  return caches.flatMap((cache) => requiredPipelines({ activations, cache, state: "f32" }, node.op, { weight }));
+  return caches.flatMap((cache) => requiredPipelines({ activations, cache, state: "f32" }, node.op, factsOf(node)));
 }
 
 const kernel: Kernel = {
@@ -22,6 +23,11 @@ const kernel: Kernel = {
     "embed",
     "linear",
     "lm_head",
+    "router",
+    "top_k",
+    "expert_gate_up",
+    "expert_down",
+    "blend",
     "act_quant",
     "rms_norm",
     "final_norm",

@@ -67,7 +67,7 @@ export function embed({ weight }: NodeOf<"embed">, index: number, weights: ops.W
 
 /** Only non-zero terms round. The outputs of weight rows that are not chosen get an infinite error. */
 export function product(
-  node: NodeOf<"linear" | "lm_head">,
+  node: NodeOf<"linear" | "lm_head" | "router">,
   pipeline: Pipeline,
   xs: readonly Bounded[],
   weights: ops.WeightRows,

@@ -5,6 +5,7 @@ import { type BaseOp, baseOf } from "@plumbline/vocab";
 import type { Span } from "../backend.js";
 import { type Plan, type PlannedNode, stagesFor } from "../plan/plan.js";
 import type { Bounded } from "./bounds-arithmetic.js";
+import * as mixture from "./bounds-experts.js";
 import * as bounds from "./bounds-ops.js";
 import { attention, sample } from "./bounds-softmax.js";
 import type { WeightRows } from "./ops.js";
@@ -27,7 +28,7 @@ export interface Evaluation {
   /** For each `kv_write`, its entries by `cacheIndex`. Pass the same map from step to step. */
   readonly caches: Map<string, bounds.BoundedEntry[]>;
   /** The weight rows to evaluate in a product; all, if absent. The other outputs get an infinite error. */
-  chosen?(node: NodeOf<"linear" | "lm_head">): readonly number[];
+  chosen?(node: NodeOf<"linear" | "lm_head" | "router">): readonly number[];
   /** Likewise, the query heads to evaluate in attention. */
   chosenHeads?(node: NodeOf<"paged_attention">): readonly number[];
 }
@@ -47,10 +48,14 @@ function rowByRow<Op extends string>(
   return (node, rows, evaluation) => rows.map((row) => compute(node, operands(node, row), row, evaluation));
 }
 
-const product: Rule<"linear" | "lm_head"> = (node, rows, { weights, chosen }) => {
+const product: Rule<"linear" | "lm_head" | "router"> = (node, rows, { weights, chosen }) => {
   const xs = rows.map((row) => operands(node, row)[0]);
   return bounds.product(node, node.pipeline, xs, weights, chosen?.(node));
 };
+
+const expertProduct = rowByRow<"expert_gate_up" | "expert_down">((node, inputs, _row, { weights, chosen }) =>
+  mixture.expertProduct(node, node.pipeline, inputs, weights, chosen),
+);
 
 const rmsNorm = rowByRow<"rms_norm" | "final_norm" | "qk_norm">((node, [x], _row, { weights }) =>
   bounds.rmsNorm(node, x, weights),
@@ -61,6 +66,11 @@ const RULES: { [Op in BaseOf<Node["op"]>]: Rule<Op> } = {
   embed: rowByRow<"embed">((node, _inputs, row, { weights }) => bounds.embed(node, row[node.by], weights)),
   linear: product,
   lm_head: product,
+  router: product,
+  top_k: rowByRow<"top_k">((node, [logits], _row, { weights }) => mixture.topK(node, logits, weights)),
+  expert_gate_up: expertProduct,
+  expert_down: expertProduct,
+  blend: rowByRow<"blend">(mixture.blend),
   act_quant: rowByRow<"act_quant">((node, [x]) => bounds.actQuant(node.pipeline, x)),
   rms_norm: rmsNorm,
   final_norm: rmsNorm,

@@ -25,7 +25,7 @@ function dot(a: Float32Array, b: Float32Array): number {
  * once. `xs` is already rounded to the pipeline's activation format, by `actQuant`.
  */
 export function product(
-  node: NodeOf<"linear" | "lm_head">,
+  node: NodeOf<"linear" | "lm_head" | "router">,
   pipeline: Pipeline,
   xs: readonly Float32Array[],
   weights: WeightRows,

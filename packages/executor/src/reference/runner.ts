@@ -2,6 +2,7 @@ import { isOp, type RowSet } from "@plumbline/ir";
 import { LAST_SAMPLED, PAGE_TOKENS, type Runner, type Span, type Step, type StepResult } from "../backend.js";
 import { ExecutorError } from "../errors.js";
 import { type Plan, type PlannedNode, stagesFor } from "../plan/plan.js";
+import * as experts from "./experts.js";
 import * as ops from "./ops.js";
 
 interface Row {
@@ -118,7 +119,18 @@ export class ReferenceRunner implements Runner {
     const [first, second] = node.inputs;
     const xs = rows.map((row) => operand(row, first));
     if (isOp(node, "embed")) return rows.map((row) => weights(node.weight, row[node.by]));
-    if (isOp(node, "linear", "lm_head")) return ops.product(node, pipeline, xs, weights);
+    if (isOp(node, "linear", "lm_head", "router")) return ops.product(node, pipeline, xs, weights);
+    if (isOp(node, "top_k")) return xs.map((x) => experts.topK(node, x, weights));
+    if (isOp(node, "expert_gate_up", "expert_down")) {
+      return xs.map((x, i) => experts.expertProduct(node, pipeline, x, operand(rows[i], second), weights));
+    }
+    if (isOp(node, "blend"))
+      return rows.map((row) =>
+        experts.blend(
+          node,
+          node.inputs.map((name) => operand(row, name)),
+        ),
+      );
     if (isOp(node, "act_quant")) return xs.map((x) => ops.actQuant(pipeline, x));
     if (isOp(node, "rms_norm", "final_norm", "qk_norm")) return xs.map((x) => ops.rmsNorm(node, x, weights));
     if (isOp(node, "layer_norm")) return xs.map((x) => ops.layerNorm(node, x, weights));

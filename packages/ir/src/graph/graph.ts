@@ -23,12 +23,36 @@ export interface Rope {
   readonly magnitude: number;
 }
 
+export interface Routing {
+  /** How many experts each row goes to. */
+  readonly used: number;
+  /** `softmax` is over all experts. With `sigmoid`, a bias counts toward the choice but not toward the weight. */
+  readonly scoring: "softmax" | "sigmoid";
+  /** Whether the chosen weights are made to sum to 1, before `scale` multiplies them. */
+  readonly renormalize: boolean;
+  readonly scale: number;
+}
+
 /** What a node computes. `Node.inputs` lists the operands in the order given here. */
 export type Operation =
   /** () → the table's row for each token, or for each position. */
   | { readonly op: "embed"; readonly weight: Weight; readonly by: "token" | "position" }
   /** (x) → x·Wᵀ + bias. */
-  | { readonly op: `linear:${Role}` | "lm_head"; readonly weight: Weight; readonly bias?: Weight }
+  | { readonly op: `linear:${Role}` | "lm_head" | "router"; readonly weight: Weight; readonly bias?: Weight }
+  /** (logits) → routes: the `used` best experts' numbers, best first, then their weights. Ties go to the lower number. */
+  | ({ readonly op: "top_k"; readonly bias?: Weight } & Routing)
+  /**
+   * (x, routes) → for each route in turn, x·Wᵀ with that expert's share of the weight's rows. `expert_down` takes an x
+   * for each route, side by side.
+   */
+  | {
+      readonly op: "expert_gate_up" | "expert_down";
+      readonly weight: Weight;
+      readonly experts: number;
+      readonly used: number;
+    }
+  /** (results, routes, shared?, gate?) → Σ weight·result + σ(gate)·shared, or + shared where there is no gate. */
+  | { readonly op: "blend"; readonly used: number }
   /** (x) → N(x)·w, over each run of `weight.columns` values: the whole row, or a head for `qk_norm`. */
   | { readonly op: "rms_norm" | "final_norm" | "qk_norm"; readonly weight: Weight; readonly epsilon: number }
   /** (x) → N(x − mean x)·w + bias. */

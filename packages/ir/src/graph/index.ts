@@ -1,3 +1,4 @@
 export { GraphBuilder, GraphError, type Value } from "./builder.js";
+export * from "./experts.js";
 export * from "./graph.js";
 export * from "./ops.js";

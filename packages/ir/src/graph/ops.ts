@@ -17,7 +17,7 @@ export function embed(graph: GraphBuilder, table: Weight, by: "token" | "positio
   return graph.append({ op: "embed", weight: plain(table), by }, [], table.columns, "tokens");
 }
 
-function project(op: `linear:${Role}` | "lm_head", x: Value, { weight, bias }: Projection): Value {
+function project(op: `linear:${Role}` | "lm_head" | "router", x: Value, { weight, bias }: Projection): Value {
   expectShape(
     weight.columns === x.width,
     `${weight.name} has rows of ${weight.columns}; ${x.name} has ${x.width} values.`,
@@ -32,6 +32,10 @@ export function linear(x: Value, projection: Projection, role: Role): Value {
 
 export function lmHead(x: Value, projection: Projection): Value {
   return project("lm_head", x, projection);
+}
+
+export function router(x: Value, projection: Projection): Value {
+  return project("router", x, projection);
 }
 
 export function rmsNorm(x: Value, { weight, epsilon }: Norm): Value {

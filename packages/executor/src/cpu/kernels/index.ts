@@ -1,12 +1,13 @@
 import type { BaseOp } from "@plumbline/vocab";
 import type { FusionRule, Link } from "../../plan/target.js";
 import { attention } from "./attention.js";
+import { experts } from "./experts.js";
 import type { CpuKernel } from "./kernel.js";
 import { project } from "./project.js";
 import { rows } from "./rows.js";
 import { sample } from "./sample.js";
 
-export const KERNELS: readonly CpuKernel[] = [project, attention, sample, rows];
+export const KERNELS: readonly CpuKernel[] = [project, experts, attention, sample, rows];
 
 export function kernelNamed(id: string): CpuKernel {
   return KERNELS.find((kernel) => kernel.id === id) as CpuKernel;
@@ -24,11 +25,18 @@ export const RULES: readonly FusionRule[] = [
     chain: [
       maybe("rms_norm", "final_norm", "layer_norm"),
       maybe("act_quant"),
-      { oneOf: ["linear", "lm_head"] },
+      { oneOf: ["linear", "lm_head", "router"] },
       maybe("linear"),
       maybe("linear"),
       maybe("residual_add", "silu_mul", "gelu"),
     ],
+    priority: 1,
+    class: "bit_identical",
+  },
+  {
+    id: "experts",
+    kernel: experts.id,
+    chain: ["expert_gate_up", maybe("expert_gate_up"), maybe("silu_mul")],
     priority: 1,
     class: "bit_identical",
   },

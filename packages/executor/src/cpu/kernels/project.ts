@@ -1,25 +1,22 @@
 import { isOp, type Node, type NodeOf } from "@plumbline/ir";
-import { type BlockFormat, productPipeline, stepValue } from "@plumbline/vocab";
 import type { Group, PlannedNode } from "../../plan/plan.js";
-import { isBlockFormat, TILE_ROWS, tileBytes, tileCount } from "../tiling.js";
+import { TILE_ROWS, tileBytes, tileCount } from "../tiling.js";
 import { FEW_ROWS } from "../values.js";
 import type { Batch } from "../worker/batch.js";
 import { cell, type Site } from "../worker/site.js";
 import { onlyIf, type Phase } from "../worker/team.js";
 import type { CpuKernel } from "./kernel.js";
+import { declareProduct, multiplierOf, productScratchBytes, STRIP } from "./multiply.js";
 import { bindRowOp, bindRowOps, declareRowOp } from "./row-ops.js";
 import { rowsPhase } from "./rows.js";
 
-type ProductNode = PlannedNode & NodeOf<"linear" | "lm_head">;
+type ProductNode = PlannedNode & NodeOf<"linear" | "lm_head" | "router">;
 
 /** Computes `count` columns, from the first of a tile, for all rows. */
 type ColumnTask = (batch: Batch, rows: number, column: number, count: number) => void;
 
-/** With under this many rows a tile is little work, and the float kernel takes this many tiles at once. */
-const STRIP = 4;
-
-function isProduct<N extends Node>(node: N): node is N & NodeOf<"linear" | "lm_head"> {
-  return isOp(node, "linear", "lm_head");
+function isProduct<N extends Node>(node: N): node is N & NodeOf<"linear" | "lm_head" | "router"> {
+  return isOp(node, "linear", "lm_head", "router");
 }
 
 function partsOf({ nodes }: Group): { before: PlannedNode[]; products: ProductNode[]; after: PlannedNode[] } {
@@ -32,9 +29,8 @@ function partsOf({ nodes }: Group): { before: PlannedNode[]; products: ProductNo
 
 function bindProduct(node: ProductNode, site: Site): ColumnTask {
   const { wasm, bank } = site;
-  const { format, columns } = node.weight;
-  const quantized = stepValue(node.pipeline, "act")?.format === "int8/g32";
-  const multiply = quantized ? wasm[`int8_times_${format as BlockFormat}`] : wasm[`f32_times_${format}`];
+  const { columns } = node.weight;
+  const multiply = multiplierOf(node, site);
   const y = site.place(node.name);
   const x = site.place(node.inputs[0]);
   const tiles = site.tiles(node.weight);
@@ -84,14 +80,9 @@ function tilesPhase(group: Group, site: Site): Phase {
 /** Products of one input, with the row ops that make that input and the elementwise op that takes their results. */
 export const project: CpuKernel = {
   id: "project",
-  ops: ["linear", "lm_head"],
+  ops: ["linear", "lm_head", "router"],
 
-  declare(node) {
-    if (!isProduct(node)) return declareRowOp(node);
-    const { format } = node.weight;
-    const exact = productPipeline(node.op, "f32", format);
-    return isBlockFormat(format) ? [productPipeline(node.op, "int8/g32", format), exact] : [exact];
-  },
+  declare: (node) => (isProduct(node) ? declareProduct(node) : declareRowOp(node)),
 
   accepts(group) {
     const { products, after } = partsOf(group);
@@ -99,9 +90,7 @@ export const project: CpuKernel = {
     return independent && after.every(({ width }) => products.every((product) => product.width === width));
   },
 
-  // Totals, then a tile unpacked: at most to f32.
-  scratchBytes: (group) =>
-    Math.max(...partsOf(group).products.map(({ weight }) => 4 * TILE_ROWS * (4 + weight.columns))),
+  scratchBytes: (group) => Math.max(...partsOf(group).products.map(({ weight }) => productScratchBytes(weight))),
 
   bind(group, site) {
     const { before, products } = partsOf(group);

@@ -3,7 +3,7 @@ import { type BaseOp, baseOf, type Pipeline, pipelineOf } from "@plumbline/vocab
 import { LAST_SAMPLED, PAGE_TOKENS } from "../../backend.js";
 import type { PlannedNode } from "../../plan/plan.js";
 import { TILE_ROWS, tileBytes } from "../tiling.js";
-import { cacheElementBytes, cacheHeadBytes, turnsBytes } from "../values.js";
+import { cacheElementBytes, cacheHeadBytes, quantizedRowBytes, turnsBytes } from "../values.js";
 import type { Batch } from "../worker/batch.js";
 import { cell, type Place, type Site } from "../worker/site.js";
 
@@ -79,7 +79,49 @@ const ROW_OPS = {
     declare: () => [pipelineOf("act_quant:int8/g32", { compute: "f32", output: "int8/g32" })],
     bind(node, site) {
       const [y, x] = ends(node, site);
-      return (_, row) => site.wasm.quantizeRow(cell(y, row), cell(x, row), node.width);
+      // A product takes a quantized row whole, and each expert's input is such a row.
+      const length = site.readerOf(node.name).weight.columns;
+      const [runs, runBytes] = [node.width / length, quantizedRowBytes(length)];
+      return (_, row) => {
+        for (let run = 0; run < runs; run++) {
+          site.wasm.quantizeRow(cell(y, row) + run * runBytes, cell(x, row, run * length), length);
+        }
+      };
+    },
+  },
+
+  top_k: {
+    declare: () => [pipelineOf("top_k", { score: "f32" })],
+    bind(node, site) {
+      const { wasm, bank } = site;
+      const [y, x] = ends(node, site);
+      const experts = x.rowBytes / 4;
+      const bias = node.bias ? site.vector(node.bias) : 0;
+      const [softmax, renormalize] = [node.scoring === "softmax", node.renormalize].map(Number);
+      return (_, row) => {
+        wasm.checkFinite(cell(x, row), experts);
+        wasm.topK(cell(y, row), cell(x, row), bias, experts, node.used, softmax, renormalize, node.scale, bank.scratch);
+      };
+    },
+  },
+
+  blend: {
+    declare: ({ inputs }) => [pipelineOf("blend", { scatter: "f32", combine: inputs.length > 2 ? "f32" : "none" })],
+    bind({ name, inputs, used, width }, site) {
+      const [y, results, routes, shared, gate] = [name, ...inputs].map((each) => site.place(each));
+      return (_, row) => {
+        const [sharedAt, gateAt] = [shared, gate].map((place) => (place ? cell(place, row) : 0));
+        site.wasm.blend(
+          cell(y, row),
+          cell(results, row),
+          4 * width,
+          cell(routes, row, used),
+          used,
+          sharedAt,
+          gateAt,
+          width,
+        );
+      };
     },
   },
 

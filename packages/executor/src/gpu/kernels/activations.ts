@@ -100,11 +100,12 @@ export interface CodeBlock {
   readonly scale: F32;
 }
 
-export function loadCodeBlock(io: Io, name: string, row: U32, block: U32): CodeBlock {
+/** A block of run number `run` of an `int8/g32` input cut into runs of `length`. */
+export function loadCodeBlock(io: Io, name: string, run: U32, length: number, block: U32): CodeBlock {
   const { k, site } = io;
   const { width } = site.stage.slots[name];
   const buffer = io.input(name, "vec4u");
-  const index = k.let("codeBlock", row.mul(width / BLOCK).add(block));
+  const index = k.let("codeBlock", run.mul(length / BLOCK).add(block));
   const scaleWord = k.let("scaleWord", index.add((site.stage.maxRows * width) / 4));
   return {
     codes: [k.let("codes", buffer.at(index.mul(2))), k.let("codes", buffer.at(index.mul(2).add(1)))],

@@ -50,7 +50,7 @@ export function isNonFinite(value: F32 | U32): Expr<"bool"> {
 }
 
 /** Never takes `exp` of a positive number, which could overflow. */
-function sigmoid(k: ProgramBuilder, x: F32): F32 {
+export function sigmoid(k: ProgramBuilder, x: F32): F32 {
   const small = k.let("small", exp(abs(x).neg()));
   return select(small, f32(1), x.ge(0)).div(small.add(1));
 }

@@ -23,7 +23,7 @@ const SQUARE_PARTS = 16;
 export function inputSource(io: Io, { source, columns }: Projection): Source {
   const reach = QUADS * ceilDiv(columns, BLOCK);
   return {
-    codes: (row, block) => loadCodeBlock(io, source, row, block),
+    codes: (row, block) => loadCodeBlock(io, source, row, columns, block),
     floats(row, block) {
       const x = inputRun(io, source, row, columns);
       return times(QUADS, (quad) => io.k.let("x", x.quad(block.mul(QUADS).add(quad), reach)));

@@ -1,27 +1,23 @@
 import { type BufferRef, type Var, wgsl } from "@plumbline/ir";
-import type { Group } from "../../plan/plan.js";
 import { ceilDiv, times } from "../counting.js";
 import type { Capabilities } from "../device.js";
 import { BLOCK, packingOf, TILE_ROWS } from "../packing.js";
 import type { GpuKernel, Io } from "../site.js";
 import { QUADS, storeQuantized } from "./activations.js";
-import { addDot, ifBelow, lanesOf, type U32 } from "./arithmetic.js";
-import { rowCount } from "./batch.js";
+import { addDot, ifBelow, lanesOf, type Quad, type U32 } from "./arithmetic.js";
 import { inputSource, normBytes, normSource, type Source } from "./gemv-source.js";
 import { sumOver } from "./loops.js";
-import { declared } from "./pipelines.js";
+import { declared, PRODUCTS } from "./pipelines.js";
 import {
-  forEachTask,
   integerOrFloat,
   type Projection,
   prepareEpilogue,
   projectionOf,
+  runLength,
   storeResult,
-  type Task,
-  tasksOf,
-  workgroupsFor,
 } from "./projection.js";
-import { centred, codeSums, type FetchedBlock, levelProduct, WeightRow } from "./weights.js";
+import { type Columns, productLaunches, type Rows } from "./tasks.js";
+import { centred, codeSums, type FetchedBlock, levelProduct } from "./weights.js";
 
 const { f32, fma, min, u32, vec4f } = wgsl;
 
@@ -73,100 +69,86 @@ function partialCount(projection: Projection, { threads, rows, tiles }: Shape): 
   return Math.max(sums * (threads + TILE_ROWS), projection.norm ? QUADS * ceilDiv(projection.columns, BLOCK) : 0);
 }
 
-/** Adds one block of every weight row, times that block of every activation row, to `sums[row][weight row]`. */
-function accumulate(
-  io: Io,
-  integer: boolean,
-  source: Source,
-  rows: U32[],
-  block: U32,
-  weights: FetchedBlock[],
-  sums: Var<"f32">[][],
-): void {
-  if (!integer) {
-    const values = weights.map((fetched) => fetched.values());
-    for (const [r, row] of rows.entries()) {
-      const x = source.floats(row, block);
-      for (const [w, quads] of values.entries()) {
-        sums[r][w].addAssign(quads.reduce((sum, quad, i) => addDot(sum, quad, x[i]), f32(0)));
-      }
+/** One block of each of a thread's weight rows. */
+interface Fetched {
+  readonly block: U32;
+  readonly weights: readonly FetchedBlock[];
+}
+
+/** Adds the weights, times that block of every activation row, to `sums[row][weight row]`. */
+type Accumulate = (io: Io, source: Source, rows: readonly U32[], fetched: Fetched, sums: Var<"f32">[][]) => void;
+
+const addFloats: Accumulate = (_io, source, rows, { block, weights }, sums) => {
+  const values = weights.map((fetched) => fetched.values());
+  for (const [r, row] of rows.entries()) {
+    const x = source.floats(row, block);
+    for (const [w, quads] of values.entries()) {
+      sums[r][w].addAssign(quads.reduce((sum, quad, i) => addDot(sum, quad, x[i]), f32(0)));
     }
-    return;
   }
-  // Taking the zero off the weights costs more than allowing for it in one row's sums, but is done once for all rows.
-  const levels = weights
-    .map((fetched) => fetched.levels())
-    .map((each) =>
-      rows.length > 2 ? { ...each, zero: 0, levels: centred(each).map((word) => io.k.let("centred", word)) } : each,
-    );
+};
+
+const addCodes: Accumulate = ({ k }, source, rows, { block, weights }, sums) => {
+  const levels = weights.map((fetched) => {
+    const own = fetched.levels();
+    // Taking the zero off the weights costs more than allowing for it in one row's sums, but serves all rows.
+    return rows.length > 2 ? { ...own, zero: 0, levels: centred(own).map((word) => k.let("centred", word)) } : own;
+  });
+  const needSums = levels.filter(({ zero, offsets }) => zero !== 0 || offsets.length > 0);
+  const groupCounts = [...new Set(needSums.map(({ scales }) => scales.length))];
   for (const [r, row] of rows.entries()) {
     const { codes, scale } = source.codes(row, block);
     const words = codes.flatMap(lanesOf);
-    const needy = levels.filter(({ zero, offsets }) => zero !== 0 || offsets.length > 0);
-    const totals = new Map(
-      [...new Set(needy.map(({ scales }) => scales.length))].map((n) => [n, codeSums(io.k, words, n)]),
-    );
+    const totals = new Map(groupCounts.map((groups) => [groups, codeSums(k, words, groups)]));
     for (const [w, weight] of levels.entries()) {
       sums[r][w].set(fma(levelProduct(weight, words, totals.get(weight.scales.length) ?? []), scale, sums[r][w]));
     }
   }
-}
+};
 
 /**
  * Eight neighbouring threads take the eight rows of a tile, so they read one line of weights and the same
  * activations; the workgroup's other threads take other blocks of those rows. Their sums meet in workgroup memory,
  * so no subgroup operation is needed.
  */
-function product(io: Io, projection: Projection, shape: Shape, tasks: readonly Task[]): void {
+function product(io: Io, projection: Projection, shape: Shape, share: Rows): (columns: Columns) => void {
   const { k } = io;
   const { threads, tiles, ahead } = shape;
   const t = k.localIndex;
   const slices = threads / TILE_ROWS;
-  const columns = tiles * TILE_ROWS;
   const blocks = ceilDiv(projection.columns, BLOCK);
+  const ragged = blocks % (ahead * slices) !== 0;
   const partials = k.workgroup("partials", "f32", partialCount(projection, shape));
   const { norm } = projection;
   const prologue = norm ? normSource(io, projection, norm, threads, partials) : () => inputSource(io, projection);
   const lane = k.let("lane", t.mod(TILE_ROWS));
   const slice = k.let("slice", t.div(TILE_ROWS));
-  const count = rowCount(io);
-  const firstRow = shape.rows === 1 ? u32(0) : k.let("firstRow", k.workgroupId.y.mul(shape.rows));
-  const rows = times(shape.rows, (r) => (r === 0 ? firstRow : k.let("row", min(firstRow.add(r), count.sub(1)))));
+  const rows = times(shape.rows, (r) => k.let("row", share.input(u32(r))));
+  // Which value this thread finishes, if it finishes one.
+  const offset = k.let("offset", t.mod(tiles * TILE_ROWS));
+  const rowOffset = k.let("rowOffset", t.div(tiles * TILE_ROWS));
+  const row = k.let("outputRow", share.output(rowOffset));
 
-  forEachTask(k, tasks, columns, k.workgroupId.x, ({ job, part, partIndex }, place) => {
-    const readers = job.products.flatMap((node) =>
-      times(tiles, (i) => {
-        const tile = place.mul(tiles).add(i);
-        const inside = part.tiles % tiles === 0 ? tile : min(tile, part.tiles - 1);
-        return new WeightRow(k, io.matrix(node, partIndex), packingOf(node.weight), inside, lane);
-      }),
-    );
+  return (columns) => {
+    const { job } = columns;
+    const readers = job.products.flatMap((node) => times(tiles, (i) => columns.reader(node, u32(i), lane)));
     const sums = rows.map(() => readers.map(() => k.var("sum", f32(0))));
-    const ragged = blocks % (ahead * slices) !== 0;
-    const fetch = (first: U32): { block: U32; weights: FetchedBlock[] }[] =>
+    const fetch = (first: U32): Fetched[] =>
       times(ahead, (i) => {
         const block = k.let("block", first.add(i * slices));
         const inside = ragged ? k.let("inside", min(block, blocks - 1)) : block;
         return { block, weights: readers.map((reader) => reader.fetch(inside)) };
       });
-    const consume = (source: Source, fetched: ReturnType<typeof fetch>): void => {
-      for (const { block, weights } of fetched) {
-        const add = (): void => accumulate(io, projection.act !== "f32", source, rows, block, weights, sums);
-        ifBelow(k, block, blocks, ragged ? Infinity : blocks, add);
+    const consume = (source: Source, fetched: readonly Fetched[]): void => {
+      const add = projection.act === "f32" ? addFloats : addCodes;
+      for (const each of fetched) {
+        ifBelow(k, each.block, blocks, ragged ? Infinity : blocks, () => add(io, source, rows, each, sums));
       }
     };
 
-    // Which value this thread finishes, if it finishes one.
-    const offset = k.let("offset", t.mod(columns));
-    const rowOffset = k.let("rowOffset", t.div(columns));
-    const row = k.let("outputRow", min(firstRow.add(rowOffset), count.sub(1)));
-    const column = k.let("column", min(place.mul(columns).add(offset), part.rows - 1).add(part.firstRow));
-    const finishes = rowOffset
-      .lt(min(count.sub(firstRow), shape.rows))
-      .and(place.mul(columns).add(offset).lt(part.rows));
-
     // The first weights are on their way from memory while the prologue runs.
     const early = shape.rows === 1 && !io.site.capabilities.compact ? fetch(slice) : [];
+    const column = k.let("column", columns.column(offset));
     const finish = prepareEpilogue(io, projection, job, row, column);
     const source = prologue();
     consume(source, early);
@@ -179,7 +161,7 @@ function product(io: Io, projection: Projection, shape: Shape, tasks: readonly T
     for (const [index, sum] of sums.flat().entries()) partials.store(t.add(index * stride), sum);
     k.barrier();
     const results = projection.quantizes ? k.workgroup("finished", "f32", BLOCK) : undefined;
-    k.if(finishes, () => {
+    k.if(rowOffset.lt(min(share.count, shape.rows)).and(columns.has(offset)), () => {
       const factor = source.factor?.();
       const totals = job.products.map((_, index) => {
         const run = rowOffset.mul(readers.length).add(offset.div(TILE_ROWS).add(index * tiles));
@@ -190,23 +172,26 @@ function product(io: Io, projection: Projection, shape: Shape, tasks: readonly T
       if (results) results.store(offset, finish(totals));
       else storeResult(io, job, row, column, finish(totals));
     });
-    if (results) storeBlock(io, job.output, results, place);
-  });
+    if (results) storeBlock(io, job.output, results, row.mul(runLength(job.products[0])).add(columns.column(u32(0))));
+  };
 }
 
-function storeBlock(io: Io, output: string, values: BufferRef<"f32">, block: U32): void {
+/** Quantizes a block of results, whose first is value number `first` of the whole output. */
+function storeBlock(io: Io, output: string, values: BufferRef<"f32">, first: U32): void {
   const { k } = io;
-  const valuesAt = (quad: U32) => vec4f(...times(4, (i) => values.at(quad.mul(4).add(i))));
+  const valuesAt = (quad: U32): Quad => vec4f(...times(4, (i) => values.at(quad.mul(4).add(i))));
   k.barrier();
-  k.if(k.localIndex.lt(QUADS), () => storeQuantized(io, output, u32(0), block.mul(QUADS).add(k.localIndex), valuesAt));
+  k.if(k.localIndex.lt(QUADS), () => storeQuantized(io, output, u32(0), first.div(4).add(k.localIndex), valuesAt));
 }
 
 /** Products with few rows, which wait on memory rather than on arithmetic. */
-export function gemvKernels(capabilities: Capabilities): GpuKernel[] {
-  const kernel = {
-    ops: ["linear", "lm_head"],
+export function gemvKernel(capabilities: Capabilities): GpuKernel {
+  return {
+    id: "gemv",
+    ops: PRODUCTS,
+    rows: [1, FEW_ROWS],
     declare: (node) => declared(node, integerOrFloat(node)),
-    accepts(group: Group): boolean {
+    accepts(group) {
       const projection = projectionOf(group, capabilities);
       if (!projection?.norm) return projection !== undefined;
       const shape = shapeOf(projection, 1, capabilities);
@@ -215,17 +200,9 @@ export function gemvKernels(capabilities: Capabilities): GpuKernel[] {
     },
     launches(site) {
       const projection = projectionOf(site.group, capabilities) as Projection;
-      const shape = shapeOf(projection, site.stage.maxRows, capabilities);
-      return tasksOf(projection, capabilities).map((tasks) => {
-        const across = workgroupsFor(tasks, shape.tiles * TILE_ROWS);
-        return site.launch(
-          "gemv",
-          shape.threads,
-          (step) => [across, ceilDiv(step[site.rows], shape.rows), 1],
-          (io) => product(io, projection, shape, tasks),
-        );
-      });
+      const shape = shapeOf(projection, projection.routed ? 1 : site.stage.maxRows, capabilities);
+      const tiling = { ...shape, columns: shape.tiles * TILE_ROWS };
+      return productLaunches(site, "gemv", projection, tiling, (io, rows) => product(io, projection, shape, rows));
     },
-  } satisfies Omit<GpuKernel, "id">;
-  return [{ ...kernel, id: "gemv", rows: [1, FEW_ROWS] }];
+  };
 }

@@ -4,9 +4,10 @@ import { attentionRowKernel } from "./attention-row.js";
 import { attentionTileKernel } from "./attention-tile.js";
 import { elementwiseKernel } from "./elementwise.js";
 import { embedKernel } from "./embed.js";
-import { gemvKernels } from "./gemv.js";
+import { gemvKernel } from "./gemv.js";
 import { headsKernel } from "./heads.js";
 import { matrixTileKernels } from "./matrix-tile.js";
+import { blendKernel, topKKernel } from "./mixture.js";
 import { rowKernel } from "./row.js";
 import { sampleKernel } from "./sample.js";
 import { tileKernel } from "./tile.js";
@@ -14,7 +15,7 @@ import { tileKernel } from "./tile.js";
 /** Every kernel that this device can run, best first. */
 export function gpuKernels(capabilities: Capabilities): GpuKernel[] {
   return [
-    ...gemvKernels(capabilities),
+    gemvKernel(capabilities),
     ...matrixTileKernels(capabilities),
     tileKernel(capabilities),
     attentionRowKernel,
@@ -22,6 +23,8 @@ export function gpuKernels(capabilities: Capabilities): GpuKernel[] {
     headsKernel,
     rowKernel,
     elementwiseKernel,
+    topKKernel,
+    blendKernel,
     embedKernel,
     sampleKernel,
   ];

@@ -4,22 +4,13 @@ import type { Capabilities } from "../device.js";
 import { BLOCK } from "../packing.js";
 import type { GpuKernel, Io } from "../site.js";
 import { type Quad, type U32, wordAt } from "./arithmetic.js";
-import { rowCount } from "./batch.js";
 import { FEW_ROWS } from "./gemv.js";
 import { declared } from "./pipelines.js";
-import {
-  forEachTask,
-  type Projection,
-  prepareEpilogue,
-  projectionOf,
-  storeResult,
-  type Task,
-  tasksOf,
-  workgroupsFor,
-} from "./projection.js";
-import { dealt, evenDepth, sweep, type TileShape, weightStagers } from "./staging.js";
+import { type Projection, prepareEpilogue, projectionOf, storeResult } from "./projection.js";
+import { dealt, evenDepth, sweep, type TileShape, tilingOf, weightStagers } from "./staging.js";
+import { type Columns, productLaunches, type Rows } from "./tasks.js";
 
-const { bitcast, matrixType, min, pack2x16float, subgroupMatrixMultiplyAccumulate, vec4u, zeroMatrix } = wgsl;
+const { bitcast, matrixType, pack2x16float, subgroupMatrixMultiplyAccumulate, vec4u, zeroMatrix } = wgsl;
 
 /** f16 values in one 16-byte element of workgroup memory. */
 const OCTET = 8;
@@ -36,7 +27,7 @@ function halves(a: Quad, b: Quad) {
   return vec4u(...[a.xy, a.zw, b.xy, b.zw].map((pair) => pack2x16float(pair)));
 }
 
-function product(io: Io, projection: Projection, shape: MatrixShape, tasks: readonly Task[]): void {
+function product(io: Io, projection: Projection, shape: MatrixShape, share: Rows): (columns: Columns) => void {
   const { k } = io;
   const { threads, rows, columns, depth, side, down, across } = shape;
   const blocks = ceilDiv(projection.columns, BLOCK);
@@ -47,8 +38,7 @@ function product(io: Io, projection: Projection, shape: MatrixShape, tasks: read
   const resultStride = columns / 4 + 1;
   const staged = k.workgroup("staged", "vec4u", Math.max((rows + columns) * stride, down * side * resultStride));
   const x = io.input(projection.source, "vec4u");
-  const count = rowCount(io);
-  const firstRow = k.let("firstRow", k.workgroupId.y.mul(rows));
+
   const gridRow = k.let("gridRow", k.subgroupId.div(across));
   const firstColumn = k.let("firstColumn", k.subgroupId.mod(across).mul(columns / across));
   const [left, right, result] = [
@@ -58,21 +48,21 @@ function product(io: Io, projection: Projection, shape: MatrixShape, tasks: read
   ] as const;
   const outputs = columns / projection.jobs[0].products.length;
 
-  forEachTask(k, tasks, outputs, k.workgroupId.x, (task, place) => {
-    const { job, part } = task;
+  return (own) => {
+    const { job } = own;
     const sums = times(rows / down / side, () =>
       times(columns / across / side, () => k.var("sum", zeroMatrix(result))),
     );
     const stagers = [
       ...dealt(k, threads, 0, rows * stepOctets, (item) => {
         const [row, octet] = [item.div(stepOctets), item.mod(stepOctets)];
-        const from = k.let("from", min(firstRow.add(row), count.sub(1)).mul(rowOctets).add(octet));
+        const from = k.let("from", share.input(row).mul(rowOctets).add(octet));
         return (block) => {
           const values = k.let("x", x.at(from.add(block.mul(BLOCK / OCTET))));
           return () => staged.store(row.mul(stride).add(octet), values);
         };
       }),
-      ...weightStagers(io, task, place, shape, (block, column, inStep) => {
+      ...weightStagers(io, own, shape, (block, column, inStep) => {
         const values = block.values();
         const first = k.let(
           "to",
@@ -105,10 +95,10 @@ function product(io: Io, projection: Projection, shape: MatrixShape, tasks: read
       }
       k.barrier();
       k.for("item", { from: k.localIndex, below: down * side * outputs, step: threads }, (item) => {
-        const row = k.let("row", firstRow.add(item.div(outputs).add(i * down * side)));
-        const inPart = k.let("inPart", place.mul(outputs).add(item.mod(outputs)));
-        k.if(row.lt(count).and(inPart.lt(part.rows)), () => {
-          const column = inPart.add(part.firstRow);
+        const rowInTile = k.let("rowInTile", item.div(outputs).add(i * down * side));
+        k.if(rowInTile.lt(share.count).and(own.has(item.mod(outputs))), () => {
+          const row = k.let("row", share.output(rowInTile));
+          const column = k.let("column", own.column(item.mod(outputs)));
           const scaleWord = k.let("scaleWord", row.add(io.site.stage.maxRows * rowOctets * 4));
           const scale = k.let("rowScale", bitcast("f32", wordAt(x, scaleWord)));
           const word = k.let(
@@ -126,7 +116,7 @@ function product(io: Io, projection: Projection, shape: MatrixShape, tasks: read
       });
       k.barrier();
     }
-  });
+  };
 }
 
 function shapeOf(projection: Projection, { side, subgroupSize }: NonNullable<Capabilities["matrix"]>): MatrixShape {
@@ -151,15 +141,10 @@ export function matrixTileKernels(capabilities: Capabilities): GpuKernel[] {
     launches(site) {
       const projection = projectionOf(site.group, capabilities) as Projection;
       const shape = shapeOf(projection, matrix);
-      return tasksOf(projection, capabilities).map((tasks) => {
-        const across = workgroupsFor(tasks, shape.columns / projection.jobs[0].products.length);
-        return site.launch(
-          "matrix_tile",
-          shape.threads,
-          (step) => [across, ceilDiv(step[site.rows], shape.rows), 1],
-          (io) => product(io, projection, shape, tasks),
-        );
-      });
+      const tiling = tilingOf(projection, shape);
+      return productLaunches(site, "matrix_tile", projection, tiling, (io, rows) =>
+        product(io, projection, shape, rows),
+      );
     },
   };
   return [kernel];

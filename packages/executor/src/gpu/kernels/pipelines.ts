@@ -1,6 +1,8 @@
 import { isOp, type Node } from "@plumbline/ir";
 import { type Format, type Pipeline, pipelineOf, productPipeline } from "@plumbline/vocab";
 
+export const PRODUCTS = ["linear", "lm_head", "router", "expert_gate_up", "expert_down"] as const;
+
 const CACHE_FORMATS = ["f16", "f32"];
 
 /**
@@ -9,7 +11,7 @@ const CACHE_FORMATS = ["f16", "f32"];
  */
 export function declared(node: Node, activations: readonly Format[] = []): Pipeline[] {
   const { op } = node;
-  if (isOp(node, "linear", "lm_head")) return activations.map((act) => productPipeline(op, act, node.weight.format));
+  if (isOp(node, ...PRODUCTS)) return activations.map((act) => productPipeline(op, act, node.weight.format));
   if (isOp(node, "act_quant")) return activations.map((output) => pipelineOf(op, { compute: "f32", output }));
   if (isOp(node, "embed")) return [pipelineOf(op, { input: "i32", gather: node.weight.format })];
   switch (op) {
@@ -17,6 +19,10 @@ export function declared(node: Node, activations: readonly Format[] = []): Pipel
       return CACHE_FORMATS.map((cache) => pipelineOf(op, { cache }));
     case "paged_attention":
       return CACHE_FORMATS.map((cache) => pipelineOf(op, { cache, scores: "f32", softmax: "f32", accumulate: "f32" }));
+    case "top_k":
+      return [pipelineOf(op, { score: "f32" })];
+    case "blend":
+      return [pipelineOf(op, { scatter: "f32", combine: node.inputs.length > 2 ? "f32" : "none" })];
     case "copy":
       return [pipelineOf(op, { move: "f32" })];
     case "sample":

@@ -1,14 +1,14 @@
-import { isOp, type Node, type NodeOf, type ProgramBuilder } from "@plumbline/ir";
+import { isOp, type Node, type NodeOf } from "@plumbline/ir";
 import { type Format, stepValue } from "@plumbline/vocab";
 import type { Group, PlannedNode } from "../../plan/plan.js";
-import { ceilDiv } from "../counting.js";
 import type { Capabilities } from "../device.js";
-import { isFloat, type Part, partsOf } from "../packing.js";
+import { BLOCK, isFloat, partsOf, TILE_ROWS } from "../packing.js";
 import type { Io } from "../site.js";
 import { inputRun, vectorOf } from "./activations.js";
 import { type F32, gelu, silu, type U32 } from "./arithmetic.js";
+import { PRODUCTS } from "./pipelines.js";
 
-export type Product = NodeOf<"linear" | "lm_head"> & PlannedNode;
+export type Product = NodeOf<(typeof PRODUCTS)[number]> & PlannedNode;
 
 /** One stored value: a product, or a gate's and an up's together. */
 export interface Job {
@@ -27,6 +27,13 @@ export interface Projection {
   readonly jobs: readonly Job[];
   readonly epilogue?: NodeOf<"silu_mul" | "gelu" | "residual_add">;
   readonly quantizes: boolean;
+  /** For experts: the first product, which says how rows are routed. */
+  readonly routed?: NodeOf<"expert_gate_up" | "expert_down">;
+}
+
+/** The values that a product gives for a row, or for one route of a row. */
+export function runLength(product: Product): number {
+  return "used" in product ? product.width / product.used : product.width;
 }
 
 /** Whether each node reads the one before it. */
@@ -36,7 +43,7 @@ export function isChain(nodes: readonly Node[]): boolean {
 
 /** Reads a group that a product rule matched. Undefined if its nodes are wired in some other way. */
 export function projectionOf({ nodes, outputs }: Group, capabilities: Capabilities): Projection | undefined {
-  const products = nodes.filter((node) => isOp(node, "linear", "lm_head"));
+  const products = nodes.filter((node) => isOp(node, ...PRODUCTS));
   const [first] = products;
   const prologue = nodes.slice(0, nodes.indexOf(first));
   const after = nodes.slice(prologue.length + products.length);
@@ -51,12 +58,17 @@ export function projectionOf({ nodes, outputs }: Group, capabilities: Capabiliti
   const wired =
     isChain([...prologue, first]) &&
     isChain(after) &&
-    products.every((product) => product.inputs[0] === first.inputs[0]) &&
+    products.every((product) => product.inputs.join() === first.inputs.join()) &&
     (!consumed || consumed.join() === products.map(({ name }) => name).join()) &&
     outputs.join() === jobs.map(({ output }) => output).join();
   const whole = products.length === 1 || products.every(({ weight }) => partsOf(weight, capabilities).length === 1);
-  if (!wired || !whole) return undefined;
+  const routed = isOp(first, "expert_gate_up", "expert_down") ? first : undefined;
+  const quantizes = after.some((node) => isOp(node, "act_quant"));
+  // An expert must start on a tile, and a block of its results must be its own.
+  const aligned = !routed || runLength(first) % (quantizes ? BLOCK : TILE_ROWS) === 0;
+  if (!wired || !whole || !aligned) return undefined;
   return {
+    routed,
     source,
     columns: first.weight.columns,
     act,
@@ -64,51 +76,13 @@ export function projectionOf({ nodes, outputs }: Group, capabilities: Capabiliti
     norm: prologue.find((node) => isOp(node, "rms_norm", "final_norm")),
     jobs,
     epilogue,
-    quantizes: after.some((node) => isOp(node, "act_quant")),
+    quantizes,
   };
 }
 
 /** Int8 activations need integer weights. */
 export function integerOrFloat(node: Node): Format[] {
   return "weight" in node && isFloat(node.weight.format) ? ["f32"] : ["int8/g32", "f32"];
-}
-
-/** A job's share of one launch. */
-export interface Task {
-  readonly job: Job;
-  readonly partIndex: number;
-  readonly part: Part;
-}
-
-/** One list of tasks for each launch: all jobs together, or each part of a matrix that is larger than a binding. */
-export function tasksOf({ jobs }: Projection, capabilities: Capabilities): Task[][] {
-  const byJob = jobs.map((job) =>
-    partsOf(job.products[0].weight, capabilities).map((part, partIndex) => ({ job, partIndex, part })),
-  );
-  return byJob[0].map((_, partIndex) => byJob.map((tasks) => tasks[partIndex]));
-}
-
-/** Workgroups that cover the tasks, when each takes `columns` output columns. */
-export function workgroupsFor(tasks: readonly Task[], columns: number): number {
-  return tasks.reduce((sum, { part }) => sum + ceilDiv(part.rows, columns), 0);
-}
-
-/** Gives each task its run of workgroups. `body` gets the workgroup's place within that run. */
-export function forEachTask(
-  k: ProgramBuilder,
-  [task, ...rest]: readonly Task[],
-  columns: number,
-  index: U32,
-  body: (task: Task, index: U32) => void,
-): void {
-  const count = workgroupsFor([task], columns);
-  if (rest.length === 0) body(task, k.let("place", index));
-  else
-    k.if(
-      index.lt(count),
-      () => body(task, index),
-      () => forEachTask(k, rest, columns, index.sub(count), body),
-    );
 }
 
 /**
@@ -124,7 +98,9 @@ export function prepareEpilogue(
 ): (sums: F32[]) => F32 {
   const { k } = io;
   const [{ name, width }] = job.products;
-  const biases = job.products.map(({ bias }) => bias && k.let("bias", vectorOf(io, bias).at(column)));
+  const biases = job.products.map((node) =>
+    "bias" in node && node.bias ? k.let("bias", vectorOf(io, node.bias).at(column)) : undefined,
+  );
   const addend = epilogue?.op === "residual_add" ? epilogue.inputs.find((input) => input !== name) : undefined;
   const residual = addend && k.let("residual", inputRun(io, addend, row, width).at(column));
   return (sums) => {
@@ -137,5 +113,5 @@ export function prepareEpilogue(
 
 export function storeResult(io: Io, job: Job, row: U32, column: U32, value: F32): void {
   const { buffer, start } = io.output(job.output, "f32");
-  buffer.store(row.mul(job.products[0].width).add(column.add(start)), value);
+  buffer.store(row.mul(runLength(job.products[0])).add(column.add(start)), value);
 }

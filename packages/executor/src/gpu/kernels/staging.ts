@@ -1,11 +1,12 @@
 import { type ProgramBuilder, wgsl } from "@plumbline/ir";
 import { ceilDiv, times } from "../counting.js";
-import { packingOf, TILE_ROWS } from "../packing.js";
+import { BLOCK, TILE_ROWS } from "../packing.js";
 import type { Io } from "../site.js";
 import type { U32 } from "./arithmetic.js";
 import { rolled } from "./loops.js";
-import type { Task } from "./projection.js";
-import { type FetchedBlock, WeightRow } from "./weights.js";
+import type { Projection } from "./projection.js";
+import type { Columns, Tiling } from "./tasks.js";
+import type { FetchedBlock } from "./weights.js";
 
 const { min } = wgsl;
 
@@ -47,33 +48,35 @@ export function dealt(
 
 /** `store` gets each block with its weight row in the tile and its place in the step. */
 export function weightStagers(
-  io: Io,
-  { job, part, partIndex }: Task,
-  place: U32,
+  { k }: Io,
+  share: Columns,
   { threads, columns, depth }: TileShape,
-  store: (block: FetchedBlock, column: U32, inStep: U32, index: number) => void,
+  store: (block: FetchedBlock, column: U32, inStep: U32) => void,
 ): Stager[] {
-  const { k } = io;
-  const each = columns / job.products.length;
-  return job.products.flatMap((node, index) =>
+  const { products } = share.job;
+  const each = columns / products.length;
+  return products.flatMap((node, index) =>
     dealt(k, threads, index * each * depth, each * depth, (item) => {
-      const packing = packingOf(node.weight);
       const lane = k.let("lane", item.mod(TILE_ROWS));
       const inStep = k.let("inStep", item.div(TILE_ROWS).mod(depth));
       const tile = k.let("tile", item.div(TILE_ROWS * depth));
-      const inside = min(place.mul(each / TILE_ROWS).add(tile), part.tiles - 1);
-      const reader = new WeightRow(k, io.matrix(node, partIndex), packing, inside, lane);
+      const reader = share.reader(node, tile, lane);
       return (firstBlock) => {
         const fetched = reader.fetch(k.let("block", firstBlock.add(inStep)));
-        return () => store(fetched, k.let("column", tile.mul(TILE_ROWS).add(lane.add(index * each))), inStep, index);
+        return () => store(fetched, k.let("column", tile.mul(TILE_ROWS).add(lane.add(index * each))), inStep);
       };
     }),
   );
 }
 
+/** How a tile's launch is dealt out: a gate's and an up's weight rows make one output column. */
+export function tilingOf({ jobs }: Projection, shape: TileShape): Tiling {
+  return { ...shape, columns: shape.columns / jobs[0].products.length };
+}
+
 /** The deepest step, up to `most` blocks, that divides a row: then no step is ragged. */
 export function evenDepth(columns: number, most: number): number {
-  const blocks = ceilDiv(columns, 32);
+  const blocks = ceilDiv(columns, BLOCK);
   return most > 1 && blocks % most !== 0 ? evenDepth(columns, most / 2) : most;
 }
 

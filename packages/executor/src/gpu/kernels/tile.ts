@@ -5,24 +5,14 @@ import { BLOCK, packingOf } from "../packing.js";
 import type { GpuKernel, Io } from "../site.js";
 import { inputRun, loadCodeBlock, QUADS } from "./activations.js";
 import { addDot, lanesOf, type U32 } from "./arithmetic.js";
-import { rowCount } from "./batch.js";
 import { rolled } from "./loops.js";
-import { declared } from "./pipelines.js";
-import {
-  forEachTask,
-  integerOrFloat,
-  type Projection,
-  prepareEpilogue,
-  projectionOf,
-  storeResult,
-  type Task,
-  tasksOf,
-  workgroupsFor,
-} from "./projection.js";
-import { dealt, evenDepth, type Stager, sweep, type TileShape, weightStagers } from "./staging.js";
+import { declared, PRODUCTS } from "./pipelines.js";
+import { integerOrFloat, type Projection, prepareEpilogue, projectionOf, storeResult } from "./projection.js";
+import { dealt, evenDepth, type Stager, sweep, type TileShape, tilingOf, weightStagers } from "./staging.js";
+import { type Columns, productLaunches, type Rows } from "./tasks.js";
 import { centred, codeSums, levelProduct } from "./weights.js";
 
-const { bitcast, f32, fma, min, vec4f, vec4u } = wgsl;
+const { bitcast, f32, fma, vec4f, vec4u } = wgsl;
 
 /** Threads form a square of this side; each owns every sixteenth row and column, so neighbours read other banks. */
 const SIDE = 16;
@@ -36,8 +26,8 @@ interface Owner {
   inputRow(row: U32): U32;
 }
 
-/** Declares an operand format's workgroup memory, and returns how a task fills and multiplies it. */
-type Operands = (task: Task, place: U32, owner: Owner) => { stagers: Stager[]; multiply(): void };
+/** Declares an operand format's workgroup memory, and returns how a job fills and multiplies it. */
+type Operands = (share: Columns, owner: Owner) => { stagers: Stager[]; multiply(): void };
 
 function floatOperands(io: Io, { source, columns: width }: Projection, shape: TileShape): Operands {
   const { k } = io;
@@ -46,7 +36,7 @@ function floatOperands(io: Io, { source, columns: width }: Projection, shape: Ti
   const ws = k.workgroup("ws", "vec4f", QUADS * columns);
   // Skewed, so that the threads that stage one row's quads write to different banks.
   const xAt = (quad: U32, row: U32): U32 => quad.mul(rows).add(row.xor(quad));
-  return (task, place, owner) => ({
+  return (share, owner) => ({
     stagers: [
       ...dealt(k, threads, 0, rows * QUADS, (item) => {
         const x = inputRun(io, source, owner.inputRow(item.div(QUADS)), width);
@@ -55,7 +45,7 @@ function floatOperands(io: Io, { source, columns: width }: Projection, shape: Ti
           return () => xs.store(xAt(item.mod(QUADS), item.div(QUADS)), values);
         };
       }),
-      ...weightStagers(io, task, place, shape, (block, column) => {
+      ...weightStagers(io, share, shape, (block, column) => {
         for (const [quad, values] of block.values().entries()) ws.store(column.add(quad * columns), values);
       }),
     ],
@@ -71,7 +61,7 @@ function floatOperands(io: Io, { source, columns: width }: Projection, shape: Ti
 }
 
 /** Each block is staged as three quads: its two halves, then its scales and its sums or offsets. */
-function integerOperands(io: Io, { source }: Projection, shape: TileShape): Operands {
+function integerOperands(io: Io, { source, columns: width }: Projection, shape: TileShape): Operands {
   const { k } = io;
   const { threads, rows, columns, depth } = shape;
   const xs = k.workgroup("xs", "vec4u", 3 * depth * rows);
@@ -79,15 +69,15 @@ function integerOperands(io: Io, { source }: Projection, shape: TileShape): Oper
   const xAt = (inStep: U32, quad: number, row: U32): U32 => inStep.mul(3 * rows).add(row.add(quad * rows));
   const wAt = (inStep: U32, quad: number, column: U32): U32 => inStep.mul(3 * columns).add(column.add(quad * columns));
 
-  return (task, place, owner) => {
-    const layouts = task.job.products.map(({ weight }) => packingOf(weight).layout);
+  return (share, owner) => {
+    const layouts = share.job.products.map(({ weight }) => packingOf(weight).layout);
     const hasOffsets = layouts.some((layout) => layout?.offset);
     const stagers = [
       ...dealt(k, threads, columns * depth, rows * depth, (item) => {
         const [row, inStep] = [k.let("row", item.mod(rows)), k.let("inStep", item.div(rows))];
         const inputRow = k.let("inputRow", owner.inputRow(row));
         return (block) => {
-          const { codes, scale } = loadCodeBlock(io, source, inputRow, block.add(inStep));
+          const { codes, scale } = loadCodeBlock(io, source, inputRow, width, block.add(inStep));
           return () => {
             const sums = hasOffsets ? codeSums(k, codes.flatMap(lanesOf), 2).map((sum) => bitcast("u32", sum)) : [0, 0];
             const quads = [...codes, vec4u(bitcast("u32", scale), 0, ...sums)];
@@ -95,7 +85,7 @@ function integerOperands(io: Io, { source }: Projection, shape: TileShape): Oper
           };
         };
       }),
-      ...weightStagers(io, task, place, shape, (fetched, column, inStep) => {
+      ...weightStagers(io, share, shape, (fetched, column, inStep) => {
         const block = fetched.levels();
         const levels = centred(block);
         const [scales, offsets] = [block.scales, block.offsets].map((some) => [some[0] ?? 0, some[1] ?? 0]);
@@ -127,70 +117,53 @@ function integerOperands(io: Io, { source }: Projection, shape: TileShape): Oper
   };
 }
 
-function product(io: Io, projection: Projection, shape: TileShape, tasks: readonly Task[]): void {
+function product(io: Io, projection: Projection, shape: TileShape, share: Rows): (columns: Columns) => void {
   const { k } = io;
   const operands = (projection.act === "f32" ? floatOperands : integerOperands)(io, projection, shape);
-  const count = rowCount(io);
-  const firstRow = k.let("firstRow", k.workgroupId.y.mul(shape.rows));
   const down = k.let("down", k.localIndex.div(SIDE));
   const across = k.let("across", k.localIndex.mod(SIDE));
   const rows = times(shape.rows / SIDE, (i) => down.add(i * SIDE));
   const columns = times(shape.columns / SIDE, (j) => across.add(j * SIDE));
-  const outputs = shape.columns / projection.jobs[0].products.length;
 
-  forEachTask(k, tasks, outputs, k.workgroupId.x, (task, place) => {
-    const { job, part } = task;
+  return (own) => {
+    const { job } = own;
     const sums = rows.map(() => columns.map(() => k.var("sum", f32(0))));
-    const inputRow = (row: U32): U32 => min(firstRow.add(row), count.sub(1));
-    const { stagers, multiply } = operands(task, place, { rows, columns, sums, inputRow });
+    const { stagers, multiply } = operands(own, { rows, columns, sums, inputRow: share.input });
     sweep(io, ceilDiv(projection.columns, BLOCK), shape.depth, stagers, multiply);
 
-    const owned = outputs / SIDE;
+    const outputs = columns.length / job.products.length;
     for (const [i, rowInTile] of rows.entries()) {
-      const row = k.let("row", firstRow.add(rowInTile));
-      for (let j = 0; j < owned; j++) {
-        const inPart = k.let("inPart", place.mul(outputs).add(columns[j]));
-        k.if(row.lt(count).and(inPart.lt(part.rows)), () => {
-          const column = inPart.add(part.firstRow);
-          const totals = job.products.map((_, index) => sums[i][j + index * owned]);
+      const row = k.let("row", share.output(rowInTile));
+      for (const [j, offset] of columns.slice(0, outputs).entries()) {
+        k.if(rowInTile.lt(share.count).and(own.has(offset)), () => {
+          const column = k.let("column", own.column(offset));
+          const totals = job.products.map((_, index) => sums[i][j + index * outputs]);
           storeResult(io, job, row, column, prepareEpilogue(io, projection, job, row, column)(totals));
         });
       }
     }
-  });
+  };
 }
 
-function shapeOf({ act, columns }: Projection, { compact }: Capabilities): TileShape {
+function shapeOf({ act, columns, routed }: Projection, { compact }: Capabilities): TileShape {
   const threads = SIDE * SIDE;
   if (compact) return { threads, rows: 32, columns: 32, depth: 1 };
-  if (act === "f32") return { threads, rows: 64, columns: 64, depth: 1 };
-  return {
-    threads,
-    rows: 64,
-    columns: 64,
-    depth: evenDepth(columns, 2),
-  };
+  // An expert gets only a few of a prompt's rows.
+  return { threads, rows: routed ? 32 : 64, columns: 64, depth: act === "f32" ? 1 : evenDepth(columns, 2) };
 }
 
 /** Products with many rows on any device: both operands pass through workgroup memory, and sums stay in registers. */
 export function tileKernel(capabilities: Capabilities): GpuKernel {
   return {
     id: "tile",
-    ops: ["linear", "lm_head"],
+    ops: PRODUCTS,
     declare: (node) => declared(node, integerOrFloat(node)),
     accepts: (group) => projectionOf(group, capabilities) !== undefined,
     launches(site) {
       const projection = projectionOf(site.group, capabilities) as Projection;
       const shape = shapeOf(projection, capabilities);
-      return tasksOf(projection, capabilities).map((tasks) => {
-        const across = workgroupsFor(tasks, shape.columns / projection.jobs[0].products.length);
-        return site.launch(
-          "tile",
-          shape.threads,
-          (step) => [across, ceilDiv(step[site.rows], shape.rows), 1],
-          (io) => product(io, projection, shape, tasks),
-        );
-      });
+      const tiling = tilingOf(projection, shape);
+      return productLaunches(site, "tile", projection, tiling, (io, rows) => product(io, projection, shape, rows));
     },
   };
 }

@@ -1,0 +1,121 @@
+import { isOp, type Node, type NodeOf } from "@plumbline/ir";
+import { stepValue } from "@plumbline/vocab";
+import type { Group, PlannedNode } from "../../plan/plan.js";
+import { TILE_ROWS, tileBytes } from "../tiling.js";
+import { aligned, quantizedRowBytes } from "../values.js";
+import type { Batch } from "../worker/batch.js";
+import { cell, type Site } from "../worker/site.js";
+import type { Phase } from "../worker/team.js";
+import type { CpuKernel } from "./kernel.js";
+import { declareProduct, multiplierOf, productScratchBytes, STRIP } from "./multiply.js";
+import { bindRowOp, declareRowOp } from "./row-ops.js";
+
+type ExpertNode = PlannedNode & NodeOf<"expert_gate_up" | "expert_down">;
+
+/** An expert, and the routes to it, each as row · used + its place among that row's. */
+type Load = [expert: number, routes: number[]];
+
+/** Rows that are gathered at once. Each batch unpacks the expert's tiles again. */
+const BATCH_ROWS = 32;
+
+function isExpert<N extends Node>(node: N): node is N & NodeOf<"expert_gate_up" | "expert_down"> {
+  return isOp(node, "expert_gate_up", "expert_down");
+}
+
+function inputBytes({ weight, pipeline }: ExpertNode): number {
+  return stepValue(pipeline, "act")?.format === "f32" ? 4 * weight.columns : quantizedRowBytes(weight.columns);
+}
+
+/** Where a thread's scratch memory has gathered inputs and their results, and where it ends. */
+function scratchOf(node: ExpertNode): { inputs: number; results: number; end: number } {
+  const inputs = aligned(productScratchBytes(node.weight));
+  const results = inputs + aligned(BATCH_ROWS * inputBytes(node));
+  return { inputs, results, end: results + (4 * BATCH_ROWS * node.width) / node.used };
+}
+
+function bindExpert(node: ExpertNode, site: Site): (load: Load, column: number, count: number) => void {
+  const { wasm, bank } = site;
+  const { used, weight } = node;
+  const width = node.width / used;
+  const multiply = multiplierOf(node, site);
+  const [y, x] = [site.place(node.name).at, site.place(node.inputs[0]).at];
+  const xBytes = inputBytes(node);
+  const inputOf = (route: number): number =>
+    x + xBytes * (node.op === "expert_down" ? route : Math.floor(route / used));
+  const tiles = site.tiles(weight);
+  const bytesPerTile = tileBytes(weight);
+  const inputs = bank.scratch + scratchOf(node).inputs;
+  const results = bank.scratch + scratchOf(node).results;
+
+  return ([expert, routes], column, count) => {
+    const tile = tiles + ((expert * width + column) / TILE_ROWS) * bytesPerTile;
+    const resultOf = (route: number): number => y + 4 * (route * width + column);
+    if (routes.length === 1) {
+      multiply(resultOf(routes[0]), 0, inputOf(routes[0]), 1, tile, weight.columns, count, bank.scratch);
+      return;
+    }
+    for (let first = 0; first < routes.length; first += BATCH_ROWS) {
+      const rows = Math.min(BATCH_ROWS, routes.length - first);
+      for (let i = 0; i < rows; i++) wasm.copy(inputs + i * xBytes, inputOf(routes[first + i]), xBytes);
+      multiply(results, 4 * count, inputs, rows, tile, weight.columns, count, bank.scratch);
+      for (let i = 0; i < rows; i++) wasm.copy(resultOf(routes[first + i]), results + 4 * i * count, 4 * count);
+    }
+  };
+}
+
+function loadsOf({ inputs, rows, used, experts }: ExpertNode, site: Site, batch: Batch): Load[] {
+  const chosen = site.bank.floats(cell(site.place(inputs[1]), 0), 2 * used * batch[rows].length);
+  const loads = new Map<number, number[]>();
+  for (let route = 0; route < used * batch[rows].length; route++) {
+    const expert = Math.min(chosen[route + used * Math.floor(route / used)], experts - 1);
+    if (!loads.has(expert)) loads.set(expert, []);
+    loads.get(expert)?.push(route);
+  }
+  return [...loads];
+}
+
+/** Shares out the tiles of the experts that are in use, so that each weight is read once for all its rows. */
+function expertsPhase({ nodes }: Group, site: Site): Phase {
+  const products = nodes.filter(isExpert);
+  const [first] = products;
+  const { used } = first;
+  const width = first.width / used;
+  const tiles = width / TILE_ROWS;
+  const multipliers = products.map((node) => bindExpert(node, site));
+  const after = nodes.filter((node) => !isExpert(node)).map((node) => bindRowOp(node, site));
+  let loads: Load[] = [];
+  return {
+    // An upper bound: a thread that comes late to this phase may no longer read the routes.
+    items: (batch) => tiles * Math.min(first.experts, used * batch[first.rows].length),
+    grain: () => STRIP,
+    prepare(batch) {
+      loads = loadsOf(first, site, batch);
+    },
+    run(batch, firstItem, end) {
+      for (let index = Math.floor(firstItem / tiles); index * tiles < end && index < loads.length; index++) {
+        const column = Math.max(0, firstItem - index * tiles) * TILE_ROWS;
+        const count = Math.min(tiles, end - index * tiles) * TILE_ROWS - column;
+        for (const multiply of multipliers) multiply(loads[index], column, count);
+        for (const route of loads[index][1]) {
+          for (const run of after) run(batch, Math.floor(route / used), (route % used) * width + column, count);
+        }
+      }
+    },
+  };
+}
+
+/** The products of a mixture's experts, with the elementwise op that takes their results. */
+export const experts: CpuKernel = {
+  id: "experts",
+  ops: ["expert_gate_up", "expert_down"],
+  declare: (node) => (isExpert(node) ? declareProduct(node) : declareRowOp(node)),
+  accepts({ nodes }) {
+    const products = nodes.filter(isExpert);
+    const [{ width, used, inputs }] = products;
+    const alike = nodes.every((node) => node.width === width) && products.every((node) => node.inputs[1] === inputs[1]);
+    const independent = products.every((node) => !products.some(({ name }) => name === node.inputs[0]));
+    return alike && independent && width % (used * TILE_ROWS) === 0;
+  },
+  scratchBytes: ({ nodes }) => Math.max(...nodes.filter(isExpert).map((node) => scratchOf(node).end)),
+  bind: (group, site) => [expertsPhase(group, site)],
+};

@@ -1,0 +1,106 @@
+import { type NodeOf, wgsl } from "@plumbline/ir";
+import { ceilDiv } from "../counting.js";
+import type { GpuKernel, Io } from "../site.js";
+import { inputRun, vectorOf } from "./activations.js";
+import { type F32, isNonFinite, sigmoid, type U32 } from "./arithmetic.js";
+import { rolled, sumOver } from "./loops.js";
+import { declared } from "./pipelines.js";
+
+const { exp, f32, u32 } = wgsl;
+
+const THREADS = 128;
+
+/** Each thread ranks an expert by counting those that beat it, which takes two barriers however many are chosen. */
+function choose(io: Io, node: NodeOf<"top_k">, experts: number): void {
+  const { k } = io;
+  const { used, bias } = node;
+  const row = k.workgroupId.x;
+  const logits = inputRun(io, node.inputs[0], row, experts);
+  const merits = k.workgroup("merits", "f32", experts);
+  const chosen = k.workgroup("chosen", "u32", used);
+  const each = (name: string, below: number, body: (index: U32) => void): void =>
+    k.for(name, { from: k.localIndex, below, step: THREADS }, body);
+
+  each("expert", experts, (expert) => {
+    const logit = k.let("logit", logits.at(expert));
+    io.flagNonFinite(isNonFinite(logit));
+    merits.store(expert, bias ? sigmoid(k, logit).add(vectorOf(io, bias).at(expert)) : logit);
+  });
+  k.barrier();
+  each("expert", experts, (expert) => {
+    const own = k.let("own", merits.at(expert));
+    const rank = k.var("rank", u32(0));
+    k.for("other", { below: rolled(io, experts) }, (other) => {
+      const merit = k.let("merit", merits.at(other));
+      rank.addAssign(u32(merit.gt(own).or(merit.eq(own).and(other.lt(expert)))));
+    });
+    k.if(rank.lt(used), () => chosen.store(rank, expert));
+  });
+  k.barrier();
+
+  const odds = (expert: U32): F32 =>
+    node.scoring === "softmax"
+      ? exp(merits.at(expert).sub(merits.at(chosen.at(0))))
+      : sigmoid(k, k.let("logit", logits.at(expert)));
+  const { buffer, start } = io.output(node.name, "f32");
+  each("route", used, (route) => {
+    const total = k.var("total", f32(node.renormalize ? 1e-20 : Number(node.scoring === "sigmoid")));
+    if (node.renormalize) total.addAssign(sumOver(io, "chosenOdds", used, (other) => odds(chosen.at(other))));
+    else if (node.scoring === "softmax")
+      k.for("other", { below: rolled(io, experts) }, (other) => total.addAssign(odds(other)));
+    const word = k.let("word", row.mul(2 * used).add(route.add(start)));
+    buffer.store(word, f32(chosen.at(route)));
+    buffer.store(word.add(used), odds(chosen.at(route)).mul(node.scale).div(total));
+  });
+}
+
+export const topKKernel: GpuKernel = {
+  id: "top_k",
+  ops: ["top_k"],
+  declare: (node) => declared(node),
+
+  launches(site) {
+    const node = site.group.nodes[0] as NodeOf<"top_k">;
+    const experts = site.stage.slots[node.inputs[0]].width;
+    return [
+      site.launch(
+        "top_k",
+        THREADS,
+        (step) => [step[site.rows], 1, 1],
+        (io) => choose(io, node, experts),
+      ),
+    ];
+  },
+};
+
+function mix(io: Io): void {
+  const { k } = io;
+  const [node, residual] = io.site.group.nodes;
+  const { name, inputs, used, width } = node as NodeOf<"blend">;
+  const [results, routes, shared, gate] = inputs;
+  const { x: column, y: row } = k.globalId;
+  k.if(column.lt(width), () => {
+    const at = (input: string, run: U32 = row): F32 => inputRun(io, input, run, width).at(column);
+    const weights = inputRun(io, routes, row, 2 * used);
+    let sum = sumOver(io, "sum", used, (route) =>
+      weights.at(route.add(used)).mul(at(results, row.mul(used).add(route))),
+    );
+    if (gate) sum = sum.add(at(shared).mul(sigmoid(k, k.let("gate", inputRun(io, gate, row, 1).at(u32(0))))));
+    else if (shared) sum = sum.add(at(shared));
+    if (residual) sum = sum.add(at(residual.inputs.find((input) => input !== name) as string));
+    const { buffer, start } = io.output(residual?.name ?? name, "f32");
+    buffer.store(row.mul(width).add(column.add(start)), sum);
+  });
+}
+
+export const blendKernel: GpuKernel = {
+  id: "blend",
+  ops: ["blend"],
+  declare: (node) => declared(node),
+  accepts: ({ nodes: [node, residual], outputs }) =>
+    outputs.length === 1 && (!residual || residual.inputs.filter((name) => name === node.name).length === 1),
+  launches(site) {
+    const across = ceilDiv(site.group.nodes[0].width, THREADS);
+    return [site.launch("blend", THREADS, (step) => [across, step[site.rows], 1], mix)];
+  },
+};

@@ -1,0 +1,121 @@
+import { type Expr, wgsl } from "@plumbline/ir";
+import { ceilDiv } from "../counting.js";
+import { type Part, packingOf, partsOf, TILE_ROWS } from "../packing.js";
+import type { Io, Launch, Site } from "../site.js";
+import type { U32 } from "./arithmetic.js";
+import { rowCount } from "./batch.js";
+import { type Job, type Product, type Projection, runLength } from "./projection.js";
+import { groupedRoutes, groupingLaunch, mostGroups, singleRoute } from "./routes.js";
+import { WeightRow } from "./weights.js";
+
+const { min, u32 } = wgsl;
+
+// How a projection is dealt out to workgroups: x runs over the columns of each job, and y over the rows.
+
+/** A job, or the share of it that is in one part of a matrix larger than a binding. */
+interface Task {
+  readonly job: Job;
+  readonly partIndex: number;
+  readonly part: Part;
+}
+
+/** A workgroup's rows. For experts a row is a route, and all of them go to one expert. */
+export interface Rows {
+  /** At least 1. It may pass the tile's size. */
+  readonly count: U32;
+  /** Which run of the input, and of the output, belongs to a row of the tile; past `count`, the last row's. */
+  input(row: U32): U32;
+  output(row: U32): U32;
+  readonly expert?: U32;
+}
+
+/** A workgroup's columns. */
+export interface Columns {
+  readonly job: Job;
+  /** Reads a row of a tile of one product's weights. Tiles that do not exist read as some other. */
+  reader(product: Product, tile: U32, lane: U32): WeightRow;
+  /** Whether this workgroup is to store the column at this offset. */
+  has(offset: U32): Expr<"bool">;
+  /** That column of the output; where there is none, the last. */
+  column(offset: U32): U32;
+}
+
+export interface Tiling {
+  readonly threads: number;
+  readonly rows: number;
+  /** Output columns for each workgroup. */
+  readonly columns: number;
+}
+
+function rowsOf(io: Io, { routed }: Projection, rows: number): Rows {
+  if (routed) return rows === 1 ? singleRoute(io, routed) : groupedRoutes(io, routed, rows);
+  if (io.site.stage.maxRows === 1) return { count: u32(1), input: () => u32(0), output: () => u32(0) };
+  const first = io.k.let("firstRow", io.k.workgroupId.y.mul(rows));
+  const count = io.k.let("rowsLeft", rowCount(io).sub(first));
+  const run = (row: U32): U32 => first.add(min(row, count.sub(1)));
+  return { count, input: run, output: run };
+}
+
+function columnsOf(io: Io, { job, part, partIndex }: Task, columns: number, place: U32, expert?: U32): Columns {
+  const { k } = io;
+  const length = runLength(job.products[0]);
+  const tiles = columns / TILE_ROWS;
+  const firstColumn = k.let("firstColumn", place.mul(columns).add(expert ? 0 : part.firstRow));
+  // Before the part, this wraps around, and so fails the same tests as after it.
+  const firstRow = expert ? expert.mul(length).add(firstColumn).sub(part.firstRow) : place.mul(columns);
+  const inPart = k.let("inPart", firstRow);
+  if (expert && part.rows < job.products[0].weight.rows) {
+    k.if(inPart.add(columns - 1).ge(part.rows + columns - 1), () => k.return());
+  }
+  return {
+    job,
+    reader(product, tile, lane) {
+      const index = inPart.add(tile.mul(TILE_ROWS)).div(TILE_ROWS);
+      const inside = !expert && part.tiles % tiles === 0 ? index : min(index, part.tiles - 1);
+      return new WeightRow(k, io.matrix(product, partIndex), packingOf(product.weight), inside, lane);
+    },
+    has: (offset) => inPart.add(offset).lt(part.rows).and(firstColumn.add(offset).lt(length)),
+    column: (offset) => min(firstColumn.add(offset), length - 1),
+  };
+}
+
+/**
+ * The launches of a product kernel: one for all jobs together, or one for each part of a matrix. `prepare` declares
+ * what the jobs share, and returns what writes the code of one.
+ */
+export function productLaunches(
+  site: Site,
+  name: string,
+  projection: Projection,
+  tiling: Tiling,
+  prepare: (io: Io, rows: Rows) => (columns: Columns) => void,
+): Launch[] {
+  const { jobs, routed } = projection;
+  const across = ({ job, part }: Task): number =>
+    ceilDiv(routed ? runLength(job.products[0]) : part.rows, tiling.columns);
+  const down = (rows: number): number => (routed ? mostGroups(routed, rows, tiling.rows) : ceilDiv(rows, tiling.rows));
+  const byJob = jobs.map((job) =>
+    partsOf(job.products[0].weight, site.capabilities).map((part, partIndex) => ({ job, partIndex, part })),
+  );
+
+  const products = byJob[0].map((_, partIndex) => {
+    const tasks = byJob.map((parts) => parts[partIndex]);
+    const workgroups = tasks.reduce((sum, task) => sum + across(task), 0);
+    return site.launch(
+      name,
+      tiling.threads,
+      (step) => [workgroups, down(step[site.rows]), 1],
+      (io) => {
+        const rows = rowsOf(io, projection, tiling.rows);
+        const write = prepare(io, rows);
+        const branch = ([task, ...rest]: readonly Task[], place: U32): void => {
+          const own = (): void => write(columnsOf(io, task, tiling.columns, place, rows.expert));
+          if (rest.length === 0) own();
+          else io.k.if(place.lt(across(task)), own, () => branch(rest, place.sub(across(task))));
+        };
+        branch(tasks, io.k.workgroupId.x);
+      },
+    );
+  });
+  return routed && tiling.rows > 1 ? [groupingLaunch(site, routed, tiling.rows), ...products] : products;
+}

@@ -1,0 +1,60 @@
+import { GraphError, type Value } from "./builder.js";
+import type { Routing, Weight } from "./graph.js";
+import { expectShape, plain, vector } from "./shapes.js";
+
+/** Kernels keep a few words for each expert in workgroup memory. */
+const MOST_EXPERTS = 1024;
+
+export function topK(logits: Value, { used, scoring, renormalize, scale }: Routing, bias?: Weight): Value {
+  expectShape(
+    logits.width <= MOST_EXPERTS,
+    `${logits.name} has ${logits.width} experts; the limit is ${MOST_EXPERTS}.`,
+  );
+  const fits = Number.isInteger(used) && used >= 1 && used <= logits.width;
+  expectShape(fits, `top_k is to choose ${used} of ${logits.width} experts.`);
+  expectShape(!bias || scoring === "sigmoid", `${bias?.name} is a bias for sigmoid routing, not for ${scoring}.`);
+  const biased = bias && { bias: vector(bias, logits.width) };
+  return logits.graph.append({ op: "top_k", used, scoring, renormalize, scale, ...biased }, [logits], 2 * used);
+}
+
+function routingOf({ name, operation, inputs }: Value): { experts: number; used: number } {
+  if (operation.op !== "top_k") throw new GraphError("bad-graph", `${name} is not routes.`, "pass the result of topK.");
+  return { experts: inputs[0].width, used: operation.used };
+}
+
+function routed(op: "expert_gate_up" | "expert_down", x: Value, routes: Value, weight: Weight): Value {
+  const { experts, used } = routingOf(routes);
+  const width = weight.columns * (op === "expert_down" ? used : 1);
+  expectShape(
+    weight.rows % experts === 0,
+    `${weight.name} has ${weight.rows} rows, which ${experts} experts cannot share.`,
+  );
+  expectShape(
+    x.width === width && x.rows === routes.rows,
+    `${x.name} has ${x.width} values; ${weight.name} takes ${width}.`,
+  );
+  return x.graph.append({ op, weight: plain(weight), experts, used }, [x, routes], (used * weight.rows) / experts);
+}
+
+/** `weight` has every expert's gate rows, or every expert's up rows, one expert after another. */
+export function expertGateUp(x: Value, routes: Value, weight: Weight): Value {
+  return routed("expert_gate_up", x, routes, weight);
+}
+
+export function expertDown(x: Value, routes: Value, weight: Weight): Value {
+  return routed("expert_down", x, routes, weight);
+}
+
+/** `gate` is one value a row, and scales `shared`. */
+export function blend(results: Value, routes: Value, shared?: Value, gate?: Value): Value {
+  const { used } = routingOf(routes);
+  const width = results.width / used;
+  const fits =
+    Number.isInteger(width) && (shared?.width ?? width) === width && (!gate || (!!shared && gate.width === 1));
+  const inputs = [results, routes, shared, gate].filter((input) => input !== undefined);
+  expectShape(
+    fits,
+    `blend of ${used} experts cannot take values of widths ${inputs.map((input) => input.width).join(", ")}.`,
+  );
+  return results.graph.append({ op: "blend", used }, inputs, width);
+}
