@@ -4,6 +4,7 @@ import { attentionCases } from "./suites/attention.js";
 import { copyCases } from "./suites/copy.js";
 import { elementwiseCases } from "./suites/elementwise.js";
 import { embedCases } from "./suites/embed.js";
+import { expertCases } from "./suites/experts.js";
 import { fusionCases } from "./suites/fusion.js";
 import { linearCases } from "./suites/linear.js";
 import { nonFiniteCases } from "./suites/non-finite.js";
@@ -22,6 +23,7 @@ export const SHAPES: readonly Shape[] = [
   ...ropeCases,
   ...attentionCases,
   ...fusionCases,
+  ...expertCases,
   ...sampleCases,
   ...nonFiniteCases,
   ...trapCases,

@@ -1,0 +1,60 @@
+import * as ir from "@plumbline/ir";
+import { cases, NUMERICS } from "../define.js";
+import type { Scene } from "../scene.js";
+
+const WIDTH = 64;
+const EXPERTS = 5;
+const SOFTMAX = { used: 2, scoring: "softmax", renormalize: true, scale: 1 } as const;
+
+/** Routes from logits that the backend is given exactly, so that no rounding can change one. */
+function routesOf(scene: Scene): ir.Value {
+  return ir.topK(scene.input(EXPERTS), SOFTMAX);
+}
+
+export const expertCases = [
+  ...cases("top_k", {
+    shapes: { routing: ["softmax", "renormalized", "sigmoid", "biased"], experts: [131] },
+    // Whole numbers and zeros tie.
+    inputs: { rows: [1, 3, 33], fill: ["normal", "outliers", "integers", "zero"] },
+    build({ routing, experts }, scene) {
+      const scoring = routing === "sigmoid" || routing === "biased" ? "sigmoid" : "softmax";
+      const renormalize = routing === "renormalized" || routing === "biased";
+      const bias = routing === "biased" ? scene.vector(experts) : undefined;
+      return ir.topK(scene.input(experts), { used: 6, scoring, renormalize, scale: 2.5 }, bias);
+    },
+  }),
+  ...cases("router", {
+    shapes: { numerics: NUMERICS },
+    inputs: { rows: [1, 33], fill: ["normal", "sparse"] },
+    build: (_, scene) => ir.router(scene.input(WIDTH), { weight: scene.matrix("f32", EXPERTS, WIDTH) }),
+  }),
+  ...cases("experts.gated", {
+    shapes: { numerics: NUMERICS },
+    // With zeros for logits, two experts get every row.
+    inputs: { rows: [1, 5, 33, 70], fill: ["normal", "outliers", "zero"] },
+    build(_, scene) {
+      const [x, routes] = [scene.input(WIDTH), routesOf(scene)];
+      const gate = ir.expertGateUp(x, routes, scene.matrix("q4_0", EXPERTS * 96, WIDTH));
+      const up = ir.expertGateUp(x, routes, scene.matrix("q5_1", EXPERTS * 96, WIDTH));
+      return ir.expertDown(ir.siluMul(gate, up), routes, scene.matrix("q8_0", EXPERTS * 24, 96));
+    },
+  }),
+  // An expert lies across each seam between the parts of the matrix.
+  ...cases("experts.split", {
+    shapes: { numerics: ["fast"], limit: [33], binding: [81_920] },
+    inputs: { rows: [1, 4, 33], fill: ["normal", "sparse"] },
+    build: (_, scene) => ir.expertGateUp(scene.input(64), routesOf(scene), scene.matrix("f32", EXPERTS * 136, 64)),
+  }),
+  ...cases("blend", {
+    shapes: { shared: ["none", "plain", "gated"] },
+    inputs: { rows: [1, 3, 33], fill: ["normal", "outliers", "zero"] },
+    build({ shared }, scene) {
+      const [residual, results, routes] = [scene.input(45), scene.input(90), routesOf(scene)];
+      if (shared === "none") return ir.blend(results, routes);
+      return ir.add(
+        residual,
+        ir.blend(results, routes, scene.input(45), shared === "gated" ? scene.input(1) : undefined),
+      );
+    },
+  }),
+];
