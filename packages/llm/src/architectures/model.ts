@@ -7,7 +7,7 @@ import { llama } from "./llama.js";
 import { qwen3 } from "./qwen3.js";
 import { Weights } from "./weights.js";
 
-const ARCHITECTURES: Readonly<Record<Family, Architecture>> = { llama, qwen2: llama, qwen3, gpt2 };
+const ARCHITECTURES: Readonly<Record<Family, Architecture>> = { llama, qwen2: llama, qwen3, qwen3moe: qwen3, gpt2 };
 
 const DEFAULT_CONTEXT = 8192;
 

@@ -1,6 +1,7 @@
 import { add, finalNorm, type GraphBuilder, outputRows, qkNorm, rmsNorm, type Value } from "@plumbline/ir";
 import type { ModelConfig } from "../checkpoint/checkpoint.js";
-import { attend, embedTokens, gatedFeedForward, head, projectHeads, stack } from "./blocks.js";
+import { attend, embedTokens, head, projectHeads, stack } from "./blocks.js";
+import { feedForward } from "./mixture.js";
 import type { Weights } from "./weights.js";
 
 function normedAttention(x: Value, layer: Weights, config: ModelConfig): Value {
@@ -12,7 +13,7 @@ function normedAttention(x: Value, layer: Weights, config: ModelConfig): Value {
 
 function block(x: Value, layer: Weights, config: ModelConfig): Value {
   const attended = add(x, normedAttention(rmsNorm(x, layer.norm("attn_norm")), layer, config));
-  return add(attended, gatedFeedForward(rmsNorm(attended, layer.norm("ffn_norm")), layer));
+  return add(attended, feedForward(rmsNorm(attended, layer.norm("ffn_norm")), layer, config));
 }
 
 export function qwen3(graph: GraphBuilder, weights: Weights, config: ModelConfig): Value {

@@ -6,6 +6,9 @@ import { ggufChunks } from "./gguf/writer.js";
 import type { Cache, CacheEntry, ModelFile, Session } from "./sources/files.js";
 import { readValues, rowRuns, type Tensor, tensorBytes } from "./tensor.js";
 
+/** Small matrices whose errors cost much: positions, and routers. */
+const KEPT = /^position_embd|ffn_gate_inp/;
+
 /** Raise it when the same weights would be encoded or named otherwise. */
 const CACHE_VERSION = 1;
 const VERSION_KEY = "plumbline.cache_version";
@@ -42,9 +45,7 @@ function encoded(source: Tensor, format: BlockFormat): Tensor {
 
 /** The float matrices, each encoded as it is read. The position table is small and sensitive, so it stays. */
 export function quantized(tensors: readonly Tensor[], wanted: BlockFormat, { warn }: Session): Tensor[] {
-  const matrices = tensors.filter(
-    ({ name, format, rows }) => rows > 1 && !isQuantized(format) && name !== "position_embd.weight",
-  );
+  const matrices = tensors.filter(({ name, format, rows }) => rows > 1 && !isQuantized(format) && !KEPT.test(name));
   const fitting = ({ columns }: Tensor): BlockFormat | undefined =>
     ([wanted, FALLBACK] as const).find((format) => columns % storageOf(format).blockValues === 0);
   const misfits = matrices.filter((matrix) => fitting(matrix) !== wanted);

@@ -10,7 +10,7 @@ export interface TransformersDialect {
   readonly fields?: Readonly<Record<string, string>>;
   /** Settings with the only values that are implemented. */
   readonly only: Readonly<Record<string, readonly unknown[]>>;
-  /** Canonical names by module, without the model's prefix; `#` is a layer's number. */
+  /** Canonical names by module, without the model's prefix; `#` is a layer's number, or an expert's. */
   readonly modules: Readonly<Record<string, string>>;
   /** Modules that store a column for each output. */
   readonly transposed?: RegExp;
@@ -28,5 +28,7 @@ export interface FamilyFormat {
   /** The order of the q and k rows in a GGUF; absent in a family without rope. */
   readonly ggufPairing?: Rope["pairing"];
   readonly ggufEpsilon: "attention.layer_norm_rms_epsilon" | "attention.layer_norm_epsilon";
+  /** What else a GGUF of this family says. */
+  ggufExtras?(metadata: Settings): Partial<ModelConfig>;
   readonly modelTypes: Readonly<Record<string, TransformersDialect>>;
 }

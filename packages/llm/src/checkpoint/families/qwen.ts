@@ -1,4 +1,5 @@
 import type { ModelConfig } from "../checkpoint.js";
+import { routingOf } from "../experts.js";
 import type { Settings } from "../settings.js";
 import type { FamilyFormat, TransformersDialect } from "./family.js";
 import { ATTENTION_MODULES, llamaDialect, slidingWindow } from "./llama.js";
@@ -46,6 +47,53 @@ export const qwen3: FamilyFormat = {
         "layers.#.self_attn.k_norm": "blk.#.attn_k_norm",
       },
       biased: (config) => (config.flag("attention_bias") ? ATTENTION_MODULES : []),
+    },
+  },
+};
+
+/** A mixture's modules under `mlp`: one for each expert, or stacked, as transformers 5 holds them. */
+export const MIXTURE_MODULES = {
+  "layers.#.mlp.gate": "blk.#.ffn_gate_inp",
+  "layers.#.mlp.experts.#.gate_proj": "blk.#.ffn_gate_exps.#",
+  "layers.#.mlp.experts.#.up_proj": "blk.#.ffn_up_exps.#",
+  "layers.#.mlp.experts.#.down_proj": "blk.#.ffn_down_exps.#",
+  "layers.#.mlp.experts.gate_up_proj": "blk.#.ffn_gate_up_exps",
+  "layers.#.mlp.experts.down_proj": "blk.#.ffn_down_exps",
+};
+
+const { qwen3: qwen3Dialect } = qwen3.modelTypes;
+
+export const qwen3moe: FamilyFormat = {
+  ...qwen3,
+  name: "qwen3moe",
+  ggufExtras(metadata) {
+    metadata.allowOnly({ expert_gating_func: [0, 1], expert_group_count: [0, 1], expert_weights_scale: [0, 1] });
+    const renormalize = metadata.flag("expert_weights_norm", true);
+    return routingOf(metadata, "expert_count", "expert_used_count", { scoring: "softmax", renormalize, scale: 1 });
+  },
+  modelTypes: {
+    qwen3_moe: {
+      ...qwen3Dialect,
+      defaults: {
+        ...qwen2Dialect.defaults,
+        hidden_size: 2048,
+        num_hidden_layers: 24,
+        num_key_value_heads: 4,
+        max_window_layers: 0,
+        num_experts: 128,
+        num_experts_per_tok: 8,
+      },
+      modules: { ...qwen3Dialect.modules, ...MIXTURE_MODULES },
+      extras(config) {
+        const experts = config.has("num_local_experts") ? "num_local_experts" : "num_experts";
+        const renormalize = config.flag("norm_topk_prob");
+        const routing = routingOf(config, experts, "num_experts_per_tok", {
+          scoring: "softmax",
+          renormalize,
+          scale: 1,
+        });
+        return { ...windowInUse(config), ...routing };
+      },
     },
   },
 };

@@ -9,7 +9,6 @@ import type { GgufHeader } from "./header.js";
 
 /** Keys that change the maths, with the values that do not. */
 const NEUTRAL = {
-  expert_count: [0],
   attn_logit_softcapping: [0],
   final_logit_softcapping: [0],
   logit_scale: [0, 1],
@@ -82,6 +81,9 @@ export function readGgufConfig(header: GgufHeader, family: FamilyFormat, divisor
   const headDim = settings.count("attention.key_length", Math.floor(hidden / heads), MAX_HEAD_DIM);
   settings.allowOnly({ ...NEUTRAL, "attention.value_length": [headDim] });
 
+  const extras = family.ggufExtras?.(settings);
+  if (!extras?.routing) settings.allowOnly({ expert_count: [0] });
+
   const maxContext = settings.count("context_length");
   const window = settings.optionalPositive("attention.sliding_window");
   const attentionScale = settings.optionalPositive("attention.scale");
@@ -98,5 +100,6 @@ export function readGgufConfig(header: GgufHeader, family: FamilyFormat, divisor
     ...(pairing && readRope(settings, { headDim, pairing, divisors }, maxContext)),
     ...(attentionScale && { attentionScale }),
     ...(window && { slidingWindow: { size: window, setting: settings.nameOf("attention.sliding_window") } }),
+    ...extras,
   };
 }

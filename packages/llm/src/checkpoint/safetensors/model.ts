@@ -29,6 +29,9 @@ const COMPANIONS = [
 /** What base models, task heads and `torch.compile` put before a module's name. */
 const PREFIX = /^((model|transformer|_orig_mod)\.)+/;
 
+/** A layer's number, or an expert's. */
+const NUMBER = /(?<=\.)\d+(?=\.)/g;
+
 async function shardsInIndex(index: ModelFile): Promise<string[]> {
   const { weight_map: map } = await readJson(index);
   if (!isObject(map)) throw corrupt(index, "has no weight_map.");
@@ -49,14 +52,15 @@ async function weightFileNames(folder: Folder, entry: string): Promise<string[]>
 }
 
 function canonical(stored: Tensor, { dialect, config }: TransformersConfig): Tensor {
-  const [, path = "", kind] = stored.name.replace(PREFIX, "").match(/^(.+)\.(weight|bias)$/) ?? [];
-  const layer = path.match(/\.(\d+)\./)?.[1];
-  const module = path.replace(`.${layer}.`, ".#.");
+  // Stacked experts are bare parameters, with no `.weight`.
+  const [, path = "", kind = "weight"] = stored.name.replace(PREFIX, "").match(/^(.+?)(?:\.(weight|bias))?$/) ?? [];
+  const numbers = path.match(NUMBER) ?? [];
+  const module = path.replace(NUMBER, "#");
   if (!Object.hasOwn(dialect.modules, module)) {
     throw unsupported(`Tensor ${quote(stored.name)} is not supported: a ${config.family} model has no use for it.`);
   }
   const tensor = dialect.transposed?.test(stored.name) ? transposed(stored) : stored;
-  return { ...tensor, name: `${dialect.modules[module].replace("#", layer ?? "")}.${kind}` };
+  return { ...tensor, name: `${dialect.modules[module].replace(/#/g, () => numbers.shift() ?? "")}.${kind}` };
 }
 
 function disagreement(problem: string, { label }: { label: string }): LlmError {

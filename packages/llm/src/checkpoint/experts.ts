@@ -1,0 +1,87 @@
+import type { Routing } from "@plumbline/ir";
+import type { ModelConfig } from "./checkpoint.js";
+import type { Settings } from "./settings.js";
+import { corrupt } from "./sources/files.js";
+import { type Tensor, tensorBytes } from "./tensor.js";
+
+// A layer's experts are one tensor, expert after expert, as in GGUF. transformers stores them in other ways.
+
+/** `experts` and `used` name the settings that hold those counts. */
+export function routingOf(
+  settings: Settings,
+  experts: string,
+  used: string,
+  rest: Omit<Routing, "used">,
+): Pick<ModelConfig, "routing"> {
+  const count = settings.count(experts);
+  return { routing: { experts: count, used: settings.count(used, undefined, count), ...rest } };
+}
+
+/** A run of a tensor's rows. */
+interface Run {
+  readonly tensor: Tensor;
+  readonly first: number;
+}
+
+/** A tensor made of runs of `rows` rows each. */
+function stacked(name: string, runs: readonly Run[], rows: number): Tensor {
+  const weight = { ...runs[0].tensor, name, rows: runs.length * rows };
+  async function read(firstRow: number, rowCount: number): Promise<Uint8Array> {
+    const bytes = new Uint8Array(tensorBytes({ ...weight, rows: rowCount }));
+    for (let done = 0; done < rowCount; ) {
+      const { tensor, first } = runs[Math.floor((firstRow + done) / rows)];
+      const row = (firstRow + done) % rows;
+      const count = Math.min(rows - row, rowCount - done);
+      bytes.set(await tensor.read(first + row, count), tensorBytes({ ...weight, rows: done }));
+      done += count;
+    }
+    return bytes;
+  }
+  return { ...weight, read };
+}
+
+const ONE_EXPERT = /^(.+_exps)\.(\d+)\.weight$/;
+
+/** Joins tensors named `….ffn_up_exps.7.weight`, one for each expert. */
+function joined(tensors: readonly Tensor[], experts: number): Tensor[] {
+  const owners = new Map<string, Tensor[]>();
+  for (const tensor of tensors) {
+    const [, module, expert] = tensor.name.match(ONE_EXPERT) ?? [];
+    if (!module) continue;
+    if (Number(expert) >= experts) throw corrupt({ label: tensor.name }, `is past the config's ${experts} experts.`);
+    if (!owners.has(module)) owners.set(module, []);
+    (owners.get(module) as Tensor[])[Number(expert)] = tensor;
+  }
+  const stacks = [...owners].map(([module, each]) => {
+    const { format, rows, columns } = each[each.length - 1];
+    for (let expert = 0; expert < experts; expert++) {
+      if (each[expert]?.format === format && each[expert].rows === rows && each[expert].columns === columns) continue;
+      throw corrupt(
+        { label: module },
+        `lacks a ${rows}×${columns} ${format} matrix for expert ${expert} of ${experts}.`,
+      );
+    }
+    return stacked(
+      `${module}.weight`,
+      each.map((tensor) => ({ tensor, first: 0 })),
+      rows,
+    );
+  });
+  return [...tensors.filter(({ name }) => !ONE_EXPERT.test(name)), ...stacks];
+}
+
+/** Parts `ffn_gate_up_exps`, which has each expert's gate rows and then its up rows. */
+function parted(tensor: Tensor, experts: number): Tensor[] {
+  if (!tensor.name.includes(".ffn_gate_up_exps.")) return [tensor];
+  const rows = tensor.rows / (2 * experts);
+  if (!Number.isInteger(rows))
+    throw corrupt({ label: tensor.name }, `has ${tensor.rows} rows, which ${experts} experts cannot share.`);
+  return ["gate", "up"].map((half, index) => {
+    const runs = Array.from({ length: experts }, (_, expert) => ({ tensor, first: (2 * expert + index) * rows }));
+    return stacked(tensor.name.replace("gate_up", half), runs, rows);
+  });
+}
+
+export function withStackedExperts(tensors: readonly Tensor[], { routing }: ModelConfig): readonly Tensor[] {
+  return routing ? joined(tensors, routing.experts).flatMap((tensor) => parted(tensor, routing.experts)) : tensors;
+}
