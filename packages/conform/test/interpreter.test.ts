@@ -57,7 +57,7 @@ describe("the shipped GPU kernels, interpreted", () => {
     "fusion.converted:norm=layer;rows=5;fill=normal",
     "fusion.norms:chain=feed_forward;numerics=fast;fill=normal",
     "gelu:width=45;rows=3;fill=normal",
-    "paged_attention.fused:prepare=norm_rope;batch=500+1;fill=normal",
+    "paged_attention.fused:prepare=norm_rope;batch=520+1;fill=normal",
     "sample.feedback:setting=all",
     "sample.feedback:setting=warm",
   ];
@@ -89,5 +89,13 @@ describe("the shipped GPU kernels, interpreted", () => {
     }
     expect(kernels).toEqual(new Set(backend.kernels.map(({ id }) => id)));
     expect(dispatched).toEqual(compiled);
+  });
+
+  // Which attention kernel runs depends on the step, so a new threshold could quietly leave cases on one side of it.
+  it("are given contexts long enough to split by every attention suite", async () => {
+    for (const shape of selectShapes(["paged_attention", "non_finite.cache"])) {
+      const names = (await usesOf(DEVICES.portable, shape)).map(({ program }) => program.name);
+      expect(names, shape.id).toContain("attention_split");
+    }
   });
 });

@@ -7,7 +7,7 @@ import { ropeOf, type Scene } from "../scene.js";
 import { type Script, spanOf, withHistory } from "../steps.js";
 
 /** Each side of a page, of a chunk of keys, of the length past which keys are split, and of a tile of queries. */
-const ONE_ROW = ["0+1", "1+1", "31+1", "32+1", "127+1", "128+1", "383+1", "384+1", "1100+1"];
+const ONE_ROW = ["0+1", "1+1", "31+1", "32+1", "127+1", "128+1", "511+1", "512+1", "1100+1"];
 const FEW_ROWS = ["0+5", "30+4", "126+3", "0+1,33+2,7+1", "600+1,3+2"];
 const MANY_ROWS = ["0+33", "0+65", "61+35", "5+33,0+1,130+3"];
 const BATCHES = [...ONE_ROW, ...FEW_ROWS, ...MANY_ROWS];
@@ -39,14 +39,14 @@ export const attentionCases = [
   // Among zeros, one row's key and value are not lost in the bound of hundreds.
   ...cases("paged_attention.fresh", {
     shapes: { heads: ["4x2x16"], numerics: NUMERICS },
-    inputs: { batch: ["0+1", "130+1", "400+1", "400+3"], fill: ["normal", "zero"], earlier: ["zero"] },
+    inputs: { batch: ["0+1", "130+1", "520+1", "520+3"], fill: ["normal", "zero"], earlier: ["zero"] },
     build: ({ heads }, scene) => attention(scene, heads),
     script,
   }),
   // Two keys with large scores that are close, and far apart in the context, so that partial softmaxes must be merged.
   ...cases("paged_attention.rivals", {
     shapes: {},
-    inputs: { position: [288, 512], rows: [1, 33] },
+    inputs: { position: [288, 544], rows: [1, 33] },
     build(_, scene) {
       const q = scene.given([1, 0], [1, 0], [1, 0]);
       const k = scene.given([0, 0], [100.03, 0], [99.47, 0]);
@@ -60,7 +60,7 @@ export const attentionCases = [
   }),
   ...cases("paged_attention.heads", {
     shapes: { heads: ["3x1x10", "4x1x128", "1x1x256"], numerics: ["fast"] },
-    inputs: { batch: ["0+1", "130+1", "400+1", "29+4", "0+34"] },
+    inputs: { batch: ["0+1", "130+1", "520+1", "29+4", "0+34"] },
     build: ({ heads }, scene) => attention(scene, heads),
     script,
   }),
@@ -72,13 +72,13 @@ export const attentionCases = [
   }),
   ...cases("paged_attention.fused", {
     shapes: { heads: ["4x2x16"], prepare: ["rope", "norm_rope"], numerics: ["exact"] },
-    inputs: { batch: ["0+1", "32+1", "129+1", "500+1", "30+4,0+2", "3+34"], fill: ["normal", "outliers"] },
+    inputs: { batch: ["0+1", "32+1", "129+1", "520+1", "30+4,0+2", "3+34"], fill: ["normal", "outliers"] },
     build: ({ heads, prepare }, scene) => attention(scene, heads, prepare),
     script,
   }),
   ...cases("paged_attention.quantized", {
     shapes: { heads: ["2x1x64"], numerics: ["fast"], limit: [64] },
-    inputs: { batch: ["0+1", "32+1", "400+1", "2+3", "400+2"] },
+    inputs: { batch: ["0+1", "32+1", "520+1", "2+3", "520+2"] },
     build: ({ heads }, scene) => scene.linear(attention(scene, heads), "q8_0", 19),
     script,
   }),

@@ -56,7 +56,7 @@ export const nonFiniteCases = [
   // Keys and values past the range of an f16 cache.
   ...cases("non_finite.cache", {
     shapes: { heads: ["4x2x16"], numerics: ["fast"] },
-    inputs: { batch: ["0+1", "400+1", "0+3"] },
+    inputs: { batch: ["0+1", "520+1", "0+3"] },
     build: ({ heads }, scene) => attention(scene, heads),
     script: ({ batch }, random) => withHistory(random, batch, "huge", "normal"),
     rejected: true,

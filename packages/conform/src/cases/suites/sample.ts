@@ -55,7 +55,8 @@ function samplingOf(name: keyof typeof SETTINGS, random: Random): Sampling {
  */
 function contenders(row: number): number[] {
   const odds = (token: number): number => 0.5 + (6 - token) / 64 + (row === 0 ? 0.45 : -0.45) * 2 ** -11;
-  return [0, ...[1, 2, 3, 4, 5].map((token) => Math.log(odds(token))), ...new Array<number>(61).fill(-99)];
+  const gaps = [0, ...[1, 2, 3, 4, 5].map((token) => Math.log(odds(token))), ...new Array<number>(61).fill(-99)];
+  return gaps.map((gap) => Math.fround(4.002 + gap));
 }
 
 /** Settings that keep the third contender, or drop it, by a margin a little wider than rounding can cross. */
