@@ -38,6 +38,16 @@ describeGpu("the load-time check", () => {
     expect(outcome).toMatchObject({ backend: "gpu", events: [], notices: [] });
   });
 
+  test("keeps within a context that is shorter than a stage's rows", async () => {
+    const outcome = await generate(longRows, {
+      prompts: [[1]],
+      maxTokens: 1,
+      context: 1,
+      gpu: await wrapGpu(() => {}),
+    });
+    expect(outcome).toMatchObject({ backend: "gpu", events: [], notices: [] });
+  });
+
   test("strikes out attention whose exp is off by 1%", async () => {
     const gpu = await miscompiling(/attention_short/, wrong("exp", "exp(1.01 * x)"));
     expectStruck(await survive(oneLayer, { gpu }), "attention_row", "attention_tile");

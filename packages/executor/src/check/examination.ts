@@ -95,15 +95,12 @@ export class Examination {
 
   /** Reads the weight rows that `run` needs. */
   async fetch(weights: WeightSample): Promise<void> {
-    for (const node of this.trial.group.nodes) {
-      if (isOp(node, "embed"))
-        await weights.fetch(
-          node.weight,
-          this.#rows.map((row) => row[node.by]),
-        );
-      else
-        for (const weight of weightsOf([node]))
-          await weights.fetch(weight, chosenRows(this.trial.group, weight, this.runner.capabilities));
+    const { group } = this.trial;
+    for (const node of group.nodes) {
+      const lookedUp = isOp(node, "embed") ? this.#rows.map((row) => row[node.by]) : undefined;
+      for (const weight of weightsOf([node])) {
+        await weights.fetch(weight, lookedUp ?? chosenRows(group, weight, this.runner.capabilities));
+      }
     }
   }
 

@@ -1,7 +1,7 @@
-import { printWgsl } from "@plumbline/ir";
 import { store } from "#platform";
 import { digestOf } from "../digest.js";
 import type { GpuRunner } from "../gpu/runner.js";
+import { wgslOf } from "../gpu/webgpu.js";
 
 /** Raise it when the check learns to catch more. */
 const VERSION = 1;
@@ -20,7 +20,7 @@ export function verdictKey({ info }: GPUAdapter, { plan, launches }: GpuRunner):
   const programs = new Set([...launches.values()].flat().map(({ launch }) => launch.program));
   // Dawn's description holds the driver's version.
   const machine = [info?.vendor, info?.architecture, info?.device, info?.description, globalThis.navigator?.userAgent];
-  return digestOf(JSON.stringify([machine, plan.digest, [...programs].map((program) => printWgsl(program))]));
+  return digestOf(JSON.stringify([machine, plan.digest, [...programs].map(wgslOf)]));
 }
 
 /** A record that is missing, damaged, old or of another version is no pass. */

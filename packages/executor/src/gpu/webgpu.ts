@@ -31,6 +31,15 @@ function matrixSupport({ adapter, device }: GpuContext): Capabilities["matrix"] 
   return square && subgroupSize && subgroupSize === info.subgroupMinSize ? { side: square.M, subgroupSize } : undefined;
 }
 
+const printed = new WeakMap<Program, string>();
+
+/** Printed once, for the compiler and for the key of the check's verdict. */
+export function wgslOf(program: Program): string {
+  const code = printed.get(program) ?? printWgsl(program);
+  printed.set(program, code);
+  return code;
+}
+
 export function capabilitiesOf(context: GpuContext): Capabilities {
   const { maxBufferSize, maxStorageBufferBindingSize, maxComputeWorkgroupStorageSize } = context.device.limits;
   return {
@@ -97,7 +106,7 @@ export class WebGpuDevice implements ProgramDevice<GPUBuffer, GPUComputePipeline
   }
 
   compile(program: Program): Promise<GPUComputePipeline> {
-    const module = this.#device.createShaderModule({ label: program.name, code: printWgsl(program) });
+    const module = this.#device.createShaderModule({ label: program.name, code: wgslOf(program) });
     return this.#device.createComputePipelineAsync({ label: program.name, layout: "auto", compute: { module } });
   }
 
