@@ -1,6 +1,7 @@
 import { isOp, type NodeOf, weightsOf } from "@plumbline/ir";
 import { PAGE_TOKENS, type Span } from "../backend.js";
 import { times } from "../gpu/counting.js";
+import { PRODUCTS } from "../gpu/kernels/pipelines.js";
 import type { GpuRunner, GroupRun } from "../gpu/runner.js";
 import { mix } from "../gumbel.js";
 import type { PlannedNode } from "../plan/plan.js";
@@ -13,7 +14,7 @@ import {
   rowsOf,
 } from "../reference/bounds.js";
 import { cacheIndex } from "../reference/runner.js";
-import { denseRow, logitsRow, sparseRow } from "./inputs.js";
+import { denseRow, logitsRow, routesRow, sparseRow } from "./inputs.js";
 import { StoredCache, StoredValue } from "./layouts.js";
 import { chosenRows, dependsOnPlace, type Trial } from "./trials.js";
 import type { WeightSample } from "./weights.js";
@@ -93,13 +94,26 @@ export class Examination {
     return (this.trial.span.position + this.#rows.length - 1 - position) % PATTERNS;
   }
 
+  #routes(name: string, pattern: number): Float32Array {
+    const { used, inputs } = this.nodes.get(name) as NodeOf<"top_k">;
+    return routesRow((this.nodes.get(inputs[0]) as PlannedNode).width, used, pattern);
+  }
+
+  #expertRows({ weight, experts, used, inputs }: NodeOf<"expert_gate_up" | "expert_down">): number[] {
+    const rows = weight.rows / experts;
+    const chosen = chosenRows(this.trial.group, { ...weight, rows }, this.runner.capabilities);
+    const routed = times(PATTERNS, (pattern) => [...this.#routes(inputs[1], pattern).subarray(0, used)]).flat();
+    return [...new Set(routed)].flatMap((expert) => chosen.map((row) => expert * rows + row));
+  }
+
   /** Reads the weight rows that `run` needs. */
   async fetch(weights: WeightSample): Promise<void> {
     const { group } = this.trial;
     for (const node of group.nodes) {
       const lookedUp = isOp(node, "embed") ? this.#rows.map((row) => row[node.by]) : undefined;
+      const routed = isOp(node, "expert_gate_up", "expert_down") ? this.#expertRows(node) : undefined;
       for (const weight of weightsOf([node])) {
-        await weights.fetch(weight, lookedUp ?? chosenRows(group, weight, this.runner.capabilities));
+        await weights.fetch(weight, lookedUp ?? routed ?? chosenRows(group, weight, this.runner.capabilities));
       }
     }
   }
@@ -112,13 +126,17 @@ export class Examination {
         const position = span.position + span.tokens.length - 1 - pattern;
         return (width, rowSeed) => logitsRow(width, rowSeed, span.sampling, position);
       }
-      if (this.#has("linear", "lm_head")) return name === group.nodes[0].inputs[0] ? sparseRow : denseRow;
+      if (this.#has(...PRODUCTS)) return name === group.nodes[0].inputs[0] ? sparseRow : denseRow;
       // A sparse row shows a norm's dropped term; a dense one tries the rounding after it.
       return this.#has("rms_norm", "final_norm", "layer_norm") && pattern === 1 ? sparseRow : denseRow;
     };
     const rows = this.#rowsOf(node);
     const patterns = times(Math.min(PATTERNS, rows.length), (pattern) =>
-      given(fillOf(pattern)(node.width, mix(mix(seed + index) + pattern))),
+      given(
+        node.op === "top_k"
+          ? this.#routes(name, pattern)
+          : fillOf(pattern)(node.width, mix(mix(seed + index) + pattern)),
+      ),
     );
     for (const row of rows) row.values.set(name, patterns[this.#patternOf(row)]);
     return this.#stored(node).encode(rows.map((row) => patterns[this.#patternOf(row)].values));

@@ -54,3 +54,11 @@ export function logitsRow(
   }
   return row;
 }
+
+/** Routes spread from the first expert to the last, so that each part of a large weight is read. */
+export function routesRow(experts: number, used: number, shift: number): Float32Array {
+  const row = denseRow(2 * used, shift);
+  for (let route = 0; route < used; route++)
+    row[route] = (Math.floor((route * experts) / used) + shift * (experts - 1)) % experts;
+  return row;
+}

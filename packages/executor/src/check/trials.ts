@@ -72,7 +72,10 @@ function longestContext({ context, pages }: Limits): number {
 
 /** A span whose last row is at position `end − 1`, or as near as the limits allow. */
 function spanOf(group: Group, { stage, limits, capabilities }: Setting, end: number): Span {
-  const tiled = group.nodes.some((node) => isOp(node, "linear")) && !dependsOnPlace(group) && !capabilities.compact;
+  const tiled =
+    group.nodes.some((node) => isOp(node, "linear", "expert_gate_up", "expert_down")) &&
+    !dependsOnPlace(group) &&
+    !capabilities.compact;
   const rows = Math.min(stage.maxRows, limits.context, Math.max(stage.minRows + 1, tiled ? TILED_ROWS : 0));
   // With a token row to spare, gathering the output rows is no plain copy.
   const tokens = stage.rows === "tokens" ? rows : Math.max(rows, Math.min(limits.tokens, rows + 1));
