@@ -115,6 +115,8 @@ describeGpu("WebGPU", () => {
     "fusion.norms:numerics=fast",
     "fusion.head:numerics=fast",
     "sample:vocabulary=67",
+    "conv1d_update:taps=4",
+    "gdn_recurrence:heads=3x1x10x37;fused=true",
     "non_finite.rows",
     "non_finite.cache",
     "trap",

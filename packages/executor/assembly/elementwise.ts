@@ -1,7 +1,7 @@
 import { exp, madd, storeWithin } from "./simd";
 
 /** x·σ(t). An exponential that overflows gives 0, as it should. */
-@inline function gated(x: v128, t: v128): v128 {
+@inline export function gated(x: v128, t: v128): v128 {
   return f32x4.div(x, f32x4.add(f32x4.splat(1), exp(f32x4.neg(t))));
 }
 

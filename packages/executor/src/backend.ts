@@ -38,6 +38,11 @@ export interface Span {
   /** How many of the last rows are output rows. */
   readonly outputs: number;
   readonly sampling: Sampling;
+  /**
+   * Another sequence, which gets a copy of this one's recurrent state as it is before these rows, and so can go on
+   * from `position`. No other span of the step may use it.
+   */
+  readonly snapshot?: number;
 }
 
 /** A ragged batch, within the plan's limits. Its rows are those of the spans, in order. */

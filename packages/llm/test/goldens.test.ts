@@ -19,8 +19,9 @@ const QUANTIZED = ["Q4_K_M", "Q8_0", "Q4_0"].map((type) => ({
 }));
 
 const CASES: Case[] = [
-  ...["llama", "qwen2", "qwen3", "qwen3_moe", "gpt2"].flatMap((family) =>
-    [family, `${family}/model.gguf`].map((model) => ({ model, expected: `${family}/expected.safetensors` })),
+  ...["llama", "qwen2", "qwen3", "qwen3_moe", "qwen3_5", "qwen3_5_moe", "nemotron_h", "nemotron_h_moe", "gpt2"].flatMap(
+    (family) =>
+      [family, `${family}/model.gguf`].map((model) => ({ model, expected: `${family}/expected.safetensors` })),
   ),
   { model: "llama-split/model-00001-of-00004.gguf", expected: "llama-split/expected.safetensors" },
   ...QUANTIZED,

@@ -9,6 +9,7 @@ import { fusionCases } from "./suites/fusion.js";
 import { linearCases } from "./suites/linear.js";
 import { nonFiniteCases } from "./suites/non-finite.js";
 import { normCases } from "./suites/norms.js";
+import { recurrentCases } from "./suites/recurrent.js";
 import { ropeCases } from "./suites/rope.js";
 import { sampleCases } from "./suites/sample.js";
 import { trapCases } from "./suites/traps.js";
@@ -22,6 +23,7 @@ export const SHAPES: readonly Shape[] = [
   ...copyCases,
   ...ropeCases,
   ...attentionCases,
+  ...recurrentCases,
   ...fusionCases,
   ...expertCases,
   ...sampleCases,

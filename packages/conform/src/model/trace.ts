@@ -127,6 +127,7 @@ async function* traceSteps(backend: Backend, model: Model, plan: Plan, spans: Sp
   );
   const steps = spans.map((span) => rowsOf([span]));
   const caches: Evaluation["caches"] = new Map();
+  const states: Evaluation["states"] = new Map();
 
   for (const [index, group] of groups.entries()) {
     const nodes = group.nodes.map(({ name }) => name);
@@ -134,7 +135,7 @@ async function* traceSteps(backend: Backend, model: Model, plan: Plan, spans: Sp
     const result = await settle(`model:rows=${rowCount};node=${node}`, async () => {
       if (index === recording.groups) throw recording.error;
       const weights = await weightRowsOf(group.nodes, model.read);
-      const evaluation: Evaluation = { weights, caches, chosen: (product) => spreadColumns(product, rowCount) };
+      const evaluation: Evaluation = { weights, caches, states, chosen: (product) => spreadColumns(product, rowCount) };
       const comparison = new Comparison();
       for (const [step, rows] of steps.entries())
         checkGroup(group, rows, recording.results[step], evaluation, comparison);

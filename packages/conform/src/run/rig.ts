@@ -55,7 +55,7 @@ export class Rig {
     const weights = await weightRowsOf(graph.nodes, read);
     const runner = await backend.load(planFor(backend, graph, settings), read);
     const outputs = graph.nodes.filter(({ name }) => graph.outputs.includes(name));
-    return new Rig(runner, outputs, { weights, caches: new Map() });
+    return new Rig(runner, outputs, { weights, caches: new Map(), states: new Map() });
   }
 
   async step(spans: readonly Span[]): Promise<Observation[]> {

@@ -16,6 +16,7 @@ import {
 import { cacheIndex } from "../reference/runner.js";
 import { denseRow, logitsRow, routesRow, sparseRow } from "./inputs.js";
 import { StoredCache, StoredValue } from "./layouts.js";
+import { StateTrial } from "./states.js";
 import { chosenRows, dependsOnPlace, type Trial } from "./trials.js";
 import type { WeightSample } from "./weights.js";
 
@@ -45,6 +46,7 @@ function mismatch(place: string, expected: Bounded, actual: ArrayLike<number>): 
 export class Examination {
   readonly #rows: BoundedRow[];
   readonly #caches = new Map<string, BoundedEntry[]>();
+  readonly #state: StateTrial;
 
   constructor(
     private readonly trial: Trial,
@@ -53,6 +55,7 @@ export class Examination {
     private readonly nodes: ReadonlyMap<string, PlannedNode>,
   ) {
     this.#rows = rowsOf([trial.span]);
+    this.#state = new StateTrial(trial, nodes);
   }
 
   /** Describes the first value that leaves its bound, if any does. */
@@ -62,8 +65,12 @@ export class Examination {
     const stored = outputs.map((node) => this.#stored(node));
     const writer = group.nodes.find((node): node is Cache => node.op === "kv_write");
     const cache = writer && new StoredCache(writer, pageCount(span));
-    const writes = [...group.inputs.flatMap((name, index) => this.#fillInput(name, index)), ...this.#fillCache()];
-    const reads = [...stored.flatMap(({ pieces }) => pieces), ...(cache ? [cache.piece] : [])];
+    const writes = [
+      ...group.inputs.flatMap((name, index) => this.#fillInput(name, index)),
+      ...this.#fillCache(),
+      ...this.#state.writes,
+    ];
+    const reads = [...stored.flatMap(({ pieces }) => pieces), ...(cache ? [cache.piece] : []), ...this.#state.reads];
     const { tokens, data } = await this.runner.runGroup({ stage, group, span, writes, reads });
 
     const expected = this.#evaluate(weights);
@@ -74,6 +81,9 @@ export class Examination {
     const sampler = group.nodes.find(({ op }) => op === "sample");
     if (sampler) problems.push(...this.#compare(sampler, expected, (row) => [tokens[row]]));
     if (writer && cache) problems.push(...this.#compareCache(writer, cache, data[0], this.#rows.filter(expected)));
+    for (const [name, states] of this.#state.expected) {
+      problems.push(...states.map((state, sequence) => mismatch(name, state, new Float32Array(data[sequence]))));
+    }
     return problems.find((problem) => problem !== undefined);
   }
 
@@ -168,6 +178,7 @@ export class Examination {
       evaluateNodes(group.nodes, rows, {
         weights: weights.row,
         caches: this.#caches,
+        states: this.#state.expected,
         chosen: ({ weight }) => chosenRows(this.trial.group, weight, this.runner.capabilities),
         chosenHeads: ({ heads }) => [...new Set([this.trial.seed % heads, heads - 1])],
       });
@@ -176,10 +187,10 @@ export class Examination {
       evaluate(last);
       return (row) => last[this.#patternOf(row)];
     }
-    // The first row has keys to leave out, and the last lies in another tile. A row that is attended to is needed too.
+    // The first row has keys to leave out, and the last lies in another tile. Attention and states need the rows between.
     const all = this.#rowsOf(group.nodes[0]);
-    const rows =
-      this.#has("kv_write") && this.#has("paged_attention") ? all : [...new Set([all[0], all[all.length - 1]])];
+    const needsAll = this.#state.expected.size > 0 || (this.#has("kv_write") && this.#has("paged_attention"));
+    const rows = needsAll ? all : [...new Set([all[0], all[all.length - 1]])];
     evaluate(rows);
     return (row) => (rows.includes(row) ? row : undefined);
   }

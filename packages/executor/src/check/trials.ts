@@ -5,9 +5,10 @@ import type { Capabilities } from "../gpu/device.js";
 import type { StageLaunch } from "../gpu/launches.js";
 import { BLOCK, type Part, partsOf } from "../gpu/packing.js";
 import type { Launch } from "../gpu/site.js";
-import { stepShape } from "../gpu/step-data.js";
+import { QUERY_TILE, stepShape } from "../gpu/step-data.js";
 import { mix } from "../gumbel.js";
-import type { Group, Limits, Stage } from "../plan/plan.js";
+import type { Group, Limits, PlannedNode, Stage } from "../plan/plan.js";
+import { stateName } from "../recurrence.js";
 
 /** One run of one group. */
 export interface Trial {
@@ -41,7 +42,7 @@ const SCATTERED_ROWS = 12;
 
 /** Whether a row's result depends on more than that row's inputs. */
 export function dependsOnPlace({ nodes }: Group): boolean {
-  return nodes.some((node) => isOp(node, "embed", "rope", "kv_write", "paged_attention", "sample"));
+  return nodes.some((node) => isOp(node, "embed", "rope", "kv_write", "paged_attention", "sample") || stateName(node));
 }
 
 /** Rows from all over a part of a matrix, at different places in their tiles, and its last. */
@@ -90,6 +91,16 @@ function spanOf(group: Group, { stage, limits, capabilities }: Setting, end: num
   };
 }
 
+/** The reference takes long over a recurrence's row, and its kernel treats all alike. A convolution has tiles. */
+function statefulSpans({ op }: PlannedNode, span: Span, { stage, limits }: Setting): Span[] {
+  if (op === "state_snapshot") {
+    const copying = limits.sequences > 1 ? [{ ...span, position: 1, tokens: [0], snapshot: 1 }] : [];
+    return [{ ...span, position: 0 }, ...copying];
+  }
+  const rows = Math.min(stage.maxRows, op === "conv1d_update" ? QUERY_TILE + 2 : 3);
+  return [{ ...span, position: 1, tokens: times(rows, () => 0) }];
+}
+
 /** Spans that between them reach every launch of a group that a step within the limits can reach. */
 function spansFor(group: Group, launches: readonly Launch[], setting: Setting): Span[] {
   const short = spanOf(group, setting, SHORT_CONTEXT);
@@ -104,6 +115,8 @@ function spansFor(group: Group, launches: readonly Launch[], setting: Setting): 
       tokens: short.tokens.map((_, i) => firstRow + rows - 1 - ((i * mix(rows)) % rows)),
     }));
   }
+  const last = group.nodes[group.nodes.length - 1];
+  if (stateName(last)) return statefulSpans(last, short, setting);
   const isIdle = (span: Span, launch: Launch): boolean => !launch.workgroups(stepShape([span]));
   const spans = [short];
   for (let end = SHORT_CONTEXT; end < longestContext(setting.limits); ) {

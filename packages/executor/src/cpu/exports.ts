@@ -90,6 +90,59 @@ export interface Exports extends PerFormat {
     gate: Address,
     count: number,
   ): void;
+  relu2(y: Address, x: Address, count: number): void;
+  sigmoidGateMul(y: Address, x: Address, gate: Address, count: number): void;
+  l2Norm(y: Address, x: Address, count: number, width: number, epsilon: number): void;
+  gatedRmsNorm(
+    y: Address,
+    x: Address,
+    z: Address,
+    weight: Address,
+    width: number,
+    epsilon: number,
+    gateFirst: number,
+  ): void;
+  gdnGates(y: Address, ba: Address, rates: Address, bias: Address, heads: number): void;
+  scanGates(
+    y: Address,
+    dt: Address,
+    stride: number,
+    rows: number,
+    rate: Address,
+    bias: Address,
+    least: number,
+    most: number,
+  ): void;
+  convolve(
+    y: Address,
+    x: Address,
+    stride: number,
+    rows: number,
+    count: number,
+    window: Address,
+    windowStride: number,
+    past: number,
+    taps: Address,
+    bias: Address,
+  ): void;
+  recur(
+    y: Address,
+    yStride: number,
+    state: Address,
+    rows: number,
+    q: Address,
+    k: Address,
+    v: Address,
+    stride: number,
+    gates: Address,
+    gatesStride: number,
+    toDecay: number,
+    keyDim: number,
+    valueDim: number,
+    corrects: number,
+    scale: number,
+    skips: Address,
+  ): void;
   checkFinite(x: Address, count: number): void;
   argmax(x: Address, count: number): number;
 }

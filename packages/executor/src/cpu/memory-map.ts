@@ -5,7 +5,16 @@ import type { Group, Plan, PlannedNode } from "../plan/plan.js";
 import { type Address, WASM_PAGE_BYTES } from "./exports.js";
 import { kernelNamed } from "./kernels/index.js";
 import { TILE_ROWS, tileBytes, tileCount } from "./tiling.js";
-import { aligned, cacheHeadBytes, FEW_ROWS, ropeKey, rowBytesOf, temporariesOf, turnsBytes } from "./values.js";
+import {
+  aligned,
+  cacheHeadBytes,
+  FEW_ROWS,
+  ropeKey,
+  rowBytesOf,
+  stateBytes,
+  temporariesOf,
+  turnsBytes,
+} from "./values.js";
 
 /** One page short of 4 GiB, so that the address past any array still fits in 32 bits. */
 export const MAX_BANK_BYTES = 2 ** 32 - WASM_PAGE_BYTES;
@@ -50,6 +59,8 @@ export interface BankMap {
   readonly residents: Readonly<Record<string, Resident>>;
   /** Where each `kv_write` node's heads start within a page. */
   readonly caches: Readonly<Record<string, number>>;
+  /** Where each recurrent state is, sequence after sequence. Those of unused sequences are never touched. */
+  readonly states: Readonly<Record<string, Address>>;
   readonly pagesAt: Address;
   readonly pageBytes: number;
 }
@@ -130,9 +141,10 @@ function segmentsOf(plan: Plan): PlannedNode[][] {
   });
 }
 
-function withSegment(bank: BankMap, segment: readonly PlannedNode[]): BankMap {
+function withSegment(bank: BankMap, segment: readonly PlannedNode[], sequences: number): BankMap {
   const residents = { ...bank.residents };
   const caches = { ...bank.caches };
+  const states = { ...bank.states };
   let { pagesAt, pageBytes } = bank;
   for (const node of segment) {
     for (const weight of weightsOf([node])) {
@@ -141,12 +153,16 @@ function withSegment(bank: BankMap, segment: readonly PlannedNode[]): BankMap {
       residents[residentKey(weight, form)] = { weight, form, at: pagesAt };
       pagesAt += aligned(form === "tiles" ? tileCount(weight.rows) * tileBytes(weight) : 4 * weight.columns);
     }
+    if (node.op === "state_snapshot" && !(node.name in states)) {
+      states[node.name] = pagesAt;
+      pagesAt += sequences * stateBytes(node);
+    }
     if (node.op === "kv_write" && !(node.name in caches)) {
       caches[node.name] = pageBytes;
       pageBytes += node.heads * cacheHeadBytes(node);
     }
   }
-  return { residents, caches, pagesAt, pageBytes };
+  return { residents, caches, states, pagesAt, pageBytes };
 }
 
 /** Whether a bank has a matrix or a cache that the segment uses, as it does for a head tied to the embedding. */
@@ -154,14 +170,16 @@ function serves(bank: BankMap, segment: readonly PlannedNode[]): boolean {
   return segment.some((node) => {
     const matrix = matrixOf(node);
     if (matrix) return residentKey(matrix, "tiles") in bank.residents;
-    return [node.name, ...node.inputs].some((name) => Object.hasOwn(bank.caches, name));
+    return [node.name, ...node.inputs].some(
+      (name) => Object.hasOwn(bank.caches, name) || Object.hasOwn(bank.states, name),
+    );
   });
 }
 
 /** Places everything that a plan needs. A bank takes layers while they and their full cache fit in `capacity`. */
 export function mapMemory(plan: Plan, threads: number, capacity: number): MemoryMap {
   const workspace = workspaceOf(plan, threads);
-  const empty: BankMap = { residents: {}, caches: {}, pagesAt: workspace.end, pageBytes: 0 };
+  const empty: BankMap = { residents: {}, caches: {}, states: {}, pagesAt: workspace.end, pageBytes: 0 };
   const banks = [empty];
   const homes = new Map<string, number>();
   // Room for the norms and biases of a segment that comes back to a bank.
@@ -171,12 +189,12 @@ export function mapMemory(plan: Plan, threads: number, capacity: number): Memory
     let home = banks.findIndex((bank) => serves(bank, segment));
     if (home < 0) {
       const last = banks[banks.length - 1];
-      const needed = bankBytes(withSegment(last, segment), plan.limits.pages);
+      const needed = bankBytes(withSegment(last, segment, plan.limits.sequences), plan.limits.pages);
       if (needed > roomy && needed > bankBytes(last, plan.limits.pages) && last.pagesAt > empty.pagesAt)
         banks.push(empty);
       home = banks.length - 1;
     }
-    banks[home] = withSegment(banks[home], segment);
+    banks[home] = withSegment(banks[home], segment, plan.limits.sequences);
     for (const node of segment) homes.set(node.name, home);
     const bytes = bankBytes(banks[home], 1);
     if (bytes > MAX_BANK_BYTES) {

@@ -50,3 +50,13 @@ export function ropeKey({ pairing, magnitude, frequencies }: Rope): string {
 export function turnsBytes(rope: Rope): number {
   return 16 * rope.frequencies.length;
 }
+
+/** A state's rows are padded to whole strips; see assembly/recurrent.ts. */
+export function stateRowBytes({ columns }: NodeOf<"state_snapshot">): number {
+  return 4 * roundUp(columns, 16);
+}
+
+/** What one sequence takes. */
+export function stateBytes(node: NodeOf<"state_snapshot">): number {
+  return aligned(node.matrices * node.height * stateRowBytes(node));
+}

@@ -1,7 +1,17 @@
-import { LAST_SAMPLED, type Span, type Step, type StepResult } from "../backend.js";
-import type { Plan } from "../plan/plan.js";
+import { LAST_SAMPLED, PAGE_TOKENS, type Span, type Step, type StepResult } from "../backend.js";
+import { nodesOf, type Plan } from "../plan/plan.js";
 import type { Job } from "./jobs.js";
 import { type BlockTable, PagePool } from "./page-pool.js";
+import { SequencePool } from "./sequences.js";
+
+/** A chat template may rewrite this many tokens at the end of a prompt, once the answer follows them. */
+const PROMPT_TAIL = 8;
+
+/** A sequence number that holds a seat's recurrent state as it was before a position. */
+interface Mark {
+  readonly sequence: number;
+  readonly position: number;
+}
 
 /** A job's hold on a sequence number and on pages. */
 interface Seat {
@@ -12,6 +22,10 @@ interface Seat {
   fed: number;
   /** Spans under way that will bring a result. */
   awaited: number;
+  /** Where its state is first copied: the start of a page near the end of its prompt. Never, if it is infinite. */
+  readonly markFrom: number;
+  /** That copy, and the one at the start of the latest page since. */
+  readonly marks: Mark[];
 }
 
 /** A step, and whose each span is. */
@@ -24,12 +38,19 @@ export interface Batch extends Step {
   hasPiece: boolean;
 }
 
+/** Only whole pages can be shared with a prompt that then goes another way. */
+function lastPageStart({ tokens }: Job): number {
+  return Math.floor((tokens.length - PROMPT_TAIL) / PAGE_TOKENS) * PAGE_TOKENS;
+}
+
 /** Decides what goes into each step of one runner, and who holds its cache. Jobs are always given oldest first. */
 export class Batcher {
   readonly #plan: Plan;
   readonly #pool: PagePool;
   readonly #seats = new Map<Job, Seat>();
-  readonly #freeSequences: number[];
+  readonly #sequences: SequencePool;
+  /** A recurrent model can go on from cached pages only where it has the state that goes with them. */
+  readonly #isRecurrent: boolean;
   /** A second piece of a prompt is never queued behind the first, so an abort or a new token waits for one at most. */
   #pieceUnderWay = false;
 
@@ -37,7 +58,8 @@ export class Batcher {
     const { pages, sequences } = plan.limits;
     this.#plan = plan;
     this.#pool = new PagePool(pages);
-    this.#freeSequences = Array.from({ length: sequences }, (_, index) => sequences - 1 - index);
+    this.#sequences = new SequencePool(sequences);
+    this.#isRecurrent = nodesOf(plan).some((node) => node.op === "state_snapshot");
   }
 
   /** The next step, which the caller must submit at once; undefined if no job can go on yet. */
@@ -64,7 +86,8 @@ export class Batcher {
       const seat = this.#seats.get(job);
       if (!seat || streams.has(seat) || !this.#canFeed(seat)) continue;
       const silentRows = Math.max(0, job.nextOutput - seat.fed);
-      const rows = Math.min(job.pieceRows, tokens - batch.rows, silentRows + outputs - batch.outputs);
+      const toMark = seat.fed < seat.markFrom ? seat.markFrom - seat.fed : Number.POSITIVE_INFINITY;
+      const rows = Math.min(job.pieceRows, toMark, tokens - batch.rows, silentRows + outputs - batch.outputs);
       this.#feed(batch, seat, job.tokens.slice(seat.fed, seat.fed + rows));
       batch.hasPiece = true;
     }
@@ -105,7 +128,12 @@ export class Batcher {
     if (!seat) return;
     this.#record(seat);
     this.#pool.release(seat.table);
-    this.#freeSequences.push(seat.sequence);
+    for (const { sequence, position } of [...seat.marks, { sequence: seat.sequence, position: seat.fed }]) {
+      // Steps in flight may have taken a state past the last token that the job kept.
+      const isKnown = this.#isRecurrent && position > 0 && position <= seat.table.recorded;
+      if (isKnown) this.#sequences.keep({ sequence, tokens: job.tokens.slice(0, position) });
+      else this.#sequences.release(sequence);
+    }
     this.#seats.delete(job);
   }
 
@@ -117,11 +145,22 @@ export class Batcher {
     this.#pool.record(table, job.tokens, Math.min(fed, job.shareable));
   }
 
+  /** The sequence to copy the seat's state to before its next row, if that is due. Half of them are left for jobs. */
+  #mark({ fed: position, markFrom, marks }: Seat): number | undefined {
+    if (position === 0 || position < markFrom || position % PAGE_TOKENS !== 0) return undefined;
+    const canSpare = this.#sequences.available > this.#sequences.size / 2;
+    if (marks.length < 2 && !canSpare) return undefined;
+    const sequence = marks.length < 2 ? this.#sequences.take() : (marks.pop() as Mark).sequence;
+    marks.push({ sequence, position });
+    return sequence;
+  }
+
   #feed(batch: Batch, seat: Seat, tokens: readonly number[]): void {
     const { job, sequence, table, fed: position } = seat;
+    const snapshot = this.#mark(seat);
     seat.fed += tokens.length;
     const outputs = Math.max(0, seat.fed - Math.max(position, job.nextOutput));
-    batch.spans.push({ sequence, tokens, position, pages: table.ids, outputs, sampling: job.sampling });
+    batch.spans.push({ sequence, tokens, position, pages: table.ids, outputs, sampling: job.sampling, snapshot });
     batch.seats.push(seat);
     batch.rows += tokens.length;
     batch.outputs += outputs;
@@ -141,10 +180,13 @@ export class Batcher {
     // The last token is always computed, for its logits.
     const reusable = job.tokens.slice(0, Math.min(job.shareable, job.nextOutput));
     for (;;) {
-      const table = this.#freeSequences.length > 0 && this.#pool.open(job.tokens.length, reusable);
+      const snapshot = this.#sequences.within(reusable).find(({ tokens }) => this.#pool.holds(tokens));
+      const prefix = this.#isRecurrent ? (snapshot?.tokens ?? []) : reusable;
+      const table = this.#sequences.available > 0 && this.#pool.open(job.tokens.length, prefix);
       if (table) {
-        const sequence = this.#freeSequences.pop() as number;
-        this.#seats.set(job, { job, sequence, table, fed: table.recorded, awaited: 0 });
+        const sequence = snapshot ? this.#sequences.resume(snapshot) : this.#sequences.take();
+        const markFrom = this.#isRecurrent && job.shareable > 0 ? lastPageStart(job) : Number.POSITIVE_INFINITY;
+        this.#seats.set(job, { job, sequence, table, fed: table.recorded, awaited: 0, markFrom, marks: [] });
         job.cachedTokens ??= table.recorded;
         return true;
       }

@@ -48,6 +48,11 @@ export class PagePool {
     return this.#available;
   }
 
+  /** Whether `open` would find all of these tokens. */
+  holds(tokens: readonly number[]): boolean {
+    return this.#longestMatch(tokens).length === tokens.length;
+  }
+
   /** A table for `positions` tokens that starts with as much of `reusable` as is cached, if there is room for one. */
   open(positions: number, reusable: readonly number[]): BlockTable | undefined {
     const match = this.#longestMatch(reusable);

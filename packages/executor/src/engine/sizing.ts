@@ -5,6 +5,7 @@ import { expectInput, expectInteger } from "../checks.js";
 import { ExecutorError } from "../errors.js";
 import type { Plan } from "../plan/plan.js";
 import { planGraph } from "../plan/planner.js";
+import { sequenceBytes } from "../recurrence.js";
 import { storedBytes } from "../weight-bytes.js";
 import { pagesFor } from "./page-pool.js";
 
@@ -12,6 +13,9 @@ const DEFAULT_CONTEXT = 8192;
 const MAX_CONTEXT = 2 ** 24;
 /** Requests past this many wait for a turn. */
 const MAX_SEQUENCES = 32;
+/** A recurrent model has fewer if their states would take more than this; but enough for a chat and its snapshots. */
+const STATE_BYTES = 2 ** 29;
+const MIN_SEQUENCES = 6;
 
 export interface SizingOptions {
   /** By default "fast". */
@@ -36,9 +40,11 @@ function megabytes(bytes: number): string {
 function memoryOf(graph: Graph, { policy, limits, buffers }: Plan): Record<string, number> {
   const sum = (numbers: readonly number[]): number => numbers.reduce((a, b) => a + b, 0);
   const cacheWidth = sum(graph.nodes.map((node) => (isOp(node, "kv_write") ? 2 * node.heads * node.headDim : 0)));
+  const stateBytes = sequenceBytes(graph.nodes);
   return {
     weights: sum(weightsOf(graph.nodes).map(storedBytes)),
     cache: cacheWidth * limits.pages * PAGE_TOKENS * (policy.cache === "f32" ? 4 : 2),
+    ...(stateBytes > 0 && { state: stateBytes * limits.sequences }),
     activations: sum(buffers),
   };
 }
@@ -69,7 +75,8 @@ export class Sizing {
   planFor(backend: Backend, cache = this.#policy.cache): Plan {
     const tokens = Math.min(backend.stepRows.tokens, this.#pages * PAGE_TOKENS);
     const outputs = Math.min(backend.stepRows.outputs, tokens);
-    const sequences = Math.min(MAX_SEQUENCES, outputs);
+    const affordable = Math.max(MIN_SEQUENCES, Math.floor(STATE_BYTES / sequenceBytes(this.#graph.nodes)));
+    const sequences = Math.min(MAX_SEQUENCES, outputs, affordable);
     const limits = { tokens, outputs, sequences, context: this.#context, pages: this.#pages };
     const plan = planGraph(this.#graph, backend, { ...this.#policy, cache }, limits);
     if (this.fits([plan])) return plan;

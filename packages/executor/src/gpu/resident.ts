@@ -29,6 +29,15 @@ export function allocateRange(device: ProgramDevice, bytes: number): Range {
   return { buffer: device.allocate(size), offset: 0, bytes: size };
 }
 
+/** A larger buffer in place of `old`, which starts with its contents. */
+export function regrown(device: ProgramDevice, old: Range | undefined, bytes: number): Range {
+  const grown = allocateRange(device, bytes);
+  if (!old) return grown;
+  device.copy(old.buffer, grown.buffer);
+  device.free(old.buffer);
+  return grown;
+}
+
 /** Some rows of a weight, and what to do with their stored bytes. */
 interface Chunk {
   readonly weight: Weight;
@@ -143,12 +152,7 @@ export class ResidentCache {
     const roomy = Math.max(FIRST_PAGES, 2 ** Math.ceil(Math.log2(pages)));
     this.#pages = Math.max(pages, Math.min(roomy, this.plan.limits.pages, bindable));
     for (const [name, bytes] of this.#pageBytes) {
-      const old = this.#ranges.get(name);
-      const grown = allocateRange(this.device, this.#pages * bytes);
-      this.#ranges.set(name, grown);
-      if (!old) continue;
-      this.device.copy(old.buffer, grown.buffer);
-      this.device.free(old.buffer);
+      this.#ranges.set(name, regrown(this.device, this.#ranges.get(name), this.#pages * bytes));
     }
     return true;
   }

@@ -17,9 +17,10 @@ const HEADS = [maybe("qk_norm"), maybe("qk_norm"), maybe("rope"), maybe("rope"),
 /** What every product kernel can do after, or beside, a product. */
 function productRules(kernel: string): FusionRule[] {
   return [
-    rule("qkv", kernel, 20, ["linear", "linear", "linear"]),
+    rule("qkv", kernel, 20, ["linear", "linear", "linear", maybe("linear")]),
     rule("gated", kernel, 20, ["linear", "linear", "silu_mul"]),
     rule("gelu", kernel, 20, ["linear", "gelu"]),
+    rule("relu2", kernel, 20, ["linear", "relu2"]),
     rule("residual", kernel, 20, ["linear", "residual_add"]),
   ];
 }
@@ -31,7 +32,8 @@ function productRules(kernel: string): FusionRule[] {
 export const GPU_RULES: readonly FusionRule[] = [
   rule("norm_gated_quant", "gemv", 41, [...NORMED, "linear", "linear", "silu_mul", "act_quant"], ONE_ROW),
   rule("norm_gated", "gemv", 40, [...NORMED, "linear", "linear", "silu_mul"], ONE_ROW),
-  rule("norm_qkv", "gemv", 40, [...NORMED, "linear", "linear", "linear"], ONE_ROW),
+  rule("norm_qkv", "gemv", 40, [...NORMED, "linear", "linear", "linear", maybe("linear")], ONE_ROW),
+  rule("norm_relu2", "gemv", 40, [...NORMED, "linear", "relu2"], ONE_ROW),
   rule("norm_head", "gemv", 40, ["copy", "final_norm", maybe("act_quant"), "lm_head"], ONE_ROW),
   rule("heads_quant", "attention_row", 31, [...HEADS, "paged_attention", "act_quant"], ONE_ROW),
   rule("heads", "attention_row", 30, [...HEADS, "paged_attention"], ONE_ROW),
@@ -40,6 +42,10 @@ export const GPU_RULES: readonly FusionRule[] = [
   rule("experts_gated_quant", "gemv", 21, [...GATED_EXPERTS, "act_quant"]),
   ...["gemv", "tile"].map((kernel) => rule("experts_gated", kernel, 20, GATED_EXPERTS)),
   rule("residual", "blend", 20, ["blend", "residual_add"]),
+  rule("delta", "recurrence", 10, ["l2_norm", maybe("concat"), "gdn_gates", "gdn_recurrence"]),
+  rule("quant", "run_norm", 10, ["gated_rms_norm", "act_quant"]),
+  rule("quant", "gates", 11, ["split", "sigmoid_gate_mul", "act_quant"], ONE_ROW),
+  rule("split", "gates", 10, ["split", "sigmoid_gate_mul"]),
   rule("write", "heads", 10, HEADS),
   rule("quant", "row", 10, [maybe("copy"), { oneOf: ["rms_norm", "final_norm", "layer_norm"] }, maybe("act_quant")]),
 ];

@@ -6,6 +6,7 @@ import type { Call, Capabilities, ProgramDevice } from "./device.js";
 import { launchesOf, type StageLaunch } from "./launches.js";
 import { allocateRange, type Range, ResidentCache, ResidentWeights } from "./resident.js";
 import { type GpuKernel, type Launch, RESULTS, type Resource } from "./site.js";
+import { ResidentStates } from "./states.js";
 import { StepData, type StepShape } from "./step-data.js";
 
 interface BoundLaunch extends StageLaunch {
@@ -29,7 +30,7 @@ interface Workspace {
   readonly results: Range;
 }
 
-/** Some bytes of a value's slot, or of the group's cache if no value is named. */
+/** Some bytes of a value's slot, or of the group's state or cache if no value is named. */
 export interface Piece {
   readonly value?: string;
   readonly offset: number;
@@ -52,6 +53,7 @@ export class GpuRunner implements Runner {
   readonly launches: ReadonlyMap<Stage, readonly StageLaunch[]>;
   readonly #stepData: StepData;
   readonly #cache: ResidentCache;
+  readonly #states: ResidentStates;
   readonly #samples: boolean;
   readonly #pipelines = new Map<Launch, unknown>();
   readonly #bound = new Map<Stage, BoundLaunch[]>();
@@ -68,6 +70,7 @@ export class GpuRunner implements Runner {
     this.#stepData = new StepData(plan);
     this.launches = launchesOf(plan, kernels, device.capabilities, this.#stepData);
     this.#cache = new ResidentCache(device, plan);
+    this.#states = new ResidentStates(device, plan);
     this.#samples = nodesOf(plan).some((node) => node.op === "sample");
   }
 
@@ -84,6 +87,7 @@ export class GpuRunner implements Runner {
     const { activations, ...others } = this.#workspace;
     for (const { buffer } of [...activations, ...Object.values(others)]) this.device.free(buffer);
     this.#cache.free();
+    this.#states.free();
     const next = new GpuRunner(plan, this.device, this.kernels, this.weights);
     await next.#prepare();
     return next;
@@ -111,6 +115,7 @@ export class GpuRunner implements Runner {
     await Promise.all(work);
     await device.guard(() => {
       this.#cache.reserve(1);
+      this.#states.reserve(1);
       for (const stage of plan.stages) this.#boundIn(stage);
     });
   }
@@ -131,6 +136,8 @@ export class GpuRunner implements Runner {
         return this.weights.vectors(group);
       case "cache":
         return this.#cache.of(group);
+      case "state":
+        return this.#states.of(group) as Range;
       default:
         return this.#workspace[resource.kind];
     }
@@ -154,6 +161,8 @@ export class GpuRunner implements Runner {
   #begin(spans: readonly Span[]): StepShape {
     const highestPage = Math.max(...spans.map(({ pages }) => Math.max(...pages)));
     if (this.#cache.reserve(highestPage + 1)) this.#bound.clear();
+    const highestSequence = Math.max(...spans.map(({ sequence, snapshot = 0 }) => Math.max(sequence, snapshot)));
+    if (this.#states.reserve(highestSequence + 1)) this.#bound.clear();
     const { words, shape } = this.#stepData.encode(spans);
     this.device.write(this.#workspace.step.buffer, 0, words);
     return shape;
@@ -193,7 +202,8 @@ export class GpuRunner implements Runner {
   runGroup({ stage, group, span, writes, reads }: GroupRun): Promise<{ tokens: Int32Array; data: ArrayBuffer[] }> {
     const { activations, results } = this.#workspace;
     const locate = ({ value, offset, bytes }: Piece): Range => {
-      if (value === undefined) return { buffer: this.#cache.of(group).buffer, offset, bytes };
+      if (value === undefined)
+        return { buffer: (this.#states.of(group) ?? this.#cache.of(group)).buffer, offset, bytes };
       const slot = stage.slots[value];
       return { buffer: activations[slot.buffer].buffer, offset: slot.offset + offset, bytes };
     };

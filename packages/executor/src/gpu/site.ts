@@ -21,7 +21,7 @@ export type Resource =
   | { readonly kind: "input"; readonly index: number }
   | { readonly kind: "matrix"; readonly node: number; readonly part: number }
   | { readonly kind: "scratch"; readonly bytes: number }
-  | { readonly kind: "outputs" | "vectors" | "cache" | "step" | "results" };
+  | { readonly kind: "outputs" | "vectors" | "cache" | "state" | "step" | "results" };
 
 /** One dispatch of a group. */
 export interface Launch {
@@ -129,6 +129,11 @@ export class Io {
   cache<E extends "vec4f" | "vec2u">(element: E): BufferRef<E> {
     const writes = this.site.group.nodes.some((node) => node.op === "kv_write");
     return this.#buffer("cache", element, writes ? "read_write" : "read", { kind: "cache" });
+  }
+
+  /** The group's recurrent state: sequence after sequence, with no padding. */
+  get state(): BufferRef<"f32"> {
+    return this.#buffer("state", "f32", "read_write", { kind: "state" });
   }
 
   /** Memory that passes from one launch of a group to the next. */

@@ -12,6 +12,9 @@ export interface StepShape {
   readonly tokens: number;
   readonly outputs: number;
   readonly tiles: number;
+  readonly spans: number;
+  /** Whether any span's recurrent state must first be cleared or copied. */
+  readonly preparesState: boolean;
   /** The most keys that any row attends to. */
   readonly longest: number;
   /** Whether any output row needs top-k, top-p or min-p. */
@@ -28,6 +31,8 @@ export function stepShape(spans: readonly Span[]): StepShape {
     tokens: total((span) => span.tokens.length),
     outputs: total((span) => span.outputs),
     tiles: total((span) => ceilDiv(span.tokens.length, QUERY_TILE)),
+    spans: spans.length,
+    preparesState: spans.some((span) => span.position === 0 || span.snapshot !== undefined),
     longest: Math.max(...spans.map((span) => span.position + span.tokens.length)),
     filtered: spans.some((span) => span.outputs > 0 && isFiltered(span.sampling)),
   };
@@ -39,7 +44,7 @@ export function stepShape(spans: readonly Span[]): StepShape {
  *     header        token rows, output rows, quad of the first output, quad of the first tile
  *     each row      token, position, word of its block table, sequence; then cosine and sine for each rotary pair
  *     each output   row, sequence, draw key, top-k; temperature, top-p, min-p, 0
- *     each tile     first row, rows, 0, 0
+ *     each tile     first row, rows; for each span's first, which come first, the span's rows and 1 + its snapshot
  *     block tables
  *
  * The angles come from the host because WGSL bounds the error of `sin` only within ±π.
@@ -94,16 +99,19 @@ export class StepData {
     const words = this.#words;
     let row = 0;
     let outputQuad = 1 + shape.tokens * this.rowQuads;
-    let tileQuad = outputQuad + 2 * shape.outputs;
-    let tableWord = 4 * (tileQuad + shape.tiles);
-    words.set([shape.tokens, shape.outputs, outputQuad, tileQuad]);
+    let spanQuad = outputQuad + 2 * shape.outputs;
+    let tileQuad = spanQuad + shape.spans;
+    let tableWord = 4 * (spanQuad + shape.tiles);
+    words.set([shape.tokens, shape.outputs, outputQuad, spanQuad]);
 
-    for (const { tokens, position, pages, sequence, outputs, sampling } of spans) {
+    for (const { tokens, position, pages, sequence, outputs, sampling, snapshot = -1 } of spans) {
+      words.set([row, Math.min(QUERY_TILE, tokens.length), tokens.length, 1 + snapshot], 4 * spanQuad++);
       for (let i = 0; i < tokens.length; i++, row++) {
         const record = 4 * (1 + row * this.rowQuads);
         words.set([tokens[i], position + i, tableWord, sequence], record);
         this.#floats.set(this.#angles(position + i), record + 4);
-        if (i % QUERY_TILE === 0) words.set([row, Math.min(QUERY_TILE, tokens.length - i), 0, 0], 4 * tileQuad++);
+        if (i > 0 && i % QUERY_TILE === 0)
+          words.set([row, Math.min(QUERY_TILE, tokens.length - i), 0, 0], 4 * tileQuad++);
         if (i < tokens.length - outputs) continue;
         const topK = Math.min(sampling.topK, 2 ** 31);
         words.set([row, sequence, drawKey(sampling.seed, position + i), topK], 4 * outputQuad++);

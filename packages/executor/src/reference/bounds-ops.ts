@@ -116,7 +116,7 @@ export function actQuant(pipeline: Pipeline, x: Bounded): Bounded {
 }
 
 /** The error of N(x)·w over one run. */
-function normErrors(x: ArrayLike<number>, errors: Float64Array, w: Float32Array, epsilon: number): Float64Array {
+export function normErrors(x: ArrayLike<number>, errors: Float64Array, w: Float32Array, epsilon: number): Float64Array {
   let squares = 0;
   let highest = 0;
   let count = 0;
@@ -174,7 +174,7 @@ export function residualAdd(a: Bounded, b: Bounded): Bounded {
 }
 
 /** The error of x·σ(z), where z rises with x and took `steps` roundings to compute. */
-function gateError(x: number, error: number, z: number, steps: number): number {
+export function gateError(x: number, error: number, z: number, steps: number): number {
   const size = Math.abs(x);
   if (size + error === 0) return 0;
   const sigmoid = 1 / (1 + Math.exp(-z));

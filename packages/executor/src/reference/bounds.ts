@@ -4,11 +4,13 @@ import type { Node, NodeOf } from "@plumbline/ir";
 import { type BaseOp, baseOf } from "@plumbline/vocab";
 import type { Span } from "../backend.js";
 import { type Plan, type PlannedNode, stagesFor } from "../plan/plan.js";
-import type { Bounded } from "./bounds-arithmetic.js";
+import { type Bounded, exact } from "./bounds-arithmetic.js";
 import * as mixture from "./bounds-experts.js";
 import * as bounds from "./bounds-ops.js";
+import * as recurrent from "./bounds-recurrent.js";
 import { attention, sample } from "./bounds-softmax.js";
 import type { WeightRows } from "./ops.js";
+import { stateSnapshot } from "./recurrent-ops.js";
 import { cacheIndex } from "./runner.js";
 
 export { type Bounded, exact, firstViolation } from "./bounds-arithmetic.js";
@@ -27,6 +29,8 @@ export interface Evaluation {
   readonly weights: WeightRows;
   /** For each `kv_write`, its entries by `cacheIndex`. Pass the same map from step to step. */
   readonly caches: Map<string, bounds.BoundedEntry[]>;
+  /** For each `state_snapshot`, its states by sequence. Likewise. */
+  readonly states: Map<string, Bounded[]>;
   /** The weight rows to evaluate in a product; all, if absent. The other outputs get an infinite error. */
   chosen?(node: NodeOf<"linear" | "lm_head" | "router">): readonly number[];
   /** Likewise, the query heads to evaluate in attention. */
@@ -40,6 +44,10 @@ type Rule<Op extends string> = (node: Planned<Op>, rows: readonly BoundedRow[], 
 
 function operands({ inputs }: Node, row: BoundedRow): Bounded[] {
   return inputs.map((name) => row.values.get(name) as Bounded);
+}
+
+function stateOf({ inputs }: Node, { span }: BoundedRow, { states }: Evaluation): Bounded {
+  return (states.get(inputs[inputs.length - 1]) as Bounded[])[span.sequence];
 }
 
 function rowByRow<Op extends string>(
@@ -87,6 +95,30 @@ const RULES: { [Op in BaseOf<Node["op"]>]: Rule<Op> } = {
     const history = Array.from({ length: position + 1 }, (_, earlier) => cache[cacheIndex(span, earlier)]);
     return attention(node, query, history, chosenHeads?.(node));
   }),
+  conv1d_update: rowByRow<"conv1d_update">((node, [x], row, evaluation) =>
+    recurrent.conv1dUpdate(node, x, stateOf(node, row, evaluation), evaluation.weights),
+  ),
+  gdn_gates: rowByRow<"gdn_gates">((node, [ba], _row, { weights }) => recurrent.gdnGates(node, ba, weights)),
+  l2_norm: rowByRow<"l2_norm">((node, [x]) => recurrent.l2Norm(node, x)),
+  gdn_recurrence: rowByRow<"gdn_recurrence">((node, [qkv, gates], row, evaluation) =>
+    recurrent.gdnRecurrence(node, qkv, gates, stateOf(node, row, evaluation)),
+  ),
+  ssm_update: rowByRow<"ssm_update">((node, [xbc, dt], row, evaluation) =>
+    recurrent.ssmUpdate(node, xbc, dt, stateOf(node, row, evaluation), evaluation.weights),
+  ),
+  gated_rms_norm: rowByRow<"gated_rms_norm">((node, [x, z], _row, { weights }) =>
+    recurrent.gatedRmsNorm(node, x, z, weights),
+  ),
+  sigmoid_gate_mul: rowByRow<"sigmoid_gate_mul">((_node, [x, gate]) => recurrent.sigmoidGateMul(x, gate)),
+  relu2: rowByRow<"relu2">((_node, [x]) => recurrent.relu2(x)),
+  split: rowByRow<"split">((node, [x]) => recurrent.split(node, x)),
+  concat: rowByRow<"concat">((_node, [a, b]) => recurrent.concat(a, b)),
+  state_snapshot(node, rows, { states }) {
+    const own = states.get(node.name) ?? [];
+    states.set(node.name, own);
+    stateSnapshot(node, new Set(rows.map((row) => row.span)), own, (length) => exact(new Float32Array(length)));
+    return [];
+  },
   kv_write(node, rows, { caches }) {
     const cache = caches.get(node.name) ?? [];
     caches.set(node.name, cache);

@@ -1,9 +1,10 @@
-import { isOp, type RowSet } from "@plumbline/ir";
+import { isOp, type NodeOf, type RowSet } from "@plumbline/ir";
 import { LAST_SAMPLED, PAGE_TOKENS, type Runner, type Span, type Step, type StepResult } from "../backend.js";
 import { ExecutorError } from "../errors.js";
 import { type Plan, type PlannedNode, stagesFor } from "../plan/plan.js";
 import * as experts from "./experts.js";
 import * as ops from "./ops.js";
+import * as recurrent from "./recurrent-ops.js";
 
 interface Row {
   readonly span: Span;
@@ -32,6 +33,8 @@ export class ReferenceRunner implements Runner {
   readonly depth = 1;
   /** For each `kv_write` node, its entries by `cacheIndex`. */
   readonly #caches = new Map<string, ops.CacheEntry[]>();
+  /** For each `state_snapshot` node, its states by sequence. */
+  readonly #states = new Map<string, Float32Array[]>();
   readonly #lastSampled: number[] = [];
   #weights: ops.WeightRows | undefined;
 
@@ -53,6 +56,7 @@ export class ReferenceRunner implements Runner {
   async dispose(): Promise<void> {
     this.#weights = undefined;
     this.#caches.clear();
+    this.#states.clear();
   }
 
   #run({ spans, read }: Step, weights: ops.WeightRows): StepResult {
@@ -71,6 +75,7 @@ export class ReferenceRunner implements Runner {
       for (const node of stage.groups.flatMap((group) => group.nodes)) {
         if (node.op === "sample") tokens.push(...rows.outputs.map((row) => this.#sample(node, row)));
         else if (node.op === "kv_write") this.#store(node, rows.tokens);
+        else if (node.op === "state_snapshot") this.#snapshot(node, spans);
         else this.#compute(node, rows[node.rows], weights);
       }
     }
@@ -94,6 +99,12 @@ export class ReferenceRunner implements Runner {
     for (const row of rows) {
       cache[cacheIndex(row.span, row.position)] = ops.kvWrite(pipeline, operand(row, key), operand(row, value));
     }
+  }
+
+  #snapshot(node: NodeOf<"state_snapshot">, spans: readonly Span[]): void {
+    const states = this.#states.get(node.name) ?? [];
+    this.#states.set(node.name, states);
+    recurrent.stateSnapshot(node, spans, states, (length) => new Float32Array(length));
   }
 
   #history(cacheName: string, { span, position }: Row): ops.CacheEntry[] {
@@ -139,8 +150,21 @@ export class ReferenceRunner implements Runner {
     if (isOp(node, "gelu")) return xs.map(ops.gelu);
     if (isOp(node, "rope")) return xs.map((x, i) => ops.rope(node, x, rows[i].position));
     if (isOp(node, "paged_attention")) return xs.map((x, i) => ops.attention(node, x, this.#history(second, rows[i])));
+
+    const ys = rows.map((row) => operand(row, second));
+    const states = rows.flatMap(({ span }) => this.#states.get(node.inputs.at(-1) as string)?.[span.sequence] ?? []);
+    if (isOp(node, "conv1d_update")) return xs.map((x, i) => recurrent.conv1dUpdate(node, x, states[i], weights));
+    if (isOp(node, "gdn_gates")) return xs.map((x) => recurrent.gdnGates(node, x, weights));
+    if (isOp(node, "l2_norm")) return xs.map((x) => recurrent.l2Norm(node, x));
+    if (isOp(node, "gdn_recurrence")) return xs.map((x, i) => recurrent.gdnRecurrence(node, x, ys[i], states[i]));
+    if (isOp(node, "ssm_update")) return xs.map((x, i) => recurrent.ssmUpdate(node, x, ys[i], states[i], weights));
+    if (isOp(node, "gated_rms_norm")) return xs.map((x, i) => recurrent.gatedRmsNorm(node, x, ys[i], weights));
+    if (isOp(node, "sigmoid_gate_mul")) return xs.map((x, i) => recurrent.sigmoidGateMul(x, ys[i]));
+    if (isOp(node, "relu2")) return xs.map(recurrent.relu2);
+    if (isOp(node, "split")) return xs.map((x) => x.filter(recurrent.isKept(node)));
+    if (isOp(node, "concat")) return xs.map((x, i) => recurrent.concat(x, ys[i]));
     // A new op does not compile until it has a line above. A copy is of the row itself, which is in both row sets.
-    node.op satisfies "copy" | "kv_write" | "sample";
+    node.op satisfies "copy" | "kv_write" | "sample" | "state_snapshot";
     return xs;
   }
 }

@@ -19,6 +19,8 @@ const DEFAULTS = {
   qkNorm: false,
   /** On q, k and v. */
   bias: false,
+  /** Starts each layer with a convolution and a gated delta net. */
+  recurrent: false,
   pairing: "half" as ir.Rope["pairing"],
 };
 
@@ -76,7 +78,22 @@ export function tinyModel(options: TinyOptions = {}): TinyModel {
     const up = ir.linear(x, projection("up", hidden, width), "gate_up");
     return ir.linear(ir.siluMul(gate, up), projection("down", width, hidden), "down");
   }
-  function block(x: ir.Value): ir.Value {
+  function deltaNet(x: ir.Value): ir.Value {
+    const shape = { heads, keyHeads: kvHeads, keyDim: headDim, valueDim: headDim };
+    const channels = ir.channelsOf(shape);
+    const [window, state] = [ir.windowState(builder, channels, 3), ir.headsState(builder, shape)];
+    const mixed = ir.linear(x, projection("qkv", channels, width), "qkvz");
+    const ba = ir.linear(x, projection("ba", 2 * heads, width), "ba");
+    const convolved = ir.conv1dUpdate(mixed, window, { taps: weight("taps", "f32", 1, 3 * channels, uniform) });
+    const qkv = ir.l2Norm(convolved, 2 * kvHeads, headDim, 1e-6);
+    // It forgets slowly, so that a wrong state shows long after.
+    const rates = weight("rates", "f32", 1, heads, () => -0.01);
+    const gates = ir.gdnGates(ba, { rates, bias: weight("dt", "f32", 1, heads, uniform) });
+    const recalled = ir.rmsNorm(ir.gdnRecurrence(qkv, gates, state, shape), norm("gdn_norm", heads * headDim));
+    return ir.linear(recalled, projection("gdn_out", width, heads * headDim), "gdn_out");
+  }
+  function block(input: ir.Value): ir.Value {
+    const x = settings.recurrent ? ir.add(input, deltaNet(input)) : input;
     const attended = ir.add(x, attention(ir.rmsNorm(x, norm("attn_norm", width))));
     return ir.add(attended, feedForward(ir.rmsNorm(attended, norm("ffn_norm", width))));
   }

@@ -33,6 +33,55 @@ export interface Routing {
   readonly scale: number;
 }
 
+/** The heads of a recurrence. Each has a state H of `keyDim` rows and `valueDim` columns. */
+export interface RecurrentHeads {
+  readonly heads: number;
+  /** How many keys, and how many queries, the heads share. */
+  readonly keyHeads: number;
+  readonly keyDim: number;
+  readonly valueDim: number;
+}
+
+/** The ops of layers that carry a state from token to token. A sequence's state is all zeros at position 0. */
+type RecurrentOperation =
+  /** () → a state for each sequence, copied for those that ask before a step changes it. It has no width. */
+  | { readonly op: "state_snapshot"; readonly matrices: number; readonly height: number; readonly columns: number }
+  /** (x, state) → silu(bias + Σ tapₖ·windowₖ) over each channel's last values. `taps` has the oldest value's first. */
+  | { readonly op: "conv1d_update"; readonly taps: Weight; readonly bias?: Weight }
+  /** (b and a side by side) → each head's β = σ(b), then its decay exp(rate·softplus(a + bias)). Rates are negative. */
+  | { readonly op: "gdn_gates"; readonly rates: Weight; readonly bias: Weight }
+  /** (x) → the first `heads` heads each over √(Σx² + ε), and the rest of the row as it is. */
+  | { readonly op: "l2_norm"; readonly heads: number; readonly headDim: number; readonly epsilon: number }
+  /** (q, k and v side by side, gates, state) → the gated delta rule. Head h takes key h mod `keyHeads`. */
+  | ({ readonly op: "gdn_recurrence" } & RecurrentHeads)
+  /** (x, B and C side by side, dt, state) → Mamba2's scan. Consecutive heads share a B and a C. */
+  | ({ readonly op: "ssm_update" } & RecurrentHeads & Scan)
+  /** (x, z) → over each run of `size` values, N(x)·w·silu(z), or with `gateFirst` N(x·silu(z))·w. */
+  | {
+      readonly op: "gated_rms_norm";
+      /** For one run, or for the whole row. */
+      readonly weight: Weight;
+      readonly epsilon: number;
+      readonly size: number;
+      readonly gateFirst: boolean;
+    }
+  /** (x, gate) → x·σ(gate). */
+  | { readonly op: "sigmoid_gate_mul" }
+  /** (x) → max(x, 0)². */
+  | { readonly op: "relu2" }
+  /** (x) → of every `stride` values, the `size` that start at `first`. */
+  | { readonly op: "split"; readonly first: number; readonly size: number; readonly stride: number }
+  /** (a, b) → a, which has `seam` values, then b. */
+  | { readonly op: "concat"; readonly seam: number };
+
+/** For each head: Δ = softplus(dt + bias), kept within `stepLimits`; H ← exp(rate·Δ)·H + B⊗Δx; out HᵀC + skip·x. */
+export interface Scan {
+  readonly rates: Weight;
+  readonly bias: Weight;
+  readonly skips: Weight;
+  readonly stepLimits: readonly [least: number, most: number];
+}
+
 /** What a node computes. `Node.inputs` lists the operands in the order given here. */
 export type Operation =
   /** () → the table's row for each token, or for each position. */
@@ -75,6 +124,7 @@ export type Operation =
       readonly headDim: number;
       readonly scale: number;
     }
+  | RecurrentOperation
   /** (x) → the `outputs` rows of x. */
   | { readonly op: "copy" }
   /** (logits) → one token a row, chosen as its sequence's sampling settings say. */
@@ -115,6 +165,9 @@ export function isOp<Name extends string>(node: Node, ...names: Name[]): node is
 export function weightsOf(nodes: readonly Node[]): Weight[] {
   const used = nodes.flatMap((node) => [
     ...("weight" in node ? [node.weight] : []),
+    ...("taps" in node ? [node.taps] : []),
+    ...("rates" in node ? [node.rates] : []),
+    ...("skips" in node ? [node.skips] : []),
     ...("bias" in node && node.bias ? [node.bias] : []),
   ]);
   return [...new Map(used.map((weight) => [weight.name, weight])).values()];

@@ -2,3 +2,4 @@ export { GraphBuilder, GraphError, type Value } from "./builder.js";
 export * from "./experts.js";
 export * from "./graph.js";
 export * from "./ops.js";
+export * from "./recurrent.js";

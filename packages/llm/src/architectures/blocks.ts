@@ -46,11 +46,15 @@ export function projectHeads(x: Value, layer: Weights, { heads, kvHeads, headDim
   };
 }
 
-export function attend({ q, k, v }: Heads, layer: Weights, config: ModelConfig): Value {
+/** Attention as far as its heads' results. */
+export function attendHeads({ q, k, v }: Heads, config: ModelConfig): Value {
   const queries = config.rope ? rope(q, config.rope).named("q_rope") : q;
   const keys = config.rope ? rope(k, config.rope).named("k_rope") : k;
-  const attended = pagedAttention(queries, kvWrite(keys, v, config.headDim), config.attentionScale);
-  return linear(attended, layer.projection("attn_output"), "o");
+  return pagedAttention(queries, kvWrite(keys, v, config.headDim), config.attentionScale);
+}
+
+export function attend(heads: Heads, layer: Weights, config: ModelConfig): Value {
+  return linear(attendHeads(heads, config), layer.projection("attn_output"), "o");
 }
 
 export function attention(x: Value, layer: Weights, config: ModelConfig): Value {

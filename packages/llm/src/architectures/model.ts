@@ -4,10 +4,22 @@ import { LlmError, quote } from "../errors.js";
 import type { Architecture } from "./blocks.js";
 import { gpt2 } from "./gpt2.js";
 import { llama } from "./llama.js";
+import { nemotronH } from "./nemotron-h.js";
 import { qwen3 } from "./qwen3.js";
+import { qwen35 } from "./qwen35.js";
 import { Weights } from "./weights.js";
 
-const ARCHITECTURES: Readonly<Record<Family, Architecture>> = { llama, qwen2: llama, qwen3, qwen3moe: qwen3, gpt2 };
+const ARCHITECTURES: Readonly<Record<Family, Architecture>> = {
+  llama,
+  qwen2: llama,
+  qwen3,
+  qwen3moe: qwen3,
+  qwen35,
+  qwen35moe: qwen35,
+  nemotron_h: nemotronH,
+  nemotron_h_moe: nemotronH,
+  gpt2,
+};
 
 const DEFAULT_CONTEXT = 8192;
 

@@ -28,9 +28,17 @@ export class Weights {
     throw new LlmError("corrupt-model", problem, fix);
   }
 
+  bias(module: string): Weight | undefined {
+    return this.checkpoint.weights.get(`${this.prefix}${module}.bias`);
+  }
+
   projection(module: string, rows?: number): Projection {
-    const bias = this.checkpoint.weights.get(`${this.prefix}${module}.bias`);
-    return { weight: this.get(`${module}.weight`, { rows }), bias };
+    return { weight: this.get(`${module}.weight`, { rows }), bias: this.bias(module) };
+  }
+
+  /** A convolution's taps, and its bias if it has one. */
+  convolution(module: string): { readonly taps: Weight; readonly bias?: Weight } {
+    return { taps: this.get(`${module}.weight`), bias: this.bias(module) };
   }
 
   norm(module: string, columns?: number): Norm {

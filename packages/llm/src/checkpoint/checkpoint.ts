@@ -1,5 +1,5 @@
 import type { WeightReader } from "@plumbline/executor";
-import type { Rope, Routing, Weight } from "@plumbline/ir";
+import type { RecurrentHeads, Rope, Routing, Scan, Weight } from "@plumbline/ir";
 import type { StoredModel } from "./tensor.js";
 
 /** A file or folder, a URL, `owner/repo[:quant]` on the Hub, or the model's files in any order. */
@@ -22,7 +22,8 @@ export interface OpenOptions {
   readonly onWarning?: (message: string) => void;
 }
 
-export type Family = "llama" | "qwen2" | "qwen3" | "qwen3moe" | "gpt2";
+export type Family =
+  "llama" | "qwen2" | "qwen3" | "qwen3moe" | "qwen35" | "qwen35moe" | "nemotron_h" | "nemotron_h_moe" | "gpt2";
 
 /** What a model's maths needs beyond its weights, the same from every container. */
 export interface ModelConfig {
@@ -39,6 +40,8 @@ export interface ModelConfig {
   readonly attentionScale?: number;
   /** How a mixture routes. A layer is one if it has a router. */
   readonly routing?: Routing & { readonly experts: number };
+  /** The heads of its recurrent layers, and any limits on Mamba2's time step. */
+  readonly recurrent?: RecurrentHeads & Partial<Pick<Scan, "stepLimits">>;
   /** How many positions some layers look back over, and the setting that says so. */
   readonly slidingWindow?: { readonly size: number; readonly setting: string };
 }

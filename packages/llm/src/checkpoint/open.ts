@@ -5,6 +5,7 @@ import { LlmError, quote } from "../errors.js";
 import type { Checkpoint, ModelSource, OpenOptions } from "./checkpoint.js";
 import { CONFIG, chooseEntries } from "./choose.js";
 import { withStackedExperts } from "./experts.js";
+import { FAMILIES } from "./families/index.js";
 import { openGguf } from "./gguf/model.js";
 import { cacheEntryFor, openCached, parseQuant, quantized, writeCached } from "./quantize.js";
 import { openSafetensors } from "./safetensors/model.js";
@@ -119,9 +120,8 @@ async function cachedCopies(
 
 function checkpointOf(stored: StoredModel, folder: Folder, resources: Resources, format?: BlockFormat): Checkpoint {
   const { container, config, text, files } = stored;
-  const separate = withStackedExperts([...stored.tensors.values()], config).flatMap((tensor) =>
-    unfused(tensor, config),
-  );
+  const { unpack = unfused } = FAMILIES[config.family];
+  const separate = withStackedExperts([...stored.tensors.values()], config).flatMap((tensor) => unpack(tensor, config));
   const tensors = byName(separate, files[0]);
   const converted = format ? quantized(separate, format, resources) : [];
   for (const tensor of converted) tensors.set(tensor.name, tensor);

@@ -1,4 +1,4 @@
-import { decodeValues, storageOf } from "@plumbline/codecs";
+import { decodeValues, encodeValues, storageOf } from "@plumbline/codecs";
 import type { Weight, WeightFormat } from "@plumbline/ir";
 import { quote } from "../errors.js";
 import type { Checkpoint, ModelConfig } from "./checkpoint.js";
@@ -70,6 +70,20 @@ export async function readValues(tensor: Tensor, firstRow: number, rowCount: num
   return decodeValues(tensor.format, await tensor.read(firstRow, rowCount));
 }
 
+/** A small tensor as f32, with values that follow from all of its stored ones. */
+export function recomputed(
+  stored: Tensor,
+  compute: (values: Float32Array) => Float32Array,
+  rows = stored.rows,
+): Tensor {
+  const columns = (stored.rows * stored.columns) / rows;
+  async function read(firstRow: number, rowCount: number): Promise<Uint8Array> {
+    const values = compute(await readValues(stored, 0, stored.rows));
+    return encodeValues("f32", values.subarray(firstRow * columns, (firstRow + rowCount) * columns));
+  }
+  return { name: stored.name, format: "f32", rows, columns, read };
+}
+
 /** Cuts some rows into runs of `[firstRow, rowCount]` that are small enough to hold. */
 export function* rowRuns({ columns }: Weight, firstRow: number, rowCount: number): Generator<[number, number]> {
   const step = Math.ceil(RUN_VALUES / columns);
@@ -108,7 +122,7 @@ export function transposed(stored: Tensor): Tensor {
 }
 
 /** `count` outputs of a projection: rows of its matrix, or values of its bias. */
-function outputsOf(whole: Tensor, name: string, first: number, count: number): Tensor {
+export function outputsOf(whole: Tensor, name: string, first: number, count: number): Tensor {
   if (whole.rows > 1) {
     return { ...whole, name, rows: count, read: (firstRow, rowCount) => whole.read(first + firstRow, rowCount) };
   }

@@ -61,11 +61,13 @@ async function converted({ config, tensors, text }: StoredModel, warn: (message:
     "attention.sliding_window": config.slidingWindow?.size,
     [family.ggufEpsilon]: { f32: config.epsilon },
     ...(rope && ropeMetadata(rope, config)),
+    ...family.ggufKeys?.(config, tensors),
   };
   const pairUp = (tensor: Tensor): Tensor =>
     rope && family.ggufPairing === "adjacent" && /\.attn_[qk]\./.test(tensor.name)
       ? withPairsAdjacent(tensor, rope)
       : tensor;
+  const shaped = (tensor: Tensor): ShapedTensor => ({ ...tensor, shape: family.ggufShape?.(tensor, config) });
   return {
     metadata: {
       "general.architecture": family.name,
@@ -73,7 +75,7 @@ async function converted({ config, tensors, text }: StoredModel, warn: (message:
       ...Object.fromEntries(Object.entries(own).map(([key, value]) => [`${family.name}.${key}`, value])),
       ...textMetadata(await readText(text, true), vocabulary, warn),
     },
-    tensors: [...(rope?.scaling?.type === "llama3" ? [ropeDivisors(rope)] : []), ...all.map(pairUp)],
+    tensors: [...(rope?.scaling?.type === "llama3" ? [ropeDivisors(rope)] : []), ...all.map(pairUp).map(shaped)],
   };
 }
 

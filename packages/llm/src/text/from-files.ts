@@ -1,4 +1,5 @@
 import type { TextSource } from "../checkpoint/checkpoint.js";
+import { textConfig } from "../checkpoint/safetensors/config.js";
 import { quote } from "../errors.js";
 import { portableStages, unsupportedTokenizer } from "./pre-tokenizers.js";
 import type { AddedToken, Stage, TextSpec, TokenizerSpec } from "./spec.js";
@@ -40,7 +41,7 @@ export async function textFromFiles(files: Files, withTokenizer: boolean): Promi
   const namedTokens = namedTokensOf(config);
   const tokenizer = file && readTokenizer(file as unknown as TokenizerFile, config, namedTokens.bos_token);
   const listed = [
-    model?.eos_token_id,
+    model && textConfig(model).eos_token_id,
     generation?.eos_token_id,
     tokenizer?.tokens.indexOf(namedTokens.eos_token ?? ""),
   ];

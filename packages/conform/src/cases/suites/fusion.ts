@@ -23,12 +23,14 @@ const PRODUCT_CHAINS = {
   qkv,
   gated,
   gelu: (x, scene) => ir.gelu(scene.linear(x, "q4_0", 45, true)),
+  relu2: (x, scene) => ir.relu2(scene.linear(x, "q4_0", 45, true)),
   residual: (x, scene) => ir.add(x, scene.linear(x, "q4_0", WIDTH)),
 } satisfies Record<string, (x: ir.Value, scene: Scene) => ir.Value | ir.Value[]>;
 
 const NORM_CHAINS = {
   qkv: (x, scene) => qkv(normed(x, scene), scene),
   gated: (x, scene) => gated(normed(x, scene), scene),
+  relu2: (x, scene) => ir.relu2(scene.linear(normed(x, scene), "q4_0", 45)),
   feed_forward: (x, scene) => scene.linear(gated(normed(x, scene), scene, 64), "q8_0", 19),
 } satisfies Record<string, (x: ir.Value, scene: Scene) => ir.Value | ir.Value[]>;
 

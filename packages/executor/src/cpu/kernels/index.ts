@@ -4,10 +4,11 @@ import { attention } from "./attention.js";
 import { experts } from "./experts.js";
 import type { CpuKernel } from "./kernel.js";
 import { project } from "./project.js";
+import { recurrent } from "./recurrent.js";
 import { rows } from "./rows.js";
 import { sample } from "./sample.js";
 
-export const KERNELS: readonly CpuKernel[] = [project, experts, attention, sample, rows];
+export const KERNELS: readonly CpuKernel[] = [project, experts, attention, recurrent, sample, rows];
 
 export function kernelNamed(id: string): CpuKernel {
   return KERNELS.find((kernel) => kernel.id === id) as CpuKernel;
@@ -23,12 +24,13 @@ export const RULES: readonly FusionRule[] = [
     id: "project",
     kernel: project.id,
     chain: [
-      maybe("rms_norm", "final_norm", "layer_norm"),
+      maybe("rms_norm", "final_norm", "layer_norm", "gated_rms_norm", "sigmoid_gate_mul"),
       maybe("act_quant"),
       { oneOf: ["linear", "lm_head", "router"] },
       maybe("linear"),
       maybe("linear"),
-      maybe("residual_add", "silu_mul", "gelu"),
+      maybe("linear"),
+      maybe("residual_add", "silu_mul", "gelu", "relu2"),
     ],
     priority: 1,
     class: "bit_identical",
@@ -36,7 +38,14 @@ export const RULES: readonly FusionRule[] = [
   {
     id: "experts",
     kernel: experts.id,
-    chain: ["expert_gate_up", maybe("expert_gate_up"), maybe("silu_mul")],
+    chain: ["expert_gate_up", maybe("expert_gate_up"), maybe("silu_mul", "relu2")],
+    priority: 1,
+    class: "bit_identical",
+  },
+  {
+    id: "delta",
+    kernel: recurrent.id,
+    chain: ["l2_norm", maybe("concat"), "gdn_gates", "gdn_recurrence"],
     priority: 1,
     class: "bit_identical",
   },

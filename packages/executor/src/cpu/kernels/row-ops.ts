@@ -24,7 +24,7 @@ function inF32({ op }: Node): Pipeline[] {
   return [pipelineOf(op, { compute: "f32" })];
 }
 
-function binary(kernel: "add" | "siluMul"): RowOp {
+function binary(kernel: "add" | "siluMul" | "sigmoidGateMul"): RowOp {
   return {
     declare: inF32,
     bind(node, site) {
@@ -161,6 +161,85 @@ const ROW_OPS = {
       const adjacent = Number(pairing === "adjacent");
       return (_, row, column, count) =>
         site.wasm.rope(cell(y, row, column), cell(x, row, column), count, headDim, cell(turns, row), rotated, adjacent);
+    },
+  },
+
+  sigmoid_gate_mul: binary("sigmoidGateMul"),
+
+  relu2: {
+    declare: inF32,
+    bind(node, site) {
+      const [y, x] = ends(node, site);
+      return (_, row, column, count) => site.wasm.relu2(cell(y, row, column), cell(x, row, column), count);
+    },
+  },
+
+  split: {
+    declare: () => [pipelineOf("split", { move: "f32" })],
+    bind(node, site) {
+      const [y, x] = ends(node, site);
+      const { first, size, stride } = node;
+      return (_, row) => {
+        for (let run = 0; run * size < node.width; run++) {
+          site.wasm.copy(cell(y, row, run * size), cell(x, row, run * stride + first), 4 * size);
+        }
+      };
+    },
+  },
+
+  concat: {
+    declare: () => [pipelineOf("concat", { move: "f32" })],
+    bind(node, site) {
+      const [y, a, b] = [node.name, ...node.inputs].map((name) => site.place(name));
+      return (_, row) => {
+        site.wasm.copy(cell(y, row), cell(a, row), a.rowBytes);
+        site.wasm.copy(cell(y, row, node.seam), cell(b, row), b.rowBytes);
+      };
+    },
+  },
+
+  gdn_gates: {
+    declare: inF32,
+    bind(node, site) {
+      const [y, ba] = ends(node, site);
+      const [rates, bias] = [site.vector(node.rates), site.vector(node.bias)];
+      return (_, row) => site.wasm.gdnGates(cell(y, row), cell(ba, row), rates, bias, node.width / 2);
+    },
+  },
+
+  l2_norm: {
+    declare: inF32,
+    bind(node, site) {
+      const [y, x] = ends(node, site);
+      const normed = node.heads * node.headDim;
+      return (_, row) => {
+        site.wasm.l2Norm(cell(y, row), cell(x, row), normed, node.headDim, node.epsilon);
+        site.wasm.copy(cell(y, row, normed), cell(x, row, normed), 4 * (node.width - normed));
+      };
+    },
+  },
+
+  gated_rms_norm: {
+    declare: inF32,
+    bind(node, site) {
+      const [y, x, z] = [node.name, ...node.inputs].map((name) => site.place(name));
+      const { size, epsilon } = node;
+      const weight = site.vector(node.weight);
+      const gateFirst = Number(node.gateFirst);
+      return (_, row, column, count) => {
+        for (let at = column; at < column + count; at += size) {
+          const scales = weight + 4 * (at % node.weight.columns);
+          site.wasm.gatedRmsNorm(
+            cell(y, row, at),
+            cell(x, row, at),
+            cell(z, row, at),
+            scales,
+            size,
+            epsilon,
+            gateFirst,
+          );
+        }
+      };
     },
   },
 

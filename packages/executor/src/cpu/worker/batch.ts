@@ -10,7 +10,11 @@ export interface Row {
 }
 
 /** A step, row by row. */
-export type Batch = Readonly<Record<RowSet, readonly Row[]>> & { readonly step: Step };
+export type Batch = Readonly<Record<RowSet, readonly Row[]>> & {
+  readonly step: Step;
+  /** Each span's first row. */
+  readonly starts: readonly Row[];
+};
 
 export function batchOf(step: Step): Batch {
   const tokens: Row[] = [];
@@ -22,5 +26,5 @@ export function batchOf(step: Step): Batch {
       if (offset >= span.tokens.length - span.outputs) outputs.push(row);
     }
   }
-  return { step, tokens, outputs };
+  return { step, tokens, outputs, starts: tokens.filter(({ span, position }) => position === span.position) };
 }

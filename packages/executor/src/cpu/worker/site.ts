@@ -1,8 +1,8 @@
-import type { Rope, Weight } from "@plumbline/ir";
+import type { NodeOf, Rope, Weight } from "@plumbline/ir";
 import type { Group, PlannedNode, Stage } from "../../plan/plan.js";
 import type { Address, Exports } from "../exports.js";
 import { residentKey } from "../memory-map.js";
-import { aligned, FEW_ROWS, ropeKey, rowBytesOf, temporariesOf } from "../values.js";
+import { aligned, FEW_ROWS, ropeKey, rowBytesOf, stateBytes, temporariesOf } from "../values.js";
 import type { Bank } from "./bank.js";
 
 /** Where a value's rows are. */
@@ -66,6 +66,11 @@ export class Site {
 
   turns(rope: Rope): Address {
     return this.bank.workspace.turns[ropeKey(rope)].at;
+  }
+
+  /** A recurrent state, with a row for each sequence. */
+  state(node: NodeOf<"state_snapshot">): Place {
+    return { at: this.bank.map.states[node.name], rowBytes: stateBytes(node) };
   }
 
   /** Where page 0 holds a cache's first head. */

@@ -16,13 +16,14 @@ export function convertedBytes(format: Format, rows: number, width: number): num
   return rows * (format === "f16" ? 2 * roundUp(width, BLOCK) + 4 : width + (4 * width) / BLOCK);
 }
 
-/** `length` consecutive floats, which start on a quad if `length` is a whole number of quads. */
+/** `length` consecutive floats, which are `aligned` if they start and end on a quad. */
 export class Floats {
   constructor(
     private readonly k: ProgramBuilder,
     private readonly buffer: BufferRef<"vec4f">,
     private readonly start: U32,
     readonly length: number,
+    private readonly aligned = length % 4 === 0,
   ) {}
 
   get quads(): number {
@@ -36,7 +37,7 @@ export class Floats {
   /** Four values, zero past the end. `index` stays below `reach`. */
   quad(index: U32, reach = this.quads): Quad {
     const { length, quads } = this;
-    if (length % 4 !== 0) {
+    if (!this.aligned) {
       const elements = times(4, (lane) => this.k.let("element", index.mul(4).add(lane)));
       return vec4f(...elements.map((i) => select(f32(0), this.at(min(i, length - 1)), i.lt(length))));
     }

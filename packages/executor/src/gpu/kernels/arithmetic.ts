@@ -59,6 +59,20 @@ export function silu(k: ProgramBuilder, x: F32): F32 {
   return x.mul(sigmoid(k, x));
 }
 
+/** max(x, 0) + ln(1 + e), where e is exp(−|x|). WGSL's `log` is poor near 1, so it is 2·atanh(e / (2 + e)), as a series. */
+export function softplus(k: ProgramBuilder, x: F32): F32 {
+  const small = k.let("small", exp(abs(x).neg()));
+  const ratio = k.let("ratio", small.div(small.add(2)));
+  const square = k.let("square", ratio.mul(ratio));
+  const series = [13, 11, 9, 7, 5, 3, 1].reduce((sum, power) => fma(sum, square, f32(2 / power)), f32(2 / 15));
+  return fma(series, ratio, max(x, 0));
+}
+
+export function relu2(x: F32): F32 {
+  // Not `max`, which may hide a NaN from the norm that would flag it.
+  return select(x.mul(x), f32(0), x.lt(0));
+}
+
 /** The tanh form, written with a sigmoid: some drivers' `tanh` gives NaN for a large argument. */
 export function gelu(k: ProgramBuilder, x: F32): F32 {
   const bounded = k.let("bounded", wgsl.clamp(x, -64, 64));

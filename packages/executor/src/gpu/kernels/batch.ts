@@ -56,7 +56,17 @@ export function outputRow(io: Io, index: U32): OutputRow {
   return { row: record.x, sequence: record.y, drawKey: record.z, topK: record.w, temperature, topP, minP };
 }
 
-export function queryTile(io: Io, index: U32): { firstRow: U32; rows: U32 } {
+export interface Tile {
+  readonly firstRow: U32;
+  readonly rows: U32;
+  /** The span's rows, if this is its first tile; or else 0. */
+  readonly spanRows: U32;
+  /** One more than `Span.snapshot`, or 0. */
+  readonly snapshot: U32;
+}
+
+/** Tile n is the first of span n, for as many as there are spans. */
+export function queryTile(io: Io, index: U32): Tile {
   const tile = io.k.let("tile", io.step.at(io.step.at(0).w.add(index)));
-  return { firstRow: tile.x, rows: tile.y };
+  return { firstRow: tile.x, rows: tile.y, spanRows: tile.z, snapshot: tile.w };
 }

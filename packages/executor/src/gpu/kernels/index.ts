@@ -4,12 +4,16 @@ import { attentionRowKernel } from "./attention-row.js";
 import { attentionTileKernel } from "./attention-tile.js";
 import { elementwiseKernel } from "./elementwise.js";
 import { embedKernel } from "./embed.js";
+import { gatesKernel } from "./gates.js";
 import { gemvKernel } from "./gemv.js";
 import { headsKernel } from "./heads.js";
 import { matrixTileKernels } from "./matrix-tile.js";
 import { blendKernel, topKKernel } from "./mixture.js";
+import { recurrenceKernel } from "./recurrence.js";
 import { rowKernel } from "./row.js";
+import { runNormKernel } from "./run-norm.js";
 import { sampleKernel } from "./sample.js";
+import { convolutionKernel, snapshotKernel } from "./state.js";
 import { tileKernel } from "./tile.js";
 
 /** Every kernel that this device can run, best first. */
@@ -25,6 +29,11 @@ export function gpuKernels(capabilities: Capabilities): GpuKernel[] {
     elementwiseKernel,
     topKKernel,
     blendKernel,
+    snapshotKernel,
+    convolutionKernel,
+    recurrenceKernel,
+    runNormKernel,
+    gatesKernel,
     embedKernel,
     sampleKernel,
   ];

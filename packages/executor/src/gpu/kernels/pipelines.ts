@@ -23,7 +23,15 @@ export function declared(node: Node, activations: readonly Format[] = []): Pipel
       return [pipelineOf(op, { score: "f32" })];
     case "blend":
       return [pipelineOf(op, { scatter: "f32", combine: node.inputs.length > 2 ? "f32" : "none" })];
+    case "state_snapshot":
+      return [pipelineOf(op, { state: "f32" })];
+    case "conv1d_update":
+    case "gdn_recurrence":
+    case "ssm_update":
+      return [pipelineOf(op, { state: "f32", compute: "f32" })];
     case "copy":
+    case "split":
+    case "concat":
       return [pipelineOf(op, { move: "f32" })];
     case "sample":
       return [pipelineOf(op, { softmax: "f32", compare: "f32", output: "i32" })];

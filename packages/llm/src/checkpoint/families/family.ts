@@ -1,6 +1,8 @@
 import type { Rope } from "@plumbline/ir";
 import type { Family, ModelConfig } from "../checkpoint.js";
+import type { MetadataValues, ShapedTensor } from "../gguf/writer.js";
 import type { Settings } from "../settings.js";
+import type { Tensor } from "../tensor.js";
 
 /** How transformers stores one `model_type`. */
 export interface TransformersDialect {
@@ -12,6 +14,12 @@ export interface TransformersDialect {
   readonly only: Readonly<Record<string, readonly unknown[]>>;
   /** Canonical names by module, without the model's prefix; `#` is a layer's number, or an expert's. */
   readonly modules: Readonly<Record<string, string>>;
+  /** Likewise, the whole canonical names of tensors that are no module's weight or bias. */
+  readonly parameters?: Readonly<Record<string, string>>;
+  /** What `layer_types` may hold, if more than kinds of attention. */
+  readonly layerTypes?: readonly string[];
+  /** Gives a tensor, under its canonical name, the values and the order that a GGUF stores. */
+  convert?(tensor: Tensor, config: ModelConfig): Tensor;
   /** Modules that store a column for each output. */
   readonly transposed?: RegExp;
   /** Buffers that were saved with the weights but are computed from the config. */
@@ -30,5 +38,13 @@ export interface FamilyFormat {
   readonly ggufEpsilon: "attention.layer_norm_rms_epsilon" | "attention.layer_norm_epsilon";
   /** What else a GGUF of this family says. */
   ggufExtras?(metadata: Settings): Partial<ModelConfig>;
+  /** The keys that `ggufExtras` and llama.cpp read, for a GGUF that is being written. */
+  ggufKeys?(config: ModelConfig, tensors: ReadonlyMap<string, Tensor>): MetadataValues;
+  /** A tensor's shape in such a GGUF, where it is not the one that was stored. */
+  ggufShape?(tensor: Tensor, config: ModelConfig): ShapedTensor["shape"];
+  /** Its rope has sections for an image's axes. Text has the same position in each, so they change nothing. */
+  readonly hasRopeSections?: boolean;
+  /** Cuts a stored tensor into those that the architecture reads. By default only a fused `attn_qkv` is parted. */
+  unpack?(tensor: Tensor, config: ModelConfig): Tensor[];
   readonly modelTypes: Readonly<Record<string, TransformersDialect>>;
 }

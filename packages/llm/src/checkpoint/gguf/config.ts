@@ -17,7 +17,6 @@ const NEUTRAL = {
   "attention.causal": [true],
   "attention.max_alibi_bias": [0],
   "attention.clamp_kqv": [0],
-  "rope.dimension_sections": [],
   "rope.scaling.alpha": [0],
   "rope.scaling.yarn_log_multiplier": [0],
   "rope.scaling.yarn_ext_factor": [-1, 1],
@@ -65,6 +64,22 @@ function readRope(
   };
 }
 
+/** A hybrid model has a count for each layer, which is 0 in those without attention. */
+function kvHeadsOf(settings: Settings, heads: number): number {
+  const key = "attention.head_count_kv";
+  const counts = settings.get(key);
+  if (!Array.isArray(counts)) return settings.count(key, heads);
+  const [count = heads, ...others] = new Set(counts.filter((each) => each !== 0));
+  if (others.length > 0) throw settings.unsupported(key);
+  return Settings.of(settings.label, { [key]: count }, settings.nameOf("")).count(key);
+}
+
+/** The last layers of some models only guess at further tokens, and are not run. */
+function draftLayers(settings: Settings): number {
+  const key = "nextn_predict_layers";
+  return settings.get(key) ? settings.count(key, undefined, settings.count("block_count") - 1) : 0;
+}
+
 export function familyOf({ file, metadata }: GgufHeader): FamilyFormat {
   const general = new Settings(file.label, (key) => metadata.get(key));
   const family = general.pick("general.architecture", FAMILIES);
@@ -80,6 +95,7 @@ export function readGgufConfig(header: GgufHeader, family: FamilyFormat, divisor
   const heads = settings.count("attention.head_count");
   const headDim = settings.count("attention.key_length", Math.floor(hidden / heads), MAX_HEAD_DIM);
   settings.allowOnly({ ...NEUTRAL, "attention.value_length": [headDim] });
+  if (!family.hasRopeSections) settings.allowOnly({ "rope.dimension_sections": [] });
 
   const extras = family.ggufExtras?.(settings);
   if (!extras?.routing) settings.allowOnly({ expert_count: [0] });
@@ -90,10 +106,10 @@ export function readGgufConfig(header: GgufHeader, family: FamilyFormat, divisor
   const pairing = family.ggufPairing;
   return {
     family: family.name,
-    layers: settings.count("block_count", undefined, MAX_LAYERS),
+    layers: settings.count("block_count", undefined, MAX_LAYERS) - draftLayers(settings),
     hidden,
     heads,
-    kvHeads: settings.count("attention.head_count_kv", heads),
+    kvHeads: kvHeadsOf(settings, heads),
     headDim,
     maxContext,
     epsilon: settings.positive(family.ggufEpsilon),

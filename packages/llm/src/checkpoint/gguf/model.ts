@@ -52,9 +52,14 @@ export async function openGguf(given: readonly ModelFile[], folder: Folder, name
 
   const divisors = family.ggufPairing && tensors.get(ROPE_DIVISORS);
   if (divisors) tensors.delete(ROPE_DIVISORS);
+  const config = readGgufConfig(first, family, divisors && (await readValues(divisors, 0, 1)));
+  const blocks = first.metadata.number(`${family.name}.block_count`) as number;
+  for (let draft = config.layers; draft < blocks; draft++) {
+    for (const name of tensors.keys()) if (name.startsWith(`blk.${draft}.`)) tensors.delete(name);
+  }
   return {
     container: "gguf",
-    config: readGgufConfig(first, family, divisors && (await readValues(divisors, 0, 1))),
+    config,
     tensors,
     text: { kind: "gguf", metadata: first.metadata },
     files: shards.map((shard) => shard.file),

@@ -53,11 +53,15 @@ const ROPE_TYPES: Record<string, typeof yarn> = {
 };
 
 /** transformers 5 gathers in `rope_parameters` what earlier versions spread over `rope_scaling` and the top level. */
-export function readRopeSettings(config: Settings, headDim: number, context: number): RopeSettings {
+function ropeSection(config: Settings): Settings {
   const legacy = config.get("rope_scaling");
   const usesLegacy = isObject(legacy) ? Object.keys(legacy).length > 0 : legacy !== undefined;
-  const rope = config.section(usesLegacy ? "rope_scaling" : "rope_parameters");
-  rope.allowOnly({ mrope_section: [], full_attention: [], sliding_attention: [] });
+  return config.section(usesLegacy ? "rope_scaling" : "rope_parameters");
+}
+
+export function readRopeSettings(config: Settings, headDim: number, context: number): RopeSettings {
+  const rope = ropeSection(config);
+  rope.allowOnly({ full_attention: [], sliding_attention: [] });
 
   const holder = (key: string): Settings => (rope.has(key) ? rope : config);
   const base = holder("rope_theta").positive("rope_theta", 10000);
@@ -77,6 +81,12 @@ function readRope(config: Settings, headDim: number, context: number): Pick<Mode
   return { rope: ropeOf(settings), maxContext: extendedContext(context, settings.scaling) };
 }
 
+/** A multimodal model's config holds its language model's. Either may say that the head is tied. */
+export function textConfig(json: Record<string, unknown>): Record<string, unknown> {
+  if (!isObject(json.text_config)) return json;
+  return { ...json, ...json.text_config, ...(json.tie_word_embeddings === true && { tie_word_embeddings: true }) };
+}
+
 export interface TransformersConfig {
   readonly config: ModelConfig;
   readonly dialect: TransformersDialect;
@@ -86,11 +96,13 @@ export interface TransformersConfig {
 
 export function readTransformersConfig(label: string, json: Record<string, unknown>): TransformersConfig {
   const { family, dialect } = Settings.of(label, json).pick("model_type", MODEL_TYPES);
-  const settings = Settings.of(label, { ...dialect.defaults, ...json });
+  const settings = Settings.of(label, { ...dialect.defaults, ...textConfig(json) });
+  if (!family.hasRopeSections) ropeSection(settings).allowOnly({ mrope_section: [] });
   settings.allowOnly({ ...NEUTRAL, ...dialect.only });
   const layerTypes = settings.get("layer_types") ?? [];
-  if (!Array.isArray(layerTypes) || layerTypes.some((type) => !LAYER_TYPES.includes(type))) {
-    throw settings.unsupported("layer_types", LAYER_TYPES);
+  const known = dialect.layerTypes ?? LAYER_TYPES;
+  if (!Array.isArray(layerTypes) || layerTypes.some((type) => !known.includes(type))) {
+    throw settings.unsupported("layer_types", known);
   }
 
   const field = (name: string): string => (settings.has(name) ? name : (dialect.fields?.[name] ?? name));

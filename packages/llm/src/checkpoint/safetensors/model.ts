@@ -26,8 +26,8 @@ const COMPANIONS = [
   "chat_template.json",
 ];
 
-/** What base models, task heads and `torch.compile` put before a module's name. */
-const PREFIX = /^((model|transformer|_orig_mod)\.)+/;
+/** What base models, multimodal ones, task heads and `torch.compile` put before a module's name. */
+const PREFIX = /^((model|language_model|transformer|backbone|_orig_mod)\.)+/;
 
 /** A layer's number, or an expert's. */
 const NUMBER = /(?<=\.)\d+(?=\.)/g;
@@ -52,15 +52,19 @@ async function weightFileNames(folder: Folder, entry: string): Promise<string[]>
 }
 
 function canonical(stored: Tensor, { dialect, config }: TransformersConfig): Tensor {
-  // Stacked experts are bare parameters, with no `.weight`.
+  // Stacked experts and a recurrence's rates are bare parameters, with no `.weight`.
   const [, path = "", kind = "weight"] = stored.name.replace(PREFIX, "").match(/^(.+?)(?:\.(weight|bias))?$/) ?? [];
   const numbers = path.match(NUMBER) ?? [];
   const module = path.replace(NUMBER, "#");
+  const numbered = (name: string): string => name.replace(/#/g, () => numbers.shift() ?? "");
+  if (dialect.parameters && Object.hasOwn(dialect.parameters, module)) {
+    return { ...stored, name: numbered(dialect.parameters[module]) };
+  }
   if (!Object.hasOwn(dialect.modules, module)) {
     throw unsupported(`Tensor ${quote(stored.name)} is not supported: a ${config.family} model has no use for it.`);
   }
   const tensor = dialect.transposed?.test(stored.name) ? transposed(stored) : stored;
-  return { ...tensor, name: `${dialect.modules[module].replace(/#/g, () => numbers.shift() ?? "")}.${kind}` };
+  return { ...tensor, name: `${numbered(dialect.modules[module])}.${kind}` };
 }
 
 function disagreement(problem: string, { label }: { label: string }): LlmError {
@@ -110,7 +114,10 @@ export async function openSafetensors(folder: Folder, entry: string): Promise<St
   }
   const stored = await Promise.all(files.map((file) => readSafetensors(file, model.dialect.ignored)));
   const tensors = byName(
-    stored.flat().map((tensor) => canonical(tensor, model)),
+    stored
+      .flat()
+      .map((tensor) => canonical(tensor, model))
+      .map((tensor) => model.dialect.convert?.(tensor, model.config) ?? tensor),
     folder,
   );
   reconcile(tensors, model);

@@ -84,11 +84,17 @@ export function isObject(value: unknown): value is Record<string, unknown> {
   return typeof value === "object" && value !== null && !Array.isArray(value);
 }
 
+/** Python writes an infinite number as a bare word, as in Nemotron-H's `time_step_limit`. */
+function withInfinities(json: string): string {
+  if (!/[[,:]\s*-?Infinity\s*[\],}]/.test(json)) return json;
+  return json.replace(/"(?:[^"\\]|\\.)*"|Infinity/g, (found) => (found === "Infinity" ? "1e999" : found));
+}
+
 export async function readJson(file: ModelFile): Promise<Record<string, unknown>> {
   const text = await readText(file);
   let problem = "it holds another kind of value";
   try {
-    const value: unknown = JSON.parse(text);
+    const value: unknown = JSON.parse(withInfinities(text));
     if (isObject(value)) return value;
   } catch (error) {
     problem = quote((error as Error).message);

@@ -1,0 +1,157 @@
+import { channelsOf, isOp, type NodeOf, wgsl } from "@plumbline/ir";
+import type { Group } from "../../plan/plan.js";
+import { type Recurrence, sectionsOf } from "../../recurrence.js";
+import { ceilDiv, times } from "../counting.js";
+import type { GpuKernel, Io } from "../site.js";
+import { Floats, inputRun, vectorOf } from "./activations.js";
+import { addDot, type F32, ifBelow, type Quad, softplus, sumOf, type U32 } from "./arithmetic.js";
+import { queryTile, tokenRow } from "./batch.js";
+import { gdnGate, valueAt } from "./gates.js";
+import { declared } from "./pipelines.js";
+
+const { clamp, exp, f32, fma, inverseSqrt, min, vec4f } = wgsl;
+
+// No column of a head's state depends on another. A workgroup keeps some in registers through all of a span's rows,
+// each dealt out over a few lanes, which meet once a row.
+const COLUMNS = 32;
+const LANES = 4;
+const THREADS = COLUMNS * LANES;
+
+interface Parts {
+  readonly node: Recurrence;
+  readonly norm?: NodeOf<"l2_norm">;
+  readonly gates?: NodeOf<"gdn_gates">;
+}
+
+function partsOf({ nodes }: Group): Parts {
+  return {
+    node: nodes[nodes.length - 1] as Recurrence,
+    norm: nodes.find((node) => isOp(node, "l2_norm")),
+    gates: nodes.find((node) => isOp(node, "gdn_gates")),
+  };
+}
+
+/** How much of a row's value goes into the state, and how much of the state stays. */
+function gatesAt(io: Io, { node, gates }: Parts, row: U32, head: U32): { strength: F32; decay: F32 } {
+  const { k } = io;
+  if (node.op === "ssm_update") {
+    const biased = k.let("biased", valueAt(io, node.inputs[1], row, head).add(vectorOf(io, node.bias).at(head)));
+    const step = k.let("step", clamp(softplus(k, biased), ...node.stepLimits));
+    return { strength: step, decay: k.let("decay", exp(vectorOf(io, node.rates).at(head).mul(step))) };
+  }
+  const [strength, decay] = (["beta", "decay"] as const).map((which, half) => {
+    const value = valueAt(io, gates?.inputs[0] ?? node.inputs[1], row, k.let("gate", head.add(half * node.heads)));
+    return k.let(which, gates ? gdnGate(io, gates, which, head, value) : value);
+  });
+  return { strength, decay };
+}
+
+/** Sums each dot product over a column's lanes. Rows take turns with two sets of places, so one barrier is enough. */
+function summed<Name extends string>(io: Io, row: U32, pairs: Partial<Record<Name, Quad[][]>>): Record<Name, F32> {
+  const { k } = io;
+  const entries = Object.entries(pairs) as [Name, Quad[][]][];
+  const partials = k.workgroup("partials", "f32", 2 * entries.length * THREADS);
+  const first = k.let("turn", row.and(1).mul(entries.length * THREADS));
+  for (const [index, [, [a, b]]] of entries.entries()) {
+    const partial = sumOf(a.map((quad, i) => addDot(f32(0), quad, b[i])));
+    partials.store(first.add(k.localIndex).add(index * THREADS), partial);
+  }
+  k.barrier();
+  const column = k.let("partial", first.add(k.localIndex.mod(COLUMNS)));
+  const totals = entries.map(([name], index) => {
+    return [
+      name,
+      k.let(name, sumOf(times(LANES, (lane) => partials.at(column.add(index * THREADS + lane * COLUMNS))))),
+    ];
+  });
+  return Object.fromEntries(totals);
+}
+
+function recur(io: Io, parts: Parts): void {
+  const { k, state } = io;
+  const { node, norm } = parts;
+  const { heads, keyHeads, keyDim, valueDim } = node;
+  const { queries, keys, values, run } = sectionsOf(node);
+  const source = norm?.inputs[0] ?? node.inputs[0];
+  const width = channelsOf(node);
+  const corrects = node.op === "gdn_recurrence";
+  const quads = ceilDiv(keyDim, 4 * LANES);
+
+  const head = k.workgroupId.y;
+  const lane = k.let("lane", k.localIndex.div(COLUMNS));
+  const column = k.let("column", k.workgroupId.x.mul(COLUMNS).add(k.localIndex.mod(COLUMNS)));
+  const shared = k.let("shared", head.div(run).mod(keyHeads).mul(keyDim));
+  const { firstRow, spanRows } = queryTile(io, k.workgroupId.z);
+  const matrix = tokenRow(io, firstRow).sequence.mul(heads).add(head);
+  const top = k.let("top", matrix.mul(keyDim * valueDim).add(column));
+  const ifColumn = (body: () => void): void => ifBelow(k, column, valueDim, COLUMNS * ceilDiv(valueDim, COLUMNS), body);
+  /** Visits the rows of the state that are this lane's. */
+  const eachOwn = (body: (index: number, place: U32) => void): void =>
+    ifColumn(() =>
+      times(4 * quads, (index) => {
+        const offset = 4 * LANES * (index >> 2) + (index & 3);
+        const dim = lane.mul(4).add(offset);
+        ifBelow(k, dim, keyDim, offset + 4 * LANES - 3, () => body(index, top.add(dim.mul(valueDim))));
+      }),
+    );
+
+  const own = times(4 * quads, () => k.var("h", f32(0)));
+  eachOwn((index, place) => own[index].set(state.at(place)));
+  k.for("row", { from: firstRow, below: firstRow.add(spanRows) }, (row) => {
+    const [q, key] = [queries, keys].map((section) => {
+      const start = k.let("start", row.mul(width).add(shared.add(section)));
+      const aligned = [keyDim, width, section].every((count) => count % 4 === 0);
+      const floats = new Floats(k, io.input(source, "vec4f"), start, keyDim, aligned);
+      return times(quads, (i) => k.let("x", floats.quad(lane.add(i * LANES), (i + 1) * LANES)));
+    });
+    const valueColumn = head.mul(valueDim).add(min(column, valueDim - 1));
+    const v = k.let("v", inputRun(io, source, row, width).at(valueColumn.add(values)));
+    const { strength, decay } = gatesAt(io, parts, row, head);
+    const h = times(quads, (i) => k.let("old", vec4f(...own.slice(4 * i, 4 * i + 4))));
+
+    // The new state's product with the query follows from the old one's, so all sums can be taken at once.
+    const sums = summed<"hq" | "kq" | "hk" | "kk" | "qq">(io, row, {
+      hq: [h, q],
+      kq: [key, q],
+      ...(corrects && { hk: [h, key] }),
+      ...(norm && { kk: [key, key], qq: [q, q] }),
+    });
+    const normed = (x: F32, squares: F32): F32 => (norm ? x.mul(inverseSqrt(squares.add(norm.epsilon))) : x);
+    const news = corrects ? v.sub(decay.mul(normed(sums.hk, sums.kk))) : v;
+    const u = k.let("u", normed(strength.mul(news), sums.kk));
+    for (const [index, each] of own.entries()) each.set(fma(key[index >> 2].at(index & 3), u, decay.mul(each)));
+
+    const read = normed(fma(sums.kq, u, decay.mul(sums.hq)), sums.qq);
+    const result =
+      node.op === "ssm_update" ? fma(vectorOf(io, node.skips).at(head), v, read) : read.mul(keyDim ** -0.5);
+    const { buffer, start } = io.output(node.name, "f32");
+    k.if(lane.eq(0), () => ifColumn(() => buffer.store(row.mul(node.width).add(valueColumn.add(start)), result)));
+  });
+  eachOwn((index, place) => state.store(place, own[index]));
+}
+
+/** The gated delta rule, with its norm and gates, and Mamba2's scan: all of a step's rows in one dispatch. */
+export const recurrenceKernel: GpuKernel = {
+  id: "recurrence",
+  ops: ["gdn_recurrence", "ssm_update"],
+  declare: (node) => declared(node),
+  accepts(group) {
+    const { node, norm, gates } = partsOf(group);
+    const normsKeys = !norm || (norm.heads === 2 * node.keyHeads && norm.headDim === node.keyDim);
+    const wired = [norm, gates].every((part, index) => !part || part.name === node.inputs[index]);
+    return normsKeys && wired && group.outputs.length === 1;
+  },
+  launches(site) {
+    const parts = partsOf(site.group);
+    const { op, heads, valueDim } = parts.node;
+    const across = ceilDiv(valueDim, COLUMNS);
+    return [
+      site.launch(
+        op,
+        THREADS,
+        (step) => [across, heads, step.spans],
+        (io) => recur(io, parts),
+      ),
+    ];
+  },
+};

@@ -1,0 +1,88 @@
+import { type NodeOf, wgsl } from "@plumbline/ir";
+import { ceilDiv, times } from "../counting.js";
+import { BLOCK } from "../packing.js";
+import type { GpuKernel, Io } from "../site.js";
+import { Floats, inputRun, QUADS, storeQuad, storeQuantized } from "./activations.js";
+import { addDot, type F32, isNonFinite, lanesOf, type Quad, silu, type U32 } from "./arithmetic.js";
+import { reduce } from "./loops.js";
+import { declared } from "./pipelines.js";
+
+const { f32, inverseSqrt, vec4f } = wgsl;
+
+const THREADS = 32;
+
+function eachIndex({ k }: Io, name: string, count: number, body: (index: U32) => void): void {
+  k.for(name, { from: k.localIndex, below: count, step: THREADS }, body);
+}
+
+/** The sum, over the whole workgroup, of what `add` adds for each index below `count`. */
+function squaresOf(io: Io, count: number, add: (sum: F32, index: U32) => F32): F32 {
+  const sum = io.k.var("sum", f32(0));
+  eachIndex(io, "i", count, (index) => sum.set(add(sum, index)));
+  const squares = reduce(io, "squares", THREADS, sum as F32, (a, b) => a.add(b));
+  io.flagNonFinite(isNonFinite(squares));
+  return squares;
+}
+
+function gatedNorm(io: Io, node: NodeOf<"gated_rms_norm">): void {
+  const { k } = io;
+  const { size, width, weight, epsilon, gateFirst } = node;
+  const { x: run, y: row } = k.workgroupId;
+  const index = k.let("run", row.mul(width / size).add(run));
+  const [x, z] = node.inputs.map((name) => inputRun(io, name, index, size));
+  const vector = io.vector(weight);
+  const scales = new Floats(k, vector.buffer, run.mul(size).mod(weight.columns).add(vector.start), size);
+  const gated = (quad: U32): Quad => {
+    const gates = lanesOf(k.let("z", z.quad(quad)));
+    return x.quad(quad).mul(vec4f(...times(4, (lane) => silu(k, gates[lane]))));
+  };
+
+  const squares = squaresOf(io, x.quads, (sum, quad) => {
+    const values = k.let("values", gateFirst ? gated(quad) : x.quad(quad));
+    return addDot(sum, values, values);
+  });
+  const factor = k.let("inverseRms", inverseSqrt(squares.div(size).add(epsilon)));
+  const normed = (quad: U32): Quad => k.let("normed", gated(quad).mul(factor).mul(scales.quad(quad)));
+  const { op, name } = io.site.group.nodes[io.site.group.nodes.length - 1];
+  eachIndex(io, "quad", x.quads, (quad) => {
+    if (op === node.op) return storeQuad(io, name, index, size, quad, normed(quad));
+    const first = k.let("firstQuad", quad.sub(quad.mod(QUADS)));
+    storeQuantized(io, name, row, k.let("rowQuad", run.mul(x.quads).add(quad)), (place) => normed(first.add(place)));
+  });
+}
+
+/** The workgroups past the last head copy the rest of the row. */
+function l2Norm(io: Io, { name, inputs, width, heads, headDim, epsilon }: NodeOf<"l2_norm">): void {
+  const { k } = io;
+  const { x: head, y: row } = k.workgroupId;
+  const x = inputRun(io, inputs[0], row, width);
+  const first = k.let("first", head.mul(headDim));
+  const factor = k.var("factor", f32(1));
+  k.if(head.lt(heads), () => {
+    const squares = squaresOf(io, headDim, (sum, dim) => {
+      const value = k.let("value", x.at(first.add(dim)));
+      return sum.add(value.mul(value));
+    });
+    factor.set(inverseSqrt(squares.add(epsilon)));
+  });
+  const { buffer, start } = io.output(name, "f32");
+  eachIndex(io, "dim", headDim, (dim) => {
+    const column = k.let("column", first.add(dim));
+    k.if(column.lt(width), () => buffer.store(row.mul(width).add(column.add(start)), x.at(column).mul(factor)));
+  });
+}
+
+/** The norms that take a row run by run, a workgroup to each. */
+export const runNormKernel: GpuKernel = {
+  id: "run_norm",
+  ops: ["gated_rms_norm", "l2_norm"],
+  declare: (node) => declared(node, ["int8/g32"]),
+  accepts: ({ nodes: [norm, quantizer], outputs }) =>
+    !quantizer || (outputs.length === 1 && norm.op === "gated_rms_norm" && norm.size % BLOCK === 0),
+  launches(site) {
+    const node = site.group.nodes[0] as NodeOf<"gated_rms_norm" | "l2_norm">;
+    const runs = ceilDiv(node.width, node.op === "l2_norm" ? node.headDim : node.size);
+    const body = (io: Io): void => (node.op === "l2_norm" ? l2Norm(io, node) : gatedNorm(io, node));
+    return [site.launch(node.op, THREADS, (step) => [runs, step[site.rows], 1], body)];
+  },
+};

@@ -1,0 +1,95 @@
+import { type NodeOf, wgsl } from "@plumbline/ir";
+import { type State, stateValues } from "../../recurrence.js";
+import { ceilDiv, times } from "../counting.js";
+import type { GpuKernel, Io } from "../site.js";
+import { inputRun, vectorOf } from "./activations.js";
+import { type F32, silu, type U32 } from "./arithmetic.js";
+import { queryTile, tokenRow } from "./batch.js";
+import { declared } from "./pipelines.js";
+
+const { f32, fma } = wgsl;
+
+const THREADS = 128;
+/** Each workgroup of a copy goes round again if there are more values than these have threads. */
+const MOST_WORKGROUPS = 1024;
+
+function snapshot(io: Io, node: State): void {
+  const { k, state } = io;
+  const size = stateValues(node);
+  const span = queryTile(io, k.workgroupId.y);
+  const { sequence, position } = tokenRow(io, span.firstRow);
+  k.for("i", { from: k.globalId.x, below: size, step: k.workgroupCount.x.mul(THREADS) }, (i) => {
+    const own = k.let("own", sequence.mul(size).add(i));
+    k.if(position.eq(0), () => state.store(own, f32(0)));
+    k.if(span.snapshot.gt(0), () => state.store(span.snapshot.sub(1).mul(size).add(i), state.at(own)));
+  });
+}
+
+/** Clears the state of a sequence that is starting, and makes the copies that are asked for. Most steps skip it. */
+export const snapshotKernel: GpuKernel = {
+  id: "snapshot",
+  ops: ["state_snapshot"],
+  declare: (node) => declared(node),
+  launches(site) {
+    const node = site.group.nodes[0] as State;
+    const across = Math.min(MOST_WORKGROUPS, ceilDiv(stateValues(node), THREADS));
+    return [
+      site.launch(
+        "snapshot",
+        THREADS,
+        (step) => (step.preparesState ? [across, step.spans, 1] : undefined),
+        (io) => snapshot(io, node),
+      ),
+    ];
+  },
+};
+
+/** A thread takes one channel through one tile of rows. Only the one with a span's first tile touches the state. */
+function convolve(io: Io, node: NodeOf<"conv1d_update">, channel: U32): void {
+  const { k, state } = io;
+  const { width } = node;
+  const past = node.taps.columns / width - 1;
+  const { firstRow, rows, spanRows } = queryTile(io, k.workgroupId.y);
+  const { sequence } = tokenRow(io, firstRow);
+  const x = (row: U32): F32 => inputRun(io, node.inputs[0], row, width).at(channel);
+  const placeOf = (age: number): U32 => sequence.mul(past).add(age).mul(width).add(channel);
+  const taps = times(past + 1, (tap) => k.let("tap", vectorOf(io, node.taps).at(channel.add(tap * width))));
+  const bias = node.bias ? k.let("bias", vectorOf(io, node.bias).at(channel)) : f32(0);
+  const window = times(past, () => k.var("window", f32(0)));
+  const fillBefore = (row: U32): void => {
+    for (const [age, value] of window.entries()) value.set(x(row.sub(past - age)));
+  };
+  k.if(
+    spanRows.gt(0),
+    () => {
+      for (const [age, value] of window.entries()) value.set(state.at(placeOf(age)));
+    },
+    () => fillBefore(firstRow),
+  );
+
+  const { buffer, start } = io.output(node.name, "f32");
+  k.for("row", { from: firstRow, below: firstRow.add(rows) }, (row) => {
+    const values = [...window, k.let("newest", x(row))];
+    const sum = values.reduce((total: F32, value, tap) => fma(value, taps[tap], total), bias);
+    buffer.store(row.mul(width).add(channel.add(start)), silu(k, k.let("sum", sum)));
+    for (const [age, value] of window.entries()) value.set(values[age + 1]);
+  });
+  k.if(spanRows.gt(rows), () => fillBefore(firstRow.add(spanRows)));
+  k.if(spanRows.gt(0), () => {
+    for (const [age, value] of window.entries()) state.store(placeOf(age), value);
+  });
+}
+
+export const convolutionKernel: GpuKernel = {
+  id: "convolution",
+  ops: ["conv1d_update"],
+  declare: (node) => declared(node),
+  launches(site) {
+    const node = site.group.nodes[0] as NodeOf<"conv1d_update">;
+    const body = (io: Io): void => {
+      const channel = io.k.globalId.x;
+      io.k.if(channel.lt(node.width), () => convolve(io, node, channel));
+    };
+    return [site.launch("convolution", THREADS, (step) => [ceilDiv(node.width, THREADS), step.tiles, 1], body)];
+  },
+};
