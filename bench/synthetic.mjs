@@ -10,6 +10,18 @@ const SHAPES = {
   "qwen3-0.6b": { ...QWEN, layers: 28, hidden: 1024, ffn: 3072 },
   "llama-3.2-1b": { ...LLAMA, layers: 16, hidden: 2048, ffn: 8192, headDim: 64, tied: true },
   "llama-3.1-8b": { ...LLAMA, layers: 32, hidden: 4096, ffn: 14_336, headDim: 128 },
+  "qwen3.5-0.8b": {
+    ...QWEN,
+    family: "qwen35",
+    layers: 24,
+    hidden: 1024,
+    ffn: 3584,
+    heads: 8,
+    kvHeads: 2,
+    headDim: 256,
+    vocabulary: 248_320,
+    deltaHeads: 16,
+  },
   // Qwen3-30B-A3B with 8 of its 48 layers.
   "qwen3-moe-8l": {
     ...QWEN,
@@ -32,6 +44,10 @@ const TYPES = {
   q4_k: { id: 12, values: 256, bytes: 144, scales: [0x068e, 0x1225] },
 };
 
+/** Of a gated delta net's keys and values. Every fourth layer of such a model attends instead. */
+const DELTA_DIM = 128;
+const ATTENDS_EVERY = 4;
+
 const ALIGNMENT = 32;
 const u32 = (value) => Buffer.from(Uint32Array.of(value).buffer);
 const u64 = (value) => Buffer.from(BigUint64Array.of(BigInt(value)).buffer);
@@ -40,11 +56,40 @@ const padding = (length) => Buffer.alloc(-length & (ALIGNMENT - 1));
 
 function entry([key, value]) {
   if (typeof value === "string") return [text(key), u32(8), text(value)];
+  if (Array.isArray(value)) return [text(key), u32(9), u32(5), u64(value.length), ...value.map(u32)];
   if (value.float) return [text(key), u32(6), Buffer.from(Float32Array.of(value.float).buffer)];
   return [text(key), u32(4), u32(value)];
 }
 
-function metadataOf({ family, layers, hidden, ffn, heads, kvHeads, headDim, vocabulary, experts }) {
+function deltaMetadata(heads) {
+  return {
+    "ssm.conv_kernel": 4,
+    "ssm.state_size": DELTA_DIM,
+    "ssm.group_count": heads,
+    "ssm.time_step_rank": heads,
+    "ssm.inner_size": heads * DELTA_DIM,
+    full_attention_interval: ATTENDS_EVERY,
+    "rope.dimension_count": 64,
+    "rope.dimension_sections": [11, 11, 10, 0],
+  };
+}
+
+function deltaDimensions(hidden, heads) {
+  const inner = heads * DELTA_DIM;
+  return {
+    attn_qkv: [hidden, 3 * inner],
+    attn_gate: [hidden, inner],
+    ssm_alpha: [hidden, heads],
+    ssm_beta: [hidden, heads],
+    ssm_conv1d: [4, 3 * inner],
+    ssm_a: [heads],
+    "ssm_dt.bias": [heads],
+    ssm_norm: [DELTA_DIM],
+    ssm_out: [inner, hidden],
+  };
+}
+
+function metadataOf({ family, layers, hidden, ffn, heads, kvHeads, headDim, vocabulary, experts, deltaHeads }) {
   const own = {
     vocab_size: vocabulary,
     block_count: layers,
@@ -58,37 +103,43 @@ function metadataOf({ family, layers, hidden, ffn, heads, kvHeads, headDim, voca
     "attention.layer_norm_rms_epsilon": { float: 1e-5 },
     "rope.freq_base": { float: 500_000 },
     ...(experts && { expert_count: experts, expert_used_count: 8, expert_feed_forward_length: ffn }),
+    ...(deltaHeads && deltaMetadata(deltaHeads)),
   };
   const prefixed = Object.entries(own).map(([key, value]) => [`${family}.${key}`, value]);
   return [["general.architecture", family], ["tokenizer.ggml.model", "none"], ...prefixed];
 }
 
 /** Each tensor's dimensions, innermost first. */
-function dimensionsOf({ family, layers, hidden, ffn, heads, kvHeads, headDim, vocabulary, tied, experts }) {
+function dimensionsOf({ family, layers, hidden, ffn, heads, kvHeads, headDim, vocabulary, tied, experts, deltaHeads }) {
   const dense = { ffn_gate: [hidden, ffn], ffn_up: [hidden, ffn], ffn_down: [ffn, hidden] };
   const mixture = Object.entries(dense).map(([name, dimensions]) => [`${name}_exps`, [...dimensions, experts]]);
-  const layer = {
-    attn_norm: [hidden],
-    attn_q: [hidden, heads * headDim],
+  const attention = {
+    attn_q: [hidden, (deltaHeads ? 2 : 1) * heads * headDim],
     attn_k: [hidden, kvHeads * headDim],
     attn_v: [hidden, kvHeads * headDim],
     attn_output: [heads * headDim, hidden],
     ...(family !== "llama" && { attn_q_norm: [headDim], attn_k_norm: [headDim] }),
-    ffn_norm: [hidden],
-    ...(experts ? { ffn_gate_inp: [hidden, experts], ...Object.fromEntries(mixture) } : dense),
   };
+  const layer = (index) => ({
+    attn_norm: [hidden],
+    ...(deltaHeads && (index + 1) % ATTENDS_EVERY ? deltaDimensions(hidden, deltaHeads) : attention),
+    [deltaHeads ? "post_attention_norm" : "ffn_norm"]: [hidden],
+    ...(experts ? { ffn_gate_inp: [hidden, experts], ...Object.fromEntries(mixture) } : dense),
+  });
   const top = {
     token_embd: [hidden, vocabulary],
     output_norm: [hidden],
     ...(!tied && { output: [hidden, vocabulary] }),
   };
-  const inLayer = (_, index) => Object.entries(layer).map(([name, dimensions]) => [`blk.${index}.${name}`, dimensions]);
+  const inLayer = (_, index) =>
+    Object.entries(layer(index)).map(([name, dimensions]) => [`blk.${index}.${name}`, dimensions]);
   return [...Object.entries(top), ...Array.from({ length: layers }, inLayer).flat()];
 }
 
-function dataOf({ dimensions, type, bytes }) {
+function dataOf({ tensor, dimensions, type, bytes }) {
   if (type === TYPES.f32) {
-    const fill = dimensions.length === 1 ? () => 1 : () => (Math.random() - 0.5) / 8;
+    const fill =
+      dimensions.length === 1 ? () => (tensor.endsWith("ssm_a") ? -0.1 : 1) : () => (Math.random() - 0.5) / 8;
     return new Uint8Array(Float32Array.from({ length: bytes / 4 }, fill).buffer);
   }
   const data = randomFillSync(Buffer.allocUnsafe(bytes));
@@ -109,11 +160,12 @@ export function syntheticModel(name, folder) {
 
   let end = 0;
   const tensors = dimensionsOf(SHAPES[shape]).map(([tensor, dimensions]) => {
-    const type = dimensions.length === 1 || tensor.endsWith("gate_inp") ? TYPES.f32 : TYPES[format];
+    const type = dimensions.length === 1 || /(gate_inp|conv1d)$/.test(tensor) ? TYPES.f32 : TYPES[format];
     const bytes = (dimensions.reduce((a, b) => a * b) / type.values) * type.bytes;
-    const info = [text(`${tensor}.weight`), u32(dimensions.length), ...dimensions.map(u64), u32(type.id), u64(end)];
+    const stored = /(ssm_a|bias)$/.test(tensor) ? tensor : `${tensor}.weight`;
+    const info = [text(stored), u32(dimensions.length), ...dimensions.map(u64), u32(type.id), u64(end)];
     end += bytes + padding(bytes).length;
-    return { dimensions, type, bytes, info };
+    return { tensor, dimensions, type, bytes, info };
   });
   const metadata = metadataOf(SHAPES[shape]);
   const counts = [Buffer.from("GGUF"), u32(3), u64(tensors.length), u64(metadata.length)];
