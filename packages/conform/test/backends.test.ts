@@ -116,6 +116,7 @@ describeGpu("WebGPU", () => {
     "fusion.head:numerics=fast",
     "sample:vocabulary=67",
     "conv1d_update:taps=4",
+    "state_snapshot:of=conv1d_update",
     "gdn_recurrence:heads=3x1x10x37;fused=true",
     "non_finite.rows",
     "non_finite.cache",

@@ -3,7 +3,7 @@ import { expect, test } from "vitest";
 import { describeGpu } from "../../../test/support/gpu.js";
 import { type Engine, type GenerateOptions, GpuError } from "../src/index.js";
 import { drain, type RigOptions, rig } from "./support/rig.js";
-import { generate } from "./support/tampering.js";
+import { failing, generate } from "./support/tampering.js";
 import { GREEDY, randomTokens, tinyModel } from "./support/tiny-model.js";
 
 const model = tinyModel({ width: 16, hidden: 16, layers: 1, heads: 2, kvHeads: 1, headDim: 8, recurrent: true });
@@ -95,9 +95,13 @@ test("maxMemory counts the states", async () => {
 });
 
 describeGpu("on WebGPU", () => {
-  test("states grow with the sequences in use, and keep their values", async () => {
-    const request = { prompts: [45, 3, 70, 9, 41].map((length) => randomTokens(length, length)), maxTokens: 6 };
+  test("a device destroyed in mid-stream changes no token", async () => {
+    const request = { prompts: [[1], [2], [3]], maxTokens: 24, check: false };
     const { streams } = await generate(model, { ...request, backend: "reference" });
-    expect(await generate(model, request)).toMatchObject({ streams, backend: "gpu", events: [] });
+    const healthy = await failing();
+    expect(await generate(model, { ...request, gpu: healthy.gpu })).toMatchObject({ streams, backend: "gpu" });
+    const { gpu } = await failing("lost", healthy.chances.lost - 12);
+    const events = [{ op: "step", cause: { fault: "lost" } }];
+    expect(await generate(model, { ...request, gpu })).toMatchObject({ streams, backend: "cpu", events });
   });
 });
