@@ -1,3 +1,4 @@
+import { type ActivationRange, choiceFor } from "./activations.js";
 import { misspelt } from "./errors.js";
 import { type Format, isQuantized, operandPrecision } from "./formats.js";
 import { type Op, stepsOf } from "./ops.js";
@@ -6,8 +7,10 @@ import type { StateFormat, Step } from "./steps.js";
 
 /** The numerics that a user asks for. With the checkpoint, it gives every node's required pipeline. */
 export interface Policy {
-  /** The activation formats that a product may take. More than one makes the policy adaptive. */
+  /** The activation formats that a product may take where the choice is `adaptive`. */
   readonly activations: readonly Format[];
+  /** The choice by row count and family; `adaptive` throughout, if absent. */
+  readonly ranges?: readonly ActivationRange[];
   readonly cache: string;
   readonly state: StateFormat;
 }
@@ -28,6 +31,8 @@ export function policyNamed(name: PolicyName): Policy {
 export interface NodeFacts {
   /** The stored format of its matrix or table. */
   readonly weight?: Format;
+  /** The activation format that the checkpoint was made for; f32, if absent. */
+  readonly activations?: Format;
   readonly sharedExpert?: boolean;
 }
 
@@ -45,11 +50,15 @@ export function productPipeline(op: Op, act: Format, weight: Format): Pipeline {
   });
 }
 
-/** The pipelines that a policy allows for a node. A kernel must declare exactly one of them. */
-export function requiredPipelines(policy: Policy, op: Op, facts: NodeFacts = {}): Pipeline[] {
-  const { weight = "f32", sharedExpert = false } = facts;
+/** The pipelines that a policy allows for a node, in a step of `rows` rows. A kernel must declare exactly one of them. */
+export function requiredPipelines(policy: Policy, op: Op, facts: NodeFacts = {}, rows = 1): Pipeline[] {
+  const { weight = "f32", activations = "f32", sharedExpert = false } = facts;
   const steps = stepsOf(op);
-  if (steps.includes("mma")) return policy.activations.map((act) => productPipeline(op, act, weight));
+  if (steps.includes("mma")) {
+    const choice = choiceFor(policy.ranges ?? [], op, rows);
+    const allowed = choice === "adaptive" ? policy.activations : [choice === "declared" ? activations : choice];
+    return allowed.map((act) => productPipeline(op, act, weight));
+  }
 
   const chosen: { [S in Step]?: string } = {
     gather: weight,

@@ -10,10 +10,12 @@ import type { RowRange, Target } from "./target.js";
 
 type Draft = Omit<Stage, "slots">;
 
-/** Cuts 1…most wherever a kernel or a rule starts or stops applying. */
-function rowRanges(target: Target, most: number): RowRange[] {
+/** Cuts 1…most wherever a kernel, a rule or a range of the policy starts or stops applying. */
+function rowRanges(target: Target, { ranges = [] }: Policy, most: number): RowRange[] {
   const edges = [...target.kernels, ...target.rules].flatMap(({ rows }) => (rows ? [rows[0], rows[1] + 1] : []));
-  const starts = [...new Set([1, ...edges])].filter((start) => start <= most).sort((a, b) => a - b);
+  const starts = [...new Set([1, ...edges, ...ranges.map(({ minRows }) => minRows)])]
+    .filter((start) => start <= most)
+    .sort((a, b) => a - b);
   return starts.map((start, index) => [start, (starts[index + 1] ?? most + 1) - 1]);
 }
 
@@ -37,12 +39,12 @@ export function planGraph(graph: Graph, target: Target, policy: Policy, limits: 
   for (const rows of ["tokens", "outputs"] satisfies RowSet[]) {
     const nodes = graph.nodes.filter((node) => node.rows === rows);
     if (nodes.length === 0) continue;
-    for (const [minRows, maxRows] of rowRanges(target, limits[rows])) {
+    for (const [minRows, maxRows] of rowRanges(target, policy, limits[rows])) {
       const applies = ({ rows: range }: { rows?: RowRange }): boolean =>
         !range || (range[0] <= minRows && maxRows <= range[1]);
       const kernels = target.kernels.filter(applies);
       const rules = target.rules.filter((rule) => applies(rule) && rule.class !== "differs");
-      const selection = selectKernels(nodes, kernels, policy);
+      const selection = selectKernels(nodes, kernels, policy, minRows);
       for (const refusal of selection.refusals) refusals.add(refusal);
 
       const groups = fuse(selection.choices, kernels, rules, pinned);

@@ -42,8 +42,8 @@ function explain(node: Node, required: readonly Pipeline[], kernels: readonly Ke
 }
 
 /** The best kernel whose declared pipeline the policy allows, or why there is none. */
-function choose(node: Node, kernels: readonly Kernel[], policy: Policy): Choice | string {
-  const required = requiredPipelines(policy, node.op, factsOf(node));
+function choose(node: Node, kernels: readonly Kernel[], policy: Policy, rows: number): Choice | string {
+  const required = requiredPipelines(policy, node.op, factsOf(node), rows);
   const candidates = kernels.filter((kernel) => kernel.ops.includes(baseOf(node.op)));
   for (const kernel of candidates) {
     for (const pipeline of kernel.declare(node)) {
@@ -62,7 +62,12 @@ function choose(node: Node, kernels: readonly Kernel[], policy: Policy): Choice 
 }
 
 /** Gives each node a kernel, and puts an `act_quant` before the first product to need a value in another format. */
-export function selectKernels(nodes: readonly Node[], kernels: readonly Kernel[], policy: Policy): Selection {
+export function selectKernels(
+  nodes: readonly Node[],
+  kernels: readonly Kernel[],
+  policy: Policy,
+  rows: number,
+): Selection {
   const choices: Choice[] = [];
   const refusals: string[] = [];
   const converted = new Set<string>();
@@ -78,13 +83,13 @@ export function selectKernels(nodes: readonly Node[], kernels: readonly Kernel[]
     if (!converted.has(name)) {
       converted.add(name);
       const width = node.weight.columns * (node.op === "expert_down" ? node.used : 1);
-      record(choose({ op: `act_quant:${act}`, name, inputs: [source], rows: node.rows, width }, kernels, policy));
+      record(choose({ op: `act_quant:${act}`, name, inputs: [source], rows: node.rows, width }, kernels, policy, rows));
     }
     return { node: { ...node, inputs: [name, ...others] }, kernel };
   };
 
   for (const node of nodes) {
-    const outcome = choose(node, kernels, policy);
+    const outcome = choose(node, kernels, policy, rows);
     record(typeof outcome === "string" ? outcome : convertInput(outcome));
   }
   return { choices, refusals };
