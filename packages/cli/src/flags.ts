@@ -1,3 +1,4 @@
+import type { LoadOptions } from "@plumbline/llm";
 import { type Command, InvalidArgumentError, Option } from "commander";
 
 export interface SourceFlags {
@@ -8,6 +9,8 @@ export interface SourceFlags {
 export interface ModelFlags extends SourceFlags {
   readonly backend: "auto" | "gpu" | "cpu" | "reference";
   readonly numerics: "fast" | "exact";
+  readonly activations?: string;
+  readonly kv?: "f32" | "f16";
   readonly threads?: number;
   readonly context?: number;
 }
@@ -39,6 +42,21 @@ export function withModelFlags(command: Command): Command {
   return withSourceFlags(command)
     .addOption(backendOption("--backend <name>", "where to run"))
     .addOption(numericsOption("--numerics <policy>", "whether kernels may round", "fast"))
+    .option("--activations <formats>", 'what products take, by rows and family: "1=f32;2-=int8/g32,lm_head:f32"')
+    .addOption(new Option("--kv <format>", "the cache's format (default: the policy's)").choices(["f32", "f16"]))
     .option("--threads <n>", "CPU threads", number)
     .option("--context <n>", "the most tokens in a request (default: the model's, up to 8192)", number);
+}
+
+/** The flags that are options of `loadModel` too. */
+export function loadOptionsOf({
+  backend,
+  numerics,
+  activations,
+  kv,
+  threads,
+  context,
+  quant,
+}: ModelFlags): LoadOptions {
+  return { backend, numerics, activations, kv, threads, context, quant };
 }

@@ -1,5 +1,5 @@
 import type { LoadOptions, Model } from "@plumbline/llm";
-import type { ModelFlags } from "./flags.js";
+import { loadOptionsOf, type ModelFlags } from "./flags.js";
 import { note } from "./terminal.js";
 
 /** Loads the model that the flags name, with a progress bar, and disposes of it after `use`. */
@@ -10,15 +10,11 @@ export async function withModel(
 ): Promise<void> {
   const started = performance.now();
   const [{ loadModel }, { ProgressBar }] = await Promise.all([import("@plumbline/llm"), import("./progress.js")]);
-  const { backend, numerics, threads, context, quant } = flags;
+
   const bar = new ProgressBar();
   let loading = true;
   const model = await loadModel(flags.model, {
-    backend,
-    numerics,
-    threads,
-    context,
-    quant,
+    ...loadOptionsOf(flags),
     ...options,
     // A fallback loads the weights again, in the middle of an answer that a bar would overwrite.
     onProgress: (progress) => loading && bar.update(progress),

@@ -7,6 +7,7 @@ import { addConform } from "./commands/conform.js";
 import { addDoctor } from "./commands/doctor.js";
 import { addInspect } from "./commands/inspect.js";
 import { addLogits } from "./commands/logits.js";
+import { addPlan } from "./commands/plan.js";
 import { addQuantize } from "./commands/quantize.js";
 import { addRun } from "./commands/run.js";
 import { reportFailure } from "./errors.js";
@@ -23,7 +24,8 @@ const plumb = new Command("plumb")
   .configureOutput({ outputError: (message, write) => write(printable(message)) })
   .showHelpAfterError("Fix: add --help to see what the command takes.")
   .exitOverride();
-for (const add of [addRun, addLogits, addBench, addQuantize, addCompare, addConform, addInspect, addDoctor]) add(plumb);
+for (const add of [addRun, addLogits, addBench, addQuantize, addCompare, addConform, addInspect, addPlan, addDoctor])
+  add(plumb);
 
 try {
   await plumb.parseAsync();

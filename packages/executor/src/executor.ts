@@ -9,7 +9,9 @@ import { type ProgramInputs, type ProgramOutputs, programOp } from "./cascade/pr
 import { checkWatchdog, DEFAULT_WATCHDOG_MS } from "./cascade/watchdog.js";
 import { expectInput } from "./checks.js";
 import { Engine, type EngineOptions } from "./engine/engine.js";
+import { type Memory, memoryOf, Sizing, type SizingOptions } from "./engine/sizing.js";
 import { ExecutorError } from "./errors.js";
+import type { Plan } from "./plan/plan.js";
 
 const BACKEND_CHOICES = ["auto", "gpu", "cpu", "reference"] as const;
 export type BackendChoice = (typeof BACKEND_CHOICES)[number];
@@ -123,6 +125,13 @@ export class Executor {
     if (signal.aborted) await engine.dispose();
     signal.throwIfAborted();
     return engine;
+  }
+
+  /** The plan that `load` would start with, and the memory that it needs. No weight is read. */
+  async plan(graph: Graph, options: SizingOptions = {}): Promise<{ plan: Plan; memory: Memory }> {
+    const backend = (await this.#lease(false))?.backend ?? (await this.#hostBackend(undefined));
+    const plan = new Sizing(graph, options).planFor(backend);
+    return { plan, memory: memoryOf(graph, plan) };
   }
 
   /** Disposes of its engines and destroys the device. A process can exit without it. */

@@ -9,4 +9,5 @@ export { type ModelGraph, openGraph } from "./graph.js";
 export { inspectModel, type ModelInfo, type TensorInfo } from "./inspect.js";
 export { type LoadOptions, loadModel, type Progress } from "./load.js";
 export type { LogitsOptions, Model } from "./model.js";
+export { planModel } from "./plan.js";
 export type { ChatMessage } from "./text/chat.js";

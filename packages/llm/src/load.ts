@@ -1,4 +1,5 @@
 import { Executor, type ExecutorOptions } from "@plumbline/executor";
+import { type Policy, parseActivations, policyNamed } from "@plumbline/vocab";
 import { buildModel } from "./architectures/model.js";
 import type { Checkpoint, ModelSource } from "./checkpoint/checkpoint.js";
 import { openCheckpoint } from "./checkpoint/open.js";
@@ -19,6 +20,10 @@ export interface Progress {
 export interface LoadOptions extends Pick<ExecutorOptions, "backend" | "gpu" | "onFallback" | "onNotice"> {
   /** `exact` keeps activations and the cache in f32; `fast`, the default, lets kernels round them. */
   readonly numerics?: "fast" | "exact";
+  /** Finer than `numerics`: the format in which products take activations, such as `1=f32;2-=int8/g32,lm_head:f32`. */
+  readonly activations?: string;
+  /** Finer than `numerics`: the cache's format. */
+  readonly kv?: "f32" | "f16";
   readonly threads?: number;
   /** By default, the smaller of the model's own and 8,192. */
   readonly context?: number;
@@ -37,9 +42,11 @@ export interface LoadOptions extends Pick<ExecutorOptions, "backend" | "gpu" | "
   readonly onProgress?: (progress: Progress) => void;
 }
 
-const LOAD_RULES: Record<keyof LoadOptions, Rule> = {
+export const LOAD_RULES: Record<keyof LoadOptions, Rule> = {
   backend: oneOf("auto", "gpu", "cpu", "reference"),
   numerics: oneOf("fast", "exact"),
+  activations: ofType("string"),
+  kv: oneOf("f32", "f16"),
   threads: integer(1),
   context: integer(1),
   maxMemory: { expected: "a positive number of bytes", accepts: (value) => typeof value === "number" && value > 0 },
@@ -54,22 +61,33 @@ const LOAD_RULES: Record<keyof LoadOptions, Rule> = {
   onNotice: ofType("function"),
 };
 
+export function policyOf({ numerics = "fast", activations, kv }: LoadOptions): Policy {
+  const named = policyNamed(numerics);
+  const ranges = activations === undefined ? undefined : parseActivations(activations);
+  return { ...named, cache: kv ?? named.cache, ...(ranges && { ranges }) };
+}
+
+export function openSource(source: ModelSource | undefined, options: LoadOptions): Promise<Checkpoint> {
+  const { signal, onProgress, onNotice = console.error } = options;
+  const quant = options.quant ?? (source === undefined ? "q8_0" : "none");
+  return openCheckpoint(source ?? DEFAULT_MODEL, { quant, signal, onProgress, onWarning: onNotice });
+}
+
 /** Loads a GGUF or safetensors model from a file, a folder, a URL, Blobs, or `owner/repo[:quant]` on the Hub. */
 export async function loadModel(source?: ModelSource, options: LoadOptions = {}): Promise<Model> {
   checkOptions(options, LOAD_RULES);
-  const { signal, onProgress, onNotice = console.error } = options;
-  const quant = options.quant ?? (source === undefined ? "q8_0" : "none");
-  const checkpoint = await openCheckpoint(source ?? DEFAULT_MODEL, { quant, signal, onProgress, onWarning: onNotice });
+  const policy = policyOf(options);
+  const checkpoint = await openSource(source, options);
   try {
-    return await loadCheckpoint(checkpoint, options);
+    return await loadCheckpoint(checkpoint, policy, options);
   } catch (error) {
     await checkpoint.close();
     throw error;
   }
 }
 
-async function loadCheckpoint(checkpoint: Checkpoint, options: LoadOptions): Promise<Model> {
-  const { backend, gpu, onFallback, onNotice, numerics, threads, maxMemory, fallback, signal, onProgress } = options;
+async function loadCheckpoint(checkpoint: Checkpoint, numerics: Policy, options: LoadOptions): Promise<Model> {
+  const { backend, gpu, onFallback, onNotice, threads, maxMemory, fallback, signal, onProgress } = options;
   const { graph, context, vocabulary } = buildModel(checkpoint, options.context);
   const { tokenizer: spec, endTokens, ...chatFormat } = await readText(checkpoint.text, options.tokenizer ?? true);
   const executor = await Executor.create({ backend, gpu, onFallback, onNotice });

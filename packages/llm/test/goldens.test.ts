@@ -37,7 +37,7 @@ async function measure(each: Case, options: LoadOptions, distance: RowMeasure): 
   const tokens = [...new Int32Array(tensors.input_ids.bytes.buffer)];
   const logits = new Float32Array(tensors.logits.bytes.buffer);
   const width = logits.length / tokens.length;
-  const settings = { ...options, threads: 2, fallback: false, tokenizer: false, onNotice: () => {} };
+  const settings = { ...options, threads: 2, fallback: false, check: false, tokenizer: false, onNotice: () => {} };
   const model = await loadModel(golden(`models/${each.model}`), settings);
   try {
     const distances: Record<string, number[]> = {};

@@ -37,7 +37,10 @@ function megabytes(bytes: number): string {
   return `${(bytes / 1e6).toLocaleString("en-US", { maximumFractionDigits: 1 })} MB`;
 }
 
-function memoryOf(graph: Graph, { policy, limits, buffers }: Plan): Record<string, number> {
+/** Bytes, with the cache full. */
+export type Memory = Readonly<Record<"weights" | "cache" | "activations", number>>;
+
+export function memoryOf(graph: Graph, { policy, limits, buffers }: Plan): Memory {
   const sum = (numbers: readonly number[]): number => numbers.reduce((a, b) => a + b, 0);
   const cacheWidth = sum(graph.nodes.map((node) => (isOp(node, "kv_write") ? 2 * node.heads * node.headDim : 0)));
   const stateBytes = sequenceBytes(graph.nodes);
