@@ -1,8 +1,16 @@
-import { type Backend, type Plan, referenceBackend, type Span, type StepResult } from "@plumbline/executor/backends";
+import {
+  type Backend,
+  type Plan,
+  PORTABLE,
+  referenceBackend,
+  type Span,
+  type StepResult,
+} from "@plumbline/executor/backends";
 import type { Subject } from "../../src/index.js";
+import { interpretedSubject } from "../../src/subjects/subject.js";
 
 export function subjectOf(backend: Backend): Subject {
-  return { name: "faulty", backend: () => backend, dispose() {} };
+  return { ...interpretedSubject(PORTABLE), name: "faulty", backend: () => backend };
 }
 
 /** The reference, with each step's result changed. */
