@@ -22,7 +22,12 @@ export function number(text: string): number {
   return value;
 }
 
-export const SOURCE_HELP = "a file, a folder, a URL, or owner/repo[:quant] on the Hub (default: SmolLM2 135M)";
+export function numbers(text: string): number[] {
+  return text.split(",").map(number);
+}
+
+const SOURCES = "a file, a folder, a URL, or owner/repo[:quant] on the Hub";
+export const SOURCE_HELP = `${SOURCES} (default: SmolLM2 135M)`;
 
 export function backendOption(flags: string, help: string): Option {
   return new Option(flags, help).choices(["auto", "gpu", "cpu", "reference"]).default("auto");
@@ -32,14 +37,16 @@ export function numericsOption(flags: string, help: string, fallback: ModelFlags
   return new Option(flags, help).choices(["fast", "exact"]).default(fallback);
 }
 
-export function withSourceFlags(command: Command): Command {
+/** `ownDefault` names the model of a command that does not use the library's. */
+export function withSourceFlags(command: Command, ownDefault?: string): Command {
+  const quantDefault = ownDefault ? "none" : "none; q8_0 for the default model";
   return command
-    .option("-m, --model <source>", SOURCE_HELP)
-    .option("--quant <type>", "quantize float weights as they load (default: none; q8_0 for the default model)");
+    .option("-m, --model <source>", ownDefault ? `${SOURCES} (default: ${ownDefault})` : SOURCE_HELP)
+    .option("--quant <type>", `quantize float weights as they load (default: ${quantDefault})`);
 }
 
-export function withModelFlags(command: Command): Command {
-  return withSourceFlags(command)
+export function withModelFlags(command: Command, ownDefault?: string): Command {
+  return withSourceFlags(command, ownDefault)
     .addOption(backendOption("--backend <name>", "where to run"))
     .addOption(numericsOption("--numerics <policy>", "whether kernels may round", "fast"))
     .option("--activations <formats>", 'what products take, by rows and family: "1=f32;2-=int8/g32,lm_head:f32"')

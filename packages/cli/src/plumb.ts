@@ -5,6 +5,7 @@ import { addBench } from "./commands/bench.js";
 import { addCompare } from "./commands/compare.js";
 import { addConform } from "./commands/conform.js";
 import { addDoctor } from "./commands/doctor.js";
+import { addEmbed } from "./commands/embed.js";
 import { addInspect } from "./commands/inspect.js";
 import { addLogits } from "./commands/logits.js";
 import { addPlan } from "./commands/plan.js";
@@ -24,7 +25,18 @@ const plumb = new Command("plumb")
   .configureOutput({ outputError: (message, write) => write(printable(message)) })
   .showHelpAfterError("Fix: add --help to see what the command takes.")
   .exitOverride();
-for (const add of [addRun, addLogits, addBench, addQuantize, addCompare, addConform, addInspect, addPlan, addDoctor])
+for (const add of [
+  addRun,
+  addLogits,
+  addEmbed,
+  addBench,
+  addQuantize,
+  addCompare,
+  addConform,
+  addInspect,
+  addPlan,
+  addDoctor,
+])
   add(plumb);
 
 try {

@@ -110,6 +110,7 @@ describeGpu("WebGPU", () => {
     "width=45",
     "rope:headDim=15",
     "paged_attention.positions:numerics=fast",
+    "paged_attention.bidirectional",
     "paged_attention.fused:prepare=norm_rope",
     "fusion.products:chain=gated;numerics=fast",
     "fusion.norms:numerics=fast",

@@ -116,7 +116,7 @@ function weigh(scores: usize, visible: i32, state: usize, headDim: usize, gain: 
     clear(scores, queries * SCORES_BYTES);
     addBlock<E>(scores, SCORES_BYTES, scaled, 4 * headDim, queries, keys, headDim);
     for (let query: usize = 0; query < queries; query++) {
-      const visible = <i32>(position + query / group + 1 - key);
+      const visible = <i32>(min(position + query / group + 1, endKey) - key);
       weigh(scores + query * SCORES_BYTES, visible, states + query * stride, headDim, element.gain);
     }
     for (let dimension: usize = 0; dimension < headDim; dimension += LINE) {

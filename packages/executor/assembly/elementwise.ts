@@ -36,3 +36,25 @@ export function gelu(y: usize, from: usize, count: usize): void {
     at += 16;
   } while (at < bytes);
 }
+
+/** 1/√(2π) */
+const NORMAL_PEAK: f32 = 0.3989422804014327;
+
+/** max(x, 0) − |x|·Q(|x|), with the normal tail Q from Abramowitz and Stegun, 26.2.17, which is good to 7.5e-8. */
+export function erfGelu(y: usize, from: usize, count: usize): void {
+  const bytes: usize = 4 * count;
+  let at: usize = 0;
+  do {
+    const x = v128.load(from + at);
+    const size = f32x4.pmin(f32x4.abs(x), f32x4.splat(12));
+    const t = f32x4.div(f32x4.splat(1), madd(size, f32x4.splat(0.2316419), f32x4.splat(1)));
+    let series = madd(f32x4.splat(1.330274429), t, f32x4.splat(-1.821255978));
+    series = madd(series, t, f32x4.splat(1.781477937));
+    series = madd(series, t, f32x4.splat(-0.356563782));
+    series = madd(series, t, f32x4.splat(0.31938153));
+    const bell = exp(f32x4.mul(f32x4.mul(size, size), f32x4.splat(-0.5)));
+    const tail = f32x4.mul(f32x4.mul(series, t), f32x4.mul(bell, f32x4.splat(NORMAL_PEAK)));
+    storeWithin(y + at, f32x4.sub(f32x4.pmax(x, f32x4.splat(0)), f32x4.mul(size, tail)), bytes - at);
+    at += 16;
+  } while (at < bytes);
+}

@@ -57,6 +57,9 @@ test("large values do not overflow a norm, an activation or a softmax", () => {
   x[0] = 800;
   const norm: NodeOf<"rms_norm"> = { ...place, op: "rms_norm", weight: matrix(1, 64), epsilon: 1e-6 };
   expect(ops.rmsNorm(norm, x, () => new Float32Array(64).fill(1))[0]).toBe(8);
+  expect(ops.gelu(Float32Array.of(1, -3, 20), "erf")).toEqual(
+    Float32Array.of(0.8413447460685429, -0.004049694094890283, 20),
+  );
   expect(ops.gelu(Float32Array.of(20.625, -13.24)).map(Math.abs)).toEqual(Float32Array.of(20.625, 0));
   expect(ops.siluMul(Float32Array.of(-100), Float32Array.of(1))[0]).toBeCloseTo(0, 30);
   const attention = { ...place, op: "paged_attention", heads: 1, kvHeads: 1, headDim: 1, scale: 1 } as const;

@@ -15,6 +15,8 @@ export type LlmErrorCode =
   | "no-chat-template"
   | "bad-chat-template"
   | "bad-prompt"
+  | "context-exceeded"
+  | "wrong-task"
   | "unsupported-model";
 
 export class LlmError extends PlumblineError<LlmErrorCode> {}

@@ -1,6 +1,7 @@
 export { PlumblineError } from "@plumbline/vocab";
 export { type BenchmarkOptions, type BenchmarkResult, benchmark } from "./benchmark.js";
 export type { ModelSource } from "./checkpoint/checkpoint.js";
+export type { EmbedOptions } from "./embedding/embedder.js";
 export { LlmError, type LlmErrorCode } from "./errors.js";
 export type { TokenIds } from "./generation/checks.js";
 export type { ChatOptions, GenerateOptions } from "./generation/options.js";

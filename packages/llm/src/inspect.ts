@@ -28,7 +28,7 @@ export interface ModelInfo {
   readonly maxContext: number;
   readonly parameters: number;
   readonly bytes: number;
-  readonly tokenizer: { readonly kind: "byte-level" | "sentencepiece"; readonly tokens: number } | null;
+  readonly tokenizer: { readonly kind: "byte-level" | "sentencepiece" | "wordpiece"; readonly tokens: number } | null;
   readonly chatTemplate: string | null;
   readonly endTokens: readonly number[];
   readonly tensors: readonly TensorInfo[];

@@ -37,6 +37,8 @@ export interface LoadOptions extends Pick<ExecutorOptions, "backend" | "gpu" | "
   readonly check?: boolean;
   /** `false` leaves the tokenizer unread, for work on token ids alone. */
   readonly tokenizer?: boolean;
+  /** `true` loads a language model to `embed`, in place of generating. A model made for embedding needs no telling. */
+  readonly embedding?: boolean;
   /** Stops the load. It has no effect once the model is loaded. */
   readonly signal?: AbortSignal;
   readonly onProgress?: (progress: Progress) => void;
@@ -54,6 +56,7 @@ export const LOAD_RULES: Record<keyof LoadOptions, Rule> = {
   fallback: BOOLEAN,
   check: BOOLEAN,
   tokenizer: BOOLEAN,
+  embedding: BOOLEAN,
   gpu: ofType("object"),
   signal: SIGNAL,
   onProgress: ofType("function"),
@@ -88,7 +91,7 @@ export async function loadModel(source?: ModelSource, options: LoadOptions = {})
 
 async function loadCheckpoint(checkpoint: Checkpoint, numerics: Policy, options: LoadOptions): Promise<Model> {
   const { backend, gpu, onFallback, onNotice, threads, maxMemory, fallback, signal, onProgress } = options;
-  const { graph, context, vocabulary } = buildModel(checkpoint, options.context);
+  const { graph, context, vocabulary, embedding } = buildModel(checkpoint, options.context, options.embedding);
   const { tokenizer: spec, endTokens, ...chatFormat } = await readText(checkpoint.text, options.tokenizer ?? true);
   const executor = await Executor.create({ backend, gpu, onFallback, onNotice });
 
@@ -111,7 +114,16 @@ async function loadCheckpoint(checkpoint: Checkpoint, numerics: Policy, options:
   });
   try {
     const [engine, tokenizer] = await Promise.all([loading, spec && buildTokenizer(spec)]);
-    return new Model({ executor, engine, checkpoint, vocabularySize: vocabulary, tokenizer, chatFormat, endTokens });
+    return new Model({
+      executor,
+      engine,
+      checkpoint,
+      vocabularySize: vocabulary,
+      tokenizer,
+      chatFormat,
+      endTokens,
+      embedding,
+    });
   } catch (error) {
     await executor.dispose();
     throw error;

@@ -65,7 +65,6 @@ const STEPS_BY_OP = {
   // What GPT-2, BERT and sampling need beyond the 31 above.
   layer_norm: COMPUTE,
   gelu: COMPUTE,
-  pool: ["reduce"],
   sample: ["softmax", "compare"],
 } as const satisfies Record<string, readonly Step[]>;
 

@@ -1,5 +1,5 @@
 import type { Command } from "commander";
-import { type ModelFlags, number, withModelFlags } from "../flags.js";
+import { type ModelFlags, number, numbers, withModelFlags } from "../flags.js";
 import { withModel } from "../model.js";
 import { writeAtomically } from "../output.js";
 import { report } from "../terminal.js";
@@ -14,7 +14,7 @@ interface LogitsFlags extends ModelFlags {
 export function addLogits(plumb: Command): void {
   const logits = plumb.command("logits").description("Write the logits after each token as safetensors.");
   withModelFlags(logits)
-    .requiredOption("--tokens <ids>", "token ids, separated by commas", (text) => text.split(",").map(number))
+    .requiredOption("--tokens <ids>", "token ids, separated by commas", numbers)
     .requiredOption("--out <file>", "the file to write: f32 `logits` of shape [tokens, vocabulary]")
     .option("--chunk <n>", "the most tokens in a step; 1 takes the decode kernels", number)
     .option("--json", "report as JSON")

@@ -13,6 +13,7 @@ import {
   firstViolation,
   rowsOf,
 } from "../reference/bounds.js";
+import { tableRow } from "../reference/ops.js";
 import { cacheIndex } from "../reference/runner.js";
 import { denseRow, logitsRow, routesRow, sparseRow } from "./inputs.js";
 import { StoredCache, StoredValue } from "./layouts.js";
@@ -120,7 +121,7 @@ export class Examination {
   async fetch(weights: WeightSample): Promise<void> {
     const { group } = this.trial;
     for (const node of group.nodes) {
-      const lookedUp = isOp(node, "embed") ? this.#rows.map((row) => row[node.by]) : undefined;
+      const lookedUp = isOp(node, "embed") ? this.#rows.map((row) => tableRow(node, row)) : undefined;
       const routed = isOp(node, "expert_gate_up", "expert_down") ? this.#expertRows(node) : undefined;
       for (const weight of weightsOf([node])) {
         await weights.fetch(weight, lookedUp ?? routed ?? chosenRows(group, weight, this.runner.capabilities));

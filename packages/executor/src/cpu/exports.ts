@@ -41,6 +41,7 @@ export interface Exports extends PerFormat {
   layerNorm(y: Address, x: Address, weight: Address, bias: Address, width: number, epsilon: number): void;
   add(y: Address, a: Address, b: Address, count: number): void;
   siluMul(y: Address, gate: Address, up: Address, count: number): void;
+  erfGelu(y: Address, x: Address, count: number): void;
   gelu(y: Address, x: Address, count: number): void;
   rope(y: Address, x: Address, count: number, headDim: number, turns: Address, rotated: number, adjacent: number): void;
   writeCache(

@@ -3,6 +3,7 @@ import { nodesOf, type Plan } from "../plan/plan.js";
 import type { Job } from "./jobs.js";
 import { type BlockTable, PagePool } from "./page-pool.js";
 import { SequencePool } from "./sequences.js";
+import { isEncoder } from "./sizing.js";
 
 /** A chat template may rewrite this many tokens at the end of a prompt, once the answer follows them. */
 const PROMPT_TAIL = 8;
@@ -46,6 +47,7 @@ function lastPageStart({ tokens }: Job): number {
 /** Decides what goes into each step of one runner, and who holds its cache. Jobs are always given oldest first. */
 export class Batcher {
   readonly #plan: Plan;
+  readonly #isEncoder: boolean;
   readonly #pool: PagePool;
   readonly #seats = new Map<Job, Seat>();
   readonly #sequences: SequencePool;
@@ -57,6 +59,7 @@ export class Batcher {
   constructor(plan: Plan) {
     const { pages, sequences } = plan.limits;
     this.#plan = plan;
+    this.#isEncoder = isEncoder(nodesOf(plan));
     this.#pool = new PagePool(pages);
     this.#sequences = new SequencePool(sequences);
     this.#isRecurrent = nodesOf(plan).some((node) => node.op === "state_snapshot");
@@ -82,6 +85,7 @@ export class Batcher {
     let admitting = true;
     for (const job of jobs) {
       if (this.#pieceUnderWay || isFull()) break;
+      if (this.#isEncoder && job.tokens.length > tokens - batch.rows) break;
       if (admitting && job.demand > 0 && !this.#seats.has(job)) admitting = this.#admit(job);
       const seat = this.#seats.get(job);
       if (!seat || streams.has(seat) || !this.#canFeed(seat)) continue;

@@ -7,7 +7,7 @@ import { ExecutorError } from "../errors.js";
 import type { Plan } from "../plan/plan.js";
 import { type Adjust, type Evaluation, EvaluationJob, GenerationJob, GREEDY } from "./jobs.js";
 import { Scheduler } from "./scheduler.js";
-import { Sizing, type SizingOptions, tableRows } from "./sizing.js";
+import { isEncoder, Sizing, type SizingOptions, tableRows } from "./sizing.js";
 
 export interface EngineOptions extends SizingOptions, LoadOptions {
   /** For the CPU backend. */
@@ -43,7 +43,7 @@ export interface GenerateResult {
 export interface EvaluateOptions {
   /** Which of the graph's outputs to read: by default "logits". */
   readonly read?: readonly string[];
-  /** The most rows in a step. */
+  /** The most rows in a step. An encoder needs all of them in one. */
   readonly chunk?: number;
   readonly signal?: AbortSignal;
 }
@@ -125,7 +125,7 @@ export class Engine {
     const { read = ["logits"], chunk = this.contextLength, signal } = options;
     const { nodes, outputs } = this.#graph;
     this.#checkRequest(tokens, signal);
-    expectInteger("chunk", chunk, 1);
+    expectInteger("chunk", chunk, isEncoder(nodes) ? tokens.length : 1);
     const floats = nodes.filter((node) => outputs.includes(node.name) && node.op !== "sample" && node.width > 0);
     const readable = floats.map((node) => node.name);
     for (const name of read) expectInput(readable.includes(name), "read", name, `one of ${readable.join(", ")}`);

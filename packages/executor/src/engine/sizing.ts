@@ -1,4 +1,4 @@
-import { type Graph, isOp, weightsOf } from "@plumbline/ir";
+import { type Graph, isOp, type Node, weightsOf } from "@plumbline/ir";
 import { type Policy, type PolicyName, policyNamed } from "@plumbline/vocab";
 import { type Backend, PAGE_TOKENS } from "../backend.js";
 import { expectInput, expectInteger } from "../checks.js";
@@ -31,6 +31,11 @@ export interface SizingOptions {
 /** The rows of the shortest table that the graph looks up by token, or by position. */
 export function tableRows({ nodes }: Graph, by: "token" | "position"): number {
   return Math.min(...nodes.flatMap((node) => (isOp(node, "embed") && node.by === by ? node.weight.rows : [])));
+}
+
+/** An encoder's rows attend to later ones, so each of its sequences must pass in one step. */
+export function isEncoder(nodes: readonly Node[]): boolean {
+  return nodes.some((node) => node.op === "paged_attention" && node.mask === "bidirectional");
 }
 
 function megabytes(bytes: number): string {
@@ -70,15 +75,19 @@ export class Sizing {
     this.#graph = graph;
     this.#policy = typeof numerics === "string" ? policyNamed(numerics) : numerics;
     this.#context = context;
-    this.#pages = pagesFor(cacheTokens);
+    // Each short text in an encoder's step takes a page, however few its tokens.
+    this.#pages = pagesFor(cacheTokens) + (isEncoder(graph.nodes) ? MAX_SEQUENCES : 0);
     this.#maxMemory = maxMemory;
   }
 
   /** `cache` takes the place of the policy's cache format. */
   planFor(backend: Backend, cache = this.#policy.cache): Plan {
-    const tokens = Math.min(backend.stepRows.tokens, this.#pages * PAGE_TOKENS);
-    const outputs = Math.min(backend.stepRows.outputs, tokens);
-    const affordable = Math.max(MIN_SEQUENCES, Math.floor(STATE_BYTES / sequenceBytes(this.#graph.nodes)));
+    const { nodes } = this.#graph;
+    const wanted = Math.max(backend.stepRows.tokens, isEncoder(nodes) ? this.#context : 0);
+    const tokens = Math.min(wanted, this.#pages * PAGE_TOKENS);
+    // Only a head makes an output row dear.
+    const outputs = nodes.some(({ op }) => op === "lm_head") ? Math.min(backend.stepRows.outputs, tokens) : tokens;
+    const affordable = Math.max(MIN_SEQUENCES, Math.floor(STATE_BYTES / sequenceBytes(nodes)));
     const sequences = Math.min(MAX_SEQUENCES, outputs, affordable);
     const limits = { tokens, outputs, sequences, context: this.#context, pages: this.#pages };
     const plan = planGraph(this.#graph, backend, { ...this.#policy, cache }, limits);

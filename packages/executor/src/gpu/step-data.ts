@@ -45,7 +45,7 @@ export function stepShape(spans: readonly Span[]): StepShape {
  *     each row      token, position, word of its block table, sequence; then cosine and sine for each rotary pair
  *     each output   row, sequence, draw key, top-k; temperature, top-p, min-p, 0
  *     each tile     first row, rows; for each span's first, which come first, the span's rows and 1 + its snapshot
- *     block tables
+ *     each span     its block table, after a word with its last position
  *
  * The angles come from the host because WGSL bounds the error of `sin` only within ±π.
  */
@@ -68,7 +68,7 @@ export class StepData {
     }
     this.rowQuads = ceilDiv(rowWords, 4);
     const { tokens, outputs, sequences, context } = plan.limits;
-    const tables = ceilDiv(sequences * ceilDiv(context, PAGE_TOKENS), 4);
+    const tables = ceilDiv(sequences * (1 + ceilDiv(context, PAGE_TOKENS)), 4);
     this.bytes = 16 * (1 + tokens * (this.rowQuads + 1) + 2 * outputs + tables);
     this.#words = new Uint32Array(this.bytes / 4);
     this.#floats = new Float32Array(this.#words.buffer);
@@ -108,7 +108,7 @@ export class StepData {
       words.set([row, Math.min(QUERY_TILE, tokens.length), tokens.length, 1 + snapshot], 4 * spanQuad++);
       for (let i = 0; i < tokens.length; i++, row++) {
         const record = 4 * (1 + row * this.rowQuads);
-        words.set([tokens[i], position + i, tableWord, sequence], record);
+        words.set([tokens[i], position + i, tableWord + 1, sequence], record);
         this.#floats.set(this.#angles(position + i), record + 4);
         if (i > 0 && i % QUERY_TILE === 0)
           words.set([row, Math.min(QUERY_TILE, tokens.length - i), 0, 0], 4 * tileQuad++);
@@ -118,6 +118,7 @@ export class StepData {
         this.#floats.set([sampling.temperature, sampling.topP, sampling.minP, 0], 4 * outputQuad++);
       }
       const table = pages.slice(0, ceilDiv(position + tokens.length, PAGE_TOKENS));
+      words[tableWord++] = position + tokens.length - 1;
       words.set(table, tableWord);
       tableWord += table.length;
     }

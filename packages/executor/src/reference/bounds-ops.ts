@@ -32,6 +32,9 @@ const TERM_ROUNDINGS = 6;
 const NORM_ROUNDINGS = 5 + DIVISION + 2;
 /** The steepest slope of SiLU and of GELU. */
 const GATE_SLOPE = 1.13;
+/** How far the kernels' polynomial is from the normal tail, and the sum of its coefficients' sizes over √(2π). */
+const TAIL_FIT = 7.5e-8;
+const TAIL_TERMS = 2.24;
 
 function nonZeros({ values, errors }: Bounded): number[] {
   const indices: number[] = [];
@@ -195,9 +198,25 @@ export function siluMul(gate: Bounded, up: Bounded): Bounded {
   });
 }
 
-export function gelu({ values, errors }: Bounded): Bounded {
+/**
+ * The error of max(x, 0) − |x|·Q(|x|), where the normal tail Q is the density times a polynomial of degree 5 in a
+ * quotient (Abramowitz and Stegun, 26.2.17).
+ */
+function erfGeluError(x: number, error: number): number {
+  const size = Math.abs(x) + error;
+  if (size === 0) return 0;
+  const exponent = Math.max(0, Math.abs(x) - error) ** 2 / 2;
+  const steps = 5 * (DIVISION + 3) + 12;
+  const relative = roundings(steps) + expError(exponent) + roundings(2) * exponent;
+  const tailError = TAIL_FIT + TAIL_TERMS * Math.exp(-exponent) * relative;
+  return GATE_SLOPE * error + size * (tailError + roundings(2)) + TINY;
+}
+
+export function gelu({ values, errors }: Bounded, form: NodeOf<"gelu">["form"] = "tanh"): Bounded {
+  const out = ops.gelu(values, form);
+  if (form === "erf") return bounded(out, (i) => erfGeluError(values[i], errors[i]));
   const argument = (x: number): number => 2 * Math.sqrt(2 / Math.PI) * (x + 0.044715 * x ** 3);
-  return bounded(ops.gelu(values), (i) => gateError(values[i], errors[i], argument(values[i]), 8));
+  return bounded(out, (i) => gateError(values[i], errors[i], argument(values[i]), 8));
 }
 
 /** The cosines and sines come from the host, rounded to f32. */

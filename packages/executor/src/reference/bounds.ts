@@ -9,9 +9,9 @@ import * as mixture from "./bounds-experts.js";
 import * as bounds from "./bounds-ops.js";
 import * as recurrent from "./bounds-recurrent.js";
 import { attention, sample } from "./bounds-softmax.js";
-import type { WeightRows } from "./ops.js";
+import { tableRow, type WeightRows } from "./ops.js";
 import { stateSnapshot } from "./recurrent-ops.js";
-import { cacheIndex } from "./runner.js";
+import { cacheIndex, visibleKeys } from "./runner.js";
 
 export { type Bounded, exact, firstViolation } from "./bounds-arithmetic.js";
 export type { BoundedEntry } from "./bounds-ops.js";
@@ -71,7 +71,7 @@ const rmsNorm = rowByRow<"rms_norm" | "final_norm" | "qk_norm">((node, [x], _row
 
 /** A new op does not compile until it has an entry. */
 const RULES: { [Op in BaseOf<Node["op"]>]: Rule<Op> } = {
-  embed: rowByRow<"embed">((node, _inputs, row, { weights }) => bounds.embed(node, row[node.by], weights)),
+  embed: rowByRow<"embed">((node, _inputs, row, { weights }) => bounds.embed(node, tableRow(node, row), weights)),
   linear: product,
   lm_head: product,
   router: product,
@@ -86,13 +86,13 @@ const RULES: { [Op in BaseOf<Node["op"]>]: Rule<Op> } = {
   layer_norm: rowByRow<"layer_norm">((node, [x], _row, { weights }) => bounds.layerNorm(node, x, weights)),
   residual_add: rowByRow<"residual_add">((_node, [a, b]) => bounds.residualAdd(a, b)),
   silu_mul: rowByRow<"silu_mul">((_node, [gate, up]) => bounds.siluMul(gate, up)),
-  gelu: rowByRow<"gelu">((_node, [x]) => bounds.gelu(x)),
+  gelu: rowByRow<"gelu">((node, [x]) => bounds.gelu(x, node.form)),
   rope: rowByRow<"rope">((node, [x], { position }) => bounds.rope(node, x, position)),
   copy: rowByRow<"copy">((_node, [x]) => x),
   sample: rowByRow<"sample">((_node, [logits], { span, position }) => sample(logits, span.sampling, position)),
   paged_attention: rowByRow<"paged_attention">((node, [query], { span, position }, { caches, chosenHeads }) => {
     const cache = caches.get(node.inputs[1]) ?? [];
-    const history = Array.from({ length: position + 1 }, (_, earlier) => cache[cacheIndex(span, earlier)]);
+    const history = visibleKeys(node, span, position).map((index) => cache[index]);
     return attention(node, query, history, chosenHeads?.(node));
   }),
   conv1d_update: rowByRow<"conv1d_update">((node, [x], row, evaluation) =>

@@ -14,6 +14,11 @@ export interface CacheEntry {
   readonly value: Float32Array;
 }
 
+/** The row of its table that an `embed` reads. */
+export function tableRow({ by }: NodeOf<"embed">, row: { readonly token: number; readonly position: number }): number {
+  return by === "first" ? 0 : row[by];
+}
+
 function dot(a: Float32Array, b: Float32Array): number {
   let sum = 0;
   for (let i = 0; i < a.length; i++) sum += a[i] * b[i];
@@ -78,7 +83,19 @@ export function siluMul(gate: Float32Array, up: Float32Array): Float32Array {
   return gate.map((value, i) => (value / (1 + Math.exp(-value))) * up[i]);
 }
 
-export function gelu(x: Float32Array): Float32Array {
+/** Φ(x) = 1/2 + φ(x)·(x + x³/3 + x⁵/(3·5) + …). Past 9 it is within f64's precision of 0 or 1. */
+function normalDistribution(x: number): number {
+  if (Math.abs(x) > 9) return x > 0 ? 1 : 0;
+  let sum = x;
+  for (let term = x, odd = 3; Math.abs(term) > Number.EPSILON * Math.abs(sum); odd += 2) {
+    term *= (x * x) / odd;
+    sum += term;
+  }
+  return 0.5 + (sum * Math.exp((-x * x) / 2)) / Math.sqrt(2 * Math.PI);
+}
+
+export function gelu(x: Float32Array, form: NodeOf<"gelu">["form"] = "tanh"): Float32Array {
+  if (form === "erf") return x.map((value) => value * normalDistribution(value));
   return x.map((value) => 0.5 * value * (1 + Math.tanh(Math.sqrt(2 / Math.PI) * (value + 0.044715 * value ** 3))));
 }
 
@@ -103,7 +120,7 @@ export function kvWrite(pipeline: Pipeline, key: Float32Array, value: Float32Arr
   return { key: roundRow(key, "cache", format), value: roundRow(value, "cache", format) };
 }
 
-/** `history` has an entry for each position up to the query's own. */
+/** `history` has an entry for each position that the query attends to. */
 export function attention(
   node: NodeOf<"paged_attention">,
   query: Float32Array,

@@ -18,6 +18,12 @@ export function cacheIndex({ pages }: Span, position: number): number {
   return pages[Math.floor(position / PAGE_TOKENS)] * PAGE_TOKENS + (position % PAGE_TOKENS);
 }
 
+/** The `cacheIndex` of each key that a row attends to. */
+export function visibleKeys({ mask }: NodeOf<"paged_attention">, span: Span, position: number): number[] {
+  const end = mask === "bidirectional" ? span.position + span.tokens.length : position + 1;
+  return Array.from({ length: end }, (_, key) => cacheIndex(span, key));
+}
+
 function joined(rows: readonly Row[], name: string, width: number): Float32Array {
   const all = new Float32Array(rows.length * width);
   for (const [index, row] of rows.entries()) all.set(operand(row, name), index * width);
@@ -107,9 +113,9 @@ export class ReferenceRunner implements Runner {
     recurrent.stateSnapshot(node, spans, states, (length) => new Float32Array(length));
   }
 
-  #history(cacheName: string, { span, position }: Row): ops.CacheEntry[] {
-    const cache = this.#caches.get(cacheName) ?? [];
-    return Array.from({ length: position + 1 }, (_, earlier) => cache[cacheIndex(span, earlier)]);
+  #history(node: NodeOf<"paged_attention">, { span, position }: Row): ops.CacheEntry[] {
+    const cache = this.#caches.get(node.inputs[1]) ?? [];
+    return visibleKeys(node, span, position).map((index) => cache[index]);
   }
 
   #compute(node: PlannedNode, rows: readonly Row[], weights: ops.WeightRows): void {
@@ -129,7 +135,7 @@ export class ReferenceRunner implements Runner {
     const { pipeline } = node;
     const [first, second] = node.inputs;
     const xs = rows.map((row) => operand(row, first));
-    if (isOp(node, "embed")) return rows.map((row) => weights(node.weight, row[node.by]));
+    if (isOp(node, "embed")) return rows.map((row) => weights(node.weight, ops.tableRow(node, row)));
     if (isOp(node, "linear", "lm_head", "router")) return ops.product(node, pipeline, xs, weights);
     if (isOp(node, "top_k")) return xs.map((x) => experts.topK(node, x, weights));
     if (isOp(node, "expert_gate_up", "expert_down")) {
@@ -147,9 +153,9 @@ export class ReferenceRunner implements Runner {
     if (isOp(node, "layer_norm")) return xs.map((x) => ops.layerNorm(node, x, weights));
     if (isOp(node, "residual_add")) return xs.map((x, i) => ops.residualAdd(x, operand(rows[i], second)));
     if (isOp(node, "silu_mul")) return xs.map((x, i) => ops.siluMul(x, operand(rows[i], second)));
-    if (isOp(node, "gelu")) return xs.map(ops.gelu);
+    if (isOp(node, "gelu")) return xs.map((x) => ops.gelu(x, node.form));
     if (isOp(node, "rope")) return xs.map((x, i) => ops.rope(node, x, rows[i].position));
-    if (isOp(node, "paged_attention")) return xs.map((x, i) => ops.attention(node, x, this.#history(second, rows[i])));
+    if (isOp(node, "paged_attention")) return xs.map((x, i) => ops.attention(node, x, this.#history(node, rows[i])));
 
     const ys = rows.map((row) => operand(row, second));
     const states = rows.flatMap(({ span }) => this.#states.get(node.inputs.at(-1) as string)?.[span.sequence] ?? []);

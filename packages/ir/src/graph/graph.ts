@@ -82,10 +82,13 @@ export interface Scan {
   readonly stepLimits: readonly [least: number, most: number];
 }
 
+/** The keys that a row attends to: those up to its own position, or up to the last of its sequence in the step. */
+export type Mask = "causal" | "bidirectional";
+
 /** What a node computes. `Node.inputs` lists the operands in the order given here. */
 export type Operation =
-  /** () → the table's row for each token, or for each position. */
-  | { readonly op: "embed"; readonly weight: Weight; readonly by: "token" | "position" }
+  /** () → the table's row for each token or each position; or its first, for every token alike. */
+  | { readonly op: "embed"; readonly weight: Weight; readonly by: "token" | "position" | "first" }
   /** (x) → x·Wᵀ + bias. */
   | { readonly op: `linear:${Role}` | "lm_head" | "router"; readonly weight: Weight; readonly bias?: Weight }
   /** (logits) → routes: the `used` best experts' numbers, best first, then their weights. Ties go to the lower number. */
@@ -110,19 +113,20 @@ export type Operation =
   | { readonly op: "residual_add" }
   /** (gate, up) → silu(gate)·up. */
   | { readonly op: "silu_mul" }
-  /** (x) → GELU in its tanh form. */
-  | { readonly op: "gelu" }
+  /** (x) → GELU: x·Φ(x) in the `erf` form, which the `tanh` form approximates. */
+  | { readonly op: "gelu"; readonly form: "tanh" | "erf" }
   /** (x) → each head rotated by its row's position. */
   | { readonly op: "rope"; readonly rope: Rope }
   /** (k, v) → a cache of this node's own, with the rows added at their positions. It has no width. */
   | { readonly op: "kv_write"; readonly heads: number; readonly headDim: number }
-  /** (q, cache) → causal attention. Query head h reads cache head ⌊h · kvHeads / heads⌋. */
+  /** (q, cache) → attention. Query head h reads cache head ⌊h · kvHeads / heads⌋. */
   | {
       readonly op: "paged_attention";
       readonly heads: number;
       readonly kvHeads: number;
       readonly headDim: number;
       readonly scale: number;
+      readonly mask: Mask;
     }
   | RecurrentOperation
   /** (x) → the `outputs` rows of x. */

@@ -1,6 +1,6 @@
 import type { Role } from "@plumbline/vocab";
 import { type GraphBuilder, GraphError, type Value } from "./builder.js";
-import type { Rope, Weight } from "./graph.js";
+import type { Mask, NodeOf, Rope, Weight } from "./graph.js";
 import { expectAlike, expectShape, expectTokenRows, headCount, plain, vector } from "./shapes.js";
 
 export interface Projection {
@@ -13,7 +13,7 @@ export interface Norm {
   readonly epsilon: number;
 }
 
-export function embed(graph: GraphBuilder, table: Weight, by: "token" | "position" = "token"): Value {
+export function embed(graph: GraphBuilder, table: Weight, by: NodeOf<"embed">["by"] = "token"): Value {
   return graph.append({ op: "embed", weight: plain(table), by }, [], table.columns, "tokens");
 }
 
@@ -72,8 +72,8 @@ export function siluMul(gate: Value, up: Value): Value {
   return gate.graph.append({ op: "silu_mul" }, [gate, up], gate.width);
 }
 
-export function gelu(x: Value): Value {
-  return x.graph.append({ op: "gelu" }, [x], x.width);
+export function gelu(x: Value, form: NodeOf<"gelu">["form"] = "tanh"): Value {
+  return x.graph.append({ op: "gelu", form }, [x], x.width);
 }
 
 export function rope(x: Value, settings: Rope): Value {
@@ -94,7 +94,7 @@ export function kvWrite(k: Value, v: Value, headDim: number): Value {
 }
 
 /** `scale` multiplies the scores; it defaults to 1/√headDim. */
-export function pagedAttention(q: Value, cache: Value, scale?: number): Value {
+export function pagedAttention(q: Value, cache: Value, scale?: number, mask: Mask = "causal"): Value {
   if (cache.operation.op !== "kv_write") {
     throw new GraphError("bad-graph", `${cache.name} is not a cache.`, "pass the result of kvWrite.");
   }
@@ -102,7 +102,7 @@ export function pagedAttention(q: Value, cache: Value, scale?: number): Value {
   const heads = headCount(q, headDim);
   expectTokenRows("paged_attention", q);
   expectShape(heads % kvHeads === 0, `${heads} query heads cannot share ${kvHeads} key heads evenly.`);
-  const operation = { op: "paged_attention", heads, kvHeads, headDim, scale: scale ?? headDim ** -0.5 } as const;
+  const operation = { op: "paged_attention", heads, kvHeads, headDim, scale: scale ?? headDim ** -0.5, mask } as const;
   return q.graph.append(operation, [q, cache], q.width);
 }
 

@@ -1,9 +1,11 @@
 import {
   embed,
   type GraphBuilder,
+  gelu,
   kvWrite,
   linear,
   lmHead,
+  type NodeOf,
   pagedAttention,
   rope,
   siluMul,
@@ -14,7 +16,7 @@ import type { Weights } from "./weights.js";
 
 // The order in which these make their nodes is the order that the fusion rules match.
 
-/** Builds a model from its tokens to its logits. */
+/** Builds a model from its tokens to its logits; or an encoder, to its last layer's rows. */
 export type Architecture = (graph: GraphBuilder, weights: Weights, config: ModelConfig) => Value;
 
 export type Block = (x: Value, layer: Weights, config: ModelConfig) => Value;
@@ -65,6 +67,11 @@ export function gatedFeedForward(x: Value, layer: Weights): Value {
   const gate = linear(x, layer.projection("ffn_gate"), "gate_up").named("gate");
   const up = linear(x, layer.projection("ffn_up"), "gate_up").named("up");
   return linear(siluMul(gate, up), layer.projection("ffn_down"), "down");
+}
+
+export function geluFeedForward(x: Value, layer: Weights, form: NodeOf<"gelu">["form"]): Value {
+  const up = linear(x, layer.projection("ffn_up"), "gate_up").named("up");
+  return linear(gelu(up, form), layer.projection("ffn_down"), "down");
 }
 
 /** A model with no head of its own is tied: it uses its token table. */

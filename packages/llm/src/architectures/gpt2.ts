@@ -1,16 +1,11 @@
-import { add, embed, type GraphBuilder, gelu, layerNorm, linear, outputRows, type Value } from "@plumbline/ir";
+import { add, embed, type GraphBuilder, layerNorm, outputRows, type Value } from "@plumbline/ir";
 import type { ModelConfig } from "../checkpoint/checkpoint.js";
-import { attention, embedTokens, head, stack } from "./blocks.js";
+import { attention, embedTokens, geluFeedForward, head, stack } from "./blocks.js";
 import type { Weights } from "./weights.js";
-
-function feedForward(x: Value, layer: Weights): Value {
-  const up = linear(x, layer.projection("ffn_up"), "gate_up").named("up");
-  return linear(gelu(up), layer.projection("ffn_down"), "down");
-}
 
 function block(x: Value, layer: Weights, config: ModelConfig): Value {
   const attended = add(x, attention(layerNorm(x, layer.biasedNorm("attn_norm")), layer, config));
-  return add(attended, feedForward(layerNorm(attended, layer.biasedNorm("ffn_norm")), layer));
+  return add(attended, geluFeedForward(layerNorm(attended, layer.biasedNorm("ffn_norm")), layer, "tanh"));
 }
 
 export function gpt2(graph: GraphBuilder, weights: Weights, config: ModelConfig): Value {

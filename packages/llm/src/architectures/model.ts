@@ -1,6 +1,9 @@
-import { type Graph, GraphBuilder, sample, weightsOf } from "@plumbline/ir";
+import { type Graph, GraphBuilder, sample, type Value, weightsOf } from "@plumbline/ir";
 import type { Checkpoint, Family, ModelConfig } from "../checkpoint/checkpoint.js";
+import { type EmbeddingConfig, plainEmbedding } from "../checkpoint/embedding.js";
+import { FAMILIES } from "../checkpoint/families/index.js";
 import { LlmError, quote } from "../errors.js";
+import { bert } from "./bert.js";
 import type { Architecture } from "./blocks.js";
 import { gpt2 } from "./gpt2.js";
 import { llama } from "./llama.js";
@@ -19,17 +22,19 @@ const ARCHITECTURES: Readonly<Record<Family, Architecture>> = {
   nemotron_h: nemotronH,
   nemotron_h_moe: nemotronH,
   gpt2,
+  bert,
 };
 
 const DEFAULT_CONTEXT = 8192;
 
 export interface BuiltModel {
-  /** Its outputs are `logits` and `token`. */
+  /** Its outputs are `logits` and `token`; or, if it embeds, `hidden`. */
   readonly graph: Graph;
-  /** The context in use: the one asked for, or else the smaller of the model's and 8,192. */
+  /** The context in use: the one asked for, or else the smaller of the model's usual one and 8,192. */
   readonly context: number;
   readonly maxContext: number;
   readonly vocabulary: number;
+  readonly embedding?: EmbeddingConfig;
 }
 
 function checkContext(context: number, { maxContext, slidingWindow }: ModelConfig): void {
@@ -53,15 +58,34 @@ function checkAllUsed(graph: Graph, { weights, config }: Pick<Checkpoint, "confi
   throw new LlmError("unsupported-model", problem, "check that the config belongs to these weights.");
 }
 
+function embeddingOf({ embedding, family }: ModelConfig, isWanted: boolean): EmbeddingConfig | undefined {
+  if (embedding) return embedding;
+  if (FAMILIES[family].isEncoder) return plainEmbedding("mean");
+  return isWanted ? plainEmbedding("last") : undefined;
+}
+
+/** A language model embeds with what its head would read. */
+function embeddingGraph(last: Value): Graph {
+  const hidden = last.operation.op === "lm_head" ? last.inputs[0] : last;
+  const { nodes, outputs } = last.graph.finish(hidden.named("hidden"));
+  return { nodes: nodes.filter(({ op }) => op !== "lm_head"), outputs };
+}
+
 /** Needs only a checkpoint's headers, so a model that cannot run is refused before its weights are fetched. */
-export function buildModel(checkpoint: Pick<Checkpoint, "config" | "weights">, wantedContext?: number): BuiltModel {
+export function buildModel(
+  checkpoint: Pick<Checkpoint, "config" | "weights">,
+  wantedContext?: number,
+  toEmbed = false,
+): BuiltModel {
   const { config } = checkpoint;
-  const context = wantedContext ?? Math.min(config.maxContext, DEFAULT_CONTEXT);
+  const embedding = embeddingOf(config, toEmbed);
+  const context = wantedContext ?? Math.min(config.maxContext, embedding?.maxTokens ?? Infinity, DEFAULT_CONTEXT);
   checkContext(context, config);
 
-  const builder = new GraphBuilder();
-  const logits = ARCHITECTURES[config.family](builder, new Weights(checkpoint), config).named("logits");
-  const graph = builder.finish(logits, sample(logits).named("token"));
-  checkAllUsed(graph, checkpoint);
-  return { graph, context, maxContext: config.maxContext, vocabulary: logits.width };
+  const weights = new Weights(checkpoint);
+  const last = ARCHITECTURES[config.family](new GraphBuilder(), weights, config);
+  checkAllUsed(last.graph.finish(), checkpoint);
+  const graph = embedding ? embeddingGraph(last) : last.graph.finish(last.named("logits"), sample(last).named("token"));
+  const { rows: vocabulary } = weights.get("token_embd.weight");
+  return { graph, context, maxContext: config.maxContext, vocabulary, embedding };
 }

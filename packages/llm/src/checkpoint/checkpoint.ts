@@ -1,5 +1,6 @@
 import type { WeightReader } from "@plumbline/executor";
 import type { RecurrentHeads, Rope, Routing, Scan, Weight } from "@plumbline/ir";
+import type { EmbeddingConfig } from "./embedding.js";
 import type { StoredModel } from "./tensor.js";
 
 /** A file or folder, a URL, `owner/repo[:quant]` on the Hub, or the model's files in any order. */
@@ -23,7 +24,7 @@ export interface OpenOptions {
 }
 
 export type Family =
-  "llama" | "qwen2" | "qwen3" | "qwen3moe" | "qwen35" | "qwen35moe" | "nemotron_h" | "nemotron_h_moe" | "gpt2";
+  "llama" | "qwen2" | "qwen3" | "qwen3moe" | "qwen35" | "qwen35moe" | "nemotron_h" | "nemotron_h_moe" | "gpt2" | "bert";
 
 /** What a model's maths needs beyond its weights, the same from every container. */
 export interface ModelConfig {
@@ -44,6 +45,8 @@ export interface ModelConfig {
   readonly recurrent?: RecurrentHeads & Partial<Pick<Scan, "stepLimits">>;
   /** How many positions some layers look back over, and the setting that says so. */
   readonly slidingWindow?: { readonly size: number; readonly setting: string };
+  /** Present if the checkpoint is made for embedding. */
+  readonly embedding?: EmbeddingConfig;
 }
 
 /** A GGUF's key-value pairs. An absent key gives `undefined`; a value of another type is an error. */

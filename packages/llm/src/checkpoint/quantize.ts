@@ -6,8 +6,8 @@ import { ggufChunks } from "./gguf/writer.js";
 import type { Cache, CacheEntry, ModelFile, Session } from "./sources/files.js";
 import { readValues, rowRuns, type Tensor, tensorBytes } from "./tensor.js";
 
-/** Small matrices whose errors cost much: positions, and routers. */
-const KEPT = /^position_embd|ffn_gate_inp/;
+/** Small matrices whose errors cost much: token types, positions, and routers. */
+const KEPT = /^token_types\.|^position_embd|ffn_gate_inp/;
 
 /** Raise it when the same weights would be encoded or named otherwise. */
 const CACHE_VERSION = 1;

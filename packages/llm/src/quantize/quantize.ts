@@ -80,7 +80,13 @@ async function quantizeCheckpoint(
   const { stored, config } = checkpoint;
   if (out !== undefined) await checkOutput(out, stored.files);
   // Refuses weights that make no model. Any context will do for that.
-  buildModel(checkpoint, 1);
+  const { embedding } = buildModel(checkpoint, 1);
+  const needsLogits = maxBytes !== undefined || options.calibration !== undefined;
+  if (embedding && (needsLogits || stored.container !== "gguf")) {
+    const problem =
+      "This is an embedding model, which is quantized only from a GGUF, with no calibration or size limit.";
+    throw new LlmError("unsupported-model", problem, "use the quant option, which quantizes it as it loads.");
+  }
   const contents = await contentsOf(stored, onNotice);
 
   const matrices = contents.tensors.filter(isMatrix);

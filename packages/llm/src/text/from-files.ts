@@ -3,6 +3,7 @@ import { textConfig } from "../checkpoint/safetensors/config.js";
 import { quote } from "../errors.js";
 import { portableStages, unsupportedTokenizer } from "./pre-tokenizers.js";
 import type { AddedToken, Stage, TextSpec, TokenizerSpec } from "./spec.js";
+import { CONTINUES, MAX_WORD_CHARACTERS, WORDPIECE } from "./wordpiece.js";
 
 type Files = Extract<TextSource, { kind: "files" }>;
 type Json = Record<string, unknown>;
@@ -18,6 +19,7 @@ interface TokenizerFile {
     readonly vocab: Readonly<Record<string, number>>;
     readonly merges: readonly (string | [string, string])[];
     readonly unk_token?: string | null;
+    readonly max_input_chars_per_word?: number;
     readonly ignore_merges?: boolean;
     readonly end_of_word_suffix?: string | null;
     readonly continuing_subword_prefix?: string | null;
@@ -64,36 +66,56 @@ function defaultTemplate(saved: unknown): string | undefined {
   return typeof template === "string" ? template : undefined;
 }
 
-function readTokenizer(file: TokenizerFile, config: Json, bosToken: string | undefined): TokenizerSpec {
+/** Old files do not state their model's type. */
+function isWordPiece({ model }: TokenizerFile): boolean {
+  const { type = "WordPiece", merges, continuing_subword_prefix: prefix, max_input_chars_per_word: longest } = model;
+  return type === "WordPiece" && !merges && prefix === CONTINUES && longest === MAX_WORD_CHARACTERS;
+}
+
+function bpeOf(file: TokenizerFile, preTokenizers: readonly Stage[]): Pick<TokenizerSpec, keyof typeof WORDPIECE> {
   const { model } = file;
   if ((model.type ?? "BPE") !== "BPE" || model.end_of_word_suffix || model.continuing_subword_prefix) {
     const found = `tokenizer.json has a model of type ${quote(model.type)}`;
-    throw unsupportedTokenizer(`${found}; supported: BPE with no word prefix or suffix.`);
+    throw unsupportedTokenizer(`${found}; supported: BPE with no word prefix or suffix, and BERT's WordPiece.`);
   }
+  return {
+    alphabet: preTokenizers.some(({ type }) => type === "ByteLevel") ? "byte-level" : "sentencepiece",
+    order: { merges: model.merges.map((merge) => (typeof merge === "string" ? merge : merge.join(" "))) },
+    wholeWords: model.ignore_merges ?? false,
+    addsSpace: flatten(file.decoder, "decoders").some(
+      (stage) => stage.type === "Strip" || (stage.type === "Metaspace" && stage.prepend_scheme !== "never"),
+    ),
+  };
+}
+
+/** The tokens that the post-processor puts before and after a text. */
+function framingOf(file: TokenizerFile): (string | undefined)[] {
+  const processors = flatten(file.post_processor, "processors");
+  const bert = processors.find(({ type }) => type === "BertProcessing");
+  if (bert) return [bert.cls, bert.sep].map((token) => (token as [string, number])[0]);
+  const template = processors.find(({ type }) => type === "TemplateProcessing")?.single as Json[] | undefined;
+  return [0, -1].map((place) => (template?.at(place)?.SpecialToken as { id: string } | undefined)?.id);
+}
+
+function readTokenizer(file: TokenizerFile, config: Json, bosToken: string | undefined): TokenizerSpec {
+  const { model } = file;
+  const preTokenizers = file.pre_tokenizer ? portableStages(file.pre_tokenizer) : [];
+  const kind = isWordPiece(file) ? WORDPIECE : bpeOf(file, preTokenizers);
   const tokens: string[] = [];
   for (const token in model.vocab) tokens[model.vocab[token]] = token;
   const added = addedTokens(file, config);
   for (const { id, content } of added) tokens[id] = content;
 
-  const processors = flatten(file.post_processor, "processors");
-  const template = processors.find(({ type }) => type === "TemplateProcessing")?.single as Json[] | undefined;
-  const leading = (template?.[0]?.SpecialToken as { id: string } | undefined)?.id;
+  const [leading, trailing] = framingOf(file);
   const bos = (config.add_bos_token ?? leading) ? tokens.indexOf(leading ?? bosToken ?? "") : -1;
-
-  const decoders = flatten(file.decoder, "decoders");
-  const preTokenizers = file.pre_tokenizer ? portableStages(file.pre_tokenizer) : [];
   return {
-    alphabet: preTokenizers.some(({ type }) => type === "ByteLevel") ? "byte-level" : "sentencepiece",
+    ...kind,
     tokens,
     added,
-    order: { merges: model.merges.map((merge) => (typeof merge === "string" ? merge : merge.join(" "))) },
     normalizer: file.normalizer ?? null,
     preTokenizers,
-    wholeWords: model.ignore_merges ?? false,
-    addsSpace: decoders.some(
-      (stage) => stage.type === "Strip" || (stage.type === "Metaspace" && stage.prepend_scheme !== "never"),
-    ),
     bos: bos < 0 ? undefined : bos,
+    closing: trailing === undefined ? undefined : tokens.indexOf(trailing),
     unknown: model.unk_token ?? undefined,
   };
 }

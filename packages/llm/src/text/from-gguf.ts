@@ -2,11 +2,15 @@ import type { GgufMetadata } from "../checkpoint/checkpoint.js";
 import { LlmError, quote } from "../errors.js";
 import { BYTES, isolate, preTokenizerNamed, unsupportedTokenizer } from "./pre-tokenizers.js";
 import type { AddedToken, Stage, TextSpec, TokenizerSpec } from "./spec.js";
+import { CONTINUES, WORDPIECE } from "./wordpiece.js";
 
 export const TOKEN_TYPE = { normal: 1, unknown: 2, control: 3, userDefined: 4, unused: 5, byte: 6 } as const;
 
-/** What SentencePiece's ids are in a file that does not say. */
-const SENTENCEPIECE_IDS: Readonly<Record<string, number>> = { unknown: 0, bos: 1, eos: 2 };
+/** What each kind of tokenizer's ids are in a file that does not say. */
+const USUAL_IDS = new Map<string | undefined, Readonly<Record<string, number>>>([
+  ["llama", { unknown: 0, bos: 1, eos: 2 }],
+  ["bert", { unknown: 100, bos: 101, seperator: 102 }],
+]);
 
 /** A template's name for each token that a GGUF gives an id. */
 export const NAMED_TOKENS = { bos_token: "bos", eos_token: "eos", unk_token: "unknown", pad_token: "padding" } as const;
@@ -23,7 +27,7 @@ export function textFromGguf(metadata: GgufMetadata, withTokenizer: boolean): Te
 }
 
 function idOf(metadata: GgufMetadata, role: string): number | undefined {
-  const usual = metadata.string("tokenizer.ggml.model") === "llama" ? SENTENCEPIECE_IDS[role] : undefined;
+  const usual = USUAL_IDS.get(metadata.string("tokenizer.ggml.model"))?.[role];
   return metadata.number(`tokenizer.ggml.${role}_token_id`) ?? usual;
 }
 
@@ -32,7 +36,8 @@ function readTokenizer(metadata: GgufMetadata): TokenizerSpec | undefined {
   if (model === undefined || model === "none" || model === "no_vocab") return undefined;
   if (model === "gpt2") return byteLevel(metadata);
   if (model === "llama") return sentencePiece(metadata);
-  throw unsupportedTokenizer(`The tokenizer (tokenizer.ggml.model) is ${quote(model)}; supported: gpt2, llama.`);
+  if (model === "bert") return wordPiece(metadata);
+  throw unsupportedTokenizer(`The tokenizer (tokenizer.ggml.model) is ${quote(model)}; supported: gpt2, llama, bert.`);
 }
 
 function byteLevel(metadata: GgufMetadata): TokenizerSpec {
@@ -65,7 +70,38 @@ function sentencePiece(metadata: GgufMetadata): TokenizerSpec {
   };
 }
 
-function readVocabulary(metadata: GgufMetadata, addsBos: boolean): Pick<TokenizerSpec, "tokens" | "added" | "bos"> {
+/** A GGUF marks the pieces that start a word, with `▁`, where BERT marks those that continue one. */
+function wordPiece(metadata: GgufMetadata): TokenizerSpec {
+  const { tokens: stored, added } = readVocabulary(metadata, true);
+  const addedIds = new Set(added.map(({ id }) => id));
+  const tokens = stored.map((token, id) => {
+    if (token.startsWith("▁")) return token.slice(1);
+    return addedIds.has(id) || /^(\[.+\])?$/.test(token) ? token : CONTINUES + token;
+  });
+  const normalizer = {
+    type: "BertNormalizer",
+    clean_text: true,
+    handle_chinese_chars: true,
+    lowercase: metadata.boolean("tokenizer.ggml.normalizer.lowercase") ?? true,
+    strip_accents: metadata.boolean("tokenizer.ggml.normalizer.strip_accents") ?? null,
+  };
+  return {
+    ...WORDPIECE,
+    tokens,
+    added,
+    normalizer,
+    preTokenizers: [{ type: "BertPreTokenizer" }],
+    bos: idOf(metadata, "bos"),
+    // The format spells the key so.
+    closing: idOf(metadata, "seperator"),
+    unknown: tokens[idOf(metadata, "unknown") ?? -1],
+  };
+}
+
+function readVocabulary(
+  metadata: GgufMetadata,
+  addsBos: boolean,
+): Pick<TokenizerSpec, "tokens" | "added" | "bos" | "closing"> {
   const tokens = metadata.strings("tokenizer.ggml.tokens") ?? missing("tokens");
   const types = metadata.numbers("tokenizer.ggml.token_type") ?? [];
   const added: AddedToken[] = [];
@@ -76,7 +112,8 @@ function readVocabulary(metadata: GgufMetadata, addsBos: boolean): Pick<Tokenize
     if (types[id] === TOKEN_TYPE.unused) tokens[id] = "";
   });
   const wantsBos = metadata.boolean("tokenizer.ggml.add_bos_token") ?? addsBos;
-  return { tokens, added, bos: wantsBos ? idOf(metadata, "bos") : undefined };
+  const closing = metadata.boolean("tokenizer.ggml.add_eos_token") ? idOf(metadata, "eos") : undefined;
+  return { tokens, added, bos: wantsBos ? idOf(metadata, "bos") : undefined, closing };
 }
 
 function missing(part: string): never {

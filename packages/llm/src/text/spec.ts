@@ -12,14 +12,20 @@ export interface AddedToken {
   readonly rstrip?: boolean;
 }
 
-/** A BPE tokenizer, the same from every container. */
+/** A BPE or WordPiece tokenizer, the same from every container. */
 export interface TokenizerSpec {
-  /** How tokens spell bytes: each as a printable character, or as text with `▁` for a space and `<0xNN>` pieces. */
-  readonly alphabet: "byte-level" | "sentencepiece";
+  /**
+   * How tokens spell bytes: each as a printable character; as text with `▁` for a space and `<0xNN>` pieces; or as
+   * text with `##` before a piece that continues a word.
+   */
+  readonly alphabet: "byte-level" | "sentencepiece" | "wordpiece";
   /** By id. */
   readonly tokens: readonly string[];
   readonly added: readonly AddedToken[];
-  /** Which neighbours join first: those earliest in a list of `"left right"`, or those that make the best score. */
+  /**
+   * Which neighbours join first: those earliest in a list of `"left right"`, or those that make the best score.
+   * WordPiece has none to list: it takes the longest piece that fits.
+   */
   readonly order: { readonly merges: readonly string[] } | { readonly scores: readonly number[] };
   readonly normalizer: Stage | null;
   readonly preTokenizers: readonly Stage[];
@@ -29,6 +35,8 @@ export interface TokenizerSpec {
   readonly addsSpace: boolean;
   /** The token that starts every prompt, if the model wants one. */
   readonly bos?: number;
+  /** The token that ends every text that is embedded, if the model wants one. */
+  readonly closing?: number;
   readonly unknown?: string;
 }
 

@@ -1,9 +1,10 @@
-import { ByteLevelPreTokenizer, Tokenizer as Pipeline } from "@huggingface/tokenizers";
+import { ByteLevelPreTokenizer, Tokenizer as Pipeline, WordPiece } from "@huggingface/tokenizers";
 import { LlmError } from "../errors.js";
 import { createBpe } from "./bpe.js";
 import { ControlGuard, NO_GUARD, reveal } from "./control-guard.js";
 import { isolate } from "./pre-tokenizers.js";
 import type { Stage, TokenizerSpec } from "./spec.js";
+import { CONTINUES, MAX_WORD_CHARACTERS, portableNormalizer } from "./wordpiece.js";
 
 /** The longest text, in UTF-16 code units, that is tokenized or that a chat template may build. */
 export const MAX_TEXT_LENGTH = 2_000_000;
@@ -22,6 +23,8 @@ const utf8 = new TextEncoder();
 export class Tokenizer {
   /** The token that starts every prompt, if the model wants one. */
   readonly bos: number | undefined;
+  /** The token that ends every text that is embedded, if the model wants one. */
+  readonly closing: number | undefined;
   /** Whether encoding puts a space before the text. */
   readonly addsSpace: boolean;
   /** Hides this tokenizer's control tokens from `encodeGuarded`. */
@@ -33,6 +36,7 @@ export class Tokenizer {
 
   constructor(spec: TokenizerSpec) {
     this.bos = spec.bos;
+    this.closing = spec.closing;
     this.addsSpace = spec.addsSpace;
     this.guard = new ControlGuard(spec.added.filter(({ special }) => special).map(({ content }) => content));
     this.#pipeline = createPipeline(spec);
@@ -48,17 +52,29 @@ export class Tokenizer {
 
   /** The ids of a prompt whose parts have been through a guard. BOS comes once, whether or not the text has it. */
   encodeGuarded(text: string): number[] {
+    const ids = this.#split(text);
+    return this.bos === undefined || ids[0] === this.bos ? ids : [this.bos, ...ids];
+  }
+
+  /** The ids of a text that nothing will follow, between the tokens that the model wants around one. */
+  encodeWhole(text: string): number[] {
+    return [this.bos ?? [], this.#split(NO_GUARD.hide(text)), this.closing ?? []].flat();
+  }
+
+  #split(text: string): number[] {
     if (text.length > MAX_TEXT_LENGTH) {
       const problem = `The text has ${text.length} characters; the limit is ${MAX_TEXT_LENGTH}.`;
       throw new LlmError("bad-prompt", problem, "pass it in shorter parts.");
     }
-    const { ids } = this.#pipeline.encode(text);
-    return this.bos === undefined || ids[0] === this.bos ? ids : [this.bos, ...ids];
+    return this.#pipeline.encode(text).ids;
   }
 
   /** What a token stands for, which may be part of a character. Ids that pad the vocabulary stand for nothing. */
   bytesOf(id: number): Uint8Array {
     const token = this.#tokens[id] ?? "";
+    if (this.#alphabet === "wordpiece") {
+      return utf8.encode(token.startsWith(CONTINUES) ? token.slice(CONTINUES.length) : ` ${token}`);
+    }
     if (this.#alphabet === "sentencepiece") {
       const byte = BYTE_PIECE.exec(token)?.[1];
       return byte ? Uint8Array.of(Number.parseInt(byte, 16)) : utf8.encode(token.replaceAll("▁", " "));
@@ -71,19 +87,29 @@ export class Tokenizer {
 function createPipeline(spec: TokenizerSpec): Pipeline {
   const stages = {
     added_tokens: spec.added,
-    normalizer: spec.normalizer,
+    normalizer: portableNormalizer(spec.normalizer),
     pre_tokenizer: { type: "Sequence", pretokenizers: [...spec.preTokenizers, ...wordSplit(spec)] },
     model: { type: "BPE", vocab: {}, merges: [] },
     post_processor: null,
     decoder: null,
   };
   const pipeline = new Pipeline(stages, {});
-  pipeline.model = createBpe(spec);
+  pipeline.model = spec.alphabet === "wordpiece" ? createWordPiece(spec) : createBpe(spec);
   // The pre-tokenizer is the first stage after the search for control tokens.
   const splitter = pipeline.pre_tokenizer as NonNullable<Pipeline["pre_tokenizer"]>;
   const split = splitter.pre_tokenize_text.bind(splitter);
   splitter.pre_tokenize_text = (text, options) => split(reveal(text), options).map(checkWord);
   return pipeline;
+}
+
+function createWordPiece({ tokens, unknown = "" }: TokenizerSpec): WordPiece {
+  return new WordPiece({
+    type: "WordPiece",
+    vocab: Object.fromEntries(tokens.flatMap((token, id) => [[token, id]])),
+    unk_token: unknown,
+    continuing_subword_prefix: CONTINUES,
+    max_input_chars_per_word: MAX_WORD_CHARACTERS,
+  });
 }
 
 /** SentencePiece merges over the whole text. Where no token spans two words, each word alone gives the same ids. */

@@ -1,5 +1,5 @@
 import { PAGE_TOKENS } from "@plumbline/executor/backends";
-import { kvWrite, pagedAttention, qkNorm, rope, type Value } from "@plumbline/ir";
+import { kvWrite, type Mask, pagedAttention, qkNorm, rope, type Value } from "@plumbline/ir";
 import { cases, NUMERICS } from "../define.js";
 import { type Fill, tokensOf } from "../fills.js";
 import type { Random } from "../random.js";
@@ -21,12 +21,17 @@ function script(point: { batch: string; fill?: Fill; earlier?: Fill }, random: R
 }
 
 /** `layout` is query heads, key heads and a head's size: `4x2x32`. */
-export function attention(scene: Scene, layout: string, prepare: "none" | "rope" | "norm_rope" = "none"): Value {
+export function attention(
+  scene: Scene,
+  layout: string,
+  prepare: "none" | "rope" | "norm_rope" = "none",
+  mask?: Mask,
+): Value {
   const [heads, kvHeads, headDim] = layout.split("x").map(Number);
   let [q, k, v] = [heads, kvHeads, kvHeads].map((count) => scene.input(count * headDim));
   if (prepare === "norm_rope") [q, k] = [q, k].map((x) => qkNorm(x, scene.norm(headDim)));
   if (prepare !== "none") [q, k] = [q, k].map((x) => rope(x, ropeOf(headDim, "half")));
-  return pagedAttention(q, kvWrite(k, v, headDim));
+  return pagedAttention(q, kvWrite(k, v, headDim), undefined, mask);
 }
 
 export const attentionCases = [
@@ -57,6 +62,12 @@ export const attentionCases = [
       const earlier = Array.from({ length: position / PAGE_TOKENS }, (_, page) => (page === 5 ? 1 : 0));
       return [[spanOf(history)], [spanOf(new Array(rows).fill(2), { position, pages: [...earlier, 2, 3] })]];
     },
+  }),
+  ...cases("paged_attention.bidirectional", {
+    shapes: { heads: ["4x2x16"], numerics: ["exact"] },
+    inputs: { batch: ["0+1", "0+2", "0+33", "0+65", "0+5,0+1,0+34", "61+35", "300+1"], fill: ["normal", "outliers"] },
+    build: ({ heads }, scene) => attention(scene, heads, "none", "bidirectional"),
+    script,
   }),
   ...cases("paged_attention.heads", {
     shapes: { heads: ["3x1x10", "4x1x128", "1x1x256"], numerics: ["fast"] },

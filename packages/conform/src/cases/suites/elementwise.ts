@@ -17,4 +17,9 @@ export const elementwiseCases = [
     build: ({ width }, scene) => siluMul(scene.input(width), scene.input(width)),
   }),
   ...cases("gelu", { shapes, inputs, build: ({ width }, scene) => gelu(scene.input(width)) }),
+  ...cases("gelu.erf", {
+    shapes: { width: [45] },
+    inputs,
+    build: ({ width }, scene) => gelu(scene.input(width), "erf"),
+  }),
 ];

@@ -24,6 +24,12 @@ export const embedCases = [
     build: (_, scene) => add(scene.input(64), embed(scene.graph, scene.matrix("f32", ROWS, 64), "position")),
     script: ({ batch }, random) => [batchOf(random, batch, "normal")],
   }),
+  ...cases("embed.first", {
+    shapes: {},
+    inputs: { batch: ["0+1", "31+2,0+3"] },
+    build: (_, scene) => embed(scene.graph, scene.matrix("f32", 2, 64), "first"),
+    script: ({ batch }, random) => [batchOf(random, batch, "normal")],
+  }),
   ...cases("embed.split", {
     shapes: { format: ["q4_k"], limit: [4], binding: [20_480] },
     inputs: { first: [0, 134, 270, 296] },

@@ -1,4 +1,4 @@
-import type { NodeOf } from "@plumbline/ir";
+import type { Mask, NodeOf } from "@plumbline/ir";
 import { pipelineOf } from "@plumbline/vocab";
 import { PAGE_TOKENS } from "../../backend.js";
 import type { Group, PlannedNode } from "../../plan/plan.js";
@@ -37,10 +37,10 @@ interface Schedule {
   readonly selfContained: boolean;
 }
 
-function tilesOf(row: Row, tileRows: number): Tile[] {
+function tilesOf(row: Row, tileRows: number, mask: Mask): Tile[] {
   const left = row.span.position + row.span.tokens.length - row.position;
   const rows = Math.min(tileRows, left);
-  const keys = row.position + rows;
+  const keys = row.position + (mask === "bidirectional" ? left : rows);
   const partKeys = row.span.tokens.length > 1 ? keys : Math.max(MIN_PART_KEYS, roundUp(keys / MAX_PARTS, PAGE_TOKENS));
   const parts = Math.ceil(keys / partKeys);
   return Array.from({ length: parts }, (_, part) => {
@@ -48,20 +48,20 @@ function tilesOf(row: Row, tileRows: number): Tile[] {
   });
 }
 
-/** Every layer asks for the same schedule. */
-let latest: { batch: Batch; tileRows: number; schedule: Schedule } | undefined;
+/** Like layers ask for the same schedule. */
+let latest: { batch: Batch; tileRows: number; mask: Mask; schedule: Schedule } | undefined;
 
-function scheduleOf(batch: Batch, tileRows: number): Schedule {
-  if (latest?.batch === batch && latest.tileRows === tileRows) return latest.schedule;
+function scheduleOf(batch: Batch, tileRows: number, mask: Mask): Schedule {
+  if (latest?.batch === batch && latest.tileRows === tileRows && latest.mask === mask) return latest.schedule;
   const starts = batch.tokens.filter(({ position, span }) => (position - span.position) % tileRows === 0);
-  const tiles = starts.flatMap((row) => tilesOf(row, tileRows));
+  const tiles = starts.flatMap((row) => tilesOf(row, tileRows, mask));
   const split = tiles.filter(({ part, parts }) => parts > 1 && part === 0);
   const schedule = {
     tiles,
     split,
     selfContained: split.length === 0 && batch.tokens.length === batch.step.spans.length,
   };
-  latest = { batch, tileRows, schedule };
+  latest = { batch, tileRows, mask, schedule };
   return schedule;
 }
 
@@ -77,7 +77,7 @@ function bind(nodes: Group, site: Site): Phase[] {
   const { wasm, bank } = site;
   const { tablesAt, tableBytes, exchangeAt } = bank.workspace;
   const { node, group, tileRows, stateBytes } = shapeOf(nodes);
-  const { kvHeads, headDim, scale } = node;
+  const { kvHeads, headDim, scale, mask } = node;
   const y = site.place(node.name);
   const q = site.place(node.inputs[0]);
   const cache = site.cache(node.inputs[1]);
@@ -103,7 +103,8 @@ function bind(nodes: Group, site: Site): Phase[] {
       group,
       headDim,
       scale,
-      row.position,
+      // Rows that stand past the last key see them all.
+      mask === "bidirectional" ? endKey : row.position,
       firstKey,
       endKey,
       table,
@@ -119,9 +120,9 @@ function bind(nodes: Group, site: Site): Phase[] {
   }
 
   const attending: Phase = {
-    items: (batch) => scheduleOf(batch, tileRows).tiles.length * kvHeads,
+    items: (batch) => scheduleOf(batch, tileRows, mask).tiles.length * kvHeads,
     run(batch, first, end) {
-      const { tiles, selfContained } = scheduleOf(batch, tileRows);
+      const { tiles, selfContained } = scheduleOf(batch, tileRows, mask);
       for (let item = first; item < end; item++) {
         // A head's later rows cost more; taking them first leaves the small items for the end of the phase.
         const tile = tiles[tiles.length - 1 - (item % tiles.length)];
@@ -132,16 +133,19 @@ function bind(nodes: Group, site: Site): Phase[] {
     },
   };
   const merging: Phase = {
-    items: (batch) => scheduleOf(batch, tileRows).split.length * kvHeads,
+    items: (batch) => scheduleOf(batch, tileRows, mask).split.length * kvHeads,
     run(batch, first, end) {
       for (let item = first; item < end; item++) {
-        const { row, parts } = scheduleOf(batch, tileRows).split[Math.floor(item / kvHeads)];
+        const { row, parts } = scheduleOf(batch, tileRows, mask).split[Math.floor(item / kvHeads)];
         const head = item % kvHeads;
         wasm.finishAttention(cell(y, row.index, head * group * headDim), partsAt(row, head), parts, group, headDim);
       }
     },
   };
-  const preparing = onlyIf((batch) => !scheduleOf(batch, tileRows).selfContained, rowsPhase(before, site, kvHeads));
+  const preparing = onlyIf(
+    (batch) => !scheduleOf(batch, tileRows, mask).selfContained,
+    rowsPhase(before, site, kvHeads),
+  );
   return [preparing, attending, merging];
 }
 

@@ -71,7 +71,8 @@ const ROW_OPS = {
     declare: inF32,
     bind(node, site) {
       const [y, x] = ends(node, site);
-      return (_, row, column, count) => site.wasm.gelu(cell(y, row, column), cell(x, row, column), count);
+      const run = node.form === "erf" ? site.wasm.erfGelu : site.wasm.gelu;
+      return (_, row, column, count) => run(cell(y, row, column), cell(x, row, column), count);
     },
   },
 
@@ -143,7 +144,7 @@ const ROW_OPS = {
       const expand = wasm[`expand_${weight.format}`];
       return (batch, row) => {
         const { span, position } = batch.tokens[row];
-        const given = by === "position" ? position : span.tokens[position - span.position];
+        const given = { token: span.tokens[position - span.position], position, first: 0 }[by];
         const index = given === LAST_SAMPLED ? lastSampled[span.sequence] : given;
         expand(bank.scratch, tiles + Math.floor(index / TILE_ROWS) * bytesPerTile, weight.columns);
         wasm.pickRow(cell(y, row), bank.scratch, index % TILE_ROWS, weight.columns);

@@ -45,6 +45,7 @@ function attentionOf(group: Group): Attention | undefined {
   const wired = group.outputs.join() === last.name && (!write || node.inputs[1] === write.name);
   const quantizable = last === node || (last.inputs[0] === node.name && node.headDim % BLOCK === 0);
   if (!query || !wired || !quantizable || node.headDim > MOST_HEAD_DIM) return undefined;
+  if (node.mask === "bidirectional") return undefined;
   if (!fresh.every((path) => path !== undefined)) return undefined;
   const quads = ceilDiv(node.headDim, 4);
   return { node, query, fresh, output: last.name, quads, lanes: Math.max(8, 2 ** Math.ceil(Math.log2(quads))) };

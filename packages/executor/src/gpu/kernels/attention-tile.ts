@@ -27,13 +27,15 @@ function attend(io: Io, node: NodeOf<"paged_attention"> & PlannedNode): void {
   const cache = new HeadCache(io, node, node.kvHeads, k.let("kvHead", head.div(node.heads / node.kvHeads)));
   // Last tiles first: they have the most keys, and should not be what the dispatch ends on.
   const { firstRow, rows } = queryTile(io, k.workgroupCount.y.sub(1).sub(k.workgroupId.y));
-  const { position: firstPosition, pageOf } = tokenRow(io, firstRow);
-  const lastKey = k.let("lastKey", firstPosition.add(rows).sub(1));
+  const { position: firstPosition, pageOf, lastPosition } = tokenRow(io, firstRow);
+  const seesAll = node.mask === "bidirectional";
+  const lastKey = k.let("lastKey", seesAll ? lastPosition() : firstPosition.add(rows).sub(1));
   const lane = k.let("lane", t.mod(LANES));
   const team = k.let("team", t.div(LANES));
   const wanted = k.let("wanted", vec4u(0, 1, 2, 3).add(team.mul(4)));
   const inTile = k.let("inTile", min(wanted, rows.sub(1)));
-  const positions = k.let("positions", inTile.add(firstPosition));
+  // Queries that stand at the last key see them all.
+  const positions = k.let("positions", seesAll ? vec4u(lastKey) : inTile.add(firstPosition));
   const runs = lanesOf(inTile).map((row) => k.let("run", firstRow.add(row).mul(node.heads).add(head)));
   const queries = runs.map((run) => inputRun(io, node.inputs[0], run, node.headDim));
   const ownQuads = times(ceilDiv(cache.quads, LANES), (i) => k.let("ownQuad", lane.add(i * LANES)));

@@ -13,6 +13,8 @@ export interface TokenRow {
   readonly sequence: U32;
   /** The cache page that holds a position of this row's sequence. */
   pageOf(position: U32): U32;
+  /** The position of its span's last row. */
+  lastPosition(): U32;
 }
 
 export interface OutputRow {
@@ -38,6 +40,7 @@ export function tokenRow(io: Io, row: U32): TokenRow {
     position: record.y,
     sequence: record.w,
     pageOf: (position) => wordAt(io.step, io.k.let("entry", record.z.add(position.div(PAGE_TOKENS)))),
+    lastPosition: () => wordAt(io.step, io.k.let("entry", record.z.sub(1))),
   };
 }
 

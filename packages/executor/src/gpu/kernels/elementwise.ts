@@ -8,12 +8,13 @@ const THREADS = 256;
 
 function apply(io: Io): void {
   const { k } = io;
-  const [{ op, name, inputs, width }] = io.site.group.nodes;
+  const [node] = io.site.group.nodes;
+  const { op, name, inputs, width } = node;
   const { x: column, y: row } = k.globalId;
   k.if(column.lt(width), () => {
     const [a, b] = inputs.map((input) => k.let("operand", inputRun(io, input, row, width).at(column)));
     const { buffer, start } = io.output(name, "f32");
-    const value = op === "gelu" ? gelu(k, a) : op === "silu_mul" ? silu(k, a).mul(b) : a.add(b);
+    const value = op === "gelu" ? gelu(k, a, node.form) : op === "silu_mul" ? silu(k, a).mul(b) : a.add(b);
     buffer.store(row.mul(width).add(column.add(start)), value);
   });
 }

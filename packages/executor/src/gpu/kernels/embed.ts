@@ -1,4 +1,4 @@
-import type { NodeOf } from "@plumbline/ir";
+import { type NodeOf, wgsl } from "@plumbline/ir";
 import { LAST_SAMPLED } from "../../backend.js";
 import { ceilDiv } from "../counting.js";
 import { BLOCK, type Part, packingOf, partsOf, TILE_ROWS } from "../packing.js";
@@ -17,7 +17,7 @@ function gather(io: Io, node: NodeOf<"embed">, part: Part, partIndex: number): v
   const packing = packingOf(node.weight);
   const { x: block, y: row } = k.globalId;
   const { token, position, sequence } = tokenRow(io, row);
-  const index = k.var("index", node.by === "token" ? token : position);
+  const index = k.var("index", { token, position, first: wgsl.u32(0) }[node.by]);
   if (node.by === "token") {
     k.if(token.eq(LAST_SAMPLED >>> 0), () => index.set(io.results.atomicLoad(sequence.add(io.site.lastSampledWord))));
   }

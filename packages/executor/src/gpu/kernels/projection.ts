@@ -108,7 +108,7 @@ export function prepareEpilogue(
     if (residual) return first.add(residual);
     if (epilogue?.op === "silu_mul") return silu(k, first).mul(second);
     if (epilogue?.op === "relu2") return relu2(first);
-    return epilogue?.op === "gelu" ? gelu(k, first) : first;
+    return epilogue?.op === "gelu" ? gelu(k, first, epilogue.form) : first;
   };
 }
 

@@ -33,6 +33,8 @@ export interface TransformersDialect {
 /** How a family's checkpoints are written down. Its GGUF `general.architecture` is its name. */
 export interface FamilyFormat {
   readonly name: Family;
+  /** Its tokens attend in both directions, and it has no head: it can only embed. */
+  readonly isEncoder?: boolean;
   /** The order of the q and k rows in a GGUF; absent in a family without rope. */
   readonly ggufPairing?: Rope["pairing"];
   readonly ggufEpsilon: "attention.layer_norm_rms_epsilon" | "attention.layer_norm_epsilon";

@@ -1,4 +1,5 @@
 import type { Family } from "../checkpoint.js";
+import { bert } from "./bert.js";
 import type { FamilyFormat } from "./family.js";
 import { gpt2 } from "./gpt2.js";
 import { llama } from "./llama.js";
@@ -16,4 +17,5 @@ export const FAMILIES: Readonly<Record<Family, FamilyFormat>> = {
   nemotron_h: nemotronH,
   nemotron_h_moe: nemotronHMoe,
   gpt2,
+  bert,
 };

@@ -1,5 +1,6 @@
 import type { Rope } from "@plumbline/ir";
 import type { ModelConfig } from "../checkpoint.js";
+import { ggufEmbedding } from "../embedding.js";
 import type { FamilyFormat } from "../families/family.js";
 import { FAMILIES } from "../families/index.js";
 import { extendedContext, type RopeSettings, ropeOf, yarnMagnitude } from "../rope.js";
@@ -14,7 +15,6 @@ const NEUTRAL = {
   logit_scale: [0, 1],
   embedding_scale: [0, 1],
   residual_scale: [0, 1],
-  "attention.causal": [true],
   "attention.max_alibi_bias": [0],
   "attention.clamp_kqv": [0],
   "rope.scaling.alpha": [0],
@@ -94,6 +94,7 @@ export function readGgufConfig(header: GgufHeader, family: FamilyFormat, divisor
   const hidden = settings.count("embedding_length");
   const heads = settings.count("attention.head_count");
   const headDim = settings.count("attention.key_length", Math.floor(hidden / heads), MAX_HEAD_DIM);
+  settings.allowOnly({ "attention.causal": [!family.isEncoder] });
   settings.allowOnly({ ...NEUTRAL, "attention.value_length": [headDim] });
   if (!family.hasRopeSections) settings.allowOnly({ "rope.dimension_sections": [] });
 
@@ -113,6 +114,7 @@ export function readGgufConfig(header: GgufHeader, family: FamilyFormat, divisor
     headDim,
     maxContext,
     epsilon: settings.positive(family.ggufEpsilon),
+    embedding: ggufEmbedding(settings),
     ...(pairing && readRope(settings, { headDim, pairing, divisors }, maxContext)),
     ...(attentionScale && { attentionScale }),
     ...(window && { slidingWindow: { size: window, setting: settings.nameOf("attention.sliding_window") } }),

@@ -1,6 +1,8 @@
 import { LlmError, quote } from "../../errors.js";
 import type { TextSource } from "../checkpoint.js";
 import { CONFIG, SAFETENSORS, SAFETENSORS_INDEX, shardCount, shardName } from "../choose.js";
+import { sentenceEmbedding } from "../embedding.js";
+import { FAMILIES } from "../families/index.js";
 import { unsupported } from "../settings.js";
 import {
   corrupt,
@@ -27,7 +29,10 @@ const COMPANIONS = [
 ];
 
 /** What base models, multimodal ones, task heads and `torch.compile` put before a module's name. */
-const PREFIX = /^((model|language_model|transformer|backbone|_orig_mod)\.)+/;
+const PREFIX = /^((model|language_model|transformer|backbone|bert|_orig_mod)\.)+/;
+
+/** What the first BERT checkpoints call a norm's parameters. */
+const OLD_KINDS: Readonly<Record<string, string>> = { gamma: "weight", beta: "bias" };
 
 /** A layer's number, or an expert's. */
 const NUMBER = /(?<=\.)\d+(?=\.)/g;
@@ -53,7 +58,8 @@ async function weightFileNames(folder: Folder, entry: string): Promise<string[]>
 
 function canonical(stored: Tensor, { dialect, config }: TransformersConfig): Tensor {
   // Stacked experts and a recurrence's rates are bare parameters, with no `.weight`.
-  const [, path = "", kind = "weight"] = stored.name.replace(PREFIX, "").match(/^(.+?)(?:\.(weight|bias))?$/) ?? [];
+  const [, path = "", kind = "weight"] =
+    stored.name.replace(PREFIX, "").match(/^(.+?)(?:\.(weight|bias|gamma|beta))?$/) ?? [];
   const numbers = path.match(NUMBER) ?? [];
   const module = path.replace(NUMBER, "#");
   const numbered = (name: string): string => name.replace(/#/g, () => numbers.shift() ?? "");
@@ -64,7 +70,7 @@ function canonical(stored: Tensor, { dialect, config }: TransformersConfig): Ten
     throw unsupported(`Tensor ${quote(stored.name)} is not supported: a ${config.family} model has no use for it.`);
   }
   const tensor = dialect.transposed?.test(stored.name) ? transposed(stored) : stored;
-  return { ...tensor, name: `${numbered(dialect.modules[module])}.${kind}` };
+  return { ...tensor, name: `${numbered(dialect.modules[module])}.${OLD_KINDS[kind] ?? kind}` };
 }
 
 function disagreement(problem: string, { label }: { label: string }): LlmError {
@@ -72,8 +78,8 @@ function disagreement(problem: string, { label }: { label: string }): LlmError {
   return new LlmError("corrupt-model", `The weights disagree with ${quote(label)}: ${problem}.`, fix);
 }
 
-/** Architectures use the biases and the head that they find, so these must be the ones that the config asks for. */
-function reconcile(tensors: Map<string, Tensor>, { dialect, settings }: TransformersConfig): void {
+/** Architectures use the biases that they find, so these must be the ones that the config asks for. */
+function reconcileBiases(tensors: Map<string, Tensor>, { dialect, settings }: TransformersConfig): void {
   const biased = dialect.biased(settings);
   for (const name of tensors.keys()) {
     const module = name.replace(/\.\w+$/, "");
@@ -82,7 +88,10 @@ function reconcile(tensors: Map<string, Tensor>, { dialect, settings }: Transfor
     const state = wanted ? "missing" : "present";
     throw disagreement(`${module}.bias is ${state}, against its model_type, attention_bias or mlp_bias`, settings);
   }
+}
 
+/** Likewise for the head. */
+function reconcileHead(tensors: Map<string, Tensor>, { settings }: TransformersConfig): void {
   const head = tensors.get("output.weight");
   const isTied = settings.flag("tie_word_embeddings");
   if (!isTied && !head) throw disagreement("tie_word_embeddings is not true, but lm_head.weight is missing", settings);
@@ -120,7 +129,9 @@ export async function openSafetensors(folder: Folder, entry: string): Promise<St
       .map((tensor) => model.dialect.convert?.(tensor, model.config) ?? tensor),
     folder,
   );
-  reconcile(tensors, model);
+  const config = { ...model.config, embedding: await sentenceEmbedding(folder) };
+  reconcileBiases(tensors, model);
+  if (!config.embedding && !FAMILIES[config.family].isEncoder) reconcileHead(tensors, model);
   const companions = COMPANIONS.filter((name) => folder.names?.includes(name));
-  return { container: "safetensors", config: model.config, tensors, text: textIn(folder), files, companions };
+  return { container: "safetensors", config, tensors, text: textIn(folder), files, companions };
 }

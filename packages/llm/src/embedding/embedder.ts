@@ -1,0 +1,126 @@
+import type { Engine } from "@plumbline/executor";
+import type { EmbeddingConfig } from "../checkpoint/embedding.js";
+import { LlmError, quote } from "../errors.js";
+import { BOOLEAN, checkOptions, checkTokens, ofType, type Rule, SIGNAL, type TokenIds } from "../generation/checks.js";
+import type { Tokenizer } from "../text/tokenizer.js";
+import { Pool } from "./pooling.js";
+
+export interface EmbedOptions {
+  /** Which of the checkpoint's prompts goes before each text: `query`, `document`, or another that it names. */
+  readonly as?: string;
+  /** A prompt of your own, in place of `as`. */
+  readonly prompt?: string;
+  /** Whether each vector is scaled to length 1. By default it is, unless a sentence-transformers checkpoint omits that. */
+  readonly normalize?: boolean;
+  /** Cuts an input that is longer than the context, which is otherwise an error. */
+  readonly truncate?: boolean;
+  readonly signal?: AbortSignal;
+}
+
+const RULES: Record<keyof EmbedOptions, Rule> = {
+  as: ofType("string"),
+  prompt: ofType("string"),
+  normalize: BOOLEAN,
+  truncate: BOOLEAN,
+  signal: SIGNAL,
+};
+
+/** Any model takes these two kinds of text. Its prompt for one, if it has any, goes by one of these names. */
+const PROMPT_NAMES = new Map([
+  ["query", ["query"]],
+  ["document", ["document", "passage", "corpus"]],
+]);
+
+/** Enough inputs to fill the next step, and few enough that other requests get their turn. */
+const UNDER_WAY = 64;
+
+interface Input {
+  readonly tokens: readonly number[];
+  /** How many leading rows are left out of the pooling. */
+  readonly skipped: number;
+}
+
+/** A loop that throws ends it for every other loop that shares it. */
+function* closable<T>(items: Iterable<T>): Generator<T> {
+  yield* items;
+}
+
+/** Turns texts into vectors, on an engine whose graph has the output `hidden`. */
+export class Embedder {
+  constructor(
+    private readonly engine: Engine,
+    private readonly config: EmbeddingConfig,
+    private readonly vocabularySize: number,
+    private readonly tokenizer: () => Tokenizer,
+  ) {}
+
+  tokenize(text: string): number[] {
+    return this.tokenizer().encodeWhole(this.config.lowercase ? text.toLowerCase() : text);
+  }
+
+  /** Every input is checked before any is run. */
+  async embed(given: readonly (string | TokenIds)[], options: EmbedOptions): Promise<Float32Array[]> {
+    checkOptions(options, RULES);
+    if (!Array.isArray(given)) {
+      throw new LlmError(
+        "bad-prompt",
+        `The inputs are ${quote(given)}; expected a list.`,
+        "put even one text in a list.",
+      );
+    }
+    options.signal?.throwIfAborted();
+    const prompt = this.#promptFor(options);
+    const inputs = Array.from(given, (each, index) => this.#inputOf(each, index, prompt, options));
+
+    const vectors = new Array<Float32Array>(inputs.length);
+    const waiting = closable(inputs.entries());
+    const work = async (): Promise<void> => {
+      // A signal of its own for each worker, since Node warns of a leak when one has more than 10 listeners.
+      const signal = options.signal && AbortSignal.any([options.signal]);
+      for (const [index, input] of waiting) vectors[index] = await this.#run(input, { ...options, signal });
+    };
+    await Promise.all(Array.from({ length: Math.min(UNDER_WAY, inputs.length) }, work));
+    return vectors;
+  }
+
+  #promptFor({ as, prompt }: EmbedOptions): string {
+    const { prompts, defaultPrompt = "" } = this.config;
+    if (as === undefined) return prompt ?? defaultPrompt;
+    if (prompt !== undefined) throw new LlmError("bad-option", "Both as and prompt are set.", "leave one of them out.");
+    const name = (PROMPT_NAMES.get(as) ?? [as]).find((each) => Object.hasOwn(prompts, each));
+    if (name !== undefined) return prompts[name];
+    if (PROMPT_NAMES.has(as)) return defaultPrompt;
+    const known = [...new Set([...PROMPT_NAMES.keys(), ...Object.keys(prompts)])].map(quote).join(", ");
+    throw new LlmError("bad-option", `as is ${quote(as)}; expected one of ${known}.`, "name one, or give a prompt.");
+  }
+
+  #inputOf(given: string | TokenIds, index: number, prompt: string, { truncate }: EmbedOptions): Input {
+    const isText = typeof given === "string";
+    const tokens = checkTokens(isText ? this.tokenize(prompt + given) : given, this.vocabularySize);
+    const limit = this.engine.contextLength;
+    if (tokens.length === 0) {
+      throw new LlmError("bad-prompt", `Input ${index} has no tokens; expected at least 1.`, "leave it out.");
+    }
+    if (tokens.length > limit && !truncate) {
+      const problem = `Input ${index} has ${tokens.length} tokens; the context holds ${limit}.`;
+      throw new LlmError("context-exceeded", problem, "split it, or set truncate to drop its end.");
+    }
+    // A text that is cut keeps its closing token, which the model was trained to find there.
+    const closing = isText && this.tokenizer().closing !== undefined ? 1 : 0;
+    tokens.splice(limit - closing, Math.max(0, tokens.length - limit));
+    const { skipsPrompt, pooling } = this.config;
+    const skips = isText && prompt !== "" && skipsPrompt && pooling !== "first";
+    return { tokens, skipped: skips ? Math.min(this.tokenize(prompt).length - closing, tokens.length - 1) : 0 };
+  }
+
+  async #run({ tokens, skipped }: Input, { normalize, signal }: EmbedOptions): Promise<Float32Array> {
+    const pool = new Pool(this.config.pooling);
+    for await (const { position, rows, values } of this.engine.evaluate(tokens, { read: ["hidden"], signal })) {
+      const width = values.hidden.length / rows;
+      for (let row = Math.max(0, skipped - position); row < rows; row++) {
+        pool.add(values.hidden.subarray(row * width, (row + 1) * width));
+      }
+    }
+    return pool.result(normalize ?? this.config.normalize);
+  }
+}
