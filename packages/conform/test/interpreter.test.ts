@@ -58,12 +58,20 @@ describe("the shipped GPU kernels, interpreted", () => {
     "fusion.norms:chain=feed_forward;numerics=fast;fill=normal",
     "gelu:width=45;rows=3;fill=normal",
     "paged_attention.fused:prepare=norm_rope;batch=520+1;fill=normal",
+    "top_k:routing=biased;fill=normal",
+    "experts.gated:numerics=exact",
+    "blend:shared=gated;fill=normal",
+    "gdn_gates:fill=normal",
+    "gated_rms_norm:size=15;fill=normal",
+    "l2_norm:headDim=10;fill=normal",
+    "ssm_update:heads=3x3x7x37",
+    "state_snapshot:undone=1",
     "sample.feedback:setting=all",
     "sample.feedback:setting=warm",
   ];
 
   it.each(SUBGROUP_SIZES)("are right and free of hazards with subgroups of %i", async (subgroupSize) => {
-    const shapes = selectShapes(EVERY_KERNEL);
+    const shapes = await Promise.all(selectShapes(EVERY_KERNEL).map((shape) => thinned("portable", shape)));
     const subject = interpretedSubject(DEVICES.portable, (program, inputs, options) =>
       interpret(program, inputs, { ...options, subgroupSize }),
     );

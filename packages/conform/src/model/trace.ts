@@ -89,9 +89,9 @@ async function record(run: (groups: number) => Promise<StepResult[]>, total: num
   return best;
 }
 
-/** With n rows, every n-th output of a product: a step then costs the reference about as much as one token. */
-function spreadColumns({ width }: NodeOf<"linear" | "lm_head">, rows: number): number[] {
-  const count = Math.min(width, Math.max(FEWEST_COLUMNS, Math.ceil(width / rows)));
+/** Outputs of a product about `spacing` apart, from the first to the last. */
+function spreadColumns({ width }: NodeOf<"linear" | "lm_head">, spacing: number): number[] {
+  const count = Math.min(width, Math.max(FEWEST_COLUMNS, Math.ceil(width / spacing)));
   return Array.from({ length: count }, (_, index) => Math.round((index * (width - 1)) / Math.max(1, count - 1)));
 }
 
@@ -135,10 +135,13 @@ async function* traceSteps(backend: Backend, model: Model, plan: Plan, spans: Sp
     const result = await settle(`model:rows=${rowCount};node=${node}`, async () => {
       if (index === recording.groups) throw recording.error;
       const weights = await weightRowsOf(group.nodes, model.read);
-      const evaluation: Evaluation = { weights, caches, states, chosen: (product) => spreadColumns(product, rowCount) };
       const comparison = new Comparison();
-      for (const [step, rows] of steps.entries())
-        checkGroup(group, rows, recording.results[step], evaluation, comparison);
+      for (const [step, rows] of steps.entries()) {
+        // A step costs the reference as much as one token, or next to nothing if it is only there to fill the cache.
+        const spacing = step === steps.length - 1 ? rowCount : Infinity;
+        const chosen: Evaluation["chosen"] = (product) => spreadColumns(product, spacing);
+        checkGroup(group, rows, recording.results[step], { weights, caches, states, chosen }, comparison);
+      }
       return comparison;
     });
     yield { ...result, node, nodes, kernel: group.kernel };

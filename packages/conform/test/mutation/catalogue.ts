@@ -2,7 +2,7 @@ import { selectShapes } from "../../src/cases/index.js";
 import { DEVICES } from "../support/run.js";
 import { type Use, usesOf } from "./mutants.js";
 
-/** Shapes that reach every kernel, the cheapest first. A mutant is tried on these alone, which only makes it harder to catch. */
+/** The shapes whose kernels are mutated, the cheapest first. A mutant must be caught by these cases alone. */
 const FILTERS = {
   portable: [
     "non_finite",

@@ -1,6 +1,10 @@
 /** Mutants that change no result, matched by id. Each counts against the share that is caught. */
 export const EQUIVALENTS: readonly { readonly mutants: RegExp; readonly reason: string }[] = [
   {
+    mutants: /^matrix_tile: swapped operands: row = … sub\(rowsLeft, #\)$/,
+    reason: "It loses the clamp on an output's row, under a test that the row exists.",
+  },
+  {
     mutants: /^attention_tile: off by one: q = … lt\(element, #\)$/,
     reason: "The one query value past the head's end is multiplied by the zero that pads the key.",
   },

@@ -7,7 +7,7 @@ const WIDTH = 96;
 
 /** A graph's output is never fused with another, so each of q, k and v is doubled on its way out. */
 function qkv(x: ir.Value, scene: Scene): ir.Value[] {
-  const products = [scene.linear(x, "q4_0", 45, true), scene.linear(x, "q8_0", 83), scene.linear(x, "q5_1", 19, true)];
+  const products = [scene.linear(x, "q4_0", 45, true), scene.linear(x, "q8_0", 83), scene.linear(x, "q5_1", 67, true)];
   return products.map((product) => ir.add(product, product));
 }
 
@@ -41,7 +41,7 @@ function namesOf<Name extends string>(chains: Record<Name, unknown>): Name[] {
 export const fusionCases = [
   ...cases("fusion.products", {
     shapes: { chain: namesOf(PRODUCT_CHAINS), numerics: NUMERICS },
-    inputs: { rows: [1, 5, 32, 65], fill: ["normal", "outliers", "zero"] },
+    inputs: { rows: [1, 5, 32, 66], fill: ["normal", "outliers", "zero"] },
     build: ({ chain }, scene) => PRODUCT_CHAINS[chain](scene.input(WIDTH), scene),
   }),
   ...cases("fusion.norms", {
