@@ -26,7 +26,7 @@ test("quantize writes a file, which compare scores and plots", async () => {
   const compare = ["compare", "--base", LLAMA, "--base-backend", "cpu", "--context", "32", ...ON_CPU];
   const clean = await plumb([...compare, "--text", text, out, LLAMA]);
   expect(clean.stdout).toMatch(/^a .*q4_0\.gguf +cpu, fast .* ± .* ± .* ± .*%$/m);
-  expect(clean.stdout).toMatch(/KL divergence against size\n.*┤ a\n/);
+  expect(clean.stdout).toMatch(/KL divergence against size\n.*┤ +a\n/);
   const fromWindows = await plumb([...compare, "--text", "-", out, LLAMA], `\uFEFF${TEXT.replaceAll("\n", "\r\n")}`);
   expect(fromWindows.stdout).toBe(clean.stdout);
 });
@@ -56,9 +56,9 @@ test("Ctrl-C ends it, and leaves no file", async () => {
 
 test("a plot places points by size and by the logarithm of their divergence", () => {
   const points = [
-    { mark: "a", x: 10, y: 1 },
-    { mark: "b", x: 21, y: 0.1 },
-    { mark: "c", x: 65, y: 1e-11 },
+    { mark: "a", x: 0, y: 1 },
+    { mark: "b", x: 11, y: 0.1 },
+    { mark: "c", x: 55, y: 1e-11 },
   ];
   const lines = plot(points, String, String);
   expect(lines.slice(0, 3)).toEqual(["    1 ┤ a", `  0.1 ┤ ${" ".repeat(11)}b`, "      │"]);
