@@ -1,6 +1,11 @@
 /** Mutants that change no result, matched by id. Each counts against the share that is caught. */
 export const EQUIVALENTS: readonly { readonly mutants: RegExp; readonly reason: string }[] = [
   {
+    mutants: /^(gemv|tile|matrix_tile): off by one: if … lt\(add\(inPart, .*\), #\)$/,
+    reason:
+      "The column past a part's end is written again by the next part; past the last part, a second test stops it.",
+  },
+  {
     mutants: /^matrix_tile: swapped operands: row = … sub\(rowsLeft, #\)$/,
     reason: "It loses the clamp on an output's row, under a test that the row exists.",
   },
