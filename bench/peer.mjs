@@ -34,3 +34,11 @@ export function timePeer(cwd, model, { threads = 4, prompt, generate }) {
   const args = [cwd, model, threads, prompt, generate].map(String);
   return JSON.parse(execFileSync(join(cwd, "llama-peer"), args, { cwd, stdio: ["ignore", "pipe", "ignore"] }));
 }
+
+/** The `node_modules` of a folder that has these packages, outside the project. */
+export function installPackages(prefix, packages) {
+  const modules = join(prefix, "node_modules");
+  if (!existsSync(modules))
+    execFileSync("npm", ["install", "-s", "--omit=optional", "--ignore-scripts", "--prefix", prefix, ...packages]);
+  return modules;
+}

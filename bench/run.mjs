@@ -5,10 +5,11 @@ import { homedir } from "node:os";
 import { join } from "node:path";
 import { fileURLToPath } from "node:url";
 import { parseArgs } from "node:util";
-import { installPeer, timePeer } from "./peer.mjs";
+import { installPackages, installPeer, timePeer } from "./peer.mjs";
 import { syntheticModel } from "./synthetic.mjs";
 
-const USAGE = "usage: npm run bench -- cpu|gpu [SHAPE:TYPE…] [--threads N] [--rounds N] [--variants] [--peer FOLDER]";
+const USAGE = `usage: npm run bench -- cpu|gpu [SHAPE:TYPE…] [--threads N] [--rounds N] [--peer FOLDER]
+       [--mode native|variants|browser|first-token]`;
 const SUITES = {
   cpu: { models: ["qwen3-0.6b:q4_0", "qwen3-0.6b:q4_k", "qwen3-0.6b:q8_0"], prompt: 128, generate: 32 },
   gpu: {
@@ -26,11 +27,17 @@ const {
   options: {
     threads: { type: "string", default: "2" },
     rounds: { type: "string", default: "3" },
-    variants: { type: "boolean" },
+    mode: { type: "string", default: "native" },
     peer: { type: "string" },
   },
 });
-if (!Object.hasOwn(SUITES, backend)) {
+const MODES = {
+  native: compare,
+  variants: (names) => names.forEach(vary),
+  browser: inBrowser,
+  "first-token": firstToken,
+};
+if (!Object.hasOwn(SUITES, backend) || !Object.hasOwn(MODES, flags.mode)) {
   console.error(USAGE);
   process.exit(2);
 }
@@ -39,9 +46,11 @@ const threads = backend === "cpu" ? Number(flags.threads) : undefined;
 const folder = join(process.env.XDG_CACHE_HOME ?? join(homedir(), ".cache"), "plumbline-bench");
 mkdirSync(folder, { recursive: true });
 
+const script = (name) => fileURLToPath(new URL(name, import.meta.url));
+
 function timeOurs(model, benchmarks, { device, context } = {}) {
   const job = JSON.stringify({ model, device, benchmarks, load: { backend, threads, context } });
-  const output = execFileSync(process.execPath, [fileURLToPath(new URL("measure.mjs", import.meta.url)), job]);
+  const output = execFileSync(process.execPath, [script("measure.mjs"), job]);
   return String(output).trim().split("\n").map(JSON.parse);
 }
 
@@ -98,6 +107,33 @@ function vary(name) {
   }
 }
 
-const names = named.length > 0 ? named : models;
-if (flags.variants) names.forEach(vary);
-else compare(names);
+async function inBrowser(names) {
+  const { timeInBrowser } = await import("./browser.mjs");
+  printHeader("model", "runtime", "prompt", "decode");
+  for (const name of names) {
+    const results = await timeInBrowser(syntheticModel(name, folder), folder, { threads, prompt, generate, runs: 1 });
+    for (const [runtime, { prefill, decode }] of Object.entries(results))
+      printRow(name, runtime, rate(prefill), rate(decode));
+  }
+}
+
+function firstToken(names) {
+  const modules = installPackages(join(folder, "node-llama-cpp"), ["node-llama-cpp", "@node-llama-cpp/linux-x64"]);
+  const seconds = (...args) => {
+    const started = performance.now();
+    execFileSync(process.execPath, [script("first-token.mjs"), ...args], { stdio: "ignore" });
+    return (performance.now() - started) / 1000;
+  };
+  printHeader("model", "first token, s", "node-llama-cpp");
+  for (const name of names) {
+    const args = [syntheticModel(name, folder), String(threads)];
+    const round = () => ({
+      ours: seconds(...args),
+      theirs: seconds(...args, join(modules, "node-llama-cpp/dist/index.js")),
+    });
+    const rounds = Array.from({ length: Number(flags.rounds) }, round);
+    printRow(name, median(rounds, "ours").toFixed(2), median(rounds, "theirs").toFixed(2));
+  }
+}
+
+await MODES[flags.mode](named.length > 0 ? named : models);

@@ -2,6 +2,7 @@
 import { randomFillSync } from "node:crypto";
 import { closeSync, existsSync, openSync, renameSync, writeSync } from "node:fs";
 import { join } from "node:path";
+import { vocabularyKeys } from "./vocabulary.mjs";
 
 const QWEN = { family: "qwen3", heads: 16, kvHeads: 8, headDim: 128, vocabulary: 151_936, tied: true };
 const LLAMA = { family: "llama", heads: 32, kvHeads: 8, vocabulary: 128_256 };
@@ -51,12 +52,15 @@ const ATTENDS_EVERY = 4;
 const ALIGNMENT = 32;
 const u32 = (value) => Buffer.from(Uint32Array.of(value).buffer);
 const u64 = (value) => Buffer.from(BigUint64Array.of(BigInt(value)).buffer);
-const text = (value) => Buffer.concat([u64(value.length), Buffer.from(value)]);
+const text = (value) => Buffer.concat([u64(Buffer.byteLength(value)), Buffer.from(value)]);
 const padding = (length) => Buffer.alloc(-length & (ALIGNMENT - 1));
 
 function entry([key, value]) {
   if (typeof value === "string") return [text(key), u32(8), text(value)];
-  if (Array.isArray(value)) return [text(key), u32(9), u32(5), u64(value.length), ...value.map(u32)];
+  if (Array.isArray(value)) {
+    const [type, encode] = typeof value[0] === "string" ? [8, text] : [5, u32];
+    return [text(key), u32(9), u32(type), u64(value.length), Buffer.concat(value.map(encode))];
+  }
   if (value.float) return [text(key), u32(6), Buffer.from(Float32Array.of(value.float).buffer)];
   return [text(key), u32(4), u32(value)];
 }
@@ -106,7 +110,7 @@ function metadataOf({ family, layers, hidden, ffn, heads, kvHeads, headDim, voca
     ...(deltaHeads && deltaMetadata(deltaHeads)),
   };
   const prefixed = Object.entries(own).map(([key, value]) => [`${family}.${key}`, value]);
-  return [["general.architecture", family], ["tokenizer.ggml.model", "none"], ...prefixed];
+  return [["general.architecture", family], ...prefixed, ...vocabularyKeys(vocabulary)];
 }
 
 /** Each tensor's dimensions, innermost first. */

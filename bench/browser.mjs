@@ -1,0 +1,58 @@
+// Serves the runtimes and a model on loopback, cross-origin isolated, and times each in a fresh headless Chromium.
+import { execFileSync } from "node:child_process";
+import { once } from "node:events";
+import { createReadStream } from "node:fs";
+import { createServer } from "node:http";
+import { createRequire } from "node:module";
+import { extname, join } from "node:path";
+import { fileURLToPath } from "node:url";
+import { build } from "esbuild";
+import { installPackages } from "./peer.mjs";
+
+const PACKAGES = ["playwright-core", "wllama-2@npm:@wllama/wllama@2.3.1", "wllama-latest@npm:@wllama/wllama@latest"];
+const TYPES = { ".js": "text/javascript", ".mjs": "text/javascript", ".wasm": "application/wasm" };
+const ISOLATED = { "Cross-Origin-Opener-Policy": "same-origin", "Cross-Origin-Embedder-Policy": "require-corp" };
+const here = fileURLToPath(new URL(".", import.meta.url));
+
+async function serve(modules, files) {
+  const server = createServer((request, response) => {
+    const { pathname } = new URL(request.url, "http://localhost");
+    const file = pathname.startsWith("/peers/") ? join(modules, pathname.slice("/peers/".length)) : files[pathname];
+    response.writeHead(200, { ...ISOLATED, "Content-Type": TYPES[extname(pathname)] ?? "text/html" });
+    if (file)
+      createReadStream(file)
+        .on("error", () => response.destroy())
+        .pipe(response);
+    else response.end("<!doctype html>");
+  });
+  await once(server.listen(0, "127.0.0.1"), "listening");
+  return server;
+}
+
+/** Tokens a second by runtime. `CHROMIUM` names the browser if it is not `chromium` on the path. */
+export async function timeInBrowser(model, folder, job) {
+  const modules = installPackages(join(folder, "browser"), PACKAGES);
+  const outfile = join(folder, "plumbline.js");
+  const stdin = { contents: 'export * from "@plumbline/llm";', resolveDir: here };
+  await build({ stdin, outfile, bundle: true, format: "esm", platform: "browser" });
+  const server = await serve(modules, {
+    "/plumbline.js": outfile,
+    "/page.mjs": join(here, "page.mjs"),
+    "/model": model,
+  });
+  const { chromium } = createRequire(`${modules}/`)("playwright-core");
+  const executablePath = process.env.CHROMIUM ?? String(execFileSync("which", ["chromium"])).trim();
+
+  const results = {};
+  for (const runtime of ["plumbline", "wllama-2", "wllama-latest"]) {
+    // A profile on disk, since a private one keeps too little room for a model's Blob.
+    const browser = await chromium.launchPersistentContext("", { executablePath });
+    const page = await browser.newPage();
+    await page.goto(`http://127.0.0.1:${server.address().port}/`);
+    const run = async ([name, settings]) => (await import("/page.mjs")).RUNTIMES[name](settings);
+    results[runtime] = await page.evaluate(run, [runtime, { ...job, url: "/model" }]);
+    await browser.close();
+  }
+  server.close();
+  return results;
+}
