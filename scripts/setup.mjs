@@ -2,6 +2,8 @@
 import { spawnSync } from "node:child_process";
 import { statSync } from "node:fs";
 
+// `bundle` leaves out the type declarations, which take most of a build's time and which running does not need.
+const [task = "bundle"] = process.argv.slice(2);
 const root = new URL("..", import.meta.url);
 const modified = (path) => statSync(new URL(path, root), { throwIfNoEntry: false })?.mtimeMs ?? 0;
 
@@ -19,4 +21,4 @@ if (modified("node_modules/.package-lock.json") < modified("package-lock.json"))
   quietly("npm ci --include=dev");
 }
 if (!modified("packages/cli/dist/plumb.js")) console.error("Building…");
-quietly("npm run build -- --output-logs=errors-only");
+quietly(`npx turbo run ${task} --output-logs=errors-only`);
