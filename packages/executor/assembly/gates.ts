@@ -56,6 +56,13 @@ export function sigmoidGateMul(y: usize, x: usize, gate: usize, count: usize): v
   }
 }
 
+export function mul(y: usize, a: usize, b: usize, count: usize): void {
+  const bytes: usize = 4 * count;
+  for (let at: usize = 0; at < bytes; at += 16) {
+    storeWithin(y + at, f32x4.mul(v128.load(a + at), v128.load(b + at)), bytes - at);
+  }
+}
+
 export function relu2(y: usize, x: usize, count: usize): void {
   const bytes: usize = 4 * count;
   for (let at: usize = 0; at < bytes; at += 16) {

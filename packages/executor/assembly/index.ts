@@ -5,7 +5,7 @@ export { writeCache } from "./cache";
 export { add, erfGelu, gelu, siluMul } from "./elementwise";
 export { blend, topK } from "./experts";
 export { pickRow } from "./expand";
-export { gatedRmsNorm, gdnGates, l2Norm, relu2, scanGates, sigmoidGateMul } from "./gates";
+export { gatedRmsNorm, gdnGates, l2Norm, mul, relu2, scanGates, sigmoidGateMul } from "./gates";
 export * from "./generated/formats";
 export { interleave } from "./interleave";
 export { layerNorm, rmsNorm } from "./norms";

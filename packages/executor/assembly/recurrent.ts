@@ -17,6 +17,7 @@ export function convolve(
   past: usize,
   taps: usize,
   bias: usize,
+  silu: bool,
 ): void {
   const bytes: usize = 4 * count;
   for (const end = x + rows * stride; x < end; x += stride, y += stride) {
@@ -30,7 +31,7 @@ export function convolve(
         sum = madd(older, v128.load(taps + tap * stride + at), sum);
         newer = older;
       }
-      storeWithin(y + at, gated(sum, sum), bytes - at);
+      storeWithin(y + at, silu ? gated(sum, sum) : sum, bytes - at);
     }
   }
 }

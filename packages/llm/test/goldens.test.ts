@@ -23,9 +23,16 @@ const CASES: Case[] = [
     (family) =>
       [family, `${family}/model.gguf`].map((model) => ({ model, expected: `${family}/expected.safetensors` })),
   ),
+  { model: "lfm2", expected: "lfm2/expected.safetensors" },
   { model: "llama-split/model-00001-of-00004.gguf", expected: "llama-split/expected.safetensors" },
   ...QUANTIZED,
 ];
+
+/** Other sizes and settings. They are left off the GPU, where a software adapter takes long to compile each. */
+const VARIANTS: Case[] = ["qwen3_5-odd", "nemotron_h-odd", "nemotron_h-latent"].map((model) => ({
+  model,
+  expected: `${model}/expected.safetensors`,
+}));
 
 const LLAMA_CPP = JSON.parse(goldenBytes("llama-cpp.json").toString())["llama-kquant"];
 
@@ -73,7 +80,7 @@ function divergence(expected: Float32Array, found: Float32Array): number {
 }
 
 function goldenTests(backend: LoadOptions["backend"]): void {
-  test.each(CASES)("exact logits of $model are those of transformers", async (each) => {
+  test.each(backend === "gpu" ? CASES : [...CASES, ...VARIANTS])("exact logits of $model are those of transformers", async (each) => {
     const differences = await measure(each, { backend, numerics: "exact" }, largestDifference);
     for (const [path, rows] of Object.entries(differences)) {
       expect(Math.max(...rows), path).toBeLessThanOrEqual(EXACT_BOUND);

@@ -91,6 +91,7 @@ export interface Exports extends PerFormat {
     gate: Address,
     count: number,
   ): void;
+  mul(y: Address, a: Address, b: Address, count: number): void;
   relu2(y: Address, x: Address, count: number): void;
   sigmoidGateMul(y: Address, x: Address, gate: Address, count: number): void;
   l2Norm(y: Address, x: Address, count: number, width: number, epsilon: number): void;
@@ -125,6 +126,7 @@ export interface Exports extends PerFormat {
     past: number,
     taps: Address,
     bias: Address,
+    silu: number,
   ): void;
   recur(
     y: Address,

@@ -47,6 +47,7 @@ const kernel: Kernel = {
     "ssm_update",
     "gated_rms_norm",
     "sigmoid_gate_mul",
+    "mul",
     "relu2",
     "split",
     "concat",

@@ -58,7 +58,8 @@ export function conv1dUpdate(node: NodeOf<"conv1d_update">, x: Bounded, state: B
       magnitude += Math.abs(taps[i]) * reach(window, i);
       inherited += Math.abs(taps[i]) * window.errors[i] + TINY;
     }
-    return gateError(sum, inherited + roundings(taps.length / node.width + 1) * magnitude, sum, 0);
+    const error = inherited + roundings(taps.length / node.width + 2) * magnitude;
+    return node.silu ? gateError(sum, error, sum, 0) : error;
   });
 }
 
@@ -186,6 +187,13 @@ export function sigmoidGateMul(x: Bounded, gate: Bounded): Bounded {
   return bounded(ops.sigmoidGateMul(x.values, gate.values), (i) => {
     const { value, error } = sigmoidOf(gate.values[i], gate.errors[i]);
     return x.errors[i] * value + reach(x, i) * (error + roundings(2) * (value + error)) + TINY;
+  });
+}
+
+export function mul(a: Bounded, b: Bounded): Bounded {
+  return bounded(ops.mul(a.values, b.values), (i) => {
+    const most = reach(a, i) * reach(b, i);
+    return most - Math.abs(a.values[i] * b.values[i]) + roundings(2) * most + TINY;
   });
 }
 

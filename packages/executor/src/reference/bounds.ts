@@ -110,6 +110,7 @@ const RULES: { [Op in BaseOf<Node["op"]>]: Rule<Op> } = {
     recurrent.gatedRmsNorm(node, x, z, weights),
   ),
   sigmoid_gate_mul: rowByRow<"sigmoid_gate_mul">((_node, [x, gate]) => recurrent.sigmoidGateMul(x, gate)),
+  mul: rowByRow<"mul">((_node, [a, b]) => recurrent.mul(a, b)),
   relu2: rowByRow<"relu2">((_node, [x]) => recurrent.relu2(x)),
   split: rowByRow<"split">((node, [x]) => recurrent.split(node, x)),
   concat: rowByRow<"concat">((_node, [a, b]) => recurrent.concat(a, b)),

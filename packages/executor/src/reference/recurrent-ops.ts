@@ -45,7 +45,7 @@ export function conv1dUpdate(
   return x.map((_, channel) => {
     let sum = bias?.[channel] ?? 0;
     for (let i = channel; i < window.length; i += x.length) sum += taps[i] * window[i];
-    return sum * sigmoid(sum);
+    return node.silu ? sum * sigmoid(sum) : sum;
   });
 }
 
@@ -157,6 +157,10 @@ export function gatedRmsNorm(
 
 export function sigmoidGateMul(x: Float32Array, gate: Float32Array): Float32Array {
   return x.map((value, i) => value * sigmoid(gate[i]));
+}
+
+export function mul(a: Float32Array, b: Float32Array): Float32Array {
+  return a.map((value, i) => value * b[i]);
 }
 
 export function relu2(x: Float32Array): Float32Array {

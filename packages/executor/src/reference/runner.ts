@@ -166,6 +166,7 @@ export class ReferenceRunner implements Runner {
     if (isOp(node, "ssm_update")) return xs.map((x, i) => recurrent.ssmUpdate(node, x, ys[i], states[i], weights));
     if (isOp(node, "gated_rms_norm")) return xs.map((x, i) => recurrent.gatedRmsNorm(node, x, ys[i], weights));
     if (isOp(node, "sigmoid_gate_mul")) return xs.map((x, i) => recurrent.sigmoidGateMul(x, ys[i]));
+    if (isOp(node, "mul")) return xs.map((x, i) => recurrent.mul(x, ys[i]));
     if (isOp(node, "relu2")) return xs.map(recurrent.relu2);
     if (isOp(node, "split")) return xs.map((x) => x.filter(recurrent.isKept(node)));
     if (isOp(node, "concat")) return xs.map((x, i) => recurrent.concat(x, ys[i]));

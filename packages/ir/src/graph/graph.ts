@@ -46,8 +46,8 @@ export interface RecurrentHeads {
 type RecurrentOperation =
   /** () → a state for each sequence, copied for those that ask before a step changes it. It has no width. */
   | { readonly op: "state_snapshot"; readonly matrices: number; readonly height: number; readonly columns: number }
-  /** (x, state) → silu(bias + Σ tapₖ·windowₖ) over each channel's last values. `taps` has the oldest value's first. */
-  | { readonly op: "conv1d_update"; readonly taps: Weight; readonly bias?: Weight }
+  /** (x, state) → bias + Σ tapₖ·windowₖ over each channel's last values, oldest first; and then SiLU, if `silu`. */
+  | { readonly op: "conv1d_update"; readonly taps: Weight; readonly bias?: Weight; readonly silu: boolean }
   /** (b and a side by side) → each head's β = σ(b), then its decay exp(rate·softplus(a + bias)). Rates are negative. */
   | { readonly op: "gdn_gates"; readonly rates: Weight; readonly bias: Weight }
   /** (x) → the first `heads` heads each over √(Σx² + ε), and the rest of the row as it is. */
@@ -67,6 +67,8 @@ type RecurrentOperation =
     }
   /** (x, gate) → x·σ(gate). */
   | { readonly op: "sigmoid_gate_mul" }
+  /** (a, b) → a·b. */
+  | { readonly op: "mul" }
   /** (x) → max(x, 0)². */
   | { readonly op: "relu2" }
   /** (x) → of every `stride` values, the `size` that start at `first`. */

@@ -36,12 +36,12 @@ function expectRows(op: string, x: Value, width: number): void {
 export function conv1dUpdate(
   x: Value,
   window: Value,
-  { taps, bias }: { readonly taps: Weight; readonly bias?: Weight },
+  { taps, bias, silu = true }: { readonly taps: Weight; readonly bias?: Weight; readonly silu?: boolean },
 ): Value {
   expectTokenRows("conv1d_update", x);
   expectState(window, 1, taps.columns / x.width - 1, x.width);
   const weights = { taps: vector(taps, taps.columns), ...(bias && { bias: vector(bias, x.width) }) };
-  return x.graph.append({ op: "conv1d_update", ...weights }, [x, window], x.width);
+  return x.graph.append({ op: "conv1d_update", ...weights, silu }, [x, window], x.width);
 }
 
 export function gdnGates(ba: Value, { rates, bias }: Pick<Scan, "rates" | "bias">): Value {
@@ -97,6 +97,11 @@ export function gatedRmsNorm(
 export function sigmoidGateMul(x: Value, gate: Value): Value {
   expectAlike("sigmoid_gate_mul", x, gate);
   return x.graph.append({ op: "sigmoid_gate_mul" }, [x, gate], x.width);
+}
+
+export function mul(a: Value, b: Value): Value {
+  expectAlike("mul", a, b);
+  return a.graph.append({ op: "mul" }, [a, b], a.width);
 }
 
 export function relu2(x: Value): Value {

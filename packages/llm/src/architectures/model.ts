@@ -6,6 +6,7 @@ import { LlmError, quote } from "../errors.js";
 import { bert } from "./bert.js";
 import type { Architecture } from "./blocks.js";
 import { gpt2 } from "./gpt2.js";
+import { lfm2 } from "./lfm2.js";
 import { llama } from "./llama.js";
 import { nemotronH } from "./nemotron-h.js";
 import { qwen3 } from "./qwen3.js";
@@ -21,6 +22,7 @@ const ARCHITECTURES: Readonly<Record<Family, Architecture>> = {
   qwen35moe: qwen35,
   nemotron_h: nemotronH,
   nemotron_h_moe: nemotronH,
+  lfm2,
   gpt2,
   bert,
 };

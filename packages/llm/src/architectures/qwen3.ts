@@ -4,7 +4,7 @@ import { attend, embedTokens, head, projectHeads, stack } from "./blocks.js";
 import { feedForward } from "./mixture.js";
 import type { Weights } from "./weights.js";
 
-function normedAttention(x: Value, layer: Weights, config: ModelConfig): Value {
+export function normedAttention(x: Value, layer: Weights, config: ModelConfig): Value {
   const heads = projectHeads(x, layer, config);
   const q = qkNorm(heads.q, layer.norm("attn_q_norm", config.headDim)).named("q_norm");
   const k = qkNorm(heads.k, layer.norm("attn_k_norm", config.headDim)).named("k_norm");

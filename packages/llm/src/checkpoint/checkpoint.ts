@@ -24,7 +24,17 @@ export interface OpenOptions {
 }
 
 export type Family =
-  "llama" | "qwen2" | "qwen3" | "qwen3moe" | "qwen35" | "qwen35moe" | "nemotron_h" | "nemotron_h_moe" | "gpt2" | "bert";
+  | "llama"
+  | "qwen2"
+  | "qwen3"
+  | "qwen3moe"
+  | "qwen35"
+  | "qwen35moe"
+  | "nemotron_h"
+  | "nemotron_h_moe"
+  | "lfm2"
+  | "gpt2"
+  | "bert";
 
 /** What a model's maths needs beyond its weights, the same from every container. */
 export interface ModelConfig {

@@ -1,5 +1,6 @@
 import type { Routing } from "@plumbline/ir";
 import type { ModelConfig } from "./checkpoint.js";
+import type { MetadataValues } from "./gguf/writer.js";
 import type { Settings } from "./settings.js";
 import { corrupt } from "./sources/files.js";
 import { type Tensor, tensorBytes } from "./tensor.js";
@@ -84,4 +85,23 @@ function parted(tensor: Tensor, experts: number): Tensor[] {
 
 export function withStackedExperts(tensors: readonly Tensor[], { routing }: ModelConfig): readonly Tensor[] {
   return routing ? joined(tensors, routing.experts).flatMap((tensor) => parted(tensor, routing.experts)) : tensors;
+}
+
+/** What a GGUF says about a mixture whose experts are stacked. */
+export function expertKeys(routing: NonNullable<ModelConfig["routing"]>, tensors: readonly Tensor[]): MetadataValues {
+  const hiddenOf = (module: string): number | undefined =>
+    tensors.find(({ name }) => name.endsWith(`.${module}.weight`))?.columns;
+  return {
+    expert_count: routing.experts,
+    expert_used_count: routing.used,
+    expert_feed_forward_length: hiddenOf("ffn_down_exps"),
+    expert_shared_feed_forward_length: hiddenOf("ffn_down_shexp"),
+    expert_weights_norm: routing.renormalize,
+    expert_weights_scale: { f32: routing.scale },
+  };
+}
+
+/** A GGUF gives stacked experts an axis of their own. */
+export function expertsShape({ name, rows, columns }: Tensor, { routing }: ModelConfig): number[] | undefined {
+  return routing && name.includes("_exps.") ? [routing.experts, rows / routing.experts, columns] : undefined;
 }

@@ -3,13 +3,16 @@ import type { RecurrentHeads } from "@plumbline/ir";
 import type { ModelConfig } from "./checkpoint.js";
 import type { MetadataValues } from "./gguf/writer.js";
 import { MAX_HEAD_DIM, type Settings } from "./settings.js";
-import { recomputed, type Tensor } from "./tensor.js";
+import { corrupt } from "./sources/files.js";
+import { outputsOf, recomputed, type Tensor } from "./tensor.js";
 
 /** The GPU keeps a column of a head's state in registers. */
 export const MAX_KEY_DIM = 512;
 
 /** Stands for no limit, since a graph and a GPU kernel hold only finite numbers. */
 export const LONGEST_STEP = 1e38;
+
+const CONVOLUTION = /\.(ssm_conv1d|shortconv\.conv)\.weight$/;
 
 /** The config of a family that always has them. */
 export function recurrentOf({ recurrent }: ModelConfig): NonNullable<ModelConfig["recurrent"]> {
@@ -25,9 +28,18 @@ export function readGgufHeads(metadata: Settings): Pick<ModelConfig, "recurrent"
   return { recurrent: { heads, keyHeads: metadata.count("ssm.group_count"), keyDim, valueDim } };
 }
 
+export function tapsOf(tensors: ReadonlyMap<string, Tensor>): number | undefined {
+  return [...tensors.values()].find(({ name }) => CONVOLUTION.test(name))?.columns;
+}
+
+/** llama.cpp tells which layers of a hybrid model attend by their having key heads. */
+export function kvHeadsByLayer({ layers, kvHeads }: ModelConfig, tensors: ReadonlyMap<string, Tensor>): Int32Array {
+  return Int32Array.from({ length: layers }, (_, layer) => (tensors.has(`blk.${layer}.attn_k.weight`) ? kvHeads : 0));
+}
+
 export function ggufHeadKeys(shape: RecurrentHeads, tensors: ReadonlyMap<string, Tensor>): MetadataValues {
   return {
-    "ssm.conv_kernel": [...tensors.values()].find(({ name }) => name.endsWith(".ssm_conv1d.weight"))?.columns,
+    "ssm.conv_kernel": tapsOf(tensors),
     "ssm.state_size": shape.keyDim,
     "ssm.group_count": shape.keyHeads,
     "ssm.time_step_rank": shape.heads,
@@ -45,6 +57,18 @@ export function withRates(tensor: Tensor): Tensor {
 export function asVector(tensor: Tensor): Tensor {
   const { name, rows, columns } = tensor;
   if (/\.ssm_(a|d|norm\.weight)$/.test(name)) return recomputed(tensor, (values) => values, 1);
-  if (!name.endsWith(".ssm_conv1d.weight")) return tensor;
+  if (!CONVOLUTION.test(name)) return tensor;
   return recomputed(tensor, (taps) => taps.map((_, i) => taps[(i % rows) * columns + Math.floor(i / rows)]), 1);
+}
+
+/** Parts a projection, or its bias, by its outputs: `ssm_in.weight` gives `ssm_in_z.weight` and so on. */
+export function inParts(tensor: Tensor, sizes: Readonly<Record<string, number>>): Tensor[] {
+  const outputs = tensor.rows > 1 ? tensor.rows : tensor.columns;
+  const needed = Object.values(sizes).reduce((sum, size) => sum + size);
+  if (outputs !== needed) throw corrupt({ label: tensor.name }, `has ${outputs} outputs; the config needs ${needed}.`);
+  let end = 0;
+  return Object.entries(sizes).map(([part, size]) => {
+    end += size;
+    return outputsOf(tensor, tensor.name.replace(/(?=\.\w+$)/, `_${part}`), end - size, size);
+  });
 }

@@ -6,7 +6,7 @@ import { LlmError, quote } from "../errors.js";
 import { type Kind, type Mix, STAND_INS } from "./mixes.js";
 
 /** Small tables and gates with more than one row, which llama.cpp reads only as floats. */
-const KEPT_AS_FLOATS = /_norm\.|^position_embd\.|^token_types\.|\.ffn_gate_inp|\.ssm_conv1d\./;
+const KEPT_AS_FLOATS = /_norm\.|^position_embd\.|^token_types\.|\.ffn_gate_inp|\.ssm_conv1d\.|\.shortconv\.conv\./;
 
 const KINDS: readonly [RegExp, Kind][] = [
   [/^output\./, "head"],

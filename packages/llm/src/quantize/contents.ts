@@ -1,6 +1,7 @@
 import { encodeValues } from "@plumbline/codecs";
 import type { ModelConfig } from "../checkpoint/checkpoint.js";
 import { CONFIG } from "../checkpoint/choose.js";
+import { expertKeys, expertsShape, withStackedExperts } from "../checkpoint/experts.js";
 import { FAMILIES } from "../checkpoint/families/index.js";
 import { readGgufHeader } from "../checkpoint/gguf/header.js";
 import { ROPE_DIVISORS } from "../checkpoint/gguf/model.js";
@@ -39,14 +40,15 @@ async function copied({ files }: StoredModel): Promise<Contents> {
   };
 }
 
-async function converted({ config, tensors, text }: StoredModel, warn: (message: string) => void): Promise<Contents> {
+async function converted({ config, tensors: stored, text }: StoredModel, warn: (message: string) => void): Promise<Contents> {
   const family = FAMILIES[config.family];
   const json = text.kind === "files" ? await text.readJson(CONFIG) : undefined;
   const { settings } = readTransformersConfig(CONFIG, json ?? {});
   const rope = config.rope && readRopeSettings(settings, config.headDim, settings.count("max_position_embeddings"));
   if (config.attentionScale !== undefined) throw inexpressible("The model scales attention in a way of its own");
 
-  const all = [...tensors.values()].sort((a, b) => layerOf(a) - layerOf(b));
+  const all = withStackedExperts([...stored.values()], config).toSorted((a, b) => layerOf(a) - layerOf(b));
+  const tensors = new Map(all.map((tensor) => [tensor.name, tensor]));
   const { rows: vocabulary } = tensors.get("token_embd.weight") as Tensor;
   const own: MetadataValues = {
     block_count: config.layers,
@@ -61,13 +63,14 @@ async function converted({ config, tensors, text }: StoredModel, warn: (message:
     "attention.sliding_window": config.slidingWindow?.size,
     [family.ggufEpsilon]: { f32: config.epsilon },
     ...(rope && ropeMetadata(rope, config)),
+    ...(config.routing && expertKeys(config.routing, all)),
     ...family.ggufKeys?.(config, tensors),
   };
   const pairUp = (tensor: Tensor): Tensor =>
     rope && family.ggufPairing === "adjacent" && /\.attn_[qk]\./.test(tensor.name)
       ? withPairsAdjacent(tensor, rope)
       : tensor;
-  const shaped = (tensor: Tensor): ShapedTensor => ({ ...tensor, shape: family.ggufShape?.(tensor, config) });
+  const shaped = (tensor: Tensor): ShapedTensor => ({ ...tensor, shape: expertsShape(tensor, config) ?? family.ggufShape?.(tensor, config) });
   return {
     metadata: {
       "general.architecture": family.name,

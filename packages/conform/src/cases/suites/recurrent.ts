@@ -38,7 +38,7 @@ function gateWeights(scene: Scene, heads: number): Pick<ir.Scan, "rates" | "bias
 }
 
 function convolution(scene: Scene, width: number, taps: number): ir.Value {
-  const weights = { taps: scene.vector(taps * width), ...(taps === 4 && { bias: scene.vector(width) }) };
+  const weights = { taps: scene.vector(taps * width), ...(taps === 4 ? { bias: scene.vector(width) } : { silu: false }) };
   return ir.conv1dUpdate(scene.input(width), ir.windowState(scene.graph, width, taps), weights);
 }
 
@@ -75,6 +75,11 @@ export const recurrentCases = [
     shapes: { width: [257] },
     inputs: stateless,
     build: ({ width }, scene) => ir.sigmoidGateMul(scene.input(width), scene.input(width)),
+  }),
+  ...cases("mul", {
+    shapes: { width: [257] },
+    inputs: stateless,
+    build: ({ width }, scene) => ir.mul(scene.input(width), scene.input(width)),
   }),
   ...cases("split", {
     shapes: { stride: [15, 45] },

@@ -24,7 +24,7 @@ export const RULES: readonly FusionRule[] = [
     id: "project",
     kernel: project.id,
     chain: [
-      maybe("rms_norm", "final_norm", "layer_norm", "gated_rms_norm", "sigmoid_gate_mul"),
+      maybe("rms_norm", "final_norm", "layer_norm", "gated_rms_norm", "sigmoid_gate_mul", "mul"),
       maybe("act_quant"),
       { oneOf: ["linear", "lm_head", "router"] },
       maybe("linear"),

@@ -58,6 +58,7 @@ function convolutionPhase(node: NodeOf<"conv1d_update"> & PlannedNode, site: Sit
       state.height,
       taps + 4 * column,
       bias === undefined ? 0 : bias + 4 * column,
+      Number(node.silu),
     );
   });
 }

@@ -24,7 +24,7 @@ function inF32({ op }: Node): Pipeline[] {
   return [pipelineOf(op, { compute: "f32" })];
 }
 
-function binary(kernel: "add" | "siluMul" | "sigmoidGateMul"): RowOp {
+function binary(kernel: "add" | "mul" | "siluMul" | "sigmoidGateMul"): RowOp {
   return {
     declare: inF32,
     bind(node, site) {
@@ -165,6 +165,7 @@ const ROW_OPS = {
     },
   },
 
+  mul: binary("mul"),
   sigmoid_gate_mul: binary("sigmoidGateMul"),
 
   relu2: {

@@ -35,6 +35,8 @@ function compute(io: Io, node: Node, column: U32, operand: Operand): F32 {
     }
     case "sigmoid_gate_mul":
       return operand(0, column).mul(sigmoid(io.k, operand(1, column)));
+    case "mul":
+      return operand(0, column).mul(operand(1, column));
     default:
       return relu2(operand(0, column));
   }
@@ -67,7 +69,7 @@ function apply(io: Io): void {
 /** Gates, and the ops that only move values, in any chain. */
 export const gatesKernel: GpuKernel = {
   id: "gates",
-  ops: ["split", "concat", "gdn_gates", "sigmoid_gate_mul", "relu2"],
+  ops: ["split", "concat", "gdn_gates", "sigmoid_gate_mul", "mul", "relu2"],
   declare: (node) => declared(node, ["int8/g32"]),
   accepts: ({ outputs }) => outputs.length === 1,
   launches(site) {

@@ -71,7 +71,7 @@ function convolve(io: Io, node: NodeOf<"conv1d_update">, channel: U32): void {
   k.for("row", { from: firstRow, below: firstRow.add(rows) }, (row) => {
     const values = [...window, k.let("newest", x(row))];
     const sum = values.reduce((total: F32, value, tap) => fma(value, taps[tap], total), bias);
-    buffer.store(row.mul(width).add(channel.add(start)), silu(k, k.let("sum", sum)));
+    buffer.store(row.mul(width).add(channel.add(start)), node.silu ? silu(k, k.let("sum", sum)) : sum);
     for (const [age, value] of window.entries()) value.set(values[age + 1]);
   });
   k.if(spanRows.gt(rows), () => fillBefore(firstRow.add(spanRows)));

@@ -4,7 +4,7 @@ import { routingOf } from "../experts.js";
 import type { MetadataValues } from "../gguf/writer.js";
 import {
   asVector,
-  ggufHeadKeys,
+  ggufHeadKeys, inParts, kvHeadsByLayer,
   LONGEST_STEP,
   MAX_KEY_DIM,
   readGgufHeads,
@@ -12,23 +12,15 @@ import {
   withRates,
 } from "../recurrent.js";
 import { MAX_HEAD_DIM, MAX_LAYERS, type Settings, unsupported } from "../settings.js";
-import { corrupt, isObject } from "../sources/files.js";
-import { outputsOf, type Tensor } from "../tensor.js";
+import { isObject } from "../sources/files.js";
+import type { Tensor } from "../tensor.js";
 import type { FamilyFormat, TransformersDialect } from "./family.js";
 
 /** Parts Mamba2's input projection into the gate's, the convolution's and the time step's. */
 function unpack(tensor: Tensor, config: ModelConfig): Tensor[] {
   if (!tensor.name.includes(".ssm_in.")) return [asVector(tensor)];
   const shape = recurrentOf(config);
-  const [gates, channels] = [shape.heads * shape.valueDim, channelsOf(shape)];
-  const outputs = tensor.rows > 1 ? tensor.rows : tensor.columns;
-  const needed = gates + channels + shape.heads;
-  if (outputs !== needed) {
-    throw corrupt({ label: tensor.name }, `has ${outputs} outputs; the config's heads need ${needed}.`);
-  }
-  const part = (role: string, first: number, count: number): Tensor =>
-    outputsOf(tensor, tensor.name.replace("ssm_in", `ssm_in_${role}`), first, count);
-  return [part("z", 0, gates), part("xbc", gates, channels), part("dt", gates + channels, shape.heads)];
+  return inParts(tensor, { z: shape.heads * shape.valueDim, xbc: channelsOf(shape), dt: shape.heads });
 }
 
 /** The first of a setting's names that the config uses; the last is today's. */
@@ -79,16 +71,13 @@ function ggufKeys(config: ModelConfig, tensors: ReadonlyMap<string, Tensor>): Me
     const problem = "The model has a time_step_limit, which llama.cpp cannot be told.";
     throw unsupported(problem, "run it from its safetensors, quantized as it loads.");
   }
-  const byLayer = (size: (has: (module: string) => Tensor | undefined) => number | undefined): Int32Array =>
-    Int32Array.from(
-      { length: config.layers },
-      (_, layer) => size((module) => tensors.get(`blk.${layer}.${module}.weight`)) ?? 0,
-    );
+  const down = (layer: number): Tensor | undefined =>
+    tensors.get(`blk.${layer}.ffn_down.weight`) ?? tensors.get(`blk.${layer}.ffn_down_exps.weight`);
   return {
     ...ggufHeadKeys(shape, tensors),
-    feed_forward_length: byLayer((has) => (has("ffn_down") ?? has("ffn_down_exps"))?.columns),
+    feed_forward_length: Int32Array.from({ length: config.layers }, (_, layer) => down(layer)?.columns ?? 0),
     moe_latent_size: [...tensors.values()].find(({ name }) => name.endsWith(".ffn_latent_up.weight"))?.columns,
-    "attention.head_count_kv": byLayer((has) => has("attn_k") && config.kvHeads),
+    "attention.head_count_kv": kvHeadsByLayer(config, tensors),
   };
 }
 
