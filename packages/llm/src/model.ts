@@ -130,7 +130,7 @@ export class Model {
 
   #request(tokens: TokenIds, options: GenerateOptions, position: Position): Request {
     const { engine, tokenizer, endTokens } = this.#parts;
-    const { maxTokens, reusePrefix, signal } = options;
+    const { maxTokens, reusePrefix, speculate, signal } = options;
     const prompt = checkTokens(tokens, this.vocabularySize);
     const stop = [options.stop ?? []].flat();
     return {
@@ -144,6 +144,7 @@ export class Model {
         stopTokens: options.ignoreEos ? [] : endTokens,
         adjust: penalizer(options, prompt.length),
         reusePrefix,
+        speculate,
         signal,
       }),
     };

@@ -80,12 +80,15 @@ function divergence(expected: Float32Array, found: Float32Array): number {
 }
 
 function goldenTests(backend: LoadOptions["backend"]): void {
-  test.each(backend === "gpu" ? CASES : [...CASES, ...VARIANTS])("exact logits of $model are those of transformers", async (each) => {
-    const differences = await measure(each, { backend, numerics: "exact" }, largestDifference);
-    for (const [path, rows] of Object.entries(differences)) {
-      expect(Math.max(...rows), path).toBeLessThanOrEqual(EXACT_BOUND);
-    }
-  });
+  test.each(backend === "gpu" ? CASES : [...CASES, ...VARIANTS])(
+    "exact logits of $model are those of transformers",
+    async (each) => {
+      const differences = await measure(each, { backend, numerics: "exact" }, largestDifference);
+      for (const [path, rows] of Object.entries(differences)) {
+        expect(Math.max(...rows), path).toBeLessThanOrEqual(EXACT_BOUND);
+      }
+    },
+  );
 
   test.each(QUANTIZED)("fast logits of $type are about as close as llama.cpp's", async (each) => {
     const bound = KL_MARGIN * LLAMA_CPP[each.type].mean_kl.token_by_token;

@@ -33,6 +33,7 @@ export function addRun(plumb: Command): void {
     .option("--top-p <p>", "sample among the likeliest tokens that together have probability p", number)
     .option("--min-p <p>", "drop tokens less likely than p times the likeliest", number)
     .option("--seed <n>", "make sampling repeatable", number)
+    .option("--speculate", "guess tokens from the text so far: quicker where the answer repeats it")
     .option("--repetition-penalty <x>", "divide the logits of tokens already seen", number)
     .option("--presence-penalty <x>", "subtract from the logits of tokens in the answer", number)
     .option("--frequency-penalty <x>", "the same, once for each time", number)

@@ -17,7 +17,7 @@ interface Mark {
 /** A job's hold on a sequence number and on pages. */
 interface Seat {
   readonly job: Job;
-  readonly sequence: number;
+  sequence: number;
   readonly table: BlockTable;
   /** Positions submitted, or found in the cache. */
   fed: number;
@@ -27,6 +27,10 @@ interface Seat {
   readonly markFrom: number;
   /** That copy, and the one at the start of the latest page since. */
   readonly marks: Mark[];
+  /** Holds its state as it was before its latest guesses. */
+  spare?: number;
+  /** Whether the span under way ends in guesses. */
+  guessing: boolean;
 }
 
 /** A step, and whose each span is. */
@@ -79,7 +83,9 @@ export class Batcher {
       if (!seat || seat.fed < job.tokens.length - 1) continue;
       streams.add(seat);
       if (this.#canFeed(seat) && this.#makeRoom(seat, jobs)) {
-        this.#feed(batch, seat, [job.tokens[seat.fed] ?? LAST_SAMPLED]);
+        const guesses = this.#guesses(seat, Math.min(tokens - batch.rows, outputs - batch.outputs) - 1);
+        seat.guessing = guesses.length > 0;
+        this.#feed(batch, seat, [job.tokens[seat.fed] ?? LAST_SAMPLED, ...guesses]);
       }
     }
     let admitting = true;
@@ -112,18 +118,51 @@ export class Batcher {
       ends.outputs += rows;
       if (rows === 0 || this.#seats.get(job) !== seat) continue;
 
-      const own: Record<string, Float32Array> = {};
-      for (const name of job.read) {
-        const { rows: rowSet, width } = this.#plan.outputs[name];
-        own[name] = values[name].subarray((ends[rowSet] - rows) * width, ends[rowSet] * width);
-      }
+      /** Hands over `count` rows, starting `back` rows before the span's end. */
+      const handOver = (back: number, count: number): void => {
+        const own = job.read.map((name) => {
+          const { rows: rowSet, width } = this.#plan.outputs[name];
+          const first = ends[rowSet] - back;
+          return [name, values[name].subarray(first * width, (first + count) * width)];
+        });
+        const evaluation = { position: job.nextOutput, rows: count, values: Object.fromEntries(own) };
+        job.accept(evaluation, tokens[ends.outputs - back + count - 1]);
+      };
       seat.awaited--;
       try {
-        job.accept({ position: job.nextOutput, rows, values: own }, tokens[ends.outputs - 1]);
+        if (seat.guessing) this.#checkGuesses(seat, spans[index], (row) => handOver(rows - row, 1));
+        else handOver(rows, rows);
       } catch (error) {
         job.fail(error);
       }
     }
+  }
+
+  /** Takes each row's result while the row's token was the right one, and undoes the rest. */
+  #checkGuesses(seat: Seat, { tokens, position }: Span, take: (row: number) => void): void {
+    const { job } = seat;
+    let right = 0;
+    seat.guessing = false;
+    try {
+      while (right < tokens.length && !job.ended && job.tokens[position + right] === tokens[right]) take(right++);
+    } finally {
+      if (right < tokens.length) this.#undo(seat, position, right);
+    }
+  }
+
+  /** A cache's wrong rows are simply written over. A state goes back to before the span, whose right rows run again. */
+  #undo(seat: Seat, position: number, right: number): void {
+    if (seat.spare === undefined) seat.fed = position + right;
+    else [seat.fed, seat.sequence, seat.spare] = [position, seat.spare, seat.sequence];
+  }
+
+  /** Up to `most` of the job's guesses, if there are pages for them and a way to undo them. */
+  #guesses(seat: Seat, most: number): number[] {
+    const guesses = seat.job.guess().slice(0, most);
+    if (guesses.length === 0 || !this.#pool.grow(seat.table, seat.fed + 1 + guesses.length)) return [];
+    if (!this.#isRecurrent) return guesses;
+    seat.spare ??= this.#sequences.spare();
+    return seat.spare === undefined ? [] : guesses;
   }
 
   /** Frees what the job holds. If it is still to run, it will be admitted again and recomputed. */
@@ -138,6 +177,7 @@ export class Batcher {
       if (isKnown) this.#sequences.keep({ sequence, tokens: job.tokens.slice(0, position) });
       else this.#sequences.release(sequence);
     }
+    if (seat.spare !== undefined) this.#sequences.release(seat.spare);
     this.#seats.delete(job);
   }
 
@@ -149,19 +189,17 @@ export class Batcher {
     this.#pool.record(table, job.tokens, Math.min(fed, job.shareable));
   }
 
-  /** The sequence to copy the seat's state to before its next row, if that is due. Half of them are left for jobs. */
+  /** The sequence to copy the seat's state to before its next row, if that is due. */
   #mark({ fed: position, markFrom, marks }: Seat): number | undefined {
     if (position === 0 || position < markFrom || position % PAGE_TOKENS !== 0) return undefined;
-    const canSpare = this.#sequences.available > this.#sequences.size / 2;
-    if (marks.length < 2 && !canSpare) return undefined;
-    const sequence = marks.length < 2 ? this.#sequences.take() : (marks.pop() as Mark).sequence;
-    marks.push({ sequence, position });
+    const sequence = marks.length < 2 ? this.#sequences.spare() : marks.pop()?.sequence;
+    if (sequence !== undefined) marks.push({ sequence, position });
     return sequence;
   }
 
   #feed(batch: Batch, seat: Seat, tokens: readonly number[]): void {
     const { job, sequence, table, fed: position } = seat;
-    const snapshot = this.#mark(seat);
+    const snapshot = seat.guessing ? seat.spare : this.#mark(seat);
     seat.fed += tokens.length;
     const outputs = Math.max(0, seat.fed - Math.max(position, job.nextOutput));
     batch.spans.push({ sequence, tokens, position, pages: table.ids, outputs, sampling: job.sampling, snapshot });
@@ -190,7 +228,16 @@ export class Batcher {
       if (table) {
         const sequence = snapshot ? this.#sequences.resume(snapshot) : this.#sequences.take();
         const markFrom = this.#isRecurrent && job.shareable > 0 ? lastPageStart(job) : Number.POSITIVE_INFINITY;
-        this.#seats.set(job, { job, sequence, table, fed: table.recorded, awaited: 0, markFrom, marks: [] });
+        this.#seats.set(job, {
+          job,
+          sequence,
+          table,
+          fed: table.recorded,
+          awaited: 0,
+          markFrom,
+          marks: [],
+          guessing: false,
+        });
         job.cachedTokens ??= table.recorded;
         return true;
       }

@@ -31,6 +31,8 @@ export interface GenerateOptions {
   readonly adjust?: Adjust;
   /** If false, the prompt is computed whole and nothing is kept for later requests. By default true. */
   readonly reusePrefix?: boolean;
+  /** Guesses tokens from earlier text and checks several in a step. The tokens are the same. By default false. */
+  readonly speculate?: boolean;
   readonly signal?: AbortSignal;
 }
 
@@ -112,6 +114,7 @@ export class Engine {
       stopTokens: new Set(options.stopTokens),
       adjust,
       reusePrefix,
+      speculate: options.speculate ?? false,
     });
     yield* this.#scheduler.stream(job, signal);
     return { finishReason: job.finishReason, cachedTokens: job.cachedTokens ?? 0 };

@@ -1,6 +1,7 @@
 import type { Sampling } from "../backend.js";
 import { ExecutorError } from "../errors.js";
 import { chooseToken } from "../sampler.js";
+import { lookUp } from "./look-up.js";
 
 export const GREEDY: Sampling = { temperature: 0, topK: 0, topP: 1, minP: 0, seed: 0 };
 
@@ -45,6 +46,11 @@ export abstract class Job<Item = unknown> {
 
   /** Takes the results from `nextOutput` on, and the token that the backend sampled from the last. */
   abstract accept(evaluation: Evaluation, sampled: number): void;
+
+  /** Tokens that may well follow `tokens`, to be checked in the same step as the last of those. */
+  guess(): number[] {
+    return [];
+  }
 
   get ended(): boolean {
     return this.#ended;
@@ -97,6 +103,7 @@ export interface GenerationSettings {
   readonly stopTokens: ReadonlySet<number>;
   readonly adjust: Adjust | undefined;
   readonly reusePrefix: boolean;
+  readonly speculate: boolean;
 }
 
 export class GenerationJob extends Job<number> {
@@ -123,7 +130,13 @@ export class GenerationJob extends Job<number> {
   }
 
   get demand(): number {
-    return (this.#settings.adjust ? 1 : TOKENS_AHEAD) - this.unread;
+    const room = (this.#settings.adjust ? 1 : TOKENS_AHEAD) - this.unread;
+    // A guess needs every token before it, so no step can run ahead.
+    return this.#settings.speculate ? Math.min(room, 1) : room;
+  }
+
+  override guess(): number[] {
+    return this.#settings.speculate ? lookUp(this.tokens).slice(0, this.totalRows - this.tokens.length) : [];
   }
 
   /** Unread tokens are left out: if the consumer breaks off, its next prompt will not have them. */

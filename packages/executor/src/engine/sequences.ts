@@ -13,7 +13,7 @@ export class SequencePool {
   /** Oldest first. */
   #kept: Snapshot[] = [];
 
-  constructor(readonly size: number) {
+  constructor(size: number) {
     this.#taken = new Array(size).fill(false);
   }
 
@@ -28,6 +28,11 @@ export class SequencePool {
     const sequence = this.#taken.indexOf(false);
     this.#taken[sequence] = true;
     return sequence;
+  }
+
+  /** A number for a copy of a state, unless that would leave less than half of them for jobs. */
+  spare(): number | undefined {
+    return this.available > this.#taken.length / 2 ? this.take() : undefined;
   }
 
   release(sequence: number): void {

@@ -1,4 +1,15 @@
-import { add, conv1dUpdate, finalNorm, type GraphBuilder, linear, mul, outputRows, rmsNorm, type Value, windowState } from "@plumbline/ir";
+import {
+  add,
+  conv1dUpdate,
+  finalNorm,
+  type GraphBuilder,
+  linear,
+  mul,
+  outputRows,
+  rmsNorm,
+  type Value,
+  windowState,
+} from "@plumbline/ir";
 import type { ModelConfig } from "../checkpoint/checkpoint.js";
 import { embedTokens, gatedFeedForward, head, stack } from "./blocks.js";
 import { normedAttention } from "./qwen3.js";

@@ -22,6 +22,8 @@ export interface GenerateOptions extends Penalties {
   readonly ignoreEos?: boolean;
   /** `false` computes the whole prompt, even where an earlier request left its start in the cache. */
   readonly reusePrefix?: boolean;
+  /** Guesses tokens from the text so far and checks several at once: the same answer, sooner where it repeats text. */
+  readonly speculate?: boolean;
   /** Ends the stream, which then throws the signal's reason. */
   readonly signal?: AbortSignal;
 }
@@ -53,6 +55,7 @@ export const GENERATE_RULES: Record<keyof GenerateOptions, Rule> = {
   stop: STOP,
   ignoreEos: BOOLEAN,
   reusePrefix: BOOLEAN,
+  speculate: BOOLEAN,
   signal: SIGNAL,
 };
 

@@ -40,7 +40,10 @@ async function copied({ files }: StoredModel): Promise<Contents> {
   };
 }
 
-async function converted({ config, tensors: stored, text }: StoredModel, warn: (message: string) => void): Promise<Contents> {
+async function converted(
+  { config, tensors: stored, text }: StoredModel,
+  warn: (message: string) => void,
+): Promise<Contents> {
   const family = FAMILIES[config.family];
   const json = text.kind === "files" ? await text.readJson(CONFIG) : undefined;
   const { settings } = readTransformersConfig(CONFIG, json ?? {});
@@ -70,7 +73,10 @@ async function converted({ config, tensors: stored, text }: StoredModel, warn: (
     rope && family.ggufPairing === "adjacent" && /\.attn_[qk]\./.test(tensor.name)
       ? withPairsAdjacent(tensor, rope)
       : tensor;
-  const shaped = (tensor: Tensor): ShapedTensor => ({ ...tensor, shape: expertsShape(tensor, config) ?? family.ggufShape?.(tensor, config) });
+  const shaped = (tensor: Tensor): ShapedTensor => ({
+    ...tensor,
+    shape: expertsShape(tensor, config) ?? family.ggufShape?.(tensor, config),
+  });
   return {
     metadata: {
       "general.architecture": family.name,

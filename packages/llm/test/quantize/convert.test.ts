@@ -43,6 +43,26 @@ describe("from safetensors", () => {
     expect(greatestDifference(await logitsOf(out, tokens), await logitsOf(source, tokens))).toBeLessThan(1e-3);
   });
 
+  test.each(["qwen3_moe", "qwen3_5", "qwen3_5_moe", "nemotron_h", "nemotron_h_moe"])(
+    "%s gets the shapes of llama.cpp's converter, and keeps its logits",
+    async (family) => {
+      const shapesOf = async (path: string): Promise<unknown> => {
+        const { shapes } = await readGgufHeader((await opened(path)).stored.files[0]);
+        // To llama.cpp, a matrix of one row is a vector.
+        return new Map([...shapes].map(([name, shape]) => [name, shape[0] === 1 ? shape.slice(1) : shape]));
+      };
+      const theirs = model(`${family}/model.gguf`);
+      const { out } = await quantized(model(family), { type: "f32" });
+      expect(await shapesOf(out)).toEqual(await shapesOf(theirs));
+      const tokens = [5, 9, 2, 7, 1, 8];
+      expect(greatestDifference(await logitsOf(out, tokens), await logitsOf(theirs, tokens))).toBeLessThan(1e-3);
+    },
+  );
+
+  test("a limit on Mamba2's time step is refused, since a GGUF cannot state it", async () => {
+    await expect(quantized(model("nemotron_h-odd"), {})).rejects.toThrow(/time_step_limit/);
+  });
+
   test("a head may straddle two runs of rows", async () => {
     const source = smallLlama({ hidden: 1040, inner: 2 });
     const { out } = await quantized(source, { type: "f32", threads: 2 });

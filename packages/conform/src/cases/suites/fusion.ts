@@ -11,6 +11,12 @@ function qkv(x: ir.Value, scene: Scene): ir.Value[] {
   return products.map((product) => ir.add(product, product));
 }
 
+/** Like a gated delta net's: four products, two of them with very few outputs. */
+function qkvz(x: ir.Value, scene: Scene): ir.Value[] {
+  const products = [45, 19, 3, 1].map((width) => scene.linear(x, "q4_0", width));
+  return products.map((product) => ir.add(product, product));
+}
+
 function gated(x: ir.Value, scene: Scene, width = 45): ir.Value {
   return ir.siluMul(scene.linear(x, "q4_0", width), scene.linear(x, "q4_1", width, true));
 }
@@ -31,6 +37,7 @@ const NORM_CHAINS = {
   qkv: (x, scene) => qkv(normed(x, scene), scene),
   gated: (x, scene) => gated(normed(x, scene), scene),
   relu2: (x, scene) => ir.relu2(scene.linear(normed(x, scene), "q4_0", 45)),
+  qkvz: (x, scene) => qkvz(normed(x, scene), scene),
   feed_forward: (x, scene) => scene.linear(gated(normed(x, scene), scene, 64), "q8_0", 19),
 } satisfies Record<string, (x: ir.Value, scene: Scene) => ir.Value | ir.Value[]>;
 

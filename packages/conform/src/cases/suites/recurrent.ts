@@ -38,7 +38,10 @@ function gateWeights(scene: Scene, heads: number): Pick<ir.Scan, "rates" | "bias
 }
 
 function convolution(scene: Scene, width: number, taps: number): ir.Value {
-  const weights = { taps: scene.vector(taps * width), ...(taps === 4 ? { bias: scene.vector(width) } : { silu: false }) };
+  const weights = {
+    taps: scene.vector(taps * width),
+    ...(taps === 4 ? { bias: scene.vector(width) } : { silu: false }),
+  };
   return ir.conv1dUpdate(scene.input(width), ir.windowState(scene.graph, width, taps), weights);
 }
 

@@ -46,7 +46,8 @@ export const lfm2: FamilyFormat = {
         lm_head: "output",
       },
       ignored: /(rotary|pos)_emb\.(original_)?inv_freq$/,
-      biased: (config) => (config.flag("conv_bias") ? ["shortconv.in_proj", "shortconv.conv", "shortconv.out_proj"] : []),
+      biased: (config) =>
+        config.flag("conv_bias") ? ["shortconv.in_proj", "shortconv.conv", "shortconv.out_proj"] : [],
     },
   },
 };

@@ -4,7 +4,9 @@ import { routingOf } from "../experts.js";
 import type { MetadataValues } from "../gguf/writer.js";
 import {
   asVector,
-  ggufHeadKeys, inParts, kvHeadsByLayer,
+  ggufHeadKeys,
+  inParts,
+  kvHeadsByLayer,
   LONGEST_STEP,
   MAX_KEY_DIM,
   readGgufHeads,
