@@ -111,6 +111,7 @@ describeGpu("WebGPU", () => {
     "rope:headDim=15",
     "paged_attention.positions:numerics=fast",
     "paged_attention.bidirectional",
+    "paged_attention.window:window=40",
     "paged_attention.fused:prepare=norm_rope",
     "fusion.products:chain=gated;numerics=fast",
     "fusion.norms:numerics=fast",

@@ -2,8 +2,9 @@
 // group, over consecutive rows. A query's *state* is its weighted values so far, in whole lines, then the highest
 // score and the sum of the weights.
 import { LINE } from "./cache";
+import { scaleValues } from "./elementwise";
 import { F32, FiniteF16 } from "./floats";
-import { clear, exp, laneMax, laneSum, madd, storeWithin } from "./simd";
+import { clear, exp, laneMax, laneSum, madd } from "./simd";
 import { addStrip1, addStrip2, addStrip4 } from "./strips";
 
 const SCORES_BYTES: usize = 4 * LINE;
@@ -42,20 +43,19 @@ function addBlock<E>(
     addStrip1<E>(to + (rows - 1) * toStride, x + (rows - 1) * xStride, block, lineBytes, 8 * bytes, depth);
 }
 
-function scaleValues(to: usize, from: usize, bytes: usize, factor: f32): void {
-  for (let at: usize = 0; at < bytes; at += 16) {
-    storeWithin(to + at, f32x4.mul(v128.load(from + at), f32x4.splat(factor)), bytes - at);
-  }
-}
-
 @inline function scalarExp(x: f32): f32 {
   return f32x4.extract_lane(exp(f32x4.splat(x)), 0);
 }
 
-/** Turns a page's scores, of which the first `visible` count, into weights, and brings the query's state up to them. */
-function weigh(scores: usize, visible: i32, state: usize, headDim: usize, gain: f32): void {
+/** Turns a page's scores, of which those from `first` to `end` count, into weights, and brings the state up to them. */
+function weigh(scores: usize, first: i32, end: i32, state: usize, headDim: usize, gain: f32): void {
   const statistics = state + valuesBytes(headDim);
-  for (let key = max(visible, 0); key < <i32>LINE; key++) store<f32>(scores + 4 * key, -Infinity);
+  if (first >= <i32>LINE) {
+    clear(scores, SCORES_BYTES);
+    return;
+  }
+  for (let key = 0; key < first; key++) store<f32>(scores + 4 * key, -Infinity);
+  for (let key = max(end, 0); key < <i32>LINE; key++) store<f32>(scores + 4 * key, -Infinity);
 
   let highest = f32x4.splat(-Infinity);
   for (let at: usize = 0; at < SCORES_BYTES; at += 16) highest = f32x4.pmax(highest, v128.load(scores + at));
@@ -89,6 +89,7 @@ function weigh(scores: usize, visible: i32, state: usize, headDim: usize, gain: 
   headDim: usize,
   scale: f32,
   position: usize,
+  window: i32,
   firstKey: usize,
   endKey: usize,
   pages: usize,
@@ -116,8 +117,9 @@ function weigh(scores: usize, visible: i32, state: usize, headDim: usize, gain: 
     clear(scores, queries * SCORES_BYTES);
     addBlock<E>(scores, SCORES_BYTES, scaled, 4 * headDim, queries, keys, headDim);
     for (let query: usize = 0; query < queries; query++) {
-      const visible = <i32>(min(position + query / group + 1, endKey) - key);
-      weigh(scores + query * SCORES_BYTES, visible, states + query * stride, headDim, element.gain);
+      const past = <i32>(position + query / group + 1 - key);
+      const end = min(past, <i32>(endKey - key));
+      weigh(scores + query * SCORES_BYTES, past - window, end, states + query * stride, headDim, element.gain);
     }
     for (let dimension: usize = 0; dimension < headDim; dimension += LINE) {
       const values = keys + (headDim + dimension) * lineBytes;
@@ -130,8 +132,9 @@ function weigh(scores: usize, visible: i32, state: usize, headDim: usize, gain: 
 }
 
 /**
- * Leaves a state for each query, over the keys from `firstKey` (the start of a page, which the first row can see) to
- * `endKey`. `position` is the first row's, `pages` its block table, and `head` where page 0 holds this head.
+ * Leaves a state for each query, over the keys from `firstKey` (the start of a page, of which the first row can see some) to
+ * `endKey`. `position` is the first row's, `pages` its block table, and `head` where page 0 holds this head. A row
+ * sees at most `window` keys.
  */
 export function attend(
   states: usize,
@@ -142,6 +145,7 @@ export function attend(
   headDim: usize,
   scale: f32,
   position: usize,
+  window: i32,
   firstKey: usize,
   endKey: usize,
   pages: usize,
@@ -160,6 +164,7 @@ export function attend(
       headDim,
       scale,
       position,
+      window,
       firstKey,
       endKey,
       pages,
@@ -177,6 +182,7 @@ export function attend(
       headDim,
       scale,
       position,
+      window,
       firstKey,
       endKey,
       pages,

@@ -12,6 +12,12 @@ export function add(y: usize, a: usize, b: usize, count: usize): void {
   }
 }
 
+export function scaleValues(to: usize, from: usize, bytes: usize, factor: f32): void {
+  for (let at: usize = 0; at < bytes; at += 16) {
+    storeWithin(to + at, f32x4.mul(v128.load(from + at), f32x4.splat(factor)), bytes - at);
+  }
+}
+
 export function siluMul(y: usize, gate: usize, up: usize, count: usize): void {
   const bytes: usize = 4 * count;
   let at: usize = 0;
@@ -26,13 +32,25 @@ export function siluMul(y: usize, gate: usize, up: usize, count: usize): void {
 const GELU_LINEAR: f32 = 1.5957691216057308;
 const GELU_CUBIC: f32 = GELU_LINEAR * 0.044715;
 
+@inline function tanhGelu(x: v128): v128 {
+  const slope = madd(f32x4.mul(x, x), f32x4.splat(GELU_CUBIC), f32x4.splat(GELU_LINEAR));
+  return gated(x, f32x4.mul(x, slope));
+}
+
+export function geluMul(y: usize, gate: usize, up: usize, count: usize): void {
+  const bytes: usize = 4 * count;
+  let at: usize = 0;
+  do {
+    storeWithin(y + at, f32x4.mul(tanhGelu(v128.load(gate + at)), v128.load(up + at)), bytes - at);
+    at += 16;
+  } while (at < bytes);
+}
+
 export function gelu(y: usize, from: usize, count: usize): void {
   const bytes: usize = 4 * count;
   let at: usize = 0;
   do {
-    const x = v128.load(from + at);
-    const slope = madd(f32x4.mul(x, x), f32x4.splat(GELU_CUBIC), f32x4.splat(GELU_LINEAR));
-    storeWithin(y + at, gated(x, f32x4.mul(x, slope)), bytes - at);
+    storeWithin(y + at, tanhGelu(v128.load(from + at)), bytes - at);
     at += 16;
   } while (at < bytes);
 }

@@ -2,7 +2,7 @@
 export { argmax, checkFinite } from "./scans";
 export { attend, finishAttention } from "./attention";
 export { writeCache } from "./cache";
-export { add, erfGelu, gelu, siluMul } from "./elementwise";
+export { add, erfGelu, gelu, geluMul, scaleValues, siluMul } from "./elementwise";
 export { blend, topK } from "./experts";
 export { pickRow } from "./expand";
 export { gatedRmsNorm, gdnGates, l2Norm, mul, relu2, scanGates, sigmoidGateMul } from "./gates";

@@ -12,7 +12,7 @@ export async function planModel(source?: ModelSource, options: LoadOptions = {})
   const checkpoint = await openSource(source, options);
   let executor: Executor | undefined;
   try {
-    const { graph, context } = buildModel(checkpoint, options.context);
+    const { graph, context } = buildModel(checkpoint, options.context, options.embedding);
     executor = await Executor.create({ backend, gpu, onNotice });
     return await executor.plan(graph, { numerics, context, maxMemory });
   } finally {

@@ -23,7 +23,7 @@ const CASES: Case[] = [
     (family) =>
       [family, `${family}/model.gguf`].map((model) => ({ model, expected: `${family}/expected.safetensors` })),
   ),
-  { model: "lfm2", expected: "lfm2/expected.safetensors" },
+  ...["lfm2", "phi3", "gemma3"].map((model) => ({ model, expected: `${model}/expected.safetensors` })),
   { model: "llama-split/model-00001-of-00004.gguf", expected: "llama-split/expected.safetensors" },
   ...QUANTIZED,
 ];

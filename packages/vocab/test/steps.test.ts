@@ -40,7 +40,7 @@ describe("ops", () => {
   test("are the 31 base ops and four more", () => {
     expect(STEPS_OF_OPS).toHaveLength(31);
     expect(BASE_OPS.toSorted()).toEqual(
-      [...STEPS_OF_OPS.map(({ op }) => op), ...words("layer_norm gelu mul sample")].sort(),
+      [...STEPS_OF_OPS.map(({ op }) => op), ...words("layer_norm gelu gelu_mul mul sample")].sort(),
     );
   });
 

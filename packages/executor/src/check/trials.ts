@@ -1,4 +1,4 @@
-import { isOp, type Weight } from "@plumbline/ir";
+import { isOp, type Weight, windowOf } from "@plumbline/ir";
 import { PAGE_TOKENS, type Sampling, type Span } from "../backend.js";
 import { ceilDiv, times } from "../gpu/counting.js";
 import type { Capabilities } from "../gpu/device.js";
@@ -101,9 +101,16 @@ function statefulSpans({ op }: PlannedNode, span: Span, { stage, limits }: Setti
   return [{ ...span, position: 1, tokens: times(rows, () => 0) }];
 }
 
+/** The keys in a group's sliding window, if a context can outgrow it: only a longer one tries its edge. */
+function slidingKeys({ nodes }: Group, limits: Limits): number {
+  const attention = nodes.find((node) => isOp(node, "paged_attention"));
+  const window = attention ? windowOf(attention.mask) : 0;
+  return window < longestContext(limits) ? window : 0;
+}
+
 /** Spans that between them reach every launch of a group that a step within the limits can reach. */
 function spansFor(group: Group, launches: readonly Launch[], setting: Setting): Span[] {
-  const short = spanOf(group, setting, SHORT_CONTEXT);
+  const short = spanOf(group, setting, SHORT_CONTEXT + slidingKeys(group, setting.limits));
   const [first] = group.nodes;
   if (first.op === "sample") {
     const samplings = short.outputs === 1 ? SAMPLINGS : SAMPLINGS.slice(1, 3);

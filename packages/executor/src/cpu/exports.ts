@@ -42,6 +42,8 @@ export interface Exports extends PerFormat {
   add(y: Address, a: Address, b: Address, count: number): void;
   siluMul(y: Address, gate: Address, up: Address, count: number): void;
   erfGelu(y: Address, x: Address, count: number): void;
+  geluMul(y: Address, gate: Address, up: Address, count: number): void;
+  scaleValues(y: Address, x: Address, bytes: number, factor: number): void;
   gelu(y: Address, x: Address, count: number): void;
   rope(y: Address, x: Address, count: number, headDim: number, turns: Address, rotated: number, adjacent: number): void;
   writeCache(
@@ -61,6 +63,7 @@ export interface Exports extends PerFormat {
     headDim: number,
     scale: number,
     position: number,
+    window: number,
     firstKey: number,
     endKey: number,
     pages: Address,

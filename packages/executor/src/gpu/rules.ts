@@ -12,13 +12,14 @@ function rule(id: string, kernel: string, priority: number, chain: Link[], rows?
 const ONE_ROW = [1, 1] as const;
 const NORMED = ["rms_norm", maybe("act_quant")] satisfies Link[];
 const GATED_EXPERTS = ["expert_gate_up", "expert_gate_up", "silu_mul"] satisfies Link[];
+const GATED = ["linear", "linear", { oneOf: ["silu_mul", "gelu_mul"] }] satisfies Link[];
 const HEADS = [maybe("qk_norm"), maybe("qk_norm"), maybe("rope"), maybe("rope"), "kv_write"] satisfies Link[];
 
 /** What every product kernel can do after, or beside, a product. */
 function productRules(kernel: string): FusionRule[] {
   return [
     rule("qkv", kernel, 20, ["linear", "linear", "linear", maybe("linear")]),
-    rule("gated", kernel, 20, ["linear", "linear", "silu_mul"]),
+    rule("gated", kernel, 20, GATED),
     rule("gelu", kernel, 20, ["linear", "gelu"]),
     rule("relu2", kernel, 20, ["linear", "relu2"]),
     rule("residual", kernel, 20, ["linear", "residual_add"]),
@@ -30,8 +31,8 @@ function productRules(kernel: string): FusionRule[] {
  * up; down with the residual. With more rows, each workgroup would repeat too much of a norm, so norms run apart.
  */
 export const GPU_RULES: readonly FusionRule[] = [
-  rule("norm_gated_quant", "gemv", 41, [...NORMED, "linear", "linear", "silu_mul", "act_quant"], ONE_ROW),
-  rule("norm_gated", "gemv", 40, [...NORMED, "linear", "linear", "silu_mul"], ONE_ROW),
+  rule("norm_gated_quant", "gemv", 41, [...NORMED, ...GATED, "act_quant"], ONE_ROW),
+  rule("norm_gated", "gemv", 40, [...NORMED, ...GATED], ONE_ROW),
   rule("norm_qkv", "gemv", 40, [...NORMED, "linear", "linear", "linear", maybe("linear")], ONE_ROW),
   rule("norm_relu2", "gemv", 40, [...NORMED, "linear", "relu2"], ONE_ROW),
   rule("norm_head", "gemv", 40, ["copy", "final_norm", maybe("act_quant"), "lm_head"], ONE_ROW),

@@ -36,6 +36,7 @@ const kernel: Kernel = {
     "residual_add",
     "silu_mul",
     "gelu",
+    "gelu_mul",
     "rope",
     "kv_write",
     "paged_attention",

@@ -62,10 +62,15 @@ function weightError(weight: Weight, value: number, offset: number, inF16: boole
   return (flushed > 0 ? roundToF16(size) : 0) + roundToF16(size + decoding) - roundToF16(size - decoding);
 }
 
-export function embed({ weight }: NodeOf<"embed">, index: number, weights: ops.WeightRows): Bounded {
+export function embed(node: NodeOf<"embed">, index: number, weights: ops.WeightRows): Bounded {
+  const { weight, scale = 1 } = node;
   const row = weights(weight, index);
   const offset = offsetReach(weight, row);
-  return bounded(row, (i) => weightError(weight, row[i], offset, false));
+  const scaling = scale === 1 ? 0 : roundings(3);
+  return bounded(ops.embed(node, index, weights), (i) => {
+    const error = weightError(weight, row[i], offset, false);
+    return Math.abs(scale) * (error + scaling * (Math.abs(row[i]) + error));
+  });
 }
 
 /** Only non-zero terms round. The outputs of weight rows that are not chosen get an infinite error. */
@@ -217,6 +222,16 @@ export function gelu({ values, errors }: Bounded, form: NodeOf<"gelu">["form"] =
   if (form === "erf") return bounded(out, (i) => erfGeluError(values[i], errors[i]));
   const argument = (x: number): number => 2 * Math.sqrt(2 / Math.PI) * (x + 0.044715 * x ** 3);
   return bounded(out, (i) => gateError(values[i], errors[i], argument(values[i]), 8));
+}
+
+export function geluMul(gate: Bounded, up: Bounded): Bounded {
+  const gated = gelu(gate);
+  const out = ops.geluMul(gate.values, up.values);
+  return bounded(out, (i) => {
+    if (reach(gated, i) === 0 || reach(up, i) === 0) return 0;
+    const inherited = gated.errors[i] * reach(up, i) + Math.abs(gated.values[i]) * up.errors[i];
+    return inherited + roundings(2) * (Math.abs(out[i]) + inherited) + TINY;
+  });
 }
 
 /** The cosines and sines come from the host, rounded to f32. */

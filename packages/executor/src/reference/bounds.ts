@@ -86,6 +86,7 @@ const RULES: { [Op in BaseOf<Node["op"]>]: Rule<Op> } = {
   layer_norm: rowByRow<"layer_norm">((node, [x], _row, { weights }) => bounds.layerNorm(node, x, weights)),
   residual_add: rowByRow<"residual_add">((_node, [a, b]) => bounds.residualAdd(a, b)),
   silu_mul: rowByRow<"silu_mul">((_node, [gate, up]) => bounds.siluMul(gate, up)),
+  gelu_mul: rowByRow<"gelu_mul">((_node, [gate, up]) => bounds.geluMul(gate, up)),
   gelu: rowByRow<"gelu">((node, [x]) => bounds.gelu(x, node.form)),
   rope: rowByRow<"rope">((node, [x], { position }) => bounds.rope(node, x, position)),
   copy: rowByRow<"copy">((_node, [x]) => x),

@@ -19,6 +19,10 @@ export function tableRow({ by }: NodeOf<"embed">, row: { readonly token: number;
   return by === "first" ? 0 : row[by];
 }
 
+export function embed({ weight, scale = 1 }: NodeOf<"embed">, index: number, weights: WeightRows): Float32Array {
+  return weights(weight, index).map((value) => value * scale);
+}
+
 function dot(a: Float32Array, b: Float32Array): number {
   let sum = 0;
   for (let i = 0; i < a.length; i++) sum += a[i] * b[i];
@@ -97,6 +101,10 @@ function normalDistribution(x: number): number {
 export function gelu(x: Float32Array, form: NodeOf<"gelu">["form"] = "tanh"): Float32Array {
   if (form === "erf") return x.map((value) => value * normalDistribution(value));
   return x.map((value) => 0.5 * value * (1 + Math.tanh(Math.sqrt(2 / Math.PI) * (value + 0.044715 * value ** 3))));
+}
+
+export function geluMul(gate: Float32Array, up: Float32Array): Float32Array {
+  return gelu(gate).map((value, i) => value * up[i]);
 }
 
 export function rope(node: NodeOf<"rope">, x: Float32Array, position: number): Float32Array {

@@ -1,4 +1,4 @@
-import { isOp, type NodeOf, type RowSet } from "@plumbline/ir";
+import { isOp, type NodeOf, type RowSet, windowOf } from "@plumbline/ir";
 import { LAST_SAMPLED, PAGE_TOKENS, type Runner, type Span, type Step, type StepResult } from "../backend.js";
 import { ExecutorError } from "../errors.js";
 import { type Plan, type PlannedNode, stagesFor } from "../plan/plan.js";
@@ -21,7 +21,8 @@ export function cacheIndex({ pages }: Span, position: number): number {
 /** The `cacheIndex` of each key that a row attends to. */
 export function visibleKeys({ mask }: NodeOf<"paged_attention">, span: Span, position: number): number[] {
   const end = mask === "bidirectional" ? span.position + span.tokens.length : position + 1;
-  return Array.from({ length: end }, (_, key) => cacheIndex(span, key));
+  const length = Math.min(end, windowOf(mask));
+  return Array.from({ length }, (_, index) => cacheIndex(span, end - length + index));
 }
 
 function joined(rows: readonly Row[], name: string, width: number): Float32Array {
@@ -135,7 +136,7 @@ export class ReferenceRunner implements Runner {
     const { pipeline } = node;
     const [first, second] = node.inputs;
     const xs = rows.map((row) => operand(row, first));
-    if (isOp(node, "embed")) return rows.map((row) => weights(node.weight, ops.tableRow(node, row)));
+    if (isOp(node, "embed")) return rows.map((row) => ops.embed(node, ops.tableRow(node, row), weights));
     if (isOp(node, "linear", "lm_head", "router")) return ops.product(node, pipeline, xs, weights);
     if (isOp(node, "top_k")) return xs.map((x) => experts.topK(node, x, weights));
     if (isOp(node, "expert_gate_up", "expert_down")) {
@@ -153,6 +154,7 @@ export class ReferenceRunner implements Runner {
     if (isOp(node, "layer_norm")) return xs.map((x) => ops.layerNorm(node, x, weights));
     if (isOp(node, "residual_add")) return xs.map((x, i) => ops.residualAdd(x, operand(rows[i], second)));
     if (isOp(node, "silu_mul")) return xs.map((x, i) => ops.siluMul(x, operand(rows[i], second)));
+    if (isOp(node, "gelu_mul")) return xs.map((x, i) => ops.geluMul(x, operand(rows[i], second)));
     if (isOp(node, "gelu")) return xs.map((x) => ops.gelu(x, node.form));
     if (isOp(node, "rope")) return xs.map((x, i) => ops.rope(node, x, rows[i].position));
     if (isOp(node, "paged_attention")) return xs.map((x, i) => ops.attention(node, x, this.#history(node, rows[i])));

@@ -84,13 +84,26 @@ export interface Scan {
   readonly stepLimits: readonly [least: number, most: number];
 }
 
-/** The keys that a row attends to: those up to its own position, or up to the last of its sequence in the step. */
-export type Mask = "causal" | "bidirectional";
+/**
+ * The keys that a row attends to: those up to its own position; those up to the last of its sequence in the step; or
+ * the `window` that ends with its own.
+ */
+export type Mask = "causal" | "bidirectional" | { readonly window: number };
+
+/** The most keys that a mask lets a row attend to. */
+export function windowOf(mask: Mask): number {
+  return typeof mask === "string" ? Number.POSITIVE_INFINITY : mask.window;
+}
 
 /** What a node computes. `Node.inputs` lists the operands in the order given here. */
 export type Operation =
-  /** () → the table's row for each token or each position; or its first, for every token alike. */
-  | { readonly op: "embed"; readonly weight: Weight; readonly by: "token" | "position" | "first" }
+  /** () → the table's row for each token or each position; or its first, for every token alike. Times any `scale`. */
+  | {
+      readonly op: "embed";
+      readonly weight: Weight;
+      readonly by: "token" | "position" | "first";
+      readonly scale?: number;
+    }
   /** (x) → x·Wᵀ + bias. */
   | { readonly op: `linear:${Role}` | "lm_head" | "router"; readonly weight: Weight; readonly bias?: Weight }
   /** (logits) → routes: the `used` best experts' numbers, best first, then their weights. Ties go to the lower number. */
@@ -115,6 +128,8 @@ export type Operation =
   | { readonly op: "residual_add" }
   /** (gate, up) → silu(gate)·up. */
   | { readonly op: "silu_mul" }
+  /** (gate, up) → GELU(gate)·up, in the `tanh` form. */
+  | { readonly op: "gelu_mul" }
   /** (x) → GELU: x·Φ(x) in the `erf` form, which the `tanh` form approximates. */
   | { readonly op: "gelu"; readonly form: "tanh" | "erf" }
   /** (x) → each head rotated by its row's position. */

@@ -1,6 +1,6 @@
 import type { Role } from "@plumbline/vocab";
 import { type GraphBuilder, GraphError, type Value } from "./builder.js";
-import type { Mask, NodeOf, Rope, Weight } from "./graph.js";
+import { type Mask, type NodeOf, type Rope, type Weight, windowOf } from "./graph.js";
 import { expectAlike, expectShape, expectTokenRows, headCount, plain, vector } from "./shapes.js";
 
 export interface Projection {
@@ -13,8 +13,13 @@ export interface Norm {
   readonly epsilon: number;
 }
 
-export function embed(graph: GraphBuilder, table: Weight, by: NodeOf<"embed">["by"] = "token"): Value {
-  return graph.append({ op: "embed", weight: plain(table), by }, [], table.columns, "tokens");
+export function embed(graph: GraphBuilder, table: Weight, by: NodeOf<"embed">["by"] = "token", scale?: number): Value {
+  return graph.append(
+    { op: "embed", weight: plain(table), by, ...(scale !== undefined && { scale }) },
+    [],
+    table.columns,
+    "tokens",
+  );
 }
 
 function project(op: `linear:${Role}` | "lm_head" | "router", x: Value, { weight, bias }: Projection): Value {
@@ -72,6 +77,11 @@ export function siluMul(gate: Value, up: Value): Value {
   return gate.graph.append({ op: "silu_mul" }, [gate, up], gate.width);
 }
 
+export function geluMul(gate: Value, up: Value): Value {
+  expectAlike("gelu_mul", gate, up);
+  return gate.graph.append({ op: "gelu_mul" }, [gate, up], gate.width);
+}
+
 export function gelu(x: Value, form: NodeOf<"gelu">["form"] = "tanh"): Value {
   return x.graph.append({ op: "gelu", form }, [x], x.width);
 }
@@ -101,6 +111,7 @@ export function pagedAttention(q: Value, cache: Value, scale?: number, mask: Mas
   const { heads: kvHeads, headDim } = cache.operation;
   const heads = headCount(q, headDim);
   expectTokenRows("paged_attention", q);
+  expectShape(windowOf(mask) >= 1, `A window of ${windowOf(mask)} leaves no key to attend to.`);
   expectShape(heads % kvHeads === 0, `${heads} query heads cannot share ${kvHeads} key heads evenly.`);
   const operation = { op: "paged_attention", heads, kvHeads, headDim, scale: scale ?? headDim ** -0.5, mask } as const;
   return q.graph.append(operation, [q, cache], q.width);

@@ -31,11 +31,18 @@ export function embedTokens(graph: GraphBuilder, weights: Weights, { hidden }: M
   return embed(graph, weights.get("token_embd.weight", { columns: hidden }));
 }
 
+/** The config as one layer sees it: with a window only if that layer has one. */
+function configAt(index: number, config: ModelConfig): ModelConfig {
+  const { slidingWindow } = config;
+  if (slidingWindow?.layers?.[index] === false) return { ...config, slidingWindow: undefined };
+  return { ...config, rope: slidingWindow?.rope ?? config.rope };
+}
+
 export function stack(input: Value, weights: Weights, config: ModelConfig, block: Block): Value {
   let x = input;
   for (let index = 0; index < config.layers; index++) {
     const scope = `blk.${index}`;
-    x = x.graph.scope(scope, () => block(x, weights.within(scope), config).named("out"));
+    x = x.graph.scope(scope, () => block(x, weights.within(scope), configAt(index, config)).named("out"));
   }
   return x;
 }
@@ -52,7 +59,8 @@ export function projectHeads(x: Value, layer: Weights, { heads, kvHeads, headDim
 export function attendHeads({ q, k, v }: Heads, config: ModelConfig): Value {
   const queries = config.rope ? rope(q, config.rope).named("q_rope") : q;
   const keys = config.rope ? rope(k, config.rope).named("k_rope") : k;
-  return pagedAttention(queries, kvWrite(keys, v, config.headDim), config.attentionScale);
+  const mask = config.slidingWindow ? { window: config.slidingWindow.size } : "causal";
+  return pagedAttention(queries, kvWrite(keys, v, config.headDim), config.attentionScale, mask);
 }
 
 export function attend(heads: Heads, layer: Weights, config: ModelConfig): Value {
@@ -63,10 +71,10 @@ export function attention(x: Value, layer: Weights, config: ModelConfig): Value 
   return attend(projectHeads(x, layer, config), layer, config);
 }
 
-export function gatedFeedForward(x: Value, layer: Weights): Value {
+export function gatedFeedForward(x: Value, layer: Weights, activate = siluMul): Value {
   const gate = linear(x, layer.projection("ffn_gate"), "gate_up").named("gate");
   const up = linear(x, layer.projection("ffn_up"), "gate_up").named("up");
-  return linear(siluMul(gate, up), layer.projection("ffn_down"), "down");
+  return linear(activate(gate, up), layer.projection("ffn_down"), "down");
 }
 
 export function geluFeedForward(x: Value, layer: Weights, form: NodeOf<"gelu">["form"]): Value {

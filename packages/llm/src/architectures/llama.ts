@@ -8,7 +8,7 @@ function block(x: Value, layer: Weights, config: ModelConfig): Value {
   return add(attended, gatedFeedForward(rmsNorm(attended, layer.norm("ffn_norm")), layer));
 }
 
-/** Llama, SmolLM2 and Mistral; and Qwen2, which adds only biases to q, k and v. */
+/** Llama, SmolLM2, Mistral and Phi-3; and Qwen2, which adds only biases to q, k and v. */
 export function llama(graph: GraphBuilder, weights: Weights, config: ModelConfig): Value {
   const x = stack(embedTokens(graph, weights, config), weights, config, block);
   return head(finalNorm(outputRows(x), weights.norm("output_norm")), weights);

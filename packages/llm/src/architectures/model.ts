@@ -5,6 +5,7 @@ import { FAMILIES } from "../checkpoint/families/index.js";
 import { LlmError, quote } from "../errors.js";
 import { bert } from "./bert.js";
 import type { Architecture } from "./blocks.js";
+import { gemma3 } from "./gemma3.js";
 import { gpt2 } from "./gpt2.js";
 import { lfm2 } from "./lfm2.js";
 import { llama } from "./llama.js";
@@ -23,6 +24,8 @@ const ARCHITECTURES: Readonly<Record<Family, Architecture>> = {
   nemotron_h: nemotronH,
   nemotron_h_moe: nemotronH,
   lfm2,
+  phi3: llama,
+  gemma3,
   gpt2,
   bert,
 };
@@ -39,15 +42,10 @@ export interface BuiltModel {
   readonly embedding?: EmbeddingConfig;
 }
 
-function checkContext(context: number, { maxContext, slidingWindow }: ModelConfig): void {
+function checkContext(context: number, { maxContext }: ModelConfig): void {
   if (!Number.isInteger(context) || context < 1 || context > maxContext) {
     const problem = `context is ${quote(context)}; this model takes a whole number from 1 to ${maxContext}.`;
     throw new LlmError("bad-option", problem, `set the context to ${maxContext} or less.`);
-  }
-  if (slidingWindow && slidingWindow.size < context) {
-    const { setting, size } = slidingWindow;
-    const problem = `${setting} is ${size}, and a sliding window is not supported; it would take effect within the context of ${context}.`;
-    throw new LlmError("unsupported-model", problem, `set the context to ${size} or less.`);
   }
 }
 
@@ -81,11 +79,15 @@ export function buildModel(
 ): BuiltModel {
   const { config } = checkpoint;
   const embedding = embeddingOf(config, toEmbed);
-  const context = wantedContext ?? Math.min(config.maxContext, embedding?.maxTokens ?? Infinity, DEFAULT_CONTEXT);
+  const { longRope } = config;
+  const usual = embedding?.maxTokens ?? longRope?.past ?? DEFAULT_CONTEXT;
+  const context = wantedContext ?? Math.min(config.maxContext, usual, DEFAULT_CONTEXT);
   checkContext(context, config);
 
+  // Cached keys cannot be turned again, so the context chooses the rope, and not a sequence's length.
+  const rope = longRope && context > longRope.past ? longRope.rope : config.rope;
   const weights = new Weights(checkpoint);
-  const last = ARCHITECTURES[config.family](new GraphBuilder(), weights, config);
+  const last = ARCHITECTURES[config.family](new GraphBuilder(), weights, { ...config, rope });
   checkAllUsed(last.graph.finish(), checkpoint);
   const graph = embedding ? embeddingGraph(last) : last.graph.finish(last.named("logits"), sample(last).named("token"));
   const { rows: vocabulary } = weights.get("token_embd.weight");

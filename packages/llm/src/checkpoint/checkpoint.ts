@@ -33,8 +33,19 @@ export type Family =
   | "nemotron_h"
   | "nemotron_h_moe"
   | "lfm2"
+  | "phi3"
+  | "gemma3"
   | "gpt2"
   | "bert";
+
+export interface SlidingWindow {
+  /** How many positions a token attends to, its own included. */
+  readonly size: number;
+  /** Whether each layer has the window. By default all do. */
+  readonly layers?: readonly boolean[];
+  /** Those layers' rope, if it is not the model's. */
+  readonly rope?: Rope;
+}
 
 /** What a model's maths needs beyond its weights, the same from every container. */
 export interface ModelConfig {
@@ -53,8 +64,9 @@ export interface ModelConfig {
   readonly routing?: Routing & { readonly experts: number };
   /** The heads of its recurrent layers, and any limits on Mamba2's time step. */
   readonly recurrent?: RecurrentHeads & Partial<Pick<Scan, "stepLimits">>;
-  /** How many positions some layers look back over, and the setting that says so. */
-  readonly slidingWindow?: { readonly size: number; readonly setting: string };
+  /** LongRoPE: the rope that takes the place of `rope` when the context is longer than `past`. */
+  readonly longRope?: { readonly past: number; readonly rope: Rope };
+  readonly slidingWindow?: SlidingWindow;
   /** Present if the checkpoint is made for embedding. */
   readonly embedding?: EmbeddingConfig;
 }

@@ -5,14 +5,14 @@ import { LlmError, quote } from "../errors.js";
 import type { Checkpoint, ModelSource, OpenOptions } from "./checkpoint.js";
 import { CONFIG, chooseEntries } from "./choose.js";
 import { withStackedExperts } from "./experts.js";
-import { FAMILIES } from "./families/index.js";
+import { unpacked } from "./families/index.js";
 import { openGguf } from "./gguf/model.js";
 import { cacheEntryFor, openCached, parseQuant, quantized, writeCached } from "./quantize.js";
 import { openSafetensors } from "./safetensors/model.js";
 import { containerOf } from "./sniff.js";
 import { locateBlobs } from "./sources/blobs.js";
 import { type Folder, type Location, type ModelFile, requireFile, type Session } from "./sources/files.js";
-import { byName, type StoredModel, type Tensor, unfused } from "./tensor.js";
+import { byName, type StoredModel, type Tensor } from "./tensor.js";
 
 /** Everything that one checkpoint holds open. */
 class Resources implements Session {
@@ -120,8 +120,9 @@ async function cachedCopies(
 
 function checkpointOf(stored: StoredModel, folder: Folder, resources: Resources, format?: BlockFormat): Checkpoint {
   const { container, config, text, files } = stored;
-  const { unpack = unfused } = FAMILIES[config.family];
-  const separate = withStackedExperts([...stored.tensors.values()], config).flatMap((tensor) => unpack(tensor, config));
+  const separate = withStackedExperts([...stored.tensors.values()], config).flatMap((tensor) =>
+    unpacked(tensor, config),
+  );
   const tensors = byName(separate, files[0]);
   const converted = format ? quantized(separate, format, resources) : [];
   for (const tensor of converted) tensors.set(tensor.name, tensor);

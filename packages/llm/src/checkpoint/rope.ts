@@ -1,4 +1,5 @@
 import type { Rope } from "@plumbline/ir";
+import type { ModelConfig } from "./checkpoint.js";
 
 export interface Yarn {
   readonly type: "yarn";
@@ -27,6 +28,8 @@ export interface RopeSettings extends Pick<Rope, "headDim" | "pairing" | "magnit
   readonly scaling?: RopeScaling;
   /** One for each pair. */
   readonly divisors?: Float32Array;
+  /** LongRoPE's other divisors, for a context longer than `past`. */
+  readonly long?: { readonly past: number; readonly divisors: Float32Array };
 }
 
 export function yarnMagnitude(factor: number, weight = 1): number {
@@ -66,6 +69,12 @@ export function ropeOf(settings: RopeSettings): Rope {
     return Math.fround(scaled / (divisors?.[pair] ?? 1));
   });
   return { headDim, pairing, frequencies, magnitude };
+}
+
+export function ropesOf(settings: RopeSettings): Pick<ModelConfig, "rope" | "longRope"> {
+  const { long } = settings;
+  const longRope = long && { past: long.past, rope: ropeOf({ ...settings, divisors: long.divisors }) };
+  return { rope: ropeOf(settings), ...(longRope && { longRope }) };
 }
 
 /** YaRN is often switched on by hand, in a config whose stated context stays the original one. */

@@ -3,8 +3,8 @@ import type { ModelConfig } from "../checkpoint/checkpoint.js";
 import { CONFIG } from "../checkpoint/choose.js";
 import { expertKeys, expertsShape, withStackedExperts } from "../checkpoint/experts.js";
 import { FAMILIES } from "../checkpoint/families/index.js";
+import { ROPE_TENSORS } from "../checkpoint/gguf/config.js";
 import { readGgufHeader } from "../checkpoint/gguf/header.js";
-import { ROPE_DIVISORS } from "../checkpoint/gguf/model.js";
 import type { MetadataValues, ShapedTensor } from "../checkpoint/gguf/writer.js";
 import { type RopeSettings, ropeOf, yarnMagnitude } from "../checkpoint/rope.js";
 import { readRopeSettings, readTransformersConfig } from "../checkpoint/safetensors/config.js";
@@ -49,6 +49,8 @@ async function converted(
   const { settings } = readTransformersConfig(CONFIG, json ?? {});
   const rope = config.rope && readRopeSettings(settings, config.headDim, settings.count("max_position_embeddings"));
   if (config.attentionScale !== undefined) throw inexpressible("The model scales attention in a way of its own");
+  if (config.slidingWindow?.layers && config.family !== "gemma3")
+    throw inexpressible("Only some layers have a sliding window");
 
   const all = withStackedExperts([...stored.values()], config).toSorted((a, b) => layerOf(a) - layerOf(b));
   const tensors = new Map(all.map((tensor) => [tensor.name, tensor]));
@@ -84,7 +86,7 @@ async function converted(
       ...Object.fromEntries(Object.entries(own).map(([key, value]) => [`${family.name}.${key}`, value])),
       ...textMetadata(await readText(text, true), vocabulary, warn),
     },
-    tensors: [...(rope?.scaling?.type === "llama3" ? [ropeDivisors(rope)] : []), ...all.map(pairUp).map(shaped)],
+    tensors: [...(rope ? ropeTensors(rope) : []), ...all.map(pairUp).map(shaped)],
   };
 }
 
@@ -92,8 +94,19 @@ function inexpressible(what: string): Error {
   return unsupported(`${what}, which llama.cpp cannot be told.`, "run it from its safetensors, quantized as it loads.");
 }
 
-function ropeMetadata({ rotated, base, scaling, magnitude }: RopeSettings, { family }: ModelConfig): MetadataValues {
+function ropeMetadata(
+  { rotated, base, scaling, magnitude, long }: RopeSettings,
+  { family }: ModelConfig,
+): MetadataValues {
   const plain = { "rope.dimension_count": rotated, "rope.freq_base": { f32: base } };
+  if (long && family !== "phi3") throw inexpressible(`This ${family} model has LongRoPE`);
+  if (family === "phi3" && scaling) throw inexpressible(`This phi3 model has ${scaling.type} rope scaling`);
+  if (long)
+    return {
+      ...plain,
+      "rope.scaling.original_context_length": long.past,
+      "rope.scaling.attn_factor": { f32: magnitude },
+    };
   if (scaling?.type === "llama3" && family !== "llama")
     throw inexpressible(`This ${family} model has llama3 rope scaling`);
   if (!scaling || scaling.type === "llama3") return plain;
@@ -109,13 +122,18 @@ function ropeMetadata({ rotated, base, scaling, magnitude }: RopeSettings, { fam
   };
 }
 
-/** GGUF has no keys for llama3 scaling; it stores what each frequency is divided by. */
-function ropeDivisors(rope: RopeSettings): Tensor {
+function divisorTensor(name: string, divisors: Float32Array): Tensor {
+  return { name, format: "f32", rows: 1, columns: divisors.length, read: async () => encodeValues("f32", divisors) };
+}
+
+function ropeTensors(rope: RopeSettings): Tensor[] {
+  const { divisors: short, long } = rope;
+  if (short && long) return [divisorTensor(ROPE_TENSORS.short, short), divisorTensor(ROPE_TENSORS.long, long.divisors)];
+  if (rope.scaling?.type !== "llama3") return [];
   const { frequencies: scaled } = ropeOf(rope);
   const { frequencies: plain } = ropeOf({ ...rope, scaling: undefined });
   const divisors = Float32Array.from(plain, (frequency, pair) => frequency / scaled[pair]);
-  const read = async (): Promise<Uint8Array> => encodeValues("f32", divisors);
-  return { name: ROPE_DIVISORS, format: "f32", rows: 1, columns: divisors.length, read };
+  return [divisorTensor(ROPE_TENSORS.llama3, divisors)];
 }
 
 /** Reorders each head's outputs, which are rows of a matrix or values of a bias, so that those that turn together meet. */

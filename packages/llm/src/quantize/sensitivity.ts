@@ -1,7 +1,8 @@
 import { decodeValues } from "@plumbline/codecs";
 import type { WeightFormat } from "@plumbline/ir";
+import { unpacked } from "../checkpoint/families/index.js";
 import { paddedBytes } from "../checkpoint/gguf/writer.js";
-import { readValues, type Tensor, tensorBytes, unfused } from "../checkpoint/tensor.js";
+import { readValues, type Tensor, tensorBytes } from "../checkpoint/tensor.js";
 import { Mean, Prediction } from "../compare/statistics.js";
 import { fits, layerOf, moduleOf } from "./assign.js";
 import type { Offer } from "./budget.js";
@@ -116,7 +117,7 @@ export class Sensitivity {
   async #divergence(group: readonly Tensor[], expected: readonly Prediction[]): Promise<number> {
     const { tensors, checkpoint } = this.trials;
     const rounded = group.flatMap((matrix) =>
-      unfused(matrix, checkpoint.config).map(({ name }) =>
+      unpacked(matrix, checkpoint.config).map(({ name }) =>
         this.encoders.encoded(tensors.get(name) as Tensor, PROBE, this.importance.get(matrix.name)),
       ),
     );

@@ -27,7 +27,7 @@ export class Trials {
     readonly options: Pick<QuantizeOptions, "threads" | "signal" | "onProgress">,
   ) {
     const { config, weights, read } = checkpoint;
-    this.context = Math.min(CHUNK_TOKENS, config.maxContext, config.slidingWindow?.size ?? Infinity);
+    this.context = Math.min(CHUNK_TOKENS, config.maxContext);
     this.graph = buildModel(checkpoint, this.context).graph;
     this.tensors = new Map(
       [...weights].map(([name, weight]) => [name, { ...weight, read: (first, count) => read(weight, first, count) }]),

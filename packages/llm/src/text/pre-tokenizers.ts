@@ -92,10 +92,12 @@ export function portableStages(stage: Stage): Stage[] {
       return stage.split === false ? [stage] : [stage, isolate("▁[^▁]*")];
     case "Split": {
       if (stage.behavior === "Removed") return [stage];
+      const { Regex, String: literal } = stage.pattern as { Regex?: string; String?: string };
+      // Gemma's. The look-behind keeps the search linear in a text with no space.
+      if (stage.behavior === "MergedWithPrevious" && literal === " ") return [isolate("(?<![^ ])[^ ]* ")];
       if (stage.behavior !== "Isolated") {
         throw unsupportedTokenizer(`tokenizer.json splits as ${quote(stage.behavior)}; supported: Isolated, Removed.`);
       }
-      const { Regex } = stage.pattern as { Regex?: string };
       return [Regex === undefined ? { ...stage, invert: false } : isolate(Regex)];
     }
     default:

@@ -123,7 +123,6 @@ test.each<[string, Uint8Array | string, RegExp]>([
   ["rows that split a block", withType(8, 172), /rows of 172 values; q8_0 needs a multiple of 32/],
   ["experts", gguf({ "llama.expert_count": 8 }), /^unsupported-model: llama.expert_count is 8/],
   ["a rope type", gguf({ "llama.rope.scaling.type": "longrope" }), /llama.rope.scaling.type is "longrope"/],
-  ["a window", gguf({ "llama.attention.sliding_window": 16 }), /llama.attention.sliding_window is 16/],
   ["no tensors", gguf({}), /lacks the tensor token_embd.weight/],
 ])("refuses %s by name", async (_what, bytes, expected) => {
   expect(await refusalOf(saved(bytes))).toMatch(expected);

@@ -3,7 +3,6 @@ import { join } from "node:path";
 import { decodeValues } from "@plumbline/codecs";
 import { beforeEach, describe, expect, test } from "vitest";
 import { golden } from "../../../../test/support/goldens.js";
-import { buildModel } from "../../src/architectures/model.js";
 import {
   contents,
   edited,
@@ -168,23 +167,24 @@ describe("a config", () => {
     expect((await opened(new Blob([gguf(keys as never)]))).config.rope).toMatchObject(expected);
   });
 
-  test("with a sliding window is refused only where the window can take effect", async () => {
-    const checkpoint = await opened(edited("llama", { model_type: "mistral", sliding_window: 100 }));
-    expect(buildModel(checkpoint, 100).context).toBe(100);
-    expect(() => buildModel(checkpoint, 101)).toThrow(/sliding_window is 100.* set the context to 100 or less/);
-    for (const unused of [{}, { use_sliding_window: true, max_window_layers: 2 }]) {
-      expect(buildModel(await opened(edited("qwen2", { sliding_window: 8, ...unused }))).context).toBe(512);
-    }
+  test("of Qwen has a sliding window only in the layers that use it", async () => {
+    const windowOf = async (changes: object) =>
+      (await configOf("qwen2", { sliding_window: 8, ...changes })).slidingWindow;
+    expect(await windowOf({})).toBeUndefined();
+    expect(await windowOf({ use_sliding_window: true, max_window_layers: 2 })).toBeUndefined();
+    expect(await windowOf({ use_sliding_window: true, max_window_layers: 1 })).toEqual({
+      size: 8,
+      layers: [false, true],
+    });
   });
 
   test.each<[string, Record<string, unknown>, RegExp]>([
     ["llama", { model_type: "gemma2" }, /^unsupported-model: model_type is "gemma2"/],
     ["llama", { rope_scaling: { rope_type: "dynamic" } }, /^unsupported-model: rope_scaling.rope_type is "dynamic"/],
-    ["qwen3", { rope_parameters: { rope_type: "longrope" } }, /rope_parameters.rope_type is "longrope"/],
+    ["qwen3", { rope_parameters: { rope_type: "longrope" } }, /rope_parameters.short_factor is missing/],
     ["llama", { hidden_act: "gelu" }, /^unsupported-model: hidden_act is "gelu"/],
     ["llama", { quantization_config: { quant_method: "awq" } }, /^unsupported-model: quantization_config .*awq/],
     ["llama", { final_logit_softcapping: 30 }, /^unsupported-model: final_logit_softcapping/],
-    ["qwen2", { use_sliding_window: true, sliding_window: 8, max_window_layers: 1 }, /sliding_window is 8/],
     ["qwen3", { layer_types: ["full_attention", "linear_attention"] }, /^unsupported-model: layer_types/],
     ["gpt2", { scale_attn_by_inverse_layer_idx: true }, /^unsupported-model: scale_attn_by_inverse_layer_idx/],
     ["gpt2", { activation_function: "gelu" }, /^unsupported-model: activation_function is "gelu"/],

@@ -69,6 +69,12 @@ export const attentionCases = [
     build: ({ heads }, scene) => attention(scene, heads, "none", "bidirectional"),
     script,
   }),
+  ...cases("paged_attention.window", {
+    shapes: { window: [1, 5, 40, 600], numerics: ["exact"] },
+    inputs: { batch: ["0+1", "4+1", "5+1", "40+1", "131+1", "800+1", "30+4,700+2", "0+65", "125+35", "660+33"] },
+    build: ({ window }, scene) => attention(scene, "4x2x16", "rope", { window }),
+    script,
+  }),
   ...cases("paged_attention.heads", {
     shapes: { heads: ["3x1x10", "4x1x128", "1x1x256"], numerics: ["fast"] },
     inputs: { batch: ["0+1", "130+1", "520+1", "29+4", "0+34"] },

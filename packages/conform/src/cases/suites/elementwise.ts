@@ -1,4 +1,4 @@
-import { add, gelu, siluMul } from "@plumbline/ir";
+import { add, gelu, geluMul, siluMul } from "@plumbline/ir";
 import { cases } from "../define.js";
 import { FILLS } from "../fills.js";
 
@@ -15,6 +15,19 @@ export const elementwiseCases = [
     shapes,
     inputs,
     build: ({ width }, scene) => siluMul(scene.input(width), scene.input(width)),
+  }),
+  ...cases("gelu_mul", {
+    shapes: { width: [45] },
+    inputs,
+    build: ({ width }, scene) => geluMul(scene.input(width), scene.input(width)),
+  }),
+  ...cases("gelu_mul.fused", {
+    shapes: { numerics: ["exact"] },
+    inputs: { rows: [1, 5, 33] },
+    build(_, scene) {
+      const x = scene.input(64);
+      return geluMul(scene.linear(x, "q8_0", 45), scene.linear(x, "q8_0", 45));
+    },
   }),
   ...cases("gelu", { shapes, inputs, build: ({ width }, scene) => gelu(scene.input(width)) }),
   ...cases("gelu.erf", {

@@ -30,6 +30,12 @@ export const embedCases = [
     build: (_, scene) => embed(scene.graph, scene.matrix("f32", 2, 64), "first"),
     script: ({ batch }, random) => [batchOf(random, batch, "normal")],
   }),
+  ...cases("embed.scaled", {
+    shapes: {},
+    inputs: { rows: [1, 5] },
+    build: (_, scene) => embed(scene.graph, scene.matrix("f16", ROWS, 45), "token", Math.sqrt(45)),
+    script: ({ rows }, random) => [[spanOf(random.permutation(ROWS).slice(0, rows))]],
+  }),
   ...cases("embed.split", {
     shapes: { format: ["q4_k"], limit: [4], binding: [20_480] },
     inputs: { first: [0, 134, 270, 296] },

@@ -1,4 +1,4 @@
-import type { Mask, NodeOf } from "@plumbline/ir";
+import { type Mask, type NodeOf, windowOf } from "@plumbline/ir";
 import { pipelineOf } from "@plumbline/vocab";
 import { PAGE_TOKENS } from "../../backend.js";
 import type { Group, PlannedNode } from "../../plan/plan.js";
@@ -18,6 +18,9 @@ const TILE_QUERIES = 32;
 /** A lone row's keys are split among threads, by their number alone so that the thread count changes no result. */
 const MIN_PART_KEYS = 256;
 const MAX_PARTS = 16;
+
+/** More than any context, and safe to subtract in 32 bits. */
+const MOST_KEYS = 2 ** 30;
 
 /** Consecutive rows over a range of keys: an item of work for each head of the cache. */
 interface Tile {
@@ -40,11 +43,14 @@ interface Schedule {
 function tilesOf(row: Row, tileRows: number, mask: Mask): Tile[] {
   const left = row.span.position + row.span.tokens.length - row.position;
   const rows = Math.min(tileRows, left);
-  const keys = row.position + (mask === "bidirectional" ? left : rows);
+  const start = Math.floor(Math.max(0, row.position + 1 - windowOf(mask)) / PAGE_TOKENS) * PAGE_TOKENS;
+  const end = row.position + (mask === "bidirectional" ? left : rows);
+  const keys = end - start;
   const partKeys = row.span.tokens.length > 1 ? keys : Math.max(MIN_PART_KEYS, roundUp(keys / MAX_PARTS, PAGE_TOKENS));
   const parts = Math.ceil(keys / partKeys);
   return Array.from({ length: parts }, (_, part) => {
-    return { row, rows, firstKey: part * partKeys, endKey: Math.min(keys, (part + 1) * partKeys), part, parts };
+    const firstKey = start + part * partKeys;
+    return { row, rows, firstKey, endKey: Math.min(end, firstKey + partKeys), part, parts };
   });
 }
 
@@ -105,6 +111,7 @@ function bind(nodes: Group, site: Site): Phase[] {
       scale,
       // Rows that stand past the last key see them all.
       mask === "bidirectional" ? endKey : row.position,
+      Math.min(windowOf(mask), MOST_KEYS),
       firstKey,
       endKey,
       table,

@@ -30,7 +30,7 @@ export const RULES: readonly FusionRule[] = [
       maybe("linear"),
       maybe("linear"),
       maybe("linear"),
-      maybe("residual_add", "silu_mul", "gelu", "relu2"),
+      maybe("residual_add", "silu_mul", "gelu_mul", "gelu", "relu2"),
     ],
     priority: 1,
     class: "bit_identical",

@@ -24,7 +24,7 @@ function inF32({ op }: Node): Pipeline[] {
   return [pipelineOf(op, { compute: "f32" })];
 }
 
-function binary(kernel: "add" | "mul" | "siluMul" | "sigmoidGateMul"): RowOp {
+function binary(kernel: "add" | "mul" | "siluMul" | "geluMul" | "sigmoidGateMul"): RowOp {
   return {
     declare: inF32,
     bind(node, site) {
@@ -56,6 +56,7 @@ const ROW_OPS = {
   qk_norm: rmsNorm,
   residual_add: binary("add"),
   silu_mul: binary("siluMul"),
+  gelu_mul: binary("geluMul"),
 
   layer_norm: {
     declare: inF32,
@@ -136,7 +137,7 @@ const ROW_OPS = {
 
   embed: {
     declare: ({ weight }) => [pipelineOf("embed", { input: "i32", gather: weight.format })],
-    bind({ name, weight, by }, site) {
+    bind({ name, weight, by, scale }, site) {
       const { wasm, bank, lastSampled } = site;
       const y = site.place(name);
       const tiles = site.tiles(weight);
@@ -148,6 +149,7 @@ const ROW_OPS = {
         const index = given === LAST_SAMPLED ? lastSampled[span.sequence] : given;
         expand(bank.scratch, tiles + Math.floor(index / TILE_ROWS) * bytesPerTile, weight.columns);
         wasm.pickRow(cell(y, row), bank.scratch, index % TILE_ROWS, weight.columns);
+        if (scale !== undefined) wasm.scaleValues(cell(y, row), cell(y, row), y.rowBytes, scale);
       };
     },
   },

@@ -1,4 +1,4 @@
-import { type BufferRef, isOp, type NodeOf, type ProgramBuilder, type Var, wgsl } from "@plumbline/ir";
+import { type BufferRef, isOp, type NodeOf, type ProgramBuilder, type Var, wgsl, windowOf } from "@plumbline/ir";
 import type { Group, PlannedNode } from "../../plan/plan.js";
 import { ceilDiv, times } from "../counting.js";
 import { BLOCK } from "../packing.js";
@@ -6,7 +6,7 @@ import type { GpuKernel, Io, Site } from "../site.js";
 import type { StepShape } from "../step-data.js";
 import { QUADS, storeQuad, storeQuantized } from "./activations.js";
 import { addDot, type F32, LOWEST, maxOf, type Quad, sumOf, type U32 } from "./arithmetic.js";
-import { tokenRow } from "./batch.js";
+import { tokenRow, windowStart } from "./batch.js";
 import { HeadCache } from "./cache.js";
 import { FEW_ROWS } from "./gemv.js";
 import { cachePaths, type HeadPath, headPath, headQuad } from "./heads.js";
@@ -193,7 +193,9 @@ function attend(io: Io, attention: Attention, heads: number): Running[] {
   const sliceKeys = (CHUNK * lanes) / THREADS;
   const halfQuads = ceilDiv(quads, 2);
 
-  const chunks = { from: k.workgroupId.z.mul(CHUNK), below: keys, step: k.workgroupCount.z.mul(CHUNK) };
+  const oldest = windowStart(io, node.mask, position);
+  const firstChunk = oldest ? k.workgroupId.z.add(oldest.div(CHUNK)) : k.workgroupId.z;
+  const chunks = { from: firstChunk.mul(CHUNK), below: keys, step: k.workgroupCount.z.mul(CHUNK) };
   k.for("chunk", chunks, (chunk) => {
     const key = k.let("key", min(chunk.add(t.mod(CHUNK)), keys.sub(1)));
     const keyStart = cache.start(pageOf(key));
@@ -212,7 +214,8 @@ function attend(io: Io, attention: Attention, heads: number): Running[] {
         score.set(addDot(score, k.let("q", staged.at(inside[i].add(head * quads))), keyQuad));
       }
     }
-    const isKey = chunk.add(t.mod(CHUNK)).lt(keys);
+    const place = chunk.add(t.mod(CHUNK));
+    const isKey = oldest ? place.lt(keys).and(place.ge(oldest)) : place.lt(keys);
     for (const [head, score] of partial.entries())
       scores.store(t.add(head * THREADS), select(f32(LOWEST), score, isKey));
     k.barrier();
@@ -296,9 +299,10 @@ export const attentionRowKernel: GpuKernel = {
     const attention = attentionOf(site.group) as Attention;
     const allHeads = attention.node.heads;
     const heads = sharedHeads(attention, site);
-    const isLong = ({ longest }: StepShape): boolean => longest > LONG_CONTEXT;
-    const splits = ({ longest, tokens }: StepShape): number =>
-      Math.min(MOST_SPLITS, ceilDiv(longest, CHUNK), ceilDiv(SPLIT_WORKGROUPS, (tokens * allHeads) / heads));
+    const keys = ({ longest }: StepShape): number => Math.min(longest, windowOf(attention.node.mask));
+    const isLong = (step: StepShape): boolean => keys(step) > LONG_CONTEXT;
+    const splits = (step: StepShape): number =>
+      Math.min(MOST_SPLITS, ceilDiv(keys(step), CHUNK), ceilDiv(SPLIT_WORKGROUPS, (step.tokens * allHeads) / heads));
     return [
       site.launch(
         "attention_short",

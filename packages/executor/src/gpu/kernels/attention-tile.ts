@@ -1,4 +1,4 @@
-import { type NodeOf, wgsl } from "@plumbline/ir";
+import { type Expr, type NodeOf, wgsl, windowOf } from "@plumbline/ir";
 import { PAGE_TOKENS } from "../../backend.js";
 import type { PlannedNode } from "../../plan/plan.js";
 import { ceilDiv, times } from "../counting.js";
@@ -6,7 +6,7 @@ import type { GpuKernel, Io } from "../site.js";
 import { QUERY_TILE } from "../step-data.js";
 import { inputRun, storeQuad } from "./activations.js";
 import { addDot, LOWEST, lanesOf, maxOf, type Quad, sumOf, type U32 } from "./arithmetic.js";
-import { queryTile, tokenRow } from "./batch.js";
+import { queryTile, tokenRow, windowStart } from "./batch.js";
 import { HeadCache } from "./cache.js";
 import { foldOver, rolled } from "./loops.js";
 import { declared } from "./pipelines.js";
@@ -50,7 +50,12 @@ function attend(io: Io, node: NodeOf<"paged_attention"> & PlannedNode): void {
   const total = k.var("total", vec4f(0));
   const sums = times(4, () => ownQuads.map(() => k.var("sum", vec4f(0))));
 
-  k.for("chunk", { below: lastKey.add(1), step: CHUNK }, (chunk) => {
+  const oldest = windowStart(io, node.mask, firstPosition);
+  const sees = (key: U32): Expr<"vec4b"> =>
+    // A later key wraps around, and so fails the same test as one before the window.
+    oldest ? positions.sub(key).lt(windowOf(node.mask)) : positions.ge(key);
+
+  k.for("chunk", { from: oldest?.div(CHUNK).mul(CHUNK), below: lastKey.add(1), step: CHUNK }, (chunk) => {
     const keys = times(4, (j) => k.let("key", chunk.add(lane.add(j * LANES))));
     const keyStarts = keys.map((key) => {
       const inside = k.let("inside", min(key, lastKey));
@@ -68,7 +73,7 @@ function attend(io: Io, node: NodeOf<"paged_attention"> & PlannedNode): void {
       }
     });
     const scores = keys.map((key, j) =>
-      k.let("scores", select(vec4f(LOWEST), vec4f(...dots[j]).mul(node.scale), positions.ge(key))),
+      k.let("scores", select(vec4f(LOWEST), vec4f(...dots[j]).mul(node.scale), sees(key))),
     );
     exchange.store(t, maxOf(scores));
     k.barrier();

@@ -1,4 +1,4 @@
-import { type Expr, type Rope, wgsl } from "@plumbline/ir";
+import { type Expr, type Mask, type Rope, wgsl } from "@plumbline/ir";
 import { PAGE_TOKENS } from "../../backend.js";
 import type { Io } from "../site.js";
 import { type F32, type U32, wordAt } from "./arithmetic.js";
@@ -42,6 +42,12 @@ export function tokenRow(io: Io, row: U32): TokenRow {
     pageOf: (position) => wordAt(io.step, io.k.let("entry", record.z.add(position.div(PAGE_TOKENS)))),
     lastPosition: () => wordAt(io.step, io.k.let("entry", record.z.sub(1))),
   };
+}
+
+/** The first key that a sliding window shows a position; undefined for any other mask. */
+export function windowStart(io: Io, mask: Mask, position: U32): U32 | undefined {
+  if (typeof mask === "string") return undefined;
+  return io.k.let("windowStart", position.sub(wgsl.min(position, mask.window - 1)));
 }
 
 /** Cosine and sine of a rotary pair at a row's position. */

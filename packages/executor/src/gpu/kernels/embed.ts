@@ -28,7 +28,7 @@ function gather(io: Io, node: NodeOf<"embed">, part: Part, partIndex: number): v
     for (const [place, values] of reader.fetch(block).values().entries()) {
       const quad = k.let("quad", block.mul(QUADS).add(place));
       ifBelow(k, quad, ceilDiv(node.width, 4), packing.blocks * QUADS, () =>
-        storeQuad(io, node.name, row, node.width, quad, values),
+        storeQuad(io, node.name, row, node.width, quad, node.scale === undefined ? values : values.mul(node.scale)),
       );
     }
   });

@@ -25,7 +25,7 @@ export interface Projection {
   readonly gathers: boolean;
   readonly norm?: NodeOf<"rms_norm" | "final_norm">;
   readonly jobs: readonly Job[];
-  readonly epilogue?: NodeOf<"silu_mul" | "gelu" | "relu2" | "residual_add">;
+  readonly epilogue?: NodeOf<"silu_mul" | "gelu_mul" | "gelu" | "relu2" | "residual_add">;
   readonly quantizes: boolean;
   /** For experts: the first product, which says how rows are routed. */
   readonly routed?: NodeOf<"expert_gate_up" | "expert_down">;
@@ -47,7 +47,7 @@ export function projectionOf({ nodes, outputs }: Group, capabilities: Capabiliti
   const [first] = products;
   const prologue = nodes.slice(0, nodes.indexOf(first));
   const after = nodes.slice(prologue.length + products.length);
-  const epilogue = after.find((node) => isOp(node, "silu_mul", "gelu", "relu2", "residual_add"));
+  const epilogue = after.find((node) => isOp(node, "silu_mul", "gelu_mul", "gelu", "relu2", "residual_add"));
   const jobs = epilogue
     ? [{ products, output: after[after.length - 1].name }]
     : products.map((product) => ({ products: [product], output: product.name }));
@@ -107,6 +107,7 @@ export function prepareEpilogue(
     const [first, second] = sums.map((sum, index) => k.let("product", biases[index] ? sum.add(biases[index]) : sum));
     if (residual) return first.add(residual);
     if (epilogue?.op === "silu_mul") return silu(k, first).mul(second);
+    if (epilogue?.op === "gelu_mul") return gelu(k, first, "tanh").mul(second);
     if (epilogue?.op === "relu2") return relu2(first);
     return epilogue?.op === "gelu" ? gelu(k, first, epilogue.form) : first;
   };

@@ -10,6 +10,8 @@ export interface TransformersDialect {
   readonly defaults: Readonly<Record<string, unknown>>;
   /** This model's names for the usual fields. */
   readonly fields?: Readonly<Record<string, string>>;
+  /** The usual fields, for settings that this model spells in a way of its own. */
+  restate?(config: Settings): Record<string, unknown>;
   /** Settings with the only values that are implemented. */
   readonly only: Readonly<Record<string, readonly unknown[]>>;
   /** Canonical names by module, without the model's prefix; `#` is a layer's number, or an expert's. */

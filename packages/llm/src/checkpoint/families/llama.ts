@@ -1,10 +1,18 @@
 import type { ModelConfig } from "../checkpoint.js";
-import type { Settings } from "../settings.js";
+import { MAX_LAYERS, type Settings } from "../settings.js";
 import type { FamilyFormat, TransformersDialect } from "./family.js";
 
 export function slidingWindow(config: Settings): Partial<ModelConfig> {
-  const setting = "sliding_window";
-  return config.has(setting) ? { slidingWindow: { size: config.count(setting), setting } } : {};
+  return config.has("sliding_window") ? { slidingWindow: { size: config.count("sliding_window") } } : {};
+}
+
+/** Whether each layer has a sliding window: as `layer_types` says, or without it, `usually`. */
+export function slidingLayers(config: Settings, usually: (layer: number) => boolean): boolean[] {
+  const length = config.count("num_hidden_layers", undefined, MAX_LAYERS);
+  const types = config.get("layer_types");
+  if (!Array.isArray(types)) return Array.from({ length }, (_, layer) => usually(layer));
+  if (types.length !== length) throw config.invalid("layer_types", `a list of ${length}`);
+  return types.map((type) => type === "sliding_attention");
 }
 
 export const ATTENTION_MODULES = ["attn_q", "attn_k", "attn_v", "attn_output"];
@@ -37,7 +45,6 @@ export const llamaDialect: TransformersDialect = {
     ...(config.flag("attention_bias") ? ATTENTION_MODULES : []),
     ...(config.flag("mlp_bias") ? ["ffn_gate", "ffn_up", "ffn_down"] : []),
   ],
-  extras: slidingWindow,
 };
 
 export const llama: FamilyFormat = {
@@ -55,6 +62,7 @@ export const llama: FamilyFormat = {
         sliding_window: 4096,
       },
       biased: () => [],
+      extras: slidingWindow,
     },
   },
 };

@@ -2,16 +2,13 @@ import type { ModelConfig } from "../checkpoint.js";
 import { routingOf } from "../experts.js";
 import type { Settings } from "../settings.js";
 import type { FamilyFormat, TransformersDialect } from "./family.js";
-import { ATTENTION_MODULES, llamaDialect, slidingWindow } from "./llama.js";
+import { ATTENTION_MODULES, llamaDialect, slidingLayers } from "./llama.js";
 
 /** Qwen's configs state a window even when no layer uses it. */
 function windowInUse(config: Settings): Partial<ModelConfig> {
-  const types = config.get("layer_types");
-  const slides = Array.isArray(types)
-    ? types.includes("sliding_attention")
-    : config.flag("use_sliding_window") &&
-      !(Number(config.get("max_window_layers")) >= config.count("num_hidden_layers"));
-  return slides ? slidingWindow(config) : {};
+  if (!config.flag("use_sliding_window") || !config.has("sliding_window")) return {};
+  const layers = slidingLayers(config, (layer) => layer >= Number(config.get("max_window_layers") ?? 0));
+  return layers.includes(true) ? { slidingWindow: { size: config.count("sliding_window"), layers } } : {};
 }
 
 const qwen2Dialect: TransformersDialect = {

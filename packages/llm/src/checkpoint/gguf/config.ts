@@ -3,7 +3,7 @@ import type { ModelConfig } from "../checkpoint.js";
 import { ggufEmbedding } from "../embedding.js";
 import type { FamilyFormat } from "../families/family.js";
 import { FAMILIES } from "../families/index.js";
-import { extendedContext, type RopeSettings, ropeOf, yarnMagnitude } from "../rope.js";
+import { extendedContext, type RopeSettings, ropesOf, yarnMagnitude } from "../rope.js";
 import { MAX_HEAD_DIM, MAX_LAYERS, Settings } from "../settings.js";
 import { corrupt } from "../sources/files.js";
 import type { GgufHeader } from "./header.js";
@@ -21,6 +21,16 @@ const NEUTRAL = {
   "rope.scaling.yarn_log_multiplier": [0],
   "rope.scaling.yarn_ext_factor": [-1, 1],
 };
+
+/** GGUF has no keys for llama3 scaling or LongRoPE; it stores what each frequency is divided by. */
+export const ROPE_TENSORS = {
+  llama3: "rope_freqs.weight",
+  short: "rope_factors_short.weight",
+  long: "rope_factors_long.weight",
+} as const;
+
+/** The values of those that a file has, by name. */
+type RopeTensors = ReadonlyMap<string, Float32Array>;
 
 type Scaled = Pick<RopeSettings, "scaling" | "magnitude">;
 
@@ -42,24 +52,25 @@ const ROPE_TYPES: Record<string, typeof yarn> = {
 
 function readRope(
   settings: Settings,
-  known: { headDim: number; pairing: Rope["pairing"]; divisors?: Float32Array },
+  known: { headDim: number; pairing: Rope["pairing"] },
+  tensors: RopeTensors,
   context: number,
-): Pick<ModelConfig, "rope" | "maxContext"> {
+): Pick<ModelConfig, "rope" | "longRope" | "maxContext"> {
   const rotated = settings.count("rope.dimension_count", known.headDim, known.headDim);
   if (rotated % 2 !== 0) throw settings.invalid("rope.dimension_count", "an even number");
-  const { divisors } = known;
-  if (divisors && (divisors.length !== rotated / 2 || !divisors.every((divisor) => divisor > 0))) {
-    throw corrupt(
-      settings,
-      `has ${divisors.length} values in rope_freqs.weight; expected ${rotated / 2}, all positive.`,
-    );
+  for (const [name, values] of tensors) {
+    if (values.length === rotated / 2 && values.every((divisor) => divisor > 0)) continue;
+    throw corrupt(settings, `has ${values.length} values in ${name}; expected ${rotated / 2}, all positive.`);
   }
+  const divisors = tensors.get(ROPE_TENSORS.short) ?? tensors.get(ROPE_TENSORS.llama3);
+  const longDivisors = tensors.get(ROPE_TENSORS.long);
+  const long = longDivisors && { past: settings.count("rope.scaling.original_context_length"), divisors: longDivisors };
   const factor = settings.optionalPositive("rope.scaling.factor") ?? settings.optionalPositive("rope.scale_linear");
   const scaled = settings.pick("rope.scaling.type", ROPE_TYPES, "linear")(settings, factor ?? 1, context);
   const base = settings.positive("rope.freq_base", 10000);
   const magnitude = scaled.magnitude * settings.positive("rope.scaling.attn_factor", 1);
   return {
-    rope: ropeOf({ ...known, rotated, base, scaling: scaled.scaling, magnitude }),
+    ...ropesOf({ ...known, divisors, long, rotated, base, scaling: scaled.scaling, magnitude }),
     maxContext: extendedContext(context, scaled.scaling),
   };
 }
@@ -87,8 +98,7 @@ export function familyOf({ file, metadata }: GgufHeader): FamilyFormat {
   return family;
 }
 
-/** `divisors` are the values of `rope_freqs.weight`, which is how GGUF stores llama3 scaling. */
-export function readGgufConfig(header: GgufHeader, family: FamilyFormat, divisors?: Float32Array): ModelConfig {
+export function readGgufConfig(header: GgufHeader, family: FamilyFormat, ropeTensors: RopeTensors): ModelConfig {
   const prefix = `${family.name}.`;
   const settings = new Settings(header.file.label, (key) => header.metadata.get(prefix + key), prefix);
   const hidden = settings.count("embedding_length");
@@ -102,7 +112,7 @@ export function readGgufConfig(header: GgufHeader, family: FamilyFormat, divisor
   if (!extras?.routing) settings.allowOnly({ expert_count: [0] });
 
   const maxContext = settings.count("context_length");
-  const window = settings.optionalPositive("attention.sliding_window");
+  const window = settings.get("attention.sliding_window") ? settings.count("attention.sliding_window") : undefined;
   const attentionScale = settings.optionalPositive("attention.scale");
   const pairing = family.ggufPairing;
   return {
@@ -115,9 +125,9 @@ export function readGgufConfig(header: GgufHeader, family: FamilyFormat, divisor
     maxContext,
     epsilon: settings.positive(family.ggufEpsilon),
     embedding: ggufEmbedding(settings),
-    ...(pairing && readRope(settings, { headDim, pairing, divisors }, maxContext)),
+    ...(pairing && readRope(settings, { headDim, pairing }, ropeTensors, maxContext)),
     ...(attentionScale && { attentionScale }),
-    ...(window && { slidingWindow: { size: window, setting: settings.nameOf("attention.sliding_window") } }),
+    ...(window && { slidingWindow: { size: window } }),
     ...extras,
   };
 }

@@ -2,10 +2,8 @@ import { LlmError, quote } from "../../errors.js";
 import { shardName } from "../choose.js";
 import { corrupt, type Folder, type ModelFile, requireFile } from "../sources/files.js";
 import { byName, readValues, type StoredModel } from "../tensor.js";
-import { familyOf, readGgufConfig } from "./config.js";
+import { familyOf, ROPE_TENSORS, readGgufConfig } from "./config.js";
 import { type GgufHeader, readGgufHeader } from "./header.js";
-
-export const ROPE_DIVISORS = "rope_freqs.weight";
 
 function placeOf({ metadata }: GgufHeader): { number: number; count: number } {
   return { number: (metadata.number("split.no") ?? 0) + 1, count: metadata.number("split.count") || 1 };
@@ -50,9 +48,13 @@ export async function openGguf(given: readonly ModelFile[], folder: Folder, name
     throw corrupt(first.file, `promises ${promised} tensors, but its shards hold ${tensors.size}.`);
   }
 
-  const divisors = family.ggufPairing && tensors.get(ROPE_DIVISORS);
-  if (divisors) tensors.delete(ROPE_DIVISORS);
-  const config = readGgufConfig(first, family, divisors && (await readValues(divisors, 0, 1)));
+  const ropeTensors = new Map<string, Float32Array>();
+  for (const name of family.ggufPairing ? Object.values(ROPE_TENSORS) : []) {
+    const divisors = tensors.get(name);
+    if (divisors) ropeTensors.set(name, await readValues(divisors, 0, 1));
+    tensors.delete(name);
+  }
+  const config = readGgufConfig(first, family, ropeTensors);
   const blocks = first.metadata.number(`${family.name}.block_count`) as number;
   for (let draft = config.layers; draft < blocks; draft++) {
     for (const name of tensors.keys()) if (name.startsWith(`blk.${draft}.`)) tensors.delete(name);

@@ -1,7 +1,7 @@
 import type { ModelConfig } from "../checkpoint.js";
 import type { FamilyFormat, TransformersDialect } from "../families/family.js";
 import { FAMILIES } from "../families/index.js";
-import { extendedContext, type RopeSettings, ropeOf, yarnMagnitude } from "../rope.js";
+import { extendedContext, type RopeSettings, ropesOf, yarnMagnitude } from "../rope.js";
 import { MAX_HEAD_DIM, MAX_LAYERS, Settings } from "../settings.js";
 import { isObject } from "../sources/files.js";
 
@@ -26,7 +26,7 @@ const MODEL_TYPES = Object.fromEntries(
   ),
 );
 
-type Scaled = Pick<RopeSettings, "scaling" | "magnitude">;
+type Scaled = Pick<RopeSettings, "scaling" | "magnitude" | "divisors" | "long">;
 
 function yarn(rope: Settings, originalContext: number, context: number): Scaled {
   const factor = rope.positive("factor", context / originalContext);
@@ -41,7 +41,19 @@ function yarn(rope: Settings, originalContext: number, context: number): Scaled 
   };
 }
 
-const ROPE_TYPES: Record<string, typeof yarn> = {
+function longRope(rope: Settings, originalContext: number, context: number, pairs: number): Scaled {
+  const [short, long] = ["short_factor", "long_factor"].map((key) => {
+    const listed = rope.get(key);
+    const fits = Array.isArray(listed) && listed.length === pairs && listed.every((each) => each > 0);
+    if (!fits) throw rope.invalid(key, `a list of ${pairs} positive numbers`);
+    return Float32Array.from(listed);
+  });
+  const factor = Math.max(1, rope.positive("factor", context / originalContext));
+  const magnitude = rope.positive("attention_factor", Math.sqrt(1 + Math.log(factor) / Math.log(originalContext)));
+  return { divisors: short, long: { past: originalContext, divisors: long }, magnitude };
+}
+
+const ROPE_TYPES: Record<string, typeof longRope> = {
   default: () => ({ magnitude: 1 }),
   linear: (rope) => ({ scaling: { type: "linear", factor: rope.positive("factor") }, magnitude: 1 }),
   llama3: (rope, originalContext) => {
@@ -50,6 +62,7 @@ const ROPE_TYPES: Record<string, typeof yarn> = {
     return { scaling: { type: "llama3", factor, originalContext, lowFactor, highFactor }, magnitude: 1 };
   },
   yarn,
+  longrope: longRope,
 };
 
 /** transformers 5 gathers in `rope_parameters` what earlier versions spread over `rope_scaling` and the top level. */
@@ -73,12 +86,16 @@ export function readRopeSettings(config: Settings, headDim: number, context: num
   const original = "original_max_position_embeddings";
   const originalContext = (config.has(original) ? config : rope).count(original, context);
   const scale = rope.pick(rope.has("rope_type") ? "rope_type" : "type", ROPE_TYPES, "default");
-  return { headDim, pairing: "half", rotated, base, ...scale(rope, originalContext, context) };
+  return { headDim, pairing: "half", rotated, base, ...scale(rope, originalContext, context, rotated / 2) };
 }
 
-function readRope(config: Settings, headDim: number, context: number): Pick<ModelConfig, "rope" | "maxContext"> {
+function readRope(
+  config: Settings,
+  headDim: number,
+  context: number,
+): Pick<ModelConfig, "rope" | "longRope" | "maxContext"> {
   const settings = readRopeSettings(config, headDim, context);
-  return { rope: ropeOf(settings), maxContext: extendedContext(context, settings.scaling) };
+  return { ...ropesOf(settings), maxContext: extendedContext(context, settings.scaling) };
 }
 
 /** A multimodal model's config holds its language model's. Either may say that the head is tied. */
@@ -96,7 +113,8 @@ export interface TransformersConfig {
 
 export function readTransformersConfig(label: string, json: Record<string, unknown>): TransformersConfig {
   const { family, dialect } = Settings.of(label, json).pick("model_type", MODEL_TYPES);
-  const settings = Settings.of(label, { ...dialect.defaults, ...textConfig(json) });
+  const given = { ...dialect.defaults, ...textConfig(json) };
+  const settings = Settings.of(label, { ...given, ...dialect.restate?.(Settings.of(label, given)) });
   if (!family.hasRopeSections) ropeSection(settings).allowOnly({ mrope_section: [] });
   settings.allowOnly({ ...NEUTRAL, ...dialect.only });
   const layerTypes = settings.get("layer_types") ?? [];
