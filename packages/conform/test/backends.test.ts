@@ -110,6 +110,7 @@ describeGpu("WebGPU", () => {
     "width=45",
     "rope:headDim=15",
     "paged_attention.positions:numerics=fast",
+    "gelu.erf",
     "paged_attention.bidirectional",
     "paged_attention.window:window=40",
     "paged_attention.fused:prepare=norm_rope",

@@ -31,7 +31,7 @@ export const elementwiseCases = [
   }),
   ...cases("gelu", { shapes, inputs, build: ({ width }, scene) => gelu(scene.input(width)) }),
   ...cases("gelu.erf", {
-    shapes: { width: [45] },
+    shapes: { width: [47] },
     inputs,
     build: ({ width }, scene) => gelu(scene.input(width), "erf"),
   }),
