@@ -34,7 +34,7 @@ export async function timeInBrowser(model, folder, job) {
   const modules = installPackages(join(folder, "browser"), PACKAGES);
   const outfile = join(folder, "plumbline.js");
   const stdin = { contents: 'export * from "@plumbline/llm";', resolveDir: here };
-  await build({ stdin, outfile, bundle: true, format: "esm", platform: "browser" });
+  await build({ stdin, outfile, bundle: true, format: "esm", platform: "browser", logLevel: "error" });
   const server = await serve(modules, {
     "/plumbline.js": outfile,
     "/page.mjs": join(here, "page.mjs"),

@@ -25,8 +25,10 @@ export function topK(node: NodeOf<"top_k">, logits: Bounded, weights: WeightRows
   const spread = Math.max(...logits.values) - Math.min(...logits.values);
   const worst = Math.max(...order.map((i) => 2 * sigmoidError(logits, i))) + 2 * expError(spread);
   const relative = Math.expm1(2 * worst) + roundings(order.length + DIVISION + 3);
+  // Odds may be flushed to zero before they are scaled. Only renormalized sigmoids can have a total under 1.
+  const flushed = TINY * (1 + node.scale * (node.renormalize && node.scoring === "sigmoid" ? 1e20 : 1));
   const out = experts.topK(node, logits.values, weights);
-  return bounded(out, (i) => (!certain ? Infinity : i < node.used ? 0 : relative * Math.abs(out[i]) + TINY));
+  return bounded(out, (i) => (!certain ? Infinity : i < node.used ? 0 : relative * Math.abs(out[i]) + flushed));
 }
 
 /** `chosen` gives the columns to evaluate within each route. */
