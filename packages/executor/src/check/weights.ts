@@ -11,16 +11,17 @@ export class WeightSample {
 
   readonly row: WeightRows = ({ name }, row) => this.#rows.get(`${row} ${name}`) as Float32Array;
 
-  /** Reads each run of consecutive rows at once. */
+  /** Reads each run of consecutive rows in one piece, and all the runs at the same time. */
   async fetch(weight: Weight, rows: readonly number[]): Promise<void> {
     const missing = new Set(rows.filter((row) => !this.row(weight, row)));
-    for (const first of [...missing].filter((row) => !missing.has(row - 1))) {
+    const readRun = async (first: number): Promise<void> => {
       let count = 1;
       while (missing.has(first + count)) count++;
       const values = decodeValues(weight.format, await this.read(weight, first, count));
       for (let i = 0; i < count; i++) {
         this.#rows.set(`${first + i} ${weight.name}`, values.subarray(i * weight.columns, (i + 1) * weight.columns));
       }
-    }
+    };
+    await Promise.all([...missing].filter((row) => !missing.has(row - 1)).map(readRun));
   }
 }
