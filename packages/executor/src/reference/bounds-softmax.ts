@@ -100,14 +100,10 @@ function highestOf(values: Float32Array | Float64Array): number {
   return highest;
 }
 
-/** Turns the logits below `floor` to NaN, which the reference passes over. Returns how many are left. */
-function keepFrom(floor: number, logits: Float32Array): number {
-  let count = 0;
-  for (let i = 0; i < logits.length; i++) {
-    if (logits[i] >= floor) count++;
-    else logits[i] = Number.NaN;
-  }
-  return count;
+function tokensFrom(floor: number, logits: Float32Array): number[] {
+  const tokens: number[] = [];
+  for (let token = 0; token < logits.length; token++) if (logits[token] >= floor) tokens.push(token);
+  return tokens;
 }
 
 /** The token is certain if it still wins when every rounding, and every threshold, goes against it. */
@@ -115,9 +111,9 @@ export function sample(logits: Bounded, sampling: Sampling, position: number): B
   const { temperature, topK, topP, minP } = sampling;
   const doubt = highestOf(logits.errors);
   const floor = highestOf(logits.values) - 2 * doubt - HOPELESS * temperature;
-  const contenders = logits.values.slice();
-  const massError = NOISE_ERROR + roundings(keepFrom(floor, contenders));
-  const token = ops.sample(contenders, sampling, position);
+  const contenders = tokensFrom(floor, logits.values);
+  const massError = NOISE_ERROR + roundings(contenders.length);
+  const token = ops.sample(logits.values, sampling, position, contenders);
   const certain = exact(Float32Array.of(token));
   const uncertain = bounded(certain.values, () => Infinity);
   if (temperature === 0 && doubt === 0) return certain;
@@ -131,11 +127,10 @@ export function sample(logits: Bounded, sampling: Sampling, position: number): B
     minP: Math.min(1, minP / shift),
   }));
   // The handicap comes after the filters, which see exact logits: a token on their edge is not thereby in doubt.
+  const field = logits.values.with(token, logits.values[token] - handicap);
   const stillWins = (rival: Sampling): boolean => {
-    const field = new Float32Array(contenders.length).fill(Number.NaN);
-    const kept = temperature > 0 ? ops.candidates(contenders, rival) : contenders.keys();
-    for (const each of kept) field[each] = contenders[each] - (each === token ? handicap : 0);
-    return ops.sample(field, { ...sampling, topK: 0, topP: 1, minP: 0 }, position) === token;
+    const kept = temperature > 0 ? ops.candidates(logits.values, rival, contenders) : contenders;
+    return ops.sample(field, { ...sampling, topK: 0, topP: 1, minP: 0 }, position, kept) === token;
   };
   return rivals.every(stillWins) ? certain : uncertain;
 }

@@ -152,10 +152,13 @@ export function attention(
   return out;
 }
 
-/** The tokens that can be drawn, the likeliest first. */
-export function candidates(logits: Float32Array, { temperature, topK, topP, minP }: Sampling): number[] {
-  let kept: number[] = [];
-  for (let token = 0; token < logits.length; token++) if (!Number.isNaN(logits[token])) kept.push(token);
+/** The tokens of `among` that can be drawn, the likeliest first. */
+export function candidates(
+  logits: Float32Array,
+  { temperature, topK, topP, minP }: Sampling,
+  among: Iterable<number>,
+): number[] {
+  let kept = [...among].filter((token) => !Number.isNaN(logits[token]));
   kept.sort((a, b) => logits[b] - logits[a] || a - b);
   const highest = logits[kept[0]];
   if (temperature === 0 || !Number.isFinite(highest)) return [kept[0] ?? 0];
@@ -173,8 +176,13 @@ export function candidates(logits: Float32Array, { temperature, topK, topP, minP
   return kept.filter((token) => mass(token) >= minP);
 }
 
-export function sample(logits: Float32Array, sampling: Sampling, position: number): number {
-  const kept = candidates(logits, sampling);
+export function sample(
+  logits: Float32Array,
+  sampling: Sampling,
+  position: number,
+  among: Iterable<number> = logits.keys(),
+): number {
+  const kept = candidates(logits, sampling, among);
   if (kept.length === 1) return kept[0];
   const scaled = (token: number): number => (logits[token] - logits[kept[0]]) / sampling.temperature;
   const key = drawKey(sampling.seed, position);
