@@ -13,7 +13,7 @@ function qkv(x: ir.Value, scene: Scene): ir.Value[] {
 
 /** Like a gated delta net's: four products, two of them with very few outputs. */
 function qkvz(x: ir.Value, scene: Scene): ir.Value[] {
-  const products = [45, 19, 3, 1].map((width) => scene.linear(x, "q4_0", width));
+  const products = [45, 3, 19, 1].map((width) => scene.linear(x, "q4_0", width));
   return products.map((product) => ir.add(product, product));
 }
 
