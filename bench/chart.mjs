@@ -1,7 +1,7 @@
-// Draws docs/benchmarks.svg from the ratios in the tables of docs/benchmarks.md, so that the figures stand once.
+// Draws benchmarks.svg from the ratios in the tables of the benchmarks page, so that the figures stand once.
 import { readFileSync, writeFileSync } from "node:fs";
 
-const page = new URL("../docs/benchmarks.md", import.meta.url);
+const page = new URL("../apps/docs/reference/benchmarks.md", import.meta.url);
 const [LEFT, UNIT, BAR, ROW] = [270, 200, 11, 30];
 const SERIES = { prompt: "#d9822b", decode: "#2b7bd9" };
 

@@ -1,0 +1,23 @@
+import { readdirSync, readFileSync } from "node:fs";
+import { basename, join } from "node:path";
+import type { DefaultTheme } from "vitepress";
+import { SITE } from "./paths.js";
+
+/** A section lists every page of its folder: those named in `first`, in that order, and then the rest. */
+const SECTIONS = [
+  { text: "Guide", folder: "guide", first: ["models", "embeddings", "quantizing", "faults", "conformance"] },
+  { text: "Packages", folder: "generated/packages", first: ["llm", "cli"] },
+  { text: "Reference", folder: "reference", first: ["cli"] },
+  { text: "Internals", folder: "internals", first: ["architecture"] },
+];
+
+function item(folder: string, name: string): DefaultTheme.SidebarItem {
+  const title = readFileSync(join(SITE, folder, `${name}.md`), "utf8").match(/^# (.+)/m)?.[1];
+  return { text: title ?? name, link: `/${basename(folder)}/${name}` };
+}
+
+export const sidebar: DefaultTheme.SidebarItem[] = SECTIONS.map(({ text, folder, first }) => {
+  const pages = readdirSync(join(SITE, folder)).filter((file) => file.endsWith(".md"));
+  const names = new Set([...first, ...pages.map((file) => basename(file, ".md"))]);
+  return { text, items: [...names].map((name) => item(folder, name)) };
+});

@@ -1,0 +1,38 @@
+import { createHash } from "node:crypto";
+import { once } from "node:events";
+import { readFileSync } from "node:fs";
+import { createServer, type Server } from "node:http";
+import { join } from "node:path";
+import { golden } from "../../../test/support/goldens.js";
+
+const COMMIT = "a".repeat(40);
+const FILES = ["config.json", "model.safetensors", "tokenizer.json", "tokenizer_config.json"];
+
+/** The tiny model that stands in for each one that the manual names. */
+const STAND_INS: Record<string, string> = {
+  "HuggingFaceTB/SmolLM2-135M-Instruct": golden("models/llama"),
+  "openai-community/gpt2": golden("models/gpt2"),
+  "sentence-transformers/all-MiniLM-L6-v2": golden("models/bert"),
+};
+
+function listing(folder: string): object[] {
+  return FILES.map((path) => {
+    const bytes = readFileSync(join(folder, path));
+    const oid = createHash("sha1").update(`blob ${bytes.length}\0`).update(bytes).digest("hex");
+    return { type: "file", path, size: bytes.length, oid };
+  });
+}
+
+/** A Hugging Face Hub on loopback, so that the snippets run as they stand with no network. */
+export async function startHub(): Promise<Server> {
+  const server = createServer(({ url = "" }, response) => {
+    const [, repository = "", action, file] = url.match(/^(?:\/api\/models)?\/([^/]+\/[^/]+)\/(\w+)\/\w+\/?(.*)/) ?? [];
+    const folder = STAND_INS[repository];
+    if (folder && action === "revision") response.end(JSON.stringify({ sha: COMMIT }));
+    else if (folder && action === "tree") response.end(JSON.stringify(listing(folder)));
+    else if (folder && FILES.includes(file)) response.end(readFileSync(join(folder, file)));
+    else response.writeHead(404).end();
+  });
+  await once(server.listen(0, "127.0.0.1"), "listening");
+  return server;
+}
