@@ -1,3 +1,3 @@
 import { library } from "../../tsup.base.js";
 
-export default { ...library(["src/plumb.ts"]), dts: false };
+export default library(["src/plumb.ts"]);
