@@ -2,6 +2,7 @@
 import { Command } from "commander";
 import { version } from "../package.json";
 import { addBench } from "./commands/bench.js";
+import { addList, addPull, addRm } from "./commands/cache.js";
 import { addCompare } from "./commands/compare.js";
 import { addConform } from "./commands/conform.js";
 import { addDoctor } from "./commands/doctor.js";
@@ -36,6 +37,9 @@ for (const add of [
   addInspect,
   addPlan,
   addDoctor,
+  addPull,
+  addList,
+  addRm,
 ])
   add(plumb);
 

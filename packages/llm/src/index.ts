@@ -10,5 +10,6 @@ export { type ModelGraph, openGraph } from "./graph.js";
 export { inspectModel, type ModelInfo, type TensorInfo } from "./inspect.js";
 export { type LoadOptions, loadModel, type Progress } from "./load.js";
 export type { LogitsOptions, Model } from "./model.js";
+export { type CachedModel, listCachedModels, type PullOptions, pullModel, removeCachedModel } from "./model-cache.js";
 export { planModel } from "./plan.js";
 export type { ChatMessage } from "./text/chat.js";

@@ -70,10 +70,10 @@ export function policyOf({ numerics = "fast", activations, kv }: LoadOptions): P
   return { ...named, cache: kv ?? named.cache, ...(ranges && { ranges }) };
 }
 
-export function openSource(source: ModelSource | undefined, options: LoadOptions): Promise<Checkpoint> {
+export function openSource(source: ModelSource | undefined, options: LoadOptions, isPull = false): Promise<Checkpoint> {
   const { signal, onProgress, onNotice = console.error } = options;
   const quant = options.quant ?? (source === undefined ? "q8_0" : "none");
-  return openCheckpoint(source ?? DEFAULT_MODEL, { quant, signal, onProgress, onWarning: onNotice });
+  return openCheckpoint(source ?? DEFAULT_MODEL, { quant, signal, onProgress, onWarning: onNotice, isPull });
 }
 
 /** Loads a GGUF or safetensors model from a file, a folder, a URL, Blobs, or `owner/repo[:quant]` on the Hub. */

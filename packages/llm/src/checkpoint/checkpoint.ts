@@ -21,6 +21,8 @@ export interface OpenOptions {
   readonly onProgress?: (progress: CheckpointProgress) => void;
   /** Hears of trouble that the load got past, such as a cache that cannot be written. */
   readonly onWarning?: (message: string) => void;
+  /** Asks for the newest version, and fails if the cache cannot take it. */
+  readonly isPull?: boolean;
 }
 
 export type Family =
@@ -95,6 +97,8 @@ export type TextSource =
 
 /** A model's files, opened as far as their headers. */
 export interface Checkpoint {
+  /** What the cache knows it by. */
+  readonly name: string;
   readonly container: "gguf" | "safetensors";
   readonly config: ModelConfig;
   /** By canonical name, such as `blk.0.attn_q.weight`, in the formats that `read` yields. */

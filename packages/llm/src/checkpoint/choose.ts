@@ -39,6 +39,14 @@ function withTag(models: readonly string[], tag: string): string | undefined {
   return matches.sort((a, b) => a.length - b.length)[0];
 }
 
+/** The shortest end of a GGUF's name that picks it out of `names`, such as `Q4_K_M`. */
+export function tagOf(name: string, names: readonly string[]): string {
+  const models = modelsAmong(names, ".gguf");
+  const stem = name.replace(SHARD, "$2").replace(/^.*\/|\.gguf$/g, "");
+  const ends = [...stem.matchAll(/[-.]/g)].map(({ index }) => stem.slice(index + 1)).reverse();
+  return ends.find((end) => withTag(models, end) === shardName(name, 1)) ?? stem;
+}
+
 /** The file that a folder's model starts from. Safetensors come first, unless a tag asks for a GGUF. */
 export function chooseEntries(folder: Folder, choice: { tag?: string; fallbackTag?: string } = {}): string[] {
   const { names, label } = folder;

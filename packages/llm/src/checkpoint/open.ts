@@ -11,7 +11,14 @@ import { cacheEntryFor, openCached, parseQuant, quantized, writeCached } from ".
 import { openSafetensors } from "./safetensors/model.js";
 import { containerOf } from "./sniff.js";
 import { locateBlobs } from "./sources/blobs.js";
-import { type Folder, type Location, type ModelFile, requireFile, type Session } from "./sources/files.js";
+import {
+  type CacheEntry,
+  type Folder,
+  type Location,
+  type ModelFile,
+  requireFile,
+  type Session,
+} from "./sources/files.js";
 import { byName, type StoredModel, type Tensor } from "./tensor.js";
 
 /** Everything that one checkpoint holds open. */
@@ -27,6 +34,10 @@ class Resources implements Session {
   }
 
   readonly warn = (message: string): void => this.options.onWarning?.(message);
+
+  get isPull(): boolean | undefined {
+    return this.options.isPull;
+  }
 
   hold(file: ModelFile): ModelFile {
     this.#files.push(file);
@@ -95,11 +106,9 @@ async function download(
 /** The cached copies of the tensors, made now if need be; none where there can be no cache. */
 async function cachedCopies(
   tensors: readonly Tensor[],
-  files: readonly ModelFile[],
-  format: BlockFormat,
+  entry: CacheEntry | undefined,
   resources: Resources,
 ): Promise<readonly Tensor[]> {
-  const entry = cacheEntryFor(files, format);
   if (!cache || !entry || tensors.length === 0) return [];
   let cached = await openCached(cache, entry, tensors);
   try {
@@ -111,14 +120,20 @@ async function cachedCopies(
       cached = await openCached(cache, entry, tensors);
     }
   } catch (error) {
-    if (!(error instanceof LlmError && error.code === "storage-failed")) throw error;
+    if (!(error instanceof LlmError && error.code === "storage-failed") || resources.isPull) throw error;
     resources.warn(`The quantized weights are not cached, so each load will make them again. ${error.message}`);
   }
   if (cached) resources.hold(cached.file);
   return cached?.tensors ?? [];
 }
 
-function checkpointOf(stored: StoredModel, folder: Folder, resources: Resources, format?: BlockFormat): Checkpoint {
+function checkpointOf(
+  name: string,
+  stored: StoredModel,
+  folder: Folder,
+  resources: Resources,
+  format?: BlockFormat,
+): Checkpoint {
   const { container, config, text, files } = stored;
   const separate = withStackedExperts([...stored.tensors.values()], config).flatMap((tensor) =>
     unpacked(tensor, config),
@@ -130,7 +145,7 @@ function checkpointOf(stored: StoredModel, folder: Folder, resources: Resources,
   async function prepare(): Promise<void> {
     resources.signal.throwIfAborted();
     await download(stored, folder, resources.options);
-    const copies = format ? await cachedCopies(converted, files, format, resources) : [];
+    const copies = format ? await cachedCopies(converted, cacheEntryFor(name, files, format), resources) : [];
     for (const copy of copies) tensors.set(copy.name, copy);
     resources.outliveSignal();
   }
@@ -146,7 +161,7 @@ function checkpointOf(stored: StoredModel, folder: Folder, resources: Resources,
   }
 
   const weights = new Map([...tensors].map(([name, { read: _, ...weight }]) => [name, weight]));
-  return { container, config, weights, text, stored, prepare, read, close: () => resources.close() };
+  return { name, container, config, weights, text, stored, prepare, read, close: () => resources.close() };
 }
 
 /** Reads a model's config and headers, and none of its weights. */
@@ -157,7 +172,7 @@ export async function openCheckpoint(source: ModelSource, options: OpenOptions =
     const location = await find(source, resources);
     const folder = resources.adopt(location.folder);
     const stored = await openStored(folder, location.entries.length > 0 ? location.entries : chooseEntries(folder));
-    return checkpointOf(stored, folder, resources, format);
+    return checkpointOf(location.name ?? folder.label, stored, folder, resources, format);
   } catch (error) {
     await resources.close();
     throw error;

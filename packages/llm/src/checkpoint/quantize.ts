@@ -63,10 +63,10 @@ export function quantized(tensors: readonly Tensor[], wanted: BlockFormat, { war
 }
 
 /** `undefined` if some file cannot say whether it has changed. */
-export function cacheEntryFor(files: readonly ModelFile[], format: BlockFormat): CacheEntry | undefined {
+export function cacheEntryFor(model: string, files: readonly ModelFile[], format: BlockFormat): CacheEntry | undefined {
   if (files.some((file) => file.version === undefined)) return undefined;
   const version = JSON.stringify([CACHE_VERSION, ...files.map((file) => file.version)]);
-  return { kind: "quantized", key: `${files[0].label} ${format}`, version };
+  return { kind: "quantized", model, key: `${files[0].label} ${format}`, version };
 }
 
 export interface CachedTensors {

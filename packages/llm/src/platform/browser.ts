@@ -1,8 +1,12 @@
-import type { Cache, Location, Session } from "../checkpoint/sources/files.js";
+import type { Cache, CachedItem, Location, Session } from "../checkpoint/sources/files.js";
 import { locateUrl, parseUrl } from "../checkpoint/sources/http.js";
 import { DEFAULT_ENDPOINT, listRepo, locateInRepo, parseHubName } from "../checkpoint/sources/hub.js";
 
 export const cache: Cache | undefined = undefined;
+
+export async function cachedItems(): Promise<CachedItem[]> {
+  return [];
+}
 
 /** What is not a Hub name is a URL, which may be relative to the page. */
 export async function locate(source: string, { signal }: Session): Promise<Location> {

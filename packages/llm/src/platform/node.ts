@@ -1,21 +1,24 @@
 import { resolve } from "node:path";
 import { fileURLToPath } from "node:url";
-import type { Cache, Location, Session } from "../checkpoint/sources/files.js";
-import { locateUrl, parseUrl } from "../checkpoint/sources/http.js";
+import type { Cache, CachedItem, Location, Session } from "../checkpoint/sources/files.js";
+import { parseUrl } from "../checkpoint/sources/http.js";
 import { parseHubName } from "../checkpoint/sources/hub.js";
 import { LlmError, problemOf, quote } from "../errors.js";
-import { diskCache } from "./node/cache.js";
+import { diskCache, ownItems } from "./node/cache.js";
 import { locatePath } from "./node/disk.js";
-import { keepUrl } from "./node/download.js";
-import { hubFromEnvironment, locateOnHub } from "./node/hub-cache.js";
+import { locateOnHub } from "./node/hub-cache.js";
+import { hubItems } from "./node/hub-items.js";
+import { locateKeptUrl } from "./node/url-cache.js";
 
 export const cache: Cache | undefined = diskCache;
 
+export async function cachedItems(): Promise<CachedItem[]> {
+  return [...(await hubItems()), ...(await ownItems())];
+}
+
 /** A path that exists wins over a Hub name that is spelt the same. */
 export async function locate(source: string, session: Session): Promise<Location> {
-  if (/^https?:\/\//i.test(source)) {
-    return locateUrl(parseUrl(source), await hubFromEnvironment(session), (file) => keepUrl(file, session));
-  }
+  if (/^https?:\/\//i.test(source)) return locateKeptUrl(parseUrl(source), session);
   const path = source.startsWith("file:///") ? fileURLToPath(source) : source;
   const local = await locatePath(path);
   if (local) return local;

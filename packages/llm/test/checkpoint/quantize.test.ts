@@ -46,13 +46,14 @@ test("a second load only reads, until the source changes or the copy is damaged"
     const weights = await contents(folder, { quant: "q4_0", onProgress });
     return { weights, wasMade: onProgress.mock.calls.length > 0 };
   };
+  const copies = (): string[] => filesUnder(home).filter((path) => !path.endsWith(".json"));
   const { weights } = await load();
   expect(await load()).toEqual({ weights, wasMade: false });
-  truncateSync(filesUnder(home)[0], 20_000);
+  truncateSync(copies()[0], 20_000);
   expect(await load()).toEqual({ weights, wasMade: true });
   rewrite(folder, 0x4200);
   expect((await load()).weights).not.toEqual(weights);
-  expect(filesUnder(home)).toHaveLength(1);
+  expect(copies()).toHaveLength(1);
 });
 
 test("a cache that cannot be written costs a warning, not the run", async () => {

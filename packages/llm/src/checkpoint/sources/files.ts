@@ -27,17 +27,23 @@ export interface Folder {
 export interface Location {
   readonly folder: Folder;
   readonly entries: readonly string[];
+  /** The model's name in the cache, where that is not its folder's label. */
+  readonly name?: string;
 }
 
 /** What a source needs while it is opened and read. */
 export interface Session {
   readonly signal: AbortSignal;
+  /** A pull asks for the newest version, and fails if that cannot be kept. A load makes do. */
+  readonly isPull?: boolean;
   warn(message: string): void;
 }
 
 /** A cache keeps one version of each key. */
 export interface CacheEntry {
   readonly kind: "downloads" | "quantized";
+  /** The name that it is listed and removed under. */
+  readonly model: string;
   readonly key: string;
   readonly version: string;
 }
@@ -46,6 +52,18 @@ export interface Cache {
   open(entry: CacheEntry): Promise<ModelFile | undefined>;
   /** All or nothing. It fails with `storage-failed` if the cache cannot take it. */
   write(entry: CacheEntry, chunks: AsyncIterable<Uint8Array>): Promise<void>;
+}
+
+/** Some of one model's files in the cache, such as a download or a quantized copy. */
+export interface CachedItem {
+  readonly model: string;
+  /** What `remove` frees. */
+  readonly ownBytes: number;
+  /** What another program fetched or needs, which `remove` leaves. */
+  readonly sharedBytes: number;
+  readonly isComplete: boolean;
+  readonly isBeingWritten: boolean;
+  remove(): Promise<void>;
 }
 
 export const MAX_HEADER_BYTES = 128 * 2 ** 20;

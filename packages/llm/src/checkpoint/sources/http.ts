@@ -184,8 +184,24 @@ async function probe(url: URL, client: Client): Promise<RemoteFile | undefined> 
 /** Puts a cache in front of a remote file. */
 export type Keeper = (file: RemoteFile) => Promise<ModelFile>;
 
+/** A file beside `base`, or under it if it ends in a slash. The query goes along, since it may grant the access. */
+export function within(base: URL, name: string): URL {
+  return new URL(`./${encodePath(name)}${base.search}`, base);
+}
+
+export function asFolder(url: URL): URL {
+  const folder = new URL(url);
+  if (!folder.pathname.endsWith("/")) folder.pathname += "/";
+  return folder;
+}
+
+/** Empty for a folder. Unlike `decodeURIComponent`, it lets a stray `%` be. */
+export function fileNameOf(url: URL): string {
+  const name = url.pathname.slice(url.pathname.lastIndexOf("/") + 1);
+  return new URLSearchParams(`name=${name.replace(/[+&]/g, encodeURIComponent)}`).get("name") ?? name;
+}
+
 export async function locateUrl(url: URL, client: Client, keep: Keeper = async (file) => file): Promise<Location> {
-  const within = (base: URL, name: string): URL => new URL(`./${encodePath(name)}${url.search}`, base);
   const folderAt = (base: URL, known?: { name: string; file: RemoteFile }): Folder => ({
     label: labelOf(new URL(".", base)),
     async open(name) {
@@ -195,19 +211,18 @@ export async function locateUrl(url: URL, client: Client, keep: Keeper = async (
     },
   });
 
-  const name = url.pathname.split("/").at(-1);
+  const name = fileNameOf(url);
   const file = name ? await probe(url, client) : undefined;
   if (!file || file.facts.isPage) {
-    const base = new URL(url);
-    if (name) base.pathname += "/";
+    const base = asFolder(url);
     const config = await probe(within(base, "config.json"), client);
     const isFolder = config && !config.facts.isPage;
-    if (isFolder) return { folder: folderAt(base, { name: "config.json", file: config }), entries: [] };
+    if (isFolder)
+      return { folder: folderAt(base, { name: "config.json", file: config }), entries: [], name: labelOf(url) };
   }
   if (!name || !file) {
     const problem = `There is no file at ${quote(labelOf(url))} (HTTP 404), and no config.json under it.`;
     throw new LlmError("model-not-found", problem, "give the address of a GGUF file or of a model's folder.");
   }
-  const entry = new URLSearchParams(`name=${name.replace(/[+&]/g, encodeURIComponent)}`).get("name") ?? name;
-  return { folder: folderAt(url, { name: entry, file }), entries: [entry] };
+  return { folder: folderAt(url, { name, file }), entries: [name], name: labelOf(url) };
 }

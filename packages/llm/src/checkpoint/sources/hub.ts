@@ -1,5 +1,5 @@
 import { LlmError, quote } from "../../errors.js";
-import { chooseEntries } from "../choose.js";
+import { chooseEntries, tagOf } from "../choose.js";
 import { type Folder, isObject, type Location, type ModelFile, staysInside } from "./files.js";
 import { type Client, encodePath, labelOf, RemoteFile, refusal, request } from "./http.js";
 
@@ -89,6 +89,11 @@ export function chooseInRepo(folder: Folder, { tag }: HubName): string[] {
   return chooseEntries(folder, { tag, fallbackTag: "q4_k_m" });
 }
 
+/** The name of the model that a repository's file is part of: each GGUF is one, and all else is another. */
+export function nameInRepo(repo: string, file: string, names: readonly string[]): string {
+  return file.endsWith(".gguf") ? `${repo}:${tagOf(file, names)}` : repo;
+}
+
 export function locateInRepo(
   { repo, tag }: HubName,
   listing: Listing,
@@ -104,5 +109,6 @@ export function locateInRepo(
       return file && keep(new RemoteFile(url, file.size, hub, { hash: file.hash }), file);
     },
   };
-  return { folder, entries: chooseInRepo(folder, { repo, tag }) };
+  const entries = chooseInRepo(folder, { repo, tag });
+  return { folder, entries, name: nameInRepo(repo, entries[0], folder.names) };
 }

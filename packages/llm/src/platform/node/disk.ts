@@ -27,6 +27,16 @@ async function reading<T>(path: string, read: () => Promise<T>): Promise<T | und
   }
 }
 
+/** The names in a folder; none if it cannot be read. */
+export function namesIn(folder: string): Promise<string[]> {
+  return readdir(folder).catch(() => []);
+}
+
+/** Follows links. `undefined` if there is no such file. */
+export async function sizeOf(path: string): Promise<number | undefined> {
+  return (await stat(path).catch(() => undefined))?.size;
+}
+
 export async function openDiskFile(path: string): Promise<ModelFile | undefined> {
   // Opening a pipe would wait for a writer.
   if (!(await reading(path, () => stat(path)))?.isFile()) return undefined;
@@ -70,5 +80,5 @@ export async function locatePath(given: string): Promise<Location | undefined> {
     throw new LlmError("not-a-model", `${quote(path)} is a pipe or a device; expected a file.`, "save it to a file.");
   }
   if (basename(path) === CONFIG) return locatePath(dirname(path));
-  return { folder: diskFolder(dirname(path)), entries: [basename(path)] };
+  return { folder: diskFolder(dirname(path)), entries: [basename(path)], name: path };
 }

@@ -1,12 +1,11 @@
-import { createHash, type Hash, randomUUID } from "node:crypto";
+import { createHash, type Hash } from "node:crypto";
 import { createReadStream } from "node:fs";
-import { stat } from "node:fs/promises";
 import { setTimeout as sleep } from "node:timers/promises";
 import type { ModelFile, Session } from "../../checkpoint/sources/files.js";
 import type { RemoteFile } from "../../checkpoint/sources/http.js";
 import { LlmError, quote } from "../../errors.js";
-import { openIfCached, pathOf, removeOtherVersions } from "./cache.js";
-import { systemCode } from "./disk.js";
+import { openIfCached } from "./cache.js";
+import { sizeOf, systemCode } from "./disk.js";
 import { Part, partsOf, writing } from "./part.js";
 
 const POLL_MS = 100;
@@ -39,7 +38,7 @@ async function complete(part: Part, remote: RemoteFile, onBytes?: OnBytes): Prom
 async function arrivesAnyway(remote: RemoteFile, target: string, onBytes?: OnBytes): Promise<boolean> {
   for (;;) {
     const other = (await partsOf(target)).find((part) => part.isLive);
-    if ((await stat(target).catch(() => undefined))?.size === remote.size) return true;
+    if ((await sizeOf(target)) === remote.size) return true;
     if (!other) return false;
     onBytes?.(other.size);
     await sleep(POLL_MS);
@@ -47,14 +46,17 @@ async function arrivesAnyway(remote: RemoteFile, target: string, onBytes?: OnByt
   }
 }
 
-async function fetchTo(remote: RemoteFile, target: string, onBytes?: OnBytes): Promise<void> {
+async function fetchTo(remote: RemoteFile, { target, onFetched }: Shelf, onBytes?: OnBytes): Promise<void> {
   if (await arrivesAnyway(remote, target, onBytes)) return;
   const part = await Part.claim(target);
   try {
     if (part.size > remote.size) await part.clear();
     // What an earlier run left may be the fault, so a resumed download gets a fresh try.
     for (let tries = part.size > 0 ? 2 : 1; tries > 0; tries--) {
-      if (await complete(part, remote, onBytes)) return await part.commit();
+      if (await complete(part, remote, onBytes)) {
+        await onFetched?.();
+        return await part.commit();
+      }
       await part.clear();
     }
     const problem = `${quote(remote.label)} arrived damaged: its hash is not ${remote.facts.hash}. Nothing was kept.`;
@@ -71,11 +73,13 @@ export interface Shelf {
   readonly path: string;
   /** Where it is downloaded to; `finish` then makes it appear at `path`, if that is elsewhere. */
   readonly target: string;
+  /** Called if this process did the fetching, just before the file appears at `target`. */
+  onFetched?(): Promise<void>;
   finish(): Promise<void>;
 }
 
 /** A remote file that is read from the server until it has been downloaded, and from the disk after. */
-export async function shelved(remote: RemoteFile, shelf: Shelf, { warn }: Session): Promise<ModelFile> {
+export async function shelved(remote: RemoteFile, shelf: Shelf, { warn, isPull }: Session): Promise<ModelFile> {
   const openLocal = async (): Promise<ModelFile | undefined> => {
     const file = await openIfCached(shelf.path);
     if (file?.size === remote.size) return file;
@@ -88,10 +92,11 @@ export async function shelved(remote: RemoteFile, shelf: Shelf, { warn }: Sessio
   async function download(onBytes?: OnBytes): Promise<void> {
     if (local || isStreamed) return;
     try {
-      await writing(shelf.target, () => fetchTo(remote, shelf.target, onBytes).then(shelf.finish));
+      await writing(shelf.target, () => fetchTo(remote, shelf, onBytes).then(shelf.finish));
       local = await openLocal();
     } catch (error) {
-      if (!(error instanceof LlmError && error.code === "storage-failed") || remote.ignoresRanges) throw error;
+      if (!(error instanceof LlmError && error.code === "storage-failed") || remote.ignoresRanges || isPull)
+        throw error;
       isStreamed = true;
       // Only weights report progress, and one warning about them says all there is to say.
       if (onBytes) warn(`${quote(remote.label)} is read from the server, uncached and unchecked. ${error.message}`);
@@ -106,10 +111,4 @@ export async function shelved(remote: RemoteFile, shelf: Shelf, { warn }: Sessio
     download,
     close: async () => local?.close?.(),
   };
-}
-
-/** A file with no ETag or date cannot be known again, so it gets a version that no later load asks for. */
-export function keepUrl(remote: RemoteFile, session: Session): Promise<ModelFile> {
-  const path = pathOf({ kind: "downloads", key: remote.url.href, version: remote.version ?? randomUUID() });
-  return shelved(remote, { path, target: path, finish: () => removeOtherVersions(path) }, session);
 }

@@ -1,15 +1,17 @@
 import { randomBytes } from "node:crypto";
 import { constants } from "node:fs";
-import { type FileHandle, mkdir, open, readdir, rename, rm, stat } from "node:fs/promises";
+import { type FileHandle, mkdir, open, rename, rm, stat } from "node:fs/promises";
 import { basename, dirname, join } from "node:path";
 import { LlmError, quote } from "../../errors.js";
-import { systemCode } from "./disk.js";
+import { namesIn, systemCode } from "./disk.js";
 
 /** A part that has not grown for this long is abandoned, whatever process has its writer's number now. */
 const STALE_MS = 60_000;
 const NOBODY = 0;
 
-interface Found {
+export interface Found {
+  /** The name that it will have when it is whole. */
+  readonly target: string;
   readonly path: string;
   readonly size: number;
   readonly isLive: boolean;
@@ -27,18 +29,24 @@ function partPath(target: string, pid: number): string {
   return `${target}.${pid}.${randomBytes(4).toString("hex")}.incomplete`;
 }
 
-/** The unfinished copies of `target`, largest first. */
-export async function partsOf(target: string): Promise<Found[]> {
+/** The unfinished files in a folder, largest first. */
+export async function partsIn(folder: string): Promise<Found[]> {
   const parts: Found[] = [];
-  for (const name of await readdir(dirname(target)).catch(() => [])) {
+  for (const name of await namesIn(folder)) {
     const [, owned, pid] = name.match(/^(.+)\.(\d+)\.\w+\.incomplete$/) ?? [];
-    if (owned !== basename(target)) continue;
-    const path = join(dirname(target), name);
+    if (!owned) continue;
+    const path = join(folder, name);
     const stats = await stat(path).catch(() => undefined);
     if (!stats) continue;
-    parts.push({ path, size: stats.size, isLive: isRunning(Number(pid)) && Date.now() - stats.mtimeMs < STALE_MS });
+    const isLive = isRunning(Number(pid)) && Date.now() - stats.mtimeMs < STALE_MS;
+    parts.push({ target: owned, path, size: stats.size, isLive });
   }
   return parts.sort((a, b) => b.size - a.size);
+}
+
+/** The unfinished copies of `target`, largest first. */
+export async function partsOf(target: string): Promise<Found[]> {
+  return (await partsIn(dirname(target))).filter((part) => part.target === basename(target));
 }
 
 /**
