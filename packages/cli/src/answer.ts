@@ -20,7 +20,9 @@ function closingLine(model: Model, { usage, timings, finishReason }: NonNullable
   const { promptTokens, completionTokens } = usage;
   // The first token comes with the prompt's last step, so it counts only when it is alone.
   const perMs = timings.decodeMs > 0 ? (completionTokens - 1) / timings.decodeMs : completionTokens / timings.promptMs;
-  const ending = { stop: "", length: "; cut off at the token limit", abort: "; interrupted" }[finishReason];
+  const ending = { stop: "", "tool-calls": "", length: "; cut off at the token limit", abort: "; interrupted" }[
+    finishReason
+  ];
   const prompt = `prompt of ${promptTokens} in ${formatCount(timings.promptMs)} ms`;
   return `[${model.backend}: ${completionTokens} tokens, ${formatCount(1000 * perMs, 1)} tokens/s; ${prompt}${ending}]`;
 }

@@ -12,6 +12,7 @@ export {
 export { type AdapterReport, type GpuReport, inspectGpu } from "./cascade/report.js";
 export type { Engine, EngineOptions, EvaluateOptions, GenerateOptions, GenerateResult } from "./engine/engine.js";
 export type { Evaluation } from "./engine/jobs.js";
+export type { Occupancy } from "./engine/scheduler.js";
 export { ExecutorError, type ExecutorErrorCode, GpuError, type GpuFault } from "./errors.js";
 export { type BackendChoice, Executor, type ExecutorOptions } from "./executor.js";
 export type { Plan } from "./plan/plan.js";

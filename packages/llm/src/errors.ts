@@ -16,6 +16,10 @@ export type LlmErrorCode =
   | "bad-chat-template"
   | "bad-prompt"
   | "context-exceeded"
+  | "bad-schema"
+  | "no-tool-support"
+  | "invalid-output"
+  | "no-result"
   | "wrong-task"
   | "unsupported-model";
 

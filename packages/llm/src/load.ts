@@ -27,6 +27,8 @@ export interface LoadOptions extends Pick<ExecutorOptions, "backend" | "gpu" | "
   readonly threads?: number;
   /** By default, the smaller of the model's own and 8,192. */
   readonly context?: number;
+  /** The tokens that all requests together can keep cached: by default `context`, and never fewer. */
+  readonly cacheTokens?: number;
   /** Refuses a model that needs more bytes than this, before its weights are fetched. */
   readonly maxMemory?: number;
   /** A block format for a checkpoint stored as floats. By default `none`, but `q8_0` when there is no source. */
@@ -51,6 +53,7 @@ export const LOAD_RULES: Record<keyof LoadOptions, Rule> = {
   kv: oneOf("f32", "f16"),
   threads: integer(1),
   context: integer(1),
+  cacheTokens: integer(1),
   maxMemory: { expected: "a positive number of bytes", accepts: (value) => typeof value === "number" && value > 0 },
   quant: ofType("string"),
   fallback: BOOLEAN,
@@ -105,6 +108,7 @@ async function loadCheckpoint(checkpoint: Checkpoint, numerics: Policy, options:
   const loading = executor.load(graph, read, {
     numerics,
     context,
+    cacheTokens: options.cacheTokens,
     threads,
     maxMemory,
     fallback,

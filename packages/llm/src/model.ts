@@ -1,9 +1,14 @@
-import type { Engine, Executor } from "@plumbline/executor";
+import type { Engine, Executor, Occupancy } from "@plumbline/executor";
+import type { ChatMessage } from "./chat/messages.js";
+import { fitChat } from "./chat/overflow.js";
+import { type ChatFormat, type ChatPrompt, encodeChat } from "./chat/prompt.js";
+import type { ReplyShape } from "./chat/reply.js";
 import type { Checkpoint } from "./checkpoint/checkpoint.js";
 import type { EmbeddingConfig } from "./checkpoint/embedding.js";
 import { Embedder, type EmbedOptions } from "./embedding/embedder.js";
 import { LlmError } from "./errors.js";
 import { checkOptions, checkTokens, integer, SIGNAL, type TokenIds } from "./generation/checks.js";
+import { Logprobs } from "./generation/logprobs.js";
 import {
   CHAT_RULES,
   type ChatOptions,
@@ -11,9 +16,9 @@ import {
   type GenerateOptions,
   samplingOf,
 } from "./generation/options.js";
-import { penalizer } from "./generation/penalties.js";
-import { type Generation, type Request, startGeneration } from "./generation/stream.js";
-import { type ChatFormat, type ChatMessage, encodeChat } from "./text/chat.js";
+import type { Generation } from "./generation/result.js";
+import { steer } from "./generation/steering.js";
+import { type Request, startGeneration } from "./generation/stream.js";
 import { Detokenizer, detokenize, type Position } from "./text/detokenizer.js";
 import type { Tokenizer } from "./text/tokenizer.js";
 
@@ -59,6 +64,11 @@ export class Model {
     return this.#parts.engine.contextLength;
   }
 
+  /** How many requests run and wait, and how full the cache is. */
+  get occupancy(): Occupancy {
+    return this.#parts.engine.occupancy;
+  }
+
   get vocabularySize(): number {
     return this.#parts.vocabularySize;
   }
@@ -76,7 +86,9 @@ export class Model {
   async tokenize(input: string | readonly ChatMessage[], options: ChatOptions = {}): Promise<number[]> {
     checkOptions(options, CHAT_RULES);
     if (typeof input === "string") return this.#embedder?.tokenize(input) ?? this.#tokenizer().encode(input);
-    return encodeChat(this.#tokenizer(), this.#parts.chatFormat, input, options);
+    // A chat that is too long can still be counted.
+    const context = options.overflow === "drop-oldest" ? this.contextLength : Number.POSITIVE_INFINITY;
+    return (await this.#chatPrompt(input, options, context)).tokens;
   }
 
   /** The inverse of `tokenize`: it drops a leading BOS, and spells out other control tokens. */
@@ -85,7 +97,7 @@ export class Model {
   }
 
   /** Continues a text or a list of token ids. Control tokens in the text are read as such. */
-  generate(prompt: string | TokenIds, options: GenerateOptions = {}): Generation {
+  generate<Output = unknown>(prompt: string | TokenIds, options: GenerateOptions<Output> = {}): Generation<Output> {
     return startGeneration(async () => {
       this.#expectHead();
       checkOptions(options, GENERATE_RULES);
@@ -94,12 +106,12 @@ export class Model {
   }
 
   /** Answers as the assistant, through the model's own chat template. */
-  chat(messages: readonly ChatMessage[], options: ChatOptions = {}): Generation {
+  chat<Output = unknown>(messages: readonly ChatMessage[], options: ChatOptions<Output> = {}): Generation<Output> {
     return startGeneration(async () => {
       this.#expectHead();
       checkOptions(options, CHAT_RULES);
-      const prompt = await encodeChat(this.#tokenizer(), this.#parts.chatFormat, messages, options);
-      return this.#request(prompt, options, "start");
+      const { tokens, ...shape } = await this.#chatPrompt(messages, options, this.contextLength);
+      return this.#request(tokens, options, "start", shape);
     });
   }
 
@@ -128,25 +140,38 @@ export class Model {
     await checkpoint.close();
   }
 
-  #request(tokens: TokenIds, options: GenerateOptions, position: Position): Request {
+  #chatPrompt(messages: readonly ChatMessage[], options: ChatOptions, context: number): Promise<ChatPrompt> {
+    const encode = (kept: readonly ChatMessage[]): Promise<ChatPrompt> =>
+      encodeChat(this.#tokenizer(), this.#parts.chatFormat, kept, options);
+    return fitChat(messages, encode, { ...options, context });
+  }
+
+  #request(tokens: TokenIds, options: GenerateOptions, position: Position, shape: ReplyShape = {}): Request {
     const { engine, tokenizer, endTokens } = this.#parts;
     const { maxTokens, reusePrefix, speculate, signal } = options;
     const prompt = checkTokens(tokens, this.vocabularySize);
     const stop = [options.stop ?? []].flat();
+    const bytesOf = (token: number): Uint8Array => tokenizer?.bytesOf(token) ?? new Uint8Array();
+    const logprobs = options.logprobs === undefined ? undefined : new Logprobs(options.logprobs, bytesOf);
+    const steering = steer(options, { promptLength: prompt.length, vocabularySize: this.vocabularySize, logprobs });
     return {
+      shape,
+      logprobs: logprobs?.chosen,
       promptTokens: prompt.length,
       detokenizer: tokenizer || stop.length > 0 ? new Detokenizer(this.#tokenizer(), position) : undefined,
       stop,
       signal,
-      tokens: engine.generate(prompt, {
-        sampling: samplingOf(options, this.vocabularySize),
-        maxTokens,
-        stopTokens: options.ignoreEos ? [] : endTokens,
-        adjust: penalizer(options, prompt.length),
-        reusePrefix,
-        speculate,
-        signal,
-      }),
+      start: (onEnd) =>
+        engine.generate(prompt, {
+          sampling: samplingOf(options, this.vocabularySize),
+          maxTokens,
+          stopTokens: options.ignoreEos ? [] : endTokens,
+          ...steering,
+          onEnd,
+          reusePrefix,
+          speculate,
+          signal,
+        }),
     };
   }
 

@@ -1,6 +1,7 @@
 import fc from "fast-check";
 import { describe, expect, it } from "vitest";
-import { type ChatMessage, encodeChat, type TemplateOptions } from "../src/text/chat.js";
+import type { ChatMessage } from "../src/chat/messages.js";
+import { encodeChat, type TemplateOptions } from "../src/chat/prompt.js";
 import { detokenize } from "../src/text/detokenizer.js";
 import { readText } from "../src/text/read.js";
 import { goldenFolder, tokenizerOf } from "./text-sources.js";
@@ -10,8 +11,8 @@ const format = await readText(goldenFolder("llama"), true);
 const tokenizer = await tokenizerOf(goldenFolder("llama"));
 
 const user = (content: string): ChatMessage[] => [{ role: "user", content }];
-const encode = (messages: ChatMessage[], options: TemplateOptions = {}) =>
-  encodeChat(tokenizer, format, messages, options);
+const encode = async (messages: ChatMessage[], options: TemplateOptions = {}) =>
+  (await encodeChat(tokenizer, format, messages, options)).tokens;
 const render = async (chatTemplate: string, templateVariables = {}) =>
   detokenize(tokenizer, await encode(user("hi"), { chatTemplate, templateVariables }));
 const controlsIn = (ids: number[]): number[] => ids.filter((id) => id >= BOS);

@@ -71,7 +71,9 @@ describe("generate", () => {
     expect(stream.result).toMatchObject({
       text: await model.detokenize(greedy),
       finishReason: "length",
-      usage: { promptTokens: prompt.length, cachedTokens: 0, completionTokens: 12 },
+      usage: { promptTokens: prompt.length, cachedTokens: 0, completionTokens: 12, reasoningTokens: 0 },
+      reasoning: "",
+      toolCalls: [],
     });
     const likeliest: number[] = [];
     for await (const row of model.logits([...prompt, ...greedy], { chunk: 5 }))

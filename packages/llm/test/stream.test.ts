@@ -1,14 +1,15 @@
 import fc from "fast-check";
 import { describe, expect, it } from "vitest";
 import { penalizer } from "../src/generation/penalties.js";
-import { type Chunk, type Generation, type Request, startGeneration } from "../src/generation/stream.js";
+import type { Chunk, Generation } from "../src/generation/result.js";
+import { type Request, startGeneration } from "../src/generation/stream.js";
 import { Detokenizer, detokenize } from "../src/text/detokenizer.js";
 import { goldenFolder, tokenizerOf } from "./text-sources.js";
 
 const tokenizer = await tokenizerOf(goldenFolder("gpt2"));
 
 function streamOf(ids: readonly number[], stop: string[] = [], onClose = (): void => {}): Generation {
-  async function* tokens(): Request["tokens"] {
+  async function* tokens(): ReturnType<Request["start"]> {
     try {
       yield* ids;
       return { finishReason: "length", cachedTokens: 0 };
@@ -17,7 +18,14 @@ function streamOf(ids: readonly number[], stop: string[] = [], onClose = (): voi
     }
   }
   const detokenizer = new Detokenizer(tokenizer, "start");
-  return startGeneration(async () => ({ tokens: tokens(), promptTokens: 1, detokenizer, stop, signal: undefined }));
+  return startGeneration(async () => ({
+    start: tokens,
+    shape: {},
+    promptTokens: 1,
+    detokenizer,
+    stop,
+    signal: undefined,
+  }));
 }
 
 async function chunksOf(stream: Generation): Promise<Chunk[]> {

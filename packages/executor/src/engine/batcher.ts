@@ -69,6 +69,11 @@ export class Batcher {
     this.#isRecurrent = nodesOf(plan).some((node) => node.op === "state_snapshot");
   }
 
+  /** How many jobs have a seat, and how many pages they hold. */
+  get held(): { readonly running: number; readonly pagesUsed: number } {
+    return { running: this.#seats.size, pagesUsed: this.#plan.limits.pages - this.#pool.available };
+  }
+
   /** The next step, which the caller must submit at once; undefined if no job can go on yet. */
   next(jobs: readonly Job[], mostSpans: number): Batch | undefined {
     const batch: Batch = { spans: [], read: [], seats: [], rows: 0, outputs: 0, hasPiece: false };
@@ -213,7 +218,7 @@ export class Batcher {
 
   /** A job whose consumer is not reading. It must be able to lose its seat, or it could hold others up for ever. */
   #stalledJob(): Job | undefined {
-    for (const { job, awaited } of this.#seats.values()) if (awaited === 0 && job.demand <= 0) return job;
+    for (const { job, awaited } of this.#seats.values()) if (awaited === 0 && job.stalled) return job;
     return undefined;
   }
 

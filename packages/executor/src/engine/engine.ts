@@ -6,7 +6,7 @@ import { checkSampling, checkTokens, expectInput, expectInteger } from "../check
 import { ExecutorError } from "../errors.js";
 import type { Plan } from "../plan/plan.js";
 import { type Adjust, type Evaluation, EvaluationJob, GenerationJob, GREEDY } from "./jobs.js";
-import { Scheduler } from "./scheduler.js";
+import { type Occupancy, Scheduler } from "./scheduler.js";
 import { isEncoder, Sizing, type SizingOptions, tableRows } from "./sizing.js";
 
 export interface EngineOptions extends SizingOptions, LoadOptions {
@@ -29,6 +29,10 @@ export interface GenerateOptions {
   readonly stopTokens?: Iterable<number>;
   /** With it, each token is sampled on the host, and the next step waits for that. */
   readonly adjust?: Adjust;
+  /** Hears of each token that will be yielded, as soon as it is chosen. */
+  readonly onToken?: (token: number) => void;
+  /** Hears how many of the prompt's tokens were in the cache, even when the stream is broken off and returns nothing. */
+  readonly onEnd?: (cachedTokens: number) => void;
   /** If false, the prompt is computed whole and nothing is kept for later requests. By default true. */
   readonly reusePrefix?: boolean;
   /** Guesses tokens from earlier text and checks several in a step. The tokens are the same. By default false. */
@@ -94,6 +98,10 @@ export class Engine {
     return this.plan.limits.context;
   }
 
+  get occupancy(): Occupancy {
+    return this.#scheduler.occupancy;
+  }
+
   /** Yields the tokens that follow the prompt. The graph needs the outputs "logits" and "token". */
   async *generate(
     prompt: readonly number[],
@@ -113,10 +121,15 @@ export class Engine {
       maxTokens: Math.min(maxTokens, this.contextLength - prompt.length + 1),
       stopTokens: new Set(options.stopTokens),
       adjust,
+      onToken: options.onToken,
       reusePrefix,
       speculate: options.speculate ?? false,
     });
-    yield* this.#scheduler.stream(job, signal);
+    try {
+      yield* this.#scheduler.stream(job, signal);
+    } finally {
+      options.onEnd?.(job.cachedTokens ?? 0);
+    }
     return { finishReason: job.finishReason, cachedTokens: job.cachedTokens ?? 0 };
   }
 

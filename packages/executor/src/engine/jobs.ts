@@ -29,6 +29,8 @@ export abstract class Job<Item = unknown> {
   #ended = false;
   /** How many leading tokens were found in the cache when the job first ran. */
   cachedTokens: number | undefined;
+  /** Tells the scheduler that the job has moved on between steps. */
+  onChange: () => void = () => {};
 
   /** Those known so far. */
   abstract readonly tokens: readonly number[];
@@ -54,6 +56,11 @@ export abstract class Job<Item = unknown> {
 
   get ended(): boolean {
     return this.#ended;
+  }
+
+  /** Whether its consumer has stopped reading. */
+  get stalled(): boolean {
+    return this.demand <= 0;
   }
 
   protected get unread(): number {
@@ -93,8 +100,11 @@ interface PromiseResolvers<T> {
   reject(error: unknown): void;
 }
 
-/** Changes the logits in place before a token is sampled. `tokens` is the prompt and all generated since. */
-export type Adjust = (logits: Float32Array, tokens: readonly number[]) => void;
+/**
+ * Changes the logits in place before a token is sampled. `tokens` is the prompt and all generated since. It is called
+ * once for each token, whatever is recomputed. If it returns a promise, this request alone waits for it.
+ */
+export type Adjust = (logits: Float32Array, tokens: readonly number[]) => unknown;
 
 export interface GenerationSettings {
   readonly sampling: Sampling;
@@ -102,6 +112,7 @@ export interface GenerationSettings {
   readonly maxTokens: number;
   readonly stopTokens: ReadonlySet<number>;
   readonly adjust: Adjust | undefined;
+  readonly onToken: ((token: number) => void) | undefined;
   readonly reusePrefix: boolean;
   readonly speculate: boolean;
 }
@@ -113,6 +124,7 @@ export class GenerationJob extends Job<number> {
   readonly sampling: Sampling;
   readonly read: readonly string[];
   readonly #settings: GenerationSettings;
+  #adjusting = false;
   finishReason: "stop" | "length" = "length";
 
   constructor(prompt: readonly number[], settings: GenerationSettings) {
@@ -130,9 +142,14 @@ export class GenerationJob extends Job<number> {
   }
 
   get demand(): number {
+    if (this.#adjusting) return 0;
     const room = (this.#settings.adjust ? 1 : TOKENS_AHEAD) - this.unread;
     // A guess needs every token before it, so no step can run ahead.
     return this.#settings.speculate ? Math.min(room, 1) : room;
+  }
+
+  override get stalled(): boolean {
+    return !this.#adjusting && super.stalled;
   }
 
   override guess(): number[] {
@@ -146,16 +163,37 @@ export class GenerationJob extends Job<number> {
   }
 
   accept({ values, position }: Evaluation, sampled: number): void {
-    const { adjust, stopTokens } = this.#settings;
-    const token = adjust ? this.#sampleOnHost(adjust, values.logits, position) : sampled;
+    const { adjust } = this.#settings;
+    const adjusted = adjust?.(values.logits, this.tokens);
+    if (adjusted instanceof Promise) void this.#sampleAfter(adjusted, values.logits, position);
+    else this.#append(adjust ? this.#sampleOnHost(values.logits, position) : sampled);
+  }
+
+  async #sampleAfter(adjusted: Promise<unknown>, logits: Float32Array, position: number): Promise<void> {
+    this.#adjusting = true;
+    try {
+      await adjusted;
+      if (!this.ended) this.#append(this.#sampleOnHost(logits, position));
+    } catch (error) {
+      if (!this.ended) this.fail(error);
+    }
+    this.#adjusting = false;
+    this.onChange();
+  }
+
+  #append(token: number): void {
+    const { stopTokens, onToken } = this.#settings;
     this.tokens.push(token);
-    if (stopTokens.has(token)) this.finishReason = "stop";
-    else this.emit(token);
+    if (stopTokens.has(token)) {
+      this.finishReason = "stop";
+    } else {
+      onToken?.(token);
+      this.emit(token);
+    }
     if (this.finishReason === "stop" || this.tokens.length > this.totalRows) this.end();
   }
 
-  #sampleOnHost(adjust: Adjust, logits: Float32Array, position: number): number {
-    adjust(logits, this.tokens);
+  #sampleOnHost(logits: Float32Array, position: number): number {
     const token = chooseToken(logits, this.#settings.sampling, position);
     if (logits[token] > Number.NEGATIVE_INFINITY) return token;
     throw new ExecutorError(

@@ -10,6 +10,17 @@ interface Run {
   underWay: number;
 }
 
+/** How busy an engine is. */
+export interface Occupancy {
+  /** Requests that hold cache pages. */
+  readonly running: number;
+  /** Requests that wait for pages or for a turn. */
+  readonly waiting: number;
+  /** Pages that running requests hold. Those kept only in case a prefix comes again count as free. */
+  readonly pagesUsed: number;
+  readonly pagesTotal: number;
+}
+
 /** Keeps the runner fed while any job can go on. It holds no timer, so an idle engine lets the process exit. */
 export class Scheduler {
   readonly #placement: Placement;
@@ -23,6 +34,11 @@ export class Scheduler {
 
   constructor(placement: Placement) {
     this.#placement = placement;
+  }
+
+  get occupancy(): Occupancy {
+    const { running, pagesUsed } = this.#run?.batcher.held ?? { running: 0, pagesUsed: 0 };
+    return { running, waiting: this.#jobs.length - running, pagesUsed, pagesTotal: this.#placement.plan.limits.pages };
   }
 
   /** Runs the job and yields its items. However the consumer leaves, the job's pages are freed. */
@@ -56,6 +72,7 @@ export class Scheduler {
       this.#takingTurns = false;
       if (!this.#loading && this.#placement.mayReturnToGpu) void this.#load(this.#placement.returnToGpu());
     }
+    job.onChange = () => (job.ended ? this.#remove(job) : this.#wake());
     this.#jobs.push(job);
     this.#wake();
   }

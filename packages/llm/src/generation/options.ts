@@ -1,9 +1,11 @@
 import type { Sampling } from "@plumbline/executor";
-import type { TemplateOptions } from "../text/chat.js";
-import { BOOLEAN, between, integer, ofType, type Rule, SIGNAL } from "./checks.js";
+import type { TemplateOptions } from "../chat/prompt.js";
+import type { ToolOptions } from "../chat/tools/tool.js";
+import type { Schema } from "../grammar/schema.js";
+import { BOOLEAN, between, integer, ofType, oneOf, type Rule, SIGNAL } from "./checks.js";
 import type { Penalties } from "./penalties.js";
 
-export interface GenerateOptions extends Penalties {
+export interface GenerateOptions<Output = unknown> extends Penalties {
   /** By default, as many as the context has room for. */
   readonly maxTokens?: number;
   /** 0, the default, always takes the likeliest token. */
@@ -16,6 +18,12 @@ export interface GenerateOptions extends Penalties {
   readonly minP?: number;
   /** Makes sampling repeatable; by default it is random. */
   readonly seed?: number;
+  /** Added to the logits of these token ids: from -100, which bans a token, to 100. */
+  readonly logitBias?: Readonly<Record<number, number>>;
+  /** Reports each token's log-probability, and those of this many of the likeliest at its place: 0 to 20. */
+  readonly logprobs?: number;
+  /** Makes the answer JSON that is valid under this schema; `{ type: "object" }` allows any object. */
+  readonly schema?: Schema<Output>;
   /** Text that ends the answer, and is left out of it. */
   readonly stop?: string | readonly string[];
   /** Goes on past the model's end tokens. */
@@ -28,7 +36,10 @@ export interface GenerateOptions extends Penalties {
   readonly signal?: AbortSignal;
 }
 
-export interface ChatOptions extends GenerateOptions, TemplateOptions {}
+export interface ChatOptions<Output = unknown> extends GenerateOptions<Output>, TemplateOptions, ToolOptions {
+  /** What happens to a chat that outgrows the context. By default an error. */
+  readonly overflow?: "error" | "drop-oldest";
+}
 
 const MAX_STOPS = 64;
 const MAX_STOP_LENGTH = 1024;
@@ -42,7 +53,7 @@ const STOP: Rule = {
   },
 };
 
-export const GENERATE_RULES: Record<keyof GenerateOptions, Rule> = {
+export const GENERATE_RULES: Record<Exclude<keyof GenerateOptions, "schema">, Rule> = {
   maxTokens: integer(0),
   temperature: between(0, 100),
   topK: integer(0),
@@ -52,6 +63,8 @@ export const GENERATE_RULES: Record<keyof GenerateOptions, Rule> = {
   repetitionPenalty: between(0.01, 100),
   presencePenalty: between(-2, 2),
   frequencyPenalty: between(-2, 2),
+  logitBias: ofType("object"),
+  logprobs: integer(0, 20),
   stop: STOP,
   ignoreEos: BOOLEAN,
   reusePrefix: BOOLEAN,
@@ -59,11 +72,13 @@ export const GENERATE_RULES: Record<keyof GenerateOptions, Rule> = {
   signal: SIGNAL,
 };
 
-export const CHAT_RULES: Record<keyof ChatOptions, Rule> = {
+export const CHAT_RULES: Record<Exclude<keyof ChatOptions, "schema" | keyof ToolOptions>, Rule> = {
   ...GENERATE_RULES,
   chatTemplate: ofType("string"),
   templateVariables: ofType("object"),
   allowControlTokens: BOOLEAN,
+  thinking: BOOLEAN,
+  overflow: oneOf("error", "drop-oldest"),
 };
 
 /** Below this, logits divided by the temperature can overflow f32, and the choice is greedy in all but name. */

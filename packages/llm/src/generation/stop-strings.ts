@@ -1,3 +1,5 @@
+import { firstMarker, partialMarker } from "../text/markers.js";
+
 /** Passes text on up to the first stop string, and holds back whatever could still grow into one. */
 export class StopStrings {
   readonly #stops: readonly string[];
@@ -21,9 +23,9 @@ export class StopStrings {
   push(more: string): string {
     if (this.#stopped) return "";
     const text = this.#held + more;
-    const matches = this.#stops.map((stop) => text.indexOf(stop)).filter((at) => at >= 0);
-    this.#stopped = matches.length > 0;
-    const end = this.#stopped ? Math.min(...matches) : this.#startOfPartialMatch(text);
+    const match = firstMarker(text, this.#stops);
+    this.#stopped = match !== undefined;
+    const end = match ?? partialMarker(text, this.#stops);
     this.#held = this.#stopped ? "" : text.slice(end);
     return text.slice(0, end);
   }
@@ -33,13 +35,5 @@ export class StopStrings {
     const held = this.#held;
     this.#held = "";
     return held;
-  }
-
-  #startOfPartialMatch(text: string): number {
-    for (let start = 0; start < text.length; start++) {
-      const tail = text.slice(start);
-      if (this.#stops.some((stop) => stop.startsWith(tail))) return start;
-    }
-    return text.length;
   }
 }

@@ -1,26 +1,27 @@
-import { LlmError, quote } from "../errors.js";
-import { type ControlGuard, NO_GUARD } from "./control-guard.js";
-import type { TextSpec } from "./spec.js";
-import type { Tokenizer } from "./tokenizer.js";
-
-export interface ChatMessage {
-  /** `system`, `user`, `assistant`, `tool`, or any other that the model's template knows. */
-  readonly role: string;
-  readonly content: string;
-  /** Further fields reach the template as they are. */
-  readonly [field: string]: unknown;
-}
+import { LlmError } from "../errors.js";
+import { type ControlGuard, NO_GUARD } from "../text/control-guard.js";
+import type { TextSpec } from "../text/spec.js";
+import type { Tokenizer } from "../text/tokenizer.js";
+import { type ChatMessage, templateMessages } from "./messages.js";
+import { type Reasoning, settleReasoning } from "./reasoning.js";
 
 export interface TemplateOptions {
   /** Jinja source to use in place of the model's own template. */
   readonly chatTemplate?: string;
-  /** More variables for the template, such as `enable_thinking`. */
+  /** Turns reasoning on or off, in a model that can do without it. By default its template decides. */
+  readonly thinking?: boolean;
+  /** More variables for the template. */
   readonly templateVariables?: Readonly<Record<string, unknown>>;
   /** Read text such as `<|im_end|>` in messages and variables as the control token. Only for text that you trust. */
   readonly allowControlTokens?: boolean;
 }
 
 export type ChatFormat = Pick<TextSpec, "chatTemplate" | "namedTokens">;
+
+export interface ChatPrompt {
+  readonly tokens: number[];
+  readonly reasoning?: Reasoning;
+}
 
 const MAX_NESTING = 64;
 
@@ -30,30 +31,21 @@ export async function encodeChat(
   format: ChatFormat,
   messages: readonly ChatMessage[],
   options: TemplateOptions,
-): Promise<number[]> {
-  checkMessages(messages);
+): Promise<ChatPrompt> {
+  const turns = templateMessages(messages);
   const source = options.chatTemplate ?? format.chatTemplate;
   if (source === undefined) {
     const fix = "continue plain text with `generate` (--raw), or pass a `chatTemplate` (--chat-template).";
     throw new LlmError("no-chat-template", "This model has no chat template.", fix);
   }
   const guard = options.allowControlTokens ? NO_GUARD : tokenizer.guard;
-  const given = hideAll({ ...options.templateVariables, messages }, guard, 0) as object;
-  const { renderTemplate } = await import("./template.js");
+  const { thinking } = options;
+  const switches = thinking === undefined ? {} : { enable_thinking: thinking, thinking };
+  const given = hideAll({ ...options.templateVariables, ...switches, messages: turns }, guard, 0) as object;
+  const { renderTemplate } = await import("../text/template.js");
   const defaults = { ...format.namedTokens, tools: null, documents: null, add_generation_prompt: true };
-  return tokenizer.encodeGuarded(renderTemplate(source, { ...defaults, ...given }));
-}
-
-function checkMessages(messages: readonly ChatMessage[]): void {
-  const fix = 'pass messages such as [{ role: "user", content: "Hello" }].';
-  if (!Array.isArray(messages) || messages.length === 0) {
-    throw new LlmError("bad-prompt", `The messages are ${quote(messages)}; expected a list of one or more.`, fix);
-  }
-  const bad = messages.findIndex((each) => typeof each?.role !== "string" || typeof each.content !== "string");
-  if (bad >= 0) {
-    const problem = `Message ${bad} is ${quote(messages[bad])}; expected a role and a content, both strings.`;
-    throw new LlmError("bad-prompt", problem, fix);
-  }
+  const { prompt, reasoning } = settleReasoning(source, renderTemplate(source, { ...defaults, ...given }), thinking);
+  return { tokens: tokenizer.encodeGuarded(prompt), reasoning };
 }
 
 /** Hides control tokens in every string of a value, keys included, since a template can print any of them. */

@@ -1,0 +1,39 @@
+import type { GenerateOptions as EngineOptions } from "@plumbline/executor";
+import { LlmError, quote } from "../errors.js";
+import { between, integer } from "./checks.js";
+import type { Logprobs } from "./logprobs.js";
+import type { GenerateOptions } from "./options.js";
+import { penalizer } from "./penalties.js";
+
+interface Steering {
+  readonly promptLength: number;
+  readonly vocabularySize: number;
+  readonly logprobs: Logprobs | undefined;
+}
+
+/** Everything that reads or changes a request's logits. With none of it, sampling stays on the device. */
+export function steer(options: GenerateOptions, steering: Steering): Pick<EngineOptions, "adjust" | "onToken"> {
+  const { logprobs } = steering;
+  const penalize = penalizer(options, steering.promptLength);
+  const biases = biasesOf(options, steering.vocabularySize);
+  if (!logprobs && !penalize && biases.length === 0) return {};
+  return {
+    adjust(logits, tokens) {
+      logprobs?.observe(logits);
+      penalize?.(logits, tokens);
+      for (const [token, bias] of biases) logits[token] += bias;
+    },
+    onToken(token) {
+      logprobs?.choose(token);
+    },
+  };
+}
+
+function biasesOf({ logitBias = {} }: GenerateOptions, vocabularySize: number): [number, number][] {
+  const [id, amount] = [integer(0, vocabularySize - 1), between(-100, 100)];
+  return Object.entries(logitBias).map(([token, bias]) => {
+    if (/^\d+$/.test(token) && id.accepts(Number(token)) && amount.accepts(bias)) return [Number(token), bias];
+    const problem = `logitBias maps ${quote(token)} to ${quote(bias)}; expected ${id.expected} to ${amount.expected}.`;
+    throw new LlmError("bad-option", problem, "key it by ids from this model's tokenizer.");
+  });
+}
