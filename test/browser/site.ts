@@ -1,0 +1,52 @@
+import { mkdtemp, rm, writeFile } from "node:fs/promises";
+import { tmpdir } from "node:os";
+import { join } from "node:path";
+import { fileURLToPath } from "node:url";
+import { build } from "esbuild";
+import type { BrowserContext, Page } from "playwright-core";
+import { afterAll, beforeAll } from "vitest";
+import { type ChromiumOptions, launchChromium } from "../support/chromium.js";
+import { golden } from "../support/goldens.js";
+import { type StaticOptions, type StaticServer, serveStatic } from "../support/static-server.js";
+
+const HTML = '<!doctype html><link rel="icon" href="data:,"><script type="module" src="page.js"></script>';
+
+export interface Site {
+  /** Serves `page.ts` at the root and the golden models under `/models/`. Each origin has a cache of its own. */
+  serve(options?: StaticOptions): Promise<string>;
+  open(origin: string): Promise<Page>;
+}
+
+/** Bundles the packages' sources and starts one Chromium, for the tests of the enclosing suite. */
+export function useSite(browserOptions: ChromiumOptions = {}): Site {
+  const servers: StaticServer[] = [];
+  let folder: string;
+  let browser: BrowserContext;
+
+  beforeAll(async () => {
+    folder = await mkdtemp(join(tmpdir(), "plumbline-site-"));
+    await writeFile(join(folder, "index.html"), HTML);
+    const entryPoints = [fileURLToPath(new URL("page.ts", import.meta.url))];
+    const conditions = ["plumbline-source"];
+    await build({ entryPoints, conditions, outdir: folder, bundle: true, splitting: true, format: "esm" });
+    browser = await launchChromium(browserOptions);
+  });
+  afterAll(async () => {
+    await browser?.close();
+    await Promise.all(servers.map((server) => server.close()));
+    await rm(folder, { recursive: true });
+  });
+
+  return {
+    async serve(options) {
+      const server = await serveStatic({ "/": folder, "/models/": golden("models") }, options);
+      servers.push(server);
+      return server.origin;
+    },
+    async open(origin) {
+      const page = await browser.newPage();
+      await page.goto(origin);
+      return page;
+    },
+  };
+}
