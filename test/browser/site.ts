@@ -9,7 +9,10 @@ import { type ChromiumOptions, launchChromium } from "../support/chromium.js";
 import { golden } from "../support/goldens.js";
 import { type StaticOptions, type StaticServer, serveStatic } from "../support/static-server.js";
 
-const HTML = '<!doctype html><link rel="icon" href="data:,"><script type="module" src="page.js"></script>';
+/** The policy that the manual states. Every page here is served with it, and may also fetch from other test servers. */
+export const POLICY = "default-src 'self'; script-src 'self' 'wasm-unsafe-eval'; worker-src 'self' blob:";
+
+const HTML = '<!doctype html><script type="module" src="page.js"></script>';
 
 export interface Site {
   /** Serves `page.ts` at the root and the golden models under `/models/`. Each origin has a cache of its own. */
@@ -39,7 +42,8 @@ export function useSite(browserOptions: ChromiumOptions = {}): Site {
 
   return {
     async serve(options) {
-      const server = await serveStatic({ "/": folder, "/models/": golden("models") }, options);
+      const headers = { "Content-Security-Policy": `${POLICY}; connect-src *`, ...options?.headers };
+      const server = await serveStatic({ "/": folder, "/models/": golden("models") }, { ...options, headers });
       servers.push(server);
       return server.origin;
     },

@@ -91,7 +91,9 @@ async function load(
   signal?.addEventListener("abort", abort);
   try {
     const map = mapMemory(plan, threads, machine.bankBytes);
-    const module = await compileKernels(machine.threads).catch((cause) => Promise.reject(cpuFailed(cause)));
+    const module = await compileKernels(machine.threads).catch((cause) =>
+      Promise.reject(cpuFailed(cause, machine.threads.startFix)),
+    );
     await startThreads(pool, { plan, map, module });
     await pool.whileOpen(loadWeights(pool, map, read, options));
     return runnerOf(plan, pool);

@@ -11,8 +11,8 @@ function outOfMemory(cause: Error): ExecutorError {
   );
 }
 
-export function cpuFailed(cause: Error): ExecutorError {
-  return new ExecutorError("cpu-failed", `A CPU worker failed (${cause.message}).`, "load the model again.", { cause });
+export function cpuFailed(cause: Error, fix = "load the model again."): ExecutorError {
+  return new ExecutorError("cpu-failed", `A CPU worker failed (${cause.message}).`, fix, { cause });
 }
 
 interface Pending {
@@ -35,7 +35,7 @@ export class Pool {
   ) {
     const events = {
       onMessage: (reply: unknown) => this.#receive(reply as Reply),
-      onCrash: (cause: Error) => void this.close(cpuFailed(cause)),
+      onCrash: (cause: Error) => void this.close(cpuFailed(cause, platform.startFix)),
     };
     try {
       while (this.#threads.length < size) this.#threads.push(platform.start(script, events));

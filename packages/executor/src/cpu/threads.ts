@@ -14,6 +14,8 @@ export interface ThreadEvents {
 
 /** What the CPU backend needs from its platform. */
 export interface Threads {
+  /** What to do when a worker or the kernels will not start, if this platform has a likely cause. */
+  readonly startFix?: string;
   /** How many threads can run at once. */
   parallelism(): number;
   /** Whether memory can be sent to another thread. */

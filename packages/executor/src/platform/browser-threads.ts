@@ -1,6 +1,7 @@
 import type { Threads } from "../cpu/threads.js";
 
 export const threads: Threads = {
+  startFix: "if the page has a content security policy, allow script-src 'wasm-unsafe-eval' and worker-src blob:.",
   parallelism: () => navigator.hardwareConcurrency,
   sharesMemory: () => globalThis.crossOriginIsolated,
 
@@ -11,7 +12,7 @@ export const threads: Threads = {
     worker.onmessageerror = () => onCrash(new Error("its message could not be read"));
     worker.onerror = (event) => {
       event.preventDefault();
-      onCrash(new Error(event.message || "it did not start; a content security policy must allow worker-src blob:"));
+      onCrash(new Error(event.message || "it did not start"));
     };
     return {
       post: (message, transfer = []) => worker.postMessage(message, transfer),

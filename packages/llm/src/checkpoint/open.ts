@@ -11,6 +11,7 @@ import { cacheEntryFor, openCached, parseQuant, quantized, writeCached } from ".
 import { openSafetensors } from "./safetensors/model.js";
 import { containerOf } from "./sniff.js";
 import { locateBlobs } from "./sources/blobs.js";
+import { isStorageFailure } from "./sources/download.js";
 import {
   type CacheEntry,
   type Folder,
@@ -103,13 +104,13 @@ async function download(
   if (reported !== undefined) report(total);
 }
 
-/** The cached copies of the tensors, made now if need be; none where there can be no cache. */
+/** The cached copies of the tensors, made now if need be; none where they cannot be cached. */
 async function cachedCopies(
   tensors: readonly Tensor[],
   entry: CacheEntry | undefined,
   resources: Resources,
 ): Promise<readonly Tensor[]> {
-  if (!cache || !entry || tensors.length === 0) return [];
+  if (!entry || tensors.length === 0) return [];
   let cached = await openCached(cache, entry, tensors);
   try {
     if (!cached) {
@@ -120,7 +121,7 @@ async function cachedCopies(
       cached = await openCached(cache, entry, tensors);
     }
   } catch (error) {
-    if (!(error instanceof LlmError && error.code === "storage-failed") || resources.isPull) throw error;
+    if (!isStorageFailure(error) || resources.isPull) throw error;
     resources.warn(`The quantized weights are not cached, so each load will make them again. ${error.message}`);
   }
   if (cached) resources.hold(cached.file);

@@ -3,14 +3,15 @@ import { fileURLToPath } from "node:url";
 import type { Cache, CachedItem, Location, Session } from "../checkpoint/sources/files.js";
 import { parseUrl } from "../checkpoint/sources/http.js";
 import { parseHubName } from "../checkpoint/sources/hub.js";
+import { locateKeptUrl } from "../checkpoint/sources/kept-url.js";
 import { LlmError, problemOf, quote } from "../errors.js";
 import { diskCache, ownItems } from "./node/cache.js";
 import { locatePath } from "./node/disk.js";
-import { locateOnHub } from "./node/hub-cache.js";
+import { diskDownloads } from "./node/download.js";
+import { hubFromEnvironment, locateOnHub } from "./node/hub-cache.js";
 import { hubItems } from "./node/hub-items.js";
-import { locateKeptUrl } from "./node/url-cache.js";
 
-export const cache: Cache | undefined = diskCache;
+export const cache: Cache = diskCache;
 
 export async function cachedItems(): Promise<CachedItem[]> {
   return [...(await hubItems()), ...(await ownItems())];
@@ -18,7 +19,9 @@ export async function cachedItems(): Promise<CachedItem[]> {
 
 /** A path that exists wins over a Hub name that is spelt the same. */
 export async function locate(source: string, session: Session): Promise<Location> {
-  if (/^https?:\/\//i.test(source)) return locateKeptUrl(parseUrl(source), session);
+  if (/^https?:\/\//i.test(source)) {
+    return locateKeptUrl(parseUrl(source), await hubFromEnvironment(session), diskDownloads, session);
+  }
   const path = source.startsWith("file:///") ? fileURLToPath(source) : source;
   const local = await locatePath(path);
   if (local) return local;

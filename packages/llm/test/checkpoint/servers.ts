@@ -4,7 +4,11 @@ import type { AddressInfo } from "node:net";
 import { onTestFinished, vi } from "vitest";
 
 export async function listen(listener: RequestListener): Promise<string> {
-  const server = createServer(listener);
+  const server = createServer((request, response) => {
+    // Pages read these servers too, from another origin.
+    response.setHeader("access-control-allow-origin", "*").setHeader("access-control-expose-headers", "etag, link");
+    listener(request, response);
+  });
   await new Promise<void>((resolve) => server.listen(0, "127.0.0.1", resolve));
   onTestFinished(() => {
     server.close();
@@ -25,9 +29,11 @@ export class FileServer {
   isTerse = false;
   /** No byte of a file from here on is sent: the connection breaks. */
   cutAt = Number.POSITIVE_INFINITY;
+  /** If set, the connection does not break at `cutAt`, but waits there for this. */
+  stallsUntil?: Promise<unknown>;
   /** Sent in place of the files, under their ETags. */
   damaged: Record<string, Uint8Array> = {};
-  readonly requests: { name: string; start: number; end: number; authorization?: string }[] = [];
+  readonly requests: { name: string; start: number; end: number; isRange: boolean; authorization?: string }[] = [];
 
   private constructor(readonly files: Record<string, Uint8Array>) {}
 
@@ -43,13 +49,17 @@ export class FileServer {
     if (!file) return void response.writeHead(404).end();
     const range = this.ignoresRanges ? undefined : request.headers.range?.match(/(\d+)-(\d+)/);
     const [start, end] = range ? [Number(range[1]), Number(range[2]) + 1] : [0, file.length];
-    this.requests.push({ name, start, end, authorization: request.headers.authorization });
+    this.requests.push({ name, start, end, isRange: Boolean(range), authorization: request.headers.authorization });
     response.writeHead(range ? 206 : 200, {
       ...(!this.isTerse && { etag: `"${hash("sha1", this.files[name])}"`, "content-length": end - start }),
       ...(range && { "content-range": `bytes ${start}-${end - 1}/${file.length}` }),
     });
     if (end <= this.cutAt) response.end(file.subarray(start, end));
-    else response.write(file.subarray(start, this.cutAt), () => response.socket?.end());
+    else if (this.stallsUntil) {
+      response.write(file.subarray(start, this.cutAt));
+      const rest = file.subarray(Math.max(start, this.cutAt), end);
+      this.stallsUntil.then(() => response.end(rest));
+    } else response.write(file.subarray(start, this.cutAt), () => response.socket?.end());
   }
 }
 

@@ -1,7 +1,7 @@
 import { LlmError, quote } from "../../errors.js";
 import type { Location, ModelFile } from "./files.js";
 
-export function blobFile(blob: Blob, label: string): ModelFile {
+export function blobFile(blob: Blob, label: string, fix = "choose the file again."): ModelFile {
   return {
     label,
     size: blob.size,
@@ -9,8 +9,8 @@ export function blobFile(blob: Blob, label: string): ModelFile {
       try {
         return new Uint8Array(await blob.slice(offset, offset + length).arrayBuffer());
       } catch (cause) {
-        const problem = `${quote(label)} can no longer be read; it may have been moved or changed.`;
-        throw new LlmError("storage-failed", problem, "choose the file again.", { cause });
+        const problem = `${quote(label)} can no longer be read; it may have been moved, changed or removed.`;
+        throw new LlmError("storage-failed", problem, fix, { cause });
       }
     },
   };

@@ -7,6 +7,7 @@ const FRUITLESS_TRIES = 2;
 
 export interface Client {
   readonly signal: AbortSignal;
+  readonly cache?: RequestCache;
   /** Sent to this origin alone; `fetch` drops it when a redirect leaves the origin. */
   readonly token?: { readonly origin: string; readonly value: string };
 }
@@ -31,7 +32,7 @@ export async function request(url: URL, client: Client, range?: string): Promise
   const headers: Record<string, string> = range ? { Range: `bytes=${range}` } : {};
   if (client.token?.origin === url.origin) headers.Authorization = `Bearer ${client.token.value}`;
   try {
-    return await fetch(url, { headers, signal: client.signal });
+    return await fetch(url, { headers, signal: client.signal, cache: client.cache });
   } catch (cause) {
     client.signal.throwIfAborted();
     const reason = (cause as { cause?: { code?: string } }).cause?.code ?? "no answer";

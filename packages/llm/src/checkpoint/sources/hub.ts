@@ -4,6 +4,7 @@ import { type Folder, isObject, type Location, type ModelFile, staysInside } fro
 import { type Client, encodePath, labelOf, RemoteFile, refusal, request } from "./http.js";
 
 export const DEFAULT_ENDPOINT = "https://huggingface.co";
+const LISTING_VERSION = 1;
 const MAX_LISTING_PAGES = 100;
 
 export interface HubName {
@@ -43,6 +44,24 @@ export function isHash(value: unknown): value is string {
 export function isHubFile(file: unknown): file is HubFile {
   if (!isObject(file) || typeof file.name !== "string") return false;
   return staysInside(file.name) && isHash(file.hash) && Number.isSafeInteger(file.size);
+}
+
+export function isWeights({ name }: HubFile): boolean {
+  return /\.(gguf|safetensors)$/.test(name);
+}
+
+export function printListing({ commit, files }: Listing): string {
+  return JSON.stringify({ version: LISTING_VERSION, commit, files });
+}
+
+/** `undefined` for text that is damaged or of another version. */
+export function parseListing(text: string, knownCommit?: string): Listing | undefined {
+  try {
+    const { version, files, commit = knownCommit } = JSON.parse(text);
+    return version === LISTING_VERSION && isHash(commit) ? { commit, files: files.filter(isHubFile) } : undefined;
+  } catch {
+    return undefined;
+  }
 }
 
 function unexpected(url: URL): LlmError {

@@ -49,7 +49,6 @@ async function wholeFilesIn(folder: string): Promise<string[]> {
   return (await namesIn(folder)).filter((name) => !name.includes(".")).map((name) => join(folder, name));
 }
 
-/** The version of a key that was last kept, for when its server cannot say which is current. */
 export async function openAnyVersion(entry: Pick<CacheEntry, "kind" | "key">): Promise<ModelFile | undefined> {
   const [path] = await wholeFilesIn(folderOf(entry));
   return path === undefined ? undefined : openIfCached(path);

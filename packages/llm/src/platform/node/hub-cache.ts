@@ -1,9 +1,17 @@
 import { join } from "node:path";
+import { shelved } from "../../checkpoint/sources/download.js";
 import type { Location, Session } from "../../checkpoint/sources/files.js";
 import { parseUrl } from "../../checkpoint/sources/http.js";
-import { DEFAULT_ENDPOINT, type Hub, type HubName, listRepo, locateInRepo } from "../../checkpoint/sources/hub.js";
+import {
+  DEFAULT_ENDPOINT,
+  type Hub,
+  type HubName,
+  isWeights,
+  listRepo,
+  locateInRepo,
+} from "../../checkpoint/sources/hub.js";
 import { LlmError, problemOf, quote } from "../../errors.js";
-import { shelved } from "./download.js";
+import { diskShelf } from "./download.js";
 import { hubHome, RepoCache, readIfThere } from "./repo-cache.js";
 
 export async function hubFromEnvironment({ signal }: Session): Promise<Hub> {
@@ -41,9 +49,9 @@ export async function locateOnHub(name: HubName, session: Session): Promise<Loca
     const path = repo.snapshot(commit, file.name);
     const finish = async (): Promise<void> => {
       await repo.link(file.hash, path);
-      if (/\.(gguf|safetensors)$/.test(file.name)) await repo.setMain(commit);
+      if (isWeights(file)) await repo.setMain(commit);
     };
     const onFetched = (): Promise<void> => repo.writeReceipt(file.hash);
-    return shelved(remote, { path, target: repo.blob(file.hash), onFetched, finish }, session);
+    return shelved(remote, diskShelf(remote, { path, target: repo.blob(file.hash), onFetched, finish }), session);
   });
 }

@@ -2,7 +2,7 @@ import { readdir, readlink, rm, rmdir } from "node:fs/promises";
 import { basename, dirname, join } from "node:path";
 import { shardName } from "../../checkpoint/choose.js";
 import type { CachedItem } from "../../checkpoint/sources/files.js";
-import { type HubFile, type Listing, nameInRepo } from "../../checkpoint/sources/hub.js";
+import { type HubFile, isWeights, type Listing, nameInRepo } from "../../checkpoint/sources/hub.js";
 import { namesIn, sizeOf } from "./disk.js";
 import { type Found, partsIn, writing } from "./part.js";
 import { RepoCache, readIfThere } from "./repo-cache.js";
@@ -15,10 +15,6 @@ interface Listed extends HubFile {
   readonly path: string;
   readonly isHere: boolean;
   readonly isFetchedByUs: boolean;
-}
-
-function isWeights({ name }: HubFile): boolean {
-  return /\.(gguf|safetensors)$/.test(name);
 }
 
 function bytesOf(files: readonly { size: number }[]): number {

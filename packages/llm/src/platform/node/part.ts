@@ -1,7 +1,8 @@
 import { randomBytes } from "node:crypto";
-import { constants } from "node:fs";
+import { constants, createReadStream } from "node:fs";
 import { type FileHandle, mkdir, open, rename, rm, stat } from "node:fs/promises";
 import { basename, dirname, join } from "node:path";
+import type { Unfinished } from "../../checkpoint/sources/download.js";
 import { LlmError, quote } from "../../errors.js";
 import { namesIn, systemCode } from "./disk.js";
 
@@ -53,7 +54,7 @@ export async function partsOf(target: string): Promise<Found[]> {
  * A file on its way to `target`, under a name of this writer's own. It takes over the largest abandoned part by
  * renaming it, which only one process can do, so there is no lock to go stale.
  */
-export class Part {
+export class Part implements Unfinished {
   private constructor(
     private readonly target: string,
     readonly path: string,
@@ -69,6 +70,10 @@ export class Part {
     for (const part of rest) await rm(part.path, { force: true });
     const handle = await open(path, constants.O_RDWR | constants.O_CREAT);
     return new Part(target, path, handle, (await handle.stat()).size);
+  }
+
+  chunks(): AsyncIterable<Uint8Array> {
+    return createReadStream(this.path, { highWaterMark: 2 ** 20 });
   }
 
   async append(chunk: Uint8Array): Promise<void> {

@@ -6,15 +6,15 @@ import {
   chooseInRepo,
   type HubName,
   isHash,
-  isHubFile,
   type Listing,
   nameInRepo,
+  parseListing,
+  printListing,
 } from "../../checkpoint/sources/hub.js";
 import { userCacheFolder } from "./cache.js";
 import { diskFolder, namesIn, systemCode } from "./disk.js";
 import { writeAtomically } from "./part.js";
 
-const LISTING_VERSION = 1;
 const RECEIPT_VERSION = 1;
 
 function folderFrom(variable: string): string | undefined {
@@ -76,12 +76,7 @@ export class RepoCache {
   }
 
   async #listing(commit: string): Promise<Listing | undefined> {
-    try {
-      const { version, files } = JSON.parse(await readFile(this.listingPath(commit), "utf8"));
-      return version === LISTING_VERSION ? { commit, files: files.filter(isHubFile) } : undefined;
-    } catch {
-      return undefined;
-    }
+    return parseListing((await readIfThere(this.listingPath(commit))) ?? "", commit);
   }
 
   /** Of the commits that we have read from. */
@@ -100,9 +95,8 @@ export class RepoCache {
     await writeFile(this.receiptPath(hash), JSON.stringify({ version: RECEIPT_VERSION }));
   }
 
-  async remember({ commit, files }: Listing): Promise<void> {
-    const text = JSON.stringify({ version: LISTING_VERSION, files });
-    await writeAtomically(this.listingPath(commit), [Buffer.from(text)]);
+  async remember(listing: Listing): Promise<void> {
+    await writeAtomically(this.listingPath(listing.commit), [Buffer.from(printListing(listing))]);
   }
 
   /** Other clients look for files at this commit, so it moves only when weights have arrived. */
