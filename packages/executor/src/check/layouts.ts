@@ -34,6 +34,14 @@ function scaled(codes: Int8Array | Float32Array, scales: Float32Array): Float64A
   return values;
 }
 
+/** Whole quads, each with its middle values swapped. Doing it again undoes it. */
+function crossed(values: Float32Array): Float32Array {
+  const quads = new Float32Array(roundUp(values.length, 4));
+  quads.set(values);
+  for (let i = 1; i < quads.length; i += 4) [quads[i], quads[i + 1]] = [quads[i + 1], quads[i]];
+  return quads;
+}
+
 function layoutOf({ op, width }: PlannedNode): Layout {
   if (op === "act_quant:int8/g32") {
     return {
@@ -51,16 +59,12 @@ function layoutOf({ op, width }: PlannedNode): Layout {
       planes: [
         {
           rowBytes: 2 * roundUp(width, BLOCK),
-          encode: (row) =>
-            encodeValues(
-              "f16",
-              row.map((value) => value / 2),
-            ),
+          encode: (row) => encodeValues("f16", crossed(row.map((value) => value / 2))),
         },
         { rowBytes: 4, encode: () => Float32Array.of(2) },
       ],
       decode([halves, scaleBytes]) {
-        return scaled(decodeValues("f16", halves), floatsOf(scaleBytes));
+        return scaled(crossed(decodeValues("f16", halves)), floatsOf(scaleBytes));
       },
     };
   }

@@ -131,7 +131,9 @@ export class WebGpuDevice implements ProgramDevice<GPUBuffer, GPUComputePipeline
     for (const { bound, workgroups } of calls) {
       pass.setPipeline(bound.pipeline);
       pass.setBindGroup(0, bound.group);
-      pass.dispatchWorkgroups(workgroups[0], workgroups[1], workgroups[2]);
+      // Dawn's bindings charge for each argument: a twentieth of a small model's step.
+      if (workgroups[1] === 1 && workgroups[2] === 1) pass.dispatchWorkgroups(workgroups[0]);
+      else pass.dispatchWorkgroups(workgroups[0], workgroups[1], workgroups[2]);
     }
     pass.end();
     const readbacks = reads.map(({ buffer, offset, bytes }) => {

@@ -51,6 +51,15 @@ export const fusionCases = [
     inputs: { rows: [1, 5, 32, 66], fill: ["normal", "outliers", "zero"] },
     build: ({ chain }, scene) => PRODUCT_CHAINS[chain](scene.input(WIDTH), scene),
   }),
+  // A gate and an up share a tile, whose shape depends on their size.
+  ...cases("fusion.gated_tiles", {
+    shapes: { size: ["45x256", "1541x64"], numerics: ["fast"], limit: [40] },
+    inputs: { rows: [33] },
+    build({ size }, scene) {
+      const [width, columns] = size.split("x").map(Number);
+      return gated(scene.input(columns), scene, width);
+    },
+  }),
   ...cases("fusion.norms", {
     shapes: { chain: namesOf(NORM_CHAINS), width: [1056], numerics: NUMERICS, limit: [1] },
     inputs: { fill: ["normal", "outliers", "zero", "sparse", "comb", "tiny", "huge"] },

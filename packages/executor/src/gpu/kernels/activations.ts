@@ -6,7 +6,7 @@ import type { Io } from "../site.js";
 import { type F32, ifBelow, isNonFinite, lanesOf, magnitudeBits, type Quad, type U32, wordAt } from "./arithmetic.js";
 import { foldOver } from "./loops.js";
 
-const { bitcast, f32, max, min, pack4x8snorm, select, u32, vec4f } = wgsl;
+const { bitcast, f32, max, min, pack2x16float, pack4x8snorm, select, u32, vec2f, vec4f } = wgsl;
 
 /** Quads in a block. */
 export const QUADS = BLOCK / 4;
@@ -70,6 +70,14 @@ export function storeQuad(io: Io, name: string, index: U32, length: number, quad
     const column = k.let("column", quad.mul(4).add(lane));
     ifBelow(k, column, length, roundUp(length, 4), () => buffer.store(index.mul(length).add(column.add(start)), value));
   }
+}
+
+/**
+ * A quad as two words of f16: its first and third values, then the other two. Weights come out of their bytes most
+ * cheaply in that order, and a product only needs both operands to agree.
+ */
+export function crossedHalves({ x, y, z, w }: Quad): U32[] {
+  return [pack2x16float(vec2f(x, z)), pack2x16float(vec2f(y, w))];
 }
 
 /** Four int8 codes and their block's scale, given the block's `magnitudeBits`. */

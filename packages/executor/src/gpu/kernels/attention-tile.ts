@@ -2,6 +2,7 @@ import { type Expr, type NodeOf, wgsl, windowOf } from "@plumbline/ir";
 import { PAGE_TOKENS } from "../../backend.js";
 import type { PlannedNode } from "../../plan/plan.js";
 import { ceilDiv, times } from "../counting.js";
+import type { Capabilities } from "../device.js";
 import type { GpuKernel, Io } from "../site.js";
 import { QUERY_TILE } from "../step-data.js";
 import { inputRun, storeQuad } from "./activations.js";
@@ -13,15 +14,19 @@ import { declared } from "./pipelines.js";
 
 const { exp, f32, fma, max, min, select, vec4f, vec4u } = wgsl;
 
-/** Threads that share four queries. They divide the keys to score them, then the head's quads to sum values. */
-const LANES = 16;
-const THREADS = (QUERY_TILE / 4) * LANES;
-/** Keys between two barriers, four for each lane. */
-const CHUNK = 4 * LANES;
+/** Teams in a workgroup. Each has four queries. */
+const TEAMS = QUERY_TILE / 4;
+
+/** Threads in a team. They divide the keys to score them, then the head's quads to sum values. */
+function lanesFor({ headDim }: NodeOf<"paged_attention">, { workgroupBytes, compact }: Capabilities): number {
+  return headDim >= 128 && workgroupBytes >= 32_768 && !compact ? 32 : 16;
+}
 
 /** Online softmax for a tile of one head's queries. Vectors run across a thread's four queries. */
-function attend(io: Io, node: NodeOf<"paged_attention"> & PlannedNode): void {
+function attend(io: Io, node: NodeOf<"paged_attention"> & PlannedNode, lanes: number): void {
   const { k } = io;
+  /** Keys between two barriers, four for each lane. */
+  const chunkKeys = 4 * lanes;
   const t = k.localIndex;
   const head = k.workgroupId.x;
   const cache = new HeadCache(io, node, node.kvHeads, k.let("kvHead", head.div(node.heads / node.kvHeads)));
@@ -30,22 +35,22 @@ function attend(io: Io, node: NodeOf<"paged_attention"> & PlannedNode): void {
   const { position: firstPosition, pageOf, lastPosition } = tokenRow(io, firstRow);
   const seesAll = node.mask === "bidirectional";
   const lastKey = k.let("lastKey", seesAll ? lastPosition() : firstPosition.add(rows).sub(1));
-  const lane = k.let("lane", t.mod(LANES));
-  const team = k.let("team", t.div(LANES));
+  const lane = k.let("lane", t.mod(lanes));
+  const team = k.let("team", t.div(lanes));
   const wanted = k.let("wanted", vec4u(0, 1, 2, 3).add(team.mul(4)));
   const inTile = k.let("inTile", min(wanted, rows.sub(1)));
   // Queries that stand at the last key see them all.
   const positions = k.let("positions", seesAll ? vec4u(lastKey) : inTile.add(firstPosition));
   const runs = lanesOf(inTile).map((row) => k.let("run", firstRow.add(row).mul(node.heads).add(head)));
   const queries = runs.map((run) => inputRun(io, node.inputs[0], run, node.headDim));
-  const ownQuads = times(ceilDiv(cache.quads, LANES), (i) => k.let("ownQuad", lane.add(i * LANES)));
+  const ownQuads = times(ceilDiv(cache.quads, lanes), (i) => k.let("ownQuad", lane.add(i * lanes)));
 
-  const exchange = k.workgroup("exchange", "vec4f", THREADS);
-  const weights = k.workgroup("weights", "vec4f", (THREADS / LANES) * (CHUNK + 1));
+  const exchange = k.workgroup("exchange", "vec4f", TEAMS * lanes);
+  const weights = k.workgroup("weights", "vec4f", TEAMS * (chunkKeys + 1));
   const overTeam = (name: string, initial: Quad, combine: (a: Quad, b: Quad) => Quad): Quad =>
-    foldOver(io, name, LANES, initial, (total, other) => combine(total, exchange.at(team.mul(LANES).add(other))));
+    foldOver(io, name, lanes, initial, (total, other) => combine(total, exchange.at(team.mul(lanes).add(other))));
   const { compact } = io.site.capabilities;
-  const weightIndex = (key: U32): U32 => team.mul(CHUNK + 1).add(key);
+  const weightIndex = (key: U32): U32 => team.mul(chunkKeys + 1).add(key);
   const peak = k.var("peak", vec4f(LOWEST));
   const total = k.var("total", vec4f(0));
   const sums = times(4, () => ownQuads.map(() => k.var("sum", vec4f(0))));
@@ -55,19 +60,21 @@ function attend(io: Io, node: NodeOf<"paged_attention"> & PlannedNode): void {
     // A later key wraps around, and so fails the same test as one before the window.
     oldest ? positions.sub(key).lt(windowOf(node.mask)) : positions.ge(key);
 
-  k.for("chunk", { from: oldest?.div(CHUNK).mul(CHUNK), below: lastKey.add(1), step: CHUNK }, (chunk) => {
-    const keys = times(4, (j) => k.let("key", chunk.add(lane.add(j * LANES))));
+  k.for("chunk", { from: oldest?.div(chunkKeys).mul(chunkKeys), below: lastKey.add(1), step: chunkKeys }, (chunk) => {
+    const keys = times(4, (j) => k.let("key", chunk.add(lane.add(j * lanes))));
     const keyStarts = keys.map((key) => {
       const inside = k.let("inside", min(key, lastKey));
       return k.let("keyStart", cache.keyIndex(cache.start(pageOf(inside)), inside, wgsl.u32(0)));
     });
     const dots = keys.map(() => queries.map(() => k.var("score", f32(0))));
-    const unrolled = cache.quads % 4 === 0 && !compact ? 4 : 1;
+    const unrolled = compact ? 1 : ([8, 4].find((count) => cache.quads % count === 0) ?? 1);
     k.for("first", { below: rolled(io, cache.quads), step: unrolled }, (first) => {
-      for (const quad of times(unrolled, (i) => first.add(i))) {
+      const quads = times(unrolled, (i) => first.add(i));
+      const loaded = quads.map((quad) => keyStarts.map((start) => cache.load("k", start.add(quad.mul(PAGE_TOKENS)))));
+      for (const [place, quad] of quads.entries()) {
         const q = queries.map((query) => k.let("q", query.quad(quad)));
-        for (const [j, start] of keyStarts.entries()) {
-          const key = k.let("keyQuad", cache.load("k", start.add(quad.mul(PAGE_TOKENS))));
+        for (const [j, load] of loaded[place].entries()) {
+          const key = k.let("keyQuad", load);
           for (const [i, score] of dots[j].entries()) score.set(addDot(score, q[i], key));
         }
       }
@@ -81,20 +88,23 @@ function attend(io: Io, node: NodeOf<"paged_attention"> & PlannedNode): void {
     const newPeak = overTeam("newPeak", peak, (a, b) => max(a, b));
     const fade = k.let("fade", exp(peak.sub(newPeak)));
     const own = scores.map((score) => k.let("weights", exp(score.sub(newPeak))));
-    for (const [j, weight] of own.entries()) weights.store(weightIndex(lane.add(j * LANES)), weight);
+    for (const [j, weight] of own.entries()) weights.store(weightIndex(lane.add(j * lanes)), weight);
     total.set(fma(total, fade, sumOf(own)));
     peak.set(newPeak);
     for (const [i, row] of sums.entries()) for (const sum of row) sum.set(sum.mul(fade.at(i)));
     k.barrier();
 
-    const keysUnrolled = compact ? 1 : 8;
-    k.for("first", { below: min(lastKey.add(1).sub(chunk), CHUNK), step: keysUnrolled }, (first) => {
+    const keysUnrolled = compact ? 1 : 16;
+    k.for("first", { below: min(lastKey.add(1).sub(chunk), chunkKeys), step: keysUnrolled }, (first) => {
       const start = cache.start(pageOf(chunk.add(first)));
-      for (const key of times(keysUnrolled, (i) => first.add(i))) {
-        const weight = k.let("weight", weights.at(weightIndex(key)));
-        const position = k.let("position", min(chunk.add(key), lastKey));
-        for (const [j, quad] of ownQuads.entries()) {
-          const value = k.let("value", cache.load("v", cache.valueIndex(start, position, min(quad, cache.quads - 1))));
+      const loaded = times(keysUnrolled, (i) => {
+        const position = k.let("position", min(chunk.add(first.add(i)), lastKey));
+        return ownQuads.map((quad) => cache.load("v", cache.valueIndex(start, position, min(quad, cache.quads - 1))));
+      });
+      for (const [place, loads] of loaded.entries()) {
+        const weight = k.let("weight", weights.at(weightIndex(first.add(place))));
+        for (const [j, load] of loads.entries()) {
+          const value = k.let("value", load);
           for (const [i, row] of sums.entries()) row[j].set(fma(value, weight.at(i), row[j]));
         }
       }
@@ -120,12 +130,13 @@ export const attentionTileKernel: GpuKernel = {
   declare: (node) => declared(node),
   launches(site) {
     const node = site.group.nodes[0] as NodeOf<"paged_attention"> & PlannedNode;
+    const lanes = lanesFor(node, site.capabilities);
     return [
       site.launch(
         "attention_tile",
-        THREADS,
+        TEAMS * lanes,
         (step) => [node.heads, step.tiles, 1],
-        (io) => attend(io, node),
+        (io) => attend(io, node, lanes),
       ),
     ];
   },

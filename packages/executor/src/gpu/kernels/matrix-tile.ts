@@ -1,19 +1,23 @@
-import { wgsl } from "@plumbline/ir";
+import { type BufferRef, type Expr, type Var, wgsl } from "@plumbline/ir";
 import { ceilDiv, times } from "../counting.js";
 import type { Capabilities } from "../device.js";
 import { BLOCK } from "../packing.js";
 import type { GpuKernel, Io } from "../site.js";
-import { type Quad, type U32, wordAt } from "./arithmetic.js";
+import { sumOf, type U32, wordAt } from "./arithmetic.js";
 import { FEW_ROWS } from "./gemv.js";
 import { declared } from "./pipelines.js";
 import { type Projection, prepareEpilogue, projectionOf, storeResult } from "./projection.js";
-import { dealt, evenDepth, sweep, type TileShape, tilingOf, weightStagers } from "./staging.js";
+import { dealt, evenDepth, type Stager, sweep, type TileShape, tilingOf, weightStagers } from "./staging.js";
 import { type Columns, productLaunches, type Rows } from "./tasks.js";
 
-const { bitcast, matrixType, pack2x16float, subgroupMatrixMultiplyAccumulate, vec4u, zeroMatrix } = wgsl;
+const { bitcast, matrixType, subgroupMatrixMultiplyAccumulate, vec4u, zeroMatrix } = wgsl;
 
 /** f16 values in one 16-byte element of workgroup memory. */
 const OCTET = 8;
+/** Results whose loads a thread issues before it stores any. */
+const BATCH = 8;
+
+type Sum = Var<`subgroup_matrix_result<${string}>`>;
 
 interface MatrixShape extends TileShape {
   /** The side of a subgroup matrix. */
@@ -21,117 +25,161 @@ interface MatrixShape extends TileShape {
   /** The subgroups form a grid of this many rows and columns over the tile. */
   readonly down: number;
   readonly across: number;
+  /** That many such grids divide each step between them, which keeps a workgroup busy on a small tile. */
+  readonly layers: number;
 }
 
-function halves(a: Quad, b: Quad) {
-  return vec4u(...[a.xy, a.zw, b.xy, b.zw].map((pair) => pack2x16float(pair)));
-}
+/** A workgroup's tile: both operands pass through workgroup memory a step at a time, and so do the sums at the end. */
+class MatrixTile {
+  readonly #x: BufferRef<"vec4u">;
+  readonly #staged: BufferRef<"vec4u">;
+  readonly #rowOctets: number;
+  readonly #stepOctets: number;
+  /** Strides are odd, which puts the rows of a matrix in different banks. */
+  readonly #stride: number;
+  readonly #resultStride: number;
+  readonly #gridRow: U32;
+  readonly #firstColumn: U32;
+  readonly #layer: U32;
 
-function product(io: Io, projection: Projection, shape: MatrixShape, share: Rows): (columns: Columns) => void {
-  const { k } = io;
-  const { threads, rows, columns, depth, side, down, across } = shape;
-  const blocks = ceilDiv(projection.columns, BLOCK);
-  const rowOctets = (blocks * BLOCK) / OCTET;
-  const stepOctets = (depth * BLOCK) / OCTET;
-  // An odd stride puts the rows of a matrix in different banks.
-  const stride = stepOctets + 1;
-  const resultStride = columns / 4 + 1;
-  const staged = k.workgroup("staged", "vec4u", Math.max((rows + columns) * stride, down * side * resultStride));
-  const x = io.input(projection.source, "vec4u");
+  constructor(
+    private readonly io: Io,
+    private readonly projection: Projection,
+    private readonly shape: MatrixShape,
+    private readonly share: Rows,
+  ) {
+    const { k } = io;
+    const { rows, columns, depth, side, down, across, layers } = shape;
+    this.#rowOctets = (ceilDiv(projection.columns, BLOCK) * BLOCK) / OCTET;
+    this.#stepOctets = (depth * BLOCK) / OCTET;
+    this.#stride = this.#stepOctets + 1;
+    this.#resultStride = columns / 4 + 1;
+    const length = Math.max((rows + columns) * this.#stride, layers * down * side * this.#resultStride);
+    this.#staged = k.workgroup("staged", "vec4u", length);
+    this.#x = io.input(projection.source, "vec4u");
+    // The remainders change nothing, but show the compiler that no matrix is out of bounds, so that it drops its tests.
+    this.#gridRow = k.let("gridRow", k.subgroupId.div(across).mod(down));
+    this.#firstColumn = k.let("firstColumn", k.subgroupId.mod(across).mul(columns / across));
+    this.#layer = k.let("layer", k.subgroupId.div(across * down).mod(layers));
+  }
 
-  const gridRow = k.let("gridRow", k.subgroupId.div(across));
-  const firstColumn = k.let("firstColumn", k.subgroupId.mod(across).mul(columns / across));
-  const [left, right, result] = [
-    matrixType("left", "f16", side, side),
-    matrixType("right", "f16", side, side),
-    matrixType("result", "f32", side, side),
-  ] as const;
-  const outputs = columns / projection.jobs[0].products.length;
+  compute(own: Columns): void {
+    const { io, shape } = this;
+    const { rows, columns, depth, side, down, across } = shape;
+    const zero = zeroMatrix(matrixType("result", "f32", side, side));
+    const sums = times(rows / down / side, () => times(columns / across / side, () => io.k.var("sum", zero)));
+    sweep(io, ceilDiv(this.projection.columns, BLOCK), depth, this.#stagers(own), () => this.#multiply(sums));
+    for (const [index, band] of sums.entries()) this.#finish(own, band, index * down * side);
+  }
 
-  return (own) => {
-    const { job } = own;
-    const sums = times(rows / down / side, () =>
-      times(columns / across / side, () => k.var("sum", zeroMatrix(result))),
-    );
-    const stagers = [
-      ...dealt(k, threads, 0, rows * stepOctets, (item) => {
-        const [row, octet] = [item.div(stepOctets), item.mod(stepOctets)];
-        const from = k.let("from", share.input(row).mul(rowOctets).add(octet));
-        return (block) => {
-          const values = k.let("x", x.at(from.add(block.mul(BLOCK / OCTET))));
-          return () => staged.store(row.mul(stride).add(octet), values);
-        };
-      }),
-      ...weightStagers(io, own, shape, (block, column, inStep) => {
-        const values = block.values();
-        const first = k.let(
-          "to",
-          column
-            .add(rows)
-            .mul(stride)
-            .add(inStep.mul(BLOCK / OCTET)),
-        );
-        for (let i = 0; i < BLOCK / OCTET; i++) staged.store(first.add(i), halves(values[2 * i], values[2 * i + 1]));
-      }),
-    ];
-    sweep(io, blocks, depth, stagers, () => {
-      for (let octet = 0; octet < stepOctets; octet += side / OCTET) {
-        const at = (row: U32) => ({ offset: row.mul(stride).add(octet), stride });
-        const ws = sums[0].map((_, j) =>
-          k.let("w", staged.loadMatrix(right, { ...at(firstColumn.add(rows + j * side)), columnMajor: true })),
-        );
-        for (const [i, band] of sums.entries()) {
-          const xs = k.let("x", staged.loadMatrix(left, at(gridRow.add(i * down).mul(side))));
-          for (const [j, sum] of band.entries()) sum.set(subgroupMatrixMultiplyAccumulate(xs, ws[j], sum));
-        }
-      }
+  #stagers(own: Columns): Stager[] {
+    const { io, shape, share } = this;
+    const { k } = io;
+    const activations = dealt(k, shape.threads, 0, shape.rows * this.#stepOctets, (item) => {
+      const [row, octet] = [item.div(this.#stepOctets), item.mod(this.#stepOctets)];
+      const from = k.let("from", share.input(row).mul(this.#rowOctets).add(octet));
+      return (block) => {
+        const values = k.let("x", this.#x.at(from.add(block.mul(BLOCK / OCTET))));
+        return () => this.#staged.store(row.mul(this.#stride).add(octet), values);
+      };
     });
+    const weights = weightStagers(io, own, shape, (block, column, inStep) => {
+      const words = block.halves();
+      const rowStart = column.add(shape.rows).mul(this.#stride);
+      const first = k.let("to", rowStart.add(inStep.mul(BLOCK / OCTET)));
+      for (let i = 0; i < BLOCK / OCTET; i++) this.#staged.store(first.add(i), vec4u(...words.slice(4 * i, 4 * i + 4)));
+    });
+    return [...activations, ...weights];
+  }
 
-    // A matrix's values have no known owner, so each band of rows passes through workgroup memory to the epilogue.
-    for (const [i, band] of sums.entries()) {
-      for (const [j, sum] of band.entries()) {
-        const offset = gridRow.mul(side * resultStride).add(firstColumn.add(j * side).div(4));
-        staged.storeMatrix(sum, { offset, stride: resultStride });
+  #multiply(sums: readonly Sum[][]): void {
+    const { k } = this.io;
+    const { rows, side, down, layers } = this.shape;
+    const [left, right] = [matrixType("left", "f16", side, side), matrixType("right", "f16", side, side)];
+    const ownOctets = this.#stepOctets / layers;
+    for (let octet = 0; octet < ownOctets; octet += side / OCTET) {
+      const inRow = this.#layer.mul(ownOctets).add(octet);
+      const at = (row: U32) => ({ offset: row.mul(this.#stride).add(inRow), stride: this.#stride });
+      const ws = sums[0].map((_, j) =>
+        k.let(
+          "w",
+          this.#staged.loadMatrix(right, { ...at(this.#firstColumn.add(rows + j * side)), columnMajor: true }),
+        ),
+      );
+      for (const [i, band] of sums.entries()) {
+        const xs = k.let("x", this.#staged.loadMatrix(left, at(this.#gridRow.add(i * down).mul(side))));
+        for (const [j, sum] of band.entries()) sum.set(subgroupMatrixMultiplyAccumulate(xs, ws[j], sum));
       }
-      k.barrier();
-      k.for("item", { from: k.localIndex, below: down * side * outputs, step: threads }, (item) => {
-        const rowInTile = k.let("rowInTile", item.div(outputs).add(i * down * side));
-        k.if(rowInTile.lt(share.count).and(own.has(item.mod(outputs))), () => {
-          const row = k.let("row", share.output(rowInTile));
-          const column = k.let("column", own.column(item.mod(outputs)));
-          const scaleWord = k.let("scaleWord", row.add(io.site.stage.maxRows * rowOctets * 4));
-          const scale = k.let("rowScale", bitcast("f32", wordAt(x, scaleWord)));
-          const word = k.let(
-            "word",
-            item
-              .div(outputs)
-              .mul(4 * resultStride)
-              .add(item.mod(outputs)),
-          );
-          const totals = job.products.map((_, index) =>
-            bitcast("f32", wordAt(staged, word.add(index * outputs))).mul(scale),
-          );
-          storeResult(io, job, row, column, prepareEpilogue(io, projection, job, row, column)(totals));
-        });
-      });
-      k.barrier();
     }
-  };
+  }
+
+  /** A matrix's values have no known owner, so a band of rows passes through workgroup memory to the epilogue. */
+  #finish(own: Columns, band: readonly Sum[], firstRow: number): void {
+    const { io, projection, share } = this;
+    const { k } = io;
+    const { threads, columns, side, down, layers } = this.shape;
+    const { job } = own;
+    const stride = this.#resultStride;
+    const bandRows = down * side;
+    const ownStart = this.#layer
+      .mul(down)
+      .add(this.#gridRow)
+      .mul(side * stride);
+    for (const [j, sum] of band.entries()) {
+      this.#staged.storeMatrix(sum, { offset: ownStart.add(this.#firstColumn.add(j * side).div(4)), stride });
+    }
+    k.barrier();
+
+    const outputs = columns / job.products.length;
+    const rowsAtOnce = threads / outputs;
+    const batch = Math.min(BATCH, bandRows / rowsAtOnce);
+    const offset = k.let("offset", k.localIndex.mod(outputs));
+    const column = k.let("column", own.column(offset));
+    const sumAt = (rowInBand: U32, product: number): Expr<"f32"> => {
+      const word = k.let("word", rowInBand.mul(4 * stride).add(offset.add(product * outputs)));
+      const inLayer = (layer: number): U32 => wordAt(this.#staged, word.add(4 * layer * bandRows * stride));
+      return sumOf(times(layers, (layer) => bitcast("f32", inLayer(layer))));
+    };
+    k.for("first", { from: k.localIndex.div(outputs), below: bandRows, step: batch * rowsAtOnce }, (first) => {
+      const stores = times(batch, (i) => {
+        const rowInBand = k.let("rowInBand", first.add(i * rowsAtOnce));
+        const row = k.let("row", share.output(rowInBand.add(firstRow)));
+        const scaleWord = k.let("scaleWord", row.add(io.site.stage.maxRows * this.#rowOctets * 4));
+        const scale = k.let("rowScale", bitcast("f32", wordAt(this.#x, scaleWord)));
+        const finish = prepareEpilogue(io, projection, job, row, column);
+        return () => {
+          const result = k.let("result", finish(job.products.map((_, index) => sumAt(rowInBand, index).mul(scale))));
+          const wanted = rowInBand.add(firstRow).lt(share.count).and(own.has(offset));
+          k.if(wanted, () => storeResult(io, job, row, column, result));
+        };
+      });
+      for (const store of stores) store();
+    });
+    k.barrier();
+  }
 }
 
+/**
+ * From sweeps on an H200. Smaller tiles keep a large GPU full when the matrix is small. Where it can, each shape gives
+ * every thread a block of each product to stage, since a load that only some threads use is not issued early.
+ */
 function shapeOf(projection: Projection, { side, subgroupSize }: NonNullable<Capabilities["matrix"]>): MatrixShape {
   const weightRows = projection.jobs.flatMap((job) => job.products).reduce((sum, { width }) => sum + width, 0);
-  // Smaller tiles keep a large GPU full when the matrix is small.
-  const [down, tile] = weightRows >= 8192 ? [4, 8 * side] : [2, 4 * side];
-  const across = 2;
-  const depth = evenDepth(projection.columns, 2);
-  return { threads: down * across * subgroupSize, rows: tile, columns: tile, depth, side, down, across };
+  const gated = projection.jobs[0].products.length > 1;
+  const large = weightRows >= 3072;
+  const tile = (large ? 8 : 4) * side;
+  const depth = evenDepth(projection.columns, large || (weightRows >= 2048 && !gated) ? 2 : 4);
+  const [down, across, layers] = [2, large && !gated ? 4 : 2, depth === 4 && !gated ? 2 : 1];
+  const threads = down * across * layers * subgroupSize;
+  return { threads, rows: tile, columns: tile, depth, side, down, across, layers };
 }
 
 /** Products with many rows on matrix units: f16 operands, f32 sums. */
 export function matrixTileKernels(capabilities: Capabilities): GpuKernel[] {
   const { matrix, workgroupBytes, compact } = capabilities;
   if (!matrix || compact || workgroupBytes < 2560 * matrix.side || matrix.subgroupSize > 32) return [];
+  // The epilogue gives each column of a tile a thread.
+  if (matrix.subgroupSize < matrix.side) return [];
   const kernel: GpuKernel = {
     id: "matrix_tile",
     ops: ["linear", "lm_head"],
@@ -141,10 +189,10 @@ export function matrixTileKernels(capabilities: Capabilities): GpuKernel[] {
     launches(site) {
       const projection = projectionOf(site.group, capabilities) as Projection;
       const shape = shapeOf(projection, matrix);
-      const tiling = tilingOf(projection, shape);
-      return productLaunches(site, "matrix_tile", projection, tiling, (io, rows) =>
-        product(io, projection, shape, rows),
-      );
+      return productLaunches(site, "matrix_tile", projection, tilingOf(projection, shape), (io, rows) => {
+        const tile = new MatrixTile(io, projection, shape, rows);
+        return (columns) => tile.compute(columns);
+      });
     },
   };
   return [kernel];

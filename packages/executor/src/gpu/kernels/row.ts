@@ -1,15 +1,15 @@
 import { isOp, type NodeOf, wgsl } from "@plumbline/ir";
-import { ceilDiv, roundUp, times } from "../counting.js";
+import { ceilDiv, roundUp } from "../counting.js";
 import { BLOCK } from "../packing.js";
 import type { GpuKernel, Io } from "../site.js";
-import { type Floats, inputRun, QUADS, storeQuad, storeQuantized, vectorOf } from "./activations.js";
+import { crossedHalves, type Floats, inputRun, QUADS, storeQuad, storeQuantized, vectorOf } from "./activations.js";
 import { addDot, type F32, isNonFinite, magnitudeBits, type Quad, type U32 } from "./arithmetic.js";
 import { outputRow } from "./batch.js";
 import { reduce } from "./loops.js";
 import { declared } from "./pipelines.js";
 import { isChain } from "./projection.js";
 
-const { bitcast, dot, f32, inverseSqrt, max, pack2x16float, select, u32, vec4f, vec4u } = wgsl;
+const { bitcast, dot, f32, inverseSqrt, max, select, u32, vec4f, vec4u } = wgsl;
 
 const THREADS = 256;
 /** The bits of 32768: rows with larger values are scaled down, to stay well inside f16's range. */
@@ -61,7 +61,7 @@ function storeHalves(io: Io, name: string, row: U32, width: number, values: RowV
   eachQuad(io, quads, (quad) => {
     const scaled = k.let("scaled", values(quad, quads).mul(shrink));
     const word = k.let("word", row.mul(quads).add(quad).mul(2).add(start));
-    times(2, (half) => buffer.store(word.add(half), pack2x16float(half ? scaled.zw : scaled.xy)));
+    for (const [index, pair] of crossedHalves(scaled).entries()) buffer.store(word.add(index), pair);
   });
   const scalesStart = start + 2 * io.site.stage.maxRows * quads;
   k.if(k.localIndex.eq(0), () => buffer.store(row.add(scalesStart), exponent.add(127).shl(23)));

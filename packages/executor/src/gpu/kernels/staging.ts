@@ -8,7 +8,7 @@ import type { Projection } from "./projection.js";
 import type { Columns, Tiling } from "./tasks.js";
 import type { FetchedBlock } from "./weights.js";
 
-const { min } = wgsl;
+const { min, u32 } = wgsl;
 
 // What the tiled products share: moving one step of both operands through workgroup memory.
 
@@ -83,12 +83,20 @@ export function evenDepth(columns: number, most: number): number {
 /** Walks the row a step at a time. The next step's loads are under way while `multiply` works on this one. */
 export function sweep(io: Io, blocks: number, depth: number, stagers: readonly Stager[], multiply: () => void): void {
   const { k } = io;
-  k.for("next", { below: rolled(io, blocks + depth), step: depth }, (next) => {
+  const advance = (next: U32, meanwhile: () => void): void => {
     const upcoming = k.let("upcoming", min(next, blocks - depth));
     const stores = stagers.map((stager) => stager(upcoming));
-    k.if(next.gt(0), multiply);
+    meanwhile();
     k.barrier();
     for (const store of stores) store();
     k.barrier();
-  });
+  };
+  if (io.site.capabilities.compact) {
+    const steps = { below: rolled(io, blocks + depth), step: depth };
+    k.for("next", steps, (next) => advance(next, () => k.if(next.gt(0), multiply)));
+    return;
+  }
+  // Given a branch between a load and its use, NVIDIA's compiler moves the load past it: 30% slower on an H200.
+  advance(u32(0), () => {});
+  k.for("next", { from: depth, below: blocks + depth, step: depth }, (next) => advance(next, multiply));
 }

@@ -2,10 +2,10 @@ import type { Layout } from "@plumbline/codecs";
 import { type BufferRef, type Expr, type ProgramBuilder, wgsl } from "@plumbline/ir";
 import { times } from "../counting.js";
 import { BLOCK, type Packing, type Plane, TILE_ROWS } from "../packing.js";
-import { QUADS } from "./activations.js";
+import { crossedHalves, QUADS } from "./activations.js";
 import { type F32, lanesOf, type Quad, sumOf, type U32, wordAt } from "./arithmetic.js";
 
-const { bitcast, dot4I8Packed, f32, select, u32, unpack2x16float, unpack4xI8, vec4f, vec4u } = wgsl;
+const { bitcast, dot4I8Packed, f16, f32, select, u32, unpack2x16float, unpack4xI8, vec4f, vec4u } = wgsl;
 
 const EACH_BYTE = 0x01010101;
 
@@ -26,6 +26,8 @@ export interface FetchedBlock {
   levels(): LevelBlock;
   /** The eight quads, decoded exactly. */
   values(): Quad[];
+  /** Each value rounded once to f16, in the order of `crossedHalves`. */
+  halves(): U32[];
 }
 
 function tableLookup(k: ProgramBuilder, table: readonly number[], codes: U32): U32 {
@@ -86,6 +88,21 @@ function decoded(block: LevelBlock): Quad[] {
     const group = Math.floor((quad * block.scales.length) / QUADS);
     const scaled = vec4f(unpack4xI8(word)).mul(block.scales[group]);
     return block.offsets.length > 0 ? scaled.add(block.offsets[group]) : scaled;
+  });
+}
+
+/** Whether a value is a level times one f16 number, so that f16 arithmetic rounds it only once. */
+function hasHalfScale({ groupScale, superScale, offset, factor = 1 }: Layout): boolean {
+  return groupScale === "none" && superScale === "f16" && !offset && factor === 1;
+}
+
+/** A byte in the low bits of the f16 number 1024 adds itself to it: far quicker than a conversion. */
+function scaledHalves(k: ProgramBuilder, { levels, zero, scales }: LevelBlock): U32[] {
+  const scale = k.let("halfScale", f16(scales[0]));
+  return levels.flatMap((word) => {
+    const [unsigned, bias] = zero === 0 ? [word.xor(0x80 * EACH_BYTE), 0x80] : [word, zero];
+    const lifted = [0, 8].map((shift) => bitcast("vec2h", unsigned.shr(shift).and(0x00ff00ff).or(0x64006400)));
+    return lifted.map((pair) => bitcast("u32", pair.sub(1024 + bias).mul(scale)));
   });
 }
 
@@ -151,7 +168,9 @@ export class WeightRow {
     };
     const values = (): Quad[] =>
       (layout ? decoded(levels()) : floatValues(format, low)).map((quad) => k.let("w", quad));
-    return { levels, values };
+    const halves = (): U32[] =>
+      layout && hasHalfScale(layout) ? scaledHalves(k, levels()) : values().flatMap(crossedHalves);
+    return { levels, values, halves };
   }
 }
 
