@@ -2,6 +2,7 @@
 export { argmax, checkFinite } from "./scans";
 export { attend, finishAttention } from "./attention";
 export { writeCache } from "./cache";
+export { massAbove, nextContender } from "./draw";
 export { add, erfGelu, gelu, geluMul, scaleValues, siluMul } from "./elementwise";
 export { blend, topK } from "./experts";
 export { pickRow } from "./expand";

@@ -1,5 +1,8 @@
 import fc from "fast-check";
 import { expect, test } from "vitest";
+import { createMemory, instantiate } from "../src/cpu/exports.js";
+import { wasmBytes } from "../src/cpu/generated/plain.js";
+import { drawToken } from "../src/cpu/kernels/draw.js";
 import { mix } from "../src/gumbel.js";
 import { sample } from "../src/reference/ops.js";
 import { chooseToken } from "../src/sampler.js";
@@ -40,6 +43,24 @@ test("chooses the reference's token in a large vocabulary", () => {
       expect(chooseToken(logits, sampling, 7)).toBe(sample(logits, sampling, 7));
     }),
     { numRuns: 40 },
+  );
+});
+
+test("the CPU's own draw gives the reference's token, whatever lies after the logits", async () => {
+  const memory = createMemory(2 ** 17, 2 ** 17);
+  const wasm = await instantiate(await WebAssembly.compile(wasmBytes()), memory);
+  const ties = fc.array(fc.integer({ min: -3, max: 3 }), { minLength: 1, maxLength: 60 });
+  const smooth = fc
+    .integer({ min: 1, max: 5000 })
+    .map((length) => Array.from({ length }, (_, token) => (mix(token + length) / 2 ** 32) ** 3 * 9));
+  const draws = samplings.filter(({ temperature }) => temperature > 0).map((sampling) => ({ ...sampling, topK: 0 }));
+  fc.assert(
+    fc.property(fc.oneof(ties, smooth), draws, fc.nat(9999), (values, sampling, position) => {
+      new Float32Array(memory.buffer, 1024).set([...values, 99, Number.NaN, 99]);
+      const logits = new Float32Array(memory.buffer, 1024, values.length);
+      expect(drawToken(wasm, 1024, logits, sampling, position)).toBe(sample(logits, sampling, position));
+    }),
+    { numRuns: 600 },
   );
 });
 

@@ -149,6 +149,17 @@ export interface Exports extends PerFormat {
     scale: number,
     skips: Address,
   ): void;
+  nextContender(
+    x: Address,
+    first: number,
+    count: number,
+    key: number,
+    highest: number,
+    temperature: number,
+    floor: number,
+    best: number,
+  ): number;
+  massAbove(x: Address, count: number, highest: number, temperature: number, threshold: number): number;
   checkFinite(x: Address, count: number): void;
   argmax(x: Address, count: number): number;
 }

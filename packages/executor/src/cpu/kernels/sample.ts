@@ -1,7 +1,10 @@
 import { pipelineOf } from "@plumbline/vocab";
+import type { Sampling } from "../../backend.js";
 import { chooseToken } from "../../sampler.js";
+import type { Address } from "../exports.js";
 import { cell } from "../worker/site.js";
 import type { Phase } from "../worker/team.js";
+import { drawToken } from "./draw.js";
 import type { CpuKernel } from "./kernel.js";
 
 export const sample: CpuKernel = {
@@ -14,6 +17,11 @@ export const sample: CpuKernel = {
     const tokens = site.place(node.name);
     const logits = site.place(node.inputs[0]);
     const { width } = site.node(node.inputs[0]);
+    const choose = (at: Address, sampling: Sampling, position: number): number => {
+      if (sampling.temperature === 0) return wasm.argmax(at, width);
+      if (sampling.topK > 0) return chooseToken(bank.floats(at, width), sampling, position);
+      return drawToken(wasm, at, bank.floats(at, width), sampling, position);
+    };
     const phase: Phase = {
       items: (batch) => batch.outputs.length,
       run(batch, first, end) {
@@ -21,8 +29,7 @@ export const sample: CpuKernel = {
           const { span, position } = batch.outputs[row];
           const at = cell(logits, row);
           wasm.checkFinite(at, width);
-          const greedy = span.sampling.temperature === 0;
-          const token = greedy ? wasm.argmax(at, width) : chooseToken(bank.floats(at, width), span.sampling, position);
+          const token = choose(at, span.sampling, position);
           bank.integers(cell(tokens, row), 1)[0] = token;
           if (batch.outputs[row + 1]?.span !== span) lastSampled[span.sequence] = token;
         }
