@@ -14,7 +14,7 @@ export interface BenchmarkOptions {
   readonly streams?: number;
   /** 0 by default. */
   readonly temperature?: number;
-  /** Timed runs, after one to warm up; 5 by default. */
+  /** Timed runs, after a second of them to warm up; 5 by default. */
   readonly runs?: number;
   readonly signal?: AbortSignal;
 }
@@ -24,6 +24,9 @@ export interface BenchmarkResult {
   readonly prefill: number | null;
   readonly decode: number | null;
 }
+
+/** An idle GPU's clock took a third of a second to rise, and until then it ran at a fifth of its speed. */
+const WARM_UP_MS = 1000;
 
 const RULES: Record<keyof BenchmarkOptions, Rule> = {
   prompt: integer(0),
@@ -88,7 +91,9 @@ async function race(
 }
 
 async function median(measure: () => Promise<number>, runs: number): Promise<number> {
+  // The first run may spend its time compiling.
   await measure();
+  for (const warm = performance.now() + WARM_UP_MS; performance.now() < warm; ) await measure();
   const rates: number[] = [];
   for (let run = 0; run < runs; run++) rates.push(await measure());
   rates.sort((a, b) => a - b);
