@@ -8,7 +8,8 @@ const [entry, output] = process.argv.slice(2);
 const { outputFiles } = await build({
   entryPoints: [entry],
   conditions: ["plumbline-source"],
-  external: ["node:*"],
+  // The last two are named, and never loaded, by the grammar library.
+  external: ["node:*", "module", "url"],
   bundle: true,
   format: "iife",
   target: "es2022",

@@ -1,4 +1,6 @@
 // What a test harness needs to plan a graph, run it on one backend with no fallback, and judge the result.
+// Also the platform's workers, which other packages start their own scripts on.
+export { threads } from "#platform";
 export {
   type Backend,
   LAST_SAMPLED,
@@ -13,6 +15,7 @@ export { adapterName, probeGpu } from "./cascade/context.js";
 export { Device } from "./cascade/device.js";
 export { runShader } from "./cascade/program-op.js";
 export { cpuBackend } from "./cpu/backend.js";
+export type { Thread } from "./cpu/threads.js";
 export { programBackend } from "./gpu/backend.js";
 export { type BufferRange, type Call, type Capabilities, PORTABLE, type ProgramDevice } from "./gpu/device.js";
 export { capabilitiesOf, WebGpuDevice } from "./gpu/webgpu.js";

@@ -2,24 +2,16 @@ import type { Engine, Executor, Occupancy } from "@plumbline/executor";
 import type { ChatMessage } from "./chat/messages.js";
 import { fitChat } from "./chat/overflow.js";
 import { type ChatFormat, type ChatPrompt, encodeChat } from "./chat/prompt.js";
-import type { ReplyShape } from "./chat/reply.js";
 import type { Checkpoint } from "./checkpoint/checkpoint.js";
 import type { EmbeddingConfig } from "./checkpoint/embedding.js";
 import { Embedder, type EmbedOptions } from "./embedding/embedder.js";
 import { LlmError } from "./errors.js";
 import { checkOptions, checkTokens, integer, SIGNAL, type TokenIds } from "./generation/checks.js";
-import { Logprobs } from "./generation/logprobs.js";
-import {
-  CHAT_RULES,
-  type ChatOptions,
-  GENERATE_RULES,
-  type GenerateOptions,
-  samplingOf,
-} from "./generation/options.js";
+import { CHAT_RULES, type ChatOptions, GENERATE_RULES, type GenerateOptions } from "./generation/options.js";
+import { createRequest, expectTokenizer } from "./generation/request.js";
 import type { Generation } from "./generation/result.js";
-import { steer } from "./generation/steering.js";
-import { type Request, startGeneration } from "./generation/stream.js";
-import { Detokenizer, detokenize, type Position } from "./text/detokenizer.js";
+import { startGeneration } from "./generation/stream.js";
+import { detokenize } from "./text/detokenizer.js";
 import type { Tokenizer } from "./text/tokenizer.js";
 
 export interface LogitsOptions {
@@ -101,7 +93,8 @@ export class Model {
     return startGeneration(async () => {
       this.#expectHead();
       checkOptions(options, GENERATE_RULES);
-      return this.#request(typeof prompt === "string" ? this.#tokenizer().encode(prompt) : prompt, options, "continue");
+      const tokens = typeof prompt === "string" ? this.#tokenizer().encode(prompt) : prompt;
+      return createRequest(this.#parts, { tokens }, options, "continue");
     });
   }
 
@@ -110,8 +103,8 @@ export class Model {
     return startGeneration(async () => {
       this.#expectHead();
       checkOptions(options, CHAT_RULES);
-      const { tokens, ...shape } = await this.#chatPrompt(messages, options, this.contextLength);
-      return this.#request(tokens, options, "start", shape);
+      const prompt = await this.#chatPrompt(messages, options, this.contextLength);
+      return createRequest(this.#parts, prompt, options, "start");
     });
   }
 
@@ -146,35 +139,6 @@ export class Model {
     return fitChat(messages, encode, { ...options, context });
   }
 
-  #request(tokens: TokenIds, options: GenerateOptions, position: Position, shape: ReplyShape = {}): Request {
-    const { engine, tokenizer, endTokens } = this.#parts;
-    const { maxTokens, reusePrefix, speculate, signal } = options;
-    const prompt = checkTokens(tokens, this.vocabularySize);
-    const stop = [options.stop ?? []].flat();
-    const bytesOf = (token: number): Uint8Array => tokenizer?.bytesOf(token) ?? new Uint8Array();
-    const logprobs = options.logprobs === undefined ? undefined : new Logprobs(options.logprobs, bytesOf);
-    const steering = steer(options, { promptLength: prompt.length, vocabularySize: this.vocabularySize, logprobs });
-    return {
-      shape,
-      logprobs: logprobs?.chosen,
-      promptTokens: prompt.length,
-      detokenizer: tokenizer || stop.length > 0 ? new Detokenizer(this.#tokenizer(), position) : undefined,
-      stop,
-      signal,
-      start: (onEnd) =>
-        engine.generate(prompt, {
-          sampling: samplingOf(options, this.vocabularySize),
-          maxTokens,
-          stopTokens: options.ignoreEos ? [] : endTokens,
-          ...steering,
-          onEnd,
-          reusePrefix,
-          speculate,
-          signal,
-        }),
-    };
-  }
-
   #expectHead(): void {
     if (!this.#embedder) return;
     const problem = `This ${this.#parts.checkpoint.config.family} model embeds text, and has no head to predict tokens with.`;
@@ -182,9 +146,6 @@ export class Model {
   }
 
   #tokenizer(): Tokenizer {
-    if (this.#parts.tokenizer) return this.#parts.tokenizer;
-    const problem = "This model was loaded with no tokenizer, so it cannot read or write text.";
-    const fix = "use a copy that has one (tokenizer.json beside safetensors), or pass token ids.";
-    throw new LlmError("no-tokenizer", problem, fix);
+    return expectTokenizer(this.#parts.tokenizer);
   }
 }

@@ -218,7 +218,8 @@ export class Batcher {
 
   /** A job whose consumer is not reading. It must be able to lose its seat, or it could hold others up for ever. */
   #stalledJob(): Job | undefined {
-    for (const { job, awaited } of this.#seats.values()) if (awaited === 0 && job.stalled) return job;
+    for (const { job, awaited } of this.#seats.values())
+      if (awaited === 0 && job.demand <= 0 && !job.choosing) return job;
     return undefined;
   }
 

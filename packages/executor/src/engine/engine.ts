@@ -5,7 +5,7 @@ import { checkWatchdog, DEFAULT_WATCHDOG_MS } from "../cascade/watchdog.js";
 import { checkSampling, checkTokens, expectInput, expectInteger } from "../checks.js";
 import { ExecutorError } from "../errors.js";
 import type { Plan } from "../plan/plan.js";
-import { type Adjust, type Evaluation, EvaluationJob, GenerationJob, GREEDY } from "./jobs.js";
+import { type Adjust, type Choose, type Evaluation, EvaluationJob, GenerationJob, GREEDY } from "./jobs.js";
 import { type Occupancy, Scheduler } from "./scheduler.js";
 import { isEncoder, Sizing, type SizingOptions, tableRows } from "./sizing.js";
 
@@ -29,8 +29,8 @@ export interface GenerateOptions {
   readonly stopTokens?: Iterable<number>;
   /** With it, each token is sampled on the host, and the next step waits for that. */
   readonly adjust?: Adjust;
-  /** Hears of each token that will be yielded, as soon as it is chosen. */
-  readonly onToken?: (token: number) => void;
+  /** Takes the place of sampling, which it can call on. As with `adjust`, the next step waits for it. */
+  readonly choose?: Choose;
   /** Hears how many of the prompt's tokens were in the cache, even when the stream is broken off and returns nothing. */
   readonly onEnd?: (cachedTokens: number) => void;
   /** If false, the prompt is computed whole and nothing is kept for later requests. By default true. */
@@ -121,7 +121,7 @@ export class Engine {
       maxTokens: Math.min(maxTokens, this.contextLength - prompt.length + 1),
       stopTokens: new Set(options.stopTokens),
       adjust,
-      onToken: options.onToken,
+      choose: options.choose,
       reusePrefix,
       speculate: options.speculate ?? false,
     });

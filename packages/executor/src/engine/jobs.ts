@@ -29,8 +29,9 @@ export abstract class Job<Item = unknown> {
   #ended = false;
   /** How many leading tokens were found in the cache when the job first ran. */
   cachedTokens: number | undefined;
-  /** Tells the scheduler that the job has moved on between steps. */
-  onChange: () => void = () => {};
+  /** Whether its next token is still being chosen from the last step's logits. */
+  choosing = false;
+  onChosen: () => void = () => {};
 
   /** Those known so far. */
   abstract readonly tokens: readonly number[];
@@ -56,11 +57,6 @@ export abstract class Job<Item = unknown> {
 
   get ended(): boolean {
     return this.#ended;
-  }
-
-  /** Whether its consumer has stopped reading. */
-  get stalled(): boolean {
-    return this.demand <= 0;
   }
 
   protected get unread(): number {
@@ -100,11 +96,14 @@ interface PromiseResolvers<T> {
   reject(error: unknown): void;
 }
 
+/** Changes the logits in place before a token is sampled. `tokens` is the prompt and all generated since. */
+export type Adjust = (logits: Float32Array, tokens: readonly number[]) => void;
+
 /**
- * Changes the logits in place before a token is sampled. `tokens` is the prompt and all generated since. It is called
- * once for each token, whatever is recomputed. If it returns a promise, this request alone waits for it.
+ * Picks a token from the adjusted logits. `sample` draws from them as they are then, always with the same noise. It is
+ * called once for each token, whatever is recomputed. If it returns a promise, this request alone waits for it.
  */
-export type Adjust = (logits: Float32Array, tokens: readonly number[]) => unknown;
+export type Choose = (logits: Float32Array, sample: () => number) => number | Promise<number>;
 
 export interface GenerationSettings {
   readonly sampling: Sampling;
@@ -112,7 +111,7 @@ export interface GenerationSettings {
   readonly maxTokens: number;
   readonly stopTokens: ReadonlySet<number>;
   readonly adjust: Adjust | undefined;
-  readonly onToken: ((token: number) => void) | undefined;
+  readonly choose: Choose | undefined;
   readonly reusePrefix: boolean;
   readonly speculate: boolean;
 }
@@ -124,7 +123,7 @@ export class GenerationJob extends Job<number> {
   readonly sampling: Sampling;
   readonly read: readonly string[];
   readonly #settings: GenerationSettings;
-  #adjusting = false;
+  readonly #onHost: boolean;
   finishReason: "stop" | "length" = "length";
 
   constructor(prompt: readonly number[], settings: GenerationSettings) {
@@ -132,8 +131,9 @@ export class GenerationJob extends Job<number> {
     this.tokens = [...prompt];
     // The last token generated is never fed.
     this.totalRows = prompt.length + settings.maxTokens - 1;
-    this.sampling = settings.adjust ? GREEDY : settings.sampling;
-    this.read = settings.adjust ? ["logits"] : [];
+    this.#onHost = settings.adjust !== undefined || settings.choose !== undefined;
+    this.sampling = this.#onHost ? GREEDY : settings.sampling;
+    this.read = this.#onHost ? ["logits"] : [];
     this.#settings = settings;
   }
 
@@ -142,14 +142,10 @@ export class GenerationJob extends Job<number> {
   }
 
   get demand(): number {
-    if (this.#adjusting) return 0;
-    const room = (this.#settings.adjust ? 1 : TOKENS_AHEAD) - this.unread;
+    if (this.choosing) return 0;
+    const room = (this.#onHost ? 1 : TOKENS_AHEAD) - this.unread;
     // A guess needs every token before it, so no step can run ahead.
     return this.#settings.speculate ? Math.min(room, 1) : room;
-  }
-
-  override get stalled(): boolean {
-    return !this.#adjusting && super.stalled;
   }
 
   override guess(): number[] {
@@ -162,45 +158,35 @@ export class GenerationJob extends Job<number> {
     return this.tokens.length - (this.ended ? 0 : this.unread);
   }
 
-  accept({ values, position }: Evaluation, sampled: number): void {
-    const { adjust } = this.#settings;
-    const adjusted = adjust?.(values.logits, this.tokens);
-    if (adjusted instanceof Promise) void this.#sampleAfter(adjusted, values.logits, position);
-    else this.#append(adjust ? this.#sampleOnHost(values.logits, position) : sampled);
+  accept({ values: { logits }, position }: Evaluation, sampled: number): void {
+    const { adjust, choose = (_logits, sample) => sample(), sampling } = this.#settings;
+    adjust?.(logits, this.tokens);
+    const token = this.#onHost ? choose(logits, () => chooseToken(logits, sampling, position)) : sampled;
+    if (typeof token === "number") this.#append(token, logits);
+    else void this.#appendWhenChosen(token, logits);
   }
 
-  async #sampleAfter(adjusted: Promise<unknown>, logits: Float32Array, position: number): Promise<void> {
-    this.#adjusting = true;
+  async #appendWhenChosen(chosen: Promise<number>, logits: Float32Array): Promise<void> {
+    this.choosing = true;
     try {
-      await adjusted;
-      if (!this.ended) this.#append(this.#sampleOnHost(logits, position));
+      const token = await chosen;
+      if (!this.ended) this.#append(token, logits);
     } catch (error) {
       if (!this.ended) this.fail(error);
     }
-    this.#adjusting = false;
-    this.onChange();
+    this.choosing = false;
+    this.onChosen();
   }
 
-  #append(token: number): void {
-    const { stopTokens, onToken } = this.#settings;
-    this.tokens.push(token);
-    if (stopTokens.has(token)) {
-      this.finishReason = "stop";
-    } else {
-      onToken?.(token);
-      this.emit(token);
+  #append(token: number, logits: Float32Array): void {
+    if (this.#onHost && !(logits[token] > Number.NEGATIVE_INFINITY)) {
+      const problem = `adjust left no token to choose after position ${this.nextOutput}.`;
+      throw new ExecutorError("invalid-input", problem, "leave at least one logit above -Infinity.");
     }
+    this.tokens.push(token);
+    if (this.#settings.stopTokens.has(token)) this.finishReason = "stop";
+    else this.emit(token);
     if (this.finishReason === "stop" || this.tokens.length > this.totalRows) this.end();
-  }
-
-  #sampleOnHost(logits: Float32Array, position: number): number {
-    const token = chooseToken(logits, this.#settings.sampling, position);
-    if (logits[token] > Number.NEGATIVE_INFINITY) return token;
-    throw new ExecutorError(
-      "invalid-input",
-      `adjust left no token to choose after position ${position}.`,
-      "leave at least one logit above -Infinity.",
-    );
   }
 }
 

@@ -3,6 +3,8 @@ import type { Placement } from "../cascade/placement.js";
 import { type Batch, Batcher } from "./batcher.js";
 import type { Job } from "./jobs.js";
 
+const GRACE_MS = 2;
+
 /** What is known of one runner's state. After a failure it is thrown away whole, which makes every job replay. */
 interface Run {
   readonly runner: Runner;
@@ -21,7 +23,7 @@ export interface Occupancy {
   readonly pagesTotal: number;
 }
 
-/** Keeps the runner fed while any job can go on. It holds no timer, so an idle engine lets the process exit. */
+/** Keeps the runner fed while any job can go on. An idle engine holds no timer, so it lets the process exit. */
 export class Scheduler {
   readonly #placement: Placement;
   /** Oldest first. */
@@ -31,6 +33,9 @@ export class Scheduler {
   #woken = false;
   /** After a shared step fails for good, jobs take turns, so that only the one at fault gets the error. */
   #takingTurns = false;
+
+  /** Set while the next step is held back for tokens that are being chosen. */
+  #grace: ReturnType<typeof setTimeout> | undefined;
 
   constructor(placement: Placement) {
     this.#placement = placement;
@@ -72,7 +77,7 @@ export class Scheduler {
       this.#takingTurns = false;
       if (!this.#loading && this.#placement.mayReturnToGpu) void this.#load(this.#placement.returnToGpu());
     }
-    job.onChange = () => (job.ended ? this.#remove(job) : this.#wake());
+    job.onChosen = () => (job.ended ? this.#remove(job) : this.#wake());
     this.#jobs.push(job);
     this.#wake();
   }
@@ -106,6 +111,7 @@ export class Scheduler {
   }
 
   #pump(): void {
+    if (this.#grace !== undefined && this.#jobs.some((job) => job.choosing)) return;
     if (this.#loading || this.#jobs.length === 0) return;
     const run = this.#run;
     if (!run) return void this.#load(this.#placement.runner());
@@ -129,7 +135,17 @@ export class Scheduler {
     if (run !== this.#run) return;
     run.underWay--;
     run.batcher.deliver(batch, result);
+    if (batch.seats.length > 1 && batch.seats.some(({ job }) => job.choosing)) this.#holdNextStep();
     this.#removeEnded(batch);
+  }
+
+  /** A choice mostly takes far less than a step. Without this, those who wait for one would miss every other step. */
+  #holdNextStep(): void {
+    clearTimeout(this.#grace);
+    this.#grace = setTimeout(() => {
+      this.#grace = undefined;
+      this.#wake();
+    }, GRACE_MS);
   }
 
   #recover(run: Run, batch: Batch, error: unknown): void {

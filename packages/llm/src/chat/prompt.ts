@@ -4,6 +4,9 @@ import type { TextSpec } from "../text/spec.js";
 import type { Tokenizer } from "../text/tokenizer.js";
 import { type ChatMessage, templateMessages } from "./messages.js";
 import { type Reasoning, settleReasoning } from "./reasoning.js";
+import { fitToTemplate, noToolSupport, templateTools } from "./tools/offer.js";
+import { SYNTAXES, syntaxOf } from "./tools/syntaxes.js";
+import { type Calling, callingOf, offeredTools, type ToolOptions } from "./tools/tool.js";
 
 export interface TemplateOptions {
   /** Jinja source to use in place of the model's own template. */
@@ -21,6 +24,7 @@ export type ChatFormat = Pick<TextSpec, "chatTemplate" | "namedTokens">;
 export interface ChatPrompt {
   readonly tokens: number[];
   readonly reasoning?: Reasoning;
+  readonly calling?: Calling;
 }
 
 const MAX_NESTING = 64;
@@ -30,7 +34,7 @@ export async function encodeChat(
   tokenizer: Tokenizer,
   format: ChatFormat,
   messages: readonly ChatMessage[],
-  options: TemplateOptions,
+  options: TemplateOptions & ToolOptions,
 ): Promise<ChatPrompt> {
   const turns = templateMessages(messages);
   const source = options.chatTemplate ?? format.chatTemplate;
@@ -38,25 +42,40 @@ export async function encodeChat(
     const fix = "continue plain text with `generate` (--raw), or pass a `chatTemplate` (--chat-template).";
     throw new LlmError("no-chat-template", "This model has no chat template.", fix);
   }
-  const guard = options.allowControlTokens ? NO_GUARD : tokenizer.guard;
-  const { thinking } = options;
-  const switches = thinking === undefined ? {} : { enable_thinking: thinking, thinking };
-  const given = hideAll({ ...options.templateVariables, ...switches, messages: turns }, guard, 0) as object;
-  const { renderTemplate } = await import("../text/template.js");
-  const defaults = { ...format.namedTokens, tools: null, documents: null, add_generation_prompt: true };
-  const { prompt, reasoning } = settleReasoning(source, renderTemplate(source, { ...defaults, ...given }), thinking);
-  return { tokens: tokenizer.encodeGuarded(prompt), reasoning };
+  const tools = offeredTools(options);
+  const syntax = syntaxOf(source);
+  if (tools.length > 0 && !syntax) throw noToolSupport();
+
+  const { thinking, allowControlTokens, templateVariables } = options;
+  const [guard, toolGuard] = allowControlTokens ? [NO_GUARD, NO_GUARD] : [tokenizer.guard, tokenizer.toolGuard];
+  const input = {
+    ...format.namedTokens,
+    documents: null,
+    add_generation_prompt: true,
+    tools: null,
+    ...hideAll(templateVariables, guard),
+    ...(thinking !== undefined && { enable_thinking: thinking, thinking }),
+    ...(tools.length > 0 && { tools: hideAll(templateTools(tools), toolGuard) }),
+    messages: turns.map((turn) => hideAll(turn, turn.role === "tool" ? toolGuard : guard)),
+  };
+  const { render } = await import("./render.js");
+  const text = await render(source, fitToTemplate(input, source, syntax && SYNTAXES[syntax]));
+  if (!tools.every(({ name }) => text.includes(name))) throw noToolSupport();
+
+  const { prompt, reasoning } = settleReasoning(source, text, thinking);
+  const calling = syntax && tools.length > 0 ? callingOf(syntax, tools, options) : undefined;
+  return { tokens: tokenizer.encodeGuarded(prompt), reasoning, calling };
 }
 
 /** Hides control tokens in every string of a value, keys included, since a template can print any of them. */
-function hideAll(value: unknown, guard: ControlGuard, depth: number): unknown {
-  if (typeof value === "string") return guard.hide(value);
+function hideAll<Value>(value: Value, guard: ControlGuard, depth = 0): Value {
+  if (typeof value === "string") return guard.hide(value) as Value;
   if (typeof value !== "object" || value === null) return value;
   if (depth > MAX_NESTING) {
     const problem = `A message or template variable nests deeper than the limit of ${MAX_NESTING}.`;
     throw new LlmError("bad-prompt", problem, "flatten it, and check that it does not contain itself.");
   }
-  if (Array.isArray(value)) return value.map((each) => hideAll(each, guard, depth + 1));
+  if (Array.isArray(value)) return value.map((each) => hideAll(each, guard, depth + 1)) as Value;
   const entries = Object.entries(value).map(([key, each]) => [guard.hide(key), hideAll(each, guard, depth + 1)]);
   return Object.fromEntries(entries);
 }

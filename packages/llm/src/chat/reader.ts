@@ -22,12 +22,12 @@ export class Reader {
     this.#ended = true;
   }
 
-  /** Which of the markers comes next, after any white space. It consumes nothing. */
-  *upcoming(markers: readonly string[]): Reading<string | undefined> {
+  /** Whether one of the markers comes next; with `trim`, after any white space. It consumes nothing. */
+  *startsWith(markers: readonly string[], { trim = false } = {}): Reading<boolean> {
     for (;;) {
-      const text = this.#unread.trimStart();
-      const found = markers.find((marker) => text.startsWith(marker));
-      if (found !== undefined || this.#ended || !markers.some((marker) => marker.startsWith(text))) return found;
+      const text = trim ? this.#unread.trimStart() : this.#unread;
+      if (markers.some((marker) => text.startsWith(marker))) return true;
+      if (this.#ended || !markers.some((marker) => marker.startsWith(text))) return false;
       yield;
     }
   }

@@ -6,7 +6,7 @@ export interface Reasoning {
   readonly opened: boolean;
 }
 
-export const REASONING_MARKERS = [
+const REASONING_MARKERS = [
   { open: "<think>", close: "</think>" },
   { open: "[THINK]", close: "[/THINK]" },
 ] as const;

@@ -1,13 +1,15 @@
-import type { Chunk } from "../generation/result.js";
-import { Reader, type Reading } from "./reader.js";
+import type { Chunk, ToolCallDelta } from "../generation/result.js";
+import { Reader, type Reading, type Write } from "./reader.js";
 import type { Reasoning } from "./reasoning.js";
-
-/** What an answer may hold beside its text. */
-export interface ReplyShape {
-  readonly reasoning?: Reasoning;
-}
+import { callsComeFirst, type ReplyShape } from "./shape.js";
+import { SYNTAXES } from "./tools/syntaxes.js";
 
 export type Delta = Required<Pick<Chunk, "text" | "reasoning" | "toolCalls">>;
+
+function newCallId(): string {
+  const bytes = crypto.getRandomValues(new Uint8Array(12));
+  return `call_${Array.from(bytes, (byte) => byte.toString(16).padStart(2, "0")).join("")}`;
+}
 
 /** Splits what a model writes, as it comes, into reasoning, text and tool calls. */
 export class ReplyParser {
@@ -15,6 +17,8 @@ export class ReplyParser {
   readonly #reading: Reading;
   #text = "";
   #reasoning = "";
+  #toolCalls: ToolCallDelta[] = [];
+  #callCount = 0;
   #isReasoning = false;
 
   constructor(shape: ReplyShape) {
@@ -35,18 +39,37 @@ export class ReplyParser {
     this.#input.append(text);
     if (last) this.#input.end();
     this.#reading.next();
-    const delta = { text: this.#text, reasoning: this.#reasoning, toolCalls: [] };
+    const delta = { text: this.#text, reasoning: this.#reasoning, toolCalls: this.#toolCalls };
+    this.#toolCalls = [];
     this.#text = "";
     this.#reasoning = "";
     return delta;
   }
 
-  *#read({ reasoning }: ReplyShape): Reading {
+  *#read(shape: ReplyShape): Reading {
+    const { reasoning, calling } = shape;
+    const input = this.#input;
     const write = (text: string): void => {
       this.#text += text;
     };
     if (reasoning) yield* this.#readReasoning(reasoning);
-    yield* this.#input.copyUntil([], write);
+    if (!calling) return yield* input.copyUntil([], write);
+
+    const syntax = SYNTAXES[calling.syntax];
+    const openings = syntax.openings(calling.tools);
+    if (!callsComeFirst(shape)) yield* input.copyUntil(openings, write, { trim: true });
+    else if (!(yield* input.startsWith(openings, { trim: true }))) return yield* input.copyUntil([], write);
+    for (;;) yield* syntax.read(input, (name) => this.#startCall(name), calling.tools);
+  }
+
+  #startCall(name: string): Write {
+    const index = this.#callCount++;
+    this.#toolCalls.push({ index, id: newCallId(), name, arguments: "" });
+    return (more) => {
+      if (more === "") return;
+      const latest = this.#toolCalls.pop() ?? { index, arguments: "" };
+      this.#toolCalls.push({ ...latest, arguments: latest.arguments + more });
+    };
   }
 
   *#readReasoning({ open, close, opened }: Reasoning): Reading {
@@ -55,7 +78,7 @@ export class ReplyParser {
       this.#reasoning += text;
     };
     if (!opened) {
-      if (!(yield* input.upcoming([open]))) return;
+      if (!(yield* input.startsWith([open], { trim: true }))) return;
       yield* input.through(open);
     }
     this.#isReasoning = true;

@@ -1,7 +1,7 @@
 import type { Sampling } from "@plumbline/executor";
 import type { TemplateOptions } from "../chat/prompt.js";
-import type { ToolOptions } from "../chat/tools/tool.js";
-import type { Schema } from "../grammar/schema.js";
+import { TOOL_RULES, type ToolOptions } from "../chat/tools/tool.js";
+import { SCHEMA, type Schema } from "../grammar/schema.js";
 import { BOOLEAN, between, integer, ofType, oneOf, type Rule, SIGNAL } from "./checks.js";
 import type { Penalties } from "./penalties.js";
 
@@ -26,7 +26,7 @@ export interface GenerateOptions<Output = unknown> extends Penalties {
   readonly schema?: Schema<Output>;
   /** Text that ends the answer, and is left out of it. */
   readonly stop?: string | readonly string[];
-  /** Goes on past the model's end tokens. */
+  /** Goes on past the model's end tokens, unless there is a schema or a tool. */
   readonly ignoreEos?: boolean;
   /** `false` computes the whole prompt, even where an earlier request left its start in the cache. */
   readonly reusePrefix?: boolean;
@@ -53,7 +53,7 @@ const STOP: Rule = {
   },
 };
 
-export const GENERATE_RULES: Record<Exclude<keyof GenerateOptions, "schema">, Rule> = {
+export const GENERATE_RULES: Record<keyof GenerateOptions, Rule> = {
   maxTokens: integer(0),
   temperature: between(0, 100),
   topK: integer(0),
@@ -65,6 +65,7 @@ export const GENERATE_RULES: Record<Exclude<keyof GenerateOptions, "schema">, Ru
   frequencyPenalty: between(-2, 2),
   logitBias: ofType("object"),
   logprobs: integer(0, 20),
+  schema: SCHEMA,
   stop: STOP,
   ignoreEos: BOOLEAN,
   reusePrefix: BOOLEAN,
@@ -72,8 +73,9 @@ export const GENERATE_RULES: Record<Exclude<keyof GenerateOptions, "schema">, Ru
   signal: SIGNAL,
 };
 
-export const CHAT_RULES: Record<Exclude<keyof ChatOptions, "schema" | keyof ToolOptions>, Rule> = {
+export const CHAT_RULES: Record<keyof ChatOptions, Rule> = {
   ...GENERATE_RULES,
+  ...TOOL_RULES,
   chatTemplate: ofType("string"),
   templateVariables: ofType("object"),
   allowControlTokens: BOOLEAN,

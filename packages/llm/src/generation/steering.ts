@@ -1,5 +1,6 @@
 import type { GenerateOptions as EngineOptions } from "@plumbline/executor";
 import { LlmError, quote } from "../errors.js";
+import type { Constraint } from "../grammar/constraint.js";
 import { between, integer } from "./checks.js";
 import type { Logprobs } from "./logprobs.js";
 import type { GenerateOptions } from "./options.js";
@@ -9,23 +10,26 @@ interface Steering {
   readonly promptLength: number;
   readonly vocabularySize: number;
   readonly logprobs: Logprobs | undefined;
+  readonly constraint: Constraint | undefined;
 }
 
 /** Everything that reads or changes a request's logits. With none of it, sampling stays on the device. */
-export function steer(options: GenerateOptions, steering: Steering): Pick<EngineOptions, "adjust" | "onToken"> {
-  const { logprobs } = steering;
+export function steer(options: GenerateOptions, steering: Steering): Pick<EngineOptions, "adjust" | "choose"> {
+  const { logprobs, constraint } = steering;
   const penalize = penalizer(options, steering.promptLength);
   const biases = biasesOf(options, steering.vocabularySize);
-  if (!logprobs && !penalize && biases.length === 0) return {};
+  if (!logprobs && !constraint && !penalize && biases.length === 0) return {};
+  const recorded = (token: number): number => {
+    logprobs?.choose(token);
+    return token;
+  };
   return {
     adjust(logits, tokens) {
       logprobs?.observe(logits);
       penalize?.(logits, tokens);
       for (const [token, bias] of biases) logits[token] += bias;
     },
-    onToken(token) {
-      logprobs?.choose(token);
-    },
+    choose: (logits, sample) => constraint?.choose(logits, sample).then(recorded) ?? recorded(sample()),
   };
 }
 

@@ -8,6 +8,8 @@ export interface Request extends Transcription {
   /** However the tokens end, `onEnd` hears how many of the prompt's were cached. */
   start(onEnd: (cachedTokens: number) => void): AsyncGenerator<number, GenerateResult>;
   readonly promptTokens: number;
+  /** Makes the result's object from a finished text. */
+  readonly parse?: (text: string) => Promise<unknown>;
   readonly signal: AbortSignal | undefined;
 }
 
@@ -32,6 +34,7 @@ async function* streamChunks(request: Request, onEnd: (result: GenerationResult)
   const started = performance.now();
   const arrivals: number[] = [];
   let cachedTokens = 0;
+  let parsed: { object: unknown } | undefined;
   let finishReason: GenerationResult["finishReason"] | undefined = "abort";
   const tokens = request.start((count) => {
     cachedTokens = count;
@@ -55,6 +58,7 @@ async function* streamChunks(request: Request, onEnd: (result: GenerationResult)
     if (transcript.hasPending) yield release();
     const ending = next.done && !transcript.stopped ? next.value.finishReason : "stop";
     finishReason = ending === "stop" && transcript.contents.toolCalls.length > 0 ? "tool-calls" : ending;
+    if (finishReason === "stop" && request.parse) parsed = { object: await request.parse(transcript.contents.text) };
   } catch (error) {
     if (!signal?.aborted) finishReason = undefined;
     throw error;
@@ -63,6 +67,6 @@ async function* streamChunks(request: Request, onEnd: (result: GenerationResult)
     const first = arrivals[0] ?? performance.now();
     const timings = { promptMs: first - started, decodeMs: (arrivals.at(-1) ?? first) - first };
     const usage = { promptTokens, cachedTokens, ...transcript.usage };
-    if (finishReason) onEnd({ ...transcript.contents, finishReason, usage, timings });
+    if (finishReason) onEnd({ ...transcript.contents, ...parsed, finishReason, usage, timings });
   }
 }

@@ -1,4 +1,5 @@
-import { type Delta, ReplyParser, type ReplyShape } from "../chat/reply.js";
+import { type Delta, ReplyParser } from "../chat/reply.js";
+import type { ReplyShape } from "../chat/shape.js";
 import type { Detokenizer } from "../text/detokenizer.js";
 import type { ChosenLogprob, Chunk, GenerationResult, ToolCall } from "./result.js";
 import { StopStrings } from "./stop-strings.js";

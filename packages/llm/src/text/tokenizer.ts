@@ -18,6 +18,7 @@ const BYTE_OF_CHARACTER = new Map(
     Number(byte),
   ]),
 );
+const TOOL_TAG = /^<\/?(tool_\w+|think)>$/;
 const utf8 = new TextEncoder();
 
 export class Tokenizer {
@@ -29,6 +30,10 @@ export class Tokenizer {
   readonly addsSpace: boolean;
   /** Hides this tokenizer's control tokens from `encodeGuarded`. */
   readonly guard: ControlGuard;
+  /** Also hides the tags that some tokenizers leave unflagged, with which a tool's result could end itself. */
+  readonly toolGuard: ControlGuard;
+  /** The text of each control token, by id. */
+  readonly controls: ReadonlyMap<number, string>;
   readonly #pipeline: Pipeline;
   readonly #tokens: readonly string[];
   readonly #alphabet: TokenizerSpec["alphabet"];
@@ -38,7 +43,10 @@ export class Tokenizer {
     this.bos = spec.bos;
     this.closing = spec.closing;
     this.addsSpace = spec.addsSpace;
-    this.guard = new ControlGuard(spec.added.filter(({ special }) => special).map(({ content }) => content));
+    this.controls = new Map(spec.added.filter(({ special }) => special).map(({ id, content }) => [id, content]));
+    const tags = spec.added.map(({ content }) => content).filter((content) => TOOL_TAG.test(content));
+    this.guard = new ControlGuard([...this.controls.values()]);
+    this.toolGuard = new ControlGuard([...this.controls.values(), ...tags]);
     this.#pipeline = createPipeline(spec);
     this.#tokens = spec.tokens;
     this.#alphabet = spec.alphabet;

@@ -1,19 +1,26 @@
 import { Environment, Interpreter, Template } from "@huggingface/jinja";
 import { LlmError, quote } from "../errors.js";
-import { MAX_TEXT_LENGTH } from "./tokenizer.js";
+import { MAX_TEXT_LENGTH } from "../text/tokenizer.js";
 
-/** A template comes with the model, and runs on the caller's thread. Real ones take a few milliseconds. */
-const MAX_MILLISECONDS = 2000;
+export type Variables = Readonly<Record<string, unknown>>;
+
 /** The same as in Jinja's own sandbox. */
 const MAX_RANGE = 100_000;
 
 const FIX = "pass a working template as `chatTemplate` (--chat-template).";
 
+class OutOfTime extends Error {}
+
 class BoundedInterpreter extends Interpreter {
-  readonly #deadline = performance.now() + MAX_MILLISECONDS;
+  readonly #deadline: number;
+
+  constructor(environment: Environment, milliseconds: number) {
+    super(environment);
+    this.#deadline = performance.now() + milliseconds;
+  }
 
   override evaluate(...node: Parameters<Interpreter["evaluate"]>): ReturnType<Interpreter["evaluate"]> {
-    if (performance.now() > this.#deadline) throw new Error(`it ran past the limit of ${MAX_MILLISECONDS} ms`);
+    if (performance.now() > this.#deadline) throw new OutOfTime();
     const result = super.evaluate(...node);
     const { value } = result;
     if ((typeof value === "string" || Array.isArray(value)) && value.length > MAX_TEXT_LENGTH) {
@@ -47,14 +54,19 @@ const GLOBALS = {
   strftime_now: (format: string): string => new Template("{{ strftime_now(format) }}").render({ format }),
 };
 
-/** Runs a Jinja template within fixed limits of time and size. */
-export function renderTemplate(source: string, variables: Readonly<Record<string, unknown>>): string {
+/** Runs a Jinja template within fixed limits of size. It gives undefined if the time runs out. */
+export function renderTemplate(source: string, variables: Variables, milliseconds: number): string | undefined {
   // Jinja reads every kind of line ending as \n.
   const template = attempt("does not parse", () => new Template(source.replace(/\r\n?/g, "\n")));
   return attempt("failed", () => {
     const environment = new Environment();
     for (const [name, value] of Object.entries({ ...GLOBALS, ...variables })) environment.set(name, value);
-    return String(new BoundedInterpreter(environment).run(template.parsed).value);
+    try {
+      return String(new BoundedInterpreter(environment, milliseconds).run(template.parsed).value);
+    } catch (error) {
+      if (error instanceof OutOfTime) return undefined;
+      throw error;
+    }
   });
 }
 
@@ -62,8 +74,10 @@ function attempt<Result>(failure: string, work: () => Result): Result {
   try {
     return work();
   } catch (cause) {
-    if (cause instanceof LlmError) throw cause;
-    const problem = `The chat template ${failure}: ${quote((cause as Error).message)}.`;
-    throw new LlmError("bad-chat-template", problem, FIX, { cause });
+    throw cause instanceof LlmError ? cause : templateError(failure, cause as Error);
   }
+}
+
+export function templateError(failure: string, cause: Error): LlmError {
+  return new LlmError("bad-chat-template", `The chat template ${failure}: ${quote(cause.message)}.`, FIX, { cause });
 }

@@ -1,0 +1,82 @@
+import type { Engine } from "@plumbline/executor";
+import type { ReplyShape } from "../chat/shape.js";
+import { LlmError } from "../errors.js";
+import type { Constraint } from "../grammar/constraint.js";
+import { jsonSchemaOf, parseOutput } from "../grammar/schema.js";
+import { Detokenizer, type Position } from "../text/detokenizer.js";
+import type { Tokenizer } from "../text/tokenizer.js";
+import { checkTokens, type TokenIds } from "./checks.js";
+import { Logprobs } from "./logprobs.js";
+import { type GenerateOptions, samplingOf } from "./options.js";
+import { steer } from "./steering.js";
+import type { Request } from "./stream.js";
+
+/** What a request needs of its model. */
+export interface ModelParts {
+  readonly engine: Engine;
+  readonly vocabularySize: number;
+  readonly endTokens: readonly number[];
+  readonly tokenizer: Tokenizer | undefined;
+}
+
+export interface Prompt extends Omit<ReplyShape, "schema"> {
+  readonly tokens: TokenIds;
+}
+
+export function expectTokenizer(tokenizer: Tokenizer | undefined): Tokenizer {
+  if (tokenizer) return tokenizer;
+  const problem = "This model was loaded with no tokenizer, so it cannot read or write text.";
+  const fix = "use a copy that has one (tokenizer.json beside safetensors), or pass token ids.";
+  throw new LlmError("no-tokenizer", problem, fix);
+}
+
+/** The grammar library is loaded only here. */
+async function constraintOf(shape: ReplyShape, model: ModelParts): Promise<Constraint | undefined> {
+  if (shape.schema === undefined && !shape.calling) return undefined;
+  const { tokenizer, vocabularySize: size, endTokens } = model;
+  const { Constraint } = await import("../grammar/constraint.js");
+  return new Constraint(shape, { tokenizer: expectTokenizer(tokenizer), size, endTokens });
+}
+
+export async function createRequest(
+  model: ModelParts,
+  prompt: Prompt,
+  options: GenerateOptions,
+  position: Position,
+): Promise<Request> {
+  const { engine, tokenizer, endTokens, vocabularySize } = model;
+  const { maxTokens, reusePrefix, speculate, signal, schema } = options;
+  const tokens = checkTokens(prompt.tokens, vocabularySize);
+  const stop = [options.stop ?? []].flat();
+  if (schema && stop.length > 0) {
+    const problem = "stop and schema are both set, and a stop string could cut the value short.";
+    throw new LlmError("bad-option", problem, "leave stop out: the answer ends with its value.");
+  }
+  const shape = { reasoning: prompt.reasoning, calling: prompt.calling, schema: schema && jsonSchemaOf(schema) };
+  const constraint = await constraintOf(shape, model);
+  const bytesOf = (token: number): Uint8Array => tokenizer?.bytesOf(token) ?? new Uint8Array();
+  const logprobs = options.logprobs === undefined ? undefined : new Logprobs(options.logprobs, bytesOf);
+  const settings = {
+    ...steer(options, { promptLength: tokens.length, vocabularySize, logprobs, constraint }),
+    sampling: samplingOf(options, vocabularySize),
+    // Nothing can follow the end of a grammar.
+    stopTokens: options.ignoreEos && !constraint ? [] : endTokens,
+  };
+  return {
+    promptTokens: tokens.length,
+    detokenizer: tokenizer || stop.length > 0 ? new Detokenizer(expectTokenizer(tokenizer), position) : undefined,
+    shape,
+    stop,
+    logprobs: logprobs?.chosen,
+    signal,
+    parse: schema && ((text) => parseOutput(schema, text)),
+    async *start(onEnd) {
+      try {
+        await constraint?.prepare(signal);
+        return yield* engine.generate(tokens, { ...settings, maxTokens, reusePrefix, speculate, signal, onEnd });
+      } finally {
+        constraint?.close();
+      }
+    },
+  };
+}

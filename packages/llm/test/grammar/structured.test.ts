@@ -1,0 +1,114 @@
+import { afterAll, describe, expect, expectTypeOf, it } from "vitest";
+import { z } from "zod";
+import { golden } from "../../../../test/support/goldens.js";
+import { type ChatOptions, loadModel } from "../../src/index.js";
+import { isValid } from "./judge.js";
+import { SCHEMAS } from "./schemas.js";
+
+const model = await loadModel(golden("models/qwen2"), {
+  backend: "cpu",
+  numerics: "exact",
+  threads: 1,
+  cacheTokens: 4096,
+});
+afterAll(() => model.dispose());
+
+const QUESTION = [{ role: "user", content: "the river" }];
+const ask = <Output>(options: ChatOptions<Output>) => model.chat(QUESTION, options).collect();
+
+describe("a model with random weights", () => {
+  it.each(Object.entries(SCHEMAS))("writes valid values under ten seeds: %s", async (_name, schema) => {
+    const results = await Promise.all(Array.from({ length: 10 }, (_, seed) => ask({ schema, seed, temperature: 1.5 })));
+    for (const { text, object, finishReason } of results) {
+      expect({ finishReason, valid: isValid(schema, text) }, text).toEqual({ finishReason: "stop", valid: true });
+      expect(object).toEqual(JSON.parse(text));
+    }
+    expect(new Set(results.map(({ text }) => text)).size).toBeGreaterThan(1);
+  });
+});
+
+describe("a schema", () => {
+  const seeded = { schema: SCHEMAS.optional, temperature: 1, seed: 4 };
+
+  it("from Zod types the object, and transforms it", async () => {
+    const schema = z.object({ age: z.int().min(1).max(9), name: z.enum(["a", "bb"]).transform((name) => name.length) });
+    const { object } = await ask({ schema });
+    expectTypeOf(object).toEqualTypeOf<{ age: number; name: number } | undefined>();
+    expect(object).toEqual({ age: expect.any(Number), name: expect.any(Number) });
+  });
+
+  it("reports a check that only code can make", async () => {
+    const schema = z.boolean().refine(() => false, "never right");
+    await expect(ask({ schema })).rejects.toMatchObject({ code: "invalid-output", message: /never right/ });
+  });
+
+  it("gives no object when it is cut by length", async () => {
+    const result = await ask({ schema: SCHEMAS.uuid, maxTokens: 5 });
+    expect(result.finishReason).toBe("length");
+    expect(result).not.toHaveProperty("object");
+  });
+
+  it("makes greedy sampling take the likeliest token that is allowed", async () => {
+    const prompt = await model.tokenize("the river");
+    const digits = await Promise.all([..."0123456789"].map(async (digit) => (await model.tokenize(digit))[0]));
+    const allowed = [...digits, ...(await model.tokenize(" ")), ...(await model.tokenize("\n"))];
+    let logits: Float32Array = new Float32Array();
+    for await (logits of model.logits(prompt));
+    const logitBias = Object.fromEntries(allowed.slice(10).map((token) => [token, -100]));
+    const { object } = await model.generate(prompt, { schema: { enum: [...digits.keys()] }, logitBias }).collect();
+    const scores = digits.map((token) => logits[token]);
+    expect(object).toBe(scores.indexOf(Math.max(...scores)));
+  });
+
+  it("gives the same text again, with guesses, and among other requests", async () => {
+    const { text } = await ask(seeded);
+    const [again, guessing] = await Promise.all([
+      ask(seeded),
+      ask({ ...seeded, speculate: true }),
+      ask({ maxTokens: 9 }),
+    ]);
+    expect([again.text, guessing.text]).toEqual([text, text]);
+  });
+
+  it("applies after the reasoning", async () => {
+    const chatTemplate = "{{ messages[0].content }}<think>\n";
+    const [letter] = await model.tokenize("a");
+    const musing = await ask({ schema: { type: "null" }, chatTemplate, logitBias: { [letter]: 100 }, maxTokens: 4 });
+    expect(musing).toMatchObject({ reasoning: "aaaa", text: "", finishReason: "length" });
+    expect(await ask({ schema: { type: "null" }, chatTemplate, thinking: false })).toMatchObject({ object: null });
+  });
+
+  it("that would take minutes fails at the limit, while others go on", async () => {
+    let settled = false;
+    const slow = ask({ schema: { pattern: "^(a{1,90}){1,90}$", allOf: Array(40).fill({ anyOf: [{}, {}] }) } });
+    const failure = slow
+      .catch((error) => error)
+      .finally(() => {
+        settled = true;
+      });
+    const { finishReason } = await ask(seeded);
+    expect({ finishReason, settled }).toEqual({ finishReason: "stop", settled: false });
+    expect(await failure).toMatchObject({ code: "bad-schema", message: expect.stringContaining("limit of 10000 ms") });
+    expect((await ask(seeded)).finishReason).toBe("stop");
+  });
+
+  it("frees its pages on an abort, whether it is compiling or writing", async () => {
+    const controller = new AbortController();
+    const compiling = ask({ schema: { type: "string", format: "hostname" }, signal: controller.signal });
+    const failure = expect(compiling).rejects.toMatchObject({ name: "AbortError" });
+    for await (const _chunk of model.chat(QUESTION, seeded)) break;
+    controller.abort();
+    await failure;
+    expect(model.occupancy).toMatchObject({ running: 0, waiting: 0, pagesUsed: 0 });
+  });
+
+  it.each([
+    [{ schema: "{}" }, "bad-option"],
+    [{ schema: {}, stop: "}" }, "bad-option"],
+    [{ schema: z.date() }, "bad-schema"],
+    [{ schema: { "~standard": { vendor: "old", validate: () => ({}) } } }, "bad-schema"],
+    [{ schema: { description: "a".repeat(500_000) } }, "bad-schema"],
+  ])("is refused when it is unusable (%#)", async (options, code) => {
+    await expect(ask(options as ChatOptions)).rejects.toMatchObject({ code });
+  });
+});
