@@ -1,6 +1,7 @@
-import type { BlockFormat } from "@plumbline/vocab";
+import type { BlockFormat, CarrierFormat } from "@plumbline/vocab";
+import { encodeCarrier, isCarrier } from "./blocks/carriers.js";
 import type { Storage } from "./blocks/description.js";
-import { descriptionOf } from "./blocks/formats.js";
+import { blockShapeOf } from "./blocks/formats.js";
 import { toPlanes } from "./blocks/repack.js";
 import { wholeCount } from "./errors.js";
 import { BF16, decodeMinifloat, encodeMinifloat, F16 } from "./floats/minifloat.js";
@@ -8,13 +9,13 @@ import { decodePlanes } from "./layout/decode.js";
 import { type EncodeOptions, encodeBlocks } from "./search/encode.js";
 
 /** A format in which a checkpoint stores a tensor. */
-export type StoredFormat = "f32" | "f16" | "bf16" | BlockFormat;
+export type StoredFormat = "f32" | "f16" | "bf16" | BlockFormat | CarrierFormat;
 
 export function storageOf(format: StoredFormat): Storage {
   if (format === "f32") return { blockValues: 1, blockBytes: 4, ggmlType: 0 };
   if (format === "f16") return { blockValues: 1, blockBytes: 2, ggmlType: 1 };
   if (format === "bf16") return { blockValues: 1, blockBytes: 2, ggmlType: 30 };
-  const { blockValues, blockBytes, ggmlType } = descriptionOf(format);
+  const { blockValues, blockBytes, ggmlType } = blockShapeOf(format);
   return { blockValues, blockBytes, ggmlType };
 }
 
@@ -26,7 +27,7 @@ export function decodeValues(format: StoredFormat, bytes: Uint8Array): Float32Ar
     const aligned = bytes.byteOffset % 2 === 0 ? bytes : new Uint8Array(bytes);
     return decodeMinifloat(format === "f16" ? F16 : BF16, new Uint16Array(aligned.buffer, aligned.byteOffset, count));
   }
-  return decodePlanes(descriptionOf(format).layout, toPlanes(format, bytes));
+  return decodePlanes(blockShapeOf(format).layout, toPlanes(format, bytes));
 }
 
 /** Values as a checkpoint stores them. */
@@ -37,5 +38,5 @@ export function encodeValues(format: StoredFormat, values: Float32Array, options
     encodeMinifloat(format === "f16" ? F16 : BF16, values, codes, options.overflow ?? "native");
     return new Uint8Array(codes.buffer);
   }
-  return encodeBlocks(format, values, options);
+  return isCarrier(format) ? encodeCarrier(format, values) : encodeBlocks(format, values, options);
 }

@@ -2,8 +2,15 @@
 import { BLOCK_VALUES, levelsOf, offsetOf, scaleOf, superOffsetOf, superScaleOf } from "./records";
 import { madd, storeEight, TILE_BYTES } from "./simd";
 
+/** The E4M3 code in each word's top byte. Moved into an f32's fields, it is its value times 2⁻¹²⁰, subnormal or not. */
+@inline function e4m3Levels(raised: v128): v128 {
+  const moved = v128.and(i32x4.shr_s(raised, 4), i32x4.splat(0x87f00000));
+  return f32x4.mul(moved, i32x4.splat((127 + 120) << 23));
+}
+
 @inline function valuesOf<L>(layout: L, levels: v128, byte: i32, scale: v128, offset: v128): v128 {
-  const level = f32x4.convert_i32x4_s(i32x4.shr_s(byte === 3 ? levels : i32x4.shl(levels, 24 - 8 * byte), 24));
+  const raised = byte === 3 ? levels : i32x4.shl(levels, 24 - 8 * byte);
+  const level = layout.e4m3Codes ? e4m3Levels(raised) : f32x4.convert_i32x4_s(i32x4.shr_s(raised, 24));
   return layout.offset ? madd(level, scale, offset) : f32x4.mul(level, scale);
 }
 

@@ -4,6 +4,7 @@ export { attend, finishAttention } from "./attention";
 export { writeCache } from "./cache";
 export { massAbove, nextContender } from "./draw";
 export { add, erfGelu, gelu, geluMul, scaleValues, siluMul } from "./elementwise";
+export { emulateRun } from "./emulate";
 export { blend, topK } from "./experts";
 export { pickRow } from "./expand";
 export { gatedRmsNorm, gdnGates, l2Norm, mul, relu2, scanGates, sigmoidGateMul } from "./gates";

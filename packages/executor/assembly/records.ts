@@ -1,6 +1,6 @@
 // Reads a tile's records. `layout` is one of the generated classes, whose getters are all constants (see
 // src/cpu/tiling.ts), so each kernel folds to the code for one layout. `half` picks rows 0 to 3, or 4 to 7.
-import { BF16, F16 } from "./floats";
+import { BF16, F16, F32 } from "./floats";
 import { TILE_BYTES, TILE_ROWS } from "./simd";
 
 export const BLOCK_VALUES: usize = 32;
@@ -31,6 +31,7 @@ export const BLOCK_VALUES: usize = 32;
 
 @inline export function superScaleOf<L>(layout: L, record: usize, half: i32): v128 {
   if (layout.f16Scale) return changetype<F16>(0).read(record, half);
+  if (layout.f32Scale) return changetype<F32>(0).read(record, half);
   if (layout.bf16Scale) return changetype<BF16>(0).read(record, half);
   return f32x4.splat(1);
 }

@@ -1,6 +1,6 @@
 // Writes the AssemblyScript that instantiates the kernels for every weight format. Formats with one layout share code.
 import { type Layout, layoutOf } from "@plumbline/codecs";
-import { BLOCK_FORMATS } from "@plumbline/vocab";
+import { BLOCK_FORMATS, CARRIER_FORMATS } from "@plumbline/vocab";
 import { recordShapeOf } from "../src/cpu/tiling.js";
 
 const PRODUCT = ["y", "yStride", "x", "rows", "tile", "columns", "outputs", "scratch"];
@@ -24,6 +24,7 @@ function constantsOf(layout: Layout): Record<string, [type: string, value: strin
     highBits: ["i32", highBits],
     zero: ["i32", zero],
     largestLevel: ["i32", Math.max(zero, 2 ** (lowBits + highBits) - 1 - zero)],
+    e4m3Codes: ["bool", layout.e4m3Codes ?? false],
     hasTable: ["bool", table !== undefined],
     table: ["v128", table ? `i8x16(${table.join(", ")})` : "i8x16.splat(0)"],
     factor: ["f32", layout.factor ?? 1],
@@ -33,6 +34,7 @@ function constantsOf(layout: Layout): Record<string, [type: string, value: strin
     e4m3GroupScale: ["bool", groupScale === "e4m3"],
     f16Scale: ["bool", superScale === "f16"],
     bf16Scale: ["bool", superScale === "bf16"],
+    f32Scale: ["bool", superScale === "f32"],
     offset: ["bool", layout.offset],
     recordValues: ["usize", record.values],
     recordBytes: ["usize", record.bytes],
@@ -58,7 +60,7 @@ export function specialisedSource(): string {
     );
   }
   const classes = new Map<string, string>();
-  for (const format of BLOCK_FORMATS) {
+  for (const format of [...BLOCK_FORMATS, ...CARRIER_FORMATS]) {
     const getters = Object.entries(constantsOf(layoutOf(format)))
       .map(([name, [type, value]]) => `  @inline get ${name}(): ${type} { return ${value}; }`)
       .join("\n");
@@ -70,8 +72,8 @@ export function specialisedSource(): string {
     lines.push(
       exported(`expand_${format}`, `expandBlocks<${layout}>`, EXPANSION),
       exported(`f32_times_${format}`, `multiplyBlocks<${layout}>`, PRODUCT),
-      exported(`int8_times_${format}`, `multiplyInt8<${layout}>`, PRODUCT),
     );
+    if (!layoutOf(format).e4m3Codes) lines.push(exported(`int8_times_${format}`, `multiplyInt8<${layout}>`, PRODUCT));
   }
   return `${lines.join("\n")}\n`;
 }

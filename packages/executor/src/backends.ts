@@ -19,7 +19,7 @@ export type { Thread } from "./cpu/threads.js";
 export { programBackend } from "./gpu/backend.js";
 export { type BufferRange, type Call, type Capabilities, PORTABLE, type ProgramDevice } from "./gpu/device.js";
 export { capabilitiesOf, WebGpuDevice } from "./gpu/webgpu.js";
-export { type Group, type Limits, type Plan, type Slot, type Stage, stagesFor } from "./plan/plan.js";
+export { type Group, type Limits, nodesOf, type Plan, type Slot, type Stage, stagesFor } from "./plan/plan.js";
 export { planGraph } from "./plan/planner.js";
 export { referenceBackend } from "./reference/backend.js";
 export {

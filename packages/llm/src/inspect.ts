@@ -77,7 +77,7 @@ function describe({ container, config, weights }: Checkpoint, text: TextSpec, re
   };
 }
 
-function describeTensor({ name, format, rows, columns }: Weight): TensorInfo {
+function describeTensor({ name, format, origin, rows, columns }: Weight): TensorInfo {
   const { blockValues, blockBytes } = storageOf(format);
-  return { name, format, rows, columns, bytes: (rows * columns * blockBytes) / blockValues };
+  return { name, format: origin ?? format, rows, columns, bytes: (rows * columns * blockBytes) / blockValues };
 }

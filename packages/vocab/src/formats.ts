@@ -26,6 +26,13 @@ export const BLOCK_FORMATS = [
 ] as const;
 export type BlockFormat = (typeof BLOCK_FORMATS)[number];
 
+/**
+ * Blocks that carry an FP8 or NVFP4 matrix to the kernels without loss: this many values after the f32 scale that
+ * they share. No file or pipeline names one.
+ */
+export const CARRIER_FORMATS = ["fp8_128", "fp8_64", "nvfp4_128", "nvfp4_64"] as const;
+export type CarrierFormat = (typeof CARRIER_FORMATS)[number];
+
 /** How many values share one scale. `channel` and `block` are for weights only. */
 export type Granularity = "tensor" | "token" | "channel" | `g${number}` | `block${number}x${number}`;
 
@@ -61,7 +68,7 @@ export function parseFormat(text: string, use: "activation" | "weight" = "activa
 }
 
 /** Whether values of this format come with scales. */
-export function isQuantized(format: Format): boolean {
+export function isQuantized(format: Format | CarrierFormat): boolean {
   return !isOneOf(PLAIN_FORMATS, format);
 }
 

@@ -3,6 +3,8 @@ export { PlumblineError, VocabError } from "./errors.js";
 export {
   BLOCK_FORMATS,
   type BlockFormat,
+  CARRIER_FORMATS,
+  type CarrierFormat,
   type Format,
   type Granularity,
   isQuantized,
@@ -21,6 +23,7 @@ export {
   stepValue,
 } from "./pipeline.js";
 export {
+  embedPipeline,
   type NodeFacts,
   type Policy,
   type PolicyName,

@@ -50,9 +50,16 @@ export function productPipeline(op: Op, act: Format, weight: Format): Pipeline {
   });
 }
 
+/** A gathered row is a token's: its channel's scale is that token's, and its part of a block is a group. */
+export function embedPipeline(table: Format): Pipeline {
+  const gather = table.replace("/channel", "/token").replace(/\/block\d+x/, "/g");
+  return pipelineOf("embed", { input: "i32", gather });
+}
+
 /** The pipelines that a policy allows for a node, in a step of `rows` rows. A kernel must declare exactly one of them. */
 export function requiredPipelines(policy: Policy, op: Op, facts: NodeFacts = {}, rows = 1): Pipeline[] {
   const { weight = "f32", activations = "f32", sharedExpert = false } = facts;
+  if (op === "embed") return [embedPipeline(weight)];
   const steps = stepsOf(op);
   if (steps.includes("mma")) {
     const choice = choiceFor(policy.ranges ?? [], op, rows);
@@ -61,7 +68,6 @@ export function requiredPipelines(policy: Policy, op: Op, facts: NodeFacts = {},
   }
 
   const chosen: { [S in Step]?: string } = {
-    gather: weight,
     cache: policy.cache,
     state: policy.state,
     combine: sharedExpert ? "f32" : "none",
@@ -69,7 +75,6 @@ export function requiredPipelines(policy: Policy, op: Op, facts: NodeFacts = {},
   return [
     pipelineOf(op, {
       ...Object.fromEntries(steps.map((step) => [step, chosen[step] ?? "f32"])),
-      ...(op === "embed" && { input: "i32" }),
       ...(steps.includes("compare") && { output: "i32" }),
       ...(op.startsWith("act_quant:") && { output: op.slice("act_quant:".length) }),
     }),

@@ -16,14 +16,15 @@ export interface Field<Plane> {
 
 /** A field whose plane is taken four bytes at a time. */
 export type WordField = Field<Int32Array>;
-export type HalfField = Field<Uint16Array>;
+/** A field of one float a block. */
+export type FloatField = Field<Planes["superScales"]>;
 
-/** How a format is stored in a GGUF file. A plain float counts as a block of one value. */
+/** How a format is stored. A plain float counts as a block of one value. */
 export interface Storage {
   readonly blockValues: number;
   readonly blockBytes: number;
-  /** Its number in a GGUF tensor's header. */
-  readonly ggmlType: number;
+  /** Its number in a GGUF tensor's header. A carrier has none. */
+  readonly ggmlType?: number;
 }
 
 /** Where the encoder looks for a group's scale, and how hard. */
@@ -39,10 +40,14 @@ export interface Search {
   readonly weightedTrials: number;
 }
 
-/** All there is to a block format: its layout, and where a stored block keeps each of the layout's planes. */
-export interface BlockDescription extends Storage {
+/** All that it takes to read blocks: their layout, and where a stored block keeps each of the layout's planes. */
+export interface BlockShape extends Storage {
   readonly layout: Layout;
-  readonly fields: { readonly [Name in keyof Planes]?: Planes[Name] extends Uint16Array ? HalfField : WordField };
+  readonly fields: { readonly [Name in keyof Planes]?: Name extends `super${string}` ? FloatField : WordField };
+}
+
+/** All there is to one of ggml's block formats. */
+export interface BlockDescription extends BlockShape {
   /** The least and greatest integer that a block can store as a group scale. An offset has the same range. */
   readonly groupScaleRange?: readonly [number, number];
   /** The least and greatest level that an encoder may use, where that is fewer than the planes can hold. */

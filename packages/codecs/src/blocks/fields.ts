@@ -1,4 +1,4 @@
-import type { HalfField, WordField } from "./description.js";
+import type { FloatField, WordField } from "./description.js";
 import { type BitPlace, shuffled } from "./shuffle.js";
 
 /**
@@ -43,7 +43,7 @@ export function signedScales(field: { at: number; items: number; low: BitPlace; 
 }
 
 /** One f16 a block, at byte `at`. */
-export function half(at: number, sign: "as stored" | "negated" = "as stored"): HalfField {
+export function half(at: number, sign: "as stored" | "negated" = "as stored"): FloatField {
   const flip = sign === "negated" ? 0x8000 : 0;
   return {
     read({ bytes, count, stride }, plane) {

@@ -1,7 +1,8 @@
-import { BLOCK_FORMATS, type BlockFormat } from "@plumbline/vocab";
+import { BLOCK_FORMATS, type BlockFormat, type CarrierFormat } from "@plumbline/vocab";
 import { CodecError } from "../errors.js";
 import type { Layout } from "../layout/layout.js";
-import type { BlockDescription } from "./description.js";
+import { CARRIERS, isCarrier } from "./carriers.js";
+import type { BlockDescription, BlockShape } from "./description.js";
 import { mxfp4, nvfp4 } from "./fp4.js";
 import { q2_k, q3_k, q4_k, q5_k, q6_k } from "./k-quants.js";
 import { iq4_nl, iq4_xs } from "./non-linear.js";
@@ -33,7 +34,11 @@ export function descriptionOf(format: BlockFormat): BlockDescription {
   throw new CodecError(format, "unknown-codec", problem, "use one of those names, in lower case.");
 }
 
+export function blockShapeOf(format: BlockFormat | CarrierFormat): BlockShape {
+  return isCarrier(format) ? CARRIERS[format] : descriptionOf(format);
+}
+
 /** The execution layout that a block format is repacked into. */
-export function layoutOf(format: BlockFormat): Layout {
-  return descriptionOf(format).layout;
+export function layoutOf(format: BlockFormat | CarrierFormat): Layout {
+  return blockShapeOf(format).layout;
 }

@@ -1,10 +1,10 @@
-import type { BlockDescription, HalfField, WordField } from "./description.js";
+import type { BlockDescription, FloatField, WordField } from "./description.js";
 import { codes, setWordAt, wordAt } from "./fields.js";
 import { nibbles } from "./simple.js";
 
 // E2M1 codes with an 8-bit float scale. The table holds twice the E2M1 values, which makes them integers.
 
-const DOUBLED_E2M1 = {
+export const DOUBLED_E2M1 = {
   lowBits: 4,
   highBits: 0,
   zero: 0,
@@ -13,7 +13,7 @@ const DOUBLED_E2M1 = {
 } as const;
 
 /** An E8M0 scale, halved, as a bf16. The two smallest are subnormal there. */
-const halvedExponent: HalfField = {
+const halvedExponent: FloatField = {
   read({ bytes, count, stride }, plane) {
     for (let block = 0; block < count; block++) {
       const exponent = bytes[block * stride];

@@ -73,12 +73,21 @@ function decodeScaled(format: Format, bytes: Uint8Array): Float32Array {
   return values;
 }
 
+function formatNamed(name: ScaledFormat): Format {
+  const [family, granularity] = name.split("/") as [Family, Granularity];
+  return { name, granularity, ...schemeOf(family) };
+}
+
+/** One row's scales and elements, with no header. */
+export function encodeBody(name: ScaledFormat, values: Float32Array): Uint8Array {
+  return encodeScaled(formatNamed(name), values, values.length).subarray(HEADER_BYTES);
+}
+
 /** Narrow elements, rounded to nearest, times a scale that each tile takes from its greatest magnitude. */
 export function scaledCodec(name: ScaledFormat, { columns }: ScaledOptions): Codec<"tensor.f32", "bytes"> {
-  const [family, granularity] = name.split("/") as [Family, Granularity];
-  const isForWeights = granularity === "channel" || granularity.startsWith("block");
+  const format = formatNamed(name);
+  const isForWeights = format.granularity === "channel" || format.granularity.startsWith("block");
   if (columns !== undefined || isForWeights) checkCount(name, "columns", columns);
-  const format = { name, granularity, ...schemeOf(family) };
   return defineCodec({
     name,
     input: "tensor.f32",

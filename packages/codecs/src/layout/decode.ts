@@ -17,7 +17,7 @@ const tables = new WeakMap<Layout, { levels: Float32Array; groupScales: Float32A
 
 function tablesOf(layout: Layout): { levels: Float32Array; groupScales: Float32Array } {
   const found = tables.get(layout) ?? {
-    levels: Float32Array.from(levelsOf(layout)),
+    levels: layout.e4m3Codes ? valuesOf(E4M3) : Float32Array.from(levelsOf(layout)),
     groupScales: groupScaleTable(layout),
   };
   tables.set(layout, found);
@@ -35,24 +35,33 @@ function groupOffsetOf(layout: Layout, planes: Planes, group: number): number {
   return layout.groupScale === "i8" ? planes.groupOffsets[group] : 1;
 }
 
-/** The values that planes stand for. Each product is exact, so a value is rounded once, as in ggml. */
+function superScaleOf({ superScale }: Layout, { superScales }: Planes): (superGroup: number) => number {
+  if (superScale === "none") return () => 1;
+  if (superScale === "f32") {
+    const scales = new Float32Array(superScales.buffer, superScales.byteOffset, superScales.length);
+    return (superGroup) => scales[superGroup];
+  }
+  const values = valuesOf(superScale === "bf16" ? BF16 : F16);
+  return (superGroup) => values[superScales[superGroup]];
+}
+
+/** The values that planes stand for. A 16-bit scale's products are exact, so a value is rounded once, as in ggml. */
 export function decodePlanes(layout: Layout, planes: Planes): Float32Array {
   const { lowBits, highBits } = layout;
   const { low, high } = planes;
   const { levels, groupScales } = tablesOf(layout);
-  const superValues = valuesOf(layout.superScale === "bf16" ? BF16 : F16);
+  const superScaleAt = superScaleOf(layout, planes);
+  const halves = valuesOf(F16);
   const values = new Float32Array((low.length / lowBits) * 32);
   const quadsPerGroup = layout.group >>> 2;
   const groupsPerSuper = layout.superGroup / layout.group;
 
   for (let group = 0, quad = 0; 4 * quad < values.length; group++) {
     const superGroup = (group / groupsPerSuper) | 0;
-    const superScale = layout.superScale === "none" ? 1 : superValues[planes.superScales[superGroup]];
-    const scale = superScale * groupScales[layout.groupScale === "none" ? 0 : planes.groupScales[group]];
+    const groupScale = groupScales[layout.groupScale === "none" ? 0 : planes.groupScales[group]];
+    const scale = Math.fround(superScaleAt(superGroup) * groupScale);
     // Adding −0 changes nothing, not even the sign of a zero.
-    const offset = layout.offset
-      ? superValues[planes.superOffsets[superGroup]] * groupOffsetOf(layout, planes, group)
-      : -0;
+    const offset = layout.offset ? halves[planes.superOffsets[superGroup]] * groupOffsetOf(layout, planes, group) : -0;
     for (const end = quad + quadsPerGroup; quad < end; quad++) {
       let four = fourCodes(low, lowBits, quad);
       if (highBits > 0) four |= fourCodes(high, highBits, quad) << lowBits;

@@ -15,17 +15,19 @@ export interface Layout {
   readonly zero: number;
   /** If present, level(code) = table[code]: 16 signed 8-bit integers. */
   readonly table?: readonly number[];
+  /** If true, level(code) is the E4M3 value of an 8-bit code, which is never NaN. No integer product can take it. */
+  readonly e4m3Codes?: boolean;
   /** If present, a power of two that multiplies the first term: it lets a table of integers stand for halves. */
   readonly factor?: number;
   /** Values that share a group scale. Equal to `superGroup` where there is none. */
-  readonly group: 16 | 32 | 256;
+  readonly group: 16 | 32 | 64 | 128 | 256;
   /**
    * One byte a group. `i8`: a signed scale, with the offset (0 to 127) in a plane of its own. `u4`: the scale in
    * the low nibble and the offset in the high one. `e4m3`: a non-negative float, never NaN (0x7f is 480).
    */
   readonly groupScale: "none" | "i8" | "u4" | "e4m3";
-  readonly superGroup: 16 | 32 | 256;
-  readonly superScale: "none" | "f16" | "bf16";
+  readonly superGroup: 16 | 32 | 64 | 128 | 256;
+  readonly superScale: "none" | "f16" | "bf16" | "f32";
   /** Whether there is an offset term. Its `superOffset` is f16. */
   readonly offset: boolean;
 }
@@ -43,7 +45,7 @@ export interface Planes {
   readonly groupScales: Uint8Array;
   /** Only for `i8` group scales with an offset. */
   readonly groupOffsets: Uint8Array;
-  /** The bits of 16-bit floats. */
-  readonly superScales: Uint16Array;
+  /** The bits of floats. */
+  readonly superScales: Uint16Array | Uint32Array;
   readonly superOffsets: Uint16Array;
 }

@@ -3,12 +3,13 @@ import type { Layout, Planes } from "./layout.js";
 export function emptyPlanes(layout: Layout, values: number): Planes {
   const groups = values / layout.group;
   const superGroups = values / layout.superGroup;
+  const FloatBits = layout.superScale === "f32" ? Uint32Array : Uint16Array;
   return {
     low: new Uint32Array((values / 32) * layout.lowBits),
     high: new Uint32Array((values / 32) * layout.highBits),
     groupScales: new Uint8Array(layout.groupScale === "none" ? 0 : groups),
     groupOffsets: new Uint8Array(layout.groupScale === "i8" && layout.offset ? groups : 0),
-    superScales: new Uint16Array(layout.superScale === "none" ? 0 : superGroups),
+    superScales: new FloatBits(layout.superScale === "none" ? 0 : superGroups),
     superOffsets: new Uint16Array(layout.offset ? superGroups : 0),
   };
 }

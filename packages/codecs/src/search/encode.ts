@@ -42,7 +42,7 @@ function readPlanes(machine: Machine, layout: Layout, planes: Planes): void {
   const oneLevel = layout.groupScale === "none";
   const floatScales = machine.floats(oneLevel ? "SCALES" : "SUPER_SCALES", superScales.length);
   const floatOffsets = machine.floats(oneLevel ? "OFFSETS" : "SUPER_OFFSETS", superOffsets.length);
-  encodeMinifloat(layout.superScale === "bf16" ? BF16 : F16, floatScales, superScales, "error");
+  encodeMinifloat(layout.superScale === "bf16" ? BF16 : F16, floatScales, superScales as Uint16Array, "error");
   encodeMinifloat(F16, floatOffsets, superOffsets, "error");
 }
 

@@ -9,6 +9,8 @@ import { MOST_ROWS, type Script, spanOf } from "./steps.js";
 /** How a graph is planned. A shape axis with one of these names sets it. */
 export interface Settings {
   readonly numerics: PolicyName;
+  /** As `--activations` takes it. */
+  readonly activations?: string;
   /** The most rows in a step. At 1, kernels are built for decoding alone. */
   readonly limit: number;
   readonly fused: boolean;

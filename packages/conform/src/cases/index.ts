@@ -1,5 +1,6 @@
 import { ConformError } from "../errors.js";
 import type { Shape } from "./define.js";
+import { actQuantCases } from "./suites/act-quant.js";
 import { attentionCases } from "./suites/attention.js";
 import { copyCases } from "./suites/copy.js";
 import { elementwiseCases } from "./suites/elementwise.js";
@@ -18,6 +19,7 @@ import { trapCases } from "./suites/traps.js";
 export const SHAPES: readonly Shape[] = [
   ...embedCases,
   ...linearCases,
+  ...actQuantCases,
   ...normCases,
   ...elementwiseCases,
   ...copyCases,

@@ -1,11 +1,11 @@
 import { encodeValues } from "@plumbline/codecs";
 import type { WeightReader } from "@plumbline/executor/backends";
 import * as ir from "@plumbline/ir";
-import { BLOCK_FORMATS } from "@plumbline/vocab";
+import { BLOCK_FORMATS, CARRIER_FORMATS } from "@plumbline/vocab";
 import { filledTable } from "./fills.js";
 import type { Random } from "./random.js";
 
-export const WEIGHT_FORMATS: readonly ir.WeightFormat[] = ["f32", "f16", "bf16", ...BLOCK_FORMATS];
+export const WEIGHT_FORMATS: readonly ir.WeightFormat[] = ["f32", "f16", "bf16", ...BLOCK_FORMATS, ...CARRIER_FORMATS];
 
 /** A taller matrix repeats its rows. The period is prime, so a row that is out by whole tiles is still another row. */
 const DISTINCT_ROWS = 251;

@@ -6,13 +6,14 @@ import {
   type Evaluation,
   evaluateStep,
   LAST_SAMPLED,
+  nodesOf,
   type Plan,
   planGraph,
   type Runner,
   type Span,
 } from "@plumbline/executor/backends";
 import type { Graph, Node } from "@plumbline/ir";
-import { policyNamed } from "@plumbline/vocab";
+import { parseActivations, policyNamed } from "@plumbline/vocab";
 import type { Model, Settings } from "../cases/define.js";
 import { limitsFor, type Script } from "../cases/steps.js";
 import type { Subject } from "../subjects/subject.js";
@@ -26,8 +27,9 @@ export interface Observation {
   readonly actual: Float32Array | Int32Array;
 }
 
-export function planFor(backend: Backend, graph: Graph, { numerics, limit, fused }: Settings): Plan {
-  return planGraph(graph, fused ? backend : { ...backend, rules: [] }, policyNamed(numerics), limitsFor(limit));
+export function planFor(backend: Backend, graph: Graph, { numerics, activations, limit, fused }: Settings): Plan {
+  const policy = { ...policyNamed(numerics), ...(activations && { ranges: parseActivations(activations) }) };
+  return planGraph(graph, fused ? backend : { ...backend, rules: [] }, policy, limitsFor(limit));
 }
 
 /** The reference's value of a node, in each row that has one. */
@@ -52,8 +54,9 @@ export class Rig {
 
   static async load(subject: Subject, { graph, read }: Model, settings: Settings): Promise<Rig> {
     const backend = subject.backend(settings.binding);
-    const weights = await weightRowsOf(graph.nodes, read);
-    const runner = await backend.load(planFor(backend, graph, settings), read);
+    const plan = planFor(backend, graph, settings);
+    const weights = await weightRowsOf(nodesOf(plan), read);
+    const runner = await backend.load(plan, read);
     const outputs = graph.nodes.filter(({ name }) => graph.outputs.includes(name));
     return new Rig(runner, outputs, { weights, caches: new Map(), states: new Map() });
   }

@@ -9,7 +9,7 @@ import { compileKernels } from "./module.js";
 import { cpuFailed, Pool } from "./pool.js";
 import type { Start } from "./protocol.js";
 import type { Threads } from "./threads.js";
-import { quantizedRowBytes } from "./values.js";
+import { activationRowBytes } from "./values.js";
 
 export interface CpuOptions {
   /** By default every core of a small machine; on a larger one, all but one, up to 16. */
@@ -120,7 +120,7 @@ export function cpuBackendOn(machine: Machine, options: CpuOptions): Backend {
     rules: RULES,
     // More rows gain nothing, and a step cannot be aborted part-way.
     stepRows: { tokens: 128, outputs: 32 },
-    activationBytes: (_format, rows, width) => rows * quantizedRowBytes(width),
+    activationBytes: (format, rows, width) => rows * activationRowBytes(format, width),
     load: (plan, read, loadOptions = {}) =>
       load(machine, threadCount(machine.threads, options), plan, read, loadOptions),
   };

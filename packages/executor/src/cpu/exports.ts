@@ -1,5 +1,5 @@
 import type { WeightFormat } from "@plumbline/ir";
-import type { BlockFormat } from "@plumbline/vocab";
+import type { BlockFormat, CarrierFormat } from "@plumbline/vocab";
 
 /** A byte's place in an instance's memory. */
 export type Address = number;
@@ -15,7 +15,9 @@ export type Product = (
   scratch: Address,
 ) => void;
 
-type PerFormat = Record<`f32_times_${WeightFormat}` | `int8_times_${BlockFormat}`, Product> &
+export type IntegerFormat = BlockFormat | Exclude<CarrierFormat, `fp8${string}`>;
+
+type PerFormat = Record<`f32_times_${WeightFormat}` | `int8_times_${IntegerFormat}`, Product> &
   Record<`expand_${WeightFormat}`, (to: Address, tile: Address, columns: number) => void>;
 
 /** The functions of assembly/index.ts, which documents them. */
@@ -37,6 +39,17 @@ export interface Exports extends PerFormat {
   clear(to: Address, bytes: number): void;
   copy(to: Address, from: Address, bytes: number): void;
   quantizeRow(to: Address, from: Address, width: number): void;
+  emulateRun(
+    y: Address,
+    x: Address,
+    length: number,
+    group: number,
+    scaleKind: number,
+    calibrated: Address,
+    mantissaBits: number,
+    smallestNormal: number,
+    largest: number,
+  ): void;
   rmsNorm(y: Address, x: Address, count: number, weight: Address, width: number, epsilon: number): void;
   layerNorm(y: Address, x: Address, weight: Address, bias: Address, width: number, epsilon: number): void;
   add(y: Address, a: Address, b: Address, count: number): void;

@@ -1,6 +1,6 @@
 import { type Layout, layoutOf, type Planes } from "@plumbline/codecs";
 import type { Weight, WeightFormat } from "@plumbline/ir";
-import { type BlockFormat, isQuantized } from "@plumbline/vocab";
+import { type BlockFormat, type CarrierFormat, isQuantized } from "@plumbline/vocab";
 
 /** A matrix is kept in *tiles* of this many rows, interleaved so that a vector holds a word from each of four rows. */
 export const TILE_ROWS = 8;
@@ -27,7 +27,7 @@ export interface RecordShape {
   readonly blockBytes: number;
 }
 
-export function isBlockFormat(format: WeightFormat): format is BlockFormat {
+export function isBlockFormat(format: WeightFormat): format is BlockFormat | CarrierFormat {
   return isQuantized(format);
 }
 
@@ -42,7 +42,7 @@ export function recordShapeOf(layout: Layout): RecordShape {
     return { at, runs, items, itemBytes };
   };
   const fields = {
-    superScales: field(layout.superScale === "none" ? 0 : 1, 2),
+    superScales: field(layout.superScale === "none" ? 0 : 1, layout.superScale === "f32" ? 4 : 2),
     superOffsets: field(layout.offset ? 1 : 0, 2),
     groupScales: field(layout.groupScale === "none" ? 0 : groups, 1),
     groupOffsets: field(layout.groupScale === "i8" && layout.offset ? groups : 0, 1),

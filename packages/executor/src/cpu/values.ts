@@ -1,5 +1,5 @@
 import type { NodeOf, Rope } from "@plumbline/ir";
-import { stepValue } from "@plumbline/vocab";
+import { type Format, stepValue } from "@plumbline/vocab";
 import { PAGE_TOKENS } from "../backend.js";
 import type { Group, PlannedNode } from "../plan/plan.js";
 import { BLOCK_VALUES } from "./tiling.js";
@@ -20,8 +20,13 @@ export function quantizedRowBytes(width: number): number {
   return (width / BLOCK_VALUES) * (3 * BLOCK_VALUES + 2 * 32);
 }
 
-export function rowBytesOf({ op, width }: PlannedNode): number {
-  return op.startsWith("act_quant:") ? quantizedRowBytes(width) : 4 * width;
+/** A row of activations in a format. All but `int8/g32` are kept as f32. */
+export function activationRowBytes(format: Format | undefined, width: number): number {
+  return format === "int8/g32" ? quantizedRowBytes(width) : 4 * width;
+}
+
+export function rowBytesOf({ pipeline, width }: PlannedNode): number {
+  return activationRowBytes(pipeline.output, width);
 }
 
 /** The values that never leave a group, which the plan gives no place. */

@@ -58,7 +58,9 @@ export function packingOf({ format, columns }: Weight): Packing {
   const high = codes(layout?.highBits ?? 0);
   const groups = plane(layout ? groupBytes(layout) : 0, blocks);
   const hasSupers = layout && layout.superScale !== "none";
-  const supers = hasSupers ? plane(layout.offset ? 4 : 2, columns / layout.superGroup) : plane(0, 0);
+  const supers = hasSupers
+    ? plane(layout.offset || layout.superScale === "f32" ? 4 : 2, columns / layout.superGroup)
+    : plane(0, 0);
   return { format, layout, blocks, tileBytes: roundUp(end, 128), low, high, groups, supers };
 }
 
@@ -151,7 +153,7 @@ export function packRows(packing: Packing, stored: Uint8Array, rows: number): Ui
   interleave(planes.high, words, rows, tileBytes, high);
   interleave(planes.groupScales, bytes, rows, tileBytes, groups);
   interleave(planes.groupOffsets, bytes, rows, tileBytes, groups, groups.unitBytes / 2);
-  interleave(planes.superScales, halves, rows, tileBytes, supers);
+  interleave(planes.superScales, planes.superScales instanceof Uint32Array ? words : halves, rows, tileBytes, supers);
   interleave(planes.superOffsets, halves, rows, tileBytes, supers, 1);
   return bytes;
 }

@@ -1,7 +1,8 @@
-import type { Node } from "@plumbline/ir";
+import { isOp, type Node, type NodeOf, type Weight } from "@plumbline/ir";
 import {
   baseOf,
   comparePipelines,
+  type Format,
   formatDifference,
   formatPipeline,
   type Pipeline,
@@ -61,6 +62,27 @@ function choose(node: Node, kernels: readonly Kernel[], policy: Policy, rows: nu
   return explain(node, required, candidates);
 }
 
+/** The `act_quant` that a product needs. Products of one value share it, unless the checkpoint gives each a scale. */
+function conversionFor(product: Node & { readonly weight: Weight }, act: Format): NodeOf<"act_quant"> {
+  const { columns: length, activations } = product.weight;
+  const [source, routes] = product.inputs;
+  const routed = isOp(product, "expert_gate_up", "expert_down") ? product : undefined;
+  const width = length * (routed?.perRoute ? routed.used : 1);
+  const node: NodeOf<"act_quant"> = {
+    op: `act_quant:${act}`,
+    name: `${source}@${act}`,
+    inputs: [source],
+    rows: product.rows,
+    width,
+    length,
+  };
+  const scales = activations?.format === act ? activations.scales : undefined;
+  if (!scales) return node;
+  const calibrated = { ...node, name: `${product.name}_input@${act}`, scales };
+  if (!routed || scales.columns === 1) return calibrated;
+  return { ...calibrated, inputs: [source, routes], width: length * routed.used, share: !routed.perRoute };
+}
+
 /** Gives each node a kernel, and puts an `act_quant` before the first product to need a value in another format. */
 export function selectKernels(
   nodes: readonly Node[],
@@ -78,14 +100,11 @@ export function selectKernels(
   const convertInput = ({ node, kernel }: Choice): Choice => {
     const act = stepValue(node.pipeline, "act")?.format ?? "f32";
     if (act === "f32" || !("weight" in node)) return { node, kernel };
-    const [source, ...others] = node.inputs;
-    const name = `${source}@${act}`;
-    if (!converted.has(name)) {
-      converted.add(name);
-      const width = node.weight.columns * (node.op === "expert_down" ? node.used : 1);
-      record(choose({ op: `act_quant:${act}`, name, inputs: [source], rows: node.rows, width }, kernels, policy, rows));
-    }
-    return { node: { ...node, inputs: [name, ...others] }, kernel };
+    const conversion = conversionFor(node, act);
+    if (!converted.has(conversion.name)) record(choose(conversion, kernels, policy, rows));
+    converted.add(conversion.name);
+    const inputs = [conversion.name, ...node.inputs.slice(1)];
+    return { node: { ...node, inputs, ...(conversion.share && { perRoute: true }) }, kernel };
   };
 
   for (const node of nodes) {

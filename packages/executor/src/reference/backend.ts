@@ -1,17 +1,18 @@
 import { decodeValues } from "@plumbline/codecs";
 import { type Node, weightsOf } from "@plumbline/ir";
-import { type Format, isQuantized, type Pipeline, requiredPipelines } from "@plumbline/vocab";
+import { type Format, type Pipeline, requiredPipelines, stepsOf } from "@plumbline/vocab";
 import type { Backend, LoadOptions, Runner, WeightReader } from "../backend.js";
+import { emulatedProducts } from "../emulation.js";
 import { factsOf } from "../plan/facts.js";
 import { nodesOf, type Plan } from "../plan/plan.js";
 import type { Kernel } from "../plan/target.js";
-import { storedBytes } from "../weight-bytes.js";
+import { hasIntegerLevels, storedBytes } from "../weight-bytes.js";
 import { ReferenceRunner } from "./runner.js";
 
 /** Every pipeline that `rounding.ts` can follow. The first is the one that the CPU backend would take. */
 function declare(node: Node): Pipeline[] {
-  const weight = "weight" in node ? node.weight.format : "f32";
-  const activations: Format[] = isQuantized(weight) ? ["int8/g32", "f32", "f16"] : ["f32", "int8/g32", "f16"];
+  const isInteger = "weight" in node && hasIntegerLevels(node.weight);
+  const activations: Format[] = isInteger ? ["int8/g32", "f32", "f16"] : ["f32", "int8/g32", "f16"];
   const cached = node.op === "kv_write" || node.op === "paged_attention";
   const caches = cached ? ["f32", "f16"] : ["f32"];
   return caches.flatMap((cache) => requiredPipelines({ activations, cache, state: "f32" }, node.op, factsOf(node)));
@@ -55,7 +56,10 @@ const kernel: Kernel = {
     "copy",
     "sample",
   ],
-  declare,
+  declare: (node) => [
+    ...declare(node),
+    ...("weight" in node && stepsOf(node.op).includes("mma") ? emulatedProducts(node) : []),
+  ],
 };
 
 /** Weights stay as stored and are decoded on each use: slow, but a model takes no more memory than its file. */

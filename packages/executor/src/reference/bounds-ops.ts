@@ -1,7 +1,9 @@
 // Each op's error bound: what its inputs' errors become, plus its own roundings and the reference's last one.
-import { layoutOf } from "@plumbline/codecs";
+
 import type { NodeOf, Weight } from "@plumbline/ir";
-import { type BlockFormat, isQuantized, type Pipeline, stepValue } from "@plumbline/vocab";
+import { CARRIER_FORMATS, type Pipeline, stepValue } from "@plumbline/vocab";
+import { emulationOf } from "../emulation.js";
+import { layoutOfWeight } from "../weight-bytes.js";
 import {
   asHalves,
   asInt8,
@@ -18,6 +20,7 @@ import {
   ULP,
   unknown,
 } from "./bounds-arithmetic.js";
+import { emulate } from "./bounds-emulated.js";
 import * as ops from "./ops.js";
 import { roundToF16 } from "./rounding.js";
 
@@ -35,6 +38,7 @@ const GATE_SLOPE = 1.13;
 /** How far the kernels' polynomial is from the normal tail, and the sum of its coefficients' sizes over √(2π). */
 const TAIL_FIT = 7.5e-8;
 const TAIL_TERMS = 2.24;
+const SCALED_IN_F32: ReadonlySet<string> = new Set(CARRIER_FORMATS);
 
 function nonZeros({ values, errors }: Bounded): number[] {
   const indices: number[] = [];
@@ -49,15 +53,17 @@ function largest(values: Float32Array): number {
 }
 
 /** In a format with offsets, a weight is two parts that can cancel. An offset is taken to lie within its row's range. */
-function offsetReach({ format }: Weight, row: Float32Array): number {
-  return isQuantized(format) && layoutOf(format as BlockFormat).offset ? 2 * largest(row) : 0;
+function offsetReach(weight: Weight, row: Float32Array): number {
+  return layoutOfWeight(weight)?.offset ? 2 * largest(row) : 0;
 }
 
 /** How far a kernel's copy of a weight can be from the reference's. As an f16 operand, it is the nearest one. */
 function weightError(weight: Weight, value: number, offset: number, inF16: boolean): number {
   const size = Math.abs(value);
   const flushed = size < (inF16 || weight.format === "f16" ? F16_TINY : TINY) ? size : 0;
-  const decoding = offset > 0 ? 2 * ULP * (size + offset) : 0;
+  // A code times a 16-bit scale is exact; times an f32 one, it is rounded, after the scales' own product.
+  const isInexact = offset > 0 || SCALED_IN_F32.has(weight.format);
+  const decoding = isInexact ? (offset > 0 ? 2 : 3) * ULP * (size + offset) : 0;
   if (!inF16) return flushed + decoding;
   return (flushed > 0 ? roundToF16(size) : 0) + roundToF16(size + decoding) - roundToF16(size - decoding);
 }
@@ -117,10 +123,13 @@ export function product(
   return outs;
 }
 
-export function actQuant(pipeline: Pipeline, x: Bounded): Bounded {
-  const rounded = ops.actQuant(pipeline, x.values);
-  if (pipeline.output === "f32") return x;
-  return pipeline.output === "f16" ? asScaledHalves(x, rounded) : asInt8(x, rounded);
+export function actQuant(node: NodeOf<"act_quant">, inputs: readonly Bounded[], weights: ops.WeightRows): Bounded {
+  const emulation = emulationOf(node);
+  if (emulation) return emulate(node, emulation, inputs, weights);
+  const [x] = inputs;
+  if (node.op === "act_quant:f32") return x;
+  const rounded = ops.actQuant(node, [x.values], weights);
+  return node.op === "act_quant:f16" ? asScaledHalves(x, rounded) : asInt8(x, rounded);
 }
 
 /** The error of N(x)·w over one run. */

@@ -79,7 +79,7 @@ const RULES: { [Op in BaseOf<Node["op"]>]: Rule<Op> } = {
   expert_gate_up: expertProduct,
   expert_down: expertProduct,
   blend: rowByRow<"blend">(mixture.blend),
-  act_quant: rowByRow<"act_quant">((node, [x]) => bounds.actQuant(node.pipeline, x)),
+  act_quant: rowByRow<"act_quant">((node, inputs, _row, { weights }) => bounds.actQuant(node, inputs, weights)),
   rms_norm: rmsNorm,
   final_norm: rmsNorm,
   qk_norm: rmsNorm,

@@ -33,7 +33,7 @@ export function topK(node: NodeOf<"top_k">, logits: Float32Array, weights: Weigh
 export function routeOf(node: ExpertProduct, route: number, expert: number, weights: WeightRows) {
   const { columns } = node.weight;
   const rows = node.weight.rows / node.experts;
-  const start = node.op === "expert_down" ? route * columns : 0;
+  const start = node.perRoute ? route * columns : 0;
   const plain: NodeOf<"linear"> = { ...node, op: "linear:down", weight: { ...node.weight, rows }, width: rows };
   const own: WeightRows = (_weight, row) => weights(node.weight, expert * rows + row);
   return { plain, own, start, end: start + columns };

@@ -2,7 +2,9 @@
 import type { NodeOf, Weight } from "@plumbline/ir";
 import { type Pipeline, stepValue } from "@plumbline/vocab";
 import type { Sampling } from "../backend.js";
+import { emulationOf } from "../emulation.js";
 import { drawBits, drawKey, gumbelOf } from "../gumbel.js";
+import { emulate } from "./emulated.js";
 import { roundRow, roundToF16 } from "./rounding.js";
 
 /** Yields one row of a weight, decoded. */
@@ -51,8 +53,14 @@ export function product(
   return outs;
 }
 
-export function actQuant(pipeline: Pipeline, x: Float32Array): Float32Array {
-  return roundRow(x, "activation", pipeline.output);
+export function actQuant(
+  node: NodeOf<"act_quant">,
+  inputs: readonly Float32Array[],
+  weights: WeightRows,
+): Float32Array {
+  const emulation = emulationOf(node);
+  if (emulation) return emulate(node, emulation, inputs, weights);
+  return roundRow(inputs[0], "activation", node.op.slice("act_quant:".length));
 }
 
 export function rmsNorm(

@@ -9,18 +9,18 @@ const F16_SPACINGS = Float64Array.from({ length: 31 }, (_, index) => 2 ** (index
 
 const floatBits = new DataView(new ArrayBuffer(8));
 
-function roundHalfToEven(x: number): number {
+export function roundHalfToEven(x: number): number {
   const rounded = Math.round(x);
   return rounded - x === 0.5 && rounded % 2 !== 0 ? rounded - 1 : rounded;
 }
 
 /** ⌊log₂|x|⌋, exactly. */
-function exponentOf(x: number): number {
+export function exponentOf(x: number): number {
   floatBits.setFloat64(0, x);
   return ((floatBits.getUint16(0) >> 4) & 0x7ff) - 1023;
 }
 
-function largestMagnitude(values: Float32Array): number {
+export function largestMagnitude(values: Float32Array): number {
   return values.reduce((largest, value) => Math.max(largest, Math.abs(value)), 0);
 }
 

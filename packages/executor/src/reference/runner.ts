@@ -142,14 +142,9 @@ export class ReferenceRunner implements Runner {
     if (isOp(node, "expert_gate_up", "expert_down")) {
       return xs.map((x, i) => experts.expertProduct(node, pipeline, x, operand(rows[i], second), weights));
     }
-    if (isOp(node, "blend"))
-      return rows.map((row) =>
-        experts.blend(
-          node,
-          node.inputs.map((name) => operand(row, name)),
-        ),
-      );
-    if (isOp(node, "act_quant")) return xs.map((x) => ops.actQuant(pipeline, x));
+    const operands = (row: Row): Float32Array[] => node.inputs.map((name) => operand(row, name));
+    if (isOp(node, "blend")) return rows.map((row) => experts.blend(node, operands(row)));
+    if (isOp(node, "act_quant")) return rows.map((row) => ops.actQuant(node, operands(row), weights));
     if (isOp(node, "rms_norm", "final_norm", "qk_norm")) return xs.map((x) => ops.rmsNorm(node, x, weights));
     if (isOp(node, "layer_norm")) return xs.map((x) => ops.layerNorm(node, x, weights));
     if (isOp(node, "residual_add")) return xs.map((x, i) => ops.residualAdd(x, operand(rows[i], second)));

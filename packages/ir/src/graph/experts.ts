@@ -24,7 +24,8 @@ function routingOf({ name, operation, inputs }: Value): { experts: number; used:
 
 function routed(op: "expert_gate_up" | "expert_down", x: Value, routes: Value, weight: Weight): Value {
   const { experts, used } = routingOf(routes);
-  const width = weight.columns * (op === "expert_down" ? used : 1);
+  const perRoute = op === "expert_down";
+  const width = weight.columns * (perRoute ? used : 1);
   expectShape(
     weight.rows % experts === 0,
     `${weight.name} has ${weight.rows} rows, which ${experts} experts cannot share.`,
@@ -33,7 +34,11 @@ function routed(op: "expert_gate_up" | "expert_down", x: Value, routes: Value, w
     x.width === width && x.rows === routes.rows,
     `${x.name} has ${x.width} values; ${weight.name} takes ${width}.`,
   );
-  return x.graph.append({ op, weight: plain(weight), experts, used }, [x, routes], (used * weight.rows) / experts);
+  return x.graph.append(
+    { op, weight: plain(weight), experts, used, perRoute },
+    [x, routes],
+    (used * weight.rows) / experts,
+  );
 }
 
 /** `weight` has every expert's gate rows, or every expert's up rows, one expert after another. */

@@ -1,6 +1,6 @@
-import type { BlockFormat, Format, Role } from "@plumbline/vocab";
+import type { BlockFormat, CarrierFormat, Format, Role } from "@plumbline/vocab";
 
-export type WeightFormat = "f32" | "f16" | "bf16" | BlockFormat;
+export type WeightFormat = "f32" | "f16" | "bf16" | BlockFormat | CarrierFormat;
 
 /** A stored tensor, row after row. A matrix has one row for each output; a vector has a single row. */
 export interface Weight {
@@ -8,6 +8,22 @@ export interface Weight {
   readonly format: WeightFormat;
   readonly rows: number;
   readonly columns: number;
+  /** The FP8 or NVFP4 format of the checkpoint, whose values `format` holds exactly. */
+  readonly origin?: Format;
+  /** What the checkpoint says of the activations that multiply this matrix. */
+  readonly activations?: Activations;
+}
+
+export interface Activations {
+  readonly format: Format;
+  /** The calibrated scale of the whole input: one value, or one for each expert. Without it, each row has its own. */
+  readonly scales?: Weight;
+}
+
+/** The format that pipelines give for a weight. */
+export function checkpointFormat({ format, origin }: Weight): Format {
+  // A carrier that was encoded here has an f32 scale for each block.
+  return origin ?? (format.replace(/^fp8_/, "fp8/g").replace(/^nvfp4_.*/, "nvfp4/g16") as Format);
 }
 
 /** Which rows a value has: one for each token of a step, or one for each token whose result is wanted. */
@@ -108,15 +124,14 @@ export type Operation =
   | { readonly op: `linear:${Role}` | "lm_head" | "router"; readonly weight: Weight; readonly bias?: Weight }
   /** (logits) → routes: the `used` best experts' numbers, best first, then their weights. Ties go to the lower number. */
   | ({ readonly op: "top_k"; readonly bias?: Weight } & Routing)
-  /**
-   * (x, routes) → for each route in turn, x·Wᵀ with that expert's share of the weight's rows. `expert_down` takes an x
-   * for each route, side by side.
-   */
+  /** (x, routes) → for each route in turn, x·Wᵀ with that expert's share of the weight's rows. */
   | {
       readonly op: "expert_gate_up" | "expert_down";
       readonly weight: Weight;
       readonly experts: number;
       readonly used: number;
+      /** Whether there is an x for each route, side by side, as there always is for `expert_down`. */
+      readonly perRoute: boolean;
     }
   /** (results, routes, shared?, gate?) → Σ weight·result + σ(gate)·shared, or + shared where there is no gate. */
   | { readonly op: "blend"; readonly used: number }
@@ -150,8 +165,11 @@ export type Operation =
   | { readonly op: "copy" }
   /** (logits) → one token a row, chosen as its sequence's sampling settings say. */
   | { readonly op: "sample" }
-  /** (x) → x in an activation format. Only the planner inserts it. */
-  | { readonly op: `act_quant:${Format}` };
+  /**
+   * (x, routes?) → each run of `length` values in an activation format. With routes, there is a run for each, at its
+   * expert's scale; if they `share` x, all come from its only run. Only the planner inserts it.
+   */
+  | { readonly op: `act_quant:${Format}`; readonly length: number; readonly scales?: Weight; readonly share?: boolean };
 
 /** An operation and the one value that it yields. */
 export type Node = Operation & {
@@ -188,6 +206,7 @@ export function weightsOf(nodes: readonly Node[]): Weight[] {
     ...("weight" in node ? [node.weight] : []),
     ...("taps" in node ? [node.taps] : []),
     ...("rates" in node ? [node.rates] : []),
+    ...("scales" in node && node.scales ? [node.scales] : []),
     ...("skips" in node ? [node.skips] : []),
     ...("bias" in node && node.bias ? [node.bias] : []),
   ]);

@@ -6,8 +6,10 @@ export function expectShape(holds: boolean, problem: string): void {
 }
 
 /** Keeps only the plain fields, so that a graph serializes whatever else the caller's objects carry. */
-export function plain({ name, format, rows, columns }: Weight): Weight {
-  return { name, format, rows, columns };
+export function plain({ name, format, rows, columns, origin, activations }: Weight): Weight {
+  const scales = activations?.scales && { scales: plain(activations.scales) };
+  const declared = activations && { activations: { format: activations.format, ...scales } };
+  return { name, format, rows, columns, ...(origin && { origin }), ...declared };
 }
 
 export function vector(weight: Weight, length: number): Weight {

@@ -1,9 +1,9 @@
-import type { Routing } from "@plumbline/ir";
+import { checkpointFormat, type Routing } from "@plumbline/ir";
 import type { ModelConfig } from "./checkpoint.js";
 import type { MetadataValues } from "./gguf/writer.js";
 import type { Settings } from "./settings.js";
 import { corrupt } from "./sources/files.js";
-import { type Tensor, tensorBytes } from "./tensor.js";
+import { recomputed, type Tensor, tensorBytes } from "./tensor.js";
 
 // A layer's experts are one tensor, expert after expert, as in GGUF. transformers stores them in other ways.
 
@@ -41,6 +41,17 @@ function stacked(name: string, runs: readonly Run[], rows: number): Tensor {
   return { ...weight, read };
 }
 
+function allOf(tensor: Tensor): Run {
+  return { tensor, first: 0 };
+}
+
+/** All in which a layer's experts must be alike. */
+function outline(tensor: Tensor): string {
+  const { rows, columns, activations } = tensor;
+  const inputs = activations ? ` with ${activations.scales ? "calibrated " : ""}${activations.format} inputs` : "";
+  return `${rows}×${columns} ${checkpointFormat(tensor)} matrix${inputs}`;
+}
+
 const ONE_EXPERT = /^(.+_exps)\.(\d+)\.weight$/;
 
 /** Joins tensors named `….ffn_up_exps.7.weight`, one for each expert. */
@@ -54,19 +65,16 @@ function joined(tensors: readonly Tensor[], experts: number): Tensor[] {
     (owners.get(module) as Tensor[])[Number(expert)] = tensor;
   }
   const stacks = [...owners].map(([module, each]) => {
-    const { format, rows, columns } = each[each.length - 1];
+    const last = each[each.length - 1];
     for (let expert = 0; expert < experts; expert++) {
-      if (each[expert]?.format === format && each[expert].rows === rows && each[expert].columns === columns) continue;
-      throw corrupt(
-        { label: module },
-        `lacks a ${rows}×${columns} ${format} matrix for expert ${expert} of ${experts}.`,
-      );
+      if (each[expert] && outline(each[expert]) === outline(last)) continue;
+      throw corrupt({ label: module }, `lacks a ${outline(last)} for expert ${expert} of ${experts}.`);
     }
-    return stacked(
-      `${module}.weight`,
-      each.map((tensor) => ({ tensor, first: 0 })),
-      rows,
-    );
+    const whole = stacked(`${module}.weight`, each.map(allOf), last.rows);
+    if (!last.activations?.scales) return whole;
+    const own = each.map(({ activations }) => allOf(activations?.scales as Tensor));
+    const scales = recomputed(stacked(`${module}.input_scale`, own, 1), (values) => values, 1);
+    return { ...whole, activations: { ...last.activations, scales } };
   });
   return [...tensors.filter(({ name }) => !ONE_EXPERT.test(name)), ...stacks];
 }

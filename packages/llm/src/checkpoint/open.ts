@@ -143,6 +143,11 @@ function checkpointOf(
   const converted = format ? quantized(separate, format, resources) : [];
   for (const tensor of converted) tensors.set(tensor.name, tensor);
 
+  const weights = new Map([...tensors].map(([name, { read: _, ...weight }]) => [name, weight]));
+  // Only a plan that rounds activations as the checkpoint says will read these.
+  for (const { activations } of separate)
+    if (activations?.scales) tensors.set(activations.scales.name, activations.scales);
+
   async function prepare(): Promise<void> {
     resources.signal.throwIfAborted();
     await download(stored, folder, resources.options);
@@ -161,7 +166,6 @@ function checkpointOf(
     throw new LlmError("bad-option", problem, "read within one of its weights.");
   }
 
-  const weights = new Map([...tensors].map(([name, { read: _, ...weight }]) => [name, weight]));
   return { name, container, config, weights, text, stored, prepare, read, close: () => resources.close() };
 }
 

@@ -45,7 +45,9 @@ function encoded(source: Tensor, format: BlockFormat): Tensor {
 
 /** The float matrices, each encoded as it is read. The position table is small and sensitive, so it stays. */
 export function quantized(tensors: readonly Tensor[], wanted: BlockFormat, { warn }: Session): Tensor[] {
-  const matrices = tensors.filter(({ name, format, rows }) => rows > 1 && !isQuantized(format) && !KEPT.test(name));
+  const matrices = tensors.filter(
+    ({ name, format, origin, rows }) => rows > 1 && !isQuantized(origin ?? format) && !KEPT.test(name),
+  );
   const fitting = ({ columns }: Tensor): BlockFormat | undefined =>
     ([wanted, FALLBACK] as const).find((format) => columns % storageOf(format).blockValues === 0);
   const misfits = matrices.filter((matrix) => fitting(matrix) !== wanted);

@@ -1,5 +1,5 @@
 import { decodeValues, encodeValues, storageOf } from "@plumbline/codecs";
-import type { Weight, WeightFormat } from "@plumbline/ir";
+import type { Activations, Weight, WeightFormat } from "@plumbline/ir";
 import { quote } from "../errors.js";
 import type { Checkpoint, ModelConfig } from "./checkpoint.js";
 import { unsupported } from "./settings.js";
@@ -11,6 +11,7 @@ const BAND_ROWS = 8;
 
 /** A weight, with the way to its bytes. */
 export interface Tensor extends Weight {
+  readonly activations?: Activations & { readonly scales?: Tensor };
   read(firstRow: number, rowCount: number): Promise<Uint8Array>;
 }
 
@@ -33,6 +34,10 @@ export function tensorBytes(weight: Pick<Weight, "format" | "rows" | "columns">)
   return weight.rows * rowBytes(weight);
 }
 
+export function expectPlainName(name: string): void {
+  if (!/^[\w.-]{1,200}$/.test(name)) throw unsupported(`The tensor name ${quote(name)} is not supported.`);
+}
+
 /** `shape` lists the outermost dimension first. */
 export function storedTensor(
   file: ModelFile,
@@ -41,7 +46,7 @@ export function storedTensor(
   format: WeightFormat,
   shape: readonly number[],
 ): Tensor {
-  if (!/^[\w.-]{1,200}$/.test(name)) throw unsupported(`The tensor name ${quote(name)} is not supported.`);
+  expectPlainName(name);
   const columns = shape.at(-1) ?? 1;
   const rows = shape.slice(0, -1).reduce((product, length) => product * length, 1);
   const { blockValues } = storageOf(format);
@@ -57,8 +62,11 @@ export function storedTensor(
   return { ...weight, read: (firstRow, rowCount) => file.read(offset + firstRow * stride, rowCount * stride) };
 }
 
-export function byName(tensors: readonly Tensor[], owner: { readonly label: string }): Map<string, Tensor> {
-  const named = new Map<string, Tensor>();
+export function byName<T extends { readonly name: string }>(
+  tensors: readonly T[],
+  owner: { readonly label: string },
+): Map<string, T> {
+  const named = new Map<string, T>();
   for (const tensor of tensors) {
     if (named.has(tensor.name)) throw corrupt(owner, `has the tensor ${tensor.name} twice.`);
     named.set(tensor.name, tensor);
@@ -68,6 +76,16 @@ export function byName(tensors: readonly Tensor[], owner: { readonly label: stri
 
 export async function readValues(tensor: Tensor, firstRow: number, rowCount: number): Promise<Float32Array> {
   return decodeValues(tensor.format, await tensor.read(firstRow, rowCount));
+}
+
+/** The tensor as it is, if its blocks divide runs of `run` values; else with the same values in f32. */
+export function divisibleInto(stored: Tensor, run: number): Tensor {
+  if (run % storageOf(stored.format).blockValues === 0) return stored;
+  return {
+    ...stored,
+    format: "f32",
+    read: async (...range) => encodeValues("f32", await readValues(stored, ...range)),
+  };
 }
 
 /** A small tensor as f32, with values that follow from all of its stored ones. */
@@ -106,8 +124,9 @@ function copyTransposed(source: Words, sourceWidth: number, from: number, target
   }
 }
 
-/** Swaps the rows and columns of a float matrix. Any of the new rows needs a value from every stored one. */
-export function transposed(stored: Tensor): Tensor {
+/** Swaps the rows and columns of a matrix. Any of the new rows needs a value from every stored one. */
+export function transposed(matrix: Tensor): Tensor {
+  const stored = divisibleInto(matrix, 1);
   const WordArray = stored.format === "f32" ? Uint32Array : Uint16Array;
   const { rows: columns, columns: rows } = stored;
   async function read(firstRow: number, rowCount: number): Promise<Uint8Array> {

@@ -1,4 +1,5 @@
 import type { WeightFormat } from "@plumbline/ir";
+import type { CarrierFormat } from "@plumbline/vocab";
 
 /** Where a matrix stands among the model's others of its kind. */
 export interface Place {
@@ -7,6 +8,9 @@ export interface Place {
   /** Query heads for each key-value head. */
   readonly sharing: number;
 }
+
+/** What a GGUF can hold. */
+export type GgufFormat = Exclude<WeightFormat, CarrierFormat>;
 
 type Choice = WeightFormat | ((place: Place) => WeightFormat | false);
 
@@ -81,7 +85,7 @@ export const MIXES = {
   },
   tq2_0: { fileType: 37, format: "tq2_0", head: "q6_k", table: "q4_k" },
   tq1_0: { fileType: 36, format: "tq1_0", head: "q6_k", table: "q4_k" },
-} as const satisfies Record<WeightFormat, Mix> & Record<string, Mix>;
+} as const satisfies Record<GgufFormat, Mix> & Record<string, Mix>;
 
 /** What stands in for a format whose blocks do not divide a row: one with blocks of 32 that is at least as good. */
 export const STAND_INS: Partial<Record<WeightFormat, WeightFormat>> = {

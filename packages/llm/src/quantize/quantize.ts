@@ -12,7 +12,7 @@ import { DEFAULT_MODEL } from "../load.js";
 import { type Formats, fitting, isMatrix, mixFormats, overriddenFormats, remarksOn } from "./assign.js";
 import { type Contents, contentsOf } from "./contents.js";
 import { Encoders } from "./encoders.js";
-import { MIXES, type Mix } from "./mixes.js";
+import { type GgufFormat, MIXES, type Mix } from "./mixes.js";
 import { type QuantizeOptions, readOptions } from "./options.js";
 import { checkOutput, writeOutput } from "./output.js";
 import { candidatesFor } from "./sensitivity.js";
@@ -55,7 +55,7 @@ function commonestType(tensors: readonly ShapedTensor[]): number {
   const weightsIn = (format: WeightFormat): number =>
     sum(tensors.filter((tensor) => tensor.format === format).map(({ rows, columns }) => rows * columns));
   const [commonest] = [...new Set(tensors.map(({ format }) => format))].sort((a, b) => weightsIn(b) - weightsIn(a));
-  return MIXES[commonest].fileType;
+  return MIXES[commonest as GgufFormat].fileType;
 }
 
 /** What is left of `maxBytes` for the matrices that have no format yet. */

@@ -30,7 +30,10 @@ export class Trials {
     this.context = Math.min(CHUNK_TOKENS, config.maxContext);
     this.graph = buildModel(checkpoint, this.context).graph;
     this.tensors = new Map(
-      [...weights].map(([name, weight]) => [name, { ...weight, read: (first, count) => read(weight, first, count) }]),
+      [...weights].map(([name, { origin, activations, ...weight }]) => [
+        name,
+        { ...weight, read: (first, count) => read(weight, first, count) },
+      ]),
     );
   }
 

@@ -2,6 +2,7 @@
 import { parentPort } from "node:worker_threads";
 import { CodecError, decodeValues, encodeValues, getCodec } from "@plumbline/codecs";
 import type { WeightFormat } from "@plumbline/ir";
+import type { BlockFormat } from "@plumbline/vocab";
 import { tensorBytes } from "../checkpoint/tensor.js";
 import { problemOf } from "../errors.js";
 
@@ -31,7 +32,7 @@ function finiteFloats(values: Float32Array): Uint8Array {
 async function encoderFor({ to, columns, importance }: Job): Promise<Encode> {
   if (to === "f32") return finiteFloats;
   if (to === "f16" || to === "bf16") return (values) => encodeValues(to, values, { overflow: "error" });
-  const codec = getCodec(to, { columns });
+  const codec = getCodec(to as BlockFormat, { columns });
   if (importance) await codec.train(importance);
   return (values) => codec.encode(values);
 }

@@ -183,7 +183,11 @@ describe("a config", () => {
     ["llama", { rope_scaling: { rope_type: "dynamic" } }, /^unsupported-model: rope_scaling.rope_type is "dynamic"/],
     ["qwen3", { rope_parameters: { rope_type: "longrope" } }, /rope_parameters.short_factor is missing/],
     ["llama", { hidden_act: "gelu" }, /^unsupported-model: hidden_act is "gelu"/],
-    ["llama", { quantization_config: { quant_method: "awq" } }, /^unsupported-model: quantization_config .*awq/],
+    [
+      "llama",
+      { quantization_config: { quant_method: "awq" } },
+      /^unsupported-model: quantization_config\.quant_method .*awq/,
+    ],
     ["llama", { final_logit_softcapping: 30 }, /^unsupported-model: final_logit_softcapping/],
     ["qwen3", { layer_types: ["full_attention", "linear_attention"] }, /^unsupported-model: layer_types/],
     ["gpt2", { scale_attn_by_inverse_layer_idx: true }, /^unsupported-model: scale_attn_by_inverse_layer_idx/],

@@ -2,7 +2,7 @@ import { isOp, type Node, type NodeOf } from "@plumbline/ir";
 import { stepValue } from "@plumbline/vocab";
 import type { Group, PlannedNode } from "../../plan/plan.js";
 import { TILE_ROWS, tileBytes } from "../tiling.js";
-import { aligned, quantizedRowBytes } from "../values.js";
+import { activationRowBytes, aligned } from "../values.js";
 import type { Batch } from "../worker/batch.js";
 import { cell, type Site } from "../worker/site.js";
 import type { Phase } from "../worker/team.js";
@@ -23,7 +23,7 @@ function isExpert<N extends Node>(node: N): node is N & NodeOf<"expert_gate_up" 
 }
 
 function inputBytes({ weight, pipeline }: ExpertNode): number {
-  return stepValue(pipeline, "act")?.format === "f32" ? 4 * weight.columns : quantizedRowBytes(weight.columns);
+  return activationRowBytes(stepValue(pipeline, "act")?.format, weight.columns);
 }
 
 /** Where a thread's scratch memory has gathered inputs and their results, and where it ends. */
@@ -40,8 +40,7 @@ function bindExpert(node: ExpertNode, site: Site): (load: Load, column: number, 
   const multiply = multiplierOf(node, site);
   const [y, x] = [site.place(node.name).at, site.place(node.inputs[0]).at];
   const xBytes = inputBytes(node);
-  const inputOf = (route: number): number =>
-    x + xBytes * (node.op === "expert_down" ? route : Math.floor(route / used));
+  const inputOf = (route: number): number => x + xBytes * (node.perRoute ? route : Math.floor(route / used));
   const tiles = site.tiles(weight);
   const bytesPerTile = tileBytes(weight);
   const inputs = bank.scratch + scratchOf(node).inputs;

@@ -1,8 +1,10 @@
-import type { Node, Weight } from "@plumbline/ir";
-import { type BlockFormat, type Pipeline, productPipeline, stepValue } from "@plumbline/vocab";
+import { checkpointFormat, type Node, type Weight } from "@plumbline/ir";
+import { type Format, type Pipeline, productPipeline, stepValue } from "@plumbline/vocab";
+import { emulatedProducts } from "../../emulation.js";
 import type { PlannedNode } from "../../plan/plan.js";
-import type { Product } from "../exports.js";
-import { isBlockFormat, TILE_ROWS } from "../tiling.js";
+import { hasIntegerLevels } from "../../weight-bytes.js";
+import type { IntegerFormat, Product } from "../exports.js";
+import { TILE_ROWS } from "../tiling.js";
 import type { Site } from "../worker/site.js";
 
 // What plain and expert products share.
@@ -10,14 +12,17 @@ import type { Site } from "../worker/site.js";
 /** With under this many rows a tile is little work, and the float kernel takes this many tiles at once. */
 export const STRIP = 4;
 
-export function declareProduct({ op, weight: { format } }: Node & { readonly weight: Weight }): Pipeline[] {
-  const exact = productPipeline(op, "f32", format);
-  return isBlockFormat(format) ? [productPipeline(op, "int8/g32", format), exact] : [exact];
+export function declareProduct(node: Node & { readonly weight: Weight }): Pipeline[] {
+  const acts: Format[] = hasIntegerLevels(node.weight) ? ["int8/g32", "f32"] : ["f32"];
+  return [
+    ...acts.map((act) => productPipeline(node.op, act, checkpointFormat(node.weight))),
+    ...emulatedProducts(node),
+  ];
 }
 
 export function multiplierOf({ pipeline, weight }: PlannedNode & { readonly weight: Weight }, { wasm }: Site): Product {
   const quantized = stepValue(pipeline, "act")?.format === "int8/g32";
-  return quantized ? wasm[`int8_times_${weight.format as BlockFormat}`] : wasm[`f32_times_${weight.format}`];
+  return quantized ? wasm[`int8_times_${weight.format as IntegerFormat}`] : wasm[`f32_times_${weight.format}`];
 }
 
 /** Totals, then a tile unpacked: at most to f32. */

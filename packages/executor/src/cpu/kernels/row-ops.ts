@@ -1,11 +1,12 @@
-import type { Node, NodeOf } from "@plumbline/ir";
-import { type BaseOp, baseOf, type Pipeline, pipelineOf } from "@plumbline/vocab";
+import { checkpointFormat, type Node, type NodeOf } from "@plumbline/ir";
+import { type BaseOp, baseOf, embedPipeline, type Pipeline, pipelineOf } from "@plumbline/vocab";
 import { LAST_SAMPLED, PAGE_TOKENS } from "../../backend.js";
 import type { PlannedNode } from "../../plan/plan.js";
 import { TILE_ROWS, tileBytes } from "../tiling.js";
-import { cacheElementBytes, cacheHeadBytes, quantizedRowBytes, turnsBytes } from "../values.js";
+import { cacheElementBytes, cacheHeadBytes, turnsBytes } from "../values.js";
 import type { Batch } from "../worker/batch.js";
 import { cell, type Place, type Site } from "../worker/site.js";
+import { bindActQuant, declareActQuant } from "./act-quant.js";
 
 /**
  * Computes `count` columns of a row, from `column`. Elementwise ops take any columns, and ops on heads any whole
@@ -77,20 +78,7 @@ const ROW_OPS = {
     },
   },
 
-  act_quant: {
-    declare: () => [pipelineOf("act_quant:int8/g32", { compute: "f32", output: "int8/g32" })],
-    bind(node, site) {
-      const [y, x] = ends(node, site);
-      // A product takes a quantized row whole, and each expert's input is such a row.
-      const length = site.readerOf(node.name).weight.columns;
-      const [runs, runBytes] = [node.width / length, quantizedRowBytes(length)];
-      return (_, row) => {
-        for (let run = 0; run < runs; run++) {
-          site.wasm.quantizeRow(cell(y, row) + run * runBytes, cell(x, row, run * length), length);
-        }
-      };
-    },
-  },
+  act_quant: { declare: declareActQuant, bind: bindActQuant },
 
   top_k: {
     declare: () => [pipelineOf("top_k", { score: "f32" })],
@@ -136,7 +124,7 @@ const ROW_OPS = {
   },
 
   embed: {
-    declare: ({ weight }) => [pipelineOf("embed", { input: "i32", gather: weight.format })],
+    declare: ({ weight }) => [embedPipeline(checkpointFormat(weight))],
     bind({ name, weight, by, scale }, site) {
       const { wasm, bank, lastSampled } = site;
       const y = site.place(name);

@@ -44,12 +44,6 @@ export class Site {
     return this.nodes.get(name) as PlannedNode;
   }
 
-  /** The first product that reads a converted activation. */
-  readerOf(name: string): { readonly weight: Weight } {
-    const nodes = this.stage.groups.flatMap((group) => group.nodes);
-    return nodes.find((node) => node.inputs[0] === name) as { readonly weight: Weight };
-  }
-
   place(name: string): Place {
     const slot = this.stage.slots[name];
     const at = this.#temporaries.get(name) ?? this.bank.workspace.buffers[slot.buffer] + slot.offset;

@@ -1,5 +1,6 @@
 import { type BufferRef, type Expr, type ProgramBuilder, type Weight, wgsl } from "@plumbline/ir";
 import type { Format } from "@plumbline/vocab";
+import { isEmulated } from "../../emulation.js";
 import { ceilDiv, roundUp, times } from "../counting.js";
 import { BLOCK } from "../packing.js";
 import type { Io } from "../site.js";
@@ -13,6 +14,7 @@ export const QUADS = BLOCK / 4;
 
 /** `int8/g32`: every row's codes, then a scale for each block. `f16`: every row in whole blocks, then a scale a row. */
 export function convertedBytes(format: Format, rows: number, width: number): number {
+  if (isEmulated(format)) return 4 * rows * width;
   return rows * (format === "f16" ? 2 * roundUp(width, BLOCK) + 4 : width + (4 * width) / BLOCK);
 }
 

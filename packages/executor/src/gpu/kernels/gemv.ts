@@ -7,9 +7,9 @@ import { QUADS, storeQuantized } from "./activations.js";
 import { addDot, ifBelow, lanesOf, type Quad, type U32 } from "./arithmetic.js";
 import { inputSource, normBytes, normSource, type Source } from "./gemv-source.js";
 import { sumOver } from "./loops.js";
-import { declared, PRODUCTS } from "./pipelines.js";
+import { PRODUCTS } from "./pipelines.js";
 import {
-  integerOrFloat,
+  declareIntegerOrFloat,
   type Projection,
   prepareEpilogue,
   projectionOf,
@@ -190,7 +190,7 @@ export function gemvKernel(capabilities: Capabilities): GpuKernel {
     id: "gemv",
     ops: PRODUCTS,
     rows: [1, FEW_ROWS],
-    declare: (node) => declared(node, integerOrFloat(node)),
+    declare: declareIntegerOrFloat,
     accepts(group) {
       const projection = projectionOf(group, capabilities);
       if (!projection?.norm) return projection !== undefined;

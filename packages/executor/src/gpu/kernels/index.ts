@@ -4,6 +4,7 @@ import { attentionRowKernel } from "./attention-row.js";
 import { attentionTileKernel } from "./attention-tile.js";
 import { elementwiseKernel } from "./elementwise.js";
 import { embedKernel } from "./embed.js";
+import { emulateKernel } from "./emulate.js";
 import { gatesKernel } from "./gates.js";
 import { gemvKernel } from "./gemv.js";
 import { headsKernel } from "./heads.js";
@@ -26,6 +27,7 @@ export function gpuKernels(capabilities: Capabilities): GpuKernel[] {
     attentionTileKernel,
     headsKernel,
     rowKernel,
+    emulateKernel,
     elementwiseKernel,
     topKKernel,
     blendKernel,

@@ -1,5 +1,5 @@
-import { isOp, type Node } from "@plumbline/ir";
-import { type Format, type Pipeline, pipelineOf, productPipeline } from "@plumbline/vocab";
+import { checkpointFormat, isOp, type Node } from "@plumbline/ir";
+import { embedPipeline, type Format, type Pipeline, pipelineOf, productPipeline } from "@plumbline/vocab";
 
 export const PRODUCTS = ["linear", "lm_head", "router", "expert_gate_up", "expert_down"] as const;
 
@@ -11,9 +11,9 @@ const CACHE_FORMATS = ["f16", "f32"];
  */
 export function declared(node: Node, activations: readonly Format[] = []): Pipeline[] {
   const { op } = node;
-  if (isOp(node, ...PRODUCTS)) return activations.map((act) => productPipeline(op, act, node.weight.format));
+  if (isOp(node, ...PRODUCTS)) return activations.map((act) => productPipeline(op, act, checkpointFormat(node.weight)));
   if (isOp(node, "act_quant")) return activations.map((output) => pipelineOf(op, { compute: "f32", output }));
-  if (isOp(node, "embed")) return [pipelineOf(op, { input: "i32", gather: node.weight.format })];
+  if (isOp(node, "embed")) return [embedPipeline(checkpointFormat(node.weight))];
   switch (op) {
     case "kv_write":
       return CACHE_FORMATS.map((cache) => pipelineOf(op, { cache }));

@@ -1,12 +1,14 @@
 import { isOp, type Node, type NodeOf } from "@plumbline/ir";
-import { type Format, stepValue } from "@plumbline/vocab";
+import { type Format, type Pipeline, stepValue } from "@plumbline/vocab";
+import { emulatedProducts, isEmulated } from "../../emulation.js";
 import type { Group, PlannedNode } from "../../plan/plan.js";
+import { hasIntegerLevels } from "../../weight-bytes.js";
 import type { Capabilities } from "../device.js";
-import { BLOCK, isFloat, partsOf, TILE_ROWS } from "../packing.js";
+import { BLOCK, partsOf, TILE_ROWS } from "../packing.js";
 import type { Io } from "../site.js";
 import { inputRun, vectorOf } from "./activations.js";
 import { type F32, gelu, relu2, silu, type U32 } from "./arithmetic.js";
-import { PRODUCTS } from "./pipelines.js";
+import { declared, PRODUCTS } from "./pipelines.js";
 
 export type Product = NodeOf<(typeof PRODUCTS)[number]> & PlannedNode;
 
@@ -21,6 +23,7 @@ export interface Projection {
   /** The input that the prologue, or else the products, read. */
   readonly source: string;
   readonly columns: number;
+  /** How the activations are kept. */
   readonly act: Format;
   readonly gathers: boolean;
   readonly norm?: NodeOf<"rms_norm" | "final_norm">;
@@ -71,7 +74,7 @@ export function projectionOf({ nodes, outputs }: Group, capabilities: Capabiliti
     routed,
     source,
     columns: first.weight.columns,
-    act,
+    act: isEmulated(act) ? "f32" : act,
     gathers: prologue.some((node) => node.op === "copy"),
     norm: prologue.find((node) => isOp(node, "rms_norm", "final_norm")),
     jobs,
@@ -80,9 +83,10 @@ export function projectionOf({ nodes, outputs }: Group, capabilities: Capabiliti
   };
 }
 
-/** Int8 activations need integer weights. */
-export function integerOrFloat(node: Node): Format[] {
-  return "weight" in node && isFloat(node.weight.format) ? ["f32"] : ["int8/g32", "f32"];
+/** What a kernel declares that multiplies int8 activations by integer weights, or f32 ones by any. */
+export function declareIntegerOrFloat(node: Node): Pipeline[] {
+  if (!isOp(node, ...PRODUCTS)) return declared(node, ["int8/g32"]);
+  return [...declared(node, hasIntegerLevels(node.weight) ? ["int8/g32", "f32"] : ["f32"]), ...emulatedProducts(node)];
 }
 
 /**

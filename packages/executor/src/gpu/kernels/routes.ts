@@ -21,8 +21,8 @@ function expertOf(io: Io, { inputs, used, experts }: Routed, route: U32): U32 {
   return io.k.let("expert", min(u32(chosen), experts - 1));
 }
 
-function inputOf({ op, used }: Routed, route: U32): U32 {
-  return op === "expert_down" ? route : route.div(used);
+function inputOf({ perRoute, used }: Routed, route: U32): U32 {
+  return perRoute ? route : route.div(used);
 }
 
 /** With few rows, few share an expert: each workgroup takes one route. */

@@ -6,8 +6,8 @@ import type { GpuKernel, Io } from "../site.js";
 import { inputRun, loadCodeBlock, QUADS } from "./activations.js";
 import { addDot, lanesOf, type U32 } from "./arithmetic.js";
 import { rolled } from "./loops.js";
-import { declared, PRODUCTS } from "./pipelines.js";
-import { integerOrFloat, type Projection, prepareEpilogue, projectionOf, storeResult } from "./projection.js";
+import { PRODUCTS } from "./pipelines.js";
+import { declareIntegerOrFloat, type Projection, prepareEpilogue, projectionOf, storeResult } from "./projection.js";
 import { dealt, evenDepth, type Stager, sweep, type TileShape, tilingOf, weightStagers } from "./staging.js";
 import { type Columns, productLaunches, type Rows } from "./tasks.js";
 import { centred, codeSums, levelProduct } from "./weights.js";
@@ -157,7 +157,7 @@ export function tileKernel(capabilities: Capabilities): GpuKernel {
   return {
     id: "tile",
     ops: PRODUCTS,
-    declare: (node) => declared(node, integerOrFloat(node)),
+    declare: declareIntegerOrFloat,
     accepts: (group) => projectionOf(group, capabilities) !== undefined,
     launches(site) {
       const projection = projectionOf(site.group, capabilities) as Projection;

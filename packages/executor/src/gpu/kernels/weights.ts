@@ -5,7 +5,7 @@ import { BLOCK, type Packing, type Plane, TILE_ROWS } from "../packing.js";
 import { crossedHalves, QUADS } from "./activations.js";
 import { type F32, lanesOf, type Quad, sumOf, type U32, wordAt } from "./arithmetic.js";
 
-const { bitcast, dot4I8Packed, f16, f32, select, u32, unpack2x16float, unpack4xI8, vec4f, vec4u } = wgsl;
+const { bitcast, dot4I8Packed, f16, f32, min, select, u32, unpack2x16float, unpack4xI8, vec4f, vec4u } = wgsl;
 
 const EACH_BYTE = 0x01010101;
 
@@ -22,7 +22,7 @@ export interface LevelBlock {
 
 /** A block whose loads have been issued. Decoding is separate, so that other work can hide their latency. */
 export interface FetchedBlock {
-  /** For block formats only. */
+  /** For integer levels only. */
   levels(): LevelBlock;
   /** The eight quads, decoded exactly. */
   values(): Quad[];
@@ -59,7 +59,9 @@ function e4m3(byte: U32): F32 {
 function scalesOf(k: ProgramBuilder, layout: Layout, groups: U32, supers: U32): Pick<LevelBlock, "scales" | "offsets"> {
   const { groupScale, superScale, offset, factor = 1 } = layout;
   const pair = unpack2x16float(supers);
-  const stored = { none: f32(1), f16: pair.x, bf16: bitcast("f32", supers.shl(16)) }[superScale];
+  const stored = { none: f32(1), f16: pair.x, bf16: bitcast("f32", supers.shl(16)), f32: bitcast("f32", supers) }[
+    superScale
+  ];
   const scale = k.let("superScale", factor === 1 ? stored : stored.mul(factor));
   if (groupScale === "none") return { scales: [scale], offsets: offset ? [k.let("offset", pair.y)] : [] };
 
@@ -104,6 +106,16 @@ function scaledHalves(k: ProgramBuilder, { levels, zero, scales }: LevelBlock): 
     const lifted = [0, 8].map((shift) => bitcast("vec2h", unsigned.shr(shift).and(0x00ff00ff).or(0x64006400)));
     return lifted.map((pair) => bitcast("u32", pair.sub(1024 + bias).mul(scale)));
   });
+}
+
+/** Four signed E4M3 codes. No f32 subnormal arises, which a GPU could flush. */
+function e4m3Quad(k: ProgramBuilder, word: U32): Quad {
+  const raised = k.let("raised", vec4u(word).shl(vec4u(24, 16, 8, 0)));
+  const fields = raised.shr(4).and(0x07f00000);
+  const normal = k.let("normal", bitcast("vec4f", fields.add((127 - 7) << 23)));
+  // This takes away the leading 1 that a subnormal code lacks. For any other code it is the larger of the two.
+  const size = min(normal, normal.mul(2).sub(2 ** -6));
+  return bitcast("vec4f", bitcast("vec4u", size).or(raised.and(0x80000000)));
 }
 
 function floatValues(format: Packing["format"], words: readonly U32[]): Quad[] {
@@ -166,8 +178,12 @@ export class WeightRow {
       });
       return { levels: words, zero: table ? 0 : zero, ...scalesOf(k, layout as Layout, groups, supers) };
     };
-    const values = (): Quad[] =>
-      (layout ? decoded(levels()) : floatValues(format, low)).map((quad) => k.let("w", quad));
+    const quads = (): Quad[] => {
+      if (!layout?.e4m3Codes) return layout ? decoded(levels()) : floatValues(format, low);
+      const [scale] = scalesOf(k, layout, groups, supers).scales;
+      return low.map((word) => e4m3Quad(k, word).mul(scale));
+    };
+    const values = (): Quad[] => quads().map((quad) => k.let("w", quad));
     const halves = (): U32[] =>
       layout && hasHalfScale(layout) ? scaledHalves(k, levels()) : values().flatMap(crossedHalves);
     return { levels, values, halves };

@@ -4,7 +4,7 @@ import { routingOf } from "../experts.js";
 import type { MetadataValues } from "../gguf/writer.js";
 import { asVector, ggufHeadKeys, MAX_KEY_DIM, readGgufHeads, recurrentOf, withRates } from "../recurrent.js";
 import { MAX_HEAD_DIM, type Settings, unsupported } from "../settings.js";
-import { recomputed, type Tensor, tensorBytes } from "../tensor.js";
+import { divisibleInto, recomputed, type Tensor, tensorBytes } from "../tensor.js";
 import type { FamilyFormat, TransformersDialect } from "./family.js";
 import { ATTENTION_MODULES } from "./llama.js";
 import { MIXTURE_MODULES, qwen3, qwen3moe } from "./qwen.js";
@@ -31,7 +31,8 @@ function withRowsTiled(stored: Tensor, size: number, shape: RecurrentHeads): Ten
   return { ...stored, read };
 }
 
-function withColumnsTiled(stored: Tensor, shape: RecurrentHeads): Tensor {
+function withColumnsTiled(tensor: Tensor, shape: RecurrentHeads): Tensor {
+  const stored = divisibleInto(tensor, tensor.columns / shape.heads);
   const headBytes = tensorBytes({ ...stored, rows: 1 }) / shape.heads;
   async function read(firstRow: number, rowCount: number): Promise<Uint8Array> {
     const source = await stored.read(firstRow, rowCount);

@@ -74,7 +74,7 @@ function header(metadata: MetadataValues, tensors: readonly ShapedTensor[]): Uin
   for (const tensor of tensors) {
     const shape = tensor.shape ?? (tensor.rows === 1 ? [tensor.columns] : [tensor.rows, tensor.columns]);
     parts.push(strings([tensor.name]), u32(shape.length), ...shape.toReversed().map(u64));
-    parts.push(u32(storageOf(tensor.format).ggmlType), u64(offset));
+    parts.push(u32(storageOf(tensor.format).ggmlType as number), u64(offset));
     offset += paddedBytes(tensor);
   }
 

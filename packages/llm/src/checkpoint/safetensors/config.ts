@@ -7,7 +7,6 @@ import { isObject } from "../sources/files.js";
 
 /** Settings that change the maths in any family, with the values that do not. */
 const NEUTRAL = {
-  quantization_config: [],
   quantization: [],
   per_layer_config: [],
   attn_logit_softcapping: [0],

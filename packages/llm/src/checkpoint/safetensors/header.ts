@@ -30,10 +30,20 @@ async function readEntries(file: ModelFile): Promise<{ entries: Record<string, u
   }
 }
 
-/** The tensors of a file under their stored names. Those that are `ignored` may be of any type. */
-export async function readSafetensors(file: ModelFile, ignored?: RegExp): Promise<Tensor[]> {
+/** A tensor as its file's header gives it. */
+export interface Entry {
+  readonly file: ModelFile;
+  readonly name: string;
+  readonly dtype: unknown;
+  readonly shape: readonly number[];
+  readonly offset: number;
+  readonly length: number;
+}
+
+/** The tensors of a file under their stored names, less those that are `ignored`. */
+export async function readSafetensors(file: ModelFile, ignored?: RegExp): Promise<Entry[]> {
   const { entries, dataStart } = await readEntries(file);
-  const tensors: Tensor[] = [];
+  const found: Entry[] = [];
   for (const [name, entry] of Object.entries(entries)) {
     if (name === "__metadata__") continue;
     const { dtype, shape, data_offsets: offsets } = isObject(entry) ? entry : ({} as Record<string, unknown>);
@@ -42,17 +52,32 @@ export async function readSafetensors(file: ModelFile, ignored?: RegExp): Promis
     }
     expectSize(file, dataStart + offsets[1]);
     if (ignored?.test(name)) continue;
-    const format = FORMATS.get(dtype);
-    if (!format) {
-      const problem = `Tensor ${quote(name)} has the unsupported type ${quote(dtype)}; expected F32, F16 or BF16.`;
-      throw unsupported(problem, "use the model's float checkpoint, or a GGUF of it.");
-    }
-    const tensor = storedTensor(file, dataStart + offsets[0], name, format, shape);
-    const length = offsets[1] - offsets[0];
-    if (length !== tensorBytes(tensor)) {
-      throw corrupt(file, `gives tensor ${quote(name)} ${length} bytes; its shape needs ${tensorBytes(tensor)}.`);
-    }
-    tensors.push(tensor);
+    found.push({ file, name, dtype, shape, offset: dataStart + offsets[0], length: offsets[1] - offsets[0] });
   }
-  return tensors;
+  return found;
+}
+
+export function valueCount(shape: readonly number[]): number {
+  return shape.reduce((product, length) => product * length, 1);
+}
+
+export function expectLength({ file, name, length }: Entry, needed: number): void {
+  if (length !== needed) throw corrupt(file, `gives tensor ${quote(name)} ${length} bytes; its shape needs ${needed}.`);
+}
+
+export function isFloat({ dtype }: Entry): boolean {
+  return FORMATS.has(dtype);
+}
+
+export function floatTensor(entry: Entry): Tensor {
+  const { file, name, dtype, shape, offset } = entry;
+  const format = FORMATS.get(dtype);
+  if (!format) {
+    const expected = "F32, F16 or BF16, or FP8 or NVFP4 codes that a quantization_config describes";
+    const problem = `Tensor ${quote(name)} has the unsupported type ${quote(dtype)}; expected ${expected}.`;
+    throw unsupported(problem, "use the model's float checkpoint, or a GGUF of it.");
+  }
+  const tensor = storedTensor(file, offset, name, format, shape);
+  expectLength(entry, tensorBytes(tensor));
+  return tensor;
 }

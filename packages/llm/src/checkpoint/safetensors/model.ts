@@ -3,6 +3,8 @@ import type { TextSource } from "../checkpoint.js";
 import { CONFIG, SAFETENSORS, SAFETENSORS_INDEX, shardCount, shardName } from "../choose.js";
 import { sentenceEmbedding } from "../embedding.js";
 import { FAMILIES } from "../families/index.js";
+import { MODELOPT_CONFIG, quantizationBeside, quantizationIn } from "../scaled/config.js";
+import { scaledTensors } from "../scaled/tensors.js";
 import { unsupported } from "../settings.js";
 import {
   corrupt,
@@ -16,7 +18,7 @@ import {
 } from "../sources/files.js";
 import { byName, type StoredModel, type Tensor, transposed } from "../tensor.js";
 import { readTransformersConfig, type TransformersConfig } from "./config.js";
-import { readSafetensors } from "./header.js";
+import { floatTensor, isFloat, readSafetensors } from "./header.js";
 
 /** Fetched with the weights, so that a model that has loaded once can do everything offline. */
 const COMPANIONS = [
@@ -26,6 +28,7 @@ const COMPANIONS = [
   "generation_config.json",
   "chat_template.jinja",
   "chat_template.json",
+  MODELOPT_CONFIG,
 ];
 
 /** What base models, multimodal ones, task heads and `torch.compile` put before a module's name. */
@@ -115,16 +118,18 @@ function textIn(folder: Folder): TextSource {
 export async function openSafetensors(folder: Folder, entry: string): Promise<StoredModel> {
   const configFile = await requireFile(folder, CONFIG, "which says what model the weights are for");
   const model = readTransformersConfig(configFile.label, await readJson(configFile));
+  const configured = quantizationIn(model.settings);
 
   const names = await weightFileNames(folder, entry);
   const files: ModelFile[] = [];
   for (const [index, name] of names.entries()) {
     files.push(await requireFile(folder, name, `shard ${index + 1} of ${names.length}`));
   }
-  const stored = await Promise.all(files.map((file) => readSafetensors(file, model.dialect.ignored)));
+  const entries = (await Promise.all(files.map((file) => readSafetensors(file, model.dialect.ignored)))).flat();
+  const quantization = configured ?? (entries.every(isFloat) ? undefined : await quantizationBeside(folder));
+  const stored = quantization ? scaledTensors(entries, quantization, folder) : entries.map(floatTensor);
   const tensors = byName(
     stored
-      .flat()
       .map((tensor) => canonical(tensor, model))
       .map((tensor) => model.dialect.convert?.(tensor, model.config) ?? tensor),
     folder,
