@@ -1,5 +1,6 @@
+import { type Codec, getCodec } from "@plumbline/codecs";
 import type { NodeOf } from "@plumbline/ir";
-import { type Format, pipelineOf, productPipeline } from "@plumbline/vocab";
+import { type Format, productPipeline } from "@plumbline/vocab";
 import { describe, expect, it } from "vitest";
 import { mix } from "../src/gumbel.js";
 import { exact, firstViolation } from "../src/reference/bounds.js";
@@ -11,8 +12,12 @@ import { roundToF16 } from "../src/reference/rounding.js";
 import { GREEDY } from "./support/tiny-model.js";
 
 const NODE = { name: "y", inputs: ["x"], rows: "tokens", width: 64 } as const;
-const INT8 = pipelineOf("act_quant:int8/g32", { compute: "f32", output: "int8/g32" });
-const F16 = pipelineOf("act_quant:f16", { compute: "f32", output: "f16" });
+
+function converted(format: Format, x: Bounded): Bounded {
+  const { length } = x.values;
+  const node = { op: `act_quant:${format}`, name: "y", inputs: ["x"], rows: "tokens", width: length, length } as const;
+  return bounds.actQuant(node, [x], () => expect.unreachable("It has no weights."));
+}
 
 function random(length: number, seed: number): Float32Array {
   return Float32Array.from({ length }, (_, i) => mix(mix(seed) + i) / 2 ** 31 - 1);
@@ -53,12 +58,12 @@ describe("a product's bound", () => {
 
 describe("a conversion's bound", () => {
   it("doubts an int8 code only near a tie", () => {
-    const { errors } = bounds.actQuant(INT8, exact(Float32Array.of(127, 10.5, 10.4, 0)));
+    const { errors } = converted("int8/g32", exact(Float32Array.of(127, 10.5, 10.4, 0)));
     expect([...errors].map((error) => Math.round(1000 * error))).toEqual([0, 1000, 0, 0]);
   });
 
   it("allows either f16 neighbour, and nothing for a value that f16 holds", () => {
-    const { errors } = bounds.actQuant(F16, exact(Float32Array.of(1.5, 1 + 2 ** -12, -1 - 2 ** -12, 2 ** -16)));
+    const { errors } = converted("f16", exact(Float32Array.of(1.5, 1 + 2 ** -12, -1 - 2 ** -12, 2 ** -16)));
     expect([...errors]).toEqual([0, 2 ** -10, 2 ** -10, 2 ** -16]);
   });
 });
@@ -81,8 +86,8 @@ describe("an input anywhere within its bound gives an output within the op's", (
   ];
   const cases: Record<string, (x: Bounded) => Bounded> = {
     product: (x) => dotBound(x, other, "f32", [0, 1]),
-    int8: (x) => bounds.actQuant(INT8, x),
-    f16: (x) => bounds.actQuant(F16, x),
+    int8: (x) => converted("int8/g32", x),
+    f16: (x) => converted("f16", x),
     rms_norm: (x) => bounds.rmsNorm(norm, x, weights),
     layer_norm: (x) => bounds.layerNorm(layerNorm, x, weights),
     residual_add: (x) => bounds.residualAdd(x, x),
@@ -100,6 +105,31 @@ describe("an input anywhere within its bound gives an output within the op's", (
       expect(firstViolation(bound, op(exact(moved)).values)).toBe(-1);
       expect(Math.max(...bound.errors)).toBeLessThan(0.1);
     }
+  });
+});
+
+describe.each(["fp8/token", "fp8/g32", "nvfp4/g16", "mxfp4/g32", "int8/token", "bf16"] as const)("%s", (format) => {
+  it("holds any input within its bound, and leaves few codes in doubt", () => {
+    for (let seed = 0; seed < 50; seed++) {
+      const values = random(64, seed).map((value) => 3 * value);
+      const moved = random(64, seed + 100).map((shift, i) => values[i] + Math.sign(shift) * 0.999e-3);
+      const bound = converted(
+        format,
+        bounded(values, () => 1e-3),
+      );
+      expect(firstViolation(bound, converted(format, exact(moved)).values)).toBe(-1);
+      const { errors } = converted(format, exact(values));
+      expect(errors.filter((error) => error > 1e-4).length).toBeLessThan(3);
+    }
+  });
+
+  it("rounds as the codec does", async () => {
+    const values = random(64, 1).map((value, i) => value * 2 ** -(i % 17));
+    const codec = getCodec(format) as Codec<"tensor.f32", "bytes">;
+    const expected = await codec.decode(await codec.encode(values));
+    expect(converted(format, exact(values)).values.map((value) => value + 0)).toEqual(
+      expected.map((value) => value + 0),
+    );
   });
 });
 

@@ -26,6 +26,14 @@ function required(policy: PolicyName, op: Op, facts?: NodeFacts): string[] {
   return requiredPipelines(policyNamed(policy), op, facts).map(formatPipeline);
 }
 
+test.each([
+  ["fp8/channel", "fp8/token"],
+  ["fp8/block128x64", "fp8/g64"],
+] as const)("gathers the rows of a %s table as %s", (weight, gather) => {
+  const [pipeline] = requiredPipelines(policyNamed("exact"), "embed", { weight });
+  expect(formatPipeline(pipeline)).toBe(`i32 -> [gather ${gather}] -> f32`);
+});
+
 describe("a pipeline", () => {
   test("prints its steps in the op's order", () => {
     const steps = { scale: "f32", mma: "bf16*bf16", act: "bf16", accumulate: "f32", weight: "nvfp4/g16->bf16" };
