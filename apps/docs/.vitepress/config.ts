@@ -1,12 +1,38 @@
 import { defineConfig } from "vitepress";
 import { repositoryLinks } from "./links.js";
+import { literalBraces } from "./literal-braces.js";
 import { sidebar } from "./sidebar.js";
+
+/** Cross-origin isolation lets the examples use more than one CPU thread. */
+const ISOLATED = { "Cross-Origin-Opener-Policy": "same-origin", "Cross-Origin-Embedder-Policy": "require-corp" };
+
+/** The path under which the site is served, with a slash at each end. */
+const base = process.env.DOCS_BASE ?? "/";
 
 export default defineConfig({
   title: "Plumbline",
   description: "Quantized language models in TypeScript, on WebGPU or the CPU.",
+  base,
+  head: [["link", { rel: "icon", href: `${base}logo.svg` }]],
   rewrites: { "generated/:folder/:page": ":folder/:page" },
+  srcExclude: ["README.md", "generated/cli/*"],
   ignoreDeadLinks: "localhostLinks",
-  markdown: { config: repositoryLinks },
-  themeConfig: { sidebar, search: { provider: "local" } },
+  markdown: { config: (markdown) => markdown.use(repositoryLinks).use(literalBraces) },
+  vite: {
+    build: { target: "es2022", chunkSizeWarningLimit: 1500 },
+    worker: { format: "es" },
+    server: { headers: ISOLATED },
+  },
+  themeConfig: {
+    logo: "/logo.svg",
+    nav: [
+      { text: "Guide", link: "/guide/start", activeMatch: "^/guide/" },
+      { text: "Examples", link: "/examples/chat", activeMatch: "^/examples/" },
+      { text: "Reference", link: "/reference/cli", activeMatch: "^/(reference|packages|api)/" },
+      { text: "Benchmarks", link: "/reference/benchmarks" },
+    ],
+    sidebar,
+    outline: [2, 3],
+    search: { provider: "local" },
+  },
 });

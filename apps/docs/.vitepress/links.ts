@@ -8,7 +8,7 @@ const SITE_FOLDER = "apps/docs/";
 /** The folder of the repository that a page's links start from: a package's page is its README. */
 function folderOf(page: string): string {
   const name = page.match(/^(?:generated\/)?packages\/(.+)\.md$/)?.[1];
-  return name ? `packages/${name}` : posix.dirname(SITE_FOLDER + page);
+  return name ? `packages/${name}` : posix.dirname(SITE_FOLDER + page.replace(/^generated\//, ""));
 }
 
 function pageOf(file: string): string | undefined {

@@ -5,10 +5,12 @@ import { SITE } from "./paths.js";
 
 /** A section lists every page of its folder: those named in `first`, in that order, and then the rest. */
 const SECTIONS = [
-  { text: "Guide", folder: "guide", first: ["models", "embeddings", "quantizing", "faults", "conformance"] },
-  { text: "Packages", folder: "generated/packages", first: ["llm", "cli"] },
+  { text: "Guide", folder: "guide", first: ["start", "models", "embeddings", "quantizing", "faults", "conformance"] },
+  { text: "Live examples", folder: "examples", first: ["chat", "check", "codecs", "plan", "playground"] },
   { text: "Reference", folder: "reference", first: ["cli"] },
   { text: "Internals", folder: "internals", first: ["architecture"] },
+  { text: "Packages", folder: "generated/packages", first: ["llm", "cli"], collapsed: true },
+  { text: "API", folder: "generated/api", first: ["llm"], collapsed: true },
 ];
 
 function item(folder: string, name: string): DefaultTheme.SidebarItem {
@@ -16,8 +18,8 @@ function item(folder: string, name: string): DefaultTheme.SidebarItem {
   return { text: title ?? name, link: `/${basename(folder)}/${name}` };
 }
 
-export const sidebar: DefaultTheme.SidebarItem[] = SECTIONS.map(({ text, folder, first }) => {
+export const sidebar: DefaultTheme.SidebarItem[] = SECTIONS.map(({ folder, first, ...section }) => {
   const pages = readdirSync(join(SITE, folder)).filter((file) => file.endsWith(".md"));
   const names = new Set([...first, ...pages.map((file) => basename(file, ".md"))]);
-  return { text, items: [...names].map((name) => item(folder, name)) };
+  return { ...section, items: [...names].map((name) => item(folder, name)) };
 });

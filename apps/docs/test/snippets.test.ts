@@ -1,6 +1,6 @@
 // `npm run typecheck` checks the snippets' types; this runs them.
 import { execFile } from "node:child_process";
-import { mkdtempSync, readdirSync, rmSync } from "node:fs";
+import { mkdtempSync, readdirSync, readFileSync, rmSync } from "node:fs";
 import { createRequire } from "node:module";
 import type { AddressInfo } from "node:net";
 import { tmpdir } from "node:os";
@@ -8,11 +8,13 @@ import { join } from "node:path";
 import { pathToFileURL } from "node:url";
 import { promisify } from "node:util";
 import { afterAll, expect, test } from "vitest";
+import { hasGpu } from "../../../test/support/gpu.js";
 import { SITE } from "../.vitepress/paths.js";
+import { README_EXAMPLES } from "../scripts/readme-examples.js";
 import { startHub } from "./hub.js";
 
+const SNIPPETS = join(SITE, "snippets");
 const tsx = pathToFileURL(createRequire(import.meta.url).resolve("tsx")).href;
-const snippets = join(SITE, "snippets");
 const home = mkdtempSync(join(tmpdir(), "plumbline-snippets-"));
 const hub = await startHub();
 const env = {
@@ -28,8 +30,22 @@ afterAll(() => {
   rmSync(home, { recursive: true });
 });
 
-test.each(readdirSync(snippets).filter((name) => name.endsWith(".ts")))("%s runs, prints and exits", async (name) => {
-  const flags = ["--conditions=plumbline-source", "--import", tsx, join(snippets, name)];
+const files = [SNIPPETS, README_EXAMPLES].flatMap((folder) =>
+  readdirSync(folder)
+    .filter((name) => name.endsWith(".ts"))
+    .map((name) => ({ name, file: join(folder, name) })),
+);
+
+test.for(files)("$name runs, prints and exits", async ({ file }, { skip }) => {
+  skip(!hasGpu && /webGpuBackend|checkKernel/.test(readFileSync(file, "utf8")), "it needs a WebGPU adapter");
+  const flags = ["--conditions=plumbline-source", "--import", tsx, file];
   const { stdout } = await promisify(execFile)(process.execPath, flags, { cwd: home, env, timeout: 110_000 });
   expect(stdout).not.toBe("");
+});
+
+test("no page has code that is not a file", () => {
+  const pages = ["guide", "examples", "reference", "internals"].flatMap((folder) =>
+    readdirSync(join(SITE, folder)).map((name) => join(folder, name)),
+  );
+  expect(pages.filter((page) => /^```[jt]s$/m.test(readFileSync(join(SITE, page), "utf8")))).toEqual([]);
 });

@@ -1,0 +1,82 @@
+import { checkProgram, registerBackend, webGpuBackend, withEveryBackend } from "@plumbline/conform";
+import { inspectGpu } from "@plumbline/executor";
+import * as ir from "@plumbline/ir";
+import { expose } from "comlink";
+
+export interface Outcome {
+  readonly wgsl: string;
+  /** What the backends' results come to, and whether that is good. */
+  readonly verdict: { readonly ok: boolean; readonly text: string };
+  readonly backends: readonly string[];
+  /** The first values of each output, with one from each backend. */
+  readonly rows: readonly { readonly place: string; readonly values: string[] }[];
+}
+
+interface Source {
+  readonly program: ir.Program;
+  readonly inputs: ir.ProgramInput[];
+}
+
+const SHOWN_VALUES = 16;
+
+const gpuReady = inspectGpu().then(async ({ adapter }) => adapter && registerBackend(await webGpuBackend()));
+
+/** The reader's own module, with its import pointed at the package that this worker has. */
+async function evaluate(text: string): Promise<Source> {
+  Object.assign(globalThis, { ir });
+  const code = text.replace(/import\s*(\{[^}]*\})\s*from\s*["']@plumbline\/ir["']/g, "const $1 = globalThis.ir");
+  const source = await import(/* @vite-ignore */ `data:text/javascript,${encodeURIComponent(code)}`);
+  if (source.program && Array.isArray(source.inputs)) return source;
+  throw new Error("The module must export `program`, and an array `inputs` with one typed array for each buffer.");
+}
+
+/** Elements that are not 32 bits wide are shown as the words that hold them. */
+function valuesOf({ element }: ir.BufferDeclaration, bytes: Uint8Array): string[] {
+  const { buffer } = bytes.slice(0, 4 * Math.min(SHOWN_VALUES, bytes.length >> 2));
+  const scalar = ir.scalarOf(ir.loadedType(element));
+  if (scalar === "f32") return Array.from(new Float32Array(buffer), (value) => String(Number(value.toPrecision(9))));
+  return Array.from(scalar === "i32" ? new Int32Array(buffer) : new Uint32Array(buffer), String);
+}
+
+async function judge({ program, inputs }: Source): Promise<Outcome["verdict"]> {
+  const { hazards } = ir.interpret(program, inputs);
+  if (hazards.length > 0) return { ok: false, text: hazards.map(({ message }) => message).join("\n") };
+  if (!(await gpuReady)) return { ok: true, text: "No hazards. There is no WebGPU here, so only the interpreter ran." };
+  try {
+    const { status, reason = "" } = (await checkProgram(program, inputs)).at(-1) ?? {};
+    if (status !== "passed") return { ok: false, text: reason };
+    return { ok: true, text: "No hazards, and WebGPU is within the bound of the reference." };
+  } catch (error) {
+    return { ok: false, text: (error as Error).message };
+  }
+}
+
+const api = {
+  async run(text: string): Promise<Outcome> {
+    const source = await evaluate(text);
+    const { program, inputs } = source;
+    const verdict = await judge(source);
+    const written = program.buffers.filter(({ access }) => access === "read_write");
+    const rows = new Map<string, string[]>();
+    const backends: string[] = [];
+    await gpuReady;
+    await withEveryBackend(program, inputs, (name, { outputs }) => {
+      if (outputs) backends.push(name);
+      for (const [index, bytes] of outputs?.entries() ?? []) {
+        for (const [at, value] of valuesOf(written[index], bytes).entries()) {
+          const place = `${written[index].name}[${at}]`;
+          rows.set(place, [...(rows.get(place) ?? []), value]);
+        }
+      }
+    });
+    return {
+      wgsl: ir.printWgsl(program),
+      verdict,
+      backends,
+      rows: [...rows].map(([place, values]) => ({ place, values })),
+    };
+  },
+};
+
+export type PlaygroundApi = typeof api;
+expose(api);

@@ -1,0 +1,92 @@
+// Builds the site once, under a sub-path, and drives it in Chromium. It uses the packages' dist/, as a user's app would.
+import { exec } from "node:child_process";
+import { readdirSync, readFileSync } from "node:fs";
+import { join, posix } from "node:path";
+import { promisify } from "node:util";
+import type { BrowserContext, Page } from "playwright-core";
+import { afterAll, beforeAll, describe, expect, test } from "vitest";
+import { hasChromium, launchChromium } from "../../../test/support/chromium.js";
+import { type StaticServer, serveStatic } from "../../../test/support/static-server.js";
+import { SITE } from "../.vitepress/paths.js";
+import { EXAMPLES, type Setting } from "./examples.js";
+
+const BASE = "/manual/";
+const DIST = join(SITE, ".vitepress/dist");
+const SLOW_MS = 900_000;
+
+beforeAll(async () => {
+  // The test runner's NODE_ENV would give a development build.
+  await promisify(exec)("npm run site", {
+    cwd: SITE,
+    env: { ...process.env, NODE_ENV: "production", DOCS_BASE: BASE },
+  });
+}, SLOW_MS);
+
+describe("the built pages", () => {
+  const read = (page: string): string => readFileSync(join(DIST, page), "utf8");
+  const pages = (): string[] =>
+    readdirSync(DIST, { recursive: true, encoding: "utf8" })
+      .map((file) => file.replaceAll("\\", "/"))
+      .filter((file) => file.endsWith(".html") && file !== "404.html");
+
+  test("are all in the sidebar", () => {
+    const start = read("guide/start.html");
+    expect(pages().filter((page) => !start.includes(`href="${BASE}${page}"`))).toEqual(["index.html"]);
+  });
+
+  // The build finds a link to a missing page, but not one to a missing heading.
+  test("have every heading that a link names", () => {
+    const ids = new Map(pages().map((page) => [page, new Set(read(page).match(/(?<= id=")[^"]+/g))]));
+    const dead = pages().flatMap((page) =>
+      [...read(page).matchAll(/href="([^":#]*)#([^"]+)"/g)].flatMap(([link, path, id]) => {
+        const target = path === "" ? page : posix.resolve(BASE, posix.dirname(page), path).slice(BASE.length);
+        return ids.get(target)?.has(id) ? [] : `${page}: ${link}`;
+      }),
+    );
+    expect(dead).toEqual([]);
+  });
+});
+
+const SETTINGS: Setting[] = [true, false].flatMap((webgpu) => [true, false].map((isolated) => ({ webgpu, isolated })));
+
+describe.skipIf(!hasChromium).each(SETTINGS)(
+  "in Chromium, if found (WebGPU $webgpu, isolated $isolated)",
+  (setting) => {
+    let server: StaticServer;
+    let browser: BrowserContext;
+
+    beforeAll(async () => {
+      server = await serveStatic({ [BASE]: DIST }, { isolated: setting.isolated });
+      browser = await launchChromium({ webgpu: setting.webgpu, viewport: { width: 375, height: 740 } });
+      browser.setDefaultTimeout(SLOW_MS / 2);
+    });
+
+    afterAll(async () => {
+      await browser.close();
+      await server.close();
+    });
+
+    /** Also holds that the page throws nothing, asks no other host, and fits a phone. */
+    async function visit(path: string, drive: (page: Page) => Promise<void>): Promise<void> {
+      const page = await browser.newPage();
+      const complaints: string[] = [];
+      page.on("pageerror", ({ message }) => complaints.push(message));
+      page.on("request", (request) => {
+        const url = request.url();
+        if (url.startsWith("http") && !url.startsWith(server.origin + BASE)) complaints.push(`It asked for ${url}.`);
+      });
+      try {
+        await page.goto(server.origin + BASE + path);
+        expect(await page.evaluate(() => crossOriginIsolated)).toBe(setting.isolated);
+        await drive(page);
+        expect(await page.evaluate(() => document.documentElement.scrollWidth - innerWidth)).toBe(0);
+        expect(complaints).toEqual([]);
+      } finally {
+        await page.close();
+      }
+    }
+
+    for (const { name, path, drive } of EXAMPLES)
+      test(name, () => visit(path, (page) => drive(page, setting)), SLOW_MS);
+  },
+);

@@ -1,0 +1,43 @@
+import { Command } from "commander";
+import { version } from "../package.json";
+import { addBench } from "./commands/bench.js";
+import { addList, addPull, addRm } from "./commands/cache.js";
+import { addCompare } from "./commands/compare.js";
+import { addConform } from "./commands/conform.js";
+import { addDoctor } from "./commands/doctor.js";
+import { addEmbed } from "./commands/embed.js";
+import { addInspect } from "./commands/inspect.js";
+import { addLogits } from "./commands/logits.js";
+import { addPlan } from "./commands/plan.js";
+import { addQuantize } from "./commands/quantize.js";
+import { addRun } from "./commands/run.js";
+import { printable } from "./terminal.js";
+
+/** In the order of the help. */
+const COMMANDS = [
+  addRun,
+  addLogits,
+  addEmbed,
+  addBench,
+  addQuantize,
+  addCompare,
+  addConform,
+  addInspect,
+  addPlan,
+  addDoctor,
+  addPull,
+  addList,
+  addRm,
+];
+
+/** Every command and flag. The manual's reference is generated from this. */
+export function program(): Command {
+  const plumb = new Command("plumb")
+    .description("Run, inspect and measure language models.")
+    .version(version)
+    .configureOutput({ outputError: (message, write) => write(printable(message)) })
+    .showHelpAfterError("Fix: add --help to see what the command takes.")
+    .exitOverride();
+  for (const add of COMMANDS) add(plumb);
+  return plumb;
+}
