@@ -1,4 +1,5 @@
 import type { LoadOptions } from "@plumbline/llm";
+import { CACHE_FORMATS, STATE_FORMATS } from "@plumbline/vocab";
 import { type Command, InvalidArgumentError, Option } from "commander";
 
 export interface SourceFlags {
@@ -10,7 +11,8 @@ export interface ModelFlags extends SourceFlags {
   readonly backend: "auto" | "gpu" | "cpu" | "reference";
   readonly numerics: "fast" | "exact";
   readonly activations?: string;
-  readonly kv?: "f32" | "f16";
+  readonly kv?: LoadOptions["kv"];
+  readonly state?: LoadOptions["state"];
   readonly threads?: number;
   readonly context?: number;
 }
@@ -50,7 +52,8 @@ export function withModelFlags(command: Command, ownDefault?: string): Command {
     .addOption(backendOption("--backend <name>", "where to run"))
     .addOption(numericsOption("--numerics <policy>", "whether kernels may round", "fast"))
     .option("--activations <formats>", 'what products take, by rows and family: "1=f32;2-=int8/g32,lm_head:f32"')
-    .addOption(new Option("--kv <format>", "the cache's format (default: the policy's)").choices(["f32", "f16"]))
+    .addOption(new Option("--kv <format>", "the cache's format (default: the policy's)").choices(CACHE_FORMATS))
+    .addOption(new Option("--state <format>", "a recurrent state's format (default: f32)").choices(STATE_FORMATS))
     .option("--threads <n>", "CPU threads", number)
     .option("--context <n>", "the most tokens in a request (default: the model's, up to 8192)", number);
 }
@@ -61,9 +64,10 @@ export function loadOptionsOf({
   numerics,
   activations,
   kv,
+  state,
   threads,
   context,
   quant,
 }: ModelFlags): LoadOptions {
-  return { backend, numerics, activations, kv, threads, context, quant };
+  return { backend, numerics, activations, kv, state, threads, context, quant };
 }

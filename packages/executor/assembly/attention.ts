@@ -1,9 +1,9 @@
 // Online-softmax attention, a page at a time, for all the queries that read one head of the cache: the heads of a
 // group, over consecutive rows. A query's *state* is its weighted values so far, in whole lines, then the highest
 // score and the sum of the weights.
-import { LINE } from "./cache";
+import { LINE, widenHead } from "./cache";
 import { scaleValues } from "./elementwise";
-import { F32, FiniteF16 } from "./floats";
+import { F32, FiniteF16, Format } from "./floats";
 import { clear, exp, laneMax, laneSum, madd } from "./simd";
 import { addStrip1, addStrip2, addStrip4 } from "./strips";
 
@@ -95,6 +95,7 @@ function weigh(scores: usize, first: i32, end: i32, state: usize, headDim: usize
   pages: usize,
   head: usize,
   pageBytes: usize,
+  format: Format,
   scratch: usize,
 ): void {
   const element = changetype<E>(0);
@@ -113,7 +114,8 @@ function weigh(scores: usize, first: i32, end: i32, state: usize, headDim: usize
     store<f32>(states + query * stride + valuesBytes(headDim), -Infinity);
 
   for (let key = firstKey; key < endKey; key += LINE) {
-    const keys = head + load<usize>(pages + 4 * (key / LINE)) * pageBytes;
+    let keys = head + load<usize>(pages + 4 * (key / LINE)) * pageBytes;
+    if (format > Format.F16) keys = widenHead(scaled + 4 * queries * headDim, keys, headDim, format);
     clear(scores, queries * SCORES_BYTES);
     addBlock<E>(scores, SCORES_BYTES, scaled, 4 * headDim, queries, keys, headDim);
     for (let query: usize = 0; query < queries; query++) {
@@ -151,10 +153,10 @@ export function attend(
   pages: usize,
   head: usize,
   pageBytes: usize,
-  elementBytes: usize,
+  format: Format,
   scratch: usize,
 ): void {
-  if (elementBytes === 4) {
+  if (format !== Format.F16) {
     attendAs<F32>(
       states,
       q,
@@ -170,6 +172,7 @@ export function attend(
       pages,
       head,
       pageBytes,
+      format,
       scratch,
     );
   } else {
@@ -188,6 +191,7 @@ export function attend(
       pages,
       head,
       pageBytes,
+      format,
       scratch,
     );
   }

@@ -1,8 +1,10 @@
 // One head's share of a cache page is made of blocks whose lines are 32 wide. First the keys, a line for each
 // dimension with the page's positions across it; then the values, a block for every 32 dimensions with a line for each
 // position. So scores and weighted values are the same product, with no sum across lanes, for any size of head.
-import { F32, FiniteF16, pairedSlot, toF16 } from "./floats";
-import { within } from "./simd";
+// With a byte for each value, scales follow: for each run of dimensions, a line for the keys and one for the values.
+import { E4M3_MAX, F16, F32, FiniteF16, Format, fromE4M3, loadBytes, pairedSlot, storeBytes, toE4M3, toF16 } from "./floats";
+import { nearestIntegers } from "./quantize";
+import { flagNonFinite, laneMax, storeEight, within } from "./simd";
 
 /** Positions in a page, and values in a line. */
 export const LINE: usize = 32;
@@ -41,6 +43,75 @@ export const LINE: usize = 32;
   }
 }
 
+/** The dimensions that share a scale: an f32 in fp8, and an f16 in q8_0. */
+@inline function runOf(format: Format): usize {
+  return format === Format.FP8 ? 2 * LINE : LINE;
+}
+
+/** The line with the scales of a dimension of the keys (`part` 0) or the values (1). */
+@inline function scaleLine(head: usize, headDim: usize, dimension: usize, part: usize, format: Format): usize {
+  const codeLines = headDim + ((headDim + LINE - 1) & ~(LINE - 1));
+  return head + codeLines * LINE + (2 * (dimension / runOf(format)) + part) * 2 * runOf(format);
+}
+
+function writeScaled(head: usize, position: usize, row: usize, headDim: usize, part: usize, format: Format): void {
+  for (let first: usize = 0; first < headDim; first += runOf(format)) {
+    const end = min(first + runOf(format), headDim);
+    let largest = f32x4.splat(0);
+    for (let dimension = first; dimension < end; dimension += 4) {
+      const sizes = f32x4.abs(loadWithin(row, dimension, headDim));
+      if (!i32x4.all_true(f32x4.lt(sizes, f32x4.splat(Infinity)))) flagNonFinite();
+      largest = f32x4.pmax(largest, sizes);
+    }
+    const scale = laneMax(largest) / (format === Format.FP8 ? E4M3_MAX : 127);
+    const scales = scaleLine(head, headDim, first, part, format);
+    if (format === Format.FP8) store<f32>(scales + 4 * position, scale);
+    else v128.store16_lane(scales + 2 * pairedSlot(position), toF16(f32x4.splat(scale)), 0);
+
+    const divisor = f32x4.splat(scale > 0 ? scale : 1);
+    for (let dimension = first; dimension < end; dimension += 4) {
+      const four = loadWithin(row, dimension, headDim);
+      const codes = format === Format.FP8 ? toE4M3(f32x4.div(four, divisor)) : nearestIntegers(four, divisor);
+      const across = dimension % LINE;
+      if (part === 0) storeDown<u8>(head + dimension * LINE + position, codes, headDim - dimension);
+      else storeBytes(head + (headDim + dimension - across + position) * LINE + across, codes);
+    }
+  }
+}
+
+/** Where a line of scales is as f32: at `to`, if it had to be converted. */
+@inline function widenScales(to: usize, from: usize, format: Format): usize {
+  if (format === Format.FP8) return from;
+  const half = changetype<F16>(0);
+  for (let at: usize = 0; at < 2 * LINE; at += 16) storeEight(to + 2 * at, half.read(from + at, 0), half.read(from + at, 1));
+  return to;
+}
+
+@inline function widenCodes(to: usize, from: usize, scales: v128, format: Format): void {
+  const codes = loadBytes(from);
+  v128.store(to, f32x4.mul(format === Format.FP8 ? fromE4M3(codes) : f32x4.convert_i32x4_s(codes), scales));
+}
+
+/** Writes a head's share of a q8_0 or fp8 page as f32 would have it, after one spare line. Returns where it starts. */
+export function widenHead(spare: usize, head: usize, headDim: usize, format: Format): usize {
+  const to = spare + 4 * LINE;
+  for (let first: usize = 0; first < headDim; first += LINE) {
+    let scales = widenScales(spare, scaleLine(head, headDim, first, 0, format), format);
+    for (let column: usize = 0; column < LINE; column += 4) {
+      const four = v128.load(scales + 4 * column);
+      const end = min(first + LINE, headDim) * LINE;
+      for (let at = first * LINE + column; at < end; at += LINE) widenCodes(to + 4 * at, head + at, four, format);
+    }
+    scales = widenScales(spare, scaleLine(head, headDim, first, 1, format), format);
+    for (let position: usize = 0; position < LINE; position++) {
+      const scale = v128.load32_splat(scales + 4 * position);
+      const line = (headDim + first + position) * LINE;
+      for (let at = line; at < line + LINE; at += 4) widenCodes(to + 4 * at, head + at, scale, format);
+    }
+  }
+  return to;
+}
+
 /** Stores one head's key and value at a position within a page. */
 export function writeCache(
   head: usize,
@@ -48,8 +119,12 @@ export function writeCache(
   key: usize,
   value: usize,
   headDim: usize,
-  elementBytes: usize,
+  format: Format,
 ): void {
-  if (elementBytes === 4) writeHead<F32>(head, position, key, value, headDim);
-  else writeHead<FiniteF16>(head, position, key, value, headDim);
+  if (format === Format.F32) writeHead<F32>(head, position, key, value, headDim);
+  else if (format === Format.F16) writeHead<FiniteF16>(head, position, key, value, headDim);
+  else {
+    writeScaled(head, position, key, headDim, 0, format);
+    writeScaled(head, position, value, headDim, 1, format);
+  }
 }

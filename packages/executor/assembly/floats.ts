@@ -48,14 +48,18 @@ const TWO_TO_56: f32 = 72057594037927936.0;
   }
 
   @inline read(from: usize, half: i32): v128 {
-    const words = raised(from, half);
-    // With the exponent's top three bits set, an infinity or a NaN is one in f32 too.
-    const large = v128.or(v128.and(i32x4.shr_u(words, 3), i32x4.splat(0x0fffe000)), i32x4.splat(0x70000000));
-    const normal = f32x4.mul(large, f32x4.splat(1 / (TWO_TO_56 * TWO_TO_56)));
-    // This takes away the leading 1 that a subnormal lacks. For any other code it is the larger of the two.
-    const subnormal = f32x4.sub(f32x4.add(normal, normal), f32x4.splat(1.0 / 16384));
-    return v128.or(f32x4.pmin(normal, subnormal), v128.and(words, i32x4.splat(0x80000000)));
+    return fromF16(raised(from, half));
   }
+}
+
+/** The values of the codes in the high halves of the words. */
+@inline export function fromF16(words: v128): v128 {
+  // With the exponent's top three bits set, an infinity or a NaN is one in f32 too.
+  const large = v128.or(v128.and(i32x4.shr_u(words, 3), i32x4.splat(0x0fffe000)), i32x4.splat(0x70000000));
+  const normal = f32x4.mul(large, f32x4.splat(1 / (TWO_TO_56 * TWO_TO_56)));
+  // This takes away the leading 1 that a subnormal lacks. For any other code it is the larger of the two.
+  const subnormal = f32x4.sub(f32x4.add(normal, normal), f32x4.splat(1.0 / 16384));
+  return v128.or(f32x4.pmin(normal, subnormal), v128.and(words, i32x4.splat(0x80000000)));
 }
 
 /** A finite f16 times 2⁻¹¹², exactly, in a third of the instructions: for the cache, where subnormals are rare. */
@@ -105,4 +109,49 @@ const TWO_TO_56: f32 = 72057594037927936.0;
   const subnormal = i32x4.sub(f32x4.add(magnitude, f32x4.splat(0.5)), f32x4.splat(0.5));
   const code = v128.bitselect(subnormal, normal, f32x4.lt(magnitude, f32x4.splat(1.0 / 16384)));
   return v128.bitselect(code, i32x4.shr_u(values, 16), i32x4.splat(0x7fff));
+}
+
+/** The nearest bf16 codes of finite values, ties to even, one a word. */
+@inline export function toBF16(values: v128): v128 {
+  const odd = v128.and(i32x4.shr_u(values, 16), i32x4.splat(1));
+  return i32x4.shr_u(i32x4.add(i32x4.add(values, odd), i32x4.splat(0x7fff)), 16);
+}
+
+/** How the host names a cache's or a state's format: see `FORMAT_CODES` in src/cpu/values.ts. */
+export const enum Format {
+  F32,
+  F16,
+  BF16,
+  FP8,
+  Q8,
+}
+
+export const E4M3_MAX: f32 = 448;
+
+/** The nearest E4M3 codes, ties to even, one a word. A value out of range gets the largest. */
+@inline export function toE4M3(values: v128): v128 {
+  const magnitude = f32x4.pmin(f32x4.abs(values), f32x4.splat(E4M3_MAX));
+  const odd = v128.and(i32x4.shr_u(magnitude, 20), i32x4.splat(1));
+  const normal = i32x4.shr_u(i32x4.add(i32x4.add(magnitude, odd), i32x4.splat(0x7ffff - (120 << 23))), 20);
+  // The last place of 2¹⁴ is the smallest subnormal.
+  const subnormal = i32x4.sub(f32x4.add(magnitude, f32x4.splat(16384)), f32x4.splat(16384));
+  const code = v128.bitselect(subnormal, normal, f32x4.lt(magnitude, f32x4.splat(1.0 / 64)));
+  return v128.bitselect(code, i32x4.shr_u(values, 24), i32x4.splat(0x7f));
+}
+
+/** The four bytes at `from`, sign-extended to words. */
+@inline export function loadBytes(from: usize): v128 {
+  return i32x4.extend_low_i16x8_s(v128.load8x8_s(from));
+}
+
+/** Stores the low byte of each word. */
+@inline export function storeBytes(to: usize, words: v128): void {
+  v128.store32_lane(to, i8x16.shuffle(words, words, 0, 4, 8, 12, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0), 0);
+}
+
+/** The values of sign-extended E4M3 codes, worked out as in `fromF16`. */
+@inline export function fromE4M3(codes: v128): v128 {
+  const normal = i32x4.add(v128.and(i32x4.shl(codes, 20), i32x4.splat(0x07f00000)), i32x4.splat(120 << 23));
+  const subnormal = f32x4.sub(f32x4.add(normal, normal), f32x4.splat(1.0 / 64));
+  return v128.or(f32x4.pmin(normal, subnormal), v128.and(codes, i32x4.splat(0x80000000)));
 }

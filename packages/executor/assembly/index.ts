@@ -14,4 +14,5 @@ export { layerNorm, rmsNorm } from "./norms";
 export { quantizeRow } from "./quantize";
 export { convolve, recur } from "./recurrent";
 export { rope } from "./rope";
+export { narrowState, widenState } from "./state";
 export { clear, copy, relaxedSimdWorks, takeNonFinite } from "./simd";

@@ -19,15 +19,15 @@ export const TOTALS_AT: usize = 16;
   return i32x4.max_s(first, i32x4.max_s(f32x4.abs(v128.load(from, 32)), f32x4.abs(v128.load(from, 48))));
 }
 
-@inline function rounded(values: v128, divisor: v128): v128 {
+@inline export function nearestIntegers(values: v128, divisor: v128): v128 {
   // Adding 1.5·2²³ leaves the nearest integer in the low bits; a saturating conversion takes far longer.
   const rounder = f32x4.splat(12582912);
   return i32x4.sub(f32x4.add(f32x4.div(values, divisor), rounder), rounder);
 }
 
 @inline function sixteenCodes(from: usize, divisor: v128): v128 {
-  const first = i16x8.narrow_i32x4_s(rounded(v128.load(from), divisor), rounded(v128.load(from, 16), divisor));
-  const last = i16x8.narrow_i32x4_s(rounded(v128.load(from, 32), divisor), rounded(v128.load(from, 48), divisor));
+  const first = i16x8.narrow_i32x4_s(nearestIntegers(v128.load(from), divisor), nearestIntegers(v128.load(from, 16), divisor));
+  const last = i16x8.narrow_i32x4_s(nearestIntegers(v128.load(from, 32), divisor), nearestIntegers(v128.load(from, 48), divisor));
   // A subnormal scale is coarse enough for a quotient to pass 127.
   return i8x16.max_s(i8x16.narrow_i16x8_s(first, last), i8x16.splat(-127));
 }

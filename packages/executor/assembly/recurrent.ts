@@ -1,10 +1,11 @@
 // The ops with a state. Each call takes all the rows of a span, so the state stays in the processor's cache.
 import { gated } from "./elementwise";
 import { madd, storeWithin } from "./simd";
+import { STRIP_BYTES } from "./state";
 
 /**
- * Convolves `count` channels, whose rows are `stride` bytes apart in `x`, `y` and `taps`, and `windowStride` in the
- * `window` of the `past` earlier rows. A `bias` of 0 is none.
+ * Convolves `count` channels, whose rows are `stride` bytes apart in `x`, `y` and `taps`. The
+ * `window` has the `past` earlier rows. A `bias` of 0 is none.
  */
 export function convolve(
   y: usize,
@@ -13,7 +14,6 @@ export function convolve(
   rows: usize,
   count: usize,
   window: usize,
-  windowStride: usize,
   past: usize,
   taps: usize,
   bias: usize,
@@ -24,8 +24,9 @@ export function convolve(
     for (let at: usize = 0; at < bytes; at += 16) {
       let newer = v128.load(x + at);
       let sum = madd(newer, v128.load(taps + past * stride + at), bias ? v128.load(bias + at) : f32x4.splat(0));
+      const oldest = window + (at / STRIP_BYTES) * past * STRIP_BYTES + (at % STRIP_BYTES);
       for (let tap = past; tap-- > 0; ) {
-        const place = window + tap * windowStride + at;
+        const place = oldest + tap * STRIP_BYTES;
         const older = v128.load(place);
         v128.store(place, newer);
         sum = madd(older, v128.load(taps + tap * stride + at), sum);
@@ -35,9 +36,6 @@ export function convolve(
     }
   }
 }
-
-/** A head's state is in strips of 16 columns, row after row. No column depends on another. */
-const STRIP_BYTES: usize = 64;
 
 /** Decays four values of the state, adds `key`·`u`, and returns them. */
 @inline function renew(place: usize, decay: v128, key: v128, u: v128): v128 {

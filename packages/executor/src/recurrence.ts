@@ -1,4 +1,5 @@
 import { isOp, type Node, type NodeOf } from "@plumbline/ir";
+import { type Pipeline, type StateFormat, stepValue } from "@plumbline/vocab";
 
 /** The delta rule and Mamba2's scan both do H ← decay·H + k⊗u and read H with a query, so they share their kernels. */
 export type Recurrence = NodeOf<"gdn_recurrence" | "ssm_update">;
@@ -19,9 +20,26 @@ export function sectionsOf({ op, heads, keyHeads, keyDim, valueDim }: Recurrence
 
 export type State = NodeOf<"state_snapshot">;
 
-/** The values of one sequence's state. */
-export function stateValues({ matrices, height, columns }: State): number {
-  return matrices * height * columns;
+export const VALUE_BYTES: Readonly<Record<StateFormat, number>> = { f32: 4, f16: 2, bf16: 2, fp8: 1 };
+
+/** The format of the state that a planned node holds or updates. */
+export function stateFormatOf({ pipeline }: { readonly pipeline: Pipeline }): StateFormat {
+  return stepValue(pipeline, "state")?.format as StateFormat;
+}
+
+/** In fp8, each column of a head has an f32 scale. A window has none: it would outweigh a channel's few values. */
+export function hasScales({ of }: Pick<State, "of">, format: StateFormat): boolean {
+  return format === "fp8" && of === "heads";
+}
+
+/** The words that hold one column of a state, and then any scale. */
+export function columnWords(state: Pick<State, "of" | "height">, format: StateFormat): number {
+  return Math.ceil((state.height * VALUE_BYTES[format]) / 4) + Number(hasScales(state, format));
+}
+
+/** The words of one sequence's state. */
+export function stateWords(state: State, format: StateFormat): number {
+  return state.matrices * state.columns * columnWords(state, format);
 }
 
 /** The name of the state that a node holds or updates, if it has one. */
@@ -31,6 +49,6 @@ export function stateName(node: Node): string | undefined {
 }
 
 /** The bytes of all the states of one sequence; 0 unless the model is recurrent. */
-export function sequenceBytes(nodes: readonly Node[]): number {
-  return nodes.reduce((sum, node) => sum + (node.op === "state_snapshot" ? 4 * stateValues(node) : 0), 0);
+export function sequenceBytes(nodes: readonly Node[], format: StateFormat): number {
+  return nodes.reduce((sum, node) => sum + (node.op === "state_snapshot" ? 4 * stateWords(node, format) : 0), 0);
 }

@@ -29,7 +29,7 @@ test("int8 activations have one scale for each 32 values", () => {
   const row = new Float32Array(96);
   row.set([127, 1.4, -1.6]);
   row.set([254, 2.9, 3.1], 32);
-  const rounded = roundRow(row, "activation", "int8/g32");
+  const rounded = roundRow(row, "int8/g32");
   expect([...rounded.subarray(0, 3), ...rounded.subarray(32, 35), rounded[64]]).toEqual([127, 1, -2, 254, 2, 4, 0]);
 });
 
@@ -38,7 +38,7 @@ test("an activation past f16's range survives an f16 product", () => {
   x[0] = 70_000;
   const node: NodeOf<"lm_head"> = { ...place, op: "lm_head", weight: matrix(1, 256) };
   const weights = (): Float32Array => new Float32Array(256).fill(2 ** -8);
-  const rounded = roundRow(x, "activation", "f16");
+  const rounded = roundRow(x, "f16");
   const [[y]] = ops.product(node, productPipeline("lm_head", "f16", "f32"), [rounded], weights);
   expect(y).toBe(70_016 / 256);
 });

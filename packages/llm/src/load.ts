@@ -1,5 +1,13 @@
 import { Executor, type ExecutorOptions } from "@plumbline/executor";
-import { type Policy, parseActivations, policyNamed } from "@plumbline/vocab";
+import {
+  CACHE_FORMATS,
+  type CacheFormat,
+  type Policy,
+  parseActivations,
+  policyNamed,
+  STATE_FORMATS,
+  type StateFormat,
+} from "@plumbline/vocab";
 import { buildModel } from "./architectures/model.js";
 import type { Checkpoint, ModelSource } from "./checkpoint/checkpoint.js";
 import { openCheckpoint } from "./checkpoint/open.js";
@@ -23,7 +31,9 @@ export interface LoadOptions extends Pick<ExecutorOptions, "backend" | "gpu" | "
   /** Finer than `numerics`: the format in which products take activations, such as `1=f32;2-=int8/g32,lm_head:f32`. */
   readonly activations?: string;
   /** Finer than `numerics`: the cache's format. */
-  readonly kv?: "f32" | "f16";
+  readonly kv?: CacheFormat;
+  /** The format of a recurrent model's state, which is rounded to it after every token. By default `f32`. */
+  readonly state?: StateFormat;
   readonly threads?: number;
   /** By default, the smaller of the model's own and 8,192. */
   readonly context?: number;
@@ -50,7 +60,8 @@ export const LOAD_RULES: Record<keyof LoadOptions, Rule> = {
   backend: oneOf("auto", "gpu", "cpu", "reference"),
   numerics: oneOf("fast", "exact"),
   activations: ofType("string"),
-  kv: oneOf("f32", "f16"),
+  kv: oneOf(...CACHE_FORMATS),
+  state: oneOf(...STATE_FORMATS),
   threads: integer(1),
   context: integer(1),
   cacheTokens: integer(1),
@@ -67,10 +78,10 @@ export const LOAD_RULES: Record<keyof LoadOptions, Rule> = {
   onNotice: ofType("function"),
 };
 
-export function policyOf({ numerics = "fast", activations, kv }: LoadOptions): Policy {
+export function policyOf({ numerics = "fast", activations, kv, state }: LoadOptions): Policy {
   const named = policyNamed(numerics);
   const ranges = activations === undefined ? undefined : parseActivations(activations);
-  return { ...named, cache: kv ?? named.cache, ...(ranges && { ranges }) };
+  return { ...named, cache: kv ?? named.cache, state: state ?? named.state, ...(ranges && { ranges }) };
 }
 
 export function openSource(source: ModelSource | undefined, options: LoadOptions, isPull = false): Promise<Checkpoint> {

@@ -3,7 +3,7 @@ import type { LoadOptions } from "../src/index.js";
 import { goldenBytes, parseSafetensors } from "./checkpoint/fixtures.js";
 import type { Logits } from "./golden-logits.js";
 
-const EXACT_BOUND = 1e-3;
+export const EXACT_BOUND = 1e-3;
 const KL_MARGIN = 1.25;
 
 interface Case {
@@ -41,7 +41,7 @@ export type Run = (model: string, options: LoadOptions, tokens: number[]) => Pro
 type RowMeasure = (expected: Float32Array, found: Float32Array) => number;
 
 /** A measure of each token's logits, through the prompt kernels and through the decode kernels. */
-async function measure(
+export async function measure(
   run: Run,
   each: Case,
   options: LoadOptions,
@@ -61,7 +61,7 @@ async function measure(
   return distances;
 }
 
-function largestDifference(expected: Float32Array, found: Float32Array): number {
+export function largestDifference(expected: Float32Array, found: Float32Array): number {
   return Math.max(...expected.map((logit, token) => Math.abs(logit - found[token])));
 }
 
@@ -71,7 +71,7 @@ function logSoftmax(logits: Float32Array): number[] {
   return Array.from(logits, (logit) => logit - top - Math.log(total));
 }
 
-function divergence(expected: Float32Array, found: Float32Array): number {
+export function divergence(expected: Float32Array, found: Float32Array): number {
   const other = logSoftmax(found);
   return logSoftmax(expected).reduce((sum, log, token) => sum + Math.exp(log) * (log - other[token]), 0);
 }

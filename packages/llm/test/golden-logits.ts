@@ -8,7 +8,7 @@ export interface Logits {
 
 /** Runs in Node and in a page. */
 export async function logitsOf(source: string, options: LoadOptions, tokens: number[]): Promise<Logits> {
-  const settings = { ...options, threads: 2, fallback: false, check: false, tokenizer: false, onNotice: () => {} };
+  const settings = { threads: 2, fallback: false, check: false, tokenizer: false, onNotice: () => {}, ...options };
   const model = await loadModel(source, settings);
   try {
     const byPath: Logits["byPath"] = {};

@@ -23,6 +23,8 @@ export {
   stepValue,
 } from "./pipeline.js";
 export {
+  CACHE_FORMATS,
+  type CacheFormat,
   embedPipeline,
   type NodeFacts,
   type Policy,
@@ -36,6 +38,7 @@ export {
   parseStep,
   parseValue,
   type Shape,
+  STATE_FORMATS,
   STEPS,
   type StateFormat,
   type Step,

@@ -5,6 +5,10 @@ import { type Op, stepsOf } from "./ops.js";
 import { type Pipeline, pipelineOf } from "./pipeline.js";
 import type { StateFormat, Step } from "./steps.js";
 
+/** The formats in which the backends keep keys and values. */
+export const CACHE_FORMATS = ["f32", "f16", "q8_0", "fp8"] as const;
+export type CacheFormat = (typeof CACHE_FORMATS)[number];
+
 /** The numerics that a user asks for. With the checkpoint, it gives every node's required pipeline. */
 export interface Policy {
   /** The activation formats that a product may take where the choice is `adaptive`. */

@@ -1,7 +1,7 @@
 import { misspelt } from "./errors.js";
 import { type Format, isOneOf, PRECISIONS, type Precision, parseFormat, parsePrecision } from "./formats.js";
 
-const STATE_FORMATS = ["f32", "f16", "bf16", "fp8"] as const;
+export const STATE_FORMATS = ["f32", "f16", "bf16", "fp8"] as const;
 export type StateFormat = (typeof STATE_FORMATS)[number];
 
 interface ValuesByShape {

@@ -1,6 +1,6 @@
 import type { WeightReader } from "@plumbline/executor/backends";
 import type { Graph, Value } from "@plumbline/ir";
-import type { PolicyName } from "@plumbline/vocab";
+import type { CacheFormat, PolicyName, StateFormat } from "@plumbline/vocab";
 import { type Fill, tokensOf } from "./fills.js";
 import { Random } from "./random.js";
 import { Scene } from "./scene.js";
@@ -11,6 +11,9 @@ export interface Settings {
   readonly numerics: PolicyName;
   /** As `--activations` takes it. */
   readonly activations?: string;
+  /** In place of the policy's formats. */
+  readonly kv?: CacheFormat;
+  readonly state?: StateFormat;
   /** The most rows in a step. At 1, kernels are built for decoding alone. */
   readonly limit: number;
   readonly fused: boolean;

@@ -27,8 +27,10 @@ export interface Observation {
   readonly actual: Float32Array | Int32Array;
 }
 
-export function planFor(backend: Backend, graph: Graph, { numerics, activations, limit, fused }: Settings): Plan {
-  const policy = { ...policyNamed(numerics), ...(activations && { ranges: parseActivations(activations) }) };
+export function planFor(backend: Backend, graph: Graph, settings: Settings): Plan {
+  const named = policyNamed(settings.numerics);
+  const { activations, kv: cache = named.cache, state = named.state, limit, fused } = settings;
+  const policy = { ...named, cache, state, ...(activations && { ranges: parseActivations(activations) }) };
   return planGraph(graph, fused ? backend : { ...backend, rules: [] }, policy, limitsFor(limit));
 }
 

@@ -83,8 +83,8 @@ export class Placement {
     if (!this.#runner && this.#onGpu) await this.#tryGpu(await this.#backends.gpu(), options);
     if (this.#runner) return this.#runner;
     const backend = await this.#backends.host();
-    // What overflowed an f16 cache on the GPU would overflow one here too.
-    const plan = this.#sizing.planFor(backend, this.#overflowed ? "f32" : undefined);
+    // What overflowed an f16 cache or state on the GPU would overflow one here too.
+    const plan = this.#sizing.planFor(backend, this.#overflowed);
     await this.#freed;
     options.signal?.throwIfAborted();
     return this.#adopt(await backend.load(plan, this.#read, options));

@@ -1,5 +1,6 @@
 import { isOp, type NodeOf, weightsOf } from "@plumbline/ir";
 import { PAGE_TOKENS, type Span } from "../backend.js";
+import { cacheFormatOf, isScaled } from "../cache-format.js";
 import { times } from "../gpu/counting.js";
 import { PRODUCTS } from "../gpu/kernels/pipelines.js";
 import type { GpuRunner, GroupRun } from "../gpu/runner.js";
@@ -15,9 +16,10 @@ import {
 } from "../reference/bounds.js";
 import { tableRow } from "../reference/ops.js";
 import { cacheIndex } from "../reference/runner.js";
-import { denseRow, logitsRow, routesRow, sparseRow } from "./inputs.js";
-import { StoredCache, StoredValue } from "./layouts.js";
+import { coarseRow, denseRow, logitsRow, routesRow, sparseRow } from "./inputs.js";
+import { StoredValue } from "./layouts.js";
 import { StateTrial } from "./states.js";
+import { StoredCache } from "./stored-cache.js";
 import { chosenRows, dependsOnPlace, type Trial } from "./trials.js";
 import type { WeightSample } from "./weights.js";
 
@@ -83,7 +85,7 @@ export class Examination {
     if (sampler) problems.push(...this.#compare(sampler, expected, (row) => [tokens[row]]));
     if (writer && cache) problems.push(...this.#compareCache(writer, cache, data[0], this.#rows.filter(expected)));
     for (const [name, states] of this.#state.expected) {
-      problems.push(...states.map((state, sequence) => mismatch(name, state, new Float32Array(data[sequence]))));
+      problems.push(...states.map((state, sequence) => mismatch(name, state, this.#state.decode(data[sequence]))));
     }
     return problems.find((problem) => problem !== undefined);
   }
@@ -161,7 +163,8 @@ export class Examination {
     const writer = this.nodes.get(attention.inputs[1]) as Cache;
     const width = writer.heads * writer.headDim;
     const length = pageCount(span) * PAGE_TOKENS;
-    const { values, errors } = given(denseRow(width + 2 * length, seed));
+    const fill = isScaled(cacheFormatOf(writer)) ? coarseRow : denseRow;
+    const { values, errors } = given(fill(width + 2 * length, seed));
     const from = (start: number): Bounded => ({ values: values.subarray(start, start + width), errors });
     const cache = new StoredCache(writer, pageCount(span));
     const entries = times(length, (index) => ({ key: from(index), value: from(length + index) }));

@@ -21,6 +21,17 @@ export function denseRow(width: number, seed: number): Float32Array {
   return row;
 }
 
+/** A dense row with four significant bits to a value, which the one-byte formats hold exactly. */
+export function coarseRow(width: number, seed: number): Float32Array {
+  const words = new Uint32Array(denseRow(width, seed).buffer);
+  return new Float32Array(words.map((word) => word & 0xfff00000).buffer);
+}
+
+/** Scales that differ, so that reading the wrong one shows. A coarse row is exact under each. */
+export function coarseScale(seed: number): number {
+  return CODE_SCALE * 2 ** (mix(seed) % 3);
+}
+
 /**
  * One value in each block, at a place that moves from block to block, and in the row's last column. A bound grows
  * with the square of the number of terms: on a dense row it would pass f16 sums. Alone in its block, a value has

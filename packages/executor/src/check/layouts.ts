@@ -1,8 +1,5 @@
-// The host's view of how the kernels lay out activations and the cache.
+// The host's view of how the kernels lay out activations.
 import { decodeValues, encodeValues } from "@plumbline/codecs";
-import type { NodeOf } from "@plumbline/ir";
-import { stepValue } from "@plumbline/vocab";
-import { PAGE_TOKENS } from "../backend.js";
 import { roundUp } from "../gpu/counting.js";
 import { BLOCK } from "../gpu/packing.js";
 import type { Piece } from "../gpu/runner.js";
@@ -71,7 +68,7 @@ function layoutOf({ op, width }: PlannedNode): Layout {
   return { planes: [{ rowBytes: 4 * width, encode: (row) => row }], decode: ([floats]) => floatsOf(floats) };
 }
 
-function bytesOf({ buffer, byteOffset, byteLength }: ArrayBufferView): Uint8Array {
+export function bytesOf({ buffer, byteOffset, byteLength }: ArrayBufferView): Uint8Array {
   return new Uint8Array(buffer, byteOffset, byteLength);
 }
 
@@ -102,56 +99,5 @@ export class StoredValue {
   decode(data: readonly ArrayBuffer[], row: number): ArrayLike<number> {
     const { planes, decode } = this.#layout;
     return decode(planes.map(({ rowBytes }, plane) => new Uint8Array(data[plane], row * rowBytes, rowBytes)));
-  }
-}
-
-/** The first pages of a `kv_write`'s cache, held as floats in the order that the kernels keep them. */
-export class StoredCache {
-  readonly piece: Piece;
-  readonly #format: "f16" | "f32";
-  /** Within a page, where each element of the first token's key and value is, and how far on the next token's. */
-  readonly #parts: Record<"key" | "value", { readonly places: Uint32Array; readonly stride: number }>;
-  readonly #pageValues: number;
-  #values: Float32Array;
-
-  constructor({ heads, headDim, pipeline }: NodeOf<"kv_write"> & PlannedNode, pages: number) {
-    const padded = roundUp(headDim, 4);
-    const places = (inHead: (dim: number) => number): Uint32Array =>
-      new Uint32Array(heads * headDim).map(
-        (_, i) => Math.floor(i / headDim) * 2 * PAGE_TOKENS * padded + inHead(i % headDim),
-      );
-    this.#parts = {
-      key: { places: places((dim) => (dim - (dim % 4)) * PAGE_TOKENS + (dim % 4)), stride: 4 },
-      value: { places: places((dim) => PAGE_TOKENS * padded + dim), stride: padded },
-    };
-    this.#format = stepValue(pipeline, "cache")?.format === "f16" ? "f16" : "f32";
-    this.#pageValues = 2 * heads * PAGE_TOKENS * padded;
-    this.#values = new Float32Array(pages * this.#pageValues);
-    this.piece = { offset: 0, bytes: this.#values.length * (this.#format === "f16" ? 2 : 4) };
-  }
-
-  #start(part: "key" | "value", index: number): number {
-    return Math.floor(index / PAGE_TOKENS) * this.#pageValues + (index % PAGE_TOKENS) * this.#parts[part].stride;
-  }
-
-  /** `index` is a `cacheIndex`. */
-  set(part: "key" | "value", index: number, row: Float32Array): void {
-    const { places } = this.#parts[part];
-    const start = this.#start(part, index);
-    for (let i = 0; i < row.length; i++) this.#values[start + places[i]] = row[i];
-  }
-
-  get(part: "key" | "value", index: number): Float32Array {
-    const start = this.#start(part, index);
-    const { places } = this.#parts[part];
-    return new Float32Array(places.length).map((_, i) => this.#values[start + places[i]]);
-  }
-
-  encode(): Piece & { data: Uint8Array } {
-    return { ...this.piece, data: encodeValues(this.#format, this.#values) };
-  }
-
-  decode(data: ArrayBuffer): void {
-    this.#values = decodeValues(this.#format, new Uint8Array(data));
   }
 }

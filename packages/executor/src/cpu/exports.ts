@@ -59,14 +59,7 @@ export interface Exports extends PerFormat {
   scaleValues(y: Address, x: Address, bytes: number, factor: number): void;
   gelu(y: Address, x: Address, count: number): void;
   rope(y: Address, x: Address, count: number, headDim: number, turns: Address, rotated: number, adjacent: number): void;
-  writeCache(
-    head: Address,
-    position: number,
-    key: Address,
-    value: Address,
-    headDim: number,
-    elementBytes: number,
-  ): void;
+  writeCache(head: Address, position: number, key: Address, value: Address, headDim: number, format: number): void;
   attend(
     states: Address,
     q: Address,
@@ -82,7 +75,7 @@ export interface Exports extends PerFormat {
     pages: Address,
     head: Address,
     pageBytes: number,
-    elementBytes: number,
+    format: number,
     scratch: Address,
   ): void;
   finishAttention(y: Address, states: Address, parts: number, group: number, headDim: number): void;
@@ -138,7 +131,6 @@ export interface Exports extends PerFormat {
     rows: number,
     count: number,
     window: Address,
-    windowStride: number,
     past: number,
     taps: Address,
     bias: Address,
@@ -173,6 +165,8 @@ export interface Exports extends PerFormat {
     best: number,
   ): number;
   massAbove(x: Address, count: number, highest: number, temperature: number, threshold: number): number;
+  widenState(to: Address, from: Address, columns: number, height: number, scaled: number, format: number): void;
+  narrowState(to: Address, from: Address, columns: number, height: number, scaled: number, format: number): void;
   checkFinite(x: Address, count: number): void;
   argmax(x: Address, count: number): number;
 }

@@ -1,7 +1,9 @@
 import type { NodeOf, Rope } from "@plumbline/ir";
-import { type Format, stepValue } from "@plumbline/vocab";
+import type { Format } from "@plumbline/vocab";
 import { PAGE_TOKENS } from "../backend.js";
+import { cachedBytes, cacheFormatOf } from "../cache-format.js";
 import type { Group, PlannedNode } from "../plan/plan.js";
+import { hasScales, type State, stateFormatOf, VALUE_BYTES } from "../recurrence.js";
 import { BLOCK_VALUES } from "./tiling.js";
 
 /** Two threads that write to one cache line slow each other, and some processors fetch lines in pairs. */
@@ -37,13 +39,15 @@ export function temporariesOf(group: Group): PlannedNode[] {
 /** Up to this many rows, each thread repeats a little work into temporaries of its own rather than wait for it. */
 export const FEW_ROWS = 2;
 
-export function cacheElementBytes({ pipeline }: PlannedNode): number {
-  return stepValue(pipeline, "cache")?.format === "f16" ? 2 : 4;
-}
+/** `Format` in assembly/floats.ts. */
+export const FORMAT_CODES = { f32: 0, f16: 1, bf16: 2, fp8: 3, q8_0: 4 } as const;
 
 /** One head's keys and values in one page; see assembly/cache.ts. */
-export function cacheHeadBytes(node: PlannedNode & NodeOf<"kv_write" | "paged_attention">): number {
-  return PAGE_TOKENS * (node.headDim + roundUp(node.headDim, PAGE_TOKENS)) * cacheElementBytes(node);
+export function cacheHeadBytes(
+  node: PlannedNode & NodeOf<"kv_write" | "paged_attention">,
+  format = cacheFormatOf(node),
+): number {
+  return PAGE_TOKENS * (cachedBytes(format, node.headDim) + cachedBytes(format, roundUp(node.headDim, PAGE_TOKENS)));
 }
 
 /** Equal ropes share one table of turns. */
@@ -56,12 +60,13 @@ export function turnsBytes(rope: Rope): number {
   return 16 * rope.frequencies.length;
 }
 
-/** A state's rows are padded to whole strips; see assembly/recurrent.ts. */
-export function stateRowBytes({ columns }: NodeOf<"state_snapshot">): number {
-  return 4 * roundUp(columns, 16);
+/** The size of this many columns of a state, in whole strips; see assembly/state.ts. */
+export function stripsBytes(node: State & PlannedNode, columns = node.columns): number {
+  const format = stateFormatOf(node);
+  return roundUp(columns, 16) * (node.height * VALUE_BYTES[format] + (hasScales(node, format) ? 4 : 0));
 }
 
 /** What one sequence takes. */
-export function stateBytes(node: NodeOf<"state_snapshot">): number {
-  return aligned(node.matrices * node.height * stateRowBytes(node));
+export function stateBytes(node: State & PlannedNode): number {
+  return aligned(node.matrices * stripsBytes(node));
 }

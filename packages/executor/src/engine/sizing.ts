@@ -1,6 +1,7 @@
 import { type Graph, isOp, type Node, weightsOf } from "@plumbline/ir";
-import { type Policy, type PolicyName, policyNamed } from "@plumbline/vocab";
+import { type CacheFormat, type Policy, type PolicyName, policyNamed } from "@plumbline/vocab";
 import { type Backend, PAGE_TOKENS } from "../backend.js";
+import { cachedBytes } from "../cache-format.js";
 import { expectInput, expectInteger } from "../checks.js";
 import { ExecutorError } from "../errors.js";
 import type { Plan } from "../plan/plan.js";
@@ -47,11 +48,14 @@ export type Memory = Readonly<Record<"weights" | "cache" | "activations", number
 
 export function memoryOf(graph: Graph, { policy, limits, buffers }: Plan): Memory {
   const sum = (numbers: readonly number[]): number => numbers.reduce((a, b) => a + b, 0);
-  const cacheWidth = sum(graph.nodes.map((node) => (isOp(node, "kv_write") ? 2 * node.heads * node.headDim : 0)));
-  const stateBytes = sequenceBytes(graph.nodes);
+  const writers = graph.nodes.filter((node) => isOp(node, "kv_write"));
+  const tokenBytes = sum(
+    writers.map(({ heads, headDim }) => 2 * heads * cachedBytes(policy.cache as CacheFormat, headDim)),
+  );
+  const stateBytes = sequenceBytes(graph.nodes, policy.state);
   return {
     weights: sum(weightsOf(graph.nodes).map(storedBytes)),
-    cache: cacheWidth * limits.pages * PAGE_TOKENS * (policy.cache === "f32" ? 4 : 2),
+    cache: tokenBytes * limits.pages * PAGE_TOKENS,
     ...(stateBytes > 0 && { state: stateBytes * limits.sequences }),
     activations: sum(buffers),
   };
@@ -80,17 +84,18 @@ export class Sizing {
     this.#maxMemory = maxMemory;
   }
 
-  /** `cache` takes the place of the policy's cache format. */
-  planFor(backend: Backend, cache = this.#policy.cache): Plan {
+  /** `wide` keeps the cache and any state in f32, whatever the policy says. */
+  planFor(backend: Backend, wide = false): Plan {
+    const policy: Policy = wide ? { ...this.#policy, cache: "f32", state: "f32" } : this.#policy;
     const { nodes } = this.#graph;
     const wanted = Math.max(backend.stepRows.tokens, isEncoder(nodes) ? this.#context : 0);
     const tokens = Math.min(wanted, this.#pages * PAGE_TOKENS);
     // Only a head makes an output row dear.
     const outputs = nodes.some(({ op }) => op === "lm_head") ? Math.min(backend.stepRows.outputs, tokens) : tokens;
-    const affordable = Math.max(MIN_SEQUENCES, Math.floor(STATE_BYTES / sequenceBytes(nodes)));
+    const affordable = Math.max(MIN_SEQUENCES, Math.floor(STATE_BYTES / sequenceBytes(nodes, policy.state)));
     const sequences = Math.min(MAX_SEQUENCES, outputs, affordable);
     const limits = { tokens, outputs, sequences, context: this.#context, pages: this.#pages };
-    const plan = planGraph(this.#graph, backend, { ...this.#policy, cache }, limits);
+    const plan = planGraph(this.#graph, backend, policy, limits);
     if (this.fits([plan])) return plan;
 
     const parts = Object.entries(memoryOf(this.#graph, plan)).map(([part, bytes]) => `${part} ${megabytes(bytes)}`);

@@ -1,12 +1,12 @@
 import { decodeValues } from "@plumbline/codecs";
-import { isOp, type NodeOf, type Weight, weightsOf } from "@plumbline/ir";
-import { stepValue } from "@plumbline/vocab";
-import { type LoadOptions, PAGE_TOKENS, type WeightReader } from "../backend.js";
+import { isOp, type Weight, weightsOf } from "@plumbline/ir";
+import type { LoadOptions, WeightReader } from "../backend.js";
 import { GpuError } from "../errors.js";
-import { type Group, nodesOf, type Plan, type PlannedNode } from "../plan/plan.js";
+import { type Group, nodesOf, type Plan } from "../plan/plan.js";
 import { storedBytes } from "../weight-bytes.js";
 import { ceilDiv, roundUp, times } from "./counting.js";
 import type { BufferRange, ProgramDevice } from "./device.js";
+import { pageBytes } from "./kernels/cache.js";
 import { packingOf, packRows, partsOf, TILE_ROWS } from "./packing.js";
 import { isMatrix, vectorsOf } from "./site.js";
 
@@ -124,11 +124,6 @@ export class ResidentWeights {
     this.#groupVectors.set(key, range);
     return range;
   }
-}
-
-function pageBytes({ heads, headDim, pipeline }: NodeOf<"kv_write"> & PlannedNode): number {
-  const valueBytes = stepValue(pipeline, "cache")?.format === "f16" ? 2 : 4;
-  return 2 * heads * PAGE_TOKENS * roundUp(headDim, 4) * valueBytes;
 }
 
 /** One buffer for each `kv_write`, page after page, so that growing is one copy. */

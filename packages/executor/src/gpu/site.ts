@@ -126,14 +126,14 @@ export class Io {
     return { buffer: this.#buffer("vectors", "vec4f", "read", { kind: "vectors" }), start };
   }
 
-  cache<E extends "vec4f" | "vec2u">(element: E): BufferRef<E> {
+  cache<E extends "vec4f" | "vec2u" | "u32">(element: E): BufferRef<E> {
     const writes = this.site.group.nodes.some((node) => node.op === "kv_write");
     return this.#buffer("cache", element, writes ? "read_write" : "read", { kind: "cache" });
   }
 
   /** The group's recurrent state: sequence after sequence, with no padding. */
-  get state(): BufferRef<"f32"> {
-    return this.#buffer("state", "f32", "read_write", { kind: "state" });
+  get state(): BufferRef<"u32"> {
+    return this.#buffer("state", "u32", "read_write", { kind: "state" });
   }
 
   /** Memory that passes from one launch of a group to the next. */

@@ -1,5 +1,5 @@
 import { type Group, nodesOf, type Plan } from "../plan/plan.js";
-import { stateName, stateValues } from "../recurrence.js";
+import { stateFormatOf, stateName, stateWords } from "../recurrence.js";
 import type { ProgramDevice } from "./device.js";
 import { type Range, regrown } from "./resident.js";
 
@@ -14,7 +14,7 @@ export class ResidentStates {
     private readonly plan: Plan,
   ) {
     for (const node of nodesOf(plan)) {
-      if (node.op === "state_snapshot") this.#sequenceBytes.set(node.name, 4 * stateValues(node));
+      if (node.op === "state_snapshot") this.#sequenceBytes.set(node.name, 4 * stateWords(node, stateFormatOf(node)));
     }
   }
 

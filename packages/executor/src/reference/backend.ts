@@ -1,11 +1,12 @@
 import { decodeValues } from "@plumbline/codecs";
 import { type Node, weightsOf } from "@plumbline/ir";
-import { type Format, type Pipeline, requiredPipelines, stepsOf } from "@plumbline/vocab";
+import { CACHE_FORMATS, type Format, type Pipeline, requiredPipelines, STATE_FORMATS, stepsOf } from "@plumbline/vocab";
 import type { Backend, LoadOptions, Runner, WeightReader } from "../backend.js";
 import { emulatedProducts } from "../emulation.js";
 import { factsOf } from "../plan/facts.js";
 import { nodesOf, type Plan } from "../plan/plan.js";
 import type { Kernel } from "../plan/target.js";
+import { stateName } from "../recurrence.js";
 import { hasIntegerLevels, storedBytes } from "../weight-bytes.js";
 import { ReferenceRunner } from "./runner.js";
 
@@ -14,8 +15,10 @@ function declare(node: Node): Pipeline[] {
   const isInteger = "weight" in node && hasIntegerLevels(node.weight);
   const activations: Format[] = isInteger ? ["int8/g32", "f32", "f16"] : ["f32", "int8/g32", "f16"];
   const cached = node.op === "kv_write" || node.op === "paged_attention";
-  const caches = cached ? ["f32", "f16"] : ["f32"];
-  return caches.flatMap((cache) => requiredPipelines({ activations, cache, state: "f32" }, node.op, factsOf(node)));
+  const caches = cached ? CACHE_FORMATS : ["f32"];
+  const states = stateName(node) ? STATE_FORMATS : (["f32"] as const);
+  const policies = caches.flatMap((cache) => states.map((state) => ({ activations, cache, state })));
+  return policies.flatMap((policy) => requiredPipelines(policy, node.op, factsOf(node)));
 }
 
 const kernel: Kernel = {

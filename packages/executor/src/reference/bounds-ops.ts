@@ -5,7 +5,6 @@ import { CARRIER_FORMATS, type Pipeline, stepValue } from "@plumbline/vocab";
 import { emulationOf } from "../emulation.js";
 import { layoutOfWeight } from "../weight-bytes.js";
 import {
-  asHalves,
   asInt8,
   asScaledHalves,
   type Bounded,
@@ -255,10 +254,4 @@ export function rope(node: NodeOf<"rope">, x: Bounded, position: number): Bounde
     const angle = position * frequencies[pair];
     return magnitude * (Math.abs(Math.cos(angle)) * share(i) + Math.abs(Math.sin(angle)) * share(i - dim + partner));
   });
-}
-
-export function kvWrite(pipeline: Pipeline, key: Bounded, value: Bounded): BoundedEntry {
-  if (stepValue(pipeline, "cache")?.format !== "f16") return { key, value };
-  const stored = ops.kvWrite(pipeline, key.values, value.values);
-  return { key: asHalves(key, stored.key), value: asHalves(value, stored.value) };
 }

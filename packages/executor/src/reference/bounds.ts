@@ -9,9 +9,11 @@ import * as mixture from "./bounds-experts.js";
 import * as bounds from "./bounds-ops.js";
 import * as recurrent from "./bounds-recurrent.js";
 import { attention, sample } from "./bounds-softmax.js";
+import { kvWrite, roundState } from "./bounds-storage.js";
 import { tableRow, type WeightRows } from "./ops.js";
 import { stateSnapshot } from "./recurrent-ops.js";
 import { cacheIndex, visibleKeys } from "./runner.js";
+import type { StateWriter } from "./storage.js";
 
 export { type Bounded, exact, firstViolation } from "./bounds-arithmetic.js";
 export type { BoundedEntry } from "./bounds-ops.js";
@@ -46,14 +48,21 @@ function operands({ inputs }: Node, row: BoundedRow): Bounded[] {
   return inputs.map((name) => row.values.get(name) as Bounded);
 }
 
-function stateOf({ inputs }: Node, { span }: BoundedRow, { states }: Evaluation): Bounded {
-  return (states.get(inputs[inputs.length - 1]) as Bounded[])[span.sequence];
-}
-
 function rowByRow<Op extends string>(
   compute: (node: Planned<Op>, inputs: Bounded[], row: BoundedRow, evaluation: Evaluation) => Bounded,
 ): Rule<Op> {
   return (node, rows, evaluation) => rows.map((row) => compute(node, operands(node, row), row, evaluation));
+}
+
+function updating<Op extends "conv1d_update" | "gdn_recurrence" | "ssm_update">(
+  update: (node: Planned<Op>, inputs: Bounded[], state: Bounded, weights: WeightRows) => Bounded,
+): Rule<Op> {
+  return rowByRow<Op>((node, inputs, { span }, { states, weights }) => {
+    const state = (states.get(node.inputs[node.inputs.length - 1]) as Bounded[])[span.sequence];
+    const result = update(node, inputs, state, weights);
+    roundState(node as StateWriter, state);
+    return result;
+  });
 }
 
 const product: Rule<"linear" | "lm_head" | "router"> = (node, rows, { weights, chosen }) => {
@@ -96,16 +105,16 @@ const RULES: { [Op in BaseOf<Node["op"]>]: Rule<Op> } = {
     const history = visibleKeys(node, span, position).map((index) => cache[index]);
     return attention(node, query, history, chosenHeads?.(node));
   }),
-  conv1d_update: rowByRow<"conv1d_update">((node, [x], row, evaluation) =>
-    recurrent.conv1dUpdate(node, x, stateOf(node, row, evaluation), evaluation.weights),
+  conv1d_update: updating<"conv1d_update">((node, [x], state, weights) =>
+    recurrent.conv1dUpdate(node, x, state, weights),
   ),
   gdn_gates: rowByRow<"gdn_gates">((node, [ba], _row, { weights }) => recurrent.gdnGates(node, ba, weights)),
   l2_norm: rowByRow<"l2_norm">((node, [x]) => recurrent.l2Norm(node, x)),
-  gdn_recurrence: rowByRow<"gdn_recurrence">((node, [qkv, gates], row, evaluation) =>
-    recurrent.gdnRecurrence(node, qkv, gates, stateOf(node, row, evaluation)),
+  gdn_recurrence: updating<"gdn_recurrence">((node, [qkv, gates], state) =>
+    recurrent.gdnRecurrence(node, qkv, gates, state),
   ),
-  ssm_update: rowByRow<"ssm_update">((node, [xbc, dt], row, evaluation) =>
-    recurrent.ssmUpdate(node, xbc, dt, stateOf(node, row, evaluation), evaluation.weights),
+  ssm_update: updating<"ssm_update">((node, [xbc, dt], state, weights) =>
+    recurrent.ssmUpdate(node, xbc, dt, state, weights),
   ),
   gated_rms_norm: rowByRow<"gated_rms_norm">((node, [x, z], _row, { weights }) =>
     recurrent.gatedRmsNorm(node, x, z, weights),
@@ -126,7 +135,7 @@ const RULES: { [Op in BaseOf<Node["op"]>]: Rule<Op> } = {
     caches.set(node.name, cache);
     for (const row of rows) {
       const [key, value] = operands(node, row);
-      cache[cacheIndex(row.span, row.position)] = bounds.kvWrite(node.pipeline, key, value);
+      cache[cacheIndex(row.span, row.position)] = kvWrite(node, key, value);
     }
     return [];
   },

@@ -60,7 +60,7 @@ export function actQuant(
 ): Float32Array {
   const emulation = emulationOf(node);
   if (emulation) return emulate(node, emulation, inputs, weights);
-  return roundRow(inputs[0], "activation", node.op.slice("act_quant:".length));
+  return roundRow(inputs[0], node.op.slice("act_quant:".length));
 }
 
 export function rmsNorm(
@@ -129,11 +129,6 @@ export function rope(node: NodeOf<"rope">, x: Float32Array, position: number): F
     }
   }
   return out;
-}
-
-export function kvWrite(pipeline: Pipeline, key: Float32Array, value: Float32Array): CacheEntry {
-  const format = stepValue(pipeline, "cache")?.format ?? "f32";
-  return { key: roundRow(key, "cache", format), value: roundRow(value, "cache", format) };
 }
 
 /** `history` has an entry for each position that the query attends to. */

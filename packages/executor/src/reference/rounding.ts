@@ -36,7 +36,7 @@ export function roundToF16(x: number): number {
 }
 
 /** The values that `int8/g32` codes and scales stand for. */
-function roundToInt8(row: Float32Array): Float32Array {
+export function roundToInt8(row: Float32Array): Float32Array {
   const out = new Float32Array(row.length);
   for (let start = 0; start < row.length; start += INT8_GROUP) {
     const group = row.subarray(start, start + INT8_GROUP);
@@ -56,10 +56,10 @@ function roundToScaledF16(row: Float32Array): Float32Array {
   return row.map((value) => roundToF16(value / scale) * scale);
 }
 
-/** A row as a product sees it once it is in an activation format, or a cache once it has stored it. */
-export function roundRow(row: Float32Array, use: "activation" | "cache", format: string): Float32Array {
+/** A row as a product sees it once it is in an activation format. */
+export function roundRow(row: Float32Array, format: string): Float32Array {
   if (format === "f32") return row.slice();
-  if (format === "f16") return use === "cache" ? row.map(roundToF16) : roundToScaledF16(row);
-  if (format === "int8/g32" && use === "activation") return roundToInt8(row);
-  throw new ExecutorError("no-kernel", `The reference has no ${format} ${use}.`, "choose other numerics.");
+  if (format === "f16") return roundToScaledF16(row);
+  if (format === "int8/g32") return roundToInt8(row);
+  throw new ExecutorError("no-kernel", `The reference has no ${format} activation.`, "choose other numerics.");
 }

@@ -5,6 +5,7 @@ import { type Plan, type PlannedNode, stagesFor } from "../plan/plan.js";
 import * as experts from "./experts.js";
 import * as ops from "./ops.js";
 import * as recurrent from "./recurrent-ops.js";
+import { type CacheWriter, kvWrite, roundState, type StateWriter } from "./storage.js";
 
 interface Row {
   readonly span: Span;
@@ -100,11 +101,15 @@ export class ReferenceRunner implements Runner {
     return token;
   }
 
-  #store({ name, pipeline, inputs: [key, value] }: PlannedNode, rows: readonly Row[]): void {
+  #store(node: CacheWriter, rows: readonly Row[]): void {
+    const {
+      name,
+      inputs: [key, value],
+    } = node;
     const cache = this.#caches.get(name) ?? [];
     this.#caches.set(name, cache);
     for (const row of rows) {
-      cache[cacheIndex(row.span, row.position)] = ops.kvWrite(pipeline, operand(row, key), operand(row, value));
+      cache[cacheIndex(row.span, row.position)] = kvWrite(node, operand(row, key), operand(row, value));
     }
   }
 
@@ -156,11 +161,19 @@ export class ReferenceRunner implements Runner {
 
     const ys = rows.map((row) => operand(row, second));
     const states = rows.flatMap(({ span }) => this.#states.get(node.inputs.at(-1) as string)?.[span.sequence] ?? []);
-    if (isOp(node, "conv1d_update")) return xs.map((x, i) => recurrent.conv1dUpdate(node, x, states[i], weights));
+    const updating = (
+      update: (x: Float32Array, y: Float32Array, state: Float32Array) => Float32Array,
+    ): Float32Array[] =>
+      xs.map((x, i) => {
+        const result = update(x, ys[i], states[i]);
+        roundState(node as StateWriter, states[i]);
+        return result;
+      });
+    if (isOp(node, "conv1d_update")) return updating((x, _, state) => recurrent.conv1dUpdate(node, x, state, weights));
     if (isOp(node, "gdn_gates")) return xs.map((x) => recurrent.gdnGates(node, x, weights));
     if (isOp(node, "l2_norm")) return xs.map((x) => recurrent.l2Norm(node, x));
-    if (isOp(node, "gdn_recurrence")) return xs.map((x, i) => recurrent.gdnRecurrence(node, x, ys[i], states[i]));
-    if (isOp(node, "ssm_update")) return xs.map((x, i) => recurrent.ssmUpdate(node, x, ys[i], states[i], weights));
+    if (isOp(node, "gdn_recurrence")) return updating((x, y, state) => recurrent.gdnRecurrence(node, x, y, state));
+    if (isOp(node, "ssm_update")) return updating((x, y, state) => recurrent.ssmUpdate(node, x, y, state, weights));
     if (isOp(node, "gated_rms_norm")) return xs.map((x, i) => recurrent.gatedRmsNorm(node, x, ys[i], weights));
     if (isOp(node, "sigmoid_gate_mul")) return xs.map((x, i) => recurrent.sigmoidGateMul(x, ys[i]));
     if (isOp(node, "mul")) return xs.map((x, i) => recurrent.mul(x, ys[i]));

@@ -61,7 +61,13 @@ export interface RecurrentHeads {
 /** The ops of layers that carry a state from token to token. A sequence's state is all zeros at position 0. */
 type RecurrentOperation =
   /** () → a state for each sequence, copied for those that ask before a step changes it. It has no width. */
-  | { readonly op: "state_snapshot"; readonly matrices: number; readonly height: number; readonly columns: number }
+  | {
+      readonly op: "state_snapshot";
+      readonly of: "window" | "heads";
+      readonly matrices: number;
+      readonly height: number;
+      readonly columns: number;
+    }
   /** (x, state) → bias + Σ tapₖ·windowₖ over each channel's last values, oldest first; and then SiLU, if `silu`. */
   | { readonly op: "conv1d_update"; readonly taps: Weight; readonly bias?: Weight; readonly silu: boolean }
   /** (b and a side by side) → each head's β = σ(b), then its decay exp(rate·softplus(a + bias)). Rates are negative. */

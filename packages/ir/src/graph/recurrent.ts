@@ -6,20 +6,20 @@ import { expectAlike, expectShape, expectTokenRows, headCount, vector } from "./
 /** A window must lie within one tile of a prompt's rows. */
 const MAX_TAPS = 32;
 
-function state(graph: GraphBuilder, matrices: number, height: number, columns: number): Value {
-  return graph.append({ op: "state_snapshot", matrices, height, columns }, [], 0, "tokens");
+function state(graph: GraphBuilder, of: "window" | "heads", matrices: number, height: number, columns: number): Value {
+  return graph.append({ op: "state_snapshot", of, matrices, height, columns }, [], 0, "tokens");
 }
 
 /** The state of one `conv1dUpdate`: each channel's values before the newest. */
 export function windowState(graph: GraphBuilder, channels: number, taps: number): Value {
   const fits = Number.isInteger(taps) && taps >= 2 && taps <= MAX_TAPS;
   expectShape(fits, `A convolution has ${taps} taps; expected 2 to ${MAX_TAPS}.`);
-  return state(graph, 1, taps - 1, channels);
+  return state(graph, "window", 1, taps - 1, channels);
 }
 
 /** The state of one `gdnRecurrence` or `ssmUpdate`. */
 export function headsState(graph: GraphBuilder, { heads, keyDim, valueDim }: RecurrentHeads): Value {
-  return state(graph, heads, keyDim, valueDim);
+  return state(graph, "heads", heads, keyDim, valueDim);
 }
 
 function expectState({ name, operation }: Value, ...shape: number[]): void {

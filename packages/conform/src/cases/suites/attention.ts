@@ -93,6 +93,19 @@ export const attentionCases = [
     build: ({ heads, prepare }, scene) => attention(scene, heads, prepare),
     script,
   }),
+  // A head of 106 has a whole run of scaled values, then a block and a part of one, and ends inside a quad.
+  ...cases("paged_attention.cache", {
+    shapes: { kv: ["q8_0", "fp8"], heads: ["4x2x106"] },
+    inputs: { batch: ["0+1", "33+1", "520+1", "30+4,0+2", "3+34"], fill: ["normal", "outliers", "zero", "tiny"] },
+    build: ({ heads }, scene) => attention(scene, heads),
+    script,
+  }),
+  ...cases("paged_attention.cache_fused", {
+    shapes: { kv: ["q8_0", "fp8"], heads: ["2x1x32"], limit: [4] },
+    inputs: { batch: ["0+1", "3+1", "2+4"], fill: ["normal", "huge"] },
+    build: ({ heads }, scene) => attention(scene, heads, "norm_rope"),
+    script,
+  }),
   ...cases("paged_attention.quantized", {
     shapes: { heads: ["2x1x64"], numerics: ["fast"], limit: [64] },
     inputs: { batch: ["0+1", "32+1", "520+1", "2+3", "520+2"] },

@@ -53,6 +53,13 @@ export const nonFiniteCases = [
     script,
     rejected: true,
   }),
+  ...cases("non_finite.codes", {
+    shapes: { kv: ["q8_0", "fp8"], limit: [1] },
+    inputs,
+    build: (_, scene) => ir.pagedAttention(scene.input(WIDTH), ir.kvWrite(scene.input(WIDTH), poisoned(scene), WIDTH)),
+    script,
+    rejected: true,
+  }),
   // Keys and values past the range of an f16 cache.
   ...cases("non_finite.cache", {
     shapes: { heads: ["4x2x16"], numerics: ["fast"] },

@@ -10,6 +10,9 @@ const BATCHES = ["0+1", "1+1", "9+1", "0+2", "2+5", "0+33", "3+34", "5+1,0+35,2+
 
 const stateless = { rows: [1, 3, 70], fill: FILLS };
 const stateful = { batch: BATCHES, fill: ["normal", "outliers", "zero"] } as const;
+/** A rounding that goes the other way stays in the state, so the bound is tight only for a sequence's first rows. */
+const narrow = { batch: ["0+1", "1+1", "0+3", "2+1,0+2", "3+34"], fill: stateful.fill } as const;
+const NARROW_STATES = ["f16", "bf16", "fp8"] as const;
 
 /** A step with this batch, between one that feeds each sequence's earlier rows and one that shows the state it left. */
 function script({ batch, fill }: { batch: string; fill: Fill }, random: Random): Script {
@@ -127,8 +130,34 @@ export const recurrentCases = [
     build: ({ heads }, scene) => scan(scene, headsOf(heads)),
     script,
   }),
+  ...cases("conv1d_update.narrow", {
+    shapes: { state: NARROW_STATES, taps: [4, 7] },
+    inputs: { ...narrow, fill: [...narrow.fill, "tiny"] },
+    build: ({ taps }, scene) => convolution(scene, 530, taps),
+    script,
+  }),
+  ...cases("gdn_recurrence.narrow", {
+    shapes: { state: NARROW_STATES, heads: ["3x1x21x37"] },
+    inputs: narrow,
+    build: ({ heads }, scene) => deltaRule(scene, headsOf(heads)),
+    script,
+  }),
+  ...cases("ssm_update.narrow", {
+    shapes: { state: NARROW_STATES, heads: ["2x1x16x32"] },
+    // A product of outliers is past the range of f16.
+    inputs: { ...narrow, fill: ["normal", "sparse", "zero"] },
+    build: ({ heads }, scene) => scan(scene, headsOf(heads)),
+    script,
+  }),
+  ...cases("non_finite.state", {
+    shapes: { state: ["f16"], of: ["conv1d_update", "ssm_update"] },
+    inputs: { rows: [1, 3] },
+    build: ({ of }, scene) => (of === "conv1d_update" ? convolution(scene, 257, 4) : scan(scene, headsOf("2x1x16x32"))),
+    script: ({ rows }, random) => [[spanOf(tokensOf(random, "huge", rows))]],
+    rejected: true,
+  }),
   ...cases("state_snapshot", {
-    shapes: { of: ["conv1d_update", "gdn_recurrence"] },
+    shapes: { of: ["conv1d_update", "gdn_recurrence"], state: ["f32", "fp8"] },
     inputs: { undone: [1, 5] },
     build: ({ of }, scene) =>
       of === "conv1d_update" ? convolution(scene, 257, 4) : deltaRule(scene, headsOf("4x2x16x32")),

@@ -1,13 +1,14 @@
 import { type Mask, type NodeOf, windowOf } from "@plumbline/ir";
-import { pipelineOf } from "@plumbline/vocab";
+import { CACHE_FORMATS, pipelineOf } from "@plumbline/vocab";
 import { PAGE_TOKENS } from "../../backend.js";
+import { cacheFormatOf } from "../../cache-format.js";
 import type { Group, PlannedNode } from "../../plan/plan.js";
-import { aligned, cacheElementBytes, cacheHeadBytes, roundUp } from "../values.js";
+import { aligned, cacheHeadBytes, FORMAT_CODES, roundUp } from "../values.js";
 import type { Batch, Row } from "../worker/batch.js";
 import { cell, type Site } from "../worker/site.js";
 import { onlyIf, type Phase } from "../worker/team.js";
 import type { CpuKernel } from "./kernel.js";
-import { bindRowOps, CACHE_FORMATS, declareRowOp } from "./row-ops.js";
+import { bindRowOps, declareRowOp } from "./row-ops.js";
 import { rowsPhase } from "./rows.js";
 
 type AttentionNode = PlannedNode & NodeOf<"paged_attention">;
@@ -88,7 +89,7 @@ function bind(nodes: Group, site: Site): Phase[] {
   const q = site.place(node.inputs[0]);
   const cache = site.cache(node.inputs[1]);
   const headBytes = cacheHeadBytes(node);
-  const elementBytes = cacheElementBytes(node);
+  const format = FORMAT_CODES[cacheFormatOf(node)];
   const rowStateBytes = group * stateBytes;
   const work = bank.scratch + aligned(tileRows * rowStateBytes);
   const before = nodes.nodes.slice(0, -1);
@@ -117,7 +118,7 @@ function bind(nodes: Group, site: Site): Phase[] {
       table,
       cache + head * headBytes,
       bank.map.pageBytes,
-      elementBytes,
+      format,
       work,
     );
     if (parts > 1) return;
@@ -178,10 +179,11 @@ export const attention: CpuKernel = {
     });
   },
 
-  // For each query its state, a page's scores, and itself scaled.
+  // For each query its state, a page's scores, and itself scaled; then a head of a page in f32, and a line of its scales.
   scratchBytes(nodes) {
     const { node, group, tileRows, stateBytes } = shapeOf(nodes);
-    return aligned(tileRows * group * stateBytes) + tileRows * group * 4 * (PAGE_TOKENS + node.headDim);
+    const widened = cacheHeadBytes(node, "f32") + 4 * PAGE_TOKENS;
+    return aligned(tileRows * group * stateBytes) + tileRows * group * 4 * (PAGE_TOKENS + node.headDim) + widened;
   },
 
   exchangeBytes(group, limits) {

@@ -1,8 +1,9 @@
 import type { NodeOf } from "@plumbline/ir";
-import { pipelineOf } from "@plumbline/vocab";
+import { pipelineOf, STATE_FORMATS } from "@plumbline/vocab";
 import type { PlannedNode } from "../../plan/plan.js";
-import { type Recurrence, type State, sectionsOf, stateName } from "../../recurrence.js";
-import { stateRowBytes } from "../values.js";
+import { hasScales, type Recurrence, type State, sectionsOf, stateFormatOf, stateName } from "../../recurrence.js";
+import type { Address } from "../exports.js";
+import { aligned, FORMAT_CODES, roundUp, stripsBytes } from "../values.js";
 import type { Row } from "../worker/batch.js";
 import { cell, type Site } from "../worker/site.js";
 import { onlyIf, type Phase } from "../worker/team.js";
@@ -23,14 +24,38 @@ function spansPhase(parts: number, run: (start: Row, part: number) => void): Pha
   };
 }
 
-function stateOf(node: PlannedNode, site: Site): State {
-  return site.node(stateName(node) as string) as State;
+function stateOf(node: PlannedNode, site: Site): State & PlannedNode {
+  return site.node(stateName(node) as string) as State & PlannedNode;
+}
+
+/** Takes `rows` rows from `index` through some columns of a state, which are at `state` in f32. */
+type Update = (index: number, rows: number, state: Address) => void;
+
+/** Where a narrow state is widened in scratch memory: after one row's gates. */
+const WIDE_AT = aligned(8);
+
+/** An f32 state is updated where it is. A narrower one is rounded after each row, so how rows fall into steps is moot. */
+function updaterOf(
+  state: State & PlannedNode,
+  { wasm, bank }: Site,
+): (start: Row, at: Address, columns: number, update: Update) => void {
+  const format = stateFormatOf(state);
+  if (format === "f32") return ({ index, span }, at, _, update) => update(index, span.tokens.length, at);
+  const wide = bank.scratch + WIDE_AT;
+  const layout = [state.height, Number(hasScales(state, format)), FORMAT_CODES[format]] as const;
+  return ({ index, span }, at, columns, update) => {
+    for (let row = index; row < index + span.tokens.length; row++) {
+      wasm.widenState(wide, at, columns, ...layout);
+      update(row, 1, wide);
+      wasm.narrowState(at, wide, columns, ...layout);
+    }
+  };
 }
 
 /** Clears the state of a sequence that is starting, and makes the copies that are asked for. */
-function snapshotPhase(node: State, site: Site): Phase {
+function snapshotPhase(node: State & PlannedNode, site: Site): Phase {
   const states = site.state(node);
-  const bytes = node.height * stateRowBytes(node);
+  const bytes = stripsBytes(node);
   const phase = spansPhase(node.matrices, ({ span }, matrix) => {
     const own = cell(states, span.sequence) + matrix * bytes;
     if (span.position === 0) site.wasm.clear(own, bytes);
@@ -45,27 +70,30 @@ function convolutionPhase(node: NodeOf<"conv1d_update"> & PlannedNode, site: Sit
   const windows = site.state(state);
   const taps = site.vector(node.taps);
   const bias = node.bias && site.vector(node.bias);
-  return spansPhase(Math.ceil(node.width / CHANNELS), ({ index, span }, part) => {
+  const updater = updaterOf(state, site);
+  return spansPhase(Math.ceil(node.width / CHANNELS), (start, part) => {
     const column = part * CHANNELS;
-    site.wasm.convolve(
-      cell(y, index, column),
-      cell(x, index, column),
-      x.rowBytes,
-      span.tokens.length,
-      Math.min(CHANNELS, node.width - column),
-      cell(windows, span.sequence, column),
-      stateRowBytes(state),
-      state.height,
-      taps + 4 * column,
-      bias === undefined ? 0 : bias + 4 * column,
-      Number(node.silu),
+    const count = Math.min(CHANNELS, node.width - column);
+    updater(start, cell(windows, start.span.sequence) + stripsBytes(state, column), count, (index, rows, window) =>
+      site.wasm.convolve(
+        cell(y, index, column),
+        cell(x, index, column),
+        x.rowBytes,
+        rows,
+        count,
+        window,
+        state.height,
+        taps + 4 * column,
+        bias === undefined ? 0 : bias + 4 * column,
+        Number(node.silu),
+      ),
     );
   });
 }
 
 /** Where a head's rows have their strength and decay, and what the op does with them. */
 interface Gates {
-  at(start: Row, head: number): number;
+  at(index: number, rows: number, head: number): number;
   readonly stride: number;
   readonly toDecay: number;
   readonly scale: number;
@@ -75,24 +103,15 @@ interface Gates {
 function gatesOf(node: Recurrence, site: Site): Gates {
   const given = site.place(node.inputs[1]);
   if (node.op === "gdn_recurrence") {
-    const at: Gates["at"] = ({ index }, head) => cell(given, index, head);
+    const at: Gates["at"] = (index, _, head) => cell(given, index, head);
     return { at, stride: given.rowBytes, toDecay: 4 * node.heads, scale: node.keyDim ** -0.5 };
   }
   const { scratch } = site.bank;
   const [rates, bias, skips] = [node.rates, node.bias, node.skips].map((weight) => site.vector(weight));
   const [least, most] = node.stepLimits;
-  const at: Gates["at"] = ({ index, span }, head) => {
+  const at: Gates["at"] = (index, rows, head) => {
     const dt = cell(given, index, head);
-    site.wasm.scanGates(
-      scratch,
-      dt,
-      given.rowBytes,
-      span.tokens.length,
-      rates + 4 * head,
-      bias + 4 * head,
-      least,
-      most,
-    );
+    site.wasm.scanGates(scratch, dt, given.rowBytes, rows, rates + 4 * head, bias + 4 * head, least, most);
     return scratch;
   };
   return { at, stride: 8, toDecay: 4, scale: 1, skips };
@@ -105,26 +124,29 @@ function recurrencePhase(node: Recurrence & PlannedNode, site: Site): Phase {
   const states = site.state(state);
   const { queries, keys, values, run } = sectionsOf(node);
   const gates = gatesOf(node, site);
+  const updater = updaterOf(state, site);
+  const headBytes = stripsBytes(state);
   return spansPhase(heads, (start, head) => {
-    const { index, span } = start;
     const shared = (Math.floor(head / run) % keyHeads) * keyDim;
-    site.wasm.recur(
-      cell(y, index, head * valueDim),
-      y.rowBytes,
-      cell(states, span.sequence) + head * keyDim * stateRowBytes(state),
-      span.tokens.length,
-      cell(x, index, queries + shared),
-      cell(x, index, keys + shared),
-      cell(x, index, values + head * valueDim),
-      x.rowBytes,
-      gates.at(start, head),
-      gates.stride,
-      gates.toDecay,
-      keyDim,
-      valueDim,
-      Number(node.op === "gdn_recurrence"),
-      gates.scale,
-      gates.skips === undefined ? 0 : gates.skips + 4 * head,
+    updater(start, cell(states, start.span.sequence) + head * headBytes, valueDim, (index, rows, matrix) =>
+      site.wasm.recur(
+        cell(y, index, head * valueDim),
+        y.rowBytes,
+        matrix,
+        rows,
+        cell(x, index, queries + shared),
+        cell(x, index, keys + shared),
+        cell(x, index, values + head * valueDim),
+        x.rowBytes,
+        gates.at(index, rows, head),
+        gates.stride,
+        gates.toDecay,
+        keyDim,
+        valueDim,
+        Number(node.op === "gdn_recurrence"),
+        gates.scale,
+        gates.skips === undefined ? 0 : gates.skips + 4 * head,
+      ),
     );
   });
 }
@@ -135,9 +157,15 @@ export const recurrent: CpuKernel = {
   ops: ["state_snapshot", "conv1d_update", "gdn_recurrence", "ssm_update"],
 
   declare(node) {
-    if (node.op === "state_snapshot") return [pipelineOf(node.op, { state: "f32" })];
+    if (node.op === "state_snapshot") return STATE_FORMATS.map((state) => pipelineOf(node.op, { state }));
     if (!stateName(node)) return declareRowOp(node);
-    return [pipelineOf(node.op, { state: "f32", compute: "f32" })];
+    return STATE_FORMATS.map((state) => pipelineOf(node.op, { state, compute: "f32" }));
+  },
+
+  scratchBytes({ nodes }) {
+    const node = nodes[nodes.length - 1];
+    if (node.op === "conv1d_update") return WIDE_AT + (4 * CHANNELS * node.taps.columns) / node.width;
+    return "keyDim" in node ? WIDE_AT + 4 * node.keyDim * roundUp(node.valueDim, 16) : 0;
   },
 
   bind({ nodes }, site) {

@@ -1,9 +1,10 @@
 import { checkpointFormat, type Node, type NodeOf } from "@plumbline/ir";
-import { type BaseOp, baseOf, embedPipeline, type Pipeline, pipelineOf } from "@plumbline/vocab";
+import { type BaseOp, baseOf, CACHE_FORMATS, embedPipeline, type Pipeline, pipelineOf } from "@plumbline/vocab";
 import { LAST_SAMPLED, PAGE_TOKENS } from "../../backend.js";
+import { cacheFormatOf } from "../../cache-format.js";
 import type { PlannedNode } from "../../plan/plan.js";
 import { TILE_ROWS, tileBytes } from "../tiling.js";
-import { cacheElementBytes, cacheHeadBytes, turnsBytes } from "../values.js";
+import { cacheHeadBytes, FORMAT_CODES, turnsBytes } from "../values.js";
 import type { Batch } from "../worker/batch.js";
 import { cell, type Place, type Site } from "../worker/site.js";
 import { bindActQuant, declareActQuant } from "./act-quant.js";
@@ -18,8 +19,6 @@ interface RowOp<N extends Node = Node> {
   declare(node: N): Pipeline[];
   bind(node: N & PlannedNode, site: Site): RowTask;
 }
-
-export const CACHE_FORMATS = ["f16", "f32"];
 
 function inF32({ op }: Node): Pipeline[] {
   return [pipelineOf(op, { compute: "f32" })];
@@ -242,13 +241,13 @@ const ROW_OPS = {
       const [k, v] = node.inputs.map((name) => site.place(name));
       const cache = site.cache(node.name);
       const headBytes = cacheHeadBytes(node);
-      const elementBytes = cacheElementBytes(node);
+      const format = FORMAT_CODES[cacheFormatOf(node)];
       return (batch, row, column, count) => {
         const { span, position } = batch.tokens[row];
         const page = cache + span.pages[Math.floor(position / PAGE_TOKENS)] * site.bank.map.pageBytes;
         for (let at = column; at < column + count; at += headDim) {
           const head = page + (at / headDim) * headBytes;
-          site.wasm.writeCache(head, position % PAGE_TOKENS, cell(k, row, at), cell(v, row, at), headDim, elementBytes);
+          site.wasm.writeCache(head, position % PAGE_TOKENS, cell(k, row, at), cell(v, row, at), headDim, format);
         }
       };
     },

@@ -63,7 +63,7 @@ export class Site {
   }
 
   /** A recurrent state, with a row for each sequence. */
-  state(node: NodeOf<"state_snapshot">): Place {
+  state(node: NodeOf<"state_snapshot"> & PlannedNode): Place {
     return { at: this.bank.map.states[node.name], rowBytes: stateBytes(node) };
   }
 

@@ -7,7 +7,7 @@ import type { StepShape } from "../step-data.js";
 import { QUADS, storeQuad, storeQuantized } from "./activations.js";
 import { addDot, type F32, LOWEST, maxOf, type Quad, sumOf, type U32 } from "./arithmetic.js";
 import { tokenRow, windowStart } from "./batch.js";
-import { HeadCache } from "./cache.js";
+import { HeadCache, storesQuadsAlone } from "./cache.js";
 import { FEW_ROWS } from "./gemv.js";
 import { cachePaths, type HeadPath, headPath, headQuad } from "./heads.js";
 import { rolled, sumOver } from "./loops.js";
@@ -45,7 +45,7 @@ function attentionOf(group: Group): Attention | undefined {
   const wired = group.outputs.join() === last.name && (!write || node.inputs[1] === write.name);
   const quantizable = last === node || (last.inputs[0] === node.name && node.headDim % BLOCK === 0);
   if (!query || !wired || !quantizable || node.headDim > MOST_HEAD_DIM) return undefined;
-  if (node.mask === "bidirectional") return undefined;
+  if (node.mask === "bidirectional" || (write && !storesQuadsAlone(node))) return undefined;
   if (!fresh.every((path) => path !== undefined)) return undefined;
   const quads = ceilDiv(node.headDim, 4);
   return { node, query, fresh, output: last.name, quads, lanes: Math.max(8, 2 ** Math.ceil(Math.log2(quads))) };

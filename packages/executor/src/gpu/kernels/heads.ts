@@ -13,6 +13,8 @@ const { f32, fma, inverseSqrt, min, select, vec4f } = wgsl;
 
 const THREADS = 128;
 
+type QuadAt = (quad: U32) => Quad;
+
 /** How a group makes a value from one of its inputs, head by head: a norm, then a rotation; either may be absent. */
 export interface HeadPath {
   readonly source: string;
@@ -39,40 +41,35 @@ export function cachePaths(group: Group, { inputs, heads, headDim }: NodeOf<"kv_
 }
 
 /**
- * One quad of a head, zero past its end. It reads only the group's inputs, and so needs no barrier: each thread
+ * Gives any quad of a head, zero past its end. It reads only the group's inputs, and so needs no barrier: each thread
  * sums the head's squares for itself, from lines that its neighbours have already brought near.
  */
-export function headQuad(
-  io: Io,
-  { source, heads, headDim, norm, rope }: HeadPath,
-  row: U32,
-  head: U32,
-  quad: U32,
-): Quad {
+function headQuads(io: Io, { source, heads, headDim, norm, rope }: HeadPath, row: U32, head: U32): QuadAt {
   const { k } = io;
   const x = inputRun(io, source, row.mul(heads).add(head), headDim);
-  if (!norm && !rope) return k.let("plain", x.quad(quad));
+  if (!norm && !rope) return (quad) => k.let("plain", x.quad(quad));
   const weight = norm && vectorOf(io, norm.weight);
   const at = (dim: U32): F32 => (weight ? x.at(dim).mul(weight.at(dim)) : x.at(dim));
 
-  const values = times(4, (lane) => {
-    const unclamped = quad.mul(4).add(lane);
-    const dim = k.let("dim", headDim % 4 === 0 ? unclamped : min(unclamped, headDim - 1));
-    let value = k.let("own", at(dim));
-    if (rope) {
-      const pairs = rope.rope.frequencies.length;
-      const turned = k.let("turned", min(dim, 2 * pairs - 1));
-      const [pair, isFirst, partner] =
-        rope.rope.pairing === "half"
-          ? [turned.mod(pairs), turned.lt(pairs), turned.add(pairs).mod(2 * pairs)]
-          : [turned.div(2), turned.and(1).eq(0), turned.xor(1)];
-      const angle = k.let("angle", angleAt(io, rope.rope, row, pair));
-      const rotated = value.mul(angle.x).add(at(partner).mul(select(angle.y, angle.y.neg(), isFirst)));
-      value = 2 * pairs === headDim ? rotated : select(value, rotated, dim.eq(turned));
-    }
-    return headDim % 4 === 0 ? value : select(f32(0), value, unclamped.lt(headDim));
-  });
-  if (!norm) return k.let("rotated", vec4f(...values));
+  const lanes = (quad: U32): F32[] =>
+    times(4, (lane) => {
+      const unclamped = quad.mul(4).add(lane);
+      const dim = k.let("dim", headDim % 4 === 0 ? unclamped : min(unclamped, headDim - 1));
+      let value = k.let("own", at(dim));
+      if (rope) {
+        const pairs = rope.rope.frequencies.length;
+        const turned = k.let("turned", min(dim, 2 * pairs - 1));
+        const [pair, isFirst, partner] =
+          rope.rope.pairing === "half"
+            ? [turned.mod(pairs), turned.lt(pairs), turned.add(pairs).mod(2 * pairs)]
+            : [turned.div(2), turned.and(1).eq(0), turned.xor(1)];
+        const angle = k.let("angle", angleAt(io, rope.rope, row, pair));
+        const rotated = value.mul(angle.x).add(at(partner).mul(select(angle.y, angle.y.neg(), isFirst)));
+        value = 2 * pairs === headDim ? rotated : select(value, rotated, dim.eq(turned));
+      }
+      return headDim % 4 === 0 ? value : select(f32(0), value, unclamped.lt(headDim));
+    });
+  if (!norm) return (quad) => k.let("rotated", vec4f(...lanes(quad)));
 
   const byLane = foldOver(io, "byLane", x.quads, vec4f(0), (sum, index) => {
     const each = k.let("x", x.quad(index));
@@ -80,13 +77,18 @@ export function headQuad(
   });
   const squares = k.let("squares", sumOf(lanesOf(byLane)));
   io.flagNonFinite(isNonFinite(squares));
-  return k.let("normed", vec4f(...values).mul(inverseSqrt(squares.div(headDim).add(norm.epsilon))));
+  const factor = k.let("factor", inverseSqrt(squares.div(headDim).add(norm.epsilon)));
+  return (quad) => k.let("normed", vec4f(...lanes(quad)).mul(factor));
+}
+
+export function headQuad(io: Io, path: HeadPath, row: U32, head: U32, quad: U32): Quad {
+  return headQuads(io, path, row, head)(quad);
 }
 
 /** A run of threads, one for each quad of each head of a path, and where they put their values. */
 interface Segment {
   readonly path: HeadPath | undefined;
-  store(io: Io, row: U32, head: U32, quad: U32, values: Quad): void;
+  store(io: Io, row: U32, head: U32, quad: U32, quadAt: QuadAt): void;
 }
 
 function segmentsOf(group: Group): Segment[] {
@@ -97,7 +99,8 @@ function segmentsOf(group: Group): Segment[] {
       const { heads, headDim } = path ?? { heads: 0, headDim: 0 };
       return {
         path,
-        store: (io, row, head, quad, values) => storeQuad(io, name, row.mul(heads).add(head), headDim, quad, values),
+        store: (io, row, head, quad, quadAt) =>
+          storeQuad(io, name, row.mul(heads).add(head), headDim, quad, quadAt(quad)),
       };
     });
   const write: (NodeOf<"kv_write"> & PlannedNode) | undefined = group.nodes.find((node) => isOp(node, "kv_write"));
@@ -105,11 +108,12 @@ function segmentsOf(group: Group): Segment[] {
   const cached = cachePaths(group, write).map(
     (path, isValue): Segment => ({
       path,
-      store(io, row, head, quad, values) {
+      store(io, row, head, quad, quadAt) {
         const { position, pageOf } = tokenRow(io, row);
         const cache = new HeadCache(io, write, write.heads, head);
         const start = cache.start(pageOf(position));
-        cache.store(isValue ? cache.valueIndex(start, position, quad) : cache.keyIndex(start, position, quad), values);
+        const index = isValue ? cache.valueIndex(start, position, quad) : cache.keyIndex(start, position, quad);
+        cache.write(index, quad, quadAt);
       },
     }),
   );
@@ -130,7 +134,7 @@ function transformHeads(io: Io, segments: readonly Segment[]): void {
     const item = k.let("item", k.globalId.x.sub(first));
     k.if(item.lt(threadsOf(segment)), () => {
       const [head, quad] = [k.let("head", item.div(quads)), k.let("quad", item.mod(quads))];
-      segment.store(io, row, head, quad, headQuad(io, path, row, head, quad));
+      segment.store(io, row, head, quad, headQuads(io, path, row, head));
     });
     first += threadsOf(segment);
   }

@@ -1,9 +1,15 @@
 import { checkpointFormat, isOp, type Node } from "@plumbline/ir";
-import { embedPipeline, type Format, type Pipeline, pipelineOf, productPipeline } from "@plumbline/vocab";
+import {
+  CACHE_FORMATS,
+  embedPipeline,
+  type Format,
+  type Pipeline,
+  pipelineOf,
+  productPipeline,
+  STATE_FORMATS,
+} from "@plumbline/vocab";
 
 export const PRODUCTS = ["linear", "lm_head", "router", "expert_gate_up", "expert_down"] as const;
-
-const CACHE_FORMATS = ["f16", "f32"];
 
 /**
  * What the GPU's kernels do, op by op. All arithmetic is f32, bar a product's operands, which take each format of
@@ -24,11 +30,11 @@ export function declared(node: Node, activations: readonly Format[] = []): Pipel
     case "blend":
       return [pipelineOf(op, { scatter: "f32", combine: node.inputs.length > 2 ? "f32" : "none" })];
     case "state_snapshot":
-      return [pipelineOf(op, { state: "f32" })];
+      return STATE_FORMATS.map((state) => pipelineOf(op, { state }));
     case "conv1d_update":
     case "gdn_recurrence":
     case "ssm_update":
-      return [pipelineOf(op, { state: "f32", compute: "f32" })];
+      return STATE_FORMATS.map((state) => pipelineOf(op, { state, compute: "f32" }));
     case "copy":
     case "split":
     case "concat":

@@ -1,13 +1,14 @@
-import { channelsOf, isOp, type NodeOf, wgsl } from "@plumbline/ir";
-import type { Group } from "../../plan/plan.js";
-import { type Recurrence, sectionsOf } from "../../recurrence.js";
+import { channelsOf, isOp, type NodeOf, type Var, wgsl } from "@plumbline/ir";
+import type { Group, PlannedNode } from "../../plan/plan.js";
+import { hasScales, type Recurrence, sectionsOf, stateFormatOf } from "../../recurrence.js";
 import { ceilDiv, times } from "../counting.js";
 import type { GpuKernel, Io } from "../site.js";
 import { Floats, inputRun, vectorOf } from "./activations.js";
-import { addDot, type F32, ifBelow, type Quad, softplus, sumOf, type U32 } from "./arithmetic.js";
+import { addDot, type F32, ifBelow, maxOf, type Quad, softplus, sumOf, type U32 } from "./arithmetic.js";
 import { queryTile, tokenRow } from "./batch.js";
 import { gdnGate, valueAt } from "./gates.js";
 import { declared } from "./pipelines.js";
+import { type Rows, StateColumn } from "./state-column.js";
 
 const { clamp, exp, f32, fma, inverseSqrt, min, vec4f } = wgsl;
 
@@ -18,14 +19,14 @@ const LANES = 4;
 const THREADS = COLUMNS * LANES;
 
 interface Parts {
-  readonly node: Recurrence;
+  readonly node: Recurrence & PlannedNode;
   readonly norm?: NodeOf<"l2_norm">;
   readonly gates?: NodeOf<"gdn_gates">;
 }
 
 function partsOf({ nodes }: Group): Parts {
   return {
-    node: nodes[nodes.length - 1] as Recurrence,
+    node: nodes[nodes.length - 1] as Parts["node"],
     norm: nodes.find((node) => isOp(node, "l2_norm")),
     gates: nodes.find((node) => isOp(node, "gdn_gates")),
   };
@@ -67,8 +68,16 @@ function summed<Name extends string>(io: Io, row: U32, pairs: Partial<Record<Nam
   return Object.fromEntries(totals);
 }
 
+/** The largest over a column's lanes. The barrier of the next row's sums keeps it apart from the next. */
+function largestOf({ k }: Io, own: U32): U32 {
+  const all = k.workgroup("largestByLane", "u32", THREADS);
+  all.store(k.localIndex, own);
+  k.barrier();
+  return maxOf(times(LANES, (lane) => all.at(k.localIndex.mod(COLUMNS).add(lane * COLUMNS))));
+}
+
 function recur(io: Io, parts: Parts): void {
-  const { k, state } = io;
+  const { k } = io;
   const { node, norm } = parts;
   const { heads, keyHeads, keyDim, valueDim } = node;
   const { queries, keys, values, run } = sectionsOf(node);
@@ -83,20 +92,22 @@ function recur(io: Io, parts: Parts): void {
   const shared = k.let("shared", head.div(run).mod(keyHeads).mul(keyDim));
   const { firstRow, spanRows } = queryTile(io, k.workgroupId.z);
   const matrix = tokenRow(io, firstRow).sequence.mul(heads).add(head);
-  const top = k.let("top", matrix.mul(keyDim * valueDim).add(column));
+  const shape = { of: "heads", height: keyDim, columns: valueDim } as const;
+  const state = new StateColumn(io, shape, stateFormatOf(node), matrix, column);
   const ifColumn = (body: () => void): void => ifBelow(k, column, valueDim, COLUMNS * ceilDiv(valueDim, COLUMNS), body);
+  const own = times(quads, () => k.var("h", vec4f(0)));
   /** Visits the rows of the state that are this lane's. */
-  const eachOwn = (body: (index: number, place: U32) => void): void =>
-    ifColumn(() =>
-      times(4 * quads, (index) => {
-        const offset = 4 * LANES * (index >> 2) + (index & 3);
-        const dim = lane.mul(4).add(offset);
-        ifBelow(k, dim, keyDim, offset + 4 * LANES - 3, () => body(index, top.add(dim.mul(valueDim))));
-      }),
-    );
+  const eachOwn = (body: (values: Var<"vec4f">, rows: Rows) => void): void =>
+    ifColumn(() => {
+      for (const [quad, values] of own.entries()) {
+        const least = 4 * LANES * quad;
+        body(values, { first: lane.mul(4).add(least), least, most: least + 4 * (LANES - 1) });
+      }
+    });
 
-  const own = times(4 * quads, () => k.var("h", f32(0)));
-  eachOwn((index, place) => own[index].set(state.at(place)));
+  eachOwn((values, rows) => values.set(state.load(rows)));
+  // Every lane has read the scale that one of them will replace.
+  if (hasScales(shape, stateFormatOf(node))) k.storageBarrier();
   k.for("row", { from: firstRow, below: firstRow.add(spanRows) }, (row) => {
     const [q, key] = [queries, keys].map((section) => {
       const start = k.let("start", row.mul(width).add(shared.add(section)));
@@ -107,19 +118,19 @@ function recur(io: Io, parts: Parts): void {
     const valueColumn = head.mul(valueDim).add(min(column, valueDim - 1));
     const v = k.let("v", inputRun(io, source, row, width).at(valueColumn.add(values)));
     const { strength, decay } = gatesAt(io, parts, row, head);
-    const h = times(quads, (i) => k.let("old", vec4f(...own.slice(4 * i, 4 * i + 4))));
 
     // The new state's product with the query follows from the old one's, so all sums can be taken at once.
     const sums = summed<"hq" | "kq" | "hk" | "kk" | "qq">(io, row, {
-      hq: [h, q],
+      hq: [own, q],
       kq: [key, q],
-      ...(corrects && { hk: [h, key] }),
+      ...(corrects && { hk: [own, key] }),
       ...(norm && { kk: [key, key], qq: [q, q] }),
     });
     const normed = (x: F32, squares: F32): F32 => (norm ? x.mul(inverseSqrt(squares.add(norm.epsilon))) : x);
     const news = corrects ? v.sub(decay.mul(normed(sums.hk, sums.kk))) : v;
     const u = k.let("u", normed(strength.mul(news), sums.kk));
-    for (const [index, each] of own.entries()) each.set(fma(key[index >> 2].at(index & 3), u, decay.mul(each)));
+    const renewed = own.map((old, i) => k.let("renewed", fma(key[i], u, old.mul(decay))));
+    for (const [i, kept] of state.rounded(renewed, (bits) => largestOf(io, bits)).entries()) own[i].set(kept);
 
     const read = normed(fma(sums.kq, u, decay.mul(sums.hq)), sums.qq);
     const result =
@@ -127,7 +138,7 @@ function recur(io: Io, parts: Parts): void {
     const { buffer, start } = io.output(node.name, "f32");
     k.if(lane.eq(0), () => ifColumn(() => buffer.store(row.mul(node.width).add(valueColumn.add(start)), result)));
   });
-  eachOwn((index, place) => state.store(place, own[index]));
+  eachOwn((values, rows) => state.store(rows, values));
 }
 
 /** The gated delta rule, with its norm and gates, and Mamba2's scan: all of a step's rows in one dispatch. */

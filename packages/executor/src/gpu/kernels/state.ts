@@ -1,26 +1,27 @@
 import { type NodeOf, wgsl } from "@plumbline/ir";
-import { type State, stateValues } from "../../recurrence.js";
+import type { PlannedNode } from "../../plan/plan.js";
+import { type State, stateFormatOf, stateWords } from "../../recurrence.js";
 import { ceilDiv, times } from "../counting.js";
 import type { GpuKernel, Io } from "../site.js";
 import { inputRun, vectorOf } from "./activations.js";
-import { type F32, silu, type U32 } from "./arithmetic.js";
+import { type F32, lanesOf, silu, type U32 } from "./arithmetic.js";
 import { queryTile, tokenRow } from "./batch.js";
 import { declared } from "./pipelines.js";
+import { type Rows, StateColumn } from "./state-column.js";
 
-const { f32, fma } = wgsl;
+const { f32, fma, u32, vec4f } = wgsl;
 
 const THREADS = 128;
-/** Each workgroup of a copy goes round again if there are more values than these have threads. */
+/** Each workgroup of a copy goes round again if there are more words than these have threads. */
 const MOST_WORKGROUPS = 1024;
 
-function snapshot(io: Io, node: State): void {
+function snapshot(io: Io, size: number): void {
   const { k, state } = io;
-  const size = stateValues(node);
   const span = queryTile(io, k.workgroupId.y);
   const { sequence, position } = tokenRow(io, span.firstRow);
   k.for("i", { from: k.globalId.x, below: size, step: k.workgroupCount.x.mul(THREADS) }, (i) => {
     const own = k.let("own", sequence.mul(size).add(i));
-    k.if(position.eq(0), () => state.store(own, f32(0)));
+    k.if(position.eq(0), () => state.store(own, u32(0)));
     k.if(span.snapshot.gt(0), () => state.store(span.snapshot.sub(1).mul(size).add(i), state.at(own)));
   });
 }
@@ -31,38 +32,48 @@ export const snapshotKernel: GpuKernel = {
   ops: ["state_snapshot"],
   declare: (node) => declared(node),
   launches(site) {
-    const node = site.group.nodes[0] as State;
-    const across = Math.min(MOST_WORKGROUPS, ceilDiv(stateValues(node), THREADS));
+    const node = site.group.nodes[0] as State & PlannedNode;
+    const size = stateWords(node, stateFormatOf(node));
+    const across = Math.min(MOST_WORKGROUPS, ceilDiv(size, THREADS));
     return [
       site.launch(
         "snapshot",
         THREADS,
         (step) => (step.preparesState ? [across, step.spans, 1] : undefined),
-        (io) => snapshot(io, node),
+        (io) => snapshot(io, size),
       ),
     ];
   },
 };
 
 /** A thread takes one channel through one tile of rows. Only the one with a span's first tile touches the state. */
-function convolve(io: Io, node: NodeOf<"conv1d_update">, channel: U32): void {
-  const { k, state } = io;
+function convolve(io: Io, node: NodeOf<"conv1d_update"> & PlannedNode, channel: U32): void {
+  const { k } = io;
   const { width } = node;
   const past = node.taps.columns / width - 1;
   const { firstRow, rows, spanRows } = queryTile(io, k.workgroupId.y);
   const { sequence } = tokenRow(io, firstRow);
   const x = (row: U32): F32 => inputRun(io, node.inputs[0], row, width).at(channel);
-  const placeOf = (age: number): U32 => sequence.mul(past).add(age).mul(width).add(channel);
+  const state = new StateColumn(
+    io,
+    { of: "window", height: past, columns: width },
+    stateFormatOf(node),
+    sequence,
+    channel,
+  );
+  const quads = times(ceilDiv(past, 4), (quad): Rows => ({ first: u32(4 * quad), least: 4 * quad, most: 4 * quad }));
+  const kept = (value: F32): F32 => state.rounded([vec4f(value)])[0].x;
   const taps = times(past + 1, (tap) => k.let("tap", vectorOf(io, node.taps).at(channel.add(tap * width))));
   const bias = node.bias ? k.let("bias", vectorOf(io, node.bias).at(channel)) : f32(0);
   const window = times(past, () => k.var("window", f32(0)));
   const fillBefore = (row: U32): void => {
-    for (const [age, value] of window.entries()) value.set(x(row.sub(past - age)));
+    for (const [age, value] of window.entries()) value.set(kept(k.let("earlier", x(row.sub(past - age)))));
   };
   k.if(
     spanRows.gt(0),
     () => {
-      for (const [age, value] of window.entries()) value.set(state.at(placeOf(age)));
+      const stored = quads.flatMap((rows) => lanesOf(state.load(rows)));
+      for (const [age, value] of window.entries()) value.set(stored[age]);
     },
     () => fillBefore(firstRow),
   );
@@ -72,11 +83,11 @@ function convolve(io: Io, node: NodeOf<"conv1d_update">, channel: U32): void {
     const values = [...window, k.let("newest", x(row))];
     const sum = values.reduce((total: F32, value, tap) => fma(value, taps[tap], total), bias);
     buffer.store(row.mul(width).add(channel.add(start)), node.silu ? silu(k, k.let("sum", sum)) : sum);
-    for (const [age, value] of window.entries()) value.set(values[age + 1]);
+    for (const [age, value] of window.entries()) value.set(age === past - 1 ? kept(values[past]) : values[age + 1]);
   });
   k.if(spanRows.gt(rows), () => fillBefore(firstRow.add(spanRows)));
   k.if(spanRows.gt(0), () => {
-    for (const [age, value] of window.entries()) state.store(placeOf(age), value);
+    for (const rows of quads) state.store(rows, vec4f(...times(4, (lane) => window[rows.least + lane] ?? f32(0))));
   });
 }
 
@@ -85,7 +96,7 @@ export const convolutionKernel: GpuKernel = {
   ops: ["conv1d_update"],
   declare: (node) => declared(node),
   launches(site) {
-    const node = site.group.nodes[0] as NodeOf<"conv1d_update">;
+    const node = site.group.nodes[0] as NodeOf<"conv1d_update"> & PlannedNode;
     const body = (io: Io): void => {
       const channel = io.k.globalId.x;
       io.k.if(channel.lt(node.width), () => convolve(io, node, channel));

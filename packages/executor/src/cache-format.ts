@@ -1,0 +1,28 @@
+import { type CacheFormat, type Pipeline, stepValue } from "@plumbline/vocab";
+
+/**
+ * `q8_0` and `fp8` keep a byte for each value, and one word of scales for each run of this many within a head: two
+ * f16 scales, as q8_0 has one for every 32 values, or fp8's one f32.
+ */
+export const SCALED_RUN = 64;
+
+export const CODE_BYTES: Readonly<Record<CacheFormat, number>> = { f32: 4, f16: 2, q8_0: 1, fp8: 1 };
+
+/** The format of a planned `kv_write` or `paged_attention`. */
+export function cacheFormatOf({ pipeline }: { readonly pipeline: Pipeline }): CacheFormat {
+  return stepValue(pipeline, "cache")?.format as CacheFormat;
+}
+
+export function isScaled(format: CacheFormat): format is "q8_0" | "fp8" {
+  return CODE_BYTES[format] === 1;
+}
+
+/** The words of scales in one head's key, or its value. */
+export function scaleWords(format: CacheFormat, headDim: number): number {
+  return isScaled(format) ? Math.ceil(headDim / SCALED_RUN) : 0;
+}
+
+/** The size of one head's key, or its value. */
+export function cachedBytes(format: CacheFormat, headDim: number): number {
+  return headDim * CODE_BYTES[format] + 4 * scaleWords(format, headDim);
+}

@@ -1,0 +1,60 @@
+// Conversions to and from narrow floats in integer arithmetic, which every GPU rounds alike and none flushes.
+import { type Expr, type ProgramBuilder, wgsl } from "@plumbline/ir";
+import type { Quad, U32 } from "./arithmetic.js";
+
+const { abs, bitcast, clamp, round, select, vec4f, vec4u } = wgsl;
+
+export type Codes = Expr<"vec4u">;
+
+export interface Minifloat {
+  readonly bits: number;
+  readonly mantissaBits: number;
+  readonly bias: number;
+  readonly largest: number;
+}
+
+export const E4M3: Minifloat = { bits: 8, mantissaBits: 3, bias: 7, largest: 448 };
+export const F16: Minifloat = { bits: 16, mantissaBits: 10, bias: 15, largest: 65504 };
+export const BF16: Minifloat = { bits: 16, mantissaBits: 7, bias: 127, largest: 2 ** 128 - 2 ** 120 };
+
+/** The nearest codes, ties to even. A value out of range gets the largest. */
+export function toCodes(k: ProgramBuilder, { bits, mantissaBits, bias, largest }: Minifloat, given: Quad): Codes {
+  const values = k.let("inRange", clamp(given, -largest, largest));
+  const size = k.let("size", abs(values));
+  const dropped = 23 - mantissaBits;
+  const word = k.let("sizeBits", bitcast("vec4u", size));
+  const nearest = word.add(word.shr(dropped).and(1)).add(2 ** (dropped - 1) - 1);
+  const normal = nearest.shr(dropped).sub((127 - bias) << mantissaBits);
+  const sign = bitcast("vec4u", values)
+    .shr(31)
+    .shl(bits - 1);
+  // With f32's own exponents, its subnormals serve.
+  if (bias === 127) return k.let("codes", normal.or(sign));
+  const subnormal = vec4u(round(size.mul(2 ** (bias - 1 + mantissaBits))));
+  return k.let("codes", select(normal, subnormal, size.lt(2 ** (1 - bias))).or(sign));
+}
+
+/** It ignores the bits above each code. */
+export function fromCodes(k: ProgramBuilder, { bits, mantissaBits, bias }: Minifloat, codes: Codes): Quad {
+  if (bias === 127) return bitcast("vec4f", codes.shl(32 - bits));
+  const size = k.let("sizeCodes", codes.and(2 ** (bits - 1) - 1));
+  const normal = size.add((127 - bias) << mantissaBits).shl(23 - mantissaBits);
+  const subnormal = bitcast("vec4u", vec4f(size).mul(2 ** (1 - bias - mantissaBits)));
+  const sign = codes.shr(bits - 1).shl(31);
+  return bitcast("vec4f", select(normal, subnormal, size.lt(1 << mantissaBits)).or(sign));
+}
+
+export function packBytes(codes: Codes): U32 {
+  return codes.x.or(codes.y.shl(8)).or(codes.z.shl(16)).or(codes.w.shl(24));
+}
+
+/** Each byte at the bottom of a lane, under the later ones. */
+export function spreadBytes(k: ProgramBuilder, word: U32): Codes {
+  return k.let("bytes", vec4u(word).shr(vec4u(0, 8, 16, 24)));
+}
+
+/** The E4M3 codes of values whose scale brings `largest` to the top of the range. */
+export function toScaledCodes(k: ProgramBuilder, values: Quad, largest: Expr<"f32">): Codes {
+  // WGSL's division is accurate only for divisors of normal size.
+  return toCodes(k, E4M3, values.div(wgsl.max(largest, 2 ** -126)).mul(E4M3.largest));
+}
