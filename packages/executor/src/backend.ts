@@ -26,6 +26,8 @@ export interface Sampling {
   readonly seed: number;
 }
 
+export const GREEDY: Sampling = { temperature: 0, topK: 0, topP: 1, minP: 0, seed: 0 };
+
 /** Consecutive rows of one sequence. */
 export interface Span {
   /** Which live sequence this is, below `Limits.sequences`. A step has at most one span of each. */

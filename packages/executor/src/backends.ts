@@ -3,6 +3,7 @@
 export { threads } from "#platform";
 export {
   type Backend,
+  GREEDY,
   LAST_SAMPLED,
   PAGE_TOKENS,
   type Runner,

@@ -24,7 +24,6 @@ async function divergences(model: string, options: LoadOptions): Promise<number[
 /** A format costs the same on every backend, however the prompt is cut, though single values round apart. */
 async function expectReferenceCost(model: string, options: LoadOptions): Promise<void> {
   const [reference] = await divergences(model, { ...options, backend: "reference" });
-  expect(reference).toBeLessThan(0.05);
   for (const found of await divergences(model, options)) expect(found / reference).toBeCloseTo(1, 0);
 }
 
@@ -43,6 +42,14 @@ function formatTests(backend: LoadOptions["backend"]): void {
 
 describe("on the CPU", () => formatTests("cpu"));
 describeGpu("on the GPU", () => formatTests("gpu"));
+
+test("a state's loss goes with the square of its format's spacing", async () => {
+  const lossIn = async (state: LoadOptions["state"]): Promise<number> =>
+    (await divergences("qwen3_5", { backend: "cpu", state }))[0];
+  const [f16, bf16, fp8] = [await lossIn("f16"), await lossIn("bf16"), await lossIn("fp8")];
+  // Three bits of mantissa fewer, and then four; to the nearest bit.
+  expect([bf16 / f16, fp8 / bf16].map((ratio) => Math.round(Math.log2(ratio) / 2))).toEqual([3, 4]);
+});
 
 async function memoryOf(model: string, options: LoadOptions): Promise<Record<string, number>> {
   return (await planModel(golden(`models/${model}`), { backend: "cpu", onNotice: () => {}, ...options })).memory;

@@ -1,11 +1,9 @@
-import { type Limits, PAGE_TOKENS, type Sampling, type Span } from "@plumbline/executor/backends";
+import { GREEDY, type Limits, PAGE_TOKENS, type Span } from "@plumbline/executor/backends";
 import { type Fill, tokensOf } from "./fills.js";
 import type { Random } from "./random.js";
 
 /** The spans of each step of a case, in order. */
 export type Script = readonly (readonly Span[])[];
-
-export const GREEDY: Sampling = { temperature: 0, topK: 0, topP: 1, minP: 0, seed: 0 };
 
 /** The most rows in a step, unless a case says otherwise: past one tile of 64, and no multiple of 4. */
 export const MOST_ROWS = 70;

@@ -1,5 +1,5 @@
 import { isOp, type Weight, windowOf } from "@plumbline/ir";
-import { PAGE_TOKENS, type Sampling, type Span } from "../backend.js";
+import { GREEDY, PAGE_TOKENS, type Sampling, type Span } from "../backend.js";
 import { ceilDiv, times } from "../gpu/counting.js";
 import type { Capabilities } from "../gpu/device.js";
 import type { StageLaunch } from "../gpu/launches.js";
@@ -25,7 +25,6 @@ export interface Setting {
   readonly capabilities: Capabilities;
 }
 
-const GREEDY: Sampling = { temperature: 0, topK: 0, topP: 1, minP: 0, seed: 0 };
 const SAMPLINGS: readonly Sampling[] = [
   GREEDY,
   { ...GREEDY, temperature: 1.3, seed: 1 },

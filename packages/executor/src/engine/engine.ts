@@ -1,11 +1,11 @@
 import type { Graph } from "@plumbline/ir";
-import type { Backend, LoadOptions, Sampling, WeightReader } from "../backend.js";
+import { type Backend, GREEDY, type LoadOptions, type Sampling, type WeightReader } from "../backend.js";
 import { type Backends, Placement } from "../cascade/placement.js";
 import { checkWatchdog, DEFAULT_WATCHDOG_MS } from "../cascade/watchdog.js";
 import { checkSampling, checkTokens, expectInput, expectInteger } from "../checks.js";
 import { ExecutorError } from "../errors.js";
 import type { Plan } from "../plan/plan.js";
-import { type Adjust, type Choose, type Evaluation, EvaluationJob, GenerationJob, GREEDY } from "./jobs.js";
+import { type Adjust, type Choose, type Evaluation, EvaluationJob, GenerationJob } from "./jobs.js";
 import { type Occupancy, Scheduler } from "./scheduler.js";
 import { isEncoder, Sizing, type SizingOptions, tableRows } from "./sizing.js";
 

@@ -1,9 +1,7 @@
-import type { Sampling } from "../backend.js";
+import { GREEDY, type Sampling } from "../backend.js";
 import { ExecutorError } from "../errors.js";
 import { chooseToken } from "../sampler.js";
 import { lookUp } from "./look-up.js";
-
-export const GREEDY: Sampling = { temperature: 0, topK: 0, topP: 1, minP: 0, seed: 0 };
 
 /** How far a request gets ahead of a consumer that has stopped reading. */
 const TOKENS_AHEAD = 16;

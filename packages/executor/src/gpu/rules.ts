@@ -1,9 +1,4 @@
-import type { BaseOp } from "@plumbline/vocab";
-import type { FusionRule, Link } from "../plan/target.js";
-
-function maybe(...oneOf: BaseOp[]): Link {
-  return { oneOf, optional: true };
-}
+import { type FusionRule, type Link, maybe } from "../plan/target.js";
 
 function rule(id: string, kernel: string, priority: number, chain: Link[], rows?: FusionRule["rows"]): FusionRule {
   return { id: `${kernel}.${id}`, kernel, priority, chain, class: "reference", ...(rows && { rows }) };

@@ -23,6 +23,10 @@ export interface Kernel {
 /** One place in a chain: an op, or a choice of ops. */
 export type Link = BaseOp | { readonly oneOf: readonly BaseOp[]; readonly optional?: boolean };
 
+export function maybe(...oneOf: BaseOp[]): Link {
+  return { oneOf, optional: true };
+}
+
 export interface FusionRule {
   readonly id: string;
   /** Matches consecutive nodes. An optional link is taken when the next node fits it. */

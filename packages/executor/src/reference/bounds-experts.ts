@@ -4,7 +4,7 @@ import type { Pipeline } from "@plumbline/vocab";
 import { type Bounded, bounded, DIVISION, expError, reach, roundings, TINY } from "./bounds-arithmetic.js";
 import { product } from "./bounds-ops.js";
 import * as experts from "./experts.js";
-import type { WeightRows } from "./ops.js";
+import { sigmoid, type WeightRows } from "./ops.js";
 
 /** The relative error of σ(x), whose logarithm is never steeper than 1. */
 function sigmoidError({ values, errors }: Bounded, index: number): number {
@@ -53,7 +53,7 @@ export function expertProduct(
 export function blend(node: NodeOf<"blend">, inputs: readonly Bounded[]): Bounded {
   const { used, width } = node;
   const [results, routes, shared, gate] = inputs;
-  const share = gate ? experts.sigmoid(gate.values[0]) : 1;
+  const share = gate ? sigmoid(gate.values[0]) : 1;
   const shareError = gate ? share * sigmoidError(gate, 0) + TINY : 0;
   const rounding = roundings(used + 3);
   const termError = (weight: number, weightError: number, x: Bounded, i: number): number =>

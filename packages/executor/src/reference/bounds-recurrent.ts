@@ -1,8 +1,8 @@
 // Error bounds for the ops of recurrent layers. A state carries its errors from token to token.
 import type { NodeOf } from "@plumbline/ir";
-import { type Bounded, bounded, DIVISION, expError, reach, roundings, TINY } from "./bounds-arithmetic.js";
+import { type Bounded, bounded, DIVISION, expError, reach, roundings, slice, TINY } from "./bounds-arithmetic.js";
 import { gateError, normErrors, siluMul } from "./bounds-ops.js";
-import type { WeightRows } from "./ops.js";
+import { sigmoid, type WeightRows } from "./ops.js";
 import * as ops from "./recurrent-ops.js";
 
 /** One value, and how far a kernel's can be from it. */
@@ -14,17 +14,13 @@ interface Scalar {
 /** Softplus is taken from a quotient and a series, since WGSL's `log` is poor near 1. */
 const SOFTPLUS_ROUNDINGS = DIVISION + 8;
 
-function slice({ values, errors }: Bounded, start: number, length: number): Bounded {
-  return { values: values.subarray(start, start + length), errors: errors.subarray(start, start + length) };
-}
-
 function lengthOf(vector: Iterable<number>): number {
   return Math.hypot(...vector);
 }
 
 function sigmoidOf(x: number, error: number): Scalar {
-  const value = ops.sigmoid(x);
-  const moved = Math.max(ops.sigmoid(x + error) - value, value - ops.sigmoid(x - error));
+  const value = sigmoid(x);
+  const moved = Math.max(sigmoid(x + error) - value, value - sigmoid(x - error));
   const relative = (1 - value) * expError(x) + roundings(DIVISION + 3);
   return { value, error: moved + (value + moved) * relative + TINY };
 }

@@ -1,13 +1,9 @@
 // A mixture's ops on one row, as `ops.ts` has the others.
 import type { NodeOf } from "@plumbline/ir";
 import type { Pipeline } from "@plumbline/vocab";
-import { product, type WeightRows } from "./ops.js";
+import { product, sigmoid, type WeightRows } from "./ops.js";
 
 export type ExpertProduct = NodeOf<"expert_gate_up" | "expert_down">;
-
-export function sigmoid(x: number): number {
-  return 1 / (1 + Math.exp(-x));
-}
 
 /** What the experts are ranked by. A softmax keeps its logits' order. */
 export function merits(node: NodeOf<"top_k">, logits: Float32Array, weights: WeightRows): number[] {

@@ -91,6 +91,10 @@ export function residualAdd(a: Float32Array, b: Float32Array): Float32Array {
   return a.map((value, i) => value + b[i]);
 }
 
+export function sigmoid(x: number): number {
+  return 1 / (1 + Math.exp(-x));
+}
+
 export function siluMul(gate: Float32Array, up: Float32Array): Float32Array {
   return gate.map((value, i) => (value / (1 + Math.exp(-value))) * up[i]);
 }

@@ -1,13 +1,9 @@
 // The ops of recurrent layers, on one row. Those with a state change it in place, which rounds it to f32.
 import type { NodeOf } from "@plumbline/ir";
 import type { Span } from "../backend.js";
-import type { WeightRows } from "./ops.js";
+import { sigmoid, type WeightRows } from "./ops.js";
 
 export type Recurrence = NodeOf<"gdn_recurrence" | "ssm_update">;
-
-export function sigmoid(x: number): number {
-  return 1 / (1 + Math.exp(-x));
-}
 
 export function softplus(x: number): number {
   return Math.max(x, 0) + Math.log1p(Math.exp(-Math.abs(x)));

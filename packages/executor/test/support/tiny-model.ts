@@ -1,9 +1,9 @@
 import { encodeValues } from "@plumbline/codecs";
 import * as ir from "@plumbline/ir";
-import type { Sampling, WeightReader } from "../../src/backend.js";
+import type { WeightReader } from "../../src/backend.js";
 import { mix } from "../../src/gumbel.js";
 
-export const GREEDY: Sampling = { temperature: 0, topK: 0, topP: 1, minP: 0, seed: 0 };
+export { GREEDY } from "../../src/backend.js";
 
 const DEFAULTS = {
   seed: 1,

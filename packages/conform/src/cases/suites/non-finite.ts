@@ -1,8 +1,9 @@
 // Quantizing, sampling and a cache can each turn a NaN into a value that looks right, so the step must be rejected.
+import { GREEDY } from "@plumbline/executor/backends";
 import * as ir from "@plumbline/ir";
 import { cases, NUMERICS } from "../define.js";
 import type { Scene } from "../scene.js";
-import { GREEDY, type Script, spanOf, withHistory } from "../steps.js";
+import { type Script, spanOf, withHistory } from "../steps.js";
 import { attention } from "./attention.js";
 
 const WIDTH = 64;

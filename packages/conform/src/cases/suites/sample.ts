@@ -1,9 +1,9 @@
-import { LAST_SAMPLED, type Sampling } from "@plumbline/executor/backends";
+import { GREEDY, LAST_SAMPLED, type Sampling } from "@plumbline/executor/backends";
 import { embed, outputRows, sample, type Value } from "@plumbline/ir";
 import { cases } from "../define.js";
 import type { Random } from "../random.js";
 import type { Scene } from "../scene.js";
-import { GREEDY, spanOf } from "../steps.js";
+import { spanOf } from "../steps.js";
 
 const SETTINGS = {
   greedy: { temperature: 0 },

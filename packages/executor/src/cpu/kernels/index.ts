@@ -1,5 +1,4 @@
-import type { BaseOp } from "@plumbline/vocab";
-import type { FusionRule, Link } from "../../plan/target.js";
+import { type FusionRule, maybe } from "../../plan/target.js";
 import { attention } from "./attention.js";
 import { experts } from "./experts.js";
 import type { CpuKernel } from "./kernel.js";
@@ -12,10 +11,6 @@ export const KERNELS: readonly CpuKernel[] = [project, experts, attention, recur
 
 export function kernelNamed(id: string): CpuKernel {
   return KERNELS.find((kernel) => kernel.id === id) as CpuKernel;
-}
-
-function maybe(...oneOf: BaseOp[]): Link {
-  return { oneOf, optional: true };
 }
 
 /** With these, threads meet five times in a layer as it decodes. */

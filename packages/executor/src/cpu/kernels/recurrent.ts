@@ -1,9 +1,10 @@
 import type { NodeOf } from "@plumbline/ir";
 import { pipelineOf, STATE_FORMATS } from "@plumbline/vocab";
+import { roundUp } from "../../gpu/counting.js";
 import type { PlannedNode } from "../../plan/plan.js";
 import { hasScales, type Recurrence, type State, sectionsOf, stateFormatOf, stateName } from "../../recurrence.js";
 import type { Address } from "../exports.js";
-import { aligned, FORMAT_CODES, roundUp, stripsBytes } from "../values.js";
+import { aligned, FORMAT_CODES, stripsBytes } from "../values.js";
 import type { Row } from "../worker/batch.js";
 import { cell, type Site } from "../worker/site.js";
 import { onlyIf, type Phase } from "../worker/team.js";
