@@ -126,7 +126,7 @@ export async function cachedItems(): Promise<CachedItem[]> {
       sharedBytes: 0,
       isComplete: wholeKeys.has(slot.keyId),
       isBeingWritten: held.some((lock) => lock.name === slot.lock),
-      remove: () => navigator.locks.request(slot.lock, () => slot.remove()),
+      remove: async () => await navigator.locks.request(slot.lock, () => slot.remove()),
     });
   }
   return items;
