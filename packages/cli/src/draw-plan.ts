@@ -14,10 +14,11 @@ interface Section {
 const LAYER = /^blk\.(\d+)\./;
 
 /** A fused group is framed, and its kernel is named once. */
-function rowsOf({ nodes, kernel, rule }: Group): string[][] {
+function rowsOf({ nodes, kernel, rule, class: kind }: Group): string[][] {
+  const label = kind === "differs" ? `${rule} (differs)` : (rule ?? kernel);
   return nodes.map(({ name, pipeline }, index) => {
     const frame = nodes.length === 1 ? "─" : index === 0 ? "┌" : index === nodes.length - 1 ? "└" : "│";
-    return [`${frame} ${name.replace(LAYER, "")}`, index === 0 ? (rule ?? kernel) : "", formatPipeline(pipeline)];
+    return [`${frame} ${name.replace(LAYER, "")}`, index === 0 ? label : "", formatPipeline(pipeline)];
   });
 }
 

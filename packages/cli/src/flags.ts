@@ -13,6 +13,7 @@ export interface ModelFlags extends SourceFlags {
   readonly activations?: string;
   readonly kv?: LoadOptions["kv"];
   readonly state?: LoadOptions["state"];
+  readonly fuse?: readonly string[];
   readonly threads?: number;
   readonly context?: number;
 }
@@ -54,6 +55,7 @@ export function withModelFlags(command: Command, ownDefault?: string): Command {
     .option("--activations <formats>", 'what products take, by rows and family: "1=f32;2-=int8/g32,lm_head:f32"')
     .addOption(new Option("--kv <format>", "the cache's format (default: the policy's)").choices(CACHE_FORMATS))
     .addOption(new Option("--state <format>", "a recurrent state's format (default: f32)").choices(STATE_FORMATS))
+    .option("--fuse <names>", "fusions that change results, separated by commas: tanh_gelu", (text) => text.split(","))
     .option("--threads <n>", "CPU threads", number)
     .option("--context <n>", "the most tokens in a request (default: the model's, up to 8192)", number);
 }
@@ -65,9 +67,10 @@ export function loadOptionsOf({
   activations,
   kv,
   state,
+  fuse,
   threads,
   context,
   quant,
 }: ModelFlags): LoadOptions {
-  return { backend, numerics, activations, kv, state, threads, context, quant };
+  return { backend, numerics, activations, kv, state, fuse, threads, context, quant };
 }

@@ -71,6 +71,8 @@ export interface Runner {
    * before the call returns, so the caller may then change its arrays.
    */
   step(step: Step): Promise<StepResult>;
+  /** Runs a step with no other under way, and gives the milliseconds of each of its groups, in order. */
+  time?(step: Step): Promise<number[]>;
   /** Rejects the steps under way. It never waits for a hung device. */
   dispose(): Promise<void>;
 }

@@ -1,5 +1,5 @@
 import type { Graph, Program } from "@plumbline/ir";
-import type { Backend, WeightReader } from "./backend.js";
+import type { Backend, Runner, WeightReader } from "./backend.js";
 import type { ComputeOp } from "./cascade/compute-op.js";
 import { adapterName, type GpuContext, probeGpu } from "./cascade/context.js";
 import { Device } from "./cascade/device.js";
@@ -12,6 +12,7 @@ import { Engine, type EngineOptions } from "./engine/engine.js";
 import { type Memory, memoryOf, Sizing, type SizingOptions } from "./engine/sizing.js";
 import { ExecutorError } from "./errors.js";
 import type { Plan } from "./plan/plan.js";
+import type { StepProfile } from "./profile/profile.js";
 
 const BACKEND_CHOICES = ["auto", "gpu", "cpu", "reference"] as const;
 export type BackendChoice = (typeof BACKEND_CHOICES)[number];
@@ -132,6 +133,19 @@ export class Executor {
     const backend = (await this.#lease(false))?.backend ?? (await this.#hostBackend(undefined));
     const plan = new Sizing(graph, options).planFor(backend);
     return { plan, memory: memoryOf(graph, plan) };
+  }
+
+  /** Loads that plan, with no check and no fallback, and measures the time and the bytes of its kernels. */
+  async profile(
+    graph: Graph,
+    read: WeightReader,
+    options: SizingOptions & Pick<EngineOptions, "threads" | "signal" | "onProgress"> = {},
+  ): Promise<StepProfile[]> {
+    expectInput(this.#backend !== "reference", "backend", this.#backend, "the GPU or the CPU, for a profile");
+    const { profileSteps } = await import("./profile/profile.js");
+    const backend = (await this.#lease(false))?.backend ?? (await this.#hostBackend(options.threads));
+    const runner = await backend.load(new Sizing(graph, options).planFor(backend), read, options);
+    return profileSteps(runner as Required<Runner>, options.signal).finally(() => runner.dispose());
   }
 
   /** Disposes of its engines and destroys the device. A process can exit without it. */

@@ -16,3 +16,4 @@ export type { Occupancy } from "./engine/scheduler.js";
 export { ExecutorError, type ExecutorErrorCode, GpuError, type GpuFault } from "./errors.js";
 export { type BackendChoice, Executor, type ExecutorOptions } from "./executor.js";
 export type { Plan } from "./plan/plan.js";
+export type { KernelProfile, StepProfile } from "./profile/profile.js";

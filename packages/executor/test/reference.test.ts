@@ -95,3 +95,8 @@ test.each([
     new Set([act]),
   );
 });
+
+test("argmax takes the lowest index of the maximum, and never a NaN", () => {
+  expect(ops.argmax(Float32Array.of(NaN, -Infinity, NaN))).toBe(1);
+  expect(ops.argmax(Float32Array.of(1, 3, NaN, 3))).toBe(1);
+});

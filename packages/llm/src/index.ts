@@ -23,4 +23,4 @@ export { inspectModel, type ModelInfo, type TensorInfo } from "./inspect.js";
 export { type LoadOptions, loadModel, type Progress } from "./load.js";
 export type { LogitsOptions, Model } from "./model.js";
 export { type CachedModel, listCachedModels, type PullOptions, pullModel, removeCachedModel } from "./model-cache.js";
-export { planModel } from "./plan.js";
+export { type ModelPlan, type PlanOptions, planModel } from "./plan.js";

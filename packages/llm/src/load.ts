@@ -34,6 +34,10 @@ export interface LoadOptions extends Pick<ExecutorOptions, "backend" | "gpu" | "
   readonly kv?: CacheFormat;
   /** The format of a recurrent model's state, which is rounded to it after every token. By default `f32`. */
   readonly state?: StateFormat;
+  /** Fusions that change results, and so are off unless named. */
+  readonly fuse?: readonly string[];
+  /** `true` ends the model in `argmax`, so that no sampler is compiled. It then takes only a temperature of 0. */
+  readonly greedy?: boolean;
   readonly threads?: number;
   /** By default, the smaller of the model's own and 8,192. */
   readonly context?: number;
@@ -62,6 +66,8 @@ export const LOAD_RULES: Record<keyof LoadOptions, Rule> = {
   activations: ofType("string"),
   kv: oneOf(...CACHE_FORMATS),
   state: oneOf(...STATE_FORMATS),
+  fuse: { expected: "an array of names", accepts: Array.isArray },
+  greedy: BOOLEAN,
   threads: integer(1),
   context: integer(1),
   cacheTokens: integer(1),
@@ -78,10 +84,16 @@ export const LOAD_RULES: Record<keyof LoadOptions, Rule> = {
   onNotice: ofType("function"),
 };
 
-export function policyOf({ numerics = "fast", activations, kv, state }: LoadOptions): Policy {
+export function policyOf({ numerics = "fast", activations, kv, state, fuse }: LoadOptions): Policy {
   const named = policyNamed(numerics);
   const ranges = activations === undefined ? undefined : parseActivations(activations);
-  return { ...named, cache: kv ?? named.cache, state: state ?? named.state, ...(ranges && { ranges }) };
+  return {
+    ...named,
+    cache: kv ?? named.cache,
+    state: state ?? named.state,
+    ...(ranges && { ranges }),
+    ...(fuse && { fuse }),
+  };
 }
 
 export function openSource(source: ModelSource | undefined, options: LoadOptions, isPull = false): Promise<Checkpoint> {
@@ -105,7 +117,7 @@ export async function loadModel(source?: ModelSource, options: LoadOptions = {})
 
 async function loadCheckpoint(checkpoint: Checkpoint, numerics: Policy, options: LoadOptions): Promise<Model> {
   const { backend, gpu, onFallback, onNotice, threads, maxMemory, fallback, signal, onProgress } = options;
-  const { graph, context, vocabulary, embedding } = buildModel(checkpoint, options.context, options.embedding);
+  const { graph, context, vocabulary, embedding } = buildModel(checkpoint, options.context, options);
   const { tokenizer: spec, endTokens, ...chatFormat } = await readText(checkpoint.text, options.tokenizer ?? true);
   const executor = await Executor.create({ backend, gpu, onFallback, onNotice });
 

@@ -1,20 +1,32 @@
-import { Executor } from "@plumbline/executor";
+import { Executor, type StepProfile } from "@plumbline/executor";
 import { buildModel } from "./architectures/model.js";
 import type { ModelSource } from "./checkpoint/checkpoint.js";
-import { checkOptions } from "./generation/checks.js";
+import { BOOLEAN, checkOptions } from "./generation/checks.js";
 import { LOAD_RULES, type LoadOptions, openSource, policyOf } from "./load.js";
 
-/** The plan that `loadModel` would start with, and its memory in bytes. It fetches no weights. */
-export async function planModel(source?: ModelSource, options: LoadOptions = {}): ReturnType<Executor["plan"]> {
-  checkOptions(options, LOAD_RULES);
+export interface PlanOptions extends LoadOptions {
+  /** `true` loads the weights, and measures each kernel in a prompt step and a decode step. */
+  readonly profile?: boolean;
+}
+
+export type ModelPlan = Awaited<ReturnType<Executor["plan"]>> & { readonly profile?: readonly StepProfile[] };
+
+/** The plan that `loadModel` would start with, and its memory in bytes. Only a profile fetches weights. */
+export async function planModel(source?: ModelSource, options: PlanOptions = {}): Promise<ModelPlan> {
+  checkOptions(options, { ...LOAD_RULES, profile: BOOLEAN });
   const { backend, gpu, onNotice, maxMemory } = options;
   const numerics = policyOf(options);
   const checkpoint = await openSource(source, options);
   let executor: Executor | undefined;
   try {
-    const { graph, context } = buildModel(checkpoint, options.context, options.embedding);
+    const { graph, context } = buildModel(checkpoint, options.context, options);
     executor = await Executor.create({ backend, gpu, onNotice });
-    return await executor.plan(graph, { numerics, context, maxMemory });
+    const sizing = { numerics, context, maxMemory };
+    const planned = await executor.plan(graph, sizing);
+    if (!options.profile) return planned;
+    await checkpoint.prepare();
+    const { threads, signal } = options;
+    return { ...planned, profile: await executor.profile(graph, checkpoint.read, { ...sizing, threads, signal }) };
   } finally {
     await Promise.all([executor?.dispose(), checkpoint.close()]);
   }

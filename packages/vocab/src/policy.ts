@@ -15,6 +15,8 @@ export interface Policy {
   readonly activations: readonly Format[];
   /** The choice by row count and family; `adaptive` throughout, if absent. */
   readonly ranges?: readonly ActivationRange[];
+  /** The fusions that change results and are wanted, by name. */
+  readonly fuse?: readonly string[];
   readonly cache: string;
   readonly state: StateFormat;
 }

@@ -23,7 +23,7 @@ export function addLogits(plumb: Command): void {
 
 function action(flags: LogitsFlags): Promise<void> {
   const { tokens, out, chunk } = flags;
-  return withModel(flags, { fallback: false, tokenizer: false }, async (model) => {
+  return withModel(flags, { fallback: false, tokenizer: false, greedy: true }, async (model) => {
     const shape = [tokens.length, model.vocabularySize];
     await writeAtomically(out, safetensors("logits", shape, model.logits(tokens, { chunk })));
     const { backend } = model;

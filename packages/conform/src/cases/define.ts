@@ -14,6 +14,8 @@ export interface Settings {
   /** In place of the policy's formats. */
   readonly kv?: CacheFormat;
   readonly state?: StateFormat;
+  /** A fusion to opt in to. */
+  readonly fuse?: string;
   /** The most rows in a step. At 1, kernels are built for decoding alone. */
   readonly limit: number;
   readonly fused: boolean;

@@ -3,7 +3,7 @@ import { isOp, type Node } from "@plumbline/ir";
 
 /** The values that a group stores as plain floats. A converted activation is in the backend's own layout. */
 export function readableNodes({ nodes, outputs }: Group): Node[] {
-  return nodes.filter((node) => outputs.includes(node.name) && !isOp(node, "act_quant", "sample"));
+  return nodes.filter((node) => outputs.includes(node.name) && !isOp(node, "act_quant", "sample", "argmax"));
 }
 
 /**

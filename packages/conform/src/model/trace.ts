@@ -12,7 +12,7 @@ import {
   type StepResult,
   stagesFor,
 } from "@plumbline/executor/backends";
-import { isOp, type NodeOf } from "@plumbline/ir";
+import { isOp, type NodeOf, yieldsTokens } from "@plumbline/ir";
 import type { PolicyName } from "@plumbline/vocab";
 import type { Model } from "../cases/define.js";
 import { Random } from "../cases/random.js";
@@ -104,7 +104,7 @@ function checkGroup(
   into: Comparison,
 ): void {
   evaluateNodes(group.nodes, rows, evaluation);
-  for (const node of group.nodes.filter(({ op }) => op === "sample")) {
+  for (const node of group.nodes.filter(yieldsTokens)) {
     into.add(node.name, expectedRows(node, rows), result.tokens);
   }
   for (const node of readableNodes(group)) {

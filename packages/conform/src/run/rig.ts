@@ -12,7 +12,7 @@ import {
   type Runner,
   type Span,
 } from "@plumbline/executor/backends";
-import type { Graph, Node } from "@plumbline/ir";
+import { type Graph, type Node, yieldsTokens } from "@plumbline/ir";
 import { parseActivations, policyNamed } from "@plumbline/vocab";
 import type { Model, Settings } from "../cases/define.js";
 import { limitsFor, type Script } from "../cases/steps.js";
@@ -29,8 +29,14 @@ export interface Observation {
 
 export function planFor(backend: Backend, graph: Graph, settings: Settings): Plan {
   const named = policyNamed(settings.numerics);
-  const { activations, kv: cache = named.cache, state = named.state, limit, fused } = settings;
-  const policy = { ...named, cache, state, ...(activations && { ranges: parseActivations(activations) }) };
+  const { activations, kv: cache = named.cache, state = named.state, fuse, limit, fused } = settings;
+  const policy = {
+    ...named,
+    cache,
+    state,
+    ...(activations && { ranges: parseActivations(activations) }),
+    ...(fuse && { fuse: [fuse] }),
+  };
   return planGraph(graph, fused ? backend : { ...backend, rules: [] }, policy, limitsFor(limit));
 }
 
@@ -64,7 +70,7 @@ export class Rig {
   }
 
   async step(spans: readonly Span[]): Promise<Observation[]> {
-    const read = this.outputs.filter(({ op }) => op !== "sample").map(({ name }) => name);
+    const read = this.outputs.filter((node) => !yieldsTokens(node)).map(({ name }) => name);
     const { tokens, values } = await this.runner.step({ spans, read });
     const spelt = spans.map((span) =>
       span.tokens[0] === LAST_SAMPLED ? { ...span, tokens: [this.#lastSampled[span.sequence]] } : span,
@@ -76,7 +82,7 @@ export class Rig {
     return this.outputs.map((node) => ({
       name: node.name,
       expected: expectedRows(node, rows),
-      actual: node.op === "sample" ? tokens : values[node.name],
+      actual: yieldsTokens(node) ? tokens : values[node.name],
     }));
   }
 

@@ -1,4 +1,4 @@
-import { isOp, type NodeOf, weightsOf } from "@plumbline/ir";
+import { isOp, type NodeOf, weightsOf, yieldsTokens } from "@plumbline/ir";
 import { PAGE_TOKENS, type Span } from "../backend.js";
 import { cacheFormatOf, isScaled } from "../cache-format.js";
 import { times } from "../gpu/counting.js";
@@ -64,7 +64,7 @@ export class Examination {
   /** Describes the first value that leaves its bound, if any does. */
   async run(weights: WeightSample): Promise<string | undefined> {
     const { stage, group, span } = this.trial;
-    const outputs = group.nodes.filter(({ name, op }) => group.outputs.includes(name) && op !== "sample");
+    const outputs = group.nodes.filter((node) => group.outputs.includes(node.name) && !yieldsTokens(node));
     const stored = outputs.map((node) => this.#stored(node));
     const writer = group.nodes.find((node): node is Cache => node.op === "kv_write");
     const cache = writer && new StoredCache(writer, pageCount(span));
@@ -81,7 +81,7 @@ export class Examination {
       const own = data.splice(0, stored[index].pieces.length);
       return this.#compare(node, expected, (row) => stored[index].decode(own, row));
     });
-    const sampler = group.nodes.find(({ op }) => op === "sample");
+    const sampler = group.nodes.find(yieldsTokens);
     if (sampler) problems.push(...this.#compare(sampler, expected, (row) => [tokens[row]]));
     if (writer && cache) problems.push(...this.#compareCache(writer, cache, data[0], this.#rows.filter(expected)));
     for (const [name, states] of this.#state.expected) {
@@ -135,7 +135,7 @@ export class Examination {
     const { group, span, seed } = this.trial;
     const node = this.nodes.get(name) as PlannedNode;
     const fillOf = (pattern: number): typeof denseRow => {
-      if (this.#has("sample")) {
+      if (this.#has("sample", "argmax")) {
         const position = span.position + span.tokens.length - 1 - pattern;
         return (width, rowSeed) => logitsRow(width, rowSeed, span.sampling, position);
       }

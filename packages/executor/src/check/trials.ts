@@ -41,7 +41,9 @@ const SCATTERED_ROWS = 12;
 
 /** Whether a row's result depends on more than that row's inputs. */
 export function dependsOnPlace({ nodes }: Group): boolean {
-  return nodes.some((node) => isOp(node, "embed", "rope", "kv_write", "paged_attention", "sample") || stateName(node));
+  return nodes.some(
+    (node) => isOp(node, "embed", "rope", "kv_write", "paged_attention", "sample", "argmax") || stateName(node),
+  );
 }
 
 /** Rows from all over a part of a matrix, at different places in their tiles, and its last. */

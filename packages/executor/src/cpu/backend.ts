@@ -72,6 +72,7 @@ function runnerOf(plan: Plan, pool: Pool): Runner {
       previous = result;
       return result;
     },
+    time: (step) => pool.askAll({ type: "time", step }),
     dispose: () => pool.close(new ExecutorError("disposed", "The model has been disposed of.", "load it again.")),
   };
 }

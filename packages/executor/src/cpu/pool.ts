@@ -1,5 +1,5 @@
 import { ExecutorError } from "../errors.js";
-import type { Answers, Envelope, Reply, Request, Run } from "./protocol.js";
+import type { Answers, Envelope, Reply, Request, Run, Time } from "./protocol.js";
 import type { Thread, Threads } from "./threads.js";
 
 function outOfMemory(cause: Error): ExecutorError {
@@ -52,7 +52,7 @@ export class Pool {
     return this.#send([this.#threads[thread]], request, transfer);
   }
 
-  askAll(request: Run): Promise<Answers["run"]> {
+  askAll<R extends Run | Time>(request: R): Promise<Answers[R["type"]]> {
     return this.#send(this.#threads, request);
   }
 

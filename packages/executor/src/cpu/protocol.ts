@@ -32,12 +32,19 @@ export interface Run {
   readonly step: Step;
 }
 
-export type Request = Start | Store | Run;
+/** A `Run` that is answered with each group's milliseconds. */
+export interface Time {
+  readonly type: "time";
+  readonly step: Step;
+}
+
+export type Request = Start | Store | Run | Time;
 
 export interface Answers {
   readonly start: undefined;
   readonly store: ArrayBuffer;
   readonly run: StepResult | "non-finite";
+  readonly time: number[];
 }
 
 export interface Envelope {

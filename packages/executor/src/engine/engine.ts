@@ -1,4 +1,4 @@
-import type { Graph } from "@plumbline/ir";
+import { type Graph, yieldsTokens } from "@plumbline/ir";
 import { type Backend, GREEDY, type LoadOptions, type Sampling, type WeightReader } from "../backend.js";
 import { type Backends, Placement } from "../cascade/placement.js";
 import { checkWatchdog, DEFAULT_WATCHDOG_MS } from "../cascade/watchdog.js";
@@ -113,6 +113,8 @@ export class Engine {
     expectInput(isModel, "the graph's list of outputs", outputs.join(", "), '"logits" and "token" in it');
     this.#checkRequest(prompt, signal);
     checkSampling(sampling);
+    const canDraw = sampling.temperature === 0 || this.#graph.nodes.some(({ op }) => op === "sample");
+    expectInput(canDraw, "temperature", sampling.temperature, "0, since the model was loaded as greedy");
     if (maxTokens !== Number.POSITIVE_INFINITY) expectInteger("maxTokens", maxTokens, 0);
     if (maxTokens === 0) return { finishReason: "length", cachedTokens: 0 };
 
@@ -142,7 +144,7 @@ export class Engine {
     const { nodes, outputs } = this.#graph;
     this.#checkRequest(tokens, signal);
     expectInteger("chunk", chunk, isEncoder(nodes) ? tokens.length : 1);
-    const floats = nodes.filter((node) => outputs.includes(node.name) && node.op !== "sample" && node.width > 0);
+    const floats = nodes.filter((node) => outputs.includes(node.name) && !yieldsTokens(node) && node.width > 0);
     const readable = floats.map((node) => node.name);
     for (const name of read) expectInput(readable.includes(name), "read", name, `one of ${readable.join(", ")}`);
     yield* this.#scheduler.stream(new EvaluationJob([...tokens], [...read], chunk), signal);

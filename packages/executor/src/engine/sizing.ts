@@ -4,6 +4,7 @@ import { type Backend, PAGE_TOKENS } from "../backend.js";
 import { cachedBytes } from "../cache-format.js";
 import { expectInput, expectInteger } from "../checks.js";
 import { ExecutorError } from "../errors.js";
+import { OPT_IN } from "../plan/opt-in.js";
 import type { Plan } from "../plan/plan.js";
 import { planGraph } from "../plan/planner.js";
 import { sequenceBytes } from "../recurrence.js";
@@ -78,6 +79,8 @@ export class Sizing {
     expectInput(maxMemory > 0, "maxMemory", maxMemory, "a positive number of bytes");
     this.#graph = graph;
     this.#policy = typeof numerics === "string" ? policyNamed(numerics) : numerics;
+    const optIns = Object.keys(OPT_IN);
+    for (const name of this.#policy.fuse ?? []) expectInput(optIns.includes(name), "fuse", name, optIns.join(" or "));
     this.#context = context;
     // Each short text in an encoder's step takes a page, however few its tokens.
     this.#pages = pagesFor(cacheTokens) + (isEncoder(graph.nodes) ? MAX_SEQUENCES : 0);

@@ -43,6 +43,8 @@ export interface ProgramDevice<Buffer = unknown, Compiled = unknown, Bound = unk
   bind(compiled: Compiled, ranges: readonly BufferRange<Buffer>[]): Bound;
   /** Runs the calls, and then reads each range back. */
   run(calls: readonly Call<Bound>[], reads: readonly BufferRange<Buffer>[]): Promise<ArrayBuffer[]>;
+  /** Runs the batches in order, and gives the milliseconds that each took. */
+  time?(batches: readonly (readonly Call<Bound>[])[]): Promise<number[]>;
   /** Frees every buffer, and rejects the work under way without waiting for it. */
   dispose(): void;
 }

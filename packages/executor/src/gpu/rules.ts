@@ -16,6 +16,7 @@ function productRules(kernel: string): FusionRule[] {
     rule("qkv", kernel, 20, ["linear", "linear", "linear", maybe("linear")]),
     rule("gated", kernel, 20, GATED),
     rule("gelu", kernel, 20, ["linear", "gelu"]),
+    { ...rule("tanh_gelu", kernel, 21, ["linear", "gelu"]), class: "differs", optIn: "tanh_gelu" },
     rule("relu2", kernel, 20, ["linear", "relu2"]),
     rule("residual", kernel, 20, ["linear", "residual_add"]),
   ];

@@ -1,4 +1,4 @@
-import type { NodeOf } from "@plumbline/ir";
+import { type NodeOf, yieldsTokens } from "@plumbline/ir";
 import type { LoadOptions, Runner, Span, Step, StepResult, WeightReader } from "../backend.js";
 import { ExecutorError, GpuError } from "../errors.js";
 import { type Group, nodesOf, type Plan, type Stage, stagesFor } from "../plan/plan.js";
@@ -71,7 +71,7 @@ export class GpuRunner implements Runner {
     this.launches = launchesOf(plan, kernels, device.capabilities, this.#stepData);
     this.#cache = new ResidentCache(device, plan);
     this.#states = new ResidentStates(device, plan);
-    this.#samples = nodesOf(plan).some((node) => node.op === "sample");
+    this.#samples = nodesOf(plan).some(yieldsTokens);
   }
 
   get capabilities(): Capabilities {
@@ -198,6 +198,21 @@ export class GpuRunner implements Runner {
     return inOrder;
   }
 
+  time({ spans }: Step): Promise<number[]> {
+    return this.device.guard(() => {
+      const shape = this.#begin(spans);
+      const batches = stagesFor(this.plan, shape).flatMap((stage) =>
+        stage.groups.map((group) => this.#callsOfGroup(stage, group, shape)),
+      );
+      return this.device.time?.(batches) ?? [];
+    });
+  }
+
+  #callsOfGroup(stage: Stage, group: Group, shape: StepShape): Call<unknown>[] {
+    const launches = this.#boundIn(stage).filter((each) => each.group === group);
+    return callsOf(launches, shape);
+  }
+
   /** For use before the first step: it leaves data in the span's pages, which a sequence writes before it reads. */
   runGroup({ stage, group, span, writes, reads }: GroupRun): Promise<{ tokens: Int32Array; data: ArrayBuffer[] }> {
     const { activations, results } = this.#workspace;
@@ -213,8 +228,7 @@ export class GpuRunner implements Runner {
         const { buffer, offset } = locate(write);
         this.device.write(buffer, offset, write.data);
       }
-      const launches = this.#boundIn(stage).filter((each) => each.group === group);
-      const running = this.device.run(callsOf(launches, shape), [results, ...reads.map(locate)]);
+      const running = this.device.run(this.#callsOfGroup(stage, group, shape), [results, ...reads.map(locate)]);
       this.device.write(results.buffer, 0, new Uint8Array(results.bytes));
       const [status, ...data] = await running;
       return { tokens: new Int32Array(status, 4 * RESULTS.tokens, shape.outputs), data };

@@ -4,6 +4,7 @@ import { MAP_MODE_READ, USAGE } from "../cascade/device.js";
 import { openScopes } from "../cascade/scopes.js";
 import { GpuError } from "../errors.js";
 import type { BufferRange, Call, Capabilities, ProgramDevice } from "./device.js";
+import { timePasses } from "./timing.js";
 
 interface Bound {
   readonly pipeline: GPUComputePipeline;
@@ -48,6 +49,17 @@ export function capabilitiesOf(context: GpuContext): Capabilities {
     compact: isSoftware(context.adapter),
     matrix: matrixSupport(context),
   };
+}
+
+function encodePass(pass: GPUComputePassEncoder, calls: readonly Call<Bound>[]): void {
+  for (const { bound, workgroups } of calls) {
+    pass.setPipeline(bound.pipeline);
+    pass.setBindGroup(0, bound.group);
+    // Dawn's bindings charge for each argument: a twentieth of a small model's step.
+    if (workgroups[1] === 1 && workgroups[2] === 1) pass.dispatchWorkgroups(workgroups[0]);
+    else pass.dispatchWorkgroups(workgroups[0], workgroups[1], workgroups[2]);
+  }
+  pass.end();
 }
 
 export class WebGpuDevice implements ProgramDevice<GPUBuffer, GPUComputePipeline, Bound> {
@@ -127,15 +139,7 @@ export class WebGpuDevice implements ProgramDevice<GPUBuffer, GPUComputePipeline
 
   run(calls: readonly Call<Bound>[], reads: readonly BufferRange<GPUBuffer>[]): Promise<ArrayBuffer[]> {
     const encoder = this.#device.createCommandEncoder();
-    const pass = encoder.beginComputePass();
-    for (const { bound, workgroups } of calls) {
-      pass.setPipeline(bound.pipeline);
-      pass.setBindGroup(0, bound.group);
-      // Dawn's bindings charge for each argument: a twentieth of a small model's step.
-      if (workgroups[1] === 1 && workgroups[2] === 1) pass.dispatchWorkgroups(workgroups[0]);
-      else pass.dispatchWorkgroups(workgroups[0], workgroups[1], workgroups[2]);
-    }
-    pass.end();
+    encodePass(encoder.beginComputePass(), calls);
     const readbacks = reads.map(({ buffer, offset, bytes }) => {
       const readback = this.#readback(bytes);
       encoder.copyBufferToBuffer(buffer, offset, readback, 0, bytes);
@@ -143,6 +147,15 @@ export class WebGpuDevice implements ProgramDevice<GPUBuffer, GPUComputePipeline
     });
     this.#device.queue.submit([encoder.finish()]);
     return Promise.all(readbacks.map((readback, index) => this.#take(readback, reads[index].bytes)));
+  }
+
+  time(batches: readonly (readonly Call<Bound>[])[]): Promise<number[]> {
+    const passes = batches.map((calls) => (pass: GPUComputePassEncoder) => encodePass(pass, calls));
+    return timePasses(
+      this.#device,
+      passes,
+      async (buffer) => (await this.run([], [{ buffer, offset: 0, bytes: buffer.size }]))[0],
+    );
   }
 
   async #take(readback: GPUBuffer, bytes: number): Promise<ArrayBuffer> {

@@ -1,4 +1,5 @@
 import { baseOf } from "@plumbline/vocab";
+import { OPT_IN } from "./opt-in.js";
 import type { Group, PlannedNode } from "./plan.js";
 import { type Choice, samePipeline } from "./select.js";
 import type { FusionRule, Kernel, Link } from "./target.js";
@@ -12,6 +13,13 @@ function matchLength(chain: readonly Link[], nodes: readonly PlannedNode[], star
     else if (!optional) return 0;
   }
   return next - start;
+}
+
+function underRule(group: Group, rule: FusionRule): Group | undefined {
+  const fused = { ...group, rule: rule.id, class: rule.class };
+  if (rule.class !== "differs") return fused;
+  const nodes = group.nodes.map(OPT_IN[rule.optIn]);
+  return nodes.some((node, index) => node !== group.nodes[index]) ? { ...fused, nodes } : undefined;
 }
 
 /**
@@ -54,8 +62,8 @@ export function fuse(
     for (let start = 0; start < nodes.length; start++) {
       const end = start + matchLength(rule.chain, nodes, start);
       if (end - start < 2 || owners.slice(start, end).some(Boolean)) continue;
-      const group = { ...groupOf(kernel.id, start, end), rule: rule.id };
-      if (canRun(kernel, group)) owners.fill(group, start, end);
+      const group = underRule(groupOf(kernel.id, start, end), rule);
+      if (group && canRun(kernel, group)) owners.fill(group, start, end);
     }
   }
   return [...new Set(owners.map((owner, index) => owner ?? groupOf(choices[index].kernel, index, index + 1)))];

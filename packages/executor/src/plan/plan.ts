@@ -1,5 +1,6 @@
 import type { Node, RowSet } from "@plumbline/ir";
 import type { Pipeline, Policy } from "@plumbline/vocab";
+import type { FusionClass } from "./target.js";
 
 /** A node with the pipeline that the policy required and its kernel declared. */
 export type PlannedNode = Node & { readonly pipeline: Pipeline };
@@ -9,6 +10,7 @@ export interface Group {
   readonly kernel: string;
   /** The fusion rule that formed it, if any. */
   readonly rule?: string;
+  readonly class?: FusionClass;
   readonly nodes: readonly PlannedNode[];
   /** The values that it reads from earlier groups, in order of first use. Caches are not listed. */
   readonly inputs: readonly string[];

@@ -43,7 +43,9 @@ export function planGraph(graph: Graph, target: Target, policy: Policy, limits: 
       const applies = ({ rows: range }: { rows?: RowRange }): boolean =>
         !range || (range[0] <= minRows && maxRows <= range[1]);
       const kernels = target.kernels.filter(applies);
-      const rules = target.rules.filter((rule) => applies(rule) && rule.class !== "differs");
+      const rules = target.rules.filter(
+        (rule) => applies(rule) && (rule.class !== "differs" || policy.fuse?.includes(rule.optIn)),
+      );
       const selection = selectKernels(nodes, kernels, policy, minRows);
       for (const refusal of selection.refusals) refusals.add(refusal);
 

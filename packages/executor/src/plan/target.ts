@@ -1,5 +1,6 @@
 import type { Node } from "@plumbline/ir";
 import type { BaseOp, Format, Pipeline } from "@plumbline/vocab";
+import type { OptIn } from "./opt-in.js";
 import type { Group } from "./plan.js";
 
 /** Row counts, both ends included. */
@@ -27,7 +28,13 @@ export function maybe(...oneOf: BaseOp[]): Link {
   return { oneOf, optional: true };
 }
 
-export interface FusionRule {
+/** `bit_identical`: the unfused bytes. `reference`: within the chain's error bound. `differs`: opt-in. */
+export type FusionClass = "bit_identical" | "reference" | "differs";
+
+export type FusionRule = Pattern &
+  ({ readonly class: Exclude<FusionClass, "differs"> } | { readonly class: "differs"; readonly optIn: OptIn });
+
+interface Pattern {
   readonly id: string;
   /** Matches consecutive nodes. An optional link is taken when the next node fits it. */
   readonly chain: readonly Link[];
@@ -35,8 +42,6 @@ export interface FusionRule {
   readonly rows?: RowRange;
   /** Higher priorities take their nodes first. */
   readonly priority: number;
-  /** `bit_identical`: the unfused bytes. `reference`: within the chain's error bound. `differs`: opt-in. */
-  readonly class: "bit_identical" | "reference" | "differs";
 }
 
 /** All that the planner knows about a backend. */

@@ -1,8 +1,11 @@
 export { store } from "./node-store.js";
 export { threads } from "./node-threads.js";
 
-/** The toggles that unlock `shader-f16` and subgroup matrices on Vulkan. */
-const DAWN_OPTIONS = ["enable-dawn-features=allow_unsafe_apis,vulkan_enable_f16_on_nvidia"];
+/** The toggles that unlock `shader-f16` and subgroup matrices on Vulkan, and timestamps fine enough for a kernel. */
+const DAWN_OPTIONS = [
+  "enable-dawn-features=allow_unsafe_apis,vulkan_enable_f16_on_nvidia",
+  "disable-dawn-features=timestamp_quantization",
+];
 
 /** Kept for the life of the process: Dawn crashes if this object is collected before its devices. */
 let dawn: GPU | undefined;

@@ -58,6 +58,7 @@ const kernel: Kernel = {
     "concat",
     "copy",
     "sample",
+    "argmax",
   ],
   declare: (node) => [
     ...declare(node),

@@ -134,3 +134,11 @@ export function sample(logits: Bounded, sampling: Sampling, position: number): B
   };
   return rivals.every(stillWins) ? certain : uncertain;
 }
+
+/** Certain unless the errors could let another value reach the greatest. Exact values may tie. */
+export function argmax({ values, errors }: Bounded): Bounded {
+  const best = ops.argmax(values);
+  const isRival = (value: number, i: number): boolean =>
+    i !== best && errors[i] + errors[best] > 0 && value + errors[i] >= values[best] - errors[best];
+  return { values: Float32Array.of(best), errors: Float64Array.of(values.some(isRival) ? Infinity : 0) };
+}

@@ -8,7 +8,7 @@ import { type Bounded, exact } from "./bounds-arithmetic.js";
 import * as mixture from "./bounds-experts.js";
 import * as bounds from "./bounds-ops.js";
 import * as recurrent from "./bounds-recurrent.js";
-import { attention, sample } from "./bounds-softmax.js";
+import { argmax, attention, sample } from "./bounds-softmax.js";
 import { kvWrite, roundState } from "./bounds-storage.js";
 import { tableRow, type WeightRows } from "./ops.js";
 import { stateSnapshot } from "./recurrent-ops.js";
@@ -100,6 +100,7 @@ const RULES: { [Op in BaseOf<Node["op"]>]: Rule<Op> } = {
   rope: rowByRow<"rope">((node, [x], { position }) => bounds.rope(node, x, position)),
   copy: rowByRow<"copy">((_node, [x]) => x),
   sample: rowByRow<"sample">((_node, [logits], { span, position }) => sample(logits, span.sampling, position)),
+  argmax: rowByRow<"argmax">((_node, [logits]) => argmax(logits)),
   paged_attention: rowByRow<"paged_attention">((node, [query], { span, position }, { caches, chosenHeads }) => {
     const cache = caches.get(node.inputs[1]) ?? [];
     const history = visibleKeys(node, span, position).map((index) => cache[index]);

@@ -159,6 +159,14 @@ export function attention(
   return out;
 }
 
+export function argmax(values: Float32Array): number {
+  let best = 0;
+  for (const [index, value] of values.entries()) {
+    if (value > values[best] || (Number.isNaN(values[best]) && !Number.isNaN(value))) best = index;
+  }
+  return best;
+}
+
 /** The tokens of `among` that can be drawn, the likeliest first. */
 export function candidates(
   logits: Float32Array,

@@ -1,4 +1,4 @@
-import { isOp, type NodeOf, type RowSet, windowOf } from "@plumbline/ir";
+import { isOp, type NodeOf, type RowSet, windowOf, yieldsTokens } from "@plumbline/ir";
 import { LAST_SAMPLED, PAGE_TOKENS, type Runner, type Span, type Step, type StepResult } from "../backend.js";
 import { ExecutorError } from "../errors.js";
 import { type Plan, type PlannedNode, stagesFor } from "../plan/plan.js";
@@ -81,7 +81,7 @@ export class ReferenceRunner implements Runner {
     const tokens: number[] = [];
     for (const stage of stagesFor(this.plan, { tokens: rows.tokens.length, outputs: rows.outputs.length })) {
       for (const node of stage.groups.flatMap((group) => group.nodes)) {
-        if (node.op === "sample") tokens.push(...rows.outputs.map((row) => this.#sample(node, row)));
+        if (yieldsTokens(node)) tokens.push(...rows.outputs.map((row) => this.#sample(node, row)));
         else if (node.op === "kv_write") this.#store(node, rows.tokens);
         else if (node.op === "state_snapshot") this.#snapshot(node, spans);
         else this.#compute(node, rows[node.rows], weights);
@@ -96,7 +96,8 @@ export class ReferenceRunner implements Runner {
   }
 
   #sample(node: PlannedNode, row: Row): number {
-    const token = ops.sample(operand(row, node.inputs[0]), row.span.sampling, row.position);
+    const logits = operand(row, node.inputs[0]);
+    const token = node.op === "argmax" ? ops.argmax(logits) : ops.sample(logits, row.span.sampling, row.position);
     this.#lastSampled[row.span.sequence] = token;
     return token;
   }
@@ -181,7 +182,7 @@ export class ReferenceRunner implements Runner {
     if (isOp(node, "split")) return xs.map((x) => x.filter(recurrent.isKept(node)));
     if (isOp(node, "concat")) return xs.map((x, i) => recurrent.concat(x, ys[i]));
     // A new op does not compile until it has a line above. A copy is of the row itself, which is in both row sets.
-    node.op satisfies "copy" | "kv_write" | "sample" | "state_snapshot";
+    node.op satisfies "copy" | "kv_write" | "sample" | "argmax" | "state_snapshot";
     return xs;
   }
 }

@@ -171,6 +171,8 @@ export type Operation =
   | { readonly op: "copy" }
   /** (logits) → one token a row, chosen as its sequence's sampling settings say. */
   | { readonly op: "sample" }
+  /** (logits) → one token a row: the lowest index of the maximum. NaN never wins. */
+  | { readonly op: "argmax" }
   /**
    * (x, routes?) → each run of `length` values in an activation format. With routes, there is a run for each, at its
    * expert's scale; if they `share` x, all come from its only run. Only the planner inserts it.
@@ -204,6 +206,11 @@ export interface Graph {
 
 export function isOp<Name extends string>(node: Node, ...names: Name[]): node is NodeOf<Name> {
   return names.some((name) => node.op === name || node.op.startsWith(`${name}:`));
+}
+
+/** Whether a node's result is a step's tokens, which are read and fed back apart from the other values. */
+export function yieldsTokens(node: Node): node is NodeOf<"sample" | "argmax"> {
+  return node.op === "sample" || node.op === "argmax";
 }
 
 /** The distinct weights that these nodes read, in order of first use. */

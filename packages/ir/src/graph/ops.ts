@@ -123,7 +123,15 @@ export function outputRows(x: Value): Value {
   return x.graph.append({ op: "copy" }, [x], x.width, "outputs");
 }
 
+function choose(op: "sample" | "argmax", logits: Value): Value {
+  expectShape(logits.rows === "outputs", `${op} needs output rows; ${logits.name} has a row for every token.`);
+  return logits.graph.append({ op }, [logits], 1);
+}
+
 export function sample(logits: Value): Value {
-  expectShape(logits.rows === "outputs", `sample needs output rows; ${logits.name} has a row for every token.`);
-  return logits.graph.append({ op: "sample" }, [logits], 1);
+  return choose("sample", logits);
+}
+
+export function argmax(logits: Value): Value {
+  return choose("argmax", logits);
 }

@@ -1,4 +1,4 @@
-import { type Graph, GraphBuilder, sample, type Value, weightsOf } from "@plumbline/ir";
+import { argmax, type Graph, GraphBuilder, sample, type Value, weightsOf } from "@plumbline/ir";
 import type { Checkpoint, Family, ModelConfig } from "../checkpoint/checkpoint.js";
 import { type EmbeddingConfig, plainEmbedding } from "../checkpoint/embedding.js";
 import { FAMILIES } from "../checkpoint/families/index.js";
@@ -75,7 +75,7 @@ function embeddingGraph(last: Value): Graph {
 export function buildModel(
   checkpoint: Pick<Checkpoint, "config" | "weights">,
   wantedContext?: number,
-  toEmbed = false,
+  { embedding: toEmbed = false, greedy = false }: { readonly embedding?: boolean; readonly greedy?: boolean } = {},
 ): BuiltModel {
   const { config } = checkpoint;
   const embedding = embeddingOf(config, toEmbed);
@@ -89,7 +89,8 @@ export function buildModel(
   const weights = new Weights(checkpoint);
   const last = ARCHITECTURES[config.family](new GraphBuilder(), weights, { ...config, rope });
   checkAllUsed(last.graph.finish(), checkpoint);
-  const graph = embedding ? embeddingGraph(last) : last.graph.finish(last.named("logits"), sample(last).named("token"));
+  const choose = greedy ? argmax : sample;
+  const graph = embedding ? embeddingGraph(last) : last.graph.finish(last.named("logits"), choose(last).named("token"));
   const { rows: vocabulary } = weights.get("token_embd.weight");
   return { graph, context, maxContext: config.maxContext, vocabulary, embedding };
 }

@@ -176,7 +176,7 @@ export async function compareModels(options: CompareOptions): Promise<Comparison
   const context = chunks[0].length;
   const tallies: Tally[] = [];
   try {
-    const shared = { context, threads, signal, onProgress, onNotice, tokenizer: false, fallback: false };
+    const shared = { context, threads, signal, onProgress, onNotice, tokenizer: false, fallback: false, greedy: true };
     for (const [index, { source, ...way }] of candidates.entries()) {
       tallies.push(new Tally(await loadModel(source, { ...way, ...shared }), outlines[index].bytes));
     }

@@ -60,6 +60,11 @@ export const fusionCases = [
       return gated(scene.input(columns), scene, width);
     },
   }),
+  ...cases("fusion.opt_in", {
+    shapes: { fuse: ["tanh_gelu"], numerics: NUMERICS },
+    inputs: { rows: [1, 33], fill: ["normal", "outliers"] },
+    build: (_, scene) => ir.gelu(scene.linear(scene.input(WIDTH), "q4_0", 45, true), "erf"),
+  }),
   ...cases("fusion.norms", {
     shapes: { chain: namesOf(NORM_CHAINS), width: [1056], numerics: NUMERICS, limit: [1] },
     inputs: { fill: ["normal", "outliers", "zero", "sparse", "comb", "tiny", "huge"] },

@@ -1,5 +1,5 @@
 import { GREEDY, LAST_SAMPLED, type Sampling } from "@plumbline/executor/backends";
-import { embed, outputRows, sample, type Value } from "@plumbline/ir";
+import { argmax, embed, outputRows, sample, type Value } from "@plumbline/ir";
 import { cases } from "../define.js";
 import type { Random } from "../random.js";
 import type { Scene } from "../scene.js";
@@ -35,14 +35,14 @@ const LOGITS = {
 const KINDS = Object.keys(LOGITS) as (keyof typeof LOGITS)[];
 const TABLE_ROWS = 5 * KINDS.length;
 
-function sampled(vocabulary: number, scene: Scene): Value {
+function sampled(vocabulary: number, scene: Scene, choose = sample): Value {
   const logits = Float32Array.from({ length: TABLE_ROWS * vocabulary }, (_, index) => {
     const kind = KINDS[Math.floor(index / vocabulary) % KINDS.length];
     return LOGITS[kind](scene.random, index % vocabulary, vocabulary);
   });
   // Any token that is sampled can be fed back, where the table is small enough for that.
   const rows = vocabulary < 1000 ? Math.max(vocabulary, TABLE_ROWS) : TABLE_ROWS;
-  return sample(outputRows(embed(scene.graph, scene.weight("f32", vocabulary, logits, rows))));
+  return choose(outputRows(embed(scene.graph, scene.weight("f32", vocabulary, logits, rows))));
 }
 
 function samplingOf(name: keyof typeof SETTINGS, random: Random): Sampling {
@@ -69,6 +69,16 @@ function onEdge(row: number, by: "top_p" | "min_p", topK: number, keeps: boolean
 }
 
 export const sampleCases = [
+  // The sampling settings must not count. The longer vocabulary spans chunks, and ends inside one.
+  ...cases("argmax", {
+    shapes: { vocabulary: [1, 67, 2051], limit: [TABLE_ROWS] },
+    inputs: { logits: KINDS, rows: [1, 5], setting: ["greedy", "all"] },
+    build: ({ vocabulary }, scene) => sampled(vocabulary, scene, argmax),
+    script({ logits, rows, setting }, random) {
+      const tokens = Array.from({ length: rows }, (_, row) => row * KINDS.length + KINDS.indexOf(logits));
+      return [[{ ...spanOf(tokens), sampling: samplingOf(setting, random) }]];
+    },
+  }),
   ...cases("sample.settings", {
     shapes: { vocabulary: [67, 2051], limit: [8] },
     inputs: { setting: NAMES, logits: KINDS },

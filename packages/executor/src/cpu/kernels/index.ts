@@ -13,14 +13,18 @@ export function kernelNamed(id: string): CpuKernel {
   return KERNELS.find((kernel) => kernel.id === id) as CpuKernel;
 }
 
+const PROLOGUE = [
+  maybe("rms_norm", "final_norm", "layer_norm", "gated_rms_norm", "sigmoid_gate_mul", "mul"),
+  maybe("act_quant"),
+];
+
 /** With these, threads meet five times in a layer as it decodes. */
 export const RULES: readonly FusionRule[] = [
   {
     id: "project",
     kernel: project.id,
     chain: [
-      maybe("rms_norm", "final_norm", "layer_norm", "gated_rms_norm", "sigmoid_gate_mul", "mul"),
-      maybe("act_quant"),
+      ...PROLOGUE,
       { oneOf: ["linear", "lm_head", "router"] },
       maybe("linear"),
       maybe("linear"),
@@ -29,6 +33,14 @@ export const RULES: readonly FusionRule[] = [
     ],
     priority: 1,
     class: "bit_identical",
+  },
+  {
+    id: "project.tanh_gelu",
+    kernel: project.id,
+    chain: [...PROLOGUE, "linear", "gelu"],
+    priority: 2,
+    class: "differs",
+    optIn: "tanh_gelu",
   },
   {
     id: "experts",

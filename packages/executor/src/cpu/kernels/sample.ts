@@ -9,8 +9,8 @@ import type { CpuKernel } from "./kernel.js";
 
 export const sample: CpuKernel = {
   id: "sample",
-  ops: ["sample"],
-  declare: () => [pipelineOf("sample", { softmax: "f32", compare: "f32", output: "i32" })],
+  ops: ["sample", "argmax"],
+  declare: ({ op }) => [pipelineOf(op, { ...(op === "sample" && { softmax: "f32" }), compare: "f32", output: "i32" })],
 
   bind({ nodes: [node] }, site) {
     const { wasm, bank, lastSampled } = site;
@@ -18,7 +18,7 @@ export const sample: CpuKernel = {
     const logits = site.place(node.inputs[0]);
     const { width } = site.node(node.inputs[0]);
     const choose = (at: Address, sampling: Sampling, position: number): number => {
-      if (sampling.temperature === 0) return wasm.argmax(at, width);
+      if (node.op === "argmax" || sampling.temperature === 0) return wasm.argmax(at, width);
       if (sampling.topK > 0) return chooseToken(bank.floats(at, width), sampling, position);
       return drawToken(wasm, at, bank.floats(at, width), sampling, position);
     };

@@ -42,6 +42,8 @@ async function serve({ id, request }: Envelope): Promise<void> {
     case "store":
       storeChunk(banks[request.bank], request);
       return answer(request.buffer, [request.buffer]);
+    case "time":
+      return stepper.time(request.step, answer);
     case "run":
       return stepper.run(request.step, (result) =>
         answer(result, result === "non-finite" ? [] : Object.values(result.values).map(({ buffer }) => buffer)),

@@ -1,3 +1,4 @@
+import { yieldsTokens } from "@plumbline/ir";
 import type { Step, StepResult } from "../../backend.js";
 import { nodesOf, type Plan, type PlannedNode, type Stage, stagesFor } from "../../plan/plan.js";
 import { kernelNamed } from "../kernels/index.js";
@@ -15,7 +16,7 @@ export class Stepper {
   readonly #nodes: ReadonlyMap<string, PlannedNode>;
   readonly #lastSampled: Int32Array;
   readonly #inputs: Phase;
-  readonly #phases: ReadonlyMap<Stage, Phase[]>;
+  readonly #phases: ReadonlyMap<Stage, Phase[][]>;
   /** Where the sampled tokens are, if the plan samples. */
   #tokens?: { readonly bank: Bank; readonly at: number };
   #pages = 0;
@@ -35,24 +36,42 @@ export class Stepper {
 
   /** Takes part in a step. `answer` is called on just one thread. */
   run(step: Step, answer: (result: Answers["run"]) => void): void {
+    const batch = this.#compute(step);
+    this.#team.run([single(() => answer(this.#outcome(batch)))], batch);
+  }
+
+  /** Likewise, with the milliseconds of each group as the answering thread saw them. */
+  time(step: Step, answer: (times: Answers["time"]) => void): void {
+    const starts: number[] = [];
+    const batch = this.#compute(step, starts);
+    const ends = [...starts.slice(1), performance.now()];
+    this.#team.run([single(() => answer(starts.map((start, index) => ends[index] - start)))], batch);
+  }
+
+  /** `starts`, if given, gets the moment at which each group began. */
+  #compute(step: Step, starts?: number[]): Batch {
     const batch = batchOf(step);
     this.#growCache(batch);
     this.#team.run([this.#inputs], batch);
     for (const stage of stagesFor(this.plan, { tokens: batch.tokens.length, outputs: batch.outputs.length })) {
-      this.#team.run(this.#phases.get(stage) as Phase[], batch);
+      for (const phases of this.#phases.get(stage) as Phase[][]) {
+        starts?.push(performance.now());
+        this.#team.run(phases, batch);
+      }
     }
-    this.#team.run([single(() => answer(this.#outcome(batch)))], batch);
+    return batch;
   }
 
   #bankOf(name: string): Bank {
     return this.banks[this.map.homes[name]];
   }
 
-  #bind(stage: Stage): Phase[] {
-    return stage.groups.flatMap((group) => {
+  /** Each group's phases. */
+  #bind(stage: Stage): Phase[][] {
+    return stage.groups.map((group) => {
       const bank = this.#bankOf(group.nodes[0].name);
       const site = new Site(bank, this.#nodes, stage, group, this.#lastSampled);
-      const sample = group.nodes.find((node) => node.op === "sample");
+      const sample = group.nodes.find(yieldsTokens);
       if (sample) this.#tokens = { bank, at: site.place(sample.name).at };
       const imports = group.inputs
         .filter((name) => this.#bankOf(name) !== bank)

@@ -1,5 +1,6 @@
 import type { Capabilities } from "../device.js";
 import type { GpuKernel } from "../site.js";
+import { argmaxKernel } from "./argmax.js";
 import { attentionRowKernel } from "./attention-row.js";
 import { attentionTileKernel } from "./attention-tile.js";
 import { elementwiseKernel } from "./elementwise.js";
@@ -38,5 +39,6 @@ export function gpuKernels(capabilities: Capabilities): GpuKernel[] {
     gatesKernel,
     embedKernel,
     sampleKernel,
+    argmaxKernel,
   ];
 }

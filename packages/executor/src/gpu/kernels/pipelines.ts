@@ -41,6 +41,8 @@ export function declared(node: Node, activations: readonly Format[] = []): Pipel
       return [pipelineOf(op, { move: "f32" })];
     case "sample":
       return [pipelineOf(op, { softmax: "f32", compare: "f32", output: "i32" })];
+    case "argmax":
+      return [pipelineOf(op, { compare: "f32", output: "i32" })];
     default:
       return [pipelineOf(op, { compute: "f32" })];
   }

@@ -10,9 +10,9 @@ import { declared } from "./pipelines.js";
 
 const { bitcast, exp, f32, log, max, min, select, u32, vec2u } = wgsl;
 
-const THREADS = 256;
+export const THREADS = 256;
 /** Logits that one workgroup scans. */
-const CHUNK = 4 * THREADS;
+export const CHUNK = 4 * THREADS;
 /** Words that the scan leaves for each chunk: the best draw's key and token, the largest logit, and its mass. */
 const SUMMARY = 4;
 /** Probabilities are summed as integers out of this, so that the order of the additions does not matter. */
@@ -22,12 +22,12 @@ const MASS_UNITS = 2 ** 31;
 type Draw = Expr<"vec2u">;
 
 /** Bits that order as the floats do. Both zeros get the same. */
-function orderedKey(k: ProgramBuilder, value: F32): U32 {
+export function orderedKey(k: ProgramBuilder, value: F32): U32 {
   const bits = k.let("bits", bitcast("u32", value));
   return select(bits.or(0x80000000), bits.not(), bits.gt(0x80000000));
 }
 
-function better(a: Draw, b: Draw): Draw {
+export function better(a: Draw, b: Draw): Draw {
   return select(a, b, b.x.gt(a.x).or(b.x.eq(a.x).and(b.y.lt(a.y))));
 }
 
@@ -64,12 +64,12 @@ function enter(
   best.set(better(best, k.let("draw", vec2u(orderedKey(k, score), token))));
 }
 
-function noDraw(k: ProgramBuilder): Var<"vec2u"> {
+export function noDraw(k: ProgramBuilder): Var<"vec2u"> {
   return k.var("best", vec2u(0, 0));
 }
 
 /** One output row's logits and scratch: the chunks' summaries, then room for a list of tokens. */
-class Sampler {
+export class Sampler {
   readonly k: ProgramBuilder;
   readonly settings: OutputRow;
   readonly logits: Floats;
@@ -166,7 +166,7 @@ function scan(io: Io, filtered: boolean): void {
   store(0, [winner.x, winner.y]);
 }
 
-function pick(io: Io): void {
+export function pick(io: Io): void {
   const sampler = new Sampler(io, "read");
   const { k, scratch } = sampler;
   const best = noDraw(k);
