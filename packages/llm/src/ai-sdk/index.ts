@@ -1,0 +1,1 @@
+export { createPlumbline, type PlumblineProvider, type ProviderOptions, plumbline } from "./provider.js";

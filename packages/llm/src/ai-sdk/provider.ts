@@ -1,0 +1,73 @@
+import type { EmbeddingModelV3, LanguageModelV3, ProviderV3 } from "@ai-sdk/provider";
+import { LlmError, quote } from "../errors.js";
+import { DEFAULT_MODEL, type LoadOptions, loadModel } from "../load.js";
+import type { Model } from "../model.js";
+import { embeddingModel } from "./embedding-model.js";
+import { languageModel } from "./language-model.js";
+import type { ModelHandle } from "./request.js";
+
+/** How the provider loads each model that it is given by name. */
+export type ProviderOptions = Omit<LoadOptions, "embedding" | "signal">;
+
+/** Each method takes what `loadModel` takes as a string, or a model that is already loaded. */
+export interface PlumblineProvider extends ProviderV3 {
+  (model?: string | Model): LanguageModelV3;
+  languageModel(model?: string | Model): LanguageModelV3;
+  embeddingModel(model: string | Model): EmbeddingModelV3;
+  /** Frees the models that the provider loaded. A later call loads its model again. */
+  dispose(): Promise<void>;
+}
+
+/** A caller's abort ends its own wait, and not the load, which other calls may share. */
+function unlessAborted(loading: Promise<Model>, signal: AbortSignal | undefined): Promise<Model> {
+  return new Promise((resolve, reject) => {
+    const abort = (): void => reject(signal?.reason);
+    signal?.addEventListener("abort", abort);
+    loading.then(resolve, reject).finally(() => signal?.removeEventListener("abort", abort));
+  });
+}
+
+/** A provider for the Vercel AI SDK. A model is loaded by the first call that needs it, and kept for the others. */
+export function createPlumbline(options: ProviderOptions = {}): PlumblineProvider {
+  const loads = new Map<string, Promise<Model>>();
+
+  function load(source: string | undefined, embedding: boolean): Promise<Model> {
+    const key = JSON.stringify([source, embedding]);
+    const known = loads.get(key);
+    if (known) return known;
+    const loading = loadModel(source, { ...options, embedding });
+    loads.set(key, loading);
+    loading.catch(() => loads.get(key) === loading && loads.delete(key));
+    return loading;
+  }
+
+  function handleOf(model: string | Model | undefined, embedding: boolean): ModelHandle {
+    if (typeof model === "object") return { id: "loaded-model", get: async () => model };
+    return {
+      // A URL's query can hold a secret, and the id goes into logs and traces.
+      id: model?.replace(/^(https?:[^?]*)\?.*/i, "$1") ?? DEFAULT_MODEL,
+      async get(signal) {
+        signal?.throwIfAborted();
+        return unlessAborted(load(model, embedding), signal);
+      },
+    };
+  }
+
+  const language = (model?: string | Model): LanguageModelV3 => languageModel(handleOf(model, false));
+  return Object.assign(language, {
+    specificationVersion: "v3" as const,
+    languageModel: language,
+    embeddingModel: (model: string | Model) => embeddingModel(handleOf(model, true)),
+    imageModel(id: string): never {
+      throw new LlmError("wrong-task", `Plumbline runs no image model, such as ${quote(id)}.`, "use another provider.");
+    },
+    async dispose(): Promise<void> {
+      const all = [...loads.values()];
+      loads.clear();
+      for (const load of await Promise.allSettled(all)) if (load.status === "fulfilled") await load.value.dispose();
+    },
+  });
+}
+
+/** The provider with the default options. */
+export const plumbline: PlumblineProvider = /* @__PURE__ */ createPlumbline();

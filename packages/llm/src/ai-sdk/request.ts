@@ -1,0 +1,102 @@
+import type {
+  LanguageModelV3CallOptions,
+  LanguageModelV3Message,
+  LanguageModelV3ToolResultOutput,
+  SharedV3Warning,
+} from "@ai-sdk/provider";
+import type { ChatMessage } from "../chat/messages.js";
+import type { Tool, ToolOptions } from "../chat/tools/tool.js";
+import { isObject } from "../checkpoint/sources/files.js";
+import { LlmError, quote } from "../errors.js";
+import type { ChatOptions } from "../generation/options.js";
+import type { Model } from "../model.js";
+
+/** The provider's name, and its key in `providerOptions` and `providerMetadata`. */
+export const PROVIDER = "plumbline";
+
+/** A model that may not be loaded yet. */
+export interface ModelHandle {
+  readonly id: string;
+  get(signal: AbortSignal | undefined): Promise<Model>;
+}
+
+function refusePart({ type }: { readonly type: string }): never {
+  throw new LlmError("bad-prompt", `A message has a part of type ${quote(type)}; expected text.`, "pass it as text.");
+}
+
+function textOf(output: LanguageModelV3ToolResultOutput): string {
+  switch (output.type) {
+    case "text":
+    case "error-text":
+      return output.value;
+    case "json":
+    case "error-json":
+      return JSON.stringify(output.value);
+    case "execution-denied":
+      return output.reason ?? "The call was denied.";
+    case "content":
+      return output.value.map((part) => (part.type === "text" ? part.text : refusePart(part))).join("");
+  }
+}
+
+/** A template takes each tool's result as a message of its own. */
+function messagesOf({ role, content }: LanguageModelV3Message): ChatMessage[] {
+  if (role === "system") return [{ role, content }];
+  const results: ChatMessage[] = [];
+  const toolCalls = [];
+  let text = "";
+  let reasoning = "";
+  for (const part of content) {
+    if (part.type === "file") refusePart(part);
+    if (part.type === "text") text += part.text;
+    if (part.type === "reasoning") reasoning += part.text;
+    if (part.type === "tool-call") {
+      // A call that did not parse comes back with its text as its input, which no template can print as arguments.
+      toolCalls.push({ id: part.toolCallId, name: part.toolName, arguments: isObject(part.input) ? part.input : {} });
+    }
+    if (part.type === "tool-result") {
+      results.push({ role: "tool", content: textOf(part.output), toolCallId: part.toolCallId });
+    }
+  }
+  return role === "tool" ? results : [{ role, content: text, reasoning, toolCalls }, ...results];
+}
+
+function toolOptionsOf({ tools: given = [], toolChoice }: LanguageModelV3CallOptions): ToolOptions {
+  const tools = given.flatMap((tool): Tool[] => {
+    if (tool.type !== "function") return [];
+    return [
+      { name: tool.name, description: tool.description, parameters: tool.inputSchema, strict: tool.strict ?? false },
+    ];
+  });
+  if (tools.length === 0) return {};
+  return { tools, toolChoice: toolChoice?.type === "tool" ? { name: toolChoice.toolName } : toolChoice?.type };
+}
+
+export interface Request {
+  readonly messages: ChatMessage[];
+  readonly options: ChatOptions;
+  readonly warnings: SharedV3Warning[];
+}
+
+/** A call of the SDK's, as `Model.chat` takes it. Any other option of `chat` can be in `providerOptions.plumbline`. */
+export function requestOf(call: LanguageModelV3CallOptions): Request {
+  const { temperature, topP, topK, seed, presencePenalty, frequencyPenalty, responseFormat, tools = [] } = call;
+  const options: ChatOptions = {
+    maxTokens: call.maxOutputTokens,
+    temperature,
+    topP,
+    topK,
+    seed,
+    presencePenalty,
+    frequencyPenalty,
+    stop: call.stopSequences,
+    schema: responseFormat?.type === "json" ? (responseFormat.schema ?? { type: "object" }) : undefined,
+    ...toolOptionsOf(call),
+    ...call.providerOptions?.[PROVIDER],
+    signal: call.abortSignal,
+  };
+  const warnings = tools
+    .filter((tool) => tool.type === "provider")
+    .map((tool): SharedV3Warning => ({ type: "unsupported", feature: `another provider's tool, ${tool.id}` }));
+  return { messages: call.prompt.flatMap(messagesOf), options, warnings };
+}

@@ -1,0 +1,110 @@
+import { createProviderRegistry, embed, embedMany, generateText, streamText } from "ai";
+import { afterAll, describe, expect, test, vi } from "vitest";
+import { golden } from "../../../test/support/goldens.js";
+import { createPlumbline, plumbline } from "../src/ai-sdk/index.js";
+import { type LoadOptions, loadModel } from "../src/index.js";
+
+const LLAMA = golden("models/llama/model.gguf");
+const BERT = golden("models/bert/model.gguf");
+const OPTIONS: LoadOptions = { backend: "cpu", numerics: "exact", threads: 1, onNotice() {} };
+
+const loaded = await loadModel(LLAMA, OPTIONS);
+const provider = createPlumbline(OPTIONS);
+afterAll(() => Promise.all([loaded.dispose(), provider.dispose()]));
+
+const model = plumbline(loaded);
+const HELLO = { model, prompt: "Hello", maxOutputTokens: 12 };
+const solo = await loaded.chat([{ role: "user", content: "Hello" }], { maxTokens: 12 }).collect();
+
+async function all<Item>(items: AsyncIterable<Item>): Promise<Item[]> {
+  const found: Item[] = [];
+  for await (const item of items) found.push(item);
+  return found;
+}
+
+describe("text", () => {
+  test("is the library's answer, whole or streamed", async () => {
+    const usage = { inputTokens: solo.usage.promptTokens, outputTokens: 12 };
+    const whole = await generateText(HELLO);
+    expect([whole.text, whole.finishReason, whole.usage]).toMatchObject([solo.text, "length", usage]);
+    const stream = streamText(HELLO);
+    const pieces = await all(stream.textStream);
+    expect(pieces.length).toBeGreaterThan(1);
+    expect([pieces.join(""), await stream.finishReason, await stream.usage]).toMatchObject([
+      solo.text,
+      "length",
+      usage,
+    ]);
+  });
+
+  test("follows the SDK's settings and the provider's own", async () => {
+    const settings = { temperature: 1.5, topK: 50, topP: 0.9, seed: 7, presencePenalty: 1, frequencyPenalty: 0.5 };
+    const messages = [
+      { role: "system", content: "Be brief." },
+      { role: "user", content: "Hello" },
+    ];
+    const expected = await loaded.chat(messages, { ...settings, minP: 0.3, maxTokens: 12 }).collect();
+    const request = { ...HELLO, ...settings, system: "Be brief.", providerOptions: { plumbline: { minP: 0.3 } } };
+    expect((await generateText(request)).text).toBe(expected.text);
+    const stopped = await generateText({ ...HELLO, stopSequences: [solo.text.slice(0, 2)] });
+    expect([stopped.text, stopped.finishReason]).toEqual(["", "stop"]);
+  });
+
+  test("keeps reasoning apart", async () => {
+    const request = { ...HELLO, providerOptions: { plumbline: { chatTemplate: "{{ messages[0].content }}<think>" } } };
+    const { text, reasoningText, usage } = await generateText(request);
+    expect([text, reasoningText, usage.outputTokenDetails.reasoningTokens]).toEqual([
+      "",
+      expect.stringMatching(/./),
+      12,
+    ]);
+    expect(await streamText(request).reasoningText).toBe(reasoningText);
+  });
+
+  test("fails with the library's errors, which a stream gives to onError", async () => {
+    const long = { model, prompt: "word ".repeat(600) };
+    await expect(generateText(long)).rejects.toMatchObject({ code: "context-exceeded" });
+    const onError = vi.fn();
+    await streamText({ ...long, onError }).consumeStream();
+    expect(onError.mock.calls).toMatchObject([[{ error: { code: "context-exceeded" } }]]);
+    const picture = generateText({
+      model,
+      messages: [{ role: "user", content: [{ type: "image", image: new Uint8Array(4) }] }],
+    });
+    await expect(picture).rejects.toMatchObject({ code: "bad-prompt" });
+  });
+
+  test("stops on abort, and frees its pages", async () => {
+    const controller = new AbortController();
+    const endless = { model, prompt: "Hello", providerOptions: { plumbline: { ignoreEos: true } } };
+    const stream = streamText({ ...endless, abortSignal: controller.signal, onChunk: () => controller.abort() });
+    expect((await all(stream.fullStream)).at(-1)?.type).toBe("abort");
+    expect(loaded.occupancy).toMatchObject({ running: 0, pagesUsed: 0 });
+  });
+});
+
+test("embeddings are the library's", async () => {
+  const bert = await loadModel(BERT, OPTIONS);
+  const values = ["hello world", "the second text"];
+  const expected = (await bert.embed(values)).map((vector) => Array.from(vector));
+  expect((await embedMany({ model: provider.embeddingModel(BERT), values })).embeddings).toEqual(expected);
+  const { usage } = await embed({ model: plumbline.embeddingModel(bert), value: values[0] });
+  expect(usage.tokens).toBe((await bert.tokenize(values[0])).length);
+  await bert.dispose();
+});
+
+test("a model that is named is loaded once, and again after dispose", async () => {
+  const onNotice = vi.fn();
+  const own = createPlumbline({ ...OPTIONS, onNotice });
+  const models = [own(LLAMA), createProviderRegistry({ own }).languageModel(`own:${LLAMA}`)];
+  for (const { text } of await Promise.all(models.map((each) => generateText({ ...HELLO, model: each })))) {
+    expect(text).toBe(solo.text);
+  }
+  expect(onNotice).toHaveBeenCalledOnce();
+  await own.dispose();
+  expect((await generateText({ ...HELLO, model: models[0] })).text).toBe(solo.text);
+  await expect(generateText({ ...HELLO, model: own("./absent.gguf") })).rejects.toMatchObject({
+    code: "model-not-found",
+  });
+  await own.dispose();
+});
