@@ -29,6 +29,11 @@ export function numbers(text: string): number[] {
   return text.split(",").map(number);
 }
 
+/** For a flag that may be repeated. */
+export function collect(value: string, earlier: readonly string[] = []): string[] {
+  return [...earlier, value];
+}
+
 const SOURCES = "a file, a folder, a URL, or owner/repo[:quant] on the Hub";
 export const SOURCE_HELP = `${SOURCES} (default: SmolLM2 135M)`;
 

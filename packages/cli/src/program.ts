@@ -11,11 +11,13 @@ import { addLogits } from "./commands/logits.js";
 import { addPlan } from "./commands/plan.js";
 import { addQuantize } from "./commands/quantize.js";
 import { addRun } from "./commands/run.js";
+import { addServe } from "./commands/serve.js";
 import { printable } from "./terminal.js";
 
 /** In the order of the help. */
 const COMMANDS = [
   addRun,
+  addServe,
   addLogits,
   addEmbed,
   addBench,
@@ -33,7 +35,7 @@ const COMMANDS = [
 /** Every command and flag. The manual's reference is generated from this. */
 export function program(): Command {
   const plumb = new Command("plumb")
-    .description("Run, inspect and measure language models.")
+    .description("Run, serve, inspect and measure language models.")
     .version(version)
     .configureOutput({ outputError: (message, write) => write(printable(message)) })
     .showHelpAfterError("Fix: add --help to see what the command takes.")

@@ -1,19 +1,17 @@
-import { createReadStream } from "node:fs";
-import type { ChatOptions, GenerateOptions, Model } from "@plumbline/llm";
-import { type Command, InvalidArgumentError, Option } from "commander";
+import type { GenerateOptions, Model } from "@plumbline/llm";
+import { type Command, Option } from "commander";
 import { printAnswer } from "../answer.js";
 import { type Ask, chat } from "../chat.js";
 import { CliError } from "../errors.js";
-import { type ModelFlags, number, withModelFlags } from "../flags.js";
+import { collect, type ModelFlags, number, withModelFlags } from "../flags.js";
 import { readText } from "../input.js";
 import { withModel } from "../model.js";
+import { type TemplateFlags, templateOptionsOf, withTemplateFlags } from "../template-flags.js";
 import { note } from "../terminal.js";
 
-interface RunFlags extends ModelFlags, GenerateOptions {
+interface RunFlags extends ModelFlags, GenerateOptions, TemplateFlags {
   readonly system?: string;
   readonly raw?: boolean;
-  readonly chatTemplate?: string;
-  readonly templateVariables?: ChatOptions["templateVariables"];
 }
 
 export function addRun(plumb: Command): void {
@@ -22,11 +20,9 @@ export function addRun(plumb: Command): void {
     .description("Stream an answer. With no prompt, read it from stdin, or chat on a terminal.")
     .argument("[prompt...]");
   const raw = new Option("--raw", "continue the prompt as plain text, with no chat template");
-  withModelFlags(run)
+  withTemplateFlags(withModelFlags(run))
     .option("--system <text>", "a system message")
-    .addOption(raw.conflicts(["system", "chatTemplate", "templateVariables"]))
-    .option("--chat-template <file>", "a Jinja template to use in place of the model's")
-    .option("--template-variables <json>", `more variables for it, such as '{"enable_thinking": false}'`, json)
+    .addOption(raw.conflicts(["system", "chatTemplate", "templateVariables", "thinking"]))
     .option("--max-tokens <n>", "the longest answer (default: until the context is full)", number)
     .option("--temperature <t>", "0, the default, always takes the likeliest token", number)
     .option("--top-k <n>", "sample among the n likeliest tokens", number)
@@ -42,27 +38,14 @@ export function addRun(plumb: Command): void {
     .action(action);
 }
 
-function collect(value: string, earlier: readonly string[] = []): string[] {
-  return [...earlier, value];
-}
-
-function json(text: string): unknown {
-  try {
-    return JSON.parse(text);
-  } catch {
-    throw new InvalidArgumentError("Expected a JSON object.");
-  }
-}
-
 async function action(words: readonly string[], flags: RunFlags): Promise<void> {
   const prompt = await readPrompt(words);
   if (prompt?.trim() === "" && !flags.raw) {
     throw new CliError("bad-usage", "The prompt is empty; expected a question.", "pass one, or pipe one to stdin.");
   }
-  const path = flags.chatTemplate;
-  const chatTemplate = path === undefined ? undefined : await readText(createReadStream(path), "the chat template");
+  const template = await templateOptionsOf(flags);
   await withModel(flags, {}, async (model) => {
-    const ask = asking(model, { ...flags, chatTemplate });
+    const ask = asking(model, { ...flags, ...template });
     if (prompt === undefined) await chat(model, ask);
     else await printAnswer(model, ask([{ role: "user", content: prompt }]));
   });
@@ -76,12 +59,13 @@ async function readPrompt(words: readonly string[]): Promise<string | undefined>
 
 function asking(model: Model, flags: RunFlags): Ask {
   const { model: _source, quant, backend, numerics, threads, context, ...request } = flags;
-  const { system, raw, chatTemplate, templateVariables, ...options } = request;
+  const { system, raw, chatTemplate, templateVariables, thinking, ...options } = request;
   const wantsChat = [system, chatTemplate, templateVariables].some((flag) => flag !== undefined);
   if (raw || !(model.hasChatTemplate || wantsChat)) {
     if (!raw) note("This model has no chat template, so it continues the prompt as plain text.");
     return (turns, signal) => model.generate(turns[turns.length - 1].content, { ...options, signal });
   }
   const opening = system === undefined ? [] : [{ role: "system", content: system }];
-  return (turns, signal) => model.chat([...opening, ...turns], { ...options, chatTemplate, templateVariables, signal });
+  return (turns, signal) =>
+    model.chat([...opening, ...turns], { ...options, chatTemplate, templateVariables, thinking, signal });
 }
