@@ -5,7 +5,7 @@ import { ceilDiv, times } from "../counting.js";
 import type { GpuKernel, Io } from "../site.js";
 import { Floats, inputRun, vectorOf } from "./activations.js";
 import { addDot, type F32, ifBelow, maxOf, type Quad, softplus, sumOf, type U32 } from "./arithmetic.js";
-import { queryTile, tokenRow } from "./batch.js";
+import { queryTile, type Tile, tokenRow } from "./batch.js";
 import { gdnGate, valueAt } from "./gates.js";
 import { declared } from "./pipelines.js";
 import { type Rows, StateColumn } from "./state-column.js";
@@ -14,8 +14,8 @@ const { clamp, exp, f32, fma, inverseSqrt, min, vec4f } = wgsl;
 
 // No column of a head's state depends on another. A workgroup keeps some in registers through all of a span's rows,
 // each dealt out over a few lanes, which meet once a row.
-const COLUMNS = 32;
-const LANES = 4;
+const COLUMNS = 16;
+const LANES = 8;
 const THREADS = COLUMNS * LANES;
 
 interface Parts {
@@ -32,19 +32,55 @@ function partsOf({ nodes }: Group): Parts {
   };
 }
 
+/** What a thread reads of a row: its quads of the query and the key, its column's value, and what makes the gates. */
+interface RowInputs {
+  readonly q: Quad[];
+  readonly key: Quad[];
+  readonly scalars: F32[];
+}
+
+function gateInputs(io: Io, { node, gates }: Parts, row: U32, head: U32): F32[] {
+  const { k } = io;
+  const columns = times(node.op === "ssm_update" ? 1 : 2, (half) => k.let("gate", head.add(half * node.heads)));
+  return columns.map((column) => k.let("gateInput", valueAt(io, gates?.inputs[0] ?? node.inputs[1], row, column)));
+}
+
 /** How much of a row's value goes into the state, and how much of the state stays. */
-function gatesAt(io: Io, { node, gates }: Parts, row: U32, head: U32): { strength: F32; decay: F32 } {
+function gatesOf(io: Io, { node, gates }: Parts, inputs: F32[], head: U32): { strength: F32; decay: F32 } {
   const { k } = io;
   if (node.op === "ssm_update") {
-    const biased = k.let("biased", valueAt(io, node.inputs[1], row, head).add(vectorOf(io, node.bias).at(head)));
+    const biased = k.let("biased", inputs[0].add(vectorOf(io, node.bias).at(head)));
     const step = k.let("step", clamp(softplus(k, biased), ...node.stepLimits));
     return { strength: step, decay: k.let("decay", exp(vectorOf(io, node.rates).at(head).mul(step))) };
   }
-  const [strength, decay] = (["beta", "decay"] as const).map((which, half) => {
-    const value = valueAt(io, gates?.inputs[0] ?? node.inputs[1], row, k.let("gate", head.add(half * node.heads)));
-    return k.let(which, gates ? gdnGate(io, gates, which, head, value) : value);
-  });
+  const [strength, decay] = (["beta", "decay"] as const).map((which, half) =>
+    k.let(which, gates ? gdnGate(io, gates, which, head, inputs[half]) : inputs[half]),
+  );
   return { strength, decay };
+}
+
+/** Visits rows in order. Nothing else would hide a row's loads, so they are issued while the one before is worked on. */
+function eachRow(
+  { k, site }: Io,
+  { firstRow, spanRows }: Tile,
+  load: (row: U32) => RowInputs,
+  visit: (row: U32, inputs: RowInputs) => void,
+): void {
+  const rows = { from: firstRow, below: firstRow.add(spanRows) };
+  if (site.capabilities.compact || site.stage.maxRows === 1) {
+    k.for("row", rows, (row) => visit(row, load(row)));
+    return;
+  }
+  const first = load(firstRow);
+  const [q, key] = [first.q, first.key].map((quads) => quads.map((quad) => k.var("held", quad)));
+  const scalars = first.scalars.map((value) => k.var("held", value));
+  k.for("row", rows, (row) => {
+    const next = load(k.let("nextRow", min(row.add(1), rows.below.sub(1))));
+    visit(row, { q, key, scalars });
+    for (const [i, held] of q.entries()) held.set(next.q[i]);
+    for (const [i, held] of key.entries()) held.set(next.key[i]);
+    for (const [i, held] of scalars.entries()) held.set(next.scalars[i]);
+  });
 }
 
 /** Sums each dot product over a column's lanes. Rows take turns with two sets of places, so one barrier is enough. */
@@ -90,8 +126,8 @@ function recur(io: Io, parts: Parts): void {
   const lane = k.let("lane", k.localIndex.div(COLUMNS));
   const column = k.let("column", k.workgroupId.x.mul(COLUMNS).add(k.localIndex.mod(COLUMNS)));
   const shared = k.let("shared", head.div(run).mod(keyHeads).mul(keyDim));
-  const { firstRow, spanRows } = queryTile(io, k.workgroupId.z);
-  const matrix = tokenRow(io, firstRow).sequence.mul(heads).add(head);
+  const span = queryTile(io, k.workgroupId.z);
+  const matrix = tokenRow(io, span.firstRow).sequence.mul(heads).add(head);
   const shape = { of: "heads", height: keyDim, columns: valueDim } as const;
   const state = new StateColumn(io, shape, stateFormatOf(node), matrix, column);
   const ifColumn = (body: () => void): void => ifBelow(k, column, valueDim, COLUMNS * ceilDiv(valueDim, COLUMNS), body);
@@ -108,16 +144,19 @@ function recur(io: Io, parts: Parts): void {
   eachOwn((values, rows) => values.set(state.load(rows)));
   // Every lane has read the scale that one of them will replace.
   if (hasScales(shape, stateFormatOf(node))) k.storageBarrier();
-  k.for("row", { from: firstRow, below: firstRow.add(spanRows) }, (row) => {
+  const valueColumn = k.let("valueColumn", head.mul(valueDim).add(min(column, valueDim - 1)));
+  const load = (row: U32): RowInputs => {
     const [q, key] = [queries, keys].map((section) => {
       const start = k.let("start", row.mul(width).add(shared.add(section)));
       const aligned = [keyDim, width, section].every((count) => count % 4 === 0);
       const floats = new Floats(k, io.input(source, "vec4f"), start, keyDim, aligned);
       return times(quads, (i) => k.let("x", floats.quad(lane.add(i * LANES), (i + 1) * LANES)));
     });
-    const valueColumn = head.mul(valueDim).add(min(column, valueDim - 1));
     const v = k.let("v", inputRun(io, source, row, width).at(valueColumn.add(values)));
-    const { strength, decay } = gatesAt(io, parts, row, head);
+    return { q, key, scalars: [v, ...gateInputs(io, parts, row, head)] };
+  };
+  eachRow(io, span, load, (row, { q, key, scalars: [v, ...gates] }) => {
+    const { strength, decay } = gatesOf(io, parts, gates, head);
 
     // The new state's product with the query follows from the old one's, so all sums can be taken at once.
     const sums = summed<"hq" | "kq" | "hk" | "kk" | "qq">(io, row, {
