@@ -24,9 +24,20 @@ export function onlyIf(applies: (batch: Batch) => boolean, phase: Phase): Phase 
 const CLAIMED = 0;
 const DONE = 32;
 const SLEEPERS = 33;
+/** Set by a thread that has waited far longer for a phase's last piece than any piece should take. */
+const STALLED = 34;
+/** Never changes: it is there to sleep on. */
+const IDLE = 35;
 
 /** Tens of microseconds: enough for a phase's last piece, and little lost before a stalled thread gets the core. */
 const SPINS = 10_000;
+
+/** Less than a scheduler's time slice, and more than a piece of a decode step. */
+const STALL_MS = 1;
+/** Stalls closer together than this mean that another program wants the core. */
+const CALM_MS = 50;
+const SHORTEST_REST_MS = 8;
+const LONGEST_REST_MS = 256;
 
 /**
  * One thread's view of the team. Every thread walks the same phases and numbers their items in one long series, so
@@ -36,13 +47,15 @@ const SPINS = 10_000;
 export class Team {
   readonly #words: Int32Array;
   #start = 0;
+  #restMs = 0;
+  #restedAt = -Infinity;
 
   constructor(
     buffer: ArrayBufferLike,
     at: number,
     private readonly threads: number,
   ) {
-    this.#words = new Int32Array(buffer, at, SLEEPERS + 1);
+    this.#words = new Int32Array(buffer, at, IDLE + 1);
   }
 
   run(phases: readonly Phase[], batch: Batch): void {
@@ -50,10 +63,11 @@ export class Team {
       const items = phase.items(batch);
       if (items === 0) continue;
       const end = (this.#start + items) | 0;
+      const began = performance.now();
       const mine = this.#work(phase, batch, items);
       if (mine > 0 && ((Atomics.add(this.#words, DONE, mine) + mine) | 0) === end) {
-        if (Atomics.load(this.#words, SLEEPERS) > 0) Atomics.notify(this.#words, DONE);
-      } else this.#waitFor(end);
+        if (Atomics.load(this.#words, SLEEPERS) > 0) this.#wakeOthers();
+      } else this.#waitFor(end, mine > 0 && items >= 4 * this.threads ? began : undefined);
       this.#start = end;
     }
   }
@@ -78,14 +92,30 @@ export class Team {
     return mine;
   }
 
-  #waitFor(end: number): void {
+  /**
+   * A thread that shares its core holds up the rest whenever it is switched out within a piece, which costs more than
+   * it adds. So one that stalls again and again sits out, for longer each time. Those that waited for it carry on.
+   */
+  #wakeOthers(): void {
+    const stalled = Atomics.exchange(this.#words, STALLED, 0);
+    Atomics.notify(this.#words, DONE);
+    if (!stalled) return;
+    const again = performance.now() - this.#restedAt < CALM_MS;
+    this.#restMs = again ? Math.min(Math.max(2 * this.#restMs, SHORTEST_REST_MS), LONGEST_REST_MS) : 0;
+    Atomics.wait(this.#words, IDLE, 0, this.#restMs);
+    this.#restedAt = performance.now();
+  }
+
+  /** `began` is when this thread started on its share, if that is a fair measure of the others'. */
+  #waitFor(end: number, began: number | undefined): void {
     const words = this.#words;
     for (let spins = 0; spins < SPINS; spins++) {
       if (((Atomics.load(words, DONE) - end) | 0) >= 0) return;
     }
+    const patience = began === undefined ? Infinity : Math.max(STALL_MS, performance.now() - began);
     Atomics.add(words, SLEEPERS, 1);
     for (let done = Atomics.load(words, DONE); ((done - end) | 0) < 0; done = Atomics.load(words, DONE)) {
-      Atomics.wait(words, DONE, done);
+      if (Atomics.wait(words, DONE, done, patience) === "timed-out") Atomics.store(words, STALLED, 1);
     }
     Atomics.sub(words, SLEEPERS, 1);
   }
