@@ -1,8 +1,20 @@
-import { createProviderRegistry, embed, embedMany, generateText, streamText } from "ai";
-import { afterAll, describe, expect, test, vi } from "vitest";
+import {
+  createProviderRegistry,
+  embed,
+  embedMany,
+  generateObject,
+  generateText,
+  Output,
+  stepCountIs,
+  streamText,
+  tool,
+} from "ai";
+import { afterAll, describe, expect, onTestFinished, test, vi } from "vitest";
+import { z } from "zod";
 import { golden } from "../../../test/support/goldens.js";
 import { createPlumbline, plumbline } from "../src/ai-sdk/index.js";
 import { type LoadOptions, loadModel } from "../src/index.js";
+import { FAMILIES } from "./chat/families.js";
 
 const LLAMA = golden("models/llama/model.gguf");
 const BERT = golden("models/bert/model.gguf");
@@ -81,6 +93,43 @@ describe("text", () => {
     expect((await all(stream.fullStream)).at(-1)?.type).toBe("abort");
     expect(loaded.occupancy).toMatchObject({ running: 0, pagesUsed: 0 });
   });
+});
+
+// The weights are random, so only a schema with few values is sure to end in time.
+const Trip = z.object({ city: z.enum(["Oslo", "Lima"]), days: z.int().min(1).max(9) });
+const SAMPLED = { model, prompt: "the river", temperature: 1, seed: 1, maxOutputTokens: 200 };
+
+test("an object fits its schema, whole or streamed", async () => {
+  const { object } = await generateObject({ ...SAMPLED, schema: Trip });
+  const request = { ...SAMPLED, output: Output.object({ schema: Trip }) };
+  expect((await generateText(request)).output).toEqual(Trip.parse(object));
+  expect((await all(streamText(request).partialOutputStream)).at(-1)).toEqual(object);
+});
+
+test.each([generateText, streamText])("%o runs a tool, and gives the model its result", async (run) => {
+  const execute = vi.fn(async (trip: z.infer<typeof Trip>) => ({ booked: trip.city }));
+  const onInputDelta = vi.fn();
+  const chat = vi.spyOn(loaded, "chat");
+  onTestFinished(() => chat.mockRestore());
+  const result = await run({
+    ...SAMPLED,
+    tools: { book: tool({ inputSchema: Trip, execute, onInputDelta }) },
+    prepareStep: ({ stepNumber }) => ({ toolChoice: stepNumber === 0 ? "required" : "none" }),
+    stopWhen: stepCountIs(2),
+    providerOptions: {
+      plumbline: { chatTemplate: FAMILIES["Qwen3.5 and Nemotron 3"].template, parallelToolCalls: false },
+    },
+  });
+  const [calling, answering] = await result.steps;
+  const [{ input, toolCallId }] = calling.toolCalls;
+  expect([calling.finishReason, answering.toolCalls]).toEqual(["tool-calls", []]);
+  expect(execute).toHaveBeenCalledExactlyOnceWith(Trip.parse(input), expect.anything());
+  expect(chat.mock.calls[1][0].slice(1)).toMatchObject([
+    { role: "assistant", toolCalls: [{ id: toolCallId, name: "book", arguments: input }] },
+    { role: "tool", toolCallId, content: JSON.stringify({ booked: Trip.parse(input).city }) },
+  ]);
+  const streamed = onInputDelta.mock.calls.map(([{ inputTextDelta }]) => inputTextDelta).join("");
+  if (run === streamText) expect(JSON.parse(streamed)).toEqual(input);
 });
 
 test("embeddings are the library's", async () => {

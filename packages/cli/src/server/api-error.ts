@@ -1,6 +1,22 @@
 import { PlumblineError } from "@plumbline/vocab";
 
-const STATUSES = {
+type ApiErrorCode =
+  | "invalid_json"
+  | "invalid_value"
+  | "missing_required_parameter"
+  | "unsupported_parameter"
+  | "invalid_api_key"
+  | "host_not_allowed"
+  | "origin_not_allowed"
+  | "model_not_found"
+  | "unknown_url"
+  | "method_not_allowed"
+  | "request_too_large"
+  | "rate_limit_exceeded"
+  | "client_closed_request"
+  | "server_draining";
+
+const STATUSES: Record<ApiErrorCode, number> = {
   invalid_json: 400,
   invalid_value: 400,
   missing_required_parameter: 400,
@@ -16,12 +32,12 @@ const STATUSES = {
   /** Nobody reads this one. It is nginx's number for a client that left, and shows in the metrics. */
   client_closed_request: 499,
   server_draining: 503,
-} as const;
+};
 
 /** A refusal of the server's own, under OpenAI's code for it where there is one. */
-export class ApiError extends PlumblineError<keyof typeof STATUSES> {
+export class ApiError extends PlumblineError<ApiErrorCode> {
   constructor(
-    code: keyof typeof STATUSES,
+    code: ApiErrorCode,
     problem: string,
     fix: string,
     readonly param?: string,
