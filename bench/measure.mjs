@@ -1,4 +1,5 @@
 // Loads one model, in a process of its own, and prints a line of JSON for each of the given benchmarks.
+import { spawn } from "node:child_process";
 import { benchmark, loadModel } from "@plumbline/llm";
 
 const { model: path, device, load, benchmarks } = JSON.parse(process.argv[2]);
@@ -27,8 +28,9 @@ const gpu = device && (await limitedGpu(DEVICES[device]));
 const started = performance.now();
 const model = await loadModel(path, { ...load, gpu, fallback: false, onNotice() {} });
 const loadMs = performance.now() - started;
-for (const options of benchmarks) {
-  const rates = await benchmark(model, options);
+for (const { neighbour, ...options } of benchmarks) {
+  const busy = neighbour ? spawn(process.execPath, ["-e", "while (performance.now() < 600_000);"]) : undefined;
+  const rates = await benchmark(model, options).finally(() => busy?.kill());
   console.log(JSON.stringify({ ...rates, loadMs, peakRssBytes: 1024 * process.resourceUsage().maxRSS }));
 }
 await model.dispose();

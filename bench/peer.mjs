@@ -29,6 +29,13 @@ export function installPeer(backend, parent) {
   return cwd;
 }
 
+/** Bytes a second that this many threads of native code read from memory. */
+export function memoryBandwidth(folder, threads) {
+  const [source, program] = [fileURLToPath(new URL("bandwidth.c", import.meta.url)), join(folder, "bandwidth")];
+  if (!existsSync(program)) execFileSync("cc", ["-O3", "-mavx2", "-fopenmp", source, "-o", program]);
+  return Number(execFileSync(program, [String(threads)]));
+}
+
 /** Tokens a second: `{ prefill, decode }`. */
 export function timePeer(cwd, model, { threads = 4, prompt, generate }) {
   const args = [cwd, model, threads, prompt, generate].map(String);

@@ -5,7 +5,7 @@ import { homedir } from "node:os";
 import { join } from "node:path";
 import { fileURLToPath } from "node:url";
 import { parseArgs } from "node:util";
-import { installPackages, installPeer, timePeer } from "./peer.mjs";
+import { installPackages, installPeer, memoryBandwidth, timePeer } from "./peer.mjs";
 import { syntheticModel } from "./synthetic.mjs";
 
 const USAGE = `usage: npm run bench -- cpu|gpu [SHAPE:TYPE…] [--threads N] [--rounds N] [--peer FOLDER]
@@ -81,6 +81,8 @@ function compare(names) {
     const megabytes = [median(ours, "peakRssBytes"), statSync(model).size].map((bytes) => Math.round(bytes / 1e6));
     printRow(name, ...rates, (median(ours, "loadMs") / 1000).toFixed(1), ...megabytes);
   }
+  if (threads)
+    console.log(`\n${threads} threads read at most ${(memoryBandwidth(folder, threads) / 1e9).toFixed(1)} GB/s.`);
 }
 
 /** How one model's speed changes with the job and the device. */
@@ -90,6 +92,7 @@ function vary(name) {
   const jobs = {
     default: { prompt, generate },
     "temperature 1": { ...decode, temperature: 1 },
+    ...(backend === "cpu" && { "a busy neighbour": { ...decode, neighbour: true } }),
     "16 streams": { ...decode, streams: 16, runs: 3 },
     "depth 4,096": { ...decode, depth: 4096, runs: 3 },
     ...(backend === "gpu" && {
@@ -97,10 +100,14 @@ function vary(name) {
       "prompt of 5,120": { prompt: 5120, generate: 0, runs: 3 },
     }),
   };
-  const results = timeOurs(model, Object.values(jobs), { context: backend === "gpu" ? 33_000 : undefined });
+  // The jobs take turns in one process, so that all meet the same noise.
+  const turns = Array.from({ length: Number(flags.rounds) }, () => Object.values(jobs)).flat();
+  const results = timeOurs(model, turns, { context: backend === "gpu" ? 33_000 : undefined });
   printHeader(name, "prompt", "decode");
-  for (const [index, job] of Object.keys(jobs).entries())
-    printRow(job, rate(results[index].prefill), rate(results[index].decode));
+  for (const [name, job] of Object.entries(jobs)) {
+    const own = results.filter((_, turn) => turns[turn] === job);
+    printRow(name, rate(median(own, "prefill")), rate(median(own, "decode")));
+  }
   for (const device of backend === "gpu" ? ["browser", "portable"] : []) {
     const [result] = timeOurs(model, [jobs.default], { device });
     printRow(`${device} device`, rate(result.prefill), rate(result.decode));
