@@ -62,12 +62,19 @@ function encodePass(pass: GPUComputePassEncoder, calls: readonly Call<Bound>[]):
   pass.end();
 }
 
+/** Encoding this many calls takes far longer than one more submission. */
+const MANY_CALLS = 64;
+/** An idle device gets these shares of many calls early, to work on while the rest are encoded. */
+const HEAD_STARTS = [1 / 8, 1 / 2];
+
 export class WebGpuDevice implements ProgramDevice<GPUBuffer, GPUComputePipeline, Bound> {
   readonly capabilities: Capabilities;
   readonly #device: GPUDevice;
   readonly #buffers = new Set<GPUBuffer>();
   readonly #idleReadbacks: GPUBuffer[] = [];
   #lost: string | undefined;
+  /** Read-backs under way. With none, the device is idle. */
+  #reading = 0;
 
   constructor(context: GpuContext) {
     this.capabilities = capabilitiesOf(context);
@@ -137,9 +144,20 @@ export class WebGpuDevice implements ProgramDevice<GPUBuffer, GPUComputePipeline
     return idle < 0 ? this.#create(size, USAGE.mapRead | USAGE.copyTarget) : this.#idleReadbacks.splice(idle, 1)[0];
   }
 
-  run(calls: readonly Call<Bound>[], reads: readonly BufferRange<GPUBuffer>[]): Promise<ArrayBuffer[]> {
+  #encode(calls: readonly Call<Bound>[]): GPUCommandEncoder {
     const encoder = this.#device.createCommandEncoder();
     encodePass(encoder.beginComputePass(), calls);
+    return encoder;
+  }
+
+  run(calls: readonly Call<Bound>[], reads: readonly BufferRange<GPUBuffer>[]): Promise<ArrayBuffer[]> {
+    let sent = 0;
+    for (const share of this.#reading === 0 && calls.length >= MANY_CALLS ? HEAD_STARTS : []) {
+      const end = Math.ceil(share * calls.length);
+      this.#device.queue.submit([this.#encode(calls.slice(sent, end)).finish()]);
+      sent = end;
+    }
+    const encoder = this.#encode(calls.slice(sent));
     const readbacks = reads.map(({ buffer, offset, bytes }) => {
       const readback = this.#readback(bytes);
       encoder.copyBufferToBuffer(buffer, offset, readback, 0, bytes);
@@ -159,7 +177,12 @@ export class WebGpuDevice implements ProgramDevice<GPUBuffer, GPUComputePipeline
   }
 
   async #take(readback: GPUBuffer, bytes: number): Promise<ArrayBuffer> {
-    await readback.mapAsync(MAP_MODE_READ, 0, bytes);
+    this.#reading++;
+    try {
+      await readback.mapAsync(MAP_MODE_READ, 0, bytes);
+    } finally {
+      this.#reading--;
+    }
     const copy = readback.getMappedRange(0, bytes).slice(0);
     readback.unmap();
     this.#idleReadbacks.push(readback);
