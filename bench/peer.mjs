@@ -43,9 +43,9 @@ export function timePeer(cwd, model, { threads = 4, prompt, generate }) {
 }
 
 /** The `node_modules` of a folder that has these packages, outside the project. */
-export function installPackages(prefix, packages) {
+export function installPackages(prefix, packages, { optional = false } = {}) {
   const modules = join(prefix, "node_modules");
-  if (!existsSync(modules))
-    execFileSync("npm", ["install", "-s", "--omit=optional", "--ignore-scripts", "--prefix", prefix, ...packages]);
+  const flags = ["-s", `--${optional ? "include" : "omit"}=optional`, "--ignore-scripts", "--prefix", prefix];
+  if (!existsSync(modules)) execFileSync("npm", ["install", ...flags, ...packages]);
   return modules;
 }

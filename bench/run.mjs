@@ -9,7 +9,7 @@ import { installPackages, installPeer, memoryBandwidth, timePeer } from "./peer.
 import { syntheticModel } from "./synthetic.mjs";
 
 const USAGE = `usage: npm run bench -- cpu|gpu [SHAPE:TYPE…] [--threads N] [--rounds N] [--peer FOLDER]
-       [--mode native|variants|browser|first-token]`;
+       [--mode native|variants|browser|first-token|embed]`;
 const SUITES = {
   cpu: { models: ["qwen3-0.6b:q4_0", "qwen3-0.6b:q4_k", "qwen3-0.6b:q8_0"], prompt: 128, generate: 32 },
   gpu: {
@@ -36,6 +36,7 @@ const MODES = {
   variants: (names) => names.forEach(vary),
   browser: inBrowser,
   "first-token": firstToken,
+  embed,
 };
 if (!Object.hasOwn(SUITES, backend) || !Object.hasOwn(MODES, flags.mode)) {
   console.error(USAGE);
@@ -140,6 +141,25 @@ function firstToken(names) {
     });
     const rounds = Array.from({ length: Number(flags.rounds) }, round);
     printRow(name, median(rounds, "ours").toFixed(2), median(rounds, "theirs").toFixed(2));
+  }
+}
+
+/** MiniLM's sentences a second on the CPU. The cosine, against our f32 vector, shows that all do the same job. */
+function embed() {
+  const modules = installPackages(join(folder, "transformers"), ["@huggingface/transformers"], { optional: true });
+  const runtimes = { plumbline: "Plumbline", wasm: "transformers.js, WebAssembly", native: "transformers.js, native" };
+  const jobs = [false, true].flatMap((eightBit) => Object.keys(runtimes).map((runtime) => ({ runtime, eightBit })));
+  const time = (job) => {
+    const settings = JSON.stringify({ ...job, threads: Number(flags.threads), modules, folder });
+    return JSON.parse(execFileSync(process.execPath, [script("embed.mjs"), settings]));
+  };
+  const rounds = Array.from({ length: Number(flags.rounds) }, () => jobs.map(time));
+  printHeader("runtime", "weights", "sentences/s", "CPU ms a sentence", "cosine");
+  for (const [index, { runtime, eightBit }] of jobs.entries()) {
+    const results = rounds.map((round) => round[index]);
+    const cosine = results[0].vector.reduce((sum, value, i) => sum + value * rounds[0][0].vector[i], 0);
+    const figures = [rate(median(results, "rate")), median(results, "cpuMs").toFixed(1), cosine.toFixed(4)];
+    printRow(runtimes[runtime], eightBit ? "8-bit" : "f32", ...figures);
   }
 }
 
