@@ -61,7 +61,7 @@ function drawStage(stage: Stage): string[] {
 }
 
 export function drawPlan(
-  { backend, digest, limits, stages }: Plan,
+  { backend, digest, limits, stages, experts }: Plan,
   memory: Readonly<Record<string, number>>,
 ): string[] {
   const total = Object.values(memory).reduce((a, b) => a + b);
@@ -70,6 +70,7 @@ export function drawPlan(
     `Plan ${digest}, for the ${backend} backend`,
     "",
     ...stages.flatMap(drawStage),
+    ...(experts ? ["The experts that stay on the CPU", "", ...experts.stages.flatMap(drawStage)] : []),
     `Memory, at a context of ${formatCount(limits.context)}`,
     ...table(sizes),
   ];

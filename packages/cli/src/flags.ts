@@ -14,6 +14,7 @@ export interface ModelFlags extends SourceFlags {
   readonly kv?: LoadOptions["kv"];
   readonly state?: LoadOptions["state"];
   readonly fuse?: readonly string[];
+  readonly cpuExperts?: number;
   readonly threads?: number;
   readonly context?: number;
 }
@@ -61,6 +62,7 @@ export function withModelFlags(command: Command, ownDefault?: string): Command {
     .addOption(new Option("--kv <format>", "the cache's format (default: the policy's)").choices(CACHE_FORMATS))
     .addOption(new Option("--state <format>", "a recurrent state's format (default: f32)").choices(STATE_FORMATS))
     .option("--fuse <names>", "fusions that change results, separated by commas: tanh_gelu", (text) => text.split(","))
+    .option("--cpu-experts <n>", "how many experts of each layer stay on the CPU beside a GPU (default: 0)", number)
     .option("--threads <n>", "CPU threads", number)
     .option("--context <n>", "the most tokens in a request (default: the model's, up to 8192)", number);
 }
@@ -73,9 +75,10 @@ export function loadOptionsOf({
   kv,
   state,
   fuse,
+  cpuExperts,
   threads,
   context,
   quant,
 }: ModelFlags): LoadOptions {
-  return { backend, numerics, activations, kv, state, fuse, threads, context, quant };
+  return { backend, numerics, activations, kv, state, fuse, cpuExperts, threads, context, quant };
 }

@@ -61,6 +61,7 @@ describe("the shipped GPU kernels, interpreted", () => {
     "top_k:routing=biased;fill=normal",
     "experts.gated:numerics=exact",
     "blend:shared=gated;fill=normal",
+    "receive:rows=3",
     "gdn_gates:fill=normal",
     "gated_rms_norm:size=15;fill=normal",
     "l2_norm:headDim=10;fill=normal",

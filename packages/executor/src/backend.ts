@@ -52,6 +52,8 @@ export interface Step {
   readonly spans: readonly Span[];
   /** Which f32 values of `Plan.outputs` to read back. */
   readonly read: readonly string[];
+  /** The rows of each `receive` node, side by side. */
+  readonly given?: Readonly<Record<string, Float32Array>>;
 }
 
 export interface StepResult {

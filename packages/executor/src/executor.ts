@@ -130,8 +130,9 @@ export class Executor {
 
   /** The plan that `load` would start with, and the memory that it needs. No weight is read. */
   async plan(graph: Graph, options: SizingOptions = {}): Promise<{ plan: Plan; memory: Memory }> {
-    const backend = (await this.#lease(false))?.backend ?? (await this.#hostBackend(undefined));
-    const plan = new Sizing(graph, options).planFor(backend);
+    const sizing = new Sizing(graph, options);
+    const [lease, host] = await Promise.all([this.#lease(false), this.#hostBackend(undefined)]);
+    const plan = lease ? sizing.planFor(lease.backend, { host }) : sizing.planFor(host);
     return { plan, memory: memoryOf(graph, plan) };
   }
 
@@ -142,6 +143,7 @@ export class Executor {
     options: SizingOptions & Pick<EngineOptions, "threads" | "signal" | "onProgress"> = {},
   ): Promise<StepProfile[]> {
     expectInput(this.#backend !== "reference", "backend", this.#backend, "the GPU or the CPU, for a profile");
+    expectInput(!options.cpuExperts, "cpuExperts", options.cpuExperts, "0, since a profile is of one backend");
     const { profileSteps } = await import("./profile/profile.js");
     const backend = (await this.#lease(false))?.backend ?? (await this.#hostBackend(options.threads));
     const runner = await backend.load(new Sizing(graph, options).planFor(backend), read, options);

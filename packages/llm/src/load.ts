@@ -38,6 +38,8 @@ export interface LoadOptions extends Pick<ExecutorOptions, "backend" | "gpu" | "
   readonly fuse?: readonly string[];
   /** `true` ends the model in `argmax`, so that no sampler is compiled. It then takes only a temperature of 0. */
   readonly greedy?: boolean;
+  /** How many experts of each layer stay on the CPU, for a mixture of experts that is larger than the GPU. */
+  readonly cpuExperts?: number;
   readonly threads?: number;
   /** By default, the smaller of the model's own and 8,192. */
   readonly context?: number;
@@ -68,6 +70,7 @@ export const LOAD_RULES: Record<keyof LoadOptions, Rule> = {
   state: oneOf(...STATE_FORMATS),
   fuse: { expected: "an array of names", accepts: Array.isArray },
   greedy: BOOLEAN,
+  cpuExperts: integer(0),
   threads: integer(1),
   context: integer(1),
   cacheTokens: integer(1),
@@ -135,6 +138,7 @@ async function loadCheckpoint(checkpoint: Checkpoint, numerics: Policy, options:
     threads,
     maxMemory,
     fallback,
+    cpuExperts: options.cpuExperts,
     check: options.check,
     signal,
     onProgress: (loaded, total) => onProgress?.({ phase: "load", loaded, total }),

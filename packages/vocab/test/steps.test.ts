@@ -37,10 +37,10 @@ const STEPS_OF_OPS = Object.entries({
 }).flatMap(([ops, steps]) => words(ops).map((op) => ({ op, steps: words(steps) })));
 
 describe("ops", () => {
-  test("are the 31 base ops and four more", () => {
+  test("are the 31 base ops and a few more", () => {
     expect(STEPS_OF_OPS).toHaveLength(31);
     expect(BASE_OPS.toSorted()).toEqual(
-      [...STEPS_OF_OPS.map(({ op }) => op), ...words("layer_norm gelu gelu_mul mul sample")].sort(),
+      [...STEPS_OF_OPS.map(({ op }) => op), ...words("layer_norm gelu gelu_mul mul receive sample")].sort(),
     );
   });
 

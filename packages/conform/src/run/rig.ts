@@ -15,6 +15,7 @@ import {
 import { type Graph, type Node, yieldsTokens } from "@plumbline/ir";
 import { parseActivations, policyNamed } from "@plumbline/vocab";
 import type { Model, Settings } from "../cases/define.js";
+import { Random } from "../cases/random.js";
 import { limitsFor, type Script } from "../cases/steps.js";
 import type { Subject } from "../subjects/subject.js";
 import { Comparison } from "./compare.js";
@@ -45,6 +46,18 @@ export function expectedRows({ name, rows: rowSet }: Node, rows: readonly Bounde
   return rows.filter((row) => rowSet === "tokens" || row.isOutput).map((row) => row.values.get(name) as Bounded);
 }
 
+/** Seeded rows for each node that the host supplies. */
+export function givenFor({ stages }: Plan, spans: readonly Span[]): Record<string, Float32Array> {
+  const tokens = spans.flatMap((span) => span.tokens);
+  const receivers = stages[0].groups.flatMap(({ nodes }) => nodes.filter(({ op }) => op === "receive"));
+  return Object.fromEntries(
+    receivers.map(({ name, width }) => {
+      const random = new Random(`${name} ${tokens}`);
+      return [name, Float32Array.from({ length: tokens.length * width }, () => random.normal())];
+    }),
+  );
+}
+
 function isNonFinite(error: unknown): boolean {
   if (error instanceof GpuError) return error.fault === "non-finite";
   return error instanceof ExecutorError && error.code === "non-finite";
@@ -71,11 +84,12 @@ export class Rig {
 
   async step(spans: readonly Span[]): Promise<Observation[]> {
     const read = this.outputs.filter((node) => !yieldsTokens(node)).map(({ name }) => name);
-    const { tokens, values } = await this.runner.step({ spans, read });
+    const given = givenFor(this.runner.plan, spans);
+    const { tokens, values } = await this.runner.step({ spans, read, given });
     const spelt = spans.map((span) =>
       span.tokens[0] === LAST_SAMPLED ? { ...span, tokens: [this.#lastSampled[span.sequence]] } : span,
     );
-    const rows = evaluateStep(this.runner.plan, spelt, this.evaluation);
+    const rows = evaluateStep(this.runner.plan, spelt, { ...this.evaluation, given });
     for (const [index, { span }] of rows.filter((row) => row.isOutput).entries()) {
       this.#lastSampled[span.sequence] = tokens[index];
     }

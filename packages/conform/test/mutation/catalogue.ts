@@ -5,7 +5,10 @@ import { type Use, usesOf } from "./mutants.js";
 /** The shapes whose kernels are mutated, the cheapest first. A mutant must be caught by these cases alone. */
 const FILTERS = {
   portable: [
-    "non_finite",
+    "non_finite.rows",
+    "non_finite.fused",
+    "non_finite.logits",
+    "non_finite.cache",
     "embed.formats",
     "embed.widths",
     "embed.positions",

@@ -2,7 +2,7 @@ import type { Capabilities } from "@plumbline/executor/backends";
 import { interpret, type Program } from "@plumbline/ir";
 import type { Case, Shape } from "../../src/cases/define.js";
 import { Random } from "../../src/cases/random.js";
-import { planFor } from "../../src/run/rig.js";
+import { givenFor, planFor } from "../../src/run/rig.js";
 import { type CaseResult, runShape } from "../../src/run/run.js";
 import { interpretedSubject } from "../../src/subjects/subject.js";
 import { OPERATORS, type OperatorName } from "./operators.js";
@@ -46,7 +46,9 @@ export async function usesOf(capabilities: Capabilities, original: Shape): Promi
     return { outputs, hazards: [], steps: 0 };
   }).backend(shape.settings.binding);
   const runner = await backend.load(planFor(backend, model.graph, shape.settings), model.read);
-  for (current of shape.cases) for (const spans of current.script()) await runner.step({ spans, read: [] });
+  for (current of shape.cases) {
+    for (const spans of current.script()) await runner.step({ spans, read: [], given: givenFor(runner.plan, spans) });
+  }
   await runner.dispose();
   return [...uses.values()];
 }

@@ -1,5 +1,6 @@
 import type { Backend, LoadOptions, Runner, WeightReader } from "../backend.js";
 import type { CheckRequest } from "../check/strike.js";
+import { type GpuLoad, loadDivided } from "../divided/load.js";
 import type { Sizing } from "../engine/sizing.js";
 import { ExecutorError, GpuError } from "../errors.js";
 import type { Plan } from "../plan/plan.js";
@@ -84,7 +85,7 @@ export class Placement {
     if (this.#runner) return this.#runner;
     const backend = await this.#backends.host();
     // What overflowed an f16 cache or state on the GPU would overflow one here too.
-    const plan = this.#sizing.planFor(backend, this.#overflowed);
+    const plan = this.#sizing.planFor(backend, { wide: this.#overflowed });
     await this.#freed;
     options.signal?.throwIfAborted();
     return this.#adopt(await backend.load(plan, this.#read, options));
@@ -158,10 +159,11 @@ export class Placement {
     const callersErrors = new Set<unknown>();
     try {
       if (!lease) throw new GpuError("lost", "The GPU device was lost, and WebGPU offers no other.");
-      const plan = this.#sizing.planFor(lease.backend);
+      const host = this.#sizing.division && (await this.#backends.host());
+      const plan = this.#sizing.planFor(lease.backend, { host });
       if (this.#runner && !this.#sizing.fits([plan, this.#runner.plan])) this.#release();
       await this.#freed;
-      await this.#adopt(await this.#loadWatched(lease, plan, options, callersErrors));
+      await this.#adopt(await this.#loadWatched(lease, host, plan, options, callersErrors));
       this.#onGpu = true;
     } catch (error) {
       options.signal?.throwIfAborted();
@@ -171,7 +173,13 @@ export class Placement {
     }
   }
 
-  async #loadWatched(lease: GpuLease, plan: Plan, options: LoadOptions, callersErrors: Set<unknown>): Promise<Runner> {
+  async #loadWatched(
+    lease: GpuLease,
+    host: Backend | undefined,
+    plan: Plan,
+    options: LoadOptions,
+    callersErrors: Set<unknown>,
+  ): Promise<Runner> {
     const { watchdogMs } = this.#options;
     const watchdog = new Watchdog(LOAD_PATIENCE * watchdogMs);
     const givenUp = new AbortController();
@@ -184,12 +192,20 @@ export class Placement {
           throw error;
         });
     signal.throwIfAborted();
-    const planFor = (backend: Backend): Plan => this.#sizing.planFor(backend);
-    const loading = lease.backend
-      .load(plan, read, { signal, onProgress: options.onProgress })
-      .then((runner) => lease.check?.(runner, { read, signal, planFor }) ?? runner);
+    const planFor = (backend: Backend): Plan => this.#sizing.planFor(backend, { host });
+    const loadGpu: GpuLoad = (reader, loadOptions) =>
+      lease.backend
+        .load(plan, reader, loadOptions)
+        .then((runner) => lease.check?.(runner, { read: reader, signal, planFor }) ?? runner);
+    const stepWatchdog = new Watchdog(watchdogMs);
+    const { division } = this.#sizing;
+    const loadOptions = { signal, onProgress: options.onProgress };
+    const loading =
+      division && host
+        ? loadDivided({ division, plan, loadGpu, cpu: host, watchdog: stepWatchdog }, read, loadOptions)
+        : loadGpu(read, loadOptions);
     try {
-      return watched(await watchdog.watch(loading), watchdogMs);
+      return watched(await watchdog.watch(loading), stepWatchdog);
     } catch (error) {
       // A load that seemed hung may yet finish.
       givenUp.abort(error);

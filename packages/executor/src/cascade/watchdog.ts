@@ -72,8 +72,7 @@ export class Watchdog {
 }
 
 /** The same runner, but a step that never settles rejects. */
-export function watched(runner: Runner, ms: number): Runner {
-  const watchdog = new Watchdog(ms);
+export function watched(runner: Runner, watchdog: Watchdog): Runner {
   return {
     plan: runner.plan,
     depth: runner.depth,

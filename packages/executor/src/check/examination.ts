@@ -107,15 +107,10 @@ export class Examination {
     return (this.trial.span.position + this.#rows.length - 1 - position) % PATTERNS;
   }
 
-  #routes(name: string, pattern: number): Float32Array {
-    const { used, inputs } = this.nodes.get(name) as NodeOf<"top_k">;
-    return routesRow((this.nodes.get(inputs[0]) as PlannedNode).width, used, pattern);
-  }
-
-  #expertRows({ weight, experts, used, inputs }: NodeOf<"expert_gate_up" | "expert_down">): number[] {
+  #expertRows({ weight, experts, used }: NodeOf<"expert_gate_up" | "expert_down">): number[] {
     const rows = weight.rows / experts;
     const chosen = chosenRows(this.trial.group, { ...weight, rows }, this.runner.capabilities);
-    const routed = times(PATTERNS, (pattern) => [...this.#routes(inputs[1], pattern).subarray(0, used)]).flat();
+    const routed = times(PATTERNS, (pattern) => [...routesRow(experts, used, pattern).subarray(0, used)]).flat();
     return [...new Set(routed)].flatMap((expert) => chosen.map((row) => expert * rows + row));
   }
 
@@ -143,11 +138,12 @@ export class Examination {
       // A sparse row shows a norm's dropped term; a dense one tries the rounding after it.
       return this.#has("rms_norm", "final_norm", "layer_norm") && pattern === 1 ? sparseRow : denseRow;
     };
+    const routed = group.nodes.find((each) => isOp(each, "expert_gate_up", "expert_down"));
     const rows = this.#rowsOf(node);
     const patterns = times(Math.min(PATTERNS, rows.length), (pattern) =>
       given(
-        node.op === "top_k"
-          ? this.#routes(name, pattern)
+        routed?.inputs[1] === name
+          ? routesRow(routed.experts, routed.used, pattern)
           : fillOf(pattern)(node.width, mix(mix(seed + index) + pattern)),
       ),
     );

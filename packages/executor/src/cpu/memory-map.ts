@@ -129,11 +129,15 @@ function workspaceOf(plan: Plan, threads: number): Workspace {
   };
 }
 
-/** Runs of nodes that stay in one bank. They end on the residual stream, so that is all that passes between banks. */
+/**
+ * Runs of nodes that stay in one bank. They end on the residual stream, so that is all that passes between banks; or,
+ * in a plan of experts alone, with each mixture.
+ */
 function segmentsOf(plan: Plan): PlannedNode[][] {
   return plan.stages.flatMap(({ groups }) => {
     const segments: PlannedNode[][] = [[]];
     for (const { nodes } of groups) {
+      if (nodes[0].op === "receive" && segments.at(-1)?.at(-1)?.op === "blend") segments.push([]);
       segments[segments.length - 1].push(...nodes);
       if (isOp(nodes[nodes.length - 1], "residual_add", "embed")) segments.push([]);
     }

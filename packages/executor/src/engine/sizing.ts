@@ -3,9 +3,10 @@ import { type CacheFormat, type Policy, type PolicyName, policyNamed } from "@pl
 import { type Backend, PAGE_TOKENS } from "../backend.js";
 import { cachedBytes } from "../cache-format.js";
 import { expectInput, expectInteger } from "../checks.js";
+import { type Division, divideExperts } from "../divided/graph.js";
 import { ExecutorError } from "../errors.js";
 import { OPT_IN } from "../plan/opt-in.js";
-import type { Plan } from "../plan/plan.js";
+import { nodesOf, type Plan } from "../plan/plan.js";
 import { planGraph } from "../plan/planner.js";
 import { sequenceBytes } from "../recurrence.js";
 import { storedBytes } from "../weight-bytes.js";
@@ -28,6 +29,8 @@ export interface SizingOptions {
   readonly cacheTokens?: number;
   /** Refuses a model whose weights, full cache and activations would take more bytes than this. */
   readonly maxMemory?: number;
+  /** How many experts of each mixture stay on the CPU while the rest of the model is on the GPU: by default none. */
+  readonly cpuExperts?: number;
 }
 
 /** The rows of the shortest table that the graph looks up by token, or by position. */
@@ -44,26 +47,34 @@ function megabytes(bytes: number): string {
   return `${(bytes / 1e6).toLocaleString("en-US", { maximumFractionDigits: 1 })} MB`;
 }
 
-/** Bytes, with the cache full. */
-export type Memory = Readonly<Record<"weights" | "cache" | "activations", number>>;
+/** Bytes, with the cache full. If the experts are divided, the last two are the CPU's and the others the GPU's. */
+export type Memory = Readonly<
+  Record<"weights" | "cache" | "activations", number> &
+    Partial<Record<"state" | "cpuWeights" | "cpuActivations", number>>
+>;
 
-export function memoryOf(graph: Graph, { policy, limits, buffers }: Plan): Memory {
+export function memoryOf(graph: Graph, plan: Plan): Memory {
+  const { policy, limits, buffers, experts } = plan;
   const sum = (numbers: readonly number[]): number => numbers.reduce((a, b) => a + b, 0);
+  const weightBytes = (of: Plan): number => sum(weightsOf(nodesOf(of)).map(storedBytes));
   const writers = graph.nodes.filter((node) => isOp(node, "kv_write"));
   const tokenBytes = sum(
     writers.map(({ heads, headDim }) => 2 * heads * cachedBytes(policy.cache as CacheFormat, headDim)),
   );
   const stateBytes = sequenceBytes(graph.nodes, policy.state);
   return {
-    weights: sum(weightsOf(graph.nodes).map(storedBytes)),
+    weights: weightBytes(plan),
     cache: tokenBytes * limits.pages * PAGE_TOKENS,
     ...(stateBytes > 0 && { state: stateBytes * limits.sequences }),
     activations: sum(buffers),
+    ...(experts && { cpuWeights: weightBytes(experts), cpuActivations: sum(experts.buffers) }),
   };
 }
 
 /** What a model's options come to on each backend. It needs the graph alone, so a refusal costs no download. */
 export class Sizing {
+  /** Present if some experts are to stay on the CPU. */
+  readonly division: Division | undefined;
   readonly #graph: Graph;
   readonly #policy: Policy;
   readonly #context: number;
@@ -73,10 +84,11 @@ export class Sizing {
   constructor(graph: Graph, options: SizingOptions) {
     const longest = Math.min(tableRows(graph, "position"), MAX_CONTEXT);
     const { numerics = "fast", context = Math.min(DEFAULT_CONTEXT, longest), cacheTokens = context } = options;
-    const { maxMemory = Number.POSITIVE_INFINITY } = options;
+    const { maxMemory = Number.POSITIVE_INFINITY, cpuExperts = 0 } = options;
     expectInteger("context", context, 1, longest);
     expectInteger("cacheTokens", cacheTokens, context, MAX_CONTEXT);
     expectInput(maxMemory > 0, "maxMemory", maxMemory, "a positive number of bytes");
+    this.division = cpuExperts === 0 ? undefined : divideExperts(graph, cpuExperts);
     this.#graph = graph;
     this.#policy = typeof numerics === "string" ? policyNamed(numerics) : numerics;
     const optIns = Object.keys(OPT_IN);
@@ -87,8 +99,8 @@ export class Sizing {
     this.#maxMemory = maxMemory;
   }
 
-  /** `wide` keeps the cache and any state in f32, whatever the policy says. */
-  planFor(backend: Backend, wide = false): Plan {
+  /** `wide` keeps the cache and any state in f32, whatever the policy says. `host` takes the CPU's share of the experts. */
+  planFor(backend: Backend, { wide = false, host }: { wide?: boolean; host?: Backend } = {}): Plan {
     const policy: Policy = wide ? { ...this.#policy, cache: "f32", state: "f32" } : this.#policy;
     const { nodes } = this.#graph;
     const wanted = Math.max(backend.stepRows.tokens, isEncoder(nodes) ? this.#context : 0);
@@ -98,7 +110,14 @@ export class Sizing {
     const affordable = Math.max(MIN_SEQUENCES, Math.floor(STATE_BYTES / sequenceBytes(nodes, policy.state)));
     const sequences = Math.min(MAX_SEQUENCES, outputs, affordable);
     const limits = { tokens, outputs, sequences, context: this.#context, pages: this.#pages };
-    const plan = planGraph(this.#graph, backend, policy, limits);
+    const { division } = this;
+    const plan =
+      division && host
+        ? {
+            ...planGraph(division.gpu, backend, policy, limits),
+            experts: planGraph(division.cpu, host, policy, limits),
+          }
+        : planGraph(this.#graph, backend, policy, limits);
     if (this.fits([plan])) return plan;
 
     const parts = Object.entries(memoryOf(this.#graph, plan)).map(([part, bytes]) => `${part} ${megabytes(bytes)}`);

@@ -4,6 +4,7 @@ import { ExecutorError, GpuError } from "../errors.js";
 import { type Group, nodesOf, type Plan, type Stage, stagesFor } from "../plan/plan.js";
 import type { Call, Capabilities, ProgramDevice } from "./device.js";
 import { launchesOf, type StageLaunch } from "./launches.js";
+import { type Exchange, type Legs, relay } from "./relay.js";
 import { allocateRange, type Range, ResidentCache, ResidentWeights } from "./resident.js";
 import { type GpuKernel, type Launch, RESULTS, type Resource } from "./site.js";
 import { ResidentStates } from "./states.js";
@@ -55,6 +56,7 @@ export class GpuRunner implements Runner {
   readonly #cache: ResidentCache;
   readonly #states: ResidentStates;
   readonly #samples: boolean;
+  readonly #receives: boolean;
   readonly #pipelines = new Map<Launch, unknown>();
   readonly #bound = new Map<Stage, BoundLaunch[]>();
   #workspace!: Workspace;
@@ -72,6 +74,7 @@ export class GpuRunner implements Runner {
     this.#cache = new ResidentCache(device, plan);
     this.#states = new ResidentStates(device, plan);
     this.#samples = nodesOf(plan).some(yieldsTokens);
+    this.#receives = nodesOf(plan).some((node) => node.op === "receive");
   }
 
   get capabilities(): Capabilities {
@@ -154,8 +157,11 @@ export class GpuRunner implements Runner {
     return bound;
   }
 
-  #calls(shape: StepShape): Call<unknown>[] {
-    return stagesFor(this.plan, shape).flatMap((stage) => callsOf(this.#boundIn(stage), shape));
+  #calls(shape: StepShape, only?: ReadonlySet<Group>): Call<unknown>[] {
+    return stagesFor(this.plan, shape).flatMap((stage) => {
+      const launches = this.#boundIn(stage);
+      return callsOf(only ? launches.filter(({ group }) => only.has(group)) : launches, shape);
+    });
   }
 
   #begin(spans: readonly Span[]): StepShape {
@@ -168,31 +174,50 @@ export class GpuRunner implements Runner {
     return shape;
   }
 
-  async #submit({ spans, read }: Step): Promise<StepResult> {
-    const { activations, results } = this.#workspace;
-    const shape = this.#begin(spans);
+  /** Gives the results buffer and then each of `reads`. */
+  async #run(calls: readonly Call<unknown>[], reads: readonly Range[]): Promise<ArrayBuffer[]> {
+    const { results } = this.#workspace;
+    const data = await this.device.run(calls, [results, ...reads]);
+    if (!new Int32Array(data[0])[RESULTS.nonFinite]) return data;
+    this.device.write(results.buffer, 4 * RESULTS.nonFinite, Uint32Array.of(0));
+    throw new GpuError("non-finite", "The GPU computed a value that is not finite, or too large for f16.");
+  }
+
+  async #submit({ spans, read }: Step, shape = this.#begin(spans), only?: ReadonlySet<Group>): Promise<StepResult> {
+    const { activations } = this.#workspace;
     const filled = read.filter((name) => shape[this.plan.outputs[name].rows] > 0);
     const reads = filled.map((name) => {
       const { buffer, offset, rows, width } = this.plan.outputs[name];
       return { buffer: activations[buffer].buffer, offset, bytes: 4 * shape[rows] * width };
     });
-    const [status, ...data] = await this.device.run(this.#calls(shape), [results, ...reads]);
-
+    const [status, ...data] = await this.#run(this.#calls(shape, only), reads);
     const resultWords = new Int32Array(status);
-    if (resultWords[RESULTS.nonFinite]) {
-      this.device.write(results.buffer, 4 * RESULTS.nonFinite, Uint32Array.of(0));
-      throw new GpuError("non-finite", "The GPU computed a value that is not finite, or too large for f16.");
-    }
     return {
       tokens: resultWords.subarray(RESULTS.tokens, RESULTS.tokens + (this.#samples ? shape.outputs : 0)),
       values: Object.fromEntries(read.map((name) => [name, new Float32Array(data[filled.indexOf(name)] ?? 0)])),
     };
   }
 
-  step(step: Step): Promise<StepResult> {
+  /** A step that stops for the host has the device to itself, so it starts when the one before is over. */
+  async #relay(step: Step, exchange: Exchange = (name) => step.given?.[name] as Float32Array): Promise<StepResult> {
+    const { device } = this;
+    await Promise.allSettled([this.#previous]);
+    const shape = await device.guard(() => this.#begin(step.spans));
+    const legs: Legs = {
+      activations: this.#workspace.activations,
+      run: async (groups, reads) => (await device.guard(() => this.#run(this.#calls(shape, groups), reads))).slice(1),
+      write: ({ buffer, offset }, values) => device.guard(() => device.write(buffer, offset, values)),
+    };
+    const rest = await relay(stagesFor(this.plan, shape), shape, legs, exchange);
+    return device.guard(() => this.#submit(step, shape, rest));
+  }
+
+  step(step: Step, exchange?: Exchange): Promise<StepResult> {
     if (this.#disposed)
       return Promise.reject(new ExecutorError("disposed", "This model was disposed.", "load it again."));
-    const outcome = this.device.guard(() => this.#submit(step));
+    const outcome = this.#receives
+      ? this.#relay(structuredClone(step), exchange)
+      : this.device.guard(() => this.#submit(step));
     const inOrder = Promise.allSettled([this.#previous, outcome]).then(() => outcome);
     this.#previous = inOrder;
     return inOrder;

@@ -60,6 +60,8 @@ export interface Plan {
   readonly buffers: readonly number[];
   /** The values that can be read after a step. Each has the same slot in every stage. */
   readonly outputs: Readonly<Record<string, Slot & { readonly rows: RowSet }>>;
+  /** If the experts are divided, the CPU's plan for its share of them. */
+  readonly experts?: Plan;
   readonly digest: string;
 }
 

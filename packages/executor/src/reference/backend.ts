@@ -32,6 +32,8 @@ const kernel: Kernel = {
     "expert_gate_up",
     "expert_down",
     "blend",
+    "ep_reduce",
+    "receive",
     "act_quant",
     "rms_norm",
     "final_norm",

@@ -10,11 +10,11 @@ type Range = readonly [least: number, most: number];
 /** A division, the reference's own rounding of it, and a multiplication on either side. */
 const SLACK = roundings(DIVISION + 3);
 
-function widened([least, most]: Range): Range {
+export function widened([least, most]: Range): Range {
   return [least * (1 - SLACK), most * (1 + SLACK)];
 }
 
-function greatestOf(x: Bounded): Range {
+export function greatestOf(x: Bounded): Range {
   let [least, most] = [0, 0];
   for (let i = 0; i < x.values.length; i++) {
     least = Math.max(least, Math.abs(x.values[i]) - x.errors[i]);
@@ -32,7 +32,7 @@ function scaleRange(emulation: Emulation, greatest: Range, runScale: Range | und
   return widened([low * runScale[0], high * runScale[1]]);
 }
 
-function boundedRun(emulation: Emulation, x: Bounded, calibrated: number | undefined): Bounded {
+export function boundedRun(emulation: Emulation, x: Bounded, calibrated: number | undefined): Bounded {
   const { grid, group } = emulation;
   const own = greatestOf(x);
   if (own[1] === Infinity) return unknown(x.values.length);

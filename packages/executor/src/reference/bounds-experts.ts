@@ -1,7 +1,7 @@
 // The error bounds of a mixture's ops. Where rounding could change a route, nothing is known of what follows it.
 import type { NodeOf } from "@plumbline/ir";
 import type { Pipeline } from "@plumbline/vocab";
-import { type Bounded, bounded, DIVISION, expError, reach, roundings, TINY } from "./bounds-arithmetic.js";
+import { type Bounded, bounded, DIVISION, expError, reach, roundings, TINY, unknown } from "./bounds-arithmetic.js";
 import { product } from "./bounds-ops.js";
 import * as experts from "./experts.js";
 import { sigmoid, type WeightRows } from "./ops.js";
@@ -39,8 +39,9 @@ export function expertProduct(
   weights: WeightRows,
   chosen?: (plain: NodeOf<"linear">) => readonly number[],
 ): Bounded {
-  const out = { values: new Float32Array(node.width), errors: new Float64Array(node.width) };
+  const out = unknown(node.width);
   for (let route = 0; route < node.used; route++) {
+    if (routes.values[route] === node.experts) continue;
     const { plain, own, start, end } = experts.routeOf(node, route, routes.values[route], weights);
     const input = { values: x.values.subarray(start, end), errors: x.errors.subarray(start, end) };
     const [{ values, errors }] = product(plain, pipeline, [input], own, chosen?.(plain));
@@ -62,7 +63,10 @@ export function blend(node: NodeOf<"blend">, inputs: readonly Bounded[]): Bounde
   return bounded(experts.blend(node, values), (i) => {
     let error = shared ? termError(share, shareError, shared, i) : 0;
     for (let route = 0; route < used; route++) {
-      error += termError(routes.values[used + route], routes.errors[used + route], results, route * width + i);
+      const weight = used + route;
+      // Whatever a route to an expert held elsewhere gives, it is finite.
+      if (routes.values[weight] === 0 && routes.errors[weight] === 0) continue;
+      error += termError(routes.values[weight], routes.errors[weight], results, route * width + i);
     }
     return error;
   });

@@ -1,6 +1,7 @@
 // How far what a kernel stores in a cache or a recurrent state can be from what the reference does.
 import type { CacheFormat, StateFormat } from "@plumbline/vocab";
 import { cacheFormatOf } from "../cache-format.js";
+import { E4M3 } from "../emulation.js";
 import { stateFormatOf } from "../recurrence.js";
 import {
   asHalves,
@@ -15,49 +16,26 @@ import {
   TINY,
   unknown,
 } from "./bounds-arithmetic.js";
+import { boundedRun, greatestOf, widened } from "./bounds-emulated.js";
 import type { BoundedEntry } from "./bounds-ops.js";
 import { f16Spacing, roundToF16, roundToInt8 } from "./rounding.js";
 import {
   type CacheWriter,
   cacheRuns,
-  E4M3_MAX,
-  roundToE4M3,
-  roundToFp8,
+  fp8Of,
   roundToQ8,
   STATE_ROUNDINGS,
   type StateWriter,
   stateColumns,
 } from "./storage.js";
 
-/** The range of the scale that a kernel gives a run, whose largest value gets `largestCode`. */
-function scaleRange(x: Bounded, largestCode: number): { least: number; most: number } {
-  const slack = roundings(2 * DIVISION + 3);
-  let [least, most] = [0, 0];
-  for (let i = 0; i < x.values.length; i++) {
-    least = Math.max(least, Math.abs(x.values[i]) - x.errors[i]);
-    most = Math.max(most, reach(x, i));
-  }
-  return { least: (least / largestCode) * (1 - slack), most: (most / largestCode) * (1 + slack) };
-}
-
-/** Rounding keeps order, so the ends of a value's range, over the ends of its scale's, give the ends of the result's. */
 function asFp8(x: Bounded): Bounded {
-  const { least, most } = scaleRange(x, E4M3_MAX);
-  const highest = (value: number): number =>
-    value > 0 ? roundToE4M3(value / least) * most : roundToE4M3(value / most) * least;
-  const rounded = roundToFp8(x.values);
-  return bounded(rounded, (i) => {
-    if (most === Infinity) return Infinity;
-    if (reach(x, i) === 0) return 0;
-    if (least < TINY) return Math.abs(rounded[i]) + E4M3_MAX * most;
-    const [value, error] = [x.values[i], x.errors[i]];
-    return Math.max(highest(value + error) - rounded[i], rounded[i] + highest(error - value)) + TINY;
-  });
+  return boundedRun(fp8Of(x.values), x, undefined);
 }
 
 /** The codes are those of `int8/g32`. The scale then goes to either f16 neighbour, or to zero if it is subnormal. */
 function asQ8(x: Bounded): Bounded {
-  const { least, most } = scaleRange(x, 127);
+  const [least, most] = widened(greatestOf(x)).map((size) => size / 127);
   const coded = asInt8(x, roundToInt8(x.values));
   const rounded = roundToQ8(x.values);
   return bounded(rounded, (i) => {
@@ -112,10 +90,11 @@ function roundColumn(column: Bounded, format: keyof typeof HALF_SPACINGS): { val
   const { values, errors } = format === "fp8" ? asFp8(column) : asNearest(column, STATE_ROUNDINGS[format]);
   const { relative, least } = HALF_SPACINGS[format];
   const [before] = column.errors;
-  const scale = format === "fp8" ? scaleRange(column, E4M3_MAX).most : 1;
+  const scale = format === "fp8" ? widened(greatestOf(column))[1] / E4M3.largest : 1;
   const ours = Math.hypot(...values.map((value, i) => value - column.values[i]));
   const theirs =
-    relative * (Math.hypot(...column.values) + before) + Math.sqrt(values.length) * (least * scale + E4M3_MAX * TINY);
+    relative * (Math.hypot(...column.values) + before) +
+    Math.sqrt(values.length) * (least * scale + E4M3.largest * TINY);
   return { values, error: Math.min(Math.hypot(...errors), before + ours + theirs) };
 }
 

@@ -2,7 +2,7 @@
 // Inputs carry bounds too, so the bound of a chain, fused or not, is the composition of its nodes'.
 import type { Node, NodeOf } from "@plumbline/ir";
 import { type BaseOp, baseOf } from "@plumbline/vocab";
-import type { Span } from "../backend.js";
+import type { Span, Step } from "../backend.js";
 import { type Plan, type PlannedNode, stagesFor } from "../plan/plan.js";
 import { type Bounded, exact } from "./bounds-arithmetic.js";
 import * as mixture from "./bounds-experts.js";
@@ -33,6 +33,7 @@ export interface Evaluation {
   readonly caches: Map<string, bounds.BoundedEntry[]>;
   /** For each `state_snapshot`, its states by sequence. Likewise. */
   readonly states: Map<string, Bounded[]>;
+  readonly given?: Step["given"];
   /** The weight rows to evaluate in a product; all, if absent. The other outputs get an infinite error. */
   chosen?(node: NodeOf<"linear" | "lm_head" | "router">): readonly number[];
   /** Likewise, the query heads to evaluate in attention. */
@@ -88,6 +89,9 @@ const RULES: { [Op in BaseOf<Node["op"]>]: Rule<Op> } = {
   expert_gate_up: expertProduct,
   expert_down: expertProduct,
   blend: rowByRow<"blend">(mixture.blend),
+  ep_reduce: rowByRow<"ep_reduce">((_node, [a, b]) => bounds.residualAdd(a, b)),
+  receive: ({ name, width }, rows, { given = {} }) =>
+    rows.map((_, index) => exact(given[name].subarray(index * width, (index + 1) * width))),
   act_quant: rowByRow<"act_quant">((node, inputs, _row, { weights }) => bounds.actQuant(node, inputs, weights)),
   rms_norm: rmsNorm,
   final_norm: rmsNorm,

@@ -44,6 +44,7 @@ export function expertProduct(
 ): Float32Array {
   const out = new Float32Array(node.width);
   for (let route = 0; route < node.used; route++) {
+    if (routes[route] === node.experts) continue;
     const { plain, own, start, end } = routeOf(node, route, routes[route], weights);
     out.set(product(plain, pipeline, [x.subarray(start, end)], own)[0], route * plain.width);
   }

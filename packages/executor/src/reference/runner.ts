@@ -32,6 +32,10 @@ function joined(rows: readonly Row[], name: string, width: number): Float32Array
   return all;
 }
 
+function receive({ name, width }: PlannedNode, rows: readonly Row[], all: Float32Array): void {
+  for (const [index, row] of rows.entries()) row.values.set(name, all.subarray(index * width, (index + 1) * width));
+}
+
 function operand(row: Row, name: string): Float32Array {
   return row.values.get(name) as Float32Array;
 }
@@ -67,11 +71,11 @@ export class ReferenceRunner implements Runner {
     this.#states.clear();
   }
 
-  #run({ spans, read }: Step, weights: ops.WeightRows): StepResult {
+  #run({ spans, read, given = {} }: Step, weights: ops.WeightRows): StepResult {
     const rows: Record<RowSet, Row[]> = { tokens: [], outputs: [] };
     for (const span of spans) {
-      for (const [index, given] of span.tokens.entries()) {
-        const token = given === LAST_SAMPLED ? this.#lastSampled[span.sequence] : given;
+      for (const [index, listed] of span.tokens.entries()) {
+        const token = listed === LAST_SAMPLED ? this.#lastSampled[span.sequence] : listed;
         const row = { span, token, position: span.position + index, values: new Map() };
         rows.tokens.push(row);
         if (index >= span.tokens.length - span.outputs) rows.outputs.push(row);
@@ -84,6 +88,7 @@ export class ReferenceRunner implements Runner {
         if (yieldsTokens(node)) tokens.push(...rows.outputs.map((row) => this.#sample(node, row)));
         else if (node.op === "kv_write") this.#store(node, rows.tokens);
         else if (node.op === "state_snapshot") this.#snapshot(node, spans);
+        else if (node.op === "receive") receive(node, rows[node.rows], given[node.name]);
         else this.#compute(node, rows[node.rows], weights);
       }
     }
@@ -153,7 +158,7 @@ export class ReferenceRunner implements Runner {
     if (isOp(node, "act_quant")) return rows.map((row) => ops.actQuant(node, operands(row), weights));
     if (isOp(node, "rms_norm", "final_norm", "qk_norm")) return xs.map((x) => ops.rmsNorm(node, x, weights));
     if (isOp(node, "layer_norm")) return xs.map((x) => ops.layerNorm(node, x, weights));
-    if (isOp(node, "residual_add")) return xs.map((x, i) => ops.residualAdd(x, operand(rows[i], second)));
+    if (isOp(node, "residual_add", "ep_reduce")) return xs.map((x, i) => ops.residualAdd(x, operand(rows[i], second)));
     if (isOp(node, "silu_mul")) return xs.map((x, i) => ops.siluMul(x, operand(rows[i], second)));
     if (isOp(node, "gelu_mul")) return xs.map((x, i) => ops.geluMul(x, operand(rows[i], second)));
     if (isOp(node, "gelu")) return xs.map((x) => ops.gelu(x, node.form));
@@ -182,7 +187,7 @@ export class ReferenceRunner implements Runner {
     if (isOp(node, "split")) return xs.map((x) => x.filter(recurrent.isKept(node)));
     if (isOp(node, "concat")) return xs.map((x, i) => recurrent.concat(x, ys[i]));
     // A new op does not compile until it has a line above. A copy is of the row itself, which is in both row sets.
-    node.op satisfies "copy" | "kv_write" | "sample" | "argmax" | "state_snapshot";
+    node.op satisfies "copy" | "kv_write" | "receive" | "sample" | "argmax" | "state_snapshot";
     return xs;
   }
 }

@@ -2,26 +2,23 @@
 import type { NodeOf } from "@plumbline/ir";
 import type { CacheFormat, StateFormat } from "@plumbline/vocab";
 import { cacheFormatOf, SCALED_RUN } from "../cache-format.js";
+import { E4M3, type Emulation } from "../emulation.js";
 import type { PlannedNode } from "../plan/plan.js";
 import { type Recurrence, stateFormatOf } from "../recurrence.js";
+import { emulateRun, nearestOn } from "./emulated.js";
 import type { CacheEntry } from "./ops.js";
 import { exponentOf, INT8_GROUP, largestMagnitude, roundHalfToEven, roundToF16 } from "./rounding.js";
 
 export type CacheWriter = NodeOf<"kv_write"> & PlannedNode;
 export type StateWriter = (NodeOf<"conv1d_update"> | Recurrence) & PlannedNode;
 
-export const E4M3_MAX = 448;
-
-/** It saturates. */
-export function roundToE4M3(x: number): number {
-  const spacing = 2 ** (Math.max(exponentOf(x), -6) - 3);
-  return Math.max(-E4M3_MAX, Math.min(E4M3_MAX, roundHalfToEven(x / spacing) * spacing));
+/** E4M3 codes that all share one f32 scale. */
+export function fp8Of({ length }: Float32Array): Emulation {
+  return { grid: E4M3, scale: "f32", group: length };
 }
 
-/** E4M3 codes that share one f32 scale. */
-export function roundToFp8(run: Float32Array): Float32Array {
-  const scale = Math.fround(largestMagnitude(run) / E4M3_MAX);
-  return run.map((value) => (scale === 0 ? 0 : roundToE4M3(value / scale) * scale));
+function roundToFp8(run: Float32Array): Float32Array {
+  return emulateRun(fp8Of(run), run, undefined);
 }
 
 /** As in ggml, the codes are chosen before the scale is rounded to f16. */
@@ -70,7 +67,7 @@ export const STATE_ROUNDINGS: Record<StateFormat, (value: number) => number> = {
   f32: (value) => value,
   f16: roundToF16,
   bf16: roundToBf16,
-  fp8: roundToE4M3,
+  fp8: (value) => nearestOn(E4M3, value),
 };
 
 /** The indices of each column of each head of a recurrence's state. */

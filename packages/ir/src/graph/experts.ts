@@ -1,6 +1,6 @@
-import { GraphError, type Value } from "./builder.js";
+import { type GraphBuilder, GraphError, type Value } from "./builder.js";
 import type { Routing, Weight } from "./graph.js";
-import { expectShape, plain, vector } from "./shapes.js";
+import { expectAlike, expectShape, plain, vector } from "./shapes.js";
 
 /** Kernels keep a few words for each expert in workgroup memory. */
 const MOST_EXPERTS = 1024;
@@ -62,4 +62,13 @@ export function blend(results: Value, routes: Value, shared?: Value, gate?: Valu
     `blend of ${used} experts cannot take values of widths ${inputs.map((input) => input.width).join(", ")}.`,
   );
   return results.graph.append({ op: "blend", used }, inputs, width);
+}
+
+export function epReduce(a: Value, b: Value): Value {
+  expectAlike("ep_reduce", a, b);
+  return a.graph.append({ op: "ep_reduce" }, [a, b], a.width);
+}
+
+export function receive(graph: GraphBuilder, width: number, ...sent: Value[]): Value {
+  return graph.append({ op: "receive" }, sent, width, "tokens");
 }

@@ -130,7 +130,10 @@ export type Operation =
   | { readonly op: `linear:${Role}` | "lm_head" | "router"; readonly weight: Weight; readonly bias?: Weight }
   /** (logits) → routes: the `used` best experts' numbers, best first, then their weights. Ties go to the lower number. */
   | ({ readonly op: "top_k"; readonly bias?: Weight } & Routing)
-  /** (x, routes) → for each route in turn, x·Wᵀ with that expert's share of the weight's rows. */
+  /**
+   * (x, routes) → for each route in turn, x·Wᵀ with that expert's share of the weight's rows. A route numbered
+   * `experts` is to one that is held elsewhere: its weight is 0, and its result finite but meaningless.
+   */
   | {
       readonly op: "expert_gate_up" | "expert_down";
       readonly weight: Weight;
@@ -141,6 +144,10 @@ export type Operation =
     }
   /** (results, routes, shared?, gate?) → Σ weight·result + σ(gate)·shared, or + shared where there is no gate. */
   | { readonly op: "blend"; readonly used: number }
+  /** (a, b) → a + b: the blends of two executors that each hold some of the experts. */
+  | { readonly op: "ep_reduce" }
+  /** (…sent) → rows that the host supplies during the step, once it has been shown the operands. */
+  | { readonly op: "receive" }
   /** (x) → N(x)·w, over each run of `weight.columns` values: the whole row, or a head for `qk_norm`. */
   | { readonly op: "rms_norm" | "final_norm" | "qk_norm"; readonly weight: Weight; readonly epsilon: number }
   /** (x) → N(x − mean x)·w + bias. */

@@ -1,5 +1,6 @@
 import * as ir from "@plumbline/ir";
 import { cases, NUMERICS } from "../define.js";
+import { FILLS, ROWS_PER_FILL } from "../fills.js";
 import type { Scene } from "../scene.js";
 
 const WIDTH = 64;
@@ -44,6 +45,36 @@ export const expertCases = [
     shapes: { numerics: ["fast"], limit: [33], binding: [81_920] },
     inputs: { rows: [1, 4, 33], fill: ["normal", "sparse"] },
     build: (_, scene) => ir.expertGateUp(scene.input(64), routesOf(scene), scene.matrix("f32", EXPERTS * 136, 64)),
+  }),
+  // Routes numbered `EXPERTS` are to experts that another executor holds.
+  ...cases("experts.held", {
+    shapes: { numerics: ["fast"], limit: [33] },
+    inputs: { rows: [1, 4, 33] },
+    build(_, scene) {
+      const table = Array.from({ length: ROWS_PER_FILL }, (_, token) => {
+        const chosen = [token % (EXPERTS + 1), token % 3 === 0 ? EXPERTS : (token + 1) % EXPERTS];
+        return [...chosen, ...chosen.map((expert) => (expert < EXPERTS ? scene.random.uniform() : 0))];
+      });
+      const [x, routes] = [scene.input(WIDTH), scene.given(...table)];
+      const weight = scene.matrix("q8_0", EXPERTS * 24, WIDTH);
+      const product = { op: "expert_gate_up", weight, experts: EXPERTS, used: 2, perRoute: false } as const;
+      const results = scene.graph.append(product, [x, routes], 48);
+      return scene.graph.append({ op: "blend", used: 2 }, [results, routes], 24);
+    },
+  }),
+  ...cases("ep_reduce", {
+    shapes: { width: [257] },
+    inputs: { rows: [1, 3, 70], fill: FILLS },
+    build: ({ width }, scene) => ir.epReduce(scene.input(width), scene.input(width)),
+  }),
+  // The second takes a buffer that was in use before it.
+  ...cases("receive", {
+    shapes: { width: [45] },
+    inputs: { rows: [1, 3, 70] },
+    build({ width }, scene) {
+      const x = scene.input(width);
+      return ir.epReduce(ir.epReduce(x, ir.receive(scene.graph, width, x)), ir.receive(scene.graph, width));
+    },
   }),
   ...cases("blend", {
     shapes: { shared: ["none", "plain", "gated"] },

@@ -12,7 +12,7 @@ import { bindRowOp, declareRowOp } from "./row-ops.js";
 
 type ExpertNode = PlannedNode & NodeOf<"expert_gate_up" | "expert_down">;
 
-/** An expert, and the routes to it, each as row · used + its place among that row's. */
+/** An expert (or one past the last, for those held elsewhere), and the routes to it, each as row · used + its place among that row's. */
 type Load = [expert: number, routes: number[]];
 
 /** Rows that are gathered at once. Each batch unpacks the expert's tiles again. */
@@ -49,6 +49,10 @@ function bindExpert(node: ExpertNode, site: Site): (load: Load, column: number, 
   return ([expert, routes], column, count) => {
     const tile = tiles + ((expert * width + column) / TILE_ROWS) * bytesPerTile;
     const resultOf = (route: number): number => y + 4 * (route * width + column);
+    if (expert === node.experts) {
+      for (const route of routes) wasm.clear(resultOf(route), 4 * count);
+      return;
+    }
     if (routes.length === 1) {
       multiply(resultOf(routes[0]), 0, inputOf(routes[0]), 1, tile, weight.columns, count, bank.scratch);
       return;
@@ -66,7 +70,7 @@ function loadsOf({ inputs, rows, used, experts }: ExpertNode, site: Site, batch:
   const chosen = site.bank.floats(cell(site.place(inputs[1]), 0), 2 * used * batch[rows].length);
   const loads = new Map<number, number[]>();
   for (let route = 0; route < used * batch[rows].length; route++) {
-    const expert = Math.min(chosen[route + used * Math.floor(route / used)], experts - 1);
+    const expert = Math.min(chosen[route + used * Math.floor(route / used)], experts);
     if (!loads.has(expert)) loads.set(expert, []);
     loads.get(expert)?.push(route);
   }
@@ -85,7 +89,7 @@ function expertsPhase({ nodes }: Group, site: Site): Phase {
   let loads: Load[] = [];
   return {
     // An upper bound: a thread that comes late to this phase may no longer read the routes.
-    items: (batch) => tiles * Math.min(first.experts, used * batch[first.rows].length),
+    items: (batch) => tiles * Math.min(first.experts + 1, used * batch[first.rows].length),
     grain: () => STRIP,
     prepare(batch) {
       loads = loadsOf(first, site, batch);

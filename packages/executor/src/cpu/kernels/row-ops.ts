@@ -114,6 +114,17 @@ const ROW_OPS = {
     },
   },
 
+  ep_reduce: { ...binary("add"), declare: () => [pipelineOf("ep_reduce", { reduce: "f32" })] },
+
+  receive: {
+    declare: () => [pipelineOf("receive", { move: "f32" })],
+    bind({ name, width }, site) {
+      const y = site.place(name);
+      return ({ step: { given = {} } }, row) =>
+        site.bank.floats(cell(y, row), width).set(given[name].subarray(row * width, (row + 1) * width));
+    },
+  },
+
   copy: {
     declare: () => [pipelineOf("copy", { move: "f32" })],
     bind(node, site) {

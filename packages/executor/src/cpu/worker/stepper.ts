@@ -5,7 +5,7 @@ import { kernelNamed } from "../kernels/index.js";
 import { type MemoryMap, TEAM_AT } from "../memory-map.js";
 import type { Answers } from "../protocol.js";
 import type { Bank } from "./bank.js";
-import { type Batch, batchOf } from "./batch.js";
+import { type Batch, batchOf, type PartStep } from "./batch.js";
 import { inputsPhase } from "./inputs.js";
 import { Site } from "./site.js";
 import { type Phase, single, Team } from "./team.js";
@@ -49,17 +49,24 @@ export class Stepper {
   }
 
   /** `starts`, if given, gets the moment at which each group began. */
-  #compute(step: Step, starts?: number[]): Batch {
+  #compute(step: PartStep, starts?: number[]): Batch {
     const batch = batchOf(step);
     this.#growCache(batch);
     this.#team.run([this.#inputs], batch);
     for (const stage of stagesFor(this.plan, { tokens: batch.tokens.length, outputs: batch.outputs.length })) {
-      for (const phases of this.#phases.get(stage) as Phase[][]) {
+      for (const phases of this.#phasesOf(stage, step)) {
         starts?.push(performance.now());
         this.#team.run(phases, batch);
       }
     }
     return batch;
+  }
+
+  #phasesOf(stage: Stage, { part }: PartStep): Phase[][] {
+    const all = this.#phases.get(stage) as Phase[][];
+    if (!part) return all;
+    const indexOf = (name: string): number => stage.groups.findIndex(({ outputs }) => outputs.includes(name));
+    return all.slice(indexOf(part.first), indexOf(part.last) + 1);
   }
 
   #bankOf(name: string): Bank {
@@ -102,8 +109,9 @@ export class Stepper {
   }
 
   #outcome(batch: Batch): StepResult | "non-finite" {
+    const [{ slots }] = stagesFor(this.plan, { tokens: batch.tokens.length, outputs: 0 });
     const values = batch.step.read.map((name): [string, Float32Array] => {
-      const { buffer, offset, width, rows } = this.plan.outputs[name];
+      const { buffer, offset, width, rows } = this.plan.outputs[name] ?? { ...slots[name], rows: "tokens" };
       const at = this.map.workspace.buffers[buffer] + offset;
       const bank = this.#bankOf(name);
       bank.wasm.checkFinite(at, batch[rows].length * width);

@@ -28,7 +28,7 @@ function apply(io: Io): void {
 /** The ops that are usually a product's epilogue, on their own. */
 export const elementwiseKernel: GpuKernel = {
   id: "elementwise",
-  ops: ["residual_add", "silu_mul", "gelu_mul", "gelu"],
+  ops: ["residual_add", "ep_reduce", "silu_mul", "gelu_mul", "gelu"],
   declare: (node) => declared(node),
   launches(site) {
     const across = ceilDiv(site.group.nodes[0].width, THREADS);

@@ -10,7 +10,7 @@ import { gatesKernel } from "./gates.js";
 import { gemvKernel } from "./gemv.js";
 import { headsKernel } from "./heads.js";
 import { matrixTileKernels } from "./matrix-tile.js";
-import { blendKernel, topKKernel } from "./mixture.js";
+import { blendKernel, receiveKernel, topKKernel } from "./mixture.js";
 import { recurrenceKernel } from "./recurrence.js";
 import { rowKernel } from "./row.js";
 import { runNormKernel } from "./run-norm.js";
@@ -32,6 +32,7 @@ export function gpuKernels(capabilities: Capabilities): GpuKernel[] {
     elementwiseKernel,
     topKKernel,
     blendKernel,
+    receiveKernel,
     snapshotKernel,
     convolutionKernel,
     recurrenceKernel,

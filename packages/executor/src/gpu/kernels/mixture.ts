@@ -104,3 +104,11 @@ export const blendKernel: GpuKernel = {
     return [site.launch("blend", THREADS, (step) => [across, step[site.rows], 1], mix)];
   },
 };
+
+/** It has no program: the runner stops here, and writes what the host supplies. */
+export const receiveKernel: GpuKernel = {
+  id: "receive",
+  ops: ["receive"],
+  declare: (node) => declared(node),
+  launches: () => [],
+};

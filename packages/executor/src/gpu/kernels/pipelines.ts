@@ -29,6 +29,8 @@ export function declared(node: Node, activations: readonly Format[] = []): Pipel
       return [pipelineOf(op, { score: "f32" })];
     case "blend":
       return [pipelineOf(op, { scatter: "f32", combine: node.inputs.length > 2 ? "f32" : "none" })];
+    case "ep_reduce":
+      return [pipelineOf(op, { reduce: "f32" })];
     case "state_snapshot":
       return STATE_FORMATS.map((state) => pipelineOf(op, { state }));
     case "conv1d_update":
@@ -36,6 +38,7 @@ export function declared(node: Node, activations: readonly Format[] = []): Pipel
     case "ssm_update":
       return STATE_FORMATS.map((state) => pipelineOf(op, { state, compute: "f32" }));
     case "copy":
+    case "receive":
     case "split":
     case "concat":
       return [pipelineOf(op, { move: "f32" })];
