@@ -101,7 +101,7 @@ export const attentionCases = [
     script,
   }),
   ...cases("paged_attention.cache_fused", {
-    shapes: { kv: ["q8_0", "fp8"], heads: ["2x1x32"], limit: [4] },
+    shapes: { kv: ["q8_0", "fp8"], heads: ["2x1x32"] },
     inputs: { batch: ["0+1", "3+1", "520+1", "2+4"], fill: ["normal", "huge"] },
     build: ({ heads }, scene) => attention(scene, heads, "norm_rope"),
     script,
