@@ -39,7 +39,7 @@ export function addServe(plumb: Command): void {
   withModelFlags(serve);
   const model = serve.options.find((option) => option.long === "--model") as Option;
   model.argParser(collect).description += "; NAME=SOURCE names it; may be repeated";
-  serve.option("--embed <source>", "the same, for a language model that is to embed text", collect);
+  serve.option("--embed <source>", "like -m, for a language model that is to embed text", collect);
   withTemplateFlags(serve)
     .addOption(
       new Option("--overflow <what>", "for a chat that outgrows the context").choices(["error", "drop-oldest"]),

@@ -53,19 +53,32 @@ export async function answer(
   visit.enqueue(model, choices.length);
   const head = { id: `${kind.idPrefix}-${randomUUID().replaceAll("-", "")}`, created: unixTime(), model };
 
-  async function run({ generation }: Choice, onChunk: (chunk: Chunk) => void): Promise<GenerationResult> {
+  const firstTokens: Promise<void>[] = [];
+
+  /** A prompt's other answers wait for the first's first token: it is then cached, and a bad one fails only once. */
+  async function run(index: number, onChunk: (chunk: Chunk) => void): Promise<GenerationResult> {
+    const { generation } = choices[index];
+    let onToken = (): void => {};
+    firstTokens[index] = new Promise((resolve) => {
+      onToken = resolve;
+    });
+    if (index % body.n > 0) await firstTokens[index - (index % body.n)];
     try {
-      for await (const chunk of generation) onChunk(chunk);
+      for await (const chunk of generation) {
+        onToken();
+        onChunk(chunk);
+      }
     } finally {
       if (generation.result) metrics.countAnswer(model, generation.result);
     }
-    return generation.result as GenerationResult;
+    onToken();
+    return generation.collect();
   }
 
   if (!body.stream) {
     const chunks = choices.map((): Chunk[] => []);
     const results = await Promise.all(
-      choices.map((choice, index) => run(choice, (chunk) => chunks[index].push(chunk))),
+      choices.map((_, index) => run(index, (chunk) => chunks[index].push(chunk))),
     );
     const whole = results.map((result, index) => ({
       index,
@@ -87,7 +100,7 @@ export async function answer(
       if (fields) send({ ...event, choices: [{ ...blank, ...fields, finish_reason: finishReason }] });
       opening = undefined;
     }
-    const result = await run(choice, (chunk) => say(choice.piece(chunk)));
+    const result = await run(index, (chunk) => say(choice.piece(chunk)));
     say(choice.closing, finishReasonOf(result));
     return result;
   }

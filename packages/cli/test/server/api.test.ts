@@ -1,6 +1,6 @@
 import OpenAI from "openai";
 import { afterAll, beforeEach, describe, expect, test, vi } from "vitest";
-import { all, type Rig, send, served, serving, user } from "./rig.js";
+import { all, metric, type Rig, send, served, serving, user } from "./rig.js";
 
 const [chat, bert] = await Promise.all([served("owner/chat", "llama"), served("bert", "bert")]);
 afterAll(() => Promise.all([chat.model.dispose(), bert.model.dispose()]));
@@ -73,6 +73,12 @@ describe("a chat completion", () => {
     expect(whole.usage).toMatchObject({ prompt_tokens: solo.usage.promptTokens, completion_tokens: 24 });
     const streamed = await client.chat.completions.stream(request).finalChatCompletion();
     expect(streamed.choices.map(({ message }) => message.content)).toEqual(texts);
+  });
+
+  test("computes a prompt once for all its choices", async () => {
+    const messages = user("A prompt that no other test sends. ".repeat(4));
+    const { usage } = await client.chat.completions.create({ ...GREEDY, messages, n: 3, max_tokens: 1 });
+    expect(await metric(rig, "cached_tokens_total")).toBeGreaterThan(1.5 * Number(usage?.prompt_tokens));
   });
 
   test("gives log-probabilities, streamed or not", async () => {
