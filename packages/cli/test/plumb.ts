@@ -18,10 +18,10 @@ export interface Outcome {
   readonly stderr: string;
 }
 
-/** Starts Node offline, with caches of its own. It is killed if it has not left after a minute. */
-export function startNode(args: readonly string[]): ChildProcessWithoutNullStreams {
+/** Starts Node offline, with caches of its own. It is killed if it has not left in time. */
+export function startNode(args: readonly string[], timeout = 60_000): ChildProcessWithoutNullStreams {
   const env = { ...process.env, HF_HUB_OFFLINE: "1", HF_HOME: scratch, PLUMBLINE_CACHE: scratch };
-  return spawn(process.execPath, args, { env, cwd: fileURLToPath(new URL("..", import.meta.url)), timeout: 60_000 });
+  return spawn(process.execPath, args, { env, cwd: fileURLToPath(new URL("..", import.meta.url)), timeout });
 }
 
 export async function node(args: readonly string[], stdin: string | Uint8Array = ""): Promise<Outcome> {

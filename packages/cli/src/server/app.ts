@@ -9,7 +9,7 @@ import { ApiError, type Failure, failureOf, quote } from "./api-error.js";
 import { chatCompletions } from "./chat-completions.js";
 import { completions } from "./completions.js";
 import { embeddings } from "./embeddings.js";
-import { unixTime } from "./exchange.js";
+import { type Exchange, unixTime } from "./exchange.js";
 import { Metrics } from "./metrics.js";
 import { describeModel, modelNamed, type ServedModel } from "./models.js";
 import { CLIENT_LEFT, type Traffic } from "./traffic.js";
@@ -27,10 +27,10 @@ export interface AppOptions {
 
 type App = Hono<{ Bindings: HttpBindings }>;
 
-const ENDPOINTS = {
-  "/v1/chat/completions": chatCompletions,
-  "/v1/completions": completions,
-  "/v1/embeddings": embeddings,
+const ENDPOINTS: Record<string, { answer(exchange: Exchange): Promise<Response>; promptParam: string }> = {
+  "/v1/chat/completions": { answer: chatCompletions, promptParam: "messages" },
+  "/v1/completions": { answer: completions, promptParam: "prompt" },
+  "/v1/embeddings": { answer: embeddings, promptParam: "input" },
 };
 
 const PATHS = [...Object.keys(ENDPOINTS), "/v1/models", "/health", "/metrics"];
@@ -85,6 +85,7 @@ export function createApp(options: AppOptions, traffic: Traffic): App {
 
   app.onError((thrown, c) => {
     const { status, error } = report(thrown);
+    if (error.code === "context_length_exceeded") error.param = ENDPOINTS[c.req.path].promptParam;
     if (status === 429 || status === 503) c.header("Retry-After", "1");
     return c.json({ error }, status as ContentfulStatusCode);
   });
@@ -105,10 +106,10 @@ export function createApp(options: AppOptions, traffic: Traffic): App {
   app.get("/metrics", async (c) => c.body(await metrics.text(), 200, { "Content-Type": metrics.contentType }));
   app.get("/v1/models", (c) => c.json({ object: "list", data: models.map((each) => describeModel(each, started)) }));
   app.get("/v1/models/:name{.+}", (c) => c.json(describeModel(modelNamed(models, c.req.param("name")), started)));
-  for (const [path, endpoint] of Object.entries(ENDPOINTS)) {
+  for (const [path, { answer }] of Object.entries(ENDPOINTS)) {
     app.post(path, async (c) => {
       const visit = traffic.begin(c.env.outgoing);
-      return endpoint({ c, bytes: await readBody(c.env.incoming, maxBodyBytes), visit, models, metrics, report });
+      return answer({ c, bytes: await readBody(c.env.incoming, maxBodyBytes), visit, models, metrics, report });
     });
   }
   app.all("*", refuseRoute);

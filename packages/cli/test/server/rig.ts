@@ -31,7 +31,7 @@ export interface Rig extends Server {
 /** A server for one test, which fails if the server logs a fault that the test did not ask to hear of. */
 export async function serving(models: readonly ServedModel[], options: Partial<ServerOptions> = {}): Promise<Rig> {
   const logged: string[] = [];
-  const defaults = { host: "127.0.0.1", port: 0, origins: [], maxBodyBytes: 2 ** 20, maxQueue: 256 };
+  const defaults = { host: "127.0.0.1", port: 0, origins: [], maxBodyBytes: 2 ** 22, maxQueue: 256 };
   const server = await startServer({ ...defaults, models, log: (line) => void logged.push(line), ...options });
   onTestFinished(async () => {
     await server.stop(AbortSignal.abort());

@@ -1,7 +1,7 @@
 import { LlmError } from "../errors.js";
 import { type ControlGuard, NO_GUARD } from "../text/control-guard.js";
 import type { TextSpec } from "../text/spec.js";
-import type { Tokenizer } from "../text/tokenizer.js";
+import { MAX_TEXT_LENGTH, type Tokenizer } from "../text/tokenizer.js";
 import { type ChatMessage, templateMessages } from "./messages.js";
 import { type Reasoning, settleReasoning } from "./reasoning.js";
 import { fitToTemplate, noToolSupport, templateTools } from "./tools/offer.js";
@@ -37,6 +37,12 @@ export async function encodeChat(
   options: TemplateOptions & ToolOptions,
 ): Promise<ChatPrompt> {
   const turns = templateMessages(messages);
+  // Left to the template, this would be reported as its fault.
+  const length = turns.reduce((sum, turn) => sum + turn.content.length, 0);
+  if (length > MAX_TEXT_LENGTH) {
+    const problem = `The messages have ${length} characters; the limit is ${MAX_TEXT_LENGTH}.`;
+    throw new LlmError("context-exceeded", problem, "shorten them.");
+  }
   const source = options.chatTemplate ?? format.chatTemplate;
   if (source === undefined) {
     const fix = "continue plain text with `generate` (--raw), or pass a `chatTemplate` (--chat-template).";
