@@ -85,10 +85,15 @@ export interface LoadOptions {
   onProgress?(loaded: number, total: number): void;
 }
 
+export interface BackendLoadOptions extends LoadOptions {
+  /** Called as each kernel is ready, which tells a slow compiler from a hung one. */
+  onCompiled?(): void;
+}
+
 export interface Backend extends Target {
   readonly name: "gpu" | "cpu" | "reference";
   /** The most token rows and output rows that suit one step. */
   readonly stepRows: { readonly tokens: number; readonly outputs: number };
   /** Frees what it allocated if it fails. */
-  load(plan: Plan, read: WeightReader, options?: LoadOptions): Promise<Runner>;
+  load(plan: Plan, read: WeightReader, options?: BackendLoadOptions): Promise<Runner>;
 }

@@ -1,5 +1,5 @@
 import { encodeValues } from "@plumbline/codecs";
-import { expect, test } from "vitest";
+import { expect, onTestFinished, test, vi } from "vitest";
 import { describeGpu } from "../../../test/support/gpu.js";
 import type { WeightReader } from "../src/index.js";
 import { soak } from "./support/soak.js";
@@ -16,6 +16,22 @@ describeGpu("a model on a faulty device", () => {
       const events = [{ cause: { fault: fault === "out-of-memory" ? "validation" : fault } }];
       expect(outcome, `${fault} at ${doomed}`).toMatchObject({ streams: expected, backend: "cpu", events });
     }
+  });
+
+  test("is not taken for hung while its kernels compile, however long they take in all", async () => {
+    vi.useFakeTimers({ toFake: ["setInterval", "clearInterval"] });
+    onTestFinished(() => void vi.useRealTimers());
+    const gpu = await wrapGpu((device) => {
+      const compile = device.createComputePipelineAsync.bind(device);
+      let previous: Promise<unknown> = Promise.resolve();
+      replaced(device, "createComputePipelineAsync", (descriptor) => {
+        const compiled = previous.then(() => compile(descriptor)).finally(() => vi.advanceTimersByTime(60_000));
+        previous = compiled;
+        return compiled;
+      });
+    });
+    const outcome = await generate(tinyModel({ layers: 1 }), { ...REQUEST, gpu, check: false });
+    expect(outcome).toMatchObject({ backend: "gpu", events: [] });
   });
 
   test("emits no token from a step in which a value turns infinite", async () => {

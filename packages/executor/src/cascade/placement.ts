@@ -9,7 +9,7 @@ import { Watchdog, watched } from "./watchdog.js";
 
 const FIRST_BACKOFF_MS = 1000;
 const MAX_BACKOFF_MS = 600_000;
-/** Compiling shaders shows no progress, and takes far longer than a step. */
+/** Compiling a shader, or checking the kernels, takes far longer than a step. */
 const LOAD_PATIENCE = 4;
 
 /** The GPU backend on one device. */
@@ -195,7 +195,7 @@ export class Placement {
     const planFor = (backend: Backend): Plan => this.#sizing.planFor(backend, { host });
     const loadGpu: GpuLoad = (reader, loadOptions) =>
       lease.backend
-        .load(plan, reader, loadOptions)
+        .load(plan, reader, { ...loadOptions, onCompiled: () => watchdog.reassure() })
         .then((runner) => lease.check?.(runner, { read: reader, signal, planFor }) ?? runner);
     const stepWatchdog = new Watchdog(watchdogMs);
     const { division } = this.#sizing;

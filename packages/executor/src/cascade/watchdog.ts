@@ -38,6 +38,11 @@ export class Watchdog {
     });
   }
 
+  /** The work has shown progress. */
+  reassure(): void {
+    this.#silentTicks = 0;
+  }
+
   /** Time spent on `work` is not held against the GPU. */
   async excuse<T>(work: () => Promise<T>): Promise<T> {
     this.#excused++;

@@ -1,5 +1,5 @@
 import { type NodeOf, yieldsTokens } from "@plumbline/ir";
-import type { LoadOptions, Runner, Span, Step, StepResult, WeightReader } from "../backend.js";
+import type { BackendLoadOptions, Runner, Span, Step, StepResult, WeightReader } from "../backend.js";
 import { ExecutorError, GpuError } from "../errors.js";
 import { type Group, nodesOf, type Plan, type Stage, stagesFor } from "../plan/plan.js";
 import type { Call, Capabilities, ProgramDevice } from "./device.js";
@@ -81,8 +81,11 @@ export class GpuRunner implements Runner {
     return this.device.capabilities;
   }
 
-  load(read: WeightReader, options: LoadOptions): Promise<void> {
-    return this.#prepare(() => this.weights.upload(this.plan, read, this.#workspace.results, options));
+  load(read: WeightReader, options: BackendLoadOptions): Promise<void> {
+    return this.#prepare(
+      () => this.weights.upload(this.plan, read, this.#workspace.results, options),
+      options.onCompiled,
+    );
   }
 
   /** Hands the device and the resident weights to another plan of the same graph. Disposing either runner ends both. */
@@ -96,7 +99,7 @@ export class GpuRunner implements Runner {
     return next;
   }
 
-  async #prepare(upload?: () => Promise<void>): Promise<void> {
+  async #prepare(upload?: () => Promise<void>, onCompiled?: () => void): Promise<void> {
     const { device, plan } = this;
     const launches = new Set([...this.launches.values()].flat().map(({ launch }) => launch));
     const scratch = [...launches].flatMap(({ resources }) =>
@@ -110,7 +113,7 @@ export class GpuRunner implements Runner {
     }));
     // The driver compiles on its own threads while the weights are read and repacked.
     const compiling = [...launches].map(async (launch) => {
-      this.#pipelines.set(launch, await device.guard(() => device.compile(launch.program)));
+      this.#pipelines.set(launch, await device.guard(() => device.compile(launch.program).finally(onCompiled)));
     });
     const work = [upload?.(), ...compiling];
     // Wait for all even if one fails: Dawn crashes if the process exits while it is compiling.
