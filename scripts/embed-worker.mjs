@@ -10,10 +10,12 @@ const { outputFiles } = await build({
   conditions: ["plumbline-source"],
   // The last two are named, and never loaded, by the grammar library.
   external: ["node:*", "module", "url"],
+  // Node, Bun and Deno each give a worker's script these in their own way, and a browser not at all.
+  define: { process: "undefined", module: "undefined", exports: "undefined" },
   bundle: true,
   format: "iife",
   target: "es2022",
-  minifyWhitespace: true,
+  minify: true,
   write: false,
 });
 const source = JSON.stringify(outputFiles[0].text);

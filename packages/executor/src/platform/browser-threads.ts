@@ -12,7 +12,7 @@ export const threads: Threads = {
     worker.onmessageerror = () => onCrash(new Error("its message could not be read"));
     worker.onerror = (event) => {
       event.preventDefault();
-      onCrash(new Error(event.message || "it did not start"));
+      onCrash(new Error(event.message || "it did not start; the page may lack worker-src blob:"));
     };
     return {
       post: (message, transfer = []) => worker.postMessage(message, transfer),

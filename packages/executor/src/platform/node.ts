@@ -15,7 +15,8 @@ export async function nativeGpu(): Promise<GPU | string> {
   const runtime = ["bun", "deno", "electron"].find((name) => name in process.versions);
   if (runtime) return `${runtime} has no navigator.gpu here, and the webgpu package is safe only in plain Node`;
   try {
-    const { create } = await import("webgpu");
+    // It is a native addon, which a server's bundler, such as Next's, must leave for Node to find.
+    const { create } = await import(/* webpackIgnore: true */ "webgpu");
     dawn ??= create(DAWN_OPTIONS);
     return dawn;
   } catch (error) {
