@@ -69,18 +69,19 @@ describe.skipIf(!hasChromium)("a page in Chromium, where there is one", () => {
     await expect(page.evaluate((model) => plumbline.pullModel(model), url)).rejects.toThrow("cannot write");
   });
 
-  test("a chat breaks no rule of the stated content security policy", async () => {
+  test("a chat under a schema breaks no rule of the stated content security policy", async () => {
     const page = await site.open(await site.serve({ isolated: true, headers: { "Content-Security-Policy": POLICY } }));
     const outcome = await page.evaluate(async (source) => {
       const violations: string[] = [];
       addEventListener("securitypolicyviolation", (event) => violations.push(event.violatedDirective));
       const model = await plumbline.loadModel(source, { quant: "q8_0" });
-      let chunks = 0;
-      for await (const _ of model.chat([{ role: "user", content: "Hi" }], { maxTokens: 3, ignoreEos: true })) chunks++;
+      const options = { schema: { enum: ["yes"] } };
+      let text = "";
+      for await (const chunk of model.chat([{ role: "user", content: "Hi" }], options)) text += chunk.text;
       await model.dispose();
-      return { violations, chunks };
-    }, "./models/qwen3");
-    expect(outcome).toEqual({ violations: [], chunks: 3 });
+      return { violations, text };
+    }, "./models/llama");
+    expect(outcome).toEqual({ violations: [], text: '"yes"' });
   });
 
   test.each(["'wasm-unsafe-eval'", "blob:"])("a policy without %s is an error that names it", async (source) => {

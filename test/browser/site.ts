@@ -1,18 +1,15 @@
-import { mkdtemp, rm, writeFile } from "node:fs/promises";
+import { mkdtemp, rm } from "node:fs/promises";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
-import { fileURLToPath } from "node:url";
-import { build } from "esbuild";
 import type { BrowserContext, Page } from "playwright-core";
 import { afterAll, beforeAll } from "vitest";
 import { type ChromiumOptions, launchChromium } from "../support/chromium.js";
 import { golden } from "../support/goldens.js";
 import { type StaticOptions, type StaticServer, serveStatic } from "../support/static-server.js";
+import { buildPage } from "./build-page.js";
 
 /** The policy that the manual states. Every page here is served with it, and may also fetch from other test servers. */
 export const POLICY = "default-src 'self'; script-src 'self' 'wasm-unsafe-eval'; worker-src 'self' blob:";
-
-const HTML = '<!doctype html><script type="module" src="page.js"></script>';
 
 export interface Site {
   /** Serves `page.ts` at the root and the golden models under `/models/`. Each origin has a cache of its own. */
@@ -28,10 +25,7 @@ export function useSite(browserOptions: ChromiumOptions = {}): Site {
 
   beforeAll(async () => {
     folder = await mkdtemp(join(tmpdir(), "plumbline-site-"));
-    await writeFile(join(folder, "index.html"), HTML);
-    const entryPoints = [fileURLToPath(new URL("page.ts", import.meta.url))];
-    const conditions = ["plumbline-source"];
-    await build({ entryPoints, conditions, outdir: folder, bundle: true, splitting: true, format: "esm" });
+    await buildPage(folder);
     browser = await launchChromium(browserOptions);
   });
   afterAll(async () => {
