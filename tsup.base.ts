@@ -7,6 +7,8 @@ export function library(entry: Options["entry"] = ["src/index.ts"]): Options {
     format: "esm",
     target: "es2023",
     clean: true,
+    // Drops the bare imports of chunks, which a user's bundler warns of in a package without side effects.
+    treeshake: { moduleSideEffects: false },
     removeNodeProtocol: false,
     // Subpath imports stay in the output, so that the user's runtime or bundler picks the platform.
     external: [/^#/],

@@ -2,7 +2,7 @@
 import { spawnSync } from "node:child_process";
 import { statSync } from "node:fs";
 
-// `bundle` leaves out the type declarations, which take most of a build's time and which running does not need.
+// `bundle` leaves out the type declarations, which running does not need.
 const [task = "bundle"] = process.argv.slice(2);
 const root = new URL("..", import.meta.url);
 const modified = (path) => statSync(new URL(path, root), { throwIfNoEntry: false })?.mtimeMs ?? 0;

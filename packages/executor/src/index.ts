@@ -1,3 +1,4 @@
+/// <reference types="@webgpu/types" preserve="true" />
 export type { Sampling, WeightReader } from "./backend.js";
 export type { ComputeOp } from "./cascade/compute-op.js";
 export type { GpuContext } from "./cascade/context.js";

@@ -1,0 +1,3 @@
+import { generate } from "./generate.js";
+
+console.log(await generate(process.argv[2]));

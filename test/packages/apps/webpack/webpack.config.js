@@ -1,0 +1,5 @@
+export default {
+  entry: "./main.js",
+  output: { publicPath: "/sub/path/" },
+  devServer: { static: { directory: "public", publicPath: "/sub/path/" } },
+};
