@@ -1,10 +1,19 @@
-import { defineConfig } from "vitepress";
+import { defineConfig, type Plugin } from "vitepress";
 import { repositoryLinks } from "./links.js";
 import { literalBraces } from "./literal-braces.js";
 import { sidebar } from "./sidebar.js";
 
-/** Cross-origin isolation lets the examples use more than one CPU thread. */
-const ISOLATED = { "Cross-Origin-Opener-Policy": "same-origin", "Cross-Origin-Embedder-Policy": "require-corp" };
+/** Cross-origin isolation gives the examples more than one CPU thread. VitePress's pages ignore `server.headers`. */
+const isolation: Plugin = {
+  name: "isolation",
+  configureServer({ middlewares }) {
+    middlewares.use((_request, response, next) => {
+      response.setHeader("Cross-Origin-Opener-Policy", "same-origin");
+      response.setHeader("Cross-Origin-Embedder-Policy", "require-corp");
+      next();
+    });
+  },
+};
 
 /** The path under which the site is served, with a slash at each end. */
 const base = process.env.DOCS_BASE ?? "/";
@@ -20,8 +29,10 @@ export default defineConfig({
   markdown: { config: (markdown) => markdown.use(repositoryLinks).use(literalBraces) },
   vite: {
     build: { target: "es2022", chunkSizeWarningLimit: 1500 },
+    // Found only when a worker starts, a dependency would make the development server reload the page.
+    optimizeDeps: { entries: ["live/*/worker.ts"] },
     worker: { format: "es" },
-    server: { headers: ISOLATED },
+    plugins: [isolation],
   },
   themeConfig: {
     logo: "/logo.svg",

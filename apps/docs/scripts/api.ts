@@ -50,7 +50,7 @@ export async function writeApi(entries: readonly Entry[], out: string): Promise<
       entries.find(({ source }) => source === join(file))?.specifier.replace("@plumbline/", "") ?? reflection.name;
   });
   typedoc.renderer.on(PageEvent.END, (page) => {
-    page.contents = page.contents?.replace(RESTATEMENTS, "");
+    page.contents = page.contents?.replace(RESTATEMENTS, "").replaceAll("__namedParameters", "options");
   });
   const project = await typedoc.convert();
   if (!project) throw new Error("TypeDoc could not read the packages' sources.");

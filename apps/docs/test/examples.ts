@@ -2,18 +2,21 @@
 import { readFileSync } from "node:fs";
 import { join } from "node:path";
 import type { Locator, Page } from "playwright-core";
-import { expect } from "vitest";
+import { expect, onTestFinished } from "vitest";
 import { golden } from "../../../test/support/goldens.js";
 import { SITE } from "../.vitepress/paths.js";
+import { HUB, startHub } from "./hub.js";
 
 export interface Setting {
   readonly webgpu: boolean;
   readonly isolated: boolean;
 }
 
-interface Example {
+export interface Example {
   readonly name: string;
   readonly path: string;
+  /** Another origin that the page may ask. */
+  readonly asks?: string;
   drive(page: Page, setting: Setting): Promise<void>;
 }
 
@@ -66,6 +69,20 @@ async function chat(page: Page, { webgpu }: Setting): Promise<void> {
 
   await ask(page, MARKUP);
   expect(await page.locator(".question").last().innerText()).toBe(MARKUP);
+}
+
+async function hubChat(page: Page): Promise<void> {
+  const hub = await startHub();
+  onTestFinished(hub.close);
+  await page.context().route(`${HUB}/**`, async (route) => {
+    const response = await route.fetch({ url: route.request().url().replace(HUB, hub.origin) });
+    await route.fulfill({ response });
+  });
+  await choice(page, "Backend").selectOption("cpu");
+  await choice(page, "Model").selectOption("real");
+  await button(page, "Why is the sky blue?").click();
+  await shown(page, page.getByText("tokens/s"));
+  expect(hub.requests).toContainEqual(expect.stringMatching(/SmolLM2-135M-Instruct.*model\.safetensors/));
 }
 
 async function check(page: Page, { webgpu }: Setting): Promise<void> {
@@ -145,5 +162,5 @@ export const EXAMPLES: readonly Example[] = [
   { name: "the codec explorer shows a block's bits and its error", path: "examples/codecs", drive: codecs },
   { name: "the plan viewer follows the policy and the file", path: "examples/plan", drive: plan },
   { name: "the playground runs a program on each backend", path: "examples/playground", drive: playground },
-  { name: "the landing page has the chat", path: "", drive: (page) => shown(page, button(page, "Tell me a story.")) },
+  { name: "the landing page's chat loads a model from the Hub", path: "", asks: HUB, drive: hubChat },
 ];

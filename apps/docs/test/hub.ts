@@ -1,9 +1,19 @@
 import { createHash } from "node:crypto";
 import { once } from "node:events";
 import { readFileSync } from "node:fs";
-import { createServer, type Server } from "node:http";
+import { createServer } from "node:http";
+import type { AddressInfo } from "node:net";
 import { join } from "node:path";
 import { golden } from "../../../test/support/goldens.js";
+
+export const HUB = "https://huggingface.co";
+
+export interface LocalHub {
+  readonly origin: string;
+  /** The paths that it was asked for. */
+  readonly requests: readonly string[];
+  close(): void;
+}
 
 const COMMIT = "a".repeat(40);
 const FILES = ["config.json", "model.safetensors", "tokenizer.json", "tokenizer_config.json"];
@@ -24,8 +34,10 @@ function listing(folder: string): object[] {
 }
 
 /** A Hugging Face Hub on loopback, so that the snippets run as they stand with no network. */
-export async function startHub(): Promise<Server> {
+export async function startHub(): Promise<LocalHub> {
+  const requests: string[] = [];
   const server = createServer(({ url = "" }, response) => {
+    requests.push(url);
     const [, repository = "", action, file] = url.match(/^(?:\/api\/models)?\/([^/]+\/[^/]+)\/(\w+)\/\w+\/?(.*)/) ?? [];
     const folder = STAND_INS[repository];
     if (folder && action === "revision") response.end(JSON.stringify({ sha: COMMIT }));
@@ -34,5 +46,6 @@ export async function startHub(): Promise<Server> {
     else response.writeHead(404).end();
   });
   await once(server.listen(0, "127.0.0.1"), "listening");
-  return server;
+  const { port } = server.address() as AddressInfo;
+  return { origin: `http://127.0.0.1:${port}`, requests, close: () => server.close().closeAllConnections() };
 }

@@ -3,12 +3,12 @@ import { exec } from "node:child_process";
 import { readdirSync, readFileSync } from "node:fs";
 import { join, posix } from "node:path";
 import { promisify } from "node:util";
-import type { BrowserContext, Page } from "playwright-core";
+import type { BrowserContext } from "playwright-core";
 import { afterAll, beforeAll, describe, expect, test } from "vitest";
 import { hasChromium, launchChromium } from "../../../test/support/chromium.js";
 import { type StaticServer, serveStatic } from "../../../test/support/static-server.js";
 import { SITE } from "../.vitepress/paths.js";
-import { EXAMPLES, type Setting } from "./examples.js";
+import { EXAMPLES, type Example, type Setting } from "./examples.js";
 
 const BASE = "/manual/";
 const DIST = join(SITE, ".vitepress/dist");
@@ -49,44 +49,42 @@ describe("the built pages", () => {
 
 const SETTINGS: Setting[] = [true, false].flatMap((webgpu) => [true, false].map((isolated) => ({ webgpu, isolated })));
 
-describe.skipIf(!hasChromium).each(SETTINGS)(
-  "in Chromium, if found (WebGPU $webgpu, isolated $isolated)",
-  (setting) => {
-    let server: StaticServer;
-    let browser: BrowserContext;
+const describeInChromium = describe.skipIf(!hasChromium).each(SETTINGS);
 
-    beforeAll(async () => {
-      server = await serveStatic({ [BASE]: DIST }, { isolated: setting.isolated });
-      browser = await launchChromium({ webgpu: setting.webgpu, viewport: { width: 375, height: 740 } });
-      browser.setDefaultTimeout(SLOW_MS / 2);
+describeInChromium("in Chromium, if found (WebGPU $webgpu, isolated $isolated)", (setting) => {
+  let server: StaticServer;
+  let browser: BrowserContext;
+
+  beforeAll(async () => {
+    server = await serveStatic({ [BASE]: DIST }, { isolated: setting.isolated });
+    browser = await launchChromium({ webgpu: setting.webgpu, viewport: { width: 375, height: 740 } });
+    browser.setDefaultTimeout(SLOW_MS / 2);
+  });
+
+  afterAll(async () => {
+    await browser.close();
+    await server.close();
+  });
+
+  /** Also holds that the page throws nothing, asks no other host, and fits a phone. */
+  async function visit({ path, asks, drive }: Example): Promise<void> {
+    const page = await browser.newPage();
+    const complaints: string[] = [];
+    const allowed = [server.origin + BASE, "blob:", "data:", asks ?? []].flat();
+    page.on("pageerror", ({ message }) => complaints.push(message));
+    page.on("request", (request) => {
+      if (!allowed.some((start) => request.url().startsWith(start))) complaints.push(`It asked for ${request.url()}.`);
     });
-
-    afterAll(async () => {
-      await browser.close();
-      await server.close();
-    });
-
-    /** Also holds that the page throws nothing, asks no other host, and fits a phone. */
-    async function visit(path: string, drive: (page: Page) => Promise<void>): Promise<void> {
-      const page = await browser.newPage();
-      const complaints: string[] = [];
-      page.on("pageerror", ({ message }) => complaints.push(message));
-      page.on("request", (request) => {
-        const url = request.url();
-        if (url.startsWith("http") && !url.startsWith(server.origin + BASE)) complaints.push(`It asked for ${url}.`);
-      });
-      try {
-        await page.goto(server.origin + BASE + path);
-        expect(await page.evaluate(() => crossOriginIsolated)).toBe(setting.isolated);
-        await drive(page);
-        expect(await page.evaluate(() => document.documentElement.scrollWidth - innerWidth)).toBe(0);
-        expect(complaints).toEqual([]);
-      } finally {
-        await page.close();
-      }
+    try {
+      await page.goto(server.origin + BASE + path);
+      expect(await page.evaluate(() => crossOriginIsolated)).toBe(setting.isolated);
+      await drive(page, setting);
+      expect(await page.evaluate(() => document.documentElement.scrollWidth - innerWidth)).toBe(0);
+      expect(complaints).toEqual([]);
+    } finally {
+      await page.close();
     }
+  }
 
-    for (const { name, path, drive } of EXAMPLES)
-      test(name, () => visit(path, (page) => drive(page, setting)), SLOW_MS);
-  },
-);
+  for (const example of EXAMPLES) test(example.name, () => visit(example), SLOW_MS);
+});

@@ -2,7 +2,6 @@
 import { execFile } from "node:child_process";
 import { mkdtempSync, readdirSync, readFileSync, rmSync } from "node:fs";
 import { createRequire } from "node:module";
-import type { AddressInfo } from "node:net";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { pathToFileURL } from "node:url";
@@ -19,7 +18,7 @@ const home = mkdtempSync(join(tmpdir(), "plumbline-snippets-"));
 const hub = await startHub();
 const env = {
   ...process.env,
-  HF_ENDPOINT: `http://127.0.0.1:${(hub.address() as AddressInfo).port}`,
+  HF_ENDPOINT: hub.origin,
   HF_HUB_CACHE: join(home, "hub"),
   HF_HUB_OFFLINE: undefined,
   PLUMBLINE_CACHE: join(home, "cache"),

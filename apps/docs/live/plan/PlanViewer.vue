@@ -14,6 +14,7 @@ const POLICIES = {
   exact: { numerics: "exact" },
   "fast, f32 head": { activations: "adaptive,lm_head:f32" },
   "fast, f32 decode": { activations: "1=f32;2-=adaptive" },
+  "fast, q8_0 cache": { kv: "q8_0" },
 } as const;
 
 const { busy, error, run } = useWorker<PlanApi>(
