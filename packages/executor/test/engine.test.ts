@@ -1,5 +1,6 @@
 import { describe, expect, test, vi } from "vitest";
 import { LAST_SAMPLED } from "../src/backend.js";
+import { GpuError } from "../src/errors.js";
 import type { Engine, GenerateOptions } from "../src/index.js";
 import { chooseToken } from "../src/sampler.js";
 import { drain, microModel, pause, rig, rowsOf } from "./support/rig.js";
@@ -153,6 +154,38 @@ describe("leaving early", () => {
   });
 });
 
+describe("a choice that takes time", () => {
+  test("is made once for each token, through a lost device, and changes none", async () => {
+    const onStep = (index: number): Promise<never> | undefined =>
+      index === 6 ? Promise.reject(new GpuError("lost", "Injected.")) : undefined;
+    const { engine } = await rig({ gpu: { onStep } });
+    const chosen: number[] = [];
+    async function choose(_logits: Float32Array, sample: () => number): Promise<number> {
+      await pause(1);
+      chosen.push(sample());
+      return sample();
+    }
+    const expected = await solo([1, 2], 12);
+    const streams = [{ choose }, {}].map((options) => tokensOf(engine, [1, 2], { ...options, maxTokens: 12 }));
+    expect(await Promise.all(streams)).toEqual([expected, expected]);
+    expect([chosen, engine.backend]).toEqual([expected, "cpu"]);
+  });
+
+  test("holds up no other request, and frees its pages if it fails", async () => {
+    const { engine } = await rig();
+    let fail = (_reason: Error): void => {};
+    const never = new Promise<number>((_resolve, reject) => {
+      fail = reject;
+    });
+    const stuck = tokensOf(engine, [3], { choose: () => never });
+    expect(await tokensOf(engine, [1, 2], { maxTokens: 8 })).toEqual(await solo([1, 2], 8));
+    expect(engine.occupancy).toMatchObject({ running: 1, pagesUsed: 1 });
+    fail(new Error("No choice."));
+    await expect(stuck).rejects.toThrow("No choice.");
+    expect(engine.occupancy).toMatchObject({ running: 0, pagesUsed: 0 });
+  });
+});
+
 describe("prefixes", () => {
   test("a second turn computes only what is new", async () => {
     const { engine, gpu } = await rig();
@@ -172,6 +205,24 @@ describe("prefixes", () => {
       if (turn.push(token) === 29) break;
     }
     expect(await drain(engine.generate([...turn, 1], { maxTokens: 1 }))).toMatchObject({ cachedTokens: 29 });
+  });
+
+  test("so does a turn whose template has rewritten a long answer", async () => {
+    const { engine } = await rig();
+    const prompt = randomTokens(45);
+    await tokensOf(engine, prompt, { maxTokens: 60 });
+    const turn = [...prompt.slice(0, -2), ...randomTokens(30, 7)];
+    const second = await drain(engine.generate(turn, { sampling, maxTokens: 40 }));
+    expect(second).toMatchObject({ cachedTokens: 43, tokens: await solo(turn, 40) });
+  });
+
+  test("the same prompt again leaves the first answer cached", async () => {
+    const { engine } = await rig({ cacheTokens: 256 });
+    const prompt = randomTokens(45);
+    const answer = await tokensOf(engine, prompt, { maxTokens: 60 });
+    await tokensOf(engine, prompt, { maxTokens: 1 });
+    const turn = engine.generate([...prompt, ...answer, 1], { maxTokens: 1 });
+    expect(await drain(turn)).toMatchObject({ cachedTokens: 104 });
   });
 
   test("requests at the same time share whole pages", async () => {

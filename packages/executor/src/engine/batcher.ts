@@ -1,12 +1,9 @@
 import { LAST_SAMPLED, PAGE_TOKENS, type Span, type Step, type StepResult } from "../backend.js";
 import { nodesOf, type Plan } from "../plan/plan.js";
 import type { Job } from "./jobs.js";
-import { type BlockTable, PagePool } from "./page-pool.js";
+import { type BlockTable, PagePool, PROMPT_TAIL } from "./page-pool.js";
 import { SequencePool } from "./sequences.js";
 import { isEncoder } from "./sizing.js";
-
-/** A chat template may rewrite this many tokens at the end of a prompt, once the answer follows them. */
-const PROMPT_TAIL = 8;
 
 /** A sequence number that holds a seat's recurrent state as it was before a position. */
 interface Mark {

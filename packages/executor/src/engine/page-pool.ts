@@ -1,5 +1,8 @@
 import { PAGE_TOKENS } from "../backend.js";
 
+/** A chat template may rewrite this many tokens at the end of a prompt, once the answer follows them. */
+export const PROMPT_TAIL = 8;
+
 /** A page in a tree of prefixes: its contents follow from its own tokens and those of its ancestors. */
 interface Page {
   readonly id: number;
@@ -8,6 +11,8 @@ interface Page {
   /** The tokens that others may rely on it to hold. */
   readonly tokens: number[];
   users: number;
+  /** Whether it has been part of a prompt, and not just of an answer or a prompt's tail. */
+  prompted: boolean;
 }
 
 /** One sequence's pages. */
@@ -62,8 +67,9 @@ export class PagePool {
     const table: BlockTable = { pages: [], ids: [], recorded: match.length };
     for (const page of match.pages) this.#use(table, page);
     const inLastPage = match.length % PAGE_TOKENS;
-    if (inLastPage > 0) table.pages[table.pages.length - 1].tokens.length = inLastPage;
+    if (inLastPage > 0) this.#truncate(table.pages[table.pages.length - 1], inLastPage);
     this.grow(table, positions);
+    for (const page of table.pages.slice(0, pagesFor(Math.max(0, positions - PROMPT_TAIL)))) page.prompted = true;
     return table;
   }
 
@@ -71,7 +77,14 @@ export class PagePool {
   grow(table: BlockTable, positions: number): boolean {
     while (table.pages.length < pagesFor(positions)) {
       if (this.#available === 0) return false;
-      const page: Page = { id: this.#takeId(), parent: table.pages.at(-1), children: new Set(), tokens: [], users: 0 };
+      const page: Page = {
+        id: this.#takeId(),
+        parent: table.pages.at(-1),
+        children: new Set(),
+        tokens: [],
+        users: 0,
+        prompted: false,
+      };
       this.#siblingsOf(page).add(page);
       this.#use(table, page);
     }
@@ -105,6 +118,16 @@ export class PagePool {
     return page.parent?.children ?? this.#roots;
   }
 
+  /** Cuts a page short, and forgets the pages that went on from it. */
+  #truncate(page: Page, length: number): void {
+    page.tokens.length = length;
+    const after = [...page.children];
+    for (const later of after) {
+      after.push(...later.children);
+      this.#forget(later);
+    }
+  }
+
   #forget(page: Page): void {
     this.#idle.delete(page);
     this.#siblingsOf(page).delete(page);
@@ -124,7 +147,8 @@ export class PagePool {
 
   /**
    * Whole pages are shared. The rest of a page that matches in part gets overwritten, so it is taken only if nobody
-   * uses it and no longer prefix runs through it.
+   * uses it and no longer prefix runs through it; or if that is an answer that these tokens replace, as when a
+   * template drops the reasoning of the last turn.
    */
   #longestMatch(tokens: readonly number[]): Match {
     let best: Page | undefined;
@@ -136,7 +160,9 @@ export class PagePool {
         let same = 0;
         while (same < page.tokens.length && page.tokens[same] === tokens[start + same]) same++;
         const whole = same === PAGE_TOKENS;
-        const usable = whole || (same > 0 && page.users === 0 && page.children.size === 0);
+        const replacesAnswer = (): boolean =>
+          start + same < tokens.length && [...page.children].every((child) => !child.prompted);
+        const usable = whole || (same > 0 && page.users === 0 && (page.children.size === 0 || replacesAnswer()));
         if (usable && start + same > length) [best, length] = [page, start + same];
         if (whole) next.push(...page.children);
       }
