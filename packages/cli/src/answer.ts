@@ -1,17 +1,40 @@
 import type { Generation, Model } from "@plumbline/llm";
 import { formatCount, note, printable } from "./terminal.js";
 
-/** Streams an answer to stdout, then its figures to stderr. A pipe gets the text exactly; a terminal, made safe. */
+/** Text that arrives in pieces. A pipe gets it exactly; a terminal, made safe. */
+class Passage {
+  #lineIsOpen = false;
+
+  constructor(private readonly stream: NodeJS.WriteStream) {}
+
+  write(text: string): void {
+    if (text === "") return;
+    this.stream.write(this.stream.isTTY ? printable(text) : text);
+    this.#lineIsOpen = !text.endsWith("\n");
+  }
+
+  endLine(): void {
+    if (this.#lineIsOpen) this.write("\n");
+  }
+}
+
+/** Streams an answer's text and calls to stdout, and its reasoning and figures to stderr. */
 export async function printAnswer(model: Model, answer: Generation): Promise<void> {
-  let lineIsOpen = false;
+  const [output, thoughts] = [new Passage(process.stdout), new Passage(process.stderr)];
   try {
-    for await (const { text } of answer) {
-      if (text === "") continue;
-      process.stdout.write(process.stdout.isTTY ? printable(text) : text);
-      lineIsOpen = !text.endsWith("\n");
+    for await (const { text, reasoning = "" } of answer) {
+      thoughts.write(reasoning);
+      if (text !== "") thoughts.endLine();
+      output.write(text);
     }
   } finally {
-    if (lineIsOpen) process.stdout.write("\n");
+    thoughts.endLine();
+    output.endLine();
+    if (answer.result?.finishReason === "tool-calls") {
+      for (const call of answer.result.toolCalls) {
+        output.write(`${JSON.stringify({ name: call.name, arguments: JSON.parse(call.arguments) })}\n`);
+      }
+    }
     if (answer.result) note(closingLine(model, answer.result));
   }
 }

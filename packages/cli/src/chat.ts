@@ -43,7 +43,8 @@ export async function chat(model: Model, ask: Ask): Promise<void> {
       else if (error !== answering.signal.reason) throw error;
     }
     answering = undefined;
-    if (answer.result?.text) turns.push(question, { role: "assistant", content: answer.result.text });
+    if (answer.result?.text)
+      turns.push(question, { role: "assistant", content: answer.result.text, reasoning: answer.result.reasoning });
   }
 
   note("Ctrl-C stops an answer, /clear starts afresh, Ctrl-D leaves.");

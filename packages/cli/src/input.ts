@@ -27,3 +27,12 @@ export async function readText(stream: Readable, name: string): Promise<string> 
 export function readTextFile(path: string): Promise<string> {
   return path === "-" ? readText(process.stdin, "stdin") : readText(createReadStream(path), path);
 }
+
+export async function readJsonFile(path: string): Promise<unknown> {
+  const text = await readTextFile(path);
+  try {
+    return JSON.parse(text);
+  } catch (cause) {
+    throw new CliError("bad-input", `${path} is not JSON: ${(cause as Error).message}.`, "correct it.", { cause });
+  }
+}

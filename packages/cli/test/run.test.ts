@@ -1,10 +1,12 @@
 import { once } from "node:events";
+import { writeFileSync } from "node:fs";
+import { join } from "node:path";
 import { text } from "node:stream/consumers";
 import { type Generation, loadModel } from "@plumbline/llm";
 import { afterAll, describe, expect, it } from "vitest";
 import { golden } from "../../../test/support/goldens.js";
 import { printable } from "../src/terminal.js";
-import { expectRefusal, node, PLUMB, plumb, startNode } from "./plumb.js";
+import { expectRefusal, node, PLUMB, plumb, scratch, startNode } from "./plumb.js";
 
 const SOURCE = golden("models/qwen2");
 const RUN = ["run", "-m", SOURCE, "--backend", "reference", "--temperature", "2", "--seed", "3", "--ignore-eos"];
@@ -23,6 +25,11 @@ async function lineOf(stream: Generation): Promise<string> {
 /** Runs plumb with one of its standard streams passing for a terminal. */
 function asTerminal(stream: "stdin" | "stdout", args: string[]): string[] {
   return ["--import", `data:text/javascript,process.${stream}.isTTY = true`, PLUMB, ...args];
+}
+
+function saved(name: string, contents: string): string {
+  writeFileSync(join(scratch, name), contents);
+  return join(scratch, name);
 }
 
 describe("plumb run", () => {
@@ -65,6 +72,38 @@ describe("plumb run", () => {
     expect(printable("\x1b]52;c;x\x07\x9b2J\ra\tb\n")).toBe("␛]52;c;x␇\uFFFD2Ja\tb\n");
   });
 
+  it("answers within a schema, however its file was saved", async () => {
+    const schema = saved("schema.json", '\uFEFF{\r\n"enum": ["yes", "no"]\r\n}\r\n');
+    const { status, stdout } = await plumb([...RUN, "--kv", "f32", "--schema", schema, "a"]);
+    expect(status).toBe(0);
+    expect(["yes", "no"]).toContain(JSON.parse(stdout));
+  });
+
+  it("prints a tool call as a line of JSON", async () => {
+    const tools = saved("tools.json", '[{"type": "function", "function": {"name": "clock"}}]');
+    const template = saved("tools.jinja", "<tool_call>{{ tools[0].function.name }}");
+    const { stdout } = await plumb([
+      ...RUN,
+      "--tools",
+      tools,
+      "--tool-choice",
+      "clock",
+      "--chat-template",
+      template,
+      "a",
+    ]);
+    expect(stdout).toBe('{"name":"clock","arguments":{}}\n');
+  });
+
+  it("sends reasoning to stderr, unless thinking is off", async () => {
+    const thinker = [...SHORT, "--chat-template", saved("thinker.jinja", "<think>"), "a"];
+    const { reasoning } = await model
+      .chat([{ role: "user", content: "a" }], { ...options, chatTemplate: "<think>" })
+      .collect();
+    expect(await plumb(thinker)).toMatchObject({ stdout: "", stderr: expect.stringContaining(`\n${reasoning}\n[`) });
+    expect((await plumb([...thinker, "--no-thinking"])).stdout).not.toBe("");
+  });
+
   it("leaves quietly when its reader does", async () => {
     const child = startNode([PLUMB, ...RUN, "--raw", "a"]);
     child.stdout.destroy();
@@ -78,6 +117,9 @@ describe("plumb run", () => {
     [["--max-tokens", "many", "a"], "", /--max-tokens.*'many'/],
     [["--raw", "--system", "x", "a"], "", /--raw.*--system/],
     [["--chat-template", "absent.jinja", "a"], "", /absent\.jinja/],
+    [["--schema", "-", "a"], "{type: 1}", /is not JSON/],
+    [["--schema", "-", "a"], '{"uniqueItems": true}', /uniqueItems/],
+    [["--tools", "-", "a"], '[{"name": "clock"}]', /no place for tools/],
     [[], " \n", /prompt is empty/],
     [[], Uint8Array.of(0xff, 0xfe, 0x61, 0), /stdin.*utf-8/i],
   ])("refuses %j", async (args, stdin, cause) => {

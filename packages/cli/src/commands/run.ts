@@ -1,18 +1,32 @@
-import type { GenerateOptions, Model } from "@plumbline/llm";
+import type { ChatOptions, Model, Schema, Tool } from "@plumbline/llm";
 import { type Command, Option } from "commander";
 import { printAnswer } from "../answer.js";
 import { type Ask, chat } from "../chat.js";
 import { CliError } from "../errors.js";
-import { collect, type ModelFlags, number, withModelFlags } from "../flags.js";
-import { readText } from "../input.js";
+import { collect, loadOptionsOf, type ModelFlags, number, withModelFlags } from "../flags.js";
+import { readJsonFile, readText } from "../input.js";
 import { withModel } from "../model.js";
-import { type TemplateFlags, templateOptionsOf, withTemplateFlags } from "../template-flags.js";
+import { templateOptionsOf, withTemplateFlags } from "../template-flags.js";
 import { note } from "../terminal.js";
 
-interface RunFlags extends ModelFlags, GenerateOptions, TemplateFlags {
+/** `chatTemplate`, `schema` and `tools` name files. */
+interface RunFlags extends ModelFlags, Omit<ChatOptions, "schema" | "tools"> {
   readonly system?: string;
   readonly raw?: boolean;
+  readonly schema?: string;
+  readonly tools?: string;
 }
+
+/** The flags that only a chat template gives a meaning to. */
+const CHAT_FLAGS = [
+  "system",
+  "chatTemplate",
+  "templateVariables",
+  "thinking",
+  "tools",
+  "toolChoice",
+  "overflow",
+] as const;
 
 export function addRun(plumb: Command): void {
   const run = plumb
@@ -22,7 +36,11 @@ export function addRun(plumb: Command): void {
   const raw = new Option("--raw", "continue the prompt as plain text, with no chat template");
   withTemplateFlags(withModelFlags(run))
     .option("--system <text>", "a system message")
-    .addOption(raw.conflicts(["system", "chatTemplate", "templateVariables", "thinking"]))
+    .addOption(raw.conflicts([...CHAT_FLAGS]))
+    .option("--schema <file>", "answer in JSON that is valid under this JSON Schema")
+    .option("--tools <file>", "a JSON list of tools; each call is printed as a line of JSON")
+    .option("--tool-choice <choice>", "auto, none, required, or a tool's name", toolChoice)
+    .addOption(new Option("--overflow <way>", "when a chat outgrows the context").choices(["error", "drop-oldest"]))
     .option("--max-tokens <n>", "the longest answer (default: until the context is full)", number)
     .option("--temperature <t>", "0, the default, always takes the likeliest token", number)
     .option("--top-k <n>", "sample among the n likeliest tokens", number)
@@ -38,14 +56,21 @@ export function addRun(plumb: Command): void {
     .action(action);
 }
 
+function toolChoice(text: string): ChatOptions["toolChoice"] {
+  return text === "auto" || text === "none" || text === "required" ? text : { name: text };
+}
+
 async function action(words: readonly string[], flags: RunFlags): Promise<void> {
   const prompt = await readPrompt(words);
   if (prompt?.trim() === "" && !flags.raw) {
     throw new CliError("bad-usage", "The prompt is empty; expected a question.", "pass one, or pipe one to stdin.");
   }
-  const template = await templateOptionsOf(flags);
+  if (prompt === undefined && flags.tools !== undefined) {
+    throw new CliError("bad-usage", "--tools needs a prompt, since a chat has nothing to run the calls.", "pass one.");
+  }
+  const options = await requestOptions(flags);
   await withModel(flags, {}, async (model) => {
-    const ask = asking(model, { ...flags, ...template });
+    const ask = asking(model, flags, options);
     if (prompt === undefined) await chat(model, ask);
     else await printAnswer(model, ask([{ role: "user", content: prompt }]));
   });
@@ -57,15 +82,28 @@ async function readPrompt(words: readonly string[]): Promise<string | undefined>
   return process.stdin.isTTY ? undefined : readText(process.stdin, "stdin");
 }
 
-function asking(model: Model, flags: RunFlags): Ask {
-  const { model: _source, quant, backend, numerics, threads, context, ...request } = flags;
-  const { system, raw, chatTemplate, templateVariables, thinking, ...options } = request;
-  const wantsChat = [system, chatTemplate, templateVariables].some((flag) => flag !== undefined);
-  if (raw || !(model.hasChatTemplate || wantsChat)) {
+async function requestOptions(flags: RunFlags): Promise<ChatOptions> {
+  const { model: _source, system: _system, raw: _raw, schema, tools, ...rest } = flags;
+  const forLoading = loadOptionsOf(flags);
+  return {
+    ...Object.fromEntries(Object.entries(rest).filter(([name]) => !(name in forLoading))),
+    ...(await templateOptionsOf(flags)),
+    schema: schema === undefined ? undefined : ((await readJsonFile(schema)) as Schema),
+    tools: tools === undefined ? undefined : unwrapped(await readJsonFile(tools)),
+  };
+}
+
+/** Takes tools in the OpenAI API's form too. The library checks them. */
+function unwrapped(tools: unknown): Tool[] {
+  return [tools as Tool & { function?: Tool }].flat().map((tool) => tool?.function ?? tool);
+}
+
+function asking(model: Model, flags: RunFlags, options: ChatOptions): Ask {
+  const { system, raw } = flags;
+  if (raw || !(model.hasChatTemplate || CHAT_FLAGS.some((name) => flags[name] !== undefined))) {
     if (!raw) note("This model has no chat template, so it continues the prompt as plain text.");
     return (turns, signal) => model.generate(turns[turns.length - 1].content, { ...options, signal });
   }
   const opening = system === undefined ? [] : [{ role: "system", content: system }];
-  return (turns, signal) =>
-    model.chat([...opening, ...turns], { ...options, chatTemplate, templateVariables, thinking, signal });
+  return (turns, signal) => model.chat([...opening, ...turns], { ...options, signal });
 }

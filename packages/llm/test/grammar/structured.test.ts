@@ -1,6 +1,7 @@
-import { afterAll, describe, expect, expectTypeOf, it } from "vitest";
+import { afterAll, describe, expect, expectTypeOf, it, onTestFinished } from "vitest";
 import { z } from "zod";
 import { golden } from "../../../../test/support/goldens.js";
+import { describeGpu } from "../../../../test/support/gpu.js";
 import { type ChatOptions, loadModel } from "../../src/index.js";
 import { isValid } from "./judge.js";
 import { SCHEMAS } from "./schemas.js";
@@ -9,6 +10,7 @@ const model = await loadModel(golden("models/qwen2"), {
   backend: "cpu",
   numerics: "exact",
   threads: 1,
+  onNotice: () => {},
   cacheTokens: 4096,
 });
 afterAll(() => model.dispose());
@@ -39,7 +41,10 @@ describe("a schema", () => {
 
   it("reports a check that only code can make", async () => {
     const schema = z.boolean().refine(() => false, "never right");
-    await expect(ask({ schema })).rejects.toMatchObject({ code: "invalid-output", message: /never right/ });
+    await expect(ask({ schema })).rejects.toMatchObject({
+      code: "invalid-output",
+      message: expect.stringContaining("never right"),
+    });
   });
 
   it("gives no object when it is cut by length", async () => {
@@ -110,5 +115,24 @@ describe("a schema", () => {
     [{ schema: { description: "a".repeat(500_000) } }, "bad-schema"],
   ])("is refused when it is unusable (%#)", async (options, code) => {
     await expect(ask(options as ChatOptions)).rejects.toMatchObject({ code });
+  });
+});
+
+describeGpu("on WebGPU", () => {
+  it("a device destroyed after token 5 loses neither a token nor the place in the grammar", async () => {
+    const onGpu = await loadModel(golden("models/qwen2"), {
+      backend: "gpu",
+      numerics: "exact",
+      check: false,
+      onNotice: () => {},
+    });
+    onTestFinished(() => onGpu.dispose());
+    const options = { schema: SCHEMAS.formats, temperature: 1, seed: 2 };
+    const stream = onGpu.generate([1], options);
+    for (let token = 0; token < 5; token++) await stream.next();
+    expect(onGpu.backend).toBe("gpu");
+    onGpu.executor.gpuContext?.device.destroy();
+    const [{ text }, expected] = await Promise.all([stream.collect(), model.generate([1], options).collect()]);
+    expect([text, onGpu.backend]).toEqual([expected.text, "cpu"]);
   });
 });
