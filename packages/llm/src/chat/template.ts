@@ -9,6 +9,9 @@ const MAX_RANGE = 100_000;
 
 const FIX = "pass a working template as `chatTemplate` (--chat-template).";
 
+type Node = Parameters<Interpreter["evaluate"]>[0];
+type Value = ReturnType<Interpreter["evaluate"]>;
+
 class OutOfTime extends Error {}
 
 class BoundedInterpreter extends Interpreter {
@@ -19,14 +22,24 @@ class BoundedInterpreter extends Interpreter {
     this.#deadline = performance.now() + milliseconds;
   }
 
-  override evaluate(...node: Parameters<Interpreter["evaluate"]>): ReturnType<Interpreter["evaluate"]> {
+  override evaluate(node: Node, environment: Environment): Value {
     if (performance.now() > this.#deadline) throw new OutOfTime();
-    const result = super.evaluate(...node);
+    const result = this.#stringified(node, environment) ?? super.evaluate(node, environment);
     const { value } = result;
     if ((typeof value === "string" || Array.isArray(value)) && value.length > MAX_TEXT_LENGTH) {
       throw new Error(`it built a value longer than the limit of ${MAX_TEXT_LENGTH}`);
     }
     return result;
+  }
+
+  /** The library's `string` filter refuses none and mappings, which templates apply it to when they print tools. */
+  #stringified(node: Node, environment: Environment): Value | undefined {
+    const { filter, operand } = (node ?? {}) as { filter?: { value?: string }; operand?: Node };
+    if (node?.type !== "FilterExpression" || filter?.value !== "string") return undefined;
+    const value = this.evaluate(operand, environment);
+    if (value.type !== "NullValue" && value.type !== "ObjectValue") return undefined;
+    const literal = { type: "StringLiteral", value: value.type === "NullValue" ? "None" : value.toString() };
+    return super.evaluate(literal, environment);
   }
 }
 

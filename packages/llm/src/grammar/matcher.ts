@@ -68,8 +68,12 @@ export class Matcher {
 
   close(): void {
     this.#closed = true;
-    // A worker that has stopped has nothing left to free.
-    if (this.#host?.shapes.delete(this.#id)) this.#host.worker.call({ close: this.#id } satisfies Call).catch(() => {});
+    if (!this.#host) return;
+    const { worker, shapes } = this.#host;
+    // A worker that is still compiling this grammar must not pass for a free one.
+    if (!worker.busy) shapes.delete(this.#id);
+    const forget = (): boolean => shapes.delete(this.#id);
+    worker.call({ close: this.#id } satisfies Call).then(forget, forget);
   }
 
   async #open(): Promise<Host> {

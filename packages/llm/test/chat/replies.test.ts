@@ -130,6 +130,11 @@ describe("tools", () => {
     expect(await accepts(await shapeOf({ ...options, tools: [{ ...tool, strict: false }] }), "a")).toBe(true);
   });
 
+  it("are refused if a parameter's name would break the syntax", async () => {
+    const tools = [{ name: "clock", parameters: { required: ["a=b"] } }];
+    await expect(accepts(await shapeOf({ chatTemplate: FAMILIES.LFM2.template, tools }), "a")).rejects.toThrow("a=b");
+  });
+
   it("cannot end their own result with a tag that the tokenizer has not flagged", async () => {
     const file = goldenJson<{ added_tokens: object[] }>("models/qwen2/tokenizer.json");
     file.added_tokens.push({ id: 384, content: "</tool_response>", special: false });

@@ -73,6 +73,7 @@ describe("a schema's grammar agrees with a validator", () => {
 
   it.each([
     ...Object.keys(STRING_FORMATS).map((format): [string, object] => [format, { type: "string", format }]),
+    ["a long URL", jsonSchemaOf(z.url().max(2048))],
     ["any string", { type: "string" }],
     ...Object.entries({ email: z.email(), uuid: z.uuid(), datetime: z.iso.datetime(), base64: z.base64() }).map(
       ([name, schema]): [string, object] => [`Zod's ${name}`, jsonSchemaOf(schema)],

@@ -6,6 +6,9 @@ import { MAX_CHARACTER, plain, type Spelling } from "./characters.js";
 export type Language = DFA;
 
 const ALPHABET = { maxCharacter: MAX_CHARACTER };
+/** An automaton can be exponentially larger than its pattern. */
+const MAX_STATES = 100_000;
+const limit = (): DFA.LimitedNodeFactory => new DFA.LimitedNodeFactory(MAX_STATES);
 
 function smallest(language: Language): Language {
   language.minimize();
@@ -13,11 +16,11 @@ function smallest(language: Language): Language {
 }
 
 export function intersection(languages: readonly Language[]): Language {
-  return languages.reduce((all, each) => smallest(DFA.fromIntersection(all, each)), DFA.all(ALPHABET));
+  return languages.reduce((all, each) => smallest(DFA.fromIntersection(all, each, limit())), DFA.all(ALPHABET));
 }
 
 export function complement(language: Language): Language {
-  const copy = language.copy();
+  const copy = language.copy(limit());
   copy.complement();
   return copy;
 }
@@ -36,7 +39,7 @@ export function anyOf(texts: readonly string[]): string {
 export function matching(pattern: string): Language {
   // Unicode mode refuses needless escapes, such as `\-`, which are common.
   const source = pattern.replace(/\\([^A-Za-z0-9])/gu, (_escape, character) => literally(character));
-  const { expression } = JS.Parser.fromLiteral({ source, flags: "u" }).parse({ simplify: false });
+  const { expression } = JS.Parser.fromLiteral({ source, flags: "u" }).parse({ simplify: false, maxNodes: MAX_STATES });
   return matchingAny(expression.alternatives, false);
 }
 
@@ -55,7 +58,7 @@ function isEdge(element: NoParent<Element> | undefined, kind: Assertion["kind"])
 function matchingAny(alternatives: readonly NoParent<Concatenation>[], atStart: boolean): Language {
   const union = NFA.empty(ALPHABET);
   for (const { elements } of alternatives) union.union(matchingAll(elements, atStart));
-  return smallest(DFA.fromFA(union));
+  return smallest(DFA.fromFA(union, limit()));
 }
 
 /** Lookaheads are understood at the start of the string, where each is one more pattern that it must match. */
@@ -69,10 +72,11 @@ function matchingAll(elements: readonly NoParent<Element>[], atStart: boolean): 
   if (first?.type === "Alternation" && rest.length === 0) return matchingAny(first.alternatives, atStart);
 
   const atEnd = isEdge(elements.at(-1), "ahead");
-  const body = NFA.fromRegex({ type: "Concatenation", elements: elements.slice(0, atEnd ? -1 : undefined) }, ALPHABET);
+  const between = { type: "Concatenation", elements: elements.slice(0, atEnd ? -1 : undefined) } as const;
+  const body = NFA.fromRegex(between, ALPHABET, {}, new NFA.LimitedNodeFactory(MAX_STATES));
   if (!atStart) body.prepend(NFA.all(ALPHABET));
   if (!atEnd) body.append(NFA.all(ALPHABET));
-  return DFA.fromFA(body);
+  return DFA.fromFA(body, limit());
 }
 
 /** A grammar with one rule for each state. */

@@ -2,6 +2,7 @@ import { DFA } from "refa";
 import { ascii, choice, optional, repeat, type Term } from "../terms.js";
 import { charactersOf, MAX_CHARACTER, plain } from "./characters.js";
 import { complement, exactly, intersection, type Language, termOf } from "./languages.js";
+import { remembered } from "./remembered.js";
 
 /** Decimals this long keep their order when they are parsed, so none rounds onto a bound that it must stay within. */
 const MAX_DIGITS = 15;
@@ -57,14 +58,16 @@ function multiplesOf(divisor: number): Language {
   return DFA.fromBuilder(builder, { maxCharacter: MAX_CHARACTER });
 }
 
-export function numberTerm(isInteger: boolean, bounds: readonly Bound[], divisors: readonly number[]): Term {
-  if (bounds.length === 0 && divisors.length === 0) return isInteger ? INTEGER : NUMBER;
-  const languages = [
-    exactly(`-?(0|[1-9]\\d*)${isInteger ? "" : "(\\.\\d+)?"}`),
-    exactly(`-?(\\.?\\d){1,${MAX_DIGITS}}`),
-    complement(exactly("-[0.]*")),
-    ...bounds.map(within),
-    ...divisors.map(multiplesOf),
-  ];
-  return termOf(intersection(languages), plain);
-}
+export const numberTerm = remembered(
+  (isInteger: boolean, bounds: readonly Bound[], divisors: readonly number[]): Term => {
+    if (bounds.length === 0 && divisors.length === 0) return isInteger ? INTEGER : NUMBER;
+    const languages = [
+      exactly(`-?(0|[1-9]\\d*)${isInteger ? "" : "(\\.\\d+)?"}`),
+      exactly(`-?(\\.?\\d){1,${MAX_DIGITS}}`),
+      complement(exactly("-[0.]*")),
+      ...bounds.map(within),
+      ...divisors.map(multiplesOf),
+    ];
+    return termOf(intersection(languages), plain);
+  },
+);

@@ -3,6 +3,7 @@ import { ascii, choice, repeat, type Term } from "../terms.js";
 import { ANY_CHARACTER, charactersOf, NEEDS_ESCAPE, plain, quoted, type Spelling } from "./characters.js";
 import type { Demands } from "./demands.js";
 import { exactly, intersection, type Language, literally, matching, termOf, textAvoiding } from "./languages.js";
+import { remembered } from "./remembered.js";
 import { STRING_FORMATS } from "./string-formats.js";
 
 const HEX = ascii("09", "af", "AF");
@@ -15,39 +16,55 @@ const JSON_CHARACTER = choice(
   ["\\u", choice(NOT_SURROGATE, SURROGATE_PAIR)],
 );
 
+/** Counting characters within a pattern multiplies its states, so a generous `maxLength` is lowered, but not below 128. */
+const COUNTED_STATES = 4000;
+const COUNTED_LENGTH = 128;
+
+const WITHOUT_TAGS = ANY_CHARACTER.without(charactersOf("<"));
+
+export const languageOf: (pattern: string) => Language = remembered(matching);
+
 /** What `pattern` and `format` ask of a string. */
-export function languagesOf({ schemas, document }: Demands): Language[] {
-  const languages: Language[] = [];
+export function patternsOf({ schemas, document }: Demands): string[] {
+  const patterns: string[] = [];
   for (const { pattern, format } of schemas) {
-    if (format !== undefined && Object.hasOwn(STRING_FORMATS, format)) languages.push(exactly(STRING_FORMATS[format]));
+    if (format !== undefined && Object.hasOwn(STRING_FORMATS, format)) patterns.push(`^(${STRING_FORMATS[format]})$`);
     // Zod names formats of its own, and spells each out as a pattern.
     else if (format !== undefined && pattern === undefined) document.cannotEnforce(`the format ${quote(format)}`);
+    if (pattern === undefined) continue;
     try {
-      if (pattern !== undefined) languages.push(matching(pattern));
+      languageOf(pattern);
+      patterns.push(pattern);
     } catch (error) {
       document.cannotEnforce(`the pattern ${quote(pattern)} (${quote((error as Error).message)})`);
     }
   }
-  return languages;
+  return patterns;
 }
 
-function contents(demands: Demands, spell: Spelling, anyCharacter: Term): Term {
-  const [least, most] = demands.count("Length");
-  const languages = languagesOf(demands);
-  if (languages.length === 0) return repeat(anyCharacter, least, most);
-  return termOf(intersection([...languages, exactly(`[^]{${least},${Number.isFinite(most) ? most : ""}}`)]), spell);
+/** The strings of these patterns and lengths, in one way of writing characters. */
+function stringsIn(spell: Spelling, anyCharacter: Term): (patterns: string[], count: [number, number]) => Term {
+  return remembered((patterns, [least, most]) => {
+    if (patterns.length === 0) return choice(repeat(anyCharacter, least, most));
+    const language = intersection(patterns.map((pattern) => languageOf(pattern)));
+    const affordable = Math.max(least, COUNTED_LENGTH, Math.floor(COUNTED_STATES / language.countNodes()));
+    const lengths = exactly(`[^]{${least},${Number.isFinite(most) ? Math.min(most, affordable) : ""}}`);
+    return termOf(intersection([language, lengths]), spell);
+  });
 }
+
+const quotedStrings = stringsIn(quoted, JSON_CHARACTER);
+const taglessStrings = stringsIn((characters) => plain(characters.intersect(WITHOUT_TAGS)), plain(WITHOUT_TAGS));
+const textBefore = remembered((tag: string) => textAvoiding([literally(tag)]));
 
 export function jsonString(demands: Demands): Term {
-  return ['"', contents(demands, quoted, JSON_CHARACTER), '"'];
+  return ['"', quotedStrings(patternsOf(demands), demands.count("Length")), '"'];
 }
 
 /** A string with no quotes or escapes, which a tag will end. One with constraints is kept from tags by having no `<`. */
 export function bareString(demands: Demands, closingTag: string): Term {
-  const isFree = (["minLength", "maxLength", "pattern", "format"] as const).every(
-    (name) => demands.all(name).length === 0,
-  );
-  if (isFree) return textAvoiding([literally(closingTag)]);
-  const spell: Spelling = (characters) => plain(characters.without(charactersOf("<")));
-  return contents(demands, spell, spell(ANY_CHARACTER));
+  const patterns = patternsOf(demands);
+  const [least, most] = demands.count("Length");
+  const isFree = patterns.length === 0 && least === 0 && !Number.isFinite(most);
+  return isFree ? textBefore(closingTag) : taglessStrings(patterns, [least, most]);
 }

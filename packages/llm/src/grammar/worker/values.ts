@@ -1,11 +1,11 @@
 import { PYTHON_WORDS } from "../../chat/tools/json.js";
-import { LlmError } from "../../errors.js";
+import { LlmError, quote } from "../../errors.js";
 import { type JsonSchema, type JsonType, type Keywords, typeOf } from "../json-schema.js";
 import { type Choice, choice, NEVER, optional, repeat, SPACE, separated, type Term } from "../terms.js";
 import { Demands } from "./demands.js";
 import { anyOf } from "./languages.js";
 import { MAX_DIVISOR, numberTerm } from "./numbers.js";
-import { bareString, jsonString, languagesOf } from "./strings.js";
+import { bareString, jsonString, languageOf, patternsOf } from "./strings.js";
 
 const COMMA = [",", SPACE];
 const STRING: Keywords = { type: "string" };
@@ -77,6 +77,11 @@ export class Values {
     return this.#eachBranch(this.root.and(OBJECT), (demands) => {
       if (demands.types.length === 0) return NEVER;
       if (demands.values) demands.document.cannotEnforce("enum or const for all of a tool's arguments at once");
+      const awkward = demands.names.find((name) => /[=>(),\n]/.test(name));
+      if (awkward) {
+        const problem = `The parameter ${quote(awkward)} has a name that this model's syntax cannot hold.`;
+        throw new LlmError("bad-schema", problem, "name it with letters, digits and _.");
+      }
       return memberList(this.#members(demands, write), separator, NEVER);
     });
   }
@@ -142,7 +147,9 @@ export class Values {
   /** The values of `enum` and `const` that the other keywords allow too. */
   #listed(demands: Demands): unknown[] | undefined {
     const { values } = demands;
-    const languages = values?.some((value) => typeof value === "string") ? languagesOf(demands) : [];
+    const languages = values?.some((value) => typeof value === "string")
+      ? patternsOf(demands).map((pattern) => languageOf(pattern))
+      : [];
     const fits = (count: number, [least, most]: [number, number]): boolean => least <= count && count <= most;
     return values?.filter((value) => {
       if (typeof value === "number") {
