@@ -5,7 +5,21 @@ import { SITE } from "./paths.js";
 
 /** A section lists every page of its folder: those named in `first`, in that order, and then the rest. */
 const SECTIONS = [
-  { text: "Guide", folder: "guide", first: ["start", "models", "embeddings", "quantizing", "faults", "conformance"] },
+  {
+    text: "Guide",
+    folder: "guide",
+    first: [
+      "start",
+      "models",
+      "chat",
+      "structured-output",
+      "tools",
+      "embeddings",
+      "quantizing",
+      "faults",
+      "conformance",
+    ],
+  },
   { text: "Live examples", folder: "examples", first: ["chat", "check", "codecs", "plan", "playground"] },
   { text: "Reference", folder: "reference", first: ["cli"] },
   { text: "Internals", folder: "internals", first: ["architecture"] },

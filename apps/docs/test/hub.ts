@@ -21,13 +21,24 @@ const FILES = ["config.json", "model.safetensors", "tokenizer.json", "tokenizer_
 /** The tiny model that stands in for each one that the manual names. */
 const STAND_INS: Record<string, string> = {
   "HuggingFaceTB/SmolLM2-135M-Instruct": golden("models/llama"),
+  "Qwen/Qwen3-0.6B": golden("models/qwen3"),
   "openai-community/gpt2": golden("models/gpt2"),
   "sentence-transformers/all-MiniLM-L6-v2": golden("models/bert"),
 };
 
+/** The tiny models' own template has no place for tools. */
+const TOOL_TEMPLATE = `{% for tool in tools or [] %}<tool_call>{{ tool.function.name }}{% endfor %}
+{% for message in messages %}{{ message.content }}{% endfor %}`;
+
+function contents(folder: string, path: string): Buffer {
+  const bytes = readFileSync(join(folder, path));
+  if (path !== "tokenizer_config.json" || folder !== STAND_INS["Qwen/Qwen3-0.6B"]) return bytes;
+  return Buffer.from(JSON.stringify({ ...JSON.parse(String(bytes)), chat_template: TOOL_TEMPLATE }));
+}
+
 function listing(folder: string): object[] {
   return FILES.map((path) => {
-    const bytes = readFileSync(join(folder, path));
+    const bytes = contents(folder, path);
     const oid = createHash("sha1").update(`blob ${bytes.length}\0`).update(bytes).digest("hex");
     return { type: "file", path, size: bytes.length, oid };
   });
@@ -42,7 +53,7 @@ export async function startHub(): Promise<LocalHub> {
     const folder = STAND_INS[repository];
     if (folder && action === "revision") response.end(JSON.stringify({ sha: COMMIT }));
     else if (folder && action === "tree") response.end(JSON.stringify(listing(folder)));
-    else if (folder && FILES.includes(file)) response.end(readFileSync(join(folder, file)));
+    else if (folder && FILES.includes(file)) response.end(contents(folder, file));
     else response.writeHead(404).end();
   });
   await once(server.listen(0, "127.0.0.1"), "listening");
