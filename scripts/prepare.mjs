@@ -8,6 +8,8 @@ const isInCheckout = !relative(".", INIT_CWD).startsWith("..") && npm_config_glo
 // npm also runs this script when it fetches a checkout's dependencies, which needs no bundle.
 if (isInCheckout && ["install", "ci"].includes(npm_command)) process.exit(0);
 
+// Under `npm install --global`, the build's own dependencies still belong in this folder.
+delete process.env.npm_config_global;
 await import("./setup.mjs");
 const { build } = await import("esbuild");
 rmSync("dist", { recursive: true, force: true });
