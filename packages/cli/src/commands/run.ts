@@ -69,7 +69,7 @@ async function action(words: readonly string[], flags: RunFlags): Promise<void> 
     throw new CliError("bad-usage", "--tools needs a prompt, since a chat has nothing to run the calls.", "pass one.");
   }
   const options = await requestOptions(flags);
-  await withModel(flags, {}, async (model) => {
+  await withModel(flags, { greedy: !flags.temperature }, async (model) => {
     const ask = asking(model, flags, options);
     if (prompt === undefined) await chat(model, ask);
     else await printAnswer(model, ask([{ role: "user", content: prompt }]));
