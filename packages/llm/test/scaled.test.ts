@@ -68,4 +68,9 @@ describeGpu("FP8 and NVFP4 checkpoints on the GPU", () => {
     },
     300_000,
   );
+
+  test("experts that stay on the CPU keep their own calibrated scales", async () => {
+    const options = { backend: "gpu", activations: "declared", cpuExperts: 2, check: false } as const;
+    expect((await distances("compressed-nvfp4-moe", options)).declared).toBeLessThan(BOUND);
+  }, 300_000);
 });
