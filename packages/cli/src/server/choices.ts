@@ -77,9 +77,7 @@ export async function answer(
 
   if (!body.stream) {
     const chunks = choices.map((): Chunk[] => []);
-    const results = await Promise.all(
-      choices.map((_, index) => run(index, (chunk) => chunks[index].push(chunk))),
-    );
+    const results = await Promise.all(choices.map((_, index) => run(index, (chunk) => chunks[index].push(chunk))));
     const whole = results.map((result, index) => ({
       index,
       ...choices[index].whole(result, chunks[index]),
