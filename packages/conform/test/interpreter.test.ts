@@ -14,7 +14,7 @@ type Device = keyof typeof DEVICES;
 /** What each device runs unless the run is thorough: all shapes on one, and on the rest those whose kernels differ. */
 const FILTERS: Record<Device, string[]> = {
   portable: [],
-  large: ["linear.edges", "linear.tall", "fusion", "paged_attention.heads"],
+  large: ["linear.edges", "linear.tall", "linear.normed", "fusion", "paged_attention.heads"],
   compact: [
     "fusion",
     "rms_norm",

@@ -4,7 +4,7 @@ import { matches, SHAPES } from "../../src/cases/index.js";
 import { type CaseResult, runShape } from "../../src/run/run.js";
 import type { Subject } from "../../src/subjects/subject.js";
 
-const LARGE: Capabilities = { bindingBytes: 2 ** 31, workgroupBytes: 49_152 };
+const LARGE: Capabilities = { bindingBytes: 2 ** 31, workgroupBytes: 49_152, workgroupThreads: 1024 };
 
 /** The kinds of device that get different kernels. */
 export const DEVICES = {

@@ -6,6 +6,8 @@ export type Grid = readonly [x: number, y: number, z: number];
 export interface Capabilities {
   readonly bindingBytes: number;
   readonly workgroupBytes: number;
+  /** The most invocations in a workgroup; 256 if absent. */
+  readonly workgroupThreads?: number;
   /**
    * Asks for short programs: small tiles, and loops left rolled. A software adapter compiles each load for each lane,
    * which on lavapipe took 10 ms a load and a minute for one unrolled kernel.

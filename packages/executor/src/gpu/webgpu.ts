@@ -43,9 +43,11 @@ export function wgslOf(program: Program): string {
 
 export function capabilitiesOf(context: GpuContext): Capabilities {
   const { maxBufferSize, maxStorageBufferBindingSize, maxComputeWorkgroupStorageSize } = context.device.limits;
+  const { maxComputeInvocationsPerWorkgroup, maxComputeWorkgroupSizeX } = context.device.limits;
   return {
     bindingBytes: Math.min(maxBufferSize, maxStorageBufferBindingSize),
     workgroupBytes: maxComputeWorkgroupStorageSize,
+    workgroupThreads: Math.min(maxComputeInvocationsPerWorkgroup, maxComputeWorkgroupSizeX),
     compact: isSoftware(context.adapter),
     matrix: matrixSupport(context),
   };

@@ -1,4 +1,4 @@
-import { linear, lmHead, outputRows } from "@plumbline/ir";
+import { linear, lmHead, outputRows, rmsNorm, siluMul } from "@plumbline/ir";
 import { cases, NUMERICS } from "../define.js";
 import { FILLS } from "../fills.js";
 import { WEIGHT_FORMATS } from "../scene.js";
@@ -29,6 +29,14 @@ export const linearCases = [
     shapes: { format: ["q8_0"], columns: [4096, 14_336], numerics: NUMERICS },
     inputs: { rows: [1, 32, 33], fill: ["sparse", "comb"] },
     build: ({ format, columns }, scene) => scene.linear(scene.input(columns), format, 8),
+  }),
+  ...cases("linear.normed", {
+    shapes: { columns: [4128], numerics: NUMERICS, limit: [1] },
+    inputs: { fill: ["sparse", "comb"] },
+    build({ columns }, scene) {
+      const x = rmsNorm(scene.input(columns), scene.norm(columns));
+      return siluMul(scene.linear(x, "q4_0", 32), scene.linear(x, "q4_0", 32));
+    },
   }),
   ...cases("linear.integers", {
     shapes: { format: ["f16"], columns: [14_336] },

@@ -35,8 +35,9 @@ interface Shape {
   readonly ahead: number;
 }
 
-/** The figures come from sweeps on an H200, where shapes near these were within a few percent. */
-function shapeOf(projection: Projection, maxRows: number, { workgroupBytes, compact }: Capabilities): Shape {
+/** The figures come from sweeps on an H100 and an H200, where shapes near these were within a few percent. */
+function shapeOf(projection: Projection, maxRows: number, capabilities: Capabilities): Shape {
+  const { workgroupBytes, workgroupThreads = 256, compact } = capabilities;
   const { jobs, quantizes, columns } = projection;
   if (compact) return { threads: 64, rows: Math.min(maxRows, 2), tiles: quantizes ? BLOCK / TILE_ROWS : 1, ahead: 1 };
   const products = jobs[0].products.length;
@@ -56,10 +57,12 @@ function shapeOf(projection: Projection, maxRows: number, { workgroupBytes, comp
     const tiles = Math.min(plenty(128), 2 ** Math.floor(Math.log2(fitting)));
     return { threads, rows, tiles, ahead: 1 };
   }
-  const threads = 256;
+  // Long rows leave few workgroups, and it takes more threads in each to keep memory busy.
+  const wide = blocks >= 128 && workgroupThreads >= 512 && workgroupBytes >= 32_768;
+  const threads = wide ? 512 : 256;
   const tiles = quantizes ? BLOCK / TILE_ROWS : Math.min(plenty(256), 8 / products);
   const loads = (tiles * products * packingOf(jobs[0].products[0].weight).low.units) / blocks;
-  const ahead = Math.min(ceilDiv(blocks, threads / TILE_ROWS), ceilDiv(8, loads));
+  const ahead = Math.min(ceilDiv(blocks, threads / TILE_ROWS), ceilDiv(wide ? 4 : 8, loads));
   return { threads, rows: 1, tiles, ahead };
 }
 
