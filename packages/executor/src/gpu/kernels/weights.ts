@@ -5,7 +5,21 @@ import { BLOCK, type Packing, type Plane, TILE_ROWS } from "../packing.js";
 import { crossedHalves, QUADS } from "./activations.js";
 import { type F32, lanesOf, type Quad, sumOf, type U32, wordAt } from "./arithmetic.js";
 
-const { bitcast, dot4I8Packed, f16, f32, min, select, u32, unpack2x16float, unpack4xI8, vec4f, vec4u } = wgsl;
+const {
+  bitcast,
+  dot4I8Packed,
+  f16,
+  f32,
+  min,
+  pack2x16float,
+  select,
+  u32,
+  unpack2x16float,
+  unpack4xI8,
+  vec2f,
+  vec4f,
+  vec4u,
+} = wgsl;
 
 const EACH_BYTE = 0x01010101;
 
@@ -99,12 +113,18 @@ function hasHalfScale({ groupScale, superScale, offset, factor = 1 }: Layout): b
 }
 
 /** A byte in the low bits of the f16 number 1024 adds itself to it: far quicker than a conversion. */
-function scaledHalves(k: ProgramBuilder, { levels, zero, scales }: LevelBlock): U32[] {
-  const scale = k.let("halfScale", f16(scales[0]));
-  return levels.flatMap((word) => {
-    const [unsigned, bias] = zero === 0 ? [word.xor(0x80 * EACH_BYTE), 0x80] : [word, zero];
-    const lifted = [0, 8].map((shift) => bitcast("vec2h", unsigned.shr(shift).and(0x00ff00ff).or(0x64006400)));
-    return lifted.map((pair) => bitcast("u32", pair.sub(1024 + bias).mul(scale)));
+function decodedHalves(k: ProgramBuilder, layout: Layout, { levels, zero, scales, offsets }: LevelBlock): U32[] {
+  const signed = layout.lowBits === 8 || layout.table !== undefined;
+  const halfScale = hasHalfScale(layout) && k.let("halfScale", f16(scales[0]));
+  return levels.flatMap((word, quad) => {
+    const group = Math.floor((quad * scales.length) / QUADS);
+    const [unsigned, bias] = signed ? [word.xor(0x80 * EACH_BYTE), 0x80] : [word, zero];
+    return [0, 8].map((shift) => {
+      const pair = bitcast("vec2h", unsigned.shr(shift).and(0x00ff00ff).or(0x64006400)).sub(1024 + bias);
+      if (halfScale) return bitcast("u32", pair.mul(halfScale));
+      const scaled = vec2f(pair).mul(scales[group]);
+      return pack2x16float(offsets.length > 0 ? scaled.add(offsets[group]) : scaled);
+    });
   });
 }
 
@@ -185,7 +205,7 @@ export class WeightRow {
     };
     const values = (): Quad[] => quads().map((quad) => k.let("w", quad));
     const halves = (): U32[] =>
-      layout && hasHalfScale(layout) ? scaledHalves(k, levels()) : values().flatMap(crossedHalves);
+      layout && !layout.e4m3Codes ? decodedHalves(k, layout, levels()) : values().flatMap(crossedHalves);
     return { levels, values, halves };
   }
 }
