@@ -105,7 +105,7 @@ watch([files, backend, policy], () => {
           </div>
           <div v-for="(bytes, part) in planned.memory" :key="part">
             <dt>{{ part }}</dt>
-            <dd>{{ formatMegabytes(bytes) }}</dd>
+            <dd>{{ formatMegabytes(bytes ?? 0) }}</dd>
           </div>
         </dl>
       </div>
