@@ -67,6 +67,8 @@ describe("the shipped GPU kernels, interpreted", () => {
     "l2_norm:headDim=10;fill=normal",
     "ssm_update:heads=3x3x7x37",
     "state_snapshot:undone=1",
+    "act_quant.dynamic:activations=nvfp4/g16;width=77;fill=normal",
+    "argmax:vocabulary=67;logits=spread",
     "sample.feedback:setting=all",
     "sample.feedback:setting=warm",
   ];

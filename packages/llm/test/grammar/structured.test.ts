@@ -98,12 +98,17 @@ describe("a schema", () => {
   });
 
   it("frees its pages on an abort, whether it is compiling or writing", async () => {
-    const controller = new AbortController();
-    const compiling = ask({ schema: { type: "string", format: "hostname" }, signal: controller.signal });
-    const failure = expect(compiling).rejects.toMatchObject({ name: "AbortError" });
-    for await (const _chunk of model.chat(QUESTION, seeded)) break;
-    controller.abort();
-    await failure;
+    const schema = { type: "string", minLength: 60 };
+    const early = new AbortController();
+    const compiling = ask({ schema, signal: early.signal });
+    setImmediate(() => early.abort());
+    await expect(compiling).rejects.toMatchObject({ name: "AbortError" });
+
+    const late = new AbortController();
+    const writing = model.chat(QUESTION, { ...seeded, schema, signal: late.signal });
+    await writing.next();
+    late.abort();
+    await expect(writing.next()).rejects.toMatchObject({ name: "AbortError" });
     expect(model.occupancy).toMatchObject({ running: 0, waiting: 0, pagesUsed: 0 });
   });
 
