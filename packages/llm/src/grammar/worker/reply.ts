@@ -11,7 +11,8 @@ const LEAD = repeat(choice(" ", "\n"), 0, 2);
 
 function satisfiable(term: Term): Term {
   if (printEbnf(term) !== undefined) return term;
-  const fix = "look for bounds that cross, an empty enum, or a required property that refers to itself.";
+  const fix =
+    "look for bounds that cross, an empty enum, or a required property that refers to itself or is spelt otherwise in `properties`.";
   throw new LlmError("bad-schema", "No value that can be written is valid under the schema.", fix);
 }
 
