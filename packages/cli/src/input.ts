@@ -4,7 +4,7 @@ import { CliError } from "./errors.js";
 
 const MAX_BYTES = 8_000_000;
 
-/** Reads text as people save it: a byte-order mark, CRLF and the last line's ending are dropped. */
+/** Reads text as people save it: every line ending becomes LF, and a byte-order mark and the last ending are dropped. */
 export async function readText(stream: Readable, name: string): Promise<string> {
   const utf8 = new TextDecoder("utf-8", { fatal: true });
   let text = "";
@@ -20,7 +20,7 @@ export async function readText(stream: Readable, name: string): Promise<string> 
     const problem = `Could not read ${name}: ${(cause as Error).message}.`;
     throw new CliError("bad-input", problem, "pass UTF-8 text of at most 8 MB.", { cause });
   }
-  return text.replaceAll("\r\n", "\n").replace(/\n$/, "");
+  return text.replace(/\r\n?/g, "\n").replace(/\n$/, "");
 }
 
 /** `-` is stdin. */

@@ -44,7 +44,7 @@ describe("plumb run", () => {
   });
 
   it("reads a piped prompt as a clean one, whatever its BOM and line endings", async () => {
-    const { stdout, stderr } = await plumb([...SHORT, "--raw"], "\uFEFFthe\r\nriver\r\n");
+    const { stdout, stderr } = await plumb([...SHORT, "--raw"], "\uFEFFthe\r\nriver\r");
     expect(stdout).toBe(await lineOf(model.generate("the\nriver", options)));
     expect(stderr).toContain(`prompt of ${(await model.tokenize("the\nriver")).length} `);
   });
