@@ -34,6 +34,14 @@ function given(values: Float32Array): Bounded {
   return { values, errors: new Float64Array(values.length) };
 }
 
+/** If a node takes that input as routes, what they choose among and how many there are. */
+function routingOf(node: PlannedNode, input: string): { experts: number; used: number } | undefined {
+  if (node.inputs[1] !== input) return undefined;
+  if (isOp(node, "expert_gate_up", "expert_down")) return node;
+  if (!isOp(node, "act_quant") || !node.scales) return undefined;
+  return { experts: node.scales.columns, used: node.width / node.length };
+}
+
 function pageCount({ pages }: Span): number {
   return Math.max(...pages) + 1;
 }
@@ -138,12 +146,12 @@ export class Examination {
       // A sparse row shows a norm's dropped term; a dense one tries the rounding after it.
       return this.#has("rms_norm", "final_norm", "layer_norm") && pattern === 1 ? sparseRow : denseRow;
     };
-    const routed = group.nodes.find((each) => isOp(each, "expert_gate_up", "expert_down"));
+    const routing = group.nodes.map((reader) => routingOf(reader, name)).find(Boolean);
     const rows = this.#rowsOf(node);
     const patterns = times(Math.min(PATTERNS, rows.length), (pattern) =>
       given(
-        routed?.inputs[1] === name
-          ? routesRow(routed.experts, routed.used, pattern)
+        routing
+          ? routesRow(routing.experts, routing.used, pattern)
           : fillOf(pattern)(node.width, mix(mix(seed + index) + pattern)),
       ),
     );
