@@ -7,9 +7,10 @@ import { doubling, doublingInputs } from "./backends.js";
 
 const read = (path: string): string => readFileSync(new URL(path, import.meta.url), "utf8");
 
-test("the README shows the example that runs, which is under 15 lines", () => {
-  expect(read("../../README.md")).toContain(`\`\`\`ts\n${read("./example.ts")}\`\`\``);
-  expect(read("./example.ts").trimEnd().split("\n").length).toBeLessThan(15);
+test("the README shows the example that runs, under another runner, and it is under 15 lines", () => {
+  const example = read("./example.ts");
+  expect(read("../../README.md")).toContain(`${example.slice(example.indexOf("\n\n"))}\`\`\``);
+  expect(example.trimEnd().split("\n").length).toBeLessThan(15);
 });
 
 describeGpu("the README's example", async () => {
