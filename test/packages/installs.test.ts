@@ -1,5 +1,4 @@
 import { copyFileSync, existsSync, mkdirSync, readFileSync, writeFileSync } from "node:fs";
-import type { AddressInfo } from "node:net";
 import { join } from "node:path";
 import { pathToFileURL } from "node:url";
 import { expect, inject, onTestFinished, test } from "vitest";
@@ -30,7 +29,7 @@ test("every declaration that the libraries ship passes a strict type check in a 
 test("each command in the README of the packed plumb prints", async () => {
   const hub = await startHub();
   onTestFinished(() => void hub.close());
-  const env = { HF_ENDPOINT: `http://127.0.0.1:${(hub.address() as AddressInfo).port}`, HF_HUB_OFFLINE: "" };
+  const env = { HF_ENDPOINT: hub.origin, HF_HUB_OFFLINE: "" };
   copyFileSync(MODEL, join(project, "model.gguf"));
   const readme = readFileSync(join(project, "node_modules/@plumbline/cli/README.md"), "utf8");
   const lines = readme.match(/^plumb (run|bench) [^#\n]+/gm) ?? [];
