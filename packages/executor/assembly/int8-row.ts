@@ -46,18 +46,34 @@ import { clear, storeEight, TILE_BYTES } from "./simd";
   return hasQuickScale<L>(layout) ? changetype<QuickF16>(0).read(record, half) : superScaleOf<L>(layout, record, half);
 }
 
-@inline function addRunTo<L>(
+/** A record of several blocks has its super-group's scales and offsets decoded once, and kept in memory. */
+@inline function keepsSupers<L>(layout: L): bool {
+  return layout.recordValues > BLOCK_VALUES;
+}
+
+const SUPERS_BYTES: usize = 2 * TILE_BYTES;
+
+@inline function keepSupers<L>(layout: L, to: usize, record: usize): void {
+  storeEight(to, superScaleOf<L>(layout, record, 0), superScaleOf<L>(layout, record, 1));
+  if (!layout.offset) return;
+  storeEight(to + TILE_BYTES, superOffsetOf<L>(layout, record, 0), superOffsetOf<L>(layout, record, 1));
+}
+
+@inline function addHalfRun<L>(
   layout: L,
   to: usize,
   sums: v128,
   record: usize,
+  supers: usize,
   column: usize,
   summary: usize,
   run: i32,
   half: i32,
-  superScale: v128,
-  superOffset: v128,
+  ownScale: v128,
 ): void {
+  const kept = keepsSupers<L>(layout);
+  const superScale = kept ? v128.load(supers + 16 * half) : ownScale;
+  const superOffset = kept ? v128.load(supers + 16 * half, TILE_BYTES) : superOffsetOf<L>(layout, record, half);
   const scale = scaleOf<L>(layout, record, column + 16 * run, half, superScale);
   const offset = offsetOf<L>(layout, record, column + 16 * run, half, superOffset);
   const xTotal = activationTotal<L>(layout, summary + summaryWord<L>(layout, run));
@@ -66,57 +82,72 @@ import { clear, storeEight, TILE_BYTES } from "./simd";
   v128.store(totals, addRun<L>(layout, v128.load(totals), sums, product, offset, xTotal));
 }
 
-/** Adds a record's share to the eight totals at `to`. */
-@inline function addRecord<L>(layout: L, to: usize, record: usize, x: usize, sink: usize): void {
-  const scale0 = quickScaleOf<L>(layout, record, 0);
-  const scale1 = quickScaleOf<L>(layout, record, 1);
-  const offset0 = superOffsetOf<L>(layout, record, 0);
-  const offset1 = superOffsetOf<L>(layout, record, 1);
-  let block = record + layout.codesAt;
-  let column: usize = 0;
-  do {
-    const summary = x + valueBytes<L>(layout);
-    const start = startingSums<L>(layout, summary + summaryWord<L>(layout, 0));
-    let sums0 = addStep<L>(layout, start, block, x, 0, 0);
-    let sums1 = addStep<L>(layout, start, block, x, 0, 1);
-    keepOrder(sink, sums0, sums1);
-    sums0 = addStep<L>(layout, sums0, block, x, 1, 0);
-    sums1 = addStep<L>(layout, sums1, block, x, 1, 1);
-    if (runValues<L>(layout) < BLOCK_VALUES) {
-      addRunTo<L>(layout, to, sums0, record, column, summary, 0, 0, scale0, offset0);
-      addRunTo<L>(layout, to, sums1, record, column, summary, 0, 1, scale1, offset1);
-      sums0 = sums1 = startingSums<L>(layout, summary + summaryWord<L>(layout, 1));
-    } else keepOrder(sink, sums0, sums1);
-    sums0 = addStep<L>(layout, sums0, block, x, 2, 0);
-    sums1 = addStep<L>(layout, sums1, block, x, 2, 1);
-    keepOrder(sink, sums0, sums1);
-    sums0 = addStep<L>(layout, sums0, block, x, 3, 0);
-    sums1 = addStep<L>(layout, sums1, block, x, 3, 1);
-    addRunTo<L>(layout, to, sums0, record, column, summary, 1, 0, scale0, offset0);
-    addRunTo<L>(layout, to, sums1, record, column, summary, 1, 1, scale1, offset1);
-    block += layout.blockBytes;
-    column += BLOCK_VALUES;
-    x = summary + SUMMARY_BYTES;
-  } while (layout.recordValues > BLOCK_VALUES && column < layout.recordValues);
+/** Adds the share of a record's block that starts at value `column` to the eight totals at `to`. */
+@inline function addBlock<L>(
+  layout: L,
+  to: usize,
+  record: usize,
+  supers: usize,
+  column: usize,
+  x: usize,
+  sink: usize,
+): void {
+  const block = record + layout.codesAt + (column / BLOCK_VALUES) * layout.blockBytes;
+  const ownScale0 = keepsSupers<L>(layout) ? f32x4.splat(0) : quickScaleOf<L>(layout, record, 0);
+  const ownScale1 = keepsSupers<L>(layout) ? f32x4.splat(0) : quickScaleOf<L>(layout, record, 1);
+  const summary = x + valueBytes<L>(layout);
+  const start = startingSums<L>(layout, summary + summaryWord<L>(layout, 0));
+  let sums0 = addStep<L>(layout, start, block, x, 0, 0);
+  let sums1 = addStep<L>(layout, start, block, x, 0, 1);
+  keepOrder(sink, sums0, sums1);
+  sums0 = addStep<L>(layout, sums0, block, x, 1, 0);
+  sums1 = addStep<L>(layout, sums1, block, x, 1, 1);
+  if (runValues<L>(layout) < BLOCK_VALUES) {
+    addHalfRun<L>(layout, to, sums0, record, supers, column, summary, 0, 0, ownScale0);
+    addHalfRun<L>(layout, to, sums1, record, supers, column, summary, 0, 1, ownScale1);
+    sums0 = sums1 = startingSums<L>(layout, summary + summaryWord<L>(layout, 1));
+  } else keepOrder(sink, sums0, sums1);
+  sums0 = addStep<L>(layout, sums0, block, x, 2, 0);
+  sums1 = addStep<L>(layout, sums1, block, x, 2, 1);
+  keepOrder(sink, sums0, sums1);
+  sums0 = addStep<L>(layout, sums0, block, x, 3, 0);
+  sums1 = addStep<L>(layout, sums1, block, x, 3, 1);
+  addHalfRun<L>(layout, to, sums0, record, supers, column, summary, 1, 0, ownScale0);
+  addHalfRun<L>(layout, to, sums1, record, supers, column, summary, 1, 1, ownScale1);
 }
 
-/** Multiplies `tiles` tiles that lie `gap` bytes apart, a record of each in turn, into eight totals each at `to`. */
+/**
+ * Multiplies `tiles` tiles that lie `gap` bytes apart into eight totals each at `to`, and uses the memory after those.
+ * It takes a block of each in turn: with a whole record at a time, only one stream of memory would be under way.
+ */
 export function multiplyRow<L>(to: usize, first: usize, tileBytes: usize, x: usize, tiles: usize, gap: usize): void {
   const layout = changetype<L>(0);
   const end = first + tileBytes;
   const totalsEnd = to + tiles * TILE_BYTES;
+  const firstSupers = totalsEnd + TILE_BYTES;
   let largestScales = i16x8.splat(0);
   clear(to, tiles * TILE_BYTES);
   do {
-    let totals = to;
-    let record = first;
+    if (keepsSupers<L>(layout)) {
+      for (let tile: usize = 0; tile < tiles; tile++) {
+        keepSupers<L>(layout, firstSupers + tile * SUPERS_BYTES, first + tile * gap);
+      }
+    }
+    let column: usize = 0;
     do {
-      if (hasQuickScale<L>(layout)) largestScales = largestCodes(largestScales, record);
-      addRecord<L>(layout, totals, record, x, totalsEnd);
-      record += gap;
-      totals += TILE_BYTES;
-    } while (totals < totalsEnd);
-    x += (layout.recordValues / BLOCK_VALUES) * (valueBytes<L>(layout) + SUMMARY_BYTES);
+      let totals = to;
+      let record = first;
+      let supers = firstSupers;
+      do {
+        if (hasQuickScale<L>(layout)) largestScales = largestCodes(largestScales, record);
+        addBlock<L>(layout, totals, record, supers, column, x, totalsEnd);
+        record += gap;
+        totals += TILE_BYTES;
+        supers += SUPERS_BYTES;
+      } while (totals < totalsEnd);
+      x += valueBytes<L>(layout) + SUMMARY_BYTES;
+      column += BLOCK_VALUES;
+    } while (keepsSupers<L>(layout) && column < layout.recordValues);
     first += layout.recordBytes;
   } while (first < end);
   flagNonFiniteCodes(largestScales);
