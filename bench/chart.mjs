@@ -26,7 +26,10 @@ const bars = rows.flatMap(({ label, ratios }, index) => {
   ]);
   return [text(LEFT - 8, top + 15, label, 'text-anchor="end"'), ...drawn];
 });
-const [width, height] = [LEFT + 2.2 * UNIT, 40 + rows.length * ROW].map(Math.round);
+const [width, height] = [
+  LEFT + (Math.max(...rows.flatMap(({ ratios }) => ratios)) + 0.25) * UNIT,
+  40 + rows.length * ROW,
+].map(Math.round);
 const svg = [
   `<svg xmlns="http://www.w3.org/2000/svg" width="${width}" height="${height}" font-family="sans-serif" font-size="12">`,
   "<title>Plumbline's speed as a multiple of native llama.cpp's</title>",
