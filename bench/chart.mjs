@@ -38,6 +38,5 @@ const svg = [
   text(LEFT + UNIT, 18, "llama.cpp", 'text-anchor="middle"'),
   ...Object.entries(SERIES).map(([name, colour], index) => text(LEFT + 60 * index, 18, name, `fill="${colour}"`)),
   ...bars,
-  "</svg>",
 ];
-writeFileSync(new URL("benchmarks.svg", page), `${svg.join("\n")}\n`);
+writeFileSync(new URL("benchmarks.svg", page), `${svg.join("\n  ")}\n</svg>\n`);
