@@ -21,7 +21,7 @@ const colours = Object.values(SERIES);
 const bars = rows.flatMap(({ label, ratios }, index) => {
   const top = 34 + index * ROW;
   const drawn = ratios.flatMap((ratio, series) => [
-    `<rect x="${LEFT}" y="${top + series * BAR}" width="${Math.round(ratio * UNIT)}" height="${BAR - 1}" fill="${colours[series]}"/>`,
+    `<rect x="${LEFT}" y="${top + series * BAR}" width="${Math.round(ratio * UNIT)}" height="${BAR - 1}" fill="${colours[series]}" />`,
     text(LEFT + Math.round(ratio * UNIT) + 4, top + series * BAR + 9, `${ratio.toFixed(2)}×`, 'font-size="10"'),
   ]);
   return [text(LEFT - 8, top + 15, label, 'text-anchor="end"'), ...drawn];
@@ -33,8 +33,8 @@ const [width, height] = [
 const svg = [
   `<svg xmlns="http://www.w3.org/2000/svg" width="${width}" height="${height}" font-family="sans-serif" font-size="12">`,
   "<title>Plumbline's speed as a multiple of native llama.cpp's</title>",
-  '<rect width="100%" height="100%" fill="white"/>',
-  `<path d="M${LEFT + UNIT} 24V${height}" stroke="#999" stroke-dasharray="3"/>`,
+  '<rect width="100%" height="100%" fill="white" />',
+  `<path d="M${LEFT + UNIT} 24V${height}" stroke="#999" stroke-dasharray="3" />`,
   text(LEFT + UNIT, 18, "llama.cpp", 'text-anchor="middle"'),
   ...Object.entries(SERIES).map(([name, colour], index) => text(LEFT + 60 * index, 18, name, `fill="${colour}"`)),
   ...bars,
