@@ -5,7 +5,7 @@ import { expect, test } from "vitest";
 import { planFor } from "../packages/conform/src/run/rig.js";
 import { interpretedSubject } from "../packages/conform/src/subjects/subject.js";
 import { HUGE, shapesWithout } from "../packages/conform/test/support/run.js";
-import { divideExperts } from "../packages/executor/src/divided/graph.js";
+import { divideExperts } from "../packages/executor/src/partition/graph.js";
 import { golden } from "./support/goldens.js";
 
 const BACKENDS = [referenceBackend, cpuBackend(), interpretedSubject(PORTABLE).backend()];

@@ -11,9 +11,7 @@ export {
   type Span,
   type StepResult,
   type WeightReader,
-} from "./backend.js";
-export { adapterName, probeGpu } from "./cascade/context.js";
-export { Device } from "./cascade/device.js";
+} from "./backend/backend.js";
 export { runShader } from "./cascade/program-op.js";
 export { cpuBackend } from "./cpu/backend.js";
 export type { Thread } from "./cpu/threads.js";
@@ -32,3 +30,5 @@ export {
   exact,
   rowsOf,
 } from "./reference/bounds.js";
+export { adapterName, probeGpu } from "./webgpu/context.js";
+export { Device } from "./webgpu/device.js";

@@ -1,7 +1,7 @@
 /// <reference types="@webgpu/types" preserve="true" />
-export type { Sampling, WeightReader } from "./backend.js";
+export type { Sampling, WeightReader } from "./backend/backend.js";
+export { ExecutorError, type ExecutorErrorCode, GpuError, type GpuFault } from "./base/errors.js";
 export type { ComputeOp } from "./cascade/compute-op.js";
-export type { GpuContext } from "./cascade/context.js";
 export type { FallbackEvent } from "./cascade/fallback.js";
 export {
   type DispatchOptions,
@@ -10,11 +10,11 @@ export {
   programOp,
   runProgram,
 } from "./cascade/program-op.js";
-export { type AdapterReport, type GpuReport, inspectGpu } from "./cascade/report.js";
 export type { Engine, EngineOptions, EvaluateOptions, GenerateOptions, GenerateResult } from "./engine/engine.js";
 export type { Evaluation } from "./engine/jobs.js";
 export type { Occupancy } from "./engine/scheduler.js";
-export { ExecutorError, type ExecutorErrorCode, GpuError, type GpuFault } from "./errors.js";
-export { type BackendChoice, Executor, type ExecutorOptions } from "./executor.js";
+export { type BackendChoice, Executor, type ExecutorOptions } from "./executor/executor.js";
 export type { Plan } from "./plan/plan.js";
 export type { KernelProfile, StepProfile } from "./profile/profile.js";
+export type { GpuContext } from "./webgpu/context.js";
+export { type AdapterReport, type GpuReport, inspectGpu } from "./webgpu/report.js";

@@ -2,7 +2,7 @@ import { type Codec, getCodec } from "@plumbline/codecs";
 import type { NodeOf } from "@plumbline/ir";
 import { type Format, productPipeline } from "@plumbline/vocab";
 import { describe, expect, it } from "vitest";
-import { mix } from "../src/gumbel.js";
+import { mix } from "../src/base/gumbel.js";
 import { exact, firstViolation } from "../src/reference/bounds.js";
 import { type Bounded, bounded } from "../src/reference/bounds-arithmetic.js";
 import * as bounds from "../src/reference/bounds-ops.js";

@@ -4,7 +4,7 @@ import * as ir from "@plumbline/ir";
 import { policyNamed } from "@plumbline/vocab";
 import { describe, expect, it, vi } from "vitest";
 import { threads } from "#platform";
-import { type Backend, LAST_SAMPLED, type Runner, type StepResult, type WeightReader } from "../src/backend.js";
+import { type Backend, LAST_SAMPLED, type Runner, type StepResult, type WeightReader } from "../src/backend/backend.js";
 import { cpuBackend } from "../src/cpu/backend.js";
 import { createMemory, instantiate } from "../src/cpu/exports.js";
 import { MAX_BANK_BYTES, mapMemory } from "../src/cpu/memory-map.js";

@@ -1,8 +1,8 @@
 import { describe, expect, test, vi } from "vitest";
-import { LAST_SAMPLED } from "../src/backend.js";
-import { GpuError } from "../src/errors.js";
+import { LAST_SAMPLED } from "../src/backend/backend.js";
+import { chooseToken } from "../src/backend/sampler.js";
+import { GpuError } from "../src/base/errors.js";
 import type { Engine, GenerateOptions } from "../src/index.js";
-import { chooseToken } from "../src/sampler.js";
 import { drain, microModel, pause, rig, rowsOf } from "./support/rig.js";
 import { GREEDY, randomTokens } from "./support/tiny-model.js";
 

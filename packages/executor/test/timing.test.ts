@@ -1,7 +1,7 @@
 import { expect, test } from "vitest";
 import { describeGpu } from "../../../test/support/gpu.js";
-import { probeGpu } from "../src/cascade/context.js";
 import { timePasses } from "../src/gpu/timing.js";
+import { probeGpu } from "../src/webgpu/context.js";
 
 describeGpu("timing on a device with no timestamps", () => {
   test("runs each pass once, in order, and gives each a time", async () => {

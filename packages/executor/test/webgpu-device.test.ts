@@ -1,8 +1,8 @@
 import { defineProgram } from "@plumbline/ir";
 import { expect, test } from "vitest";
 import { describeGpu } from "../../../test/support/gpu.js";
-import { probeGpu } from "../src/cascade/context.js";
 import { WebGpuDevice } from "../src/gpu/webgpu.js";
+import { probeGpu } from "../src/webgpu/context.js";
 
 describeGpu("a WebGPU device", () => {
   test("runs each call once and in order, whether it was idle or busy", async () => {

@@ -1,12 +1,11 @@
 export type { Occupancy } from "@plumbline/executor";
 export { PlumblineError } from "@plumbline/vocab";
-export { type BenchmarkOptions, type BenchmarkResult, benchmark } from "./benchmark.js";
+export type { TokenIds } from "./base/checks.js";
+export { LlmError, type LlmErrorCode } from "./base/errors.js";
 export type { ChatMessage } from "./chat/messages.js";
 export type { Tool } from "./chat/tools/tool.js";
 export type { ModelSource } from "./checkpoint/checkpoint.js";
 export type { EmbedOptions } from "./embedding/embedder.js";
-export { LlmError, type LlmErrorCode } from "./errors.js";
-export type { TokenIds } from "./generation/checks.js";
 export type { ChatOptions, GenerateOptions } from "./generation/options.js";
 export type {
   ChosenLogprob,
@@ -18,9 +17,16 @@ export type {
   ToolCallDelta,
 } from "./generation/result.js";
 export type { Schema, StandardSchema } from "./grammar/schema.js";
-export { type ModelGraph, openGraph } from "./graph.js";
-export { inspectModel, type ModelInfo, type TensorInfo } from "./inspect.js";
-export { type LoadOptions, loadModel, type Progress } from "./load.js";
-export type { LogitsOptions, Model } from "./model.js";
-export { type CachedModel, listCachedModels, type PullOptions, pullModel, removeCachedModel } from "./model-cache.js";
-export { type ModelPlan, type PlanOptions, planModel } from "./plan.js";
+export {
+  type CachedModel,
+  listCachedModels,
+  type PullOptions,
+  pullModel,
+  removeCachedModel,
+} from "./hub/model-cache.js";
+export { type BenchmarkOptions, type BenchmarkResult, benchmark } from "./runtime/benchmark.js";
+export { type ModelGraph, openGraph } from "./runtime/graph.js";
+export { inspectModel, type ModelInfo, type TensorInfo } from "./runtime/inspect.js";
+export { type LoadOptions, loadModel, type Progress } from "./runtime/load.js";
+export type { LogitsOptions, Model } from "./runtime/model.js";
+export { type ModelPlan, type PlanOptions, planModel } from "./runtime/plan.js";

@@ -1,4 +1,4 @@
-import type { GpuContext } from "./context.js";
+import type { GpuContext } from "../webgpu/context.js";
 
 /** One thing done both ways. The two give the same bits, unless the op documents a tolerance. */
 export interface ComputeOp<Input, Output> {

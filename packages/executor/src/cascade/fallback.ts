@@ -1,5 +1,5 @@
-import { ExecutorError, GpuError, type GpuFault } from "../errors.js";
-import { messageOf } from "./context.js";
+import { ExecutorError, GpuError, type GpuFault } from "../base/errors.js";
+import { messageOf } from "../webgpu/context.js";
 
 /** Work that left the GPU for the CPU. */
 export interface FallbackEvent {

@@ -9,10 +9,10 @@ import {
   type Triple,
   validateProgram,
 } from "@plumbline/ir";
-import { expectInput } from "../checks.js";
-import { ExecutorError } from "../errors.js";
+import { expectInput } from "../base/checks.js";
+import { ExecutorError } from "../base/errors.js";
+import { MAP_MODE_READ, USAGE } from "../webgpu/device.js";
 import type { ComputeOp } from "./compute-op.js";
-import { MAP_MODE_READ, USAGE } from "./device.js";
 
 /** One for each buffer that is not workgroup memory, in order. */
 export type ProgramInputs = readonly ProgramInput[];

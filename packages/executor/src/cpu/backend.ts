@@ -1,6 +1,6 @@
 import { threads as platformThreads } from "#platform";
-import type { Backend, LoadOptions, Runner, StepResult, WeightReader } from "../backend.js";
-import { ExecutorError } from "../errors.js";
+import type { Backend, LoadOptions, Runner, StepResult, WeightReader } from "../backend/backend.js";
+import { ExecutorError } from "../base/errors.js";
 import type { Plan } from "../plan/plan.js";
 import { KERNELS, RULES } from "./kernels/index.js";
 import { loadWeights } from "./load-weights.js";

@@ -1,6 +1,6 @@
-import type { LoadOptions, WeightReader } from "../backend.js";
-import { ExecutorError } from "../errors.js";
-import { storedBytes } from "../weight-bytes.js";
+import type { LoadOptions, WeightReader } from "../backend/backend.js";
+import { storedBytes } from "../backend/weight-bytes.js";
+import { ExecutorError } from "../base/errors.js";
 import type { MemoryMap } from "./memory-map.js";
 import type { Pool } from "./pool.js";
 import type { Store } from "./protocol.js";

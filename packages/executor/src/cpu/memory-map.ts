@@ -1,6 +1,6 @@
 import { isOp, type Rope, type Weight, weightsOf } from "@plumbline/ir";
-import { PAGE_TOKENS } from "../backend.js";
-import { ExecutorError } from "../errors.js";
+import { PAGE_TOKENS } from "../backend/backend.js";
+import { ExecutorError } from "../base/errors.js";
 import type { Group, Plan, PlannedNode } from "../plan/plan.js";
 import { type Address, WASM_PAGE_BYTES } from "./exports.js";
 import { kernelNamed } from "./kernels/index.js";

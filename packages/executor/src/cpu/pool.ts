@@ -1,4 +1,4 @@
-import { ExecutorError } from "../errors.js";
+import { ExecutorError } from "../base/errors.js";
 import type { Answers, Envelope, Reply, Request, Run, Time } from "./protocol.js";
 import type { Thread, Threads } from "./threads.js";
 

@@ -1,4 +1,4 @@
-import type { Step, StepResult } from "../backend.js";
+import type { Step, StepResult } from "../backend/backend.js";
 import type { Plan } from "../plan/plan.js";
 import type { MemoryMap, Resident } from "./memory-map.js";
 

@@ -1,10 +1,10 @@
 import type { NodeOf, Rope } from "@plumbline/ir";
 import type { Format } from "@plumbline/vocab";
-import { PAGE_TOKENS } from "../backend.js";
-import { cachedBytes, cacheFormatOf } from "../cache-format.js";
-import { roundUp } from "../gpu/counting.js";
+import { PAGE_TOKENS } from "../backend/backend.js";
+import { cachedBytes, cacheFormatOf } from "../backend/cache-format.js";
+import { hasScales, type State, stateFormatOf, VALUE_BYTES } from "../backend/recurrence.js";
+import { roundUp } from "../base/counting.js";
 import type { Group, PlannedNode } from "../plan/plan.js";
-import { hasScales, type State, stateFormatOf, VALUE_BYTES } from "../recurrence.js";
 import { BLOCK_VALUES } from "./tiling.js";
 
 /** Two threads that write to one cache line slow each other, and some processors fetch lines in pairs. */

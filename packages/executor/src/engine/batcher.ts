@@ -1,4 +1,4 @@
-import { LAST_SAMPLED, PAGE_TOKENS, type Span, type Step, type StepResult } from "../backend.js";
+import { LAST_SAMPLED, PAGE_TOKENS, type Span, type Step, type StepResult } from "../backend/backend.js";
 import { nodesOf, type Plan } from "../plan/plan.js";
 import type { Job } from "./jobs.js";
 import { type BlockTable, PagePool, PROMPT_TAIL } from "./page-pool.js";

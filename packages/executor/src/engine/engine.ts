@@ -1,10 +1,10 @@
 import { type Graph, yieldsTokens } from "@plumbline/ir";
-import { type Backend, GREEDY, type LoadOptions, type Sampling, type WeightReader } from "../backend.js";
+import { type Backend, GREEDY, type LoadOptions, type Sampling, type WeightReader } from "../backend/backend.js";
+import { checkSampling, checkTokens, expectInput, expectInteger } from "../base/checks.js";
+import { ExecutorError } from "../base/errors.js";
 import { type Backends, Placement } from "../cascade/placement.js";
-import { checkWatchdog, DEFAULT_WATCHDOG_MS } from "../cascade/watchdog.js";
-import { checkSampling, checkTokens, expectInput, expectInteger } from "../checks.js";
-import { ExecutorError } from "../errors.js";
 import type { Plan } from "../plan/plan.js";
+import { checkWatchdog, DEFAULT_WATCHDOG_MS } from "../webgpu/watchdog.js";
 import { type Adjust, type Choose, type Evaluation, EvaluationJob, GenerationJob } from "./jobs.js";
 import { type Occupancy, Scheduler } from "./scheduler.js";
 import { isEncoder, Sizing, type SizingOptions, tableRows } from "./sizing.js";

@@ -1,6 +1,6 @@
-import { GREEDY, type Sampling } from "../backend.js";
-import { ExecutorError } from "../errors.js";
-import { chooseToken } from "../sampler.js";
+import { GREEDY, type Sampling } from "../backend/backend.js";
+import { chooseToken } from "../backend/sampler.js";
+import { ExecutorError } from "../base/errors.js";
 import { lookUp } from "./look-up.js";
 
 /** How far a request gets ahead of a consumer that has stopped reading. */

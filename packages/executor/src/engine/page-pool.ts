@@ -1,4 +1,4 @@
-import { PAGE_TOKENS } from "../backend.js";
+import { PAGE_TOKENS } from "../backend/backend.js";
 
 /** A chat template may rewrite this many tokens at the end of a prompt, once the answer follows them. */
 export const PROMPT_TAIL = 8;

@@ -1,4 +1,4 @@
-import type { Runner, StepResult } from "../backend.js";
+import type { Runner, StepResult } from "../backend/backend.js";
 import type { Placement } from "../cascade/placement.js";
 import { type Batch, Batcher } from "./batcher.js";
 import type { Job } from "./jobs.js";

@@ -1,15 +1,15 @@
 import { type Graph, isOp, type Node, weightsOf } from "@plumbline/ir";
 import { type CacheFormat, type Policy, type PolicyName, policyNamed } from "@plumbline/vocab";
-import { type Backend, PAGE_TOKENS } from "../backend.js";
-import { cachedBytes } from "../cache-format.js";
-import { expectInput, expectInteger } from "../checks.js";
-import { type Division, divideExperts } from "../divided/graph.js";
-import { ExecutorError } from "../errors.js";
+import { type Backend, PAGE_TOKENS } from "../backend/backend.js";
+import { cachedBytes } from "../backend/cache-format.js";
+import { sequenceBytes } from "../backend/recurrence.js";
+import { storedBytes } from "../backend/weight-bytes.js";
+import { expectInput, expectInteger } from "../base/checks.js";
+import { ExecutorError } from "../base/errors.js";
+import { type Division, divideExperts } from "../partition/graph.js";
 import { OPT_IN } from "../plan/opt-in.js";
 import { nodesOf, type Plan } from "../plan/plan.js";
 import { planGraph } from "../plan/planner.js";
-import { sequenceBytes } from "../recurrence.js";
-import { storedBytes } from "../weight-bytes.js";
 import { pagesFor } from "./page-pool.js";
 
 const DEFAULT_CONTEXT = 8192;

@@ -1,5 +1,5 @@
-import type { Backend } from "../backend.js";
-import type { GpuContext } from "../cascade/context.js";
+import type { Backend } from "../backend/backend.js";
+import type { GpuContext } from "../webgpu/context.js";
 import type { Capabilities, ProgramDevice } from "./device.js";
 import { convertedBytes } from "./kernels/activations.js";
 import { gpuKernels } from "./kernels/index.js";

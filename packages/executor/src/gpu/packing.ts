@@ -1,6 +1,6 @@
 import { type Layout, layoutOf, storageOf, toPlanes } from "@plumbline/codecs";
 import type { Weight, WeightFormat } from "@plumbline/ir";
-import { ceilDiv, roundUp, times } from "./counting.js";
+import { ceilDiv, roundUp, times } from "../base/counting.js";
 import type { Capabilities } from "./device.js";
 
 /** Rows that are interleaved. Eight neighbouring threads then read one 128-byte line, and share activations. */

@@ -1,10 +1,10 @@
 import { decodeValues } from "@plumbline/codecs";
 import { isOp, type Weight, weightsOf } from "@plumbline/ir";
-import type { LoadOptions, WeightReader } from "../backend.js";
-import { GpuError } from "../errors.js";
+import type { LoadOptions, WeightReader } from "../backend/backend.js";
+import { storedBytes } from "../backend/weight-bytes.js";
+import { ceilDiv, roundUp, times } from "../base/counting.js";
+import { GpuError } from "../base/errors.js";
 import { type Group, nodesOf, type Plan } from "../plan/plan.js";
-import { storedBytes } from "../weight-bytes.js";
-import { ceilDiv, roundUp, times } from "./counting.js";
 import type { BufferRange, ProgramDevice } from "./device.js";
 import { pageBytes } from "./kernels/cache.js";
 import { packingOf, packRows, partsOf, TILE_ROWS } from "./packing.js";

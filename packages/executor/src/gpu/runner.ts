@@ -1,6 +1,6 @@
 import { type NodeOf, yieldsTokens } from "@plumbline/ir";
-import type { BackendLoadOptions, Runner, Span, Step, StepResult, WeightReader } from "../backend.js";
-import { ExecutorError, GpuError } from "../errors.js";
+import type { BackendLoadOptions, Runner, Span, Step, StepResult, WeightReader } from "../backend/backend.js";
+import { ExecutorError, GpuError } from "../base/errors.js";
 import { type Group, nodesOf, type Plan, type Stage, stagesFor } from "../plan/plan.js";
 import type { Call, Capabilities, ProgramDevice } from "./device.js";
 import { launchesOf, type StageLaunch } from "./launches.js";

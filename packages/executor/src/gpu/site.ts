@@ -10,9 +10,9 @@ import {
   type Weight,
   weightsOf,
 } from "@plumbline/ir";
+import { roundUp } from "../base/counting.js";
 import type { Group, Stage } from "../plan/plan.js";
 import type { Kernel } from "../plan/target.js";
-import { roundUp } from "./counting.js";
 import type { Capabilities, Grid } from "./device.js";
 import type { StepData, StepShape } from "./step-data.js";
 

@@ -1,5 +1,5 @@
+import { stateFormatOf, stateName, stateWords } from "../backend/recurrence.js";
 import { type Group, nodesOf, type Plan } from "../plan/plan.js";
-import { stateFormatOf, stateName, stateWords } from "../recurrence.js";
 import type { ProgramDevice } from "./device.js";
 import { type Range, regrown } from "./resident.js";
 

@@ -1,8 +1,8 @@
 import { isOp, type Rope } from "@plumbline/ir";
-import { PAGE_TOKENS, type Sampling, type Span } from "../backend.js";
-import { drawKey } from "../gumbel.js";
+import { PAGE_TOKENS, type Sampling, type Span } from "../backend/backend.js";
+import { ceilDiv } from "../base/counting.js";
+import { drawKey } from "../base/gumbel.js";
 import { nodesOf, type Plan } from "../plan/plan.js";
-import { ceilDiv } from "./counting.js";
 
 /** Rows of one sequence that a workgroup of the prompt's attention takes together. */
 export const QUERY_TILE = 32;

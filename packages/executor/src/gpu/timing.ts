@@ -1,4 +1,4 @@
-import { USAGE } from "../cascade/device.js";
+import { USAGE } from "../webgpu/device.js";
 
 /** Records one compute pass, and ends it. */
 type Pass = (pass: GPUComputePassEncoder) => void;

@@ -1,8 +1,8 @@
 import { type Program, printWgsl } from "@plumbline/ir";
-import { type GpuContext, isSoftware } from "../cascade/context.js";
-import { MAP_MODE_READ, USAGE } from "../cascade/device.js";
-import { openScopes } from "../cascade/scopes.js";
-import { GpuError } from "../errors.js";
+import { GpuError } from "../base/errors.js";
+import { type GpuContext, isSoftware } from "../webgpu/context.js";
+import { MAP_MODE_READ, USAGE } from "../webgpu/device.js";
+import { openScopes } from "../webgpu/scopes.js";
 import type { BufferRange, Call, Capabilities, ProgramDevice } from "./device.js";
 import { timePasses } from "./timing.js";
 

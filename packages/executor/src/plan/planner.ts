@@ -1,7 +1,7 @@
 import type { Graph, RowSet } from "@plumbline/ir";
 import type { Policy } from "@plumbline/vocab";
-import { digestOf } from "../digest.js";
-import { ExecutorError } from "../errors.js";
+import { digestOf } from "../base/digest.js";
+import { ExecutorError } from "../base/errors.js";
 import { BufferAssigner } from "./buffers.js";
 import { fuse } from "./fuse.js";
 import type { Group, Limits, Plan, Stage } from "./plan.js";

@@ -1,4 +1,4 @@
-import { GREEDY, type Runner, type Span } from "../backend.js";
+import { GREEDY, type Runner, type Span } from "../backend/backend.js";
 import { pagesFor } from "../engine/page-pool.js";
 import { isEncoder, tableRows } from "../engine/sizing.js";
 import { type Group, nodesOf, type Plan, stagesFor } from "../plan/plan.js";

@@ -1,9 +1,9 @@
 import { isOp, type Node, weightsOf, windowOf } from "@plumbline/ir";
-import { PAGE_TOKENS, type Span } from "../backend.js";
+import { PAGE_TOKENS, type Span } from "../backend/backend.js";
+import { stateName } from "../backend/recurrence.js";
+import { storedBytes } from "../backend/weight-bytes.js";
 import { memoryOf } from "../engine/sizing.js";
 import type { Group, Plan, PlannedNode, Stage } from "../plan/plan.js";
-import { stateName } from "../recurrence.js";
-import { storedBytes } from "../weight-bytes.js";
 
 function sum(numbers: readonly number[]): number {
   return numbers.reduce((a, b) => a + b, 0);

@@ -1,13 +1,13 @@
 import { decodeValues } from "@plumbline/codecs";
 import { type Node, weightsOf } from "@plumbline/ir";
 import { CACHE_FORMATS, type Format, type Pipeline, requiredPipelines, STATE_FORMATS, stepsOf } from "@plumbline/vocab";
-import type { Backend, LoadOptions, Runner, WeightReader } from "../backend.js";
-import { emulatedProducts } from "../emulation.js";
+import type { Backend, LoadOptions, Runner, WeightReader } from "../backend/backend.js";
+import { emulatedProducts } from "../backend/emulation.js";
+import { stateName } from "../backend/recurrence.js";
+import { hasIntegerLevels, storedBytes } from "../backend/weight-bytes.js";
 import { factsOf } from "../plan/facts.js";
 import { nodesOf, type Plan } from "../plan/plan.js";
 import type { Kernel } from "../plan/target.js";
-import { stateName } from "../recurrence.js";
-import { hasIntegerLevels, storedBytes } from "../weight-bytes.js";
 import { ReferenceRunner } from "./runner.js";
 
 /** Every pipeline that `rounding.ts` can follow. The first is the one that the CPU backend would take. */

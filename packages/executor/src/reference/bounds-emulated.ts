@@ -1,6 +1,6 @@
 // Scales and codes never fall as what they come from grows, so the ends of the inputs' ranges give theirs.
 import type { NodeOf } from "@plumbline/ir";
-import { E4M3, type Emulation } from "../emulation.js";
+import { E4M3, type Emulation } from "../backend/emulation.js";
 import { type Bounded, bounded, DIVISION, reach, roundings, slice, TINY, unknown } from "./bounds-arithmetic.js";
 import { emulateRun, groupScaleOf, nearestOn, runScaleOf, runsOf } from "./emulated.js";
 import type { WeightRows } from "./ops.js";

@@ -2,8 +2,8 @@
 
 import type { NodeOf, Weight } from "@plumbline/ir";
 import { CARRIER_FORMATS, type Pipeline, stepValue } from "@plumbline/vocab";
-import { emulationOf } from "../emulation.js";
-import { layoutOfWeight } from "../weight-bytes.js";
+import { emulationOf } from "../backend/emulation.js";
+import { layoutOfWeight } from "../backend/weight-bytes.js";
 import {
   asInt8,
   asScaledHalves,

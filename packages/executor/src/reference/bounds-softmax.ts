@@ -1,6 +1,6 @@
 // The error bounds of the two ops that take a softmax.
 import type { NodeOf } from "@plumbline/ir";
-import type { Sampling } from "../backend.js";
+import type { Sampling } from "../backend/backend.js";
 import {
   type Bounded,
   bounded,

@@ -1,8 +1,8 @@
 // How far what a kernel stores in a cache or a recurrent state can be from what the reference does.
 import type { CacheFormat, StateFormat } from "@plumbline/vocab";
-import { cacheFormatOf } from "../cache-format.js";
-import { E4M3 } from "../emulation.js";
-import { stateFormatOf } from "../recurrence.js";
+import { cacheFormatOf } from "../backend/cache-format.js";
+import { E4M3 } from "../backend/emulation.js";
+import { stateFormatOf } from "../backend/recurrence.js";
 import {
   asHalves,
   asInt8,

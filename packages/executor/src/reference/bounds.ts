@@ -2,7 +2,7 @@
 // Inputs carry bounds too, so the bound of a chain, fused or not, is the composition of its nodes'.
 import type { Node, NodeOf } from "@plumbline/ir";
 import { type BaseOp, baseOf } from "@plumbline/vocab";
-import type { Span, Step } from "../backend.js";
+import type { Span, Step } from "../backend/backend.js";
 import { type Plan, type PlannedNode, stagesFor } from "../plan/plan.js";
 import { type Bounded, exact } from "./bounds-arithmetic.js";
 import * as mixture from "./bounds-experts.js";

@@ -1,6 +1,6 @@
 // `act_quant` to a format that is kept as f32. Each step is rounded to f32, as in the libraries that define them.
 import type { NodeOf } from "@plumbline/ir";
-import { E4M3, type Emulation, type Grid } from "../emulation.js";
+import { E4M3, type Emulation, type Grid } from "../backend/emulation.js";
 import type { WeightRows } from "./ops.js";
 import { exponentOf, largestMagnitude, roundHalfToEven } from "./rounding.js";
 

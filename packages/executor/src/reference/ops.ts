@@ -1,9 +1,9 @@
 // Each op on one row, as a pure function. Arithmetic is f64; storing into a Float32Array is the rounding.
 import type { NodeOf, Weight } from "@plumbline/ir";
 import { type Pipeline, stepValue } from "@plumbline/vocab";
-import type { Sampling } from "../backend.js";
-import { emulationOf } from "../emulation.js";
-import { drawBits, drawKey, gumbelOf } from "../gumbel.js";
+import type { Sampling } from "../backend/backend.js";
+import { emulationOf } from "../backend/emulation.js";
+import { drawBits, drawKey, gumbelOf } from "../base/gumbel.js";
 import { emulate } from "./emulated.js";
 import { roundRow, roundToF16 } from "./rounding.js";
 

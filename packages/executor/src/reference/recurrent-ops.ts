@@ -1,6 +1,6 @@
 // The ops of recurrent layers, on one row. Those with a state change it in place, which rounds it to f32.
 import type { NodeOf } from "@plumbline/ir";
-import type { Span } from "../backend.js";
+import type { Span } from "../backend/backend.js";
 import { sigmoid, type WeightRows } from "./ops.js";
 
 export type Recurrence = NodeOf<"gdn_recurrence" | "ssm_update">;

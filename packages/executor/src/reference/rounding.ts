@@ -1,4 +1,4 @@
-import { ExecutorError } from "../errors.js";
+import { ExecutorError } from "../base/errors.js";
 
 const F16_MAX = 65504;
 export const INT8_GROUP = 32;

@@ -1,6 +1,6 @@
 import { isOp, type NodeOf, type RowSet, windowOf, yieldsTokens } from "@plumbline/ir";
-import { LAST_SAMPLED, PAGE_TOKENS, type Runner, type Span, type Step, type StepResult } from "../backend.js";
-import { ExecutorError } from "../errors.js";
+import { LAST_SAMPLED, PAGE_TOKENS, type Runner, type Span, type Step, type StepResult } from "../backend/backend.js";
+import { ExecutorError } from "../base/errors.js";
 import { type Plan, type PlannedNode, stagesFor } from "../plan/plan.js";
 import * as experts from "./experts.js";
 import * as ops from "./ops.js";

@@ -1,10 +1,10 @@
 // What a cache or a recurrent state gives back of the values that it is given.
 import type { NodeOf } from "@plumbline/ir";
 import type { CacheFormat, StateFormat } from "@plumbline/vocab";
-import { cacheFormatOf, SCALED_RUN } from "../cache-format.js";
-import { E4M3, type Emulation } from "../emulation.js";
+import { cacheFormatOf, SCALED_RUN } from "../backend/cache-format.js";
+import { E4M3, type Emulation } from "../backend/emulation.js";
+import { type Recurrence, stateFormatOf } from "../backend/recurrence.js";
 import type { PlannedNode } from "../plan/plan.js";
-import { type Recurrence, stateFormatOf } from "../recurrence.js";
 import { emulateRun, nearestOn } from "./emulated.js";
 import type { CacheEntry } from "./ops.js";
 import { exponentOf, INT8_GROUP, largestMagnitude, roundHalfToEven, roundToF16 } from "./rounding.js";

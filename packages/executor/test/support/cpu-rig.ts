@@ -3,10 +3,10 @@ import * as ir from "@plumbline/ir";
 import { type PolicyName, policyNamed } from "@plumbline/vocab";
 import { expect, onTestFinished } from "vitest";
 import { threads } from "#platform";
-import type { Backend, Runner, Span, WeightReader } from "../../src/backend.js";
+import type { Backend, Runner, Span, WeightReader } from "../../src/backend/backend.js";
+import { mix } from "../../src/base/gumbel.js";
 import { type CpuOptions, cpuBackendOn, type Machine } from "../../src/cpu/backend.js";
 import { MAX_BANK_BYTES } from "../../src/cpu/memory-map.js";
-import { mix } from "../../src/gumbel.js";
 import { planGraph } from "../../src/plan/planner.js";
 import { GREEDY } from "./tiny-model.js";
 

@@ -1,4 +1,4 @@
-import type { Backend, Runner, Step, StepResult } from "../../src/backend.js";
+import type { Backend, Runner, Step, StepResult } from "../../src/backend/backend.js";
 import type { FallbackEvent } from "../../src/cascade/fallback.js";
 import type { Backends } from "../../src/cascade/placement.js";
 import { Engine, type EngineOptions, type GenerateResult } from "../../src/engine/engine.js";

@@ -1,4 +1,4 @@
-import { mix } from "../../src/gumbel.js";
+import { mix } from "../../src/base/gumbel.js";
 import { type Fault, failing, generate, type Outcome, type Run } from "./tampering.js";
 import { randomTokens, tinyModel } from "./tiny-model.js";
 

@@ -1,9 +1,9 @@
 import { encodeValues } from "@plumbline/codecs";
 import * as ir from "@plumbline/ir";
-import type { WeightReader } from "../../src/backend.js";
-import { mix } from "../../src/gumbel.js";
+import type { WeightReader } from "../../src/backend/backend.js";
+import { mix } from "../../src/base/gumbel.js";
 
-export { GREEDY } from "../../src/backend.js";
+export { GREEDY } from "../../src/backend/backend.js";
 
 const DEFAULTS = {
   seed: 1,

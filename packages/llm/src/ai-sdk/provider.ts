@@ -1,7 +1,7 @@
 import type { EmbeddingModelV3, LanguageModelV3, ProviderV3 } from "@ai-sdk/provider";
-import { LlmError, quote } from "../errors.js";
-import { DEFAULT_MODEL, type LoadOptions, loadModel } from "../load.js";
-import type { Model } from "../model.js";
+import { LlmError, quote } from "../base/errors.js";
+import { DEFAULT_MODEL, type LoadOptions, loadModel } from "../runtime/load.js";
+import type { Model } from "../runtime/model.js";
 import { embeddingModel } from "./embedding-model.js";
 import { languageModel } from "./language-model.js";
 import type { ModelHandle } from "./request.js";

@@ -4,12 +4,12 @@ import type {
   LanguageModelV3ToolResultOutput,
   SharedV3Warning,
 } from "@ai-sdk/provider";
+import { LlmError, quote } from "../base/errors.js";
 import type { ChatMessage } from "../chat/messages.js";
 import type { Tool, ToolOptions } from "../chat/tools/tool.js";
-import { isObject } from "../checkpoint/sources/files.js";
-import { LlmError, quote } from "../errors.js";
 import type { ChatOptions } from "../generation/options.js";
-import type { Model } from "../model.js";
+import { isObject } from "../hub/files.js";
+import type { Model } from "../runtime/model.js";
 
 /** The provider's name, and its key in `providerOptions` and `providerMetadata`. */
 export const PROVIDER = "plumbline";

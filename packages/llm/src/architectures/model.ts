@@ -1,8 +1,8 @@
 import { argmax, type Graph, GraphBuilder, sample, type Value, weightsOf } from "@plumbline/ir";
+import { LlmError, quote } from "../base/errors.js";
 import type { Checkpoint, Family, ModelConfig } from "../checkpoint/checkpoint.js";
 import { type EmbeddingConfig, plainEmbedding } from "../checkpoint/embedding.js";
 import { FAMILIES } from "../checkpoint/families/index.js";
-import { LlmError, quote } from "../errors.js";
 import { bert } from "./bert.js";
 import type { Architecture } from "./blocks.js";
 import { gemma3 } from "./gemma3.js";

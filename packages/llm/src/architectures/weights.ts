@@ -1,6 +1,6 @@
 import type { Norm, Projection, Weight } from "@plumbline/ir";
+import { LlmError } from "../base/errors.js";
 import type { Checkpoint } from "../checkpoint/checkpoint.js";
-import { LlmError } from "../errors.js";
 
 /** A checkpoint's weights by module, within one layer or at the top. */
 export class Weights {

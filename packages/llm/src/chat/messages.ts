@@ -1,4 +1,4 @@
-import { LlmError, quote } from "../errors.js";
+import { LlmError, quote } from "../base/errors.js";
 import type { ToolCall } from "../generation/result.js";
 
 type Arguments = Readonly<Record<string, unknown>>;

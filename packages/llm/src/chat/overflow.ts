@@ -1,4 +1,4 @@
-import { LlmError } from "../errors.js";
+import { LlmError } from "../base/errors.js";
 import type { ChatMessage } from "./messages.js";
 import type { ChatPrompt } from "./prompt.js";
 

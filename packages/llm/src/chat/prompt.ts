@@ -1,4 +1,4 @@
-import { LlmError } from "../errors.js";
+import { LlmError } from "../base/errors.js";
 import { type ControlGuard, NO_GUARD } from "../text/control-guard.js";
 import type { TextSpec } from "../text/spec.js";
 import { MAX_TEXT_LENGTH, type Tokenizer } from "../text/tokenizer.js";

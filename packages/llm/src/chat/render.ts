@@ -1,4 +1,4 @@
-import { LlmError } from "../errors.js";
+import { LlmError } from "../base/errors.js";
 import { TimedWorker, WorkerStopped } from "../workers/timed-worker.js";
 import { renderTemplate, templateError, type Variables } from "./template.js";
 

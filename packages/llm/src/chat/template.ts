@@ -1,5 +1,5 @@
 import { Environment, Interpreter, Template } from "@huggingface/jinja";
-import { LlmError, quote } from "../errors.js";
+import { LlmError, quote } from "../base/errors.js";
 import { MAX_TEXT_LENGTH } from "../text/tokenizer.js";
 
 export type Variables = Readonly<Record<string, unknown>>;

@@ -1,7 +1,7 @@
 import type { WeightReader } from "@plumbline/executor";
 import type { RecurrentHeads, Rope, Routing, Scan, Weight } from "@plumbline/ir";
+import type { StoredModel } from "../formats/tensor.js";
 import type { EmbeddingConfig } from "./embedding.js";
-import type { StoredModel } from "./tensor.js";
 
 /** A file or folder, a URL, `owner/repo[:quant]` on the Hub, or the model's files in any order. */
 export type ModelSource = string | URL | Blob | readonly Blob[];

@@ -1,5 +1,4 @@
-import { quote } from "../errors.js";
-import { Settings, unsupported } from "./settings.js";
+import { quote } from "../base/errors.js";
 import {
   corrupt,
   type Folder,
@@ -9,7 +8,8 @@ import {
   readText,
   requireFile,
   staysInside,
-} from "./sources/files.js";
+} from "../hub/files.js";
+import { Settings, unsupported } from "./settings.js";
 
 /** How the rows of a text become one. */
 export type Pooling = "mean" | "first" | "last" | "max";

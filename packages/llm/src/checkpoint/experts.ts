@@ -1,9 +1,9 @@
 import { checkpointFormat, type Routing } from "@plumbline/ir";
+import type { MetadataValues } from "../formats/gguf/writer.js";
+import { recomputed, type Tensor, tensorBytes } from "../formats/tensor.js";
+import { corrupt } from "../hub/files.js";
 import type { ModelConfig } from "./checkpoint.js";
-import type { MetadataValues } from "./gguf/writer.js";
 import type { Settings } from "./settings.js";
-import { corrupt } from "./sources/files.js";
-import { recomputed, type Tensor, tensorBytes } from "./tensor.js";
 
 // A layer's experts are one tensor, expert after expert, as in GGUF. transformers stores them in other ways.
 

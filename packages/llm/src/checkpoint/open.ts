@@ -1,17 +1,14 @@
 import type { Weight } from "@plumbline/ir";
 import type { BlockFormat } from "@plumbline/vocab";
 import { cache, locate } from "#platform";
-import { LlmError, quote } from "../errors.js";
-import type { Checkpoint, ModelSource, OpenOptions } from "./checkpoint.js";
-import { CONFIG, chooseEntries } from "./choose.js";
-import { withStackedExperts } from "./experts.js";
-import { unpacked } from "./families/index.js";
-import { openGguf } from "./gguf/model.js";
-import { cacheEntryFor, openCached, parseQuant, quantized, writeCached } from "./quantize.js";
-import { openSafetensors } from "./safetensors/model.js";
-import { containerOf } from "./sniff.js";
-import { locateBlobs } from "./sources/blobs.js";
-import { isStorageFailure } from "./sources/download.js";
+import { LlmError, quote } from "../base/errors.js";
+import { openGguf } from "../formats/gguf/model.js";
+import { openSafetensors } from "../formats/safetensors/model.js";
+import { containerOf } from "../formats/sniff.js";
+import { byName, type StoredModel, type Tensor } from "../formats/tensor.js";
+import { locateBlobs } from "../hub/blobs.js";
+import { CONFIG, chooseEntries } from "../hub/choose.js";
+import { isStorageFailure } from "../hub/download.js";
 import {
   type CacheEntry,
   type Folder,
@@ -19,8 +16,11 @@ import {
   type ModelFile,
   requireFile,
   type Session,
-} from "./sources/files.js";
-import { byName, type StoredModel, type Tensor } from "./tensor.js";
+} from "../hub/files.js";
+import type { Checkpoint, ModelSource, OpenOptions } from "./checkpoint.js";
+import { withStackedExperts } from "./experts.js";
+import { unpacked } from "./families/index.js";
+import { cacheEntryFor, openCached, parseQuant, quantized, writeCached } from "./quantize.js";
 
 /** Everything that one checkpoint holds open. */
 class Resources implements Session {

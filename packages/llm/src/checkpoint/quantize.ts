@@ -1,10 +1,10 @@
 import { CodecError, encodeValues, storageOf } from "@plumbline/codecs";
 import { BLOCK_FORMATS, type BlockFormat, isQuantized } from "@plumbline/vocab";
-import { LlmError, problemOf, quote } from "../errors.js";
-import { readGgufHeader } from "./gguf/header.js";
-import { ggufChunks } from "./gguf/writer.js";
-import type { Cache, CacheEntry, ModelFile, Session } from "./sources/files.js";
-import { readValues, rowRuns, type Tensor, tensorBytes } from "./tensor.js";
+import { LlmError, problemOf, quote } from "../base/errors.js";
+import { readGgufHeader } from "../formats/gguf/header.js";
+import { ggufChunks } from "../formats/gguf/writer.js";
+import { readValues, rowRuns, type Tensor, tensorBytes } from "../formats/tensor.js";
+import type { Cache, CacheEntry, ModelFile, Session } from "../hub/files.js";
 
 /** Small matrices whose errors cost much: token types, positions, and routers. */
 const KEPT = /^token_types\.|^position_embd|ffn_gate_inp/;

@@ -1,10 +1,10 @@
 // What the recurrent families' checkpoints have in common.
 import type { RecurrentHeads } from "@plumbline/ir";
+import type { MetadataValues } from "../formats/gguf/writer.js";
+import { outputsOf, recomputed, type Tensor } from "../formats/tensor.js";
+import { corrupt } from "../hub/files.js";
 import type { ModelConfig } from "./checkpoint.js";
-import type { MetadataValues } from "./gguf/writer.js";
 import { MAX_HEAD_DIM, type Settings } from "./settings.js";
-import { corrupt } from "./sources/files.js";
-import { outputsOf, recomputed, type Tensor } from "./tensor.js";
 
 /** The GPU keeps a column of a head's state in registers. */
 export const MAX_KEY_DIM = 512;

@@ -1,5 +1,5 @@
+import { LlmError } from "../base/errors.js";
 import type { TextSource } from "../checkpoint/checkpoint.js";
-import { LlmError } from "../errors.js";
 import { buildTokenizer, readText } from "../text/read.js";
 
 /** llama.cpp's length of a chunk, for perplexity and for importance. */

@@ -1,10 +1,10 @@
+import { checkOptions, integer, ofType, type Rule, SIGNAL } from "../base/checks.js";
+import { LlmError, quote } from "../base/errors.js";
 import type { Checkpoint, ModelSource } from "../checkpoint/checkpoint.js";
 import { openCheckpoint } from "../checkpoint/open.js";
-import { tensorBytes } from "../checkpoint/tensor.js";
-import { LlmError, quote } from "../errors.js";
-import { checkOptions, integer, ofType, type Rule, SIGNAL } from "../generation/checks.js";
-import { type LoadOptions, loadModel, type Progress } from "../load.js";
-import type { Model } from "../model.js";
+import { tensorBytes } from "../formats/tensor.js";
+import { type LoadOptions, loadModel, type Progress } from "../runtime/load.js";
+import type { Model } from "../runtime/model.js";
 import { readText } from "../text/read.js";
 import { CHUNK_TOKENS, chunksOf, tokenizeText } from "./chunks.js";
 import { type Estimate, Mean, Prediction } from "./statistics.js";

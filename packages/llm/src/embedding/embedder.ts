@@ -1,7 +1,7 @@
 import type { Engine } from "@plumbline/executor";
+import { BOOLEAN, checkOptions, checkTokens, ofType, type Rule, SIGNAL, type TokenIds } from "../base/checks.js";
+import { LlmError, quote } from "../base/errors.js";
 import type { EmbeddingConfig } from "../checkpoint/embedding.js";
-import { LlmError, quote } from "../errors.js";
-import { BOOLEAN, checkOptions, checkTokens, ofType, type Rule, SIGNAL, type TokenIds } from "../generation/checks.js";
 import type { Tokenizer } from "../text/tokenizer.js";
 import { Pool } from "./pooling.js";
 

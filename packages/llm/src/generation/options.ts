@@ -1,8 +1,8 @@
 import type { Sampling } from "@plumbline/executor";
+import { BOOLEAN, between, integer, ofType, oneOf, type Rule, SIGNAL } from "../base/checks.js";
 import type { TemplateOptions } from "../chat/prompt.js";
 import { TOOL_RULES, type ToolOptions } from "../chat/tools/tool.js";
 import { SCHEMA, type Schema } from "../grammar/schema.js";
-import { BOOLEAN, between, integer, ofType, oneOf, type Rule, SIGNAL } from "./checks.js";
 import type { Penalties } from "./penalties.js";
 
 export interface GenerateOptions<Output = unknown> extends Penalties {

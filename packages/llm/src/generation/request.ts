@@ -1,11 +1,11 @@
 import type { Engine } from "@plumbline/executor";
+import { checkTokens, type TokenIds } from "../base/checks.js";
+import { LlmError } from "../base/errors.js";
 import type { ReplyShape } from "../chat/shape.js";
-import { LlmError } from "../errors.js";
 import type { Constraint } from "../grammar/constraint.js";
 import { jsonSchemaOf, parseOutput } from "../grammar/schema.js";
 import { Detokenizer, type Position } from "../text/detokenizer.js";
 import type { Tokenizer } from "../text/tokenizer.js";
-import { checkTokens, type TokenIds } from "./checks.js";
 import { Logprobs } from "./logprobs.js";
 import { type GenerateOptions, samplingOf } from "./options.js";
 import { steer } from "./steering.js";

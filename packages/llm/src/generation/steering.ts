@@ -1,7 +1,7 @@
 import type { GenerateOptions as EngineOptions } from "@plumbline/executor";
-import { LlmError, quote } from "../errors.js";
+import { between, integer } from "../base/checks.js";
+import { LlmError, quote } from "../base/errors.js";
 import type { Constraint } from "../grammar/constraint.js";
-import { between, integer } from "./checks.js";
 import type { Logprobs } from "./logprobs.js";
 import type { GenerateOptions } from "./options.js";
 import { penalizer } from "./penalties.js";

@@ -1,5 +1,5 @@
 import type { GenerateResult } from "@plumbline/executor";
-import { LlmError } from "../errors.js";
+import { LlmError } from "../base/errors.js";
 import type { Chunk, Generation, GenerationResult } from "./result.js";
 import { Transcript, type Transcription } from "./transcript.js";
 

@@ -1,6 +1,6 @@
+import { LlmError } from "../base/errors.js";
 import type { ReplyShape } from "../chat/shape.js";
 import { SYNTAXES } from "../chat/tools/syntaxes.js";
-import { LlmError } from "../errors.js";
 import type { Tokenizer } from "../text/tokenizer.js";
 import { Matcher } from "./matcher.js";
 import type { Candidate } from "./worker/main.js";

@@ -1,4 +1,4 @@
-import { LlmError, quote } from "../errors.js";
+import { LlmError, quote } from "../base/errors.js";
 
 export const JSON_TYPES = ["null", "boolean", "integer", "number", "string", "array", "object"] as const;
 export type JsonType = (typeof JSON_TYPES)[number];

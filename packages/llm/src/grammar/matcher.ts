@@ -1,5 +1,5 @@
+import { LlmError, quote } from "../base/errors.js";
 import type { ReplyShape } from "../chat/shape.js";
-import { LlmError, quote } from "../errors.js";
 import { TimedWorker, WorkerStopped } from "../workers/timed-worker.js";
 import { workerSource } from "./generated/worker.js";
 import type { Call, Candidate } from "./worker/main.js";

@@ -1,5 +1,5 @@
-import { LlmError, quote } from "../errors.js";
-import type { Rule } from "../generation/checks.js";
+import type { Rule } from "../base/checks.js";
+import { LlmError, quote } from "../base/errors.js";
 import { isRecord, type Keywords } from "./json-schema.js";
 
 type Validation<Output> =

@@ -1,11 +1,11 @@
-import type { Location, Session } from "../checkpoint/sources/files.js";
-import { type Client, locateUrl, parseUrl } from "../checkpoint/sources/http.js";
-import { DEFAULT_ENDPOINT, parseHubName } from "../checkpoint/sources/hub.js";
-import { locateKeptUrl } from "../checkpoint/sources/kept-url.js";
-import { opfsDownloads } from "./browser/cache.js";
-import { locateOnHub } from "./browser/hub-cache.js";
+import { opfsDownloads } from "../hub/browser/cache.js";
+import { locateOnHub } from "../hub/browser/hub-cache.js";
+import type { Location, Session } from "../hub/files.js";
+import { type Client, locateUrl, parseUrl } from "../hub/http.js";
+import { DEFAULT_ENDPOINT, parseHubName } from "../hub/hub.js";
+import { locateKeptUrl } from "../hub/kept-url.js";
 
-export { cachedItems, opfsCache as cache } from "./browser/cache.js";
+export { cachedItems, opfsCache as cache } from "../hub/browser/cache.js";
 
 /** What is not a Hub name is a URL, which may be relative to the page. */
 export async function locate(source: string, session: Session): Promise<Location> {

@@ -1,15 +1,15 @@
 import { resolve } from "node:path";
 import { fileURLToPath } from "node:url";
-import type { Cache, CachedItem, Location, Session } from "../checkpoint/sources/files.js";
-import { parseUrl } from "../checkpoint/sources/http.js";
-import { parseHubName } from "../checkpoint/sources/hub.js";
-import { locateKeptUrl } from "../checkpoint/sources/kept-url.js";
-import { LlmError, problemOf, quote } from "../errors.js";
-import { diskCache, ownItems } from "./node/cache.js";
-import { locatePath } from "./node/disk.js";
-import { diskDownloads } from "./node/download.js";
-import { hubFromEnvironment, locateOnHub } from "./node/hub-cache.js";
-import { hubItems } from "./node/hub-items.js";
+import { LlmError, problemOf, quote } from "../base/errors.js";
+import type { Cache, CachedItem, Location, Session } from "../hub/files.js";
+import { parseUrl } from "../hub/http.js";
+import { parseHubName } from "../hub/hub.js";
+import { locateKeptUrl } from "../hub/kept-url.js";
+import { diskCache, ownItems } from "../hub/node/cache.js";
+import { locatePath } from "../hub/node/disk.js";
+import { diskDownloads } from "../hub/node/download.js";
+import { hubFromEnvironment, locateOnHub } from "../hub/node/hub-cache.js";
+import { hubItems } from "../hub/node/hub-items.js";
 
 export const cache: Cache = diskCache;
 

@@ -1,8 +1,8 @@
 import { storageOf } from "@plumbline/codecs";
 import type { Weight, WeightFormat } from "@plumbline/ir";
 import { isQuantized } from "@plumbline/vocab";
+import { LlmError, quote } from "../base/errors.js";
 import type { ModelConfig } from "../checkpoint/checkpoint.js";
-import { LlmError, quote } from "../errors.js";
 import { type Kind, type Mix, STAND_INS } from "./mixes.js";
 
 /** Small tables and gates with more than one row, which llama.cpp reads only as floats. */

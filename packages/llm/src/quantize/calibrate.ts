@@ -1,6 +1,6 @@
 import { isOp } from "@plumbline/ir";
+import { LlmError } from "../base/errors.js";
 import { chunksOf, tokenizeText } from "../compare/chunks.js";
-import { LlmError } from "../errors.js";
 import { readText } from "../text/read.js";
 import type { Trials } from "./trials.js";
 

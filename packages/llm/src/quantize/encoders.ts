@@ -1,8 +1,8 @@
 import { Worker } from "node:worker_threads";
 import type { WeightFormat } from "@plumbline/ir";
 import { isQuantized } from "@plumbline/vocab";
-import { rowRuns, type Tensor, tensorBytes } from "../checkpoint/tensor.js";
-import { LlmError } from "../errors.js";
+import { LlmError } from "../base/errors.js";
+import { rowRuns, type Tensor, tensorBytes } from "../formats/tensor.js";
 import { workerSource } from "./generated/worker.js";
 import type { Job, Reply } from "./worker.js";
 

@@ -1,6 +1,6 @@
 import { BLOCK_FORMATS } from "@plumbline/vocab";
-import { LlmError, quote } from "../errors.js";
-import { BOOLEAN, checkOptions, integer, ofType, oneOf, type Rule, SIGNAL } from "../generation/checks.js";
+import { BOOLEAN, checkOptions, integer, ofType, oneOf, type Rule, SIGNAL } from "../base/checks.js";
+import { LlmError, quote } from "../base/errors.js";
 import type { Formats } from "./assign.js";
 import { MIXES, type Mix } from "./mixes.js";
 

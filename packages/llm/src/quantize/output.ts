@@ -1,9 +1,9 @@
 import { stat } from "node:fs/promises";
 import { dirname, extname } from "node:path";
-import type { ModelFile } from "../checkpoint/sources/files.js";
-import { LlmError, quote } from "../errors.js";
-import { openIfCached } from "../platform/node/cache.js";
-import { writeAtomically } from "../platform/node/part.js";
+import { LlmError, quote } from "../base/errors.js";
+import type { ModelFile } from "../hub/files.js";
+import { openIfCached } from "../hub/node/cache.js";
+import { writeAtomically } from "../hub/node/part.js";
 
 /** A model's own files have these endings, and a GGUF never does. */
 const INPUT_ENDINGS = [".safetensors", ".json", ".jinja", ".model"];

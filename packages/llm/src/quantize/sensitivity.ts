@@ -1,9 +1,9 @@
 import { decodeValues } from "@plumbline/codecs";
 import type { WeightFormat } from "@plumbline/ir";
 import { unpacked } from "../checkpoint/families/index.js";
-import { paddedBytes } from "../checkpoint/gguf/writer.js";
-import { readValues, type Tensor, tensorBytes } from "../checkpoint/tensor.js";
 import { Mean, Prediction } from "../compare/statistics.js";
+import { paddedBytes } from "../formats/gguf/writer.js";
+import { readValues, type Tensor, tensorBytes } from "../formats/tensor.js";
 import { fits, layerOf, moduleOf } from "./assign.js";
 import type { Offer } from "./budget.js";
 import { type Importance, type Passages, spread } from "./calibrate.js";

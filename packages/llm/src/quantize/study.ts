@@ -1,7 +1,7 @@
 import { Executor } from "@plumbline/executor";
 import type { Checkpoint } from "../checkpoint/checkpoint.js";
 import { unpacked } from "../checkpoint/families/index.js";
-import type { Tensor } from "../checkpoint/tensor.js";
+import type { Tensor } from "../formats/tensor.js";
 import type { Formats } from "./assign.js";
 import { spend } from "./budget.js";
 import { type Importance, importanceOf, inventedPassages, passagesOf } from "./calibrate.js";

@@ -2,8 +2,8 @@ import type { Engine, Executor } from "@plumbline/executor";
 import type { Graph } from "@plumbline/ir";
 import { buildModel } from "../architectures/model.js";
 import type { Checkpoint } from "../checkpoint/checkpoint.js";
-import type { Tensor } from "../checkpoint/tensor.js";
 import { CHUNK_TOKENS } from "../compare/chunks.js";
+import type { Tensor } from "../formats/tensor.js";
 import type { QuantizeOptions } from "./options.js";
 
 export interface Trial {

@@ -1,6 +1,6 @@
 import { SequencePreTokenizer } from "@huggingface/tokenizers";
-import type { MetadataValues } from "../checkpoint/gguf/writer.js";
-import { LlmError, quote } from "../errors.js";
+import { LlmError, quote } from "../base/errors.js";
+import type { MetadataValues } from "../formats/gguf/writer.js";
 import { NAMED_TOKENS, TOKEN_TYPE } from "../text/from-gguf.js";
 import { BYTES, isolate, NAMED, type NamedPreTokenizer } from "../text/pre-tokenizers.js";
 import type { Stage, TextSpec, TokenizerSpec } from "../text/spec.js";

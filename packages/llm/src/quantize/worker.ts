@@ -3,8 +3,8 @@ import { parentPort } from "node:worker_threads";
 import { CodecError, decodeValues, encodeValues, getCodec } from "@plumbline/codecs";
 import type { WeightFormat } from "@plumbline/ir";
 import type { BlockFormat } from "@plumbline/vocab";
-import { tensorBytes } from "../checkpoint/tensor.js";
-import { problemOf } from "../errors.js";
+import { problemOf } from "../base/errors.js";
+import { tensorBytes } from "../formats/tensor.js";
 
 /** Whole rows, to be stored in another format. */
 export interface Job {

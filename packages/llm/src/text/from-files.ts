@@ -1,6 +1,6 @@
+import { quote } from "../base/errors.js";
 import type { TextSource } from "../checkpoint/checkpoint.js";
-import { textConfig } from "../checkpoint/safetensors/config.js";
-import { quote } from "../errors.js";
+import { textConfig } from "../formats/safetensors/config.js";
 import { portableStages, unsupportedTokenizer } from "./pre-tokenizers.js";
 import type { AddedToken, Stage, TextSpec, TokenizerSpec } from "./spec.js";
 import { CONTINUES, MAX_WORD_CHARACTERS, WORDPIECE } from "./wordpiece.js";

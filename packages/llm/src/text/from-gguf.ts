@@ -1,5 +1,5 @@
+import { LlmError, quote } from "../base/errors.js";
 import type { GgufMetadata } from "../checkpoint/checkpoint.js";
-import { LlmError, quote } from "../errors.js";
 import { BYTES, isolate, preTokenizerNamed, unsupportedTokenizer } from "./pre-tokenizers.js";
 import type { AddedToken, Stage, TextSpec, TokenizerSpec } from "./spec.js";
 import { CONTINUES, WORDPIECE } from "./wordpiece.js";

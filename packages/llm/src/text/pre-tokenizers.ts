@@ -1,4 +1,4 @@
-import { LlmError, quote } from "../errors.js";
+import { LlmError, quote } from "../base/errors.js";
 import type { Stage } from "./spec.js";
 
 const CONTRACTION = "'s|'t|'re|'ve|'m|'ll|'d";

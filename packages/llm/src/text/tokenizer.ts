@@ -1,5 +1,5 @@
 import { ByteLevelPreTokenizer, Tokenizer as Pipeline, WordPiece } from "@huggingface/tokenizers";
-import { LlmError } from "../errors.js";
+import { LlmError } from "../base/errors.js";
 import { createBpe } from "./bpe.js";
 import { ControlGuard, NO_GUARD, reveal } from "./control-guard.js";
 import { isolate } from "./pre-tokenizers.js";

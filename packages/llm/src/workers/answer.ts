@@ -1,4 +1,4 @@
-import { LlmError, type LlmErrorCode, problemOf } from "../errors.js";
+import { LlmError, type LlmErrorCode, problemOf } from "../base/errors.js";
 
 /** The worker's end of its channel, which whoever starts the script declares. */
 declare const port: {

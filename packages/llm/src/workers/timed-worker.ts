@@ -1,5 +1,5 @@
 import { type Thread, threads } from "@plumbline/executor/backends";
-import { LlmError } from "../errors.js";
+import { LlmError } from "../base/errors.js";
 import type { Reply } from "./answer.js";
 
 /** A worker that has had nothing to do for this long gives its memory back. */

@@ -4,9 +4,9 @@ import { join } from "node:path";
 import { expect, onTestFinished, vi } from "vitest";
 import { golden } from "../../../../test/support/goldens.js";
 import { buildModel } from "../../src/architectures/model.js";
+import { LlmError } from "../../src/base/errors.js";
 import type { Checkpoint, ModelSource, OpenOptions } from "../../src/checkpoint/checkpoint.js";
 import { openCheckpoint } from "../../src/checkpoint/open.js";
-import { LlmError } from "../../src/errors.js";
 
 export function scratch(): string {
   const folder = mkdtempSync(join(tmpdir(), "plumbline-"));

@@ -2,7 +2,7 @@ import { cpSync, readFileSync, rmSync, statSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { describe, expect, test } from "vitest";
 import { golden } from "../../../../test/support/goldens.js";
-import { divisibleInto, readValues, type Tensor } from "../../src/checkpoint/tensor.js";
+import { divisibleInto, readValues, type Tensor } from "../../src/formats/tensor.js";
 import { inspectModel, planModel } from "../../src/index.js";
 import { contents, opened, parseSafetensors, type RawTensor, refusalOf, safetensors, scratch } from "./fixtures.js";
 

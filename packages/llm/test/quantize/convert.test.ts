@@ -1,7 +1,7 @@
 import { readFileSync, statSync } from "node:fs";
 import { describe, expect, test } from "vitest";
 import type { TextSource } from "../../src/checkpoint/checkpoint.js";
-import { readGgufHeader } from "../../src/checkpoint/gguf/header.js";
+import { readGgufHeader } from "../../src/formats/gguf/header.js";
 import { textMetadata } from "../../src/quantize/vocabulary.js";
 import { readText } from "../../src/text/read.js";
 import { contents, opened } from "../checkpoint/fixtures.js";

@@ -1,8 +1,8 @@
 import { type Mask, type NodeOf, windowOf } from "@plumbline/ir";
 import { CACHE_FORMATS, pipelineOf } from "@plumbline/vocab";
-import { PAGE_TOKENS } from "../../backend.js";
-import { cacheFormatOf } from "../../cache-format.js";
-import { roundUp } from "../../gpu/counting.js";
+import { PAGE_TOKENS } from "../../backend/backend.js";
+import { cacheFormatOf } from "../../backend/cache-format.js";
+import { roundUp } from "../../base/counting.js";
 import type { Group, PlannedNode } from "../../plan/plan.js";
 import { aligned, cacheHeadBytes, FORMAT_CODES } from "../values.js";
 import type { Batch, Row } from "../worker/batch.js";

@@ -1,5 +1,5 @@
-import type { Sampling } from "../../backend.js";
-import { drawBits, drawKey, gumbelOf } from "../../gumbel.js";
+import type { Sampling } from "../../backend/backend.js";
+import { drawBits, drawKey, gumbelOf } from "../../base/gumbel.js";
 import type { Address, Exports } from "../exports.js";
 
 /** Below the lowest noise, and so below the score of the likeliest token. */

@@ -1,8 +1,8 @@
 import { checkpointFormat, type Node, type Weight } from "@plumbline/ir";
 import { type Format, type Pipeline, productPipeline, stepValue } from "@plumbline/vocab";
-import { emulatedProducts } from "../../emulation.js";
+import { emulatedProducts } from "../../backend/emulation.js";
+import { hasIntegerLevels } from "../../backend/weight-bytes.js";
 import type { PlannedNode } from "../../plan/plan.js";
-import { hasIntegerLevels } from "../../weight-bytes.js";
 import type { IntegerFormat, Product } from "../exports.js";
 import { TILE_ROWS } from "../tiling.js";
 import type { Site } from "../worker/site.js";

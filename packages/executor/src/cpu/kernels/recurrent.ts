@@ -1,8 +1,15 @@
 import type { NodeOf } from "@plumbline/ir";
 import { pipelineOf, STATE_FORMATS } from "@plumbline/vocab";
-import { roundUp } from "../../gpu/counting.js";
+import {
+  hasScales,
+  type Recurrence,
+  type State,
+  sectionsOf,
+  stateFormatOf,
+  stateName,
+} from "../../backend/recurrence.js";
+import { roundUp } from "../../base/counting.js";
 import type { PlannedNode } from "../../plan/plan.js";
-import { hasScales, type Recurrence, type State, sectionsOf, stateFormatOf, stateName } from "../../recurrence.js";
 import type { Address } from "../exports.js";
 import { aligned, FORMAT_CODES, stripsBytes } from "../values.js";
 import type { Row } from "../worker/batch.js";

@@ -1,7 +1,7 @@
 import { checkpointFormat, type Node, type NodeOf } from "@plumbline/ir";
 import { type BaseOp, baseOf, CACHE_FORMATS, embedPipeline, type Pipeline, pipelineOf } from "@plumbline/vocab";
-import { LAST_SAMPLED, PAGE_TOKENS } from "../../backend.js";
-import { cacheFormatOf } from "../../cache-format.js";
+import { LAST_SAMPLED, PAGE_TOKENS } from "../../backend/backend.js";
+import { cacheFormatOf } from "../../backend/cache-format.js";
 import type { PlannedNode } from "../../plan/plan.js";
 import { TILE_ROWS, tileBytes } from "../tiling.js";
 import { cacheHeadBytes, FORMAT_CODES, turnsBytes } from "../values.js";

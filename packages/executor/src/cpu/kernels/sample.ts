@@ -1,6 +1,6 @@
 import { pipelineOf } from "@plumbline/vocab";
-import type { Sampling } from "../../backend.js";
-import { chooseToken } from "../../sampler.js";
+import type { Sampling } from "../../backend/backend.js";
+import { chooseToken } from "../../backend/sampler.js";
 import type { Address } from "../exports.js";
 import { cell } from "../worker/site.js";
 import type { Phase } from "../worker/team.js";

@@ -1,5 +1,5 @@
 import type { RowSet } from "@plumbline/ir";
-import type { Span, Step } from "../../backend.js";
+import type { Span, Step } from "../../backend/backend.js";
 
 export interface Row {
   /** Its place among the step's token rows. */

@@ -1,5 +1,5 @@
 import type { Rope } from "@plumbline/ir";
-import { PAGE_TOKENS } from "../../backend.js";
+import { PAGE_TOKENS } from "../../backend/backend.js";
 import { turnsBytes } from "../values.js";
 import type { Bank } from "./bank.js";
 import type { Phase } from "./team.js";

@@ -1,7 +1,7 @@
 import { decodeValues, layoutOf, type Planes, toPlanes } from "@plumbline/codecs";
 import type { Weight } from "@plumbline/ir";
 import type { BlockFormat } from "@plumbline/vocab";
-import { storedBytes } from "../../weight-bytes.js";
+import { storedBytes } from "../../backend/weight-bytes.js";
 import type { Address } from "../exports.js";
 import type { Store } from "../protocol.js";
 import { type Field, isBlockFormat, recordShapeOf, TILE_ROWS, tileBytes, tileCount } from "../tiling.js";

@@ -1,5 +1,5 @@
 import { yieldsTokens } from "@plumbline/ir";
-import type { Step, StepResult } from "../../backend.js";
+import type { Step, StepResult } from "../../backend/backend.js";
 import { nodesOf, type Plan, type PlannedNode, type Stage, stagesFor } from "../../plan/plan.js";
 import { kernelNamed } from "../kernels/index.js";
 import { type MemoryMap, TEAM_AT } from "../memory-map.js";

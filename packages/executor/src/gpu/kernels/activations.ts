@@ -1,7 +1,7 @@
 import { type BufferRef, type Expr, type ProgramBuilder, type Weight, wgsl } from "@plumbline/ir";
 import type { Format } from "@plumbline/vocab";
-import { isEmulated } from "../../emulation.js";
-import { ceilDiv, roundUp, times } from "../counting.js";
+import { isEmulated } from "../../backend/emulation.js";
+import { ceilDiv, roundUp, times } from "../../base/counting.js";
 import { BLOCK } from "../packing.js";
 import type { Io } from "../site.js";
 import { type F32, ifBelow, isNonFinite, lanesOf, magnitudeBits, type Quad, type U32, wordAt } from "./arithmetic.js";

@@ -1,5 +1,5 @@
 import { type Expr, wgsl } from "@plumbline/ir";
-import { ceilDiv } from "../counting.js";
+import { ceilDiv } from "../../base/counting.js";
 import type { GpuKernel, Io } from "../site.js";
 import { isNonFinite } from "./arithmetic.js";
 import { reduce } from "./loops.js";

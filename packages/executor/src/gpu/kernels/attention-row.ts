@@ -1,6 +1,6 @@
 import { type BufferRef, isOp, type NodeOf, type ProgramBuilder, type Var, wgsl, windowOf } from "@plumbline/ir";
+import { ceilDiv, times } from "../../base/counting.js";
 import type { Group, PlannedNode } from "../../plan/plan.js";
-import { ceilDiv, times } from "../counting.js";
 import { BLOCK } from "../packing.js";
 import type { GpuKernel, Io, Site } from "../site.js";
 import type { StepShape } from "../step-data.js";

@@ -1,7 +1,7 @@
 import { type Expr, type NodeOf, wgsl, windowOf } from "@plumbline/ir";
-import { PAGE_TOKENS } from "../../backend.js";
+import { PAGE_TOKENS } from "../../backend/backend.js";
+import { ceilDiv, times } from "../../base/counting.js";
 import type { PlannedNode } from "../../plan/plan.js";
-import { ceilDiv, times } from "../counting.js";
 import type { Capabilities } from "../device.js";
 import type { GpuKernel, Io } from "../site.js";
 import { QUERY_TILE } from "../step-data.js";

@@ -1,5 +1,5 @@
 import { type Expr, type Mask, type Rope, wgsl } from "@plumbline/ir";
-import { PAGE_TOKENS } from "../../backend.js";
+import { PAGE_TOKENS } from "../../backend/backend.js";
 import type { Io } from "../site.js";
 import { type F32, type U32, wordAt } from "./arithmetic.js";
 

@@ -1,9 +1,9 @@
 import { type Expr, type NodeOf, wgsl } from "@plumbline/ir";
 import type { CacheFormat } from "@plumbline/vocab";
-import { PAGE_TOKENS } from "../../backend.js";
-import { cachedBytes, cacheFormatOf, isScaled, SCALED_RUN, scaleWords } from "../../cache-format.js";
+import { PAGE_TOKENS } from "../../backend/backend.js";
+import { cachedBytes, cacheFormatOf, isScaled, SCALED_RUN, scaleWords } from "../../backend/cache-format.js";
+import { ceilDiv, roundUp } from "../../base/counting.js";
 import type { PlannedNode } from "../../plan/plan.js";
-import { ceilDiv, roundUp } from "../counting.js";
 import type { Io } from "../site.js";
 import { QUADS, quantize } from "./activations.js";
 import { isNonFinite, magnitudeBits, type Quad, type U32 } from "./arithmetic.js";

@@ -1,5 +1,5 @@
 import type { Node, ProgramBuilder } from "@plumbline/ir";
-import { ceilDiv } from "../counting.js";
+import { ceilDiv } from "../../base/counting.js";
 import type { GpuKernel, Io } from "../site.js";
 import { inputRun } from "./activations.js";
 import { type F32, gelu, silu } from "./arithmetic.js";

@@ -1,6 +1,6 @@
 import { type NodeOf, wgsl } from "@plumbline/ir";
-import { LAST_SAMPLED } from "../../backend.js";
-import { ceilDiv } from "../counting.js";
+import { LAST_SAMPLED } from "../../backend/backend.js";
+import { ceilDiv } from "../../base/counting.js";
 import { BLOCK, type Part, packingOf, partsOf, TILE_ROWS } from "../packing.js";
 import type { GpuKernel, Io } from "../site.js";
 import { QUADS, storeQuad } from "./activations.js";

@@ -1,5 +1,12 @@
 import { type NodeOf, type ProgramBuilder, wgsl } from "@plumbline/ir";
-import { declareEmulation, E4M3, type Emulation, emulationOf, type Grid, scalesByExpert } from "../../emulation.js";
+import {
+  declareEmulation,
+  E4M3,
+  type Emulation,
+  emulationOf,
+  type Grid,
+  scalesByExpert,
+} from "../../backend/emulation.js";
 import type { GpuKernel, Io } from "../site.js";
 import { type Floats, inputRun, vectorOf } from "./activations.js";
 import { type F32, isNonFinite, type U32 } from "./arithmetic.js";

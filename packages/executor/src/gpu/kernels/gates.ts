@@ -1,5 +1,5 @@
 import { type Node, type NodeOf, wgsl } from "@plumbline/ir";
-import { ceilDiv, times } from "../counting.js";
+import { ceilDiv, times } from "../../base/counting.js";
 import type { GpuKernel, Io } from "../site.js";
 import { inputRun, QUADS, storeQuad, storeQuantized, vectorOf } from "./activations.js";
 import { type F32, type Quad, relu2, sigmoid, softplus, type U32 } from "./arithmetic.js";

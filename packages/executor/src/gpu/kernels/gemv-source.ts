@@ -1,5 +1,5 @@
 import { type BufferRef, type NodeOf, wgsl } from "@plumbline/ir";
-import { ceilDiv, times } from "../counting.js";
+import { ceilDiv, times } from "../../base/counting.js";
 import { BLOCK } from "../packing.js";
 import type { Io } from "../site.js";
 import { type CodeBlock, inputRun, loadCodeBlock, QUADS, quantize, vectorOf } from "./activations.js";

@@ -1,6 +1,6 @@
 import { isOp, type NodeOf, wgsl } from "@plumbline/ir";
+import { ceilDiv, times } from "../../base/counting.js";
 import type { Group, PlannedNode } from "../../plan/plan.js";
-import { ceilDiv, times } from "../counting.js";
 import type { GpuKernel, Io } from "../site.js";
 import { inputRun, storeQuad, vectorOf } from "./activations.js";
 import { type F32, isNonFinite, lanesOf, type Quad, sumOf, type U32 } from "./arithmetic.js";

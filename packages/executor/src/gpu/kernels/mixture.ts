@@ -1,5 +1,5 @@
 import { type NodeOf, wgsl } from "@plumbline/ir";
-import { ceilDiv } from "../counting.js";
+import { ceilDiv } from "../../base/counting.js";
 import type { GpuKernel, Io } from "../site.js";
 import { inputRun, vectorOf } from "./activations.js";
 import { type F32, isNonFinite, sigmoid, type U32 } from "./arithmetic.js";

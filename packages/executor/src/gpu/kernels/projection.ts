@@ -1,8 +1,8 @@
 import { isOp, type Node, type NodeOf } from "@plumbline/ir";
 import { type Format, type Pipeline, stepValue } from "@plumbline/vocab";
-import { emulatedProducts, isEmulated } from "../../emulation.js";
+import { emulatedProducts, isEmulated } from "../../backend/emulation.js";
+import { hasIntegerLevels } from "../../backend/weight-bytes.js";
 import type { Group, PlannedNode } from "../../plan/plan.js";
-import { hasIntegerLevels } from "../../weight-bytes.js";
 import type { Capabilities } from "../device.js";
 import { BLOCK, partsOf, TILE_ROWS } from "../packing.js";
 import type { Io } from "../site.js";

@@ -1,7 +1,7 @@
 import { channelsOf, isOp, type NodeOf, type Var, wgsl } from "@plumbline/ir";
+import { hasScales, type Recurrence, sectionsOf, stateFormatOf } from "../../backend/recurrence.js";
+import { ceilDiv, times } from "../../base/counting.js";
 import type { Group, PlannedNode } from "../../plan/plan.js";
-import { hasScales, type Recurrence, sectionsOf, stateFormatOf } from "../../recurrence.js";
-import { ceilDiv, times } from "../counting.js";
 import type { GpuKernel, Io } from "../site.js";
 import { Floats, inputRun, vectorOf } from "./activations.js";
 import { addDot, type F32, ifBelow, maxOf, type Quad, softplus, sumOf, type U32 } from "./arithmetic.js";

@@ -1,5 +1,5 @@
 import { isOp, type NodeOf, wgsl } from "@plumbline/ir";
-import { ceilDiv, roundUp } from "../counting.js";
+import { ceilDiv, roundUp } from "../../base/counting.js";
 import { BLOCK } from "../packing.js";
 import type { GpuKernel, Io } from "../site.js";
 import { crossedHalves, type Floats, inputRun, QUADS, storeQuad, storeQuantized, vectorOf } from "./activations.js";

@@ -1,5 +1,5 @@
 import { type NodeOf, wgsl } from "@plumbline/ir";
-import { ceilDiv, times } from "../counting.js";
+import { ceilDiv, times } from "../../base/counting.js";
 import { BLOCK } from "../packing.js";
 import type { GpuKernel, Io } from "../site.js";
 import { Floats, inputRun, QUADS, storeQuad, storeQuantized } from "./activations.js";

@@ -1,6 +1,6 @@
 import { type BufferRef, type Expr, type ProgramBuilder, type Var, wgsl } from "@plumbline/ir";
-import { MIX } from "../../gumbel.js";
-import { ceilDiv, times } from "../counting.js";
+import { ceilDiv, times } from "../../base/counting.js";
+import { MIX } from "../../base/gumbel.js";
 import { type GpuKernel, type Io, RESULTS } from "../site.js";
 import { type Floats, inputRun } from "./activations.js";
 import { type F32, isNonFinite, LOWEST, type U32 } from "./arithmetic.js";

@@ -1,5 +1,5 @@
 import { type ProgramBuilder, wgsl } from "@plumbline/ir";
-import { ceilDiv, times } from "../counting.js";
+import { ceilDiv, times } from "../../base/counting.js";
 import { BLOCK, TILE_ROWS } from "../packing.js";
 import type { Io } from "../site.js";
 import type { U32 } from "./arithmetic.js";

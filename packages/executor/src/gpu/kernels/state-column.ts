@@ -1,7 +1,7 @@
 import { type Var, wgsl } from "@plumbline/ir";
 import type { StateFormat } from "@plumbline/vocab";
-import { columnWords, hasScales, type State, VALUE_BYTES } from "../../recurrence.js";
-import { times } from "../counting.js";
+import { columnWords, hasScales, type State, VALUE_BYTES } from "../../backend/recurrence.js";
+import { times } from "../../base/counting.js";
 import type { Io } from "../site.js";
 import { type F32, ifBelow, lanesOf, magnitudeBits, maxOf, type Quad, type U32 } from "./arithmetic.js";
 import {

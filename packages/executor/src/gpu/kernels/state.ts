@@ -1,7 +1,7 @@
 import { type NodeOf, wgsl } from "@plumbline/ir";
+import { type State, stateFormatOf, stateWords } from "../../backend/recurrence.js";
+import { ceilDiv, times } from "../../base/counting.js";
 import type { PlannedNode } from "../../plan/plan.js";
-import { type State, stateFormatOf, stateWords } from "../../recurrence.js";
-import { ceilDiv, times } from "../counting.js";
 import type { GpuKernel, Io } from "../site.js";
 import { inputRun, vectorOf } from "./activations.js";
 import { type F32, lanesOf, silu, type U32 } from "./arithmetic.js";

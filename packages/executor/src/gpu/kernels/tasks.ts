@@ -1,5 +1,5 @@
 import { type Expr, wgsl } from "@plumbline/ir";
-import { ceilDiv } from "../counting.js";
+import { ceilDiv } from "../../base/counting.js";
 import { type Part, packingOf, partsOf, TILE_ROWS } from "../packing.js";
 import type { Io, Launch, Site } from "../site.js";
 import type { U32 } from "./arithmetic.js";

@@ -1,5 +1,5 @@
 import { type Var, wgsl } from "@plumbline/ir";
-import { ceilDiv, times } from "../counting.js";
+import { ceilDiv, times } from "../../base/counting.js";
 import type { Capabilities } from "../device.js";
 import { BLOCK, packingOf } from "../packing.js";
 import type { GpuKernel, Io } from "../site.js";

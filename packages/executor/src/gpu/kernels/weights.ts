@@ -1,6 +1,6 @@
 import type { Layout } from "@plumbline/codecs";
 import { type BufferRef, type Expr, type ProgramBuilder, wgsl } from "@plumbline/ir";
-import { times } from "../counting.js";
+import { times } from "../../base/counting.js";
 import { BLOCK, type Packing, type Plane, TILE_ROWS } from "../packing.js";
 import { crossedHalves, QUADS } from "./activations.js";
 import { type F32, lanesOf, type Quad, sumOf, type U32, wordAt } from "./arithmetic.js";

@@ -1,4 +1,4 @@
-import { LlmError } from "../../errors.js";
+import { LlmError } from "../../base/errors.js";
 import type { TemplateMessage } from "../messages.js";
 import type { TemplateInput, ToolSyntax } from "./syntax.js";
 import type { OfferedTool } from "./tool.js";

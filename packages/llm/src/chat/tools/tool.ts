@@ -1,5 +1,5 @@
-import { LlmError, quote } from "../../errors.js";
-import { BOOLEAN, checkOptions, ofType, oneOf, type Rule } from "../../generation/checks.js";
+import { BOOLEAN, checkOptions, ofType, oneOf, type Rule } from "../../base/checks.js";
+import { LlmError, quote } from "../../base/errors.js";
 import { isRecord, type Keywords } from "../../grammar/json-schema.js";
 import { jsonSchemaOf, SCHEMA, type Schema } from "../../grammar/schema.js";
 import type { SyntaxName } from "./syntaxes.js";

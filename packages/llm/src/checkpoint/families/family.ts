@@ -1,8 +1,8 @@
 import type { Rope } from "@plumbline/ir";
+import type { MetadataValues, ShapedTensor } from "../../formats/gguf/writer.js";
+import type { Tensor } from "../../formats/tensor.js";
 import type { Family, ModelConfig } from "../checkpoint.js";
-import type { MetadataValues, ShapedTensor } from "../gguf/writer.js";
 import type { Settings } from "../settings.js";
-import type { Tensor } from "../tensor.js";
 
 /** How transformers stores one `model_type`. */
 export interface TransformersDialect {

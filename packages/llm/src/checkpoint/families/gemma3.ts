@@ -1,9 +1,9 @@
 import type { Rope } from "@plumbline/ir";
+import type { MetadataValues } from "../../formats/gguf/writer.js";
+import { recomputed } from "../../formats/tensor.js";
 import type { ModelConfig } from "../checkpoint.js";
-import type { MetadataValues } from "../gguf/writer.js";
 import { ropeOf } from "../rope.js";
 import { type Settings, unsupported } from "../settings.js";
-import { recomputed } from "../tensor.js";
 import type { FamilyFormat, TransformersDialect } from "./family.js";
 import { ATTENTION_MODULES, llamaDialect, slidingLayers } from "./llama.js";
 

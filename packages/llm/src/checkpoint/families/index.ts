@@ -1,5 +1,5 @@
+import { type Tensor, unfused } from "../../formats/tensor.js";
 import type { Family, ModelConfig } from "../checkpoint.js";
-import { type Tensor, unfused } from "../tensor.js";
 import { bert } from "./bert.js";
 import type { FamilyFormat } from "./family.js";
 import { gemma3 } from "./gemma3.js";

@@ -1,7 +1,9 @@
 import { channelsOf, type Scan } from "@plumbline/ir";
+import type { MetadataValues } from "../../formats/gguf/writer.js";
+import type { Tensor } from "../../formats/tensor.js";
+import { isObject } from "../../hub/files.js";
 import type { ModelConfig } from "../checkpoint.js";
 import { routingOf } from "../experts.js";
-import type { MetadataValues } from "../gguf/writer.js";
 import {
   asVector,
   ggufHeadKeys,
@@ -14,8 +16,6 @@ import {
   withRates,
 } from "../recurrent.js";
 import { MAX_HEAD_DIM, MAX_LAYERS, type Settings, unsupported } from "../settings.js";
-import { isObject } from "../sources/files.js";
-import type { Tensor } from "../tensor.js";
 import type { FamilyFormat, TransformersDialect } from "./family.js";
 
 /** Parts Mamba2's input projection into the gate's, the convolution's and the time step's. */

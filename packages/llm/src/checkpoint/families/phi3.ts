@@ -1,7 +1,7 @@
+import { outputsOf, type Tensor, unfused } from "../../formats/tensor.js";
+import { corrupt, isObject } from "../../hub/files.js";
 import type { ModelConfig } from "../checkpoint.js";
 import type { Settings } from "../settings.js";
-import { corrupt, isObject } from "../sources/files.js";
-import { outputsOf, type Tensor, unfused } from "../tensor.js";
 import type { FamilyFormat } from "./family.js";
 import { llamaDialect, slidingWindow } from "./llama.js";
 

@@ -1,10 +1,10 @@
 import type { RecurrentHeads } from "@plumbline/ir";
+import type { MetadataValues } from "../../formats/gguf/writer.js";
+import { divisibleInto, recomputed, type Tensor, tensorBytes } from "../../formats/tensor.js";
 import type { ModelConfig } from "../checkpoint.js";
 import { routingOf } from "../experts.js";
-import type { MetadataValues } from "../gguf/writer.js";
 import { asVector, ggufHeadKeys, MAX_KEY_DIM, readGgufHeads, recurrentOf, withRates } from "../recurrent.js";
 import { MAX_HEAD_DIM, type Settings, unsupported } from "../settings.js";
-import { divisibleInto, recomputed, type Tensor, tensorBytes } from "../tensor.js";
 import type { FamilyFormat, TransformersDialect } from "./family.js";
 import { ATTENTION_MODULES } from "./llama.js";
 import { MIXTURE_MODULES, qwen3, qwen3moe } from "./qwen.js";

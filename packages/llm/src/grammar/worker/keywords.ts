@@ -1,5 +1,5 @@
-import { LlmError, quote } from "../../errors.js";
-import { BOOLEAN, integer, ofType, oneOf, type Rule } from "../../generation/checks.js";
+import { BOOLEAN, integer, ofType, oneOf, type Rule } from "../../base/checks.js";
+import { LlmError, quote } from "../../base/errors.js";
 import { isRecord, JSON_TYPES, type Keywords } from "../json-schema.js";
 
 const SCHEMA: Rule = { expected: "a schema", accepts: (value) => typeof value === "boolean" || isRecord(value) };

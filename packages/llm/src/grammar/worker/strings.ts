@@ -1,4 +1,4 @@
-import { quote } from "../../errors.js";
+import { quote } from "../../base/errors.js";
 import { ascii, choice, repeat, type Term } from "../terms.js";
 import { ANY_CHARACTER, charactersOf, NEEDS_ESCAPE, plain, quoted, type Spelling } from "./characters.js";
 import type { Demands } from "./demands.js";

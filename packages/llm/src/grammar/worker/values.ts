@@ -1,5 +1,5 @@
+import { LlmError, quote } from "../../base/errors.js";
 import { PYTHON_WORDS } from "../../chat/tools/json.js";
-import { LlmError, quote } from "../../errors.js";
 import { type JsonSchema, type JsonType, type Keywords, typeOf } from "../json-schema.js";
 import { type Choice, choice, NEVER, optional, repeat, SPACE, separated, type Term } from "../terms.js";
 import { Demands } from "./demands.js";

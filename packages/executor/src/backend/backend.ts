@@ -1,0 +1,99 @@
+import type { Weight } from "@plumbline/ir";
+import type { Plan } from "../plan/plan.js";
+import type { Target } from "../plan/target.js";
+
+/** Positions in a page of the key-value cache. */
+export const PAGE_TOKENS = 32;
+
+/** In place of a span's only token: the one that an earlier step last sampled for the same `sequence`. */
+export const LAST_SAMPLED = -1;
+
+/** Yields the stored bytes of some rows of a weight. It can be asked again, so nobody keeps a copy. */
+export type WeightReader = (weight: Weight, firstRow: number, rowCount: number) => Promise<Uint8Array>;
+
+/**
+ * Top-k, then top-p over what is left, then min-p, all on the logits divided by the temperature; tokens that tie
+ * with the last one kept are kept too. The token is the kept one with the highest logit / temperature +
+ * the noise of `gumbel.ts`. A temperature of 0 takes the lowest index of the maximum.
+ */
+export interface Sampling {
+  readonly temperature: number;
+  /** 0 keeps all. */
+  readonly topK: number;
+  readonly topP: number;
+  readonly minP: number;
+  /** An unsigned 32-bit integer. */
+  readonly seed: number;
+}
+
+export const GREEDY: Sampling = { temperature: 0, topK: 0, topP: 1, minP: 0, seed: 0 };
+
+/** Consecutive rows of one sequence. */
+export interface Span {
+  /** Which live sequence this is, below `Limits.sequences`. A step has at most one span of each. */
+  readonly sequence: number;
+  readonly tokens: readonly number[];
+  /** The position of the first token. */
+  readonly position: number;
+  /** The block table: position p lives in page `pages[⌊p / PAGE_TOKENS⌋]`, below `Limits.pages`. */
+  readonly pages: readonly number[];
+  /** How many of the last rows are output rows. */
+  readonly outputs: number;
+  readonly sampling: Sampling;
+  /**
+   * Another sequence, which gets a copy of this one's recurrent state as it is before these rows, and so can go on
+   * from `position`. No other span of the step may use it.
+   */
+  readonly snapshot?: number;
+}
+
+/** A ragged batch, within the plan's limits. Its rows are those of the spans, in order. */
+export interface Step {
+  readonly spans: readonly Span[];
+  /** Which f32 values of `Plan.outputs` to read back. */
+  readonly read: readonly string[];
+  /** The rows of each `receive` node, side by side. */
+  readonly given?: Readonly<Record<string, Float32Array>>;
+}
+
+export interface StepResult {
+  /** The token sampled for each output row; empty if the graph has no `sample`. */
+  readonly tokens: Int32Array;
+  readonly values: Readonly<Record<string, Float32Array>>;
+}
+
+/** A plan with its weights resident and a cache of its own. */
+export interface Runner {
+  /** The plan that runs: the one given to `load`. */
+  readonly plan: Plan;
+  /** How many steps are worth having under way at once. */
+  readonly depth: number;
+  /**
+   * Steps run, and settle, in the order of the calls. One that meets a non-finite value rejects. The step is read
+   * before the call returns, so the caller may then change its arrays.
+   */
+  step(step: Step): Promise<StepResult>;
+  /** Runs a step with no other under way, and gives the milliseconds of each of its groups, in order. */
+  time?(step: Step): Promise<number[]>;
+  /** Rejects the steps under way. It never waits for a hung device. */
+  dispose(): Promise<void>;
+}
+
+export interface LoadOptions {
+  readonly signal?: AbortSignal;
+  /** Counts stored bytes of weights. */
+  onProgress?(loaded: number, total: number): void;
+}
+
+export interface BackendLoadOptions extends LoadOptions {
+  /** Called as each kernel is ready, which tells a slow compiler from a hung one. */
+  onCompiled?(): void;
+}
+
+export interface Backend extends Target {
+  readonly name: "gpu" | "cpu" | "reference";
+  /** The most token rows and output rows that suit one step. */
+  readonly stepRows: { readonly tokens: number; readonly outputs: number };
+  /** Frees what it allocated if it fails. */
+  load(plan: Plan, read: WeightReader, options?: BackendLoadOptions): Promise<Runner>;
+}

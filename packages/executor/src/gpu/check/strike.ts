@@ -1,0 +1,67 @@
+import type { Backend, Runner, WeightReader } from "../../backend/backend.js";
+import { ExecutorError, GpuError } from "../../base/errors.js";
+import type { Plan } from "../../plan/plan.js";
+import type { GpuRunner } from "../runner.js";
+import { checkKernels } from "./check.js";
+import { hasPassed, recordPass, verdictKey } from "./verdicts.js";
+
+/** What the check needs from the model. */
+export interface CheckRequest {
+  readonly read: WeightReader;
+  readonly signal?: AbortSignal;
+  planFor(backend: Backend): Plan;
+}
+
+/** What it needs from the GPU. */
+export interface CheckedGpu {
+  readonly backend: Backend;
+  /** Without one, no verdict is read or kept. */
+  readonly adapter?: GPUAdapter;
+  notify(notice: string): void;
+}
+
+/** For each kernel that failed, how. */
+type Failures = ReadonlyMap<string, string>;
+
+function describe(failures: Failures): string {
+  return [...failures].map(([kernel, problem]) => `This GPU runs the ${kernel} kernel wrongly: ${problem}.`).join(" ");
+}
+
+async function failuresOf(runner: GpuRunner, { read, signal }: CheckRequest, adapter?: GPUAdapter): Promise<Failures> {
+  const key = adapter && verdictKey(adapter, runner);
+  if (key && (await hasPassed(key))) return new Map();
+  const failures = await checkKernels(runner, read, signal);
+  if (key && failures.size === 0) await recordPass(key);
+  return failures;
+}
+
+function planWithout(struck: Failures, backend: Backend, { planFor }: CheckRequest): Plan {
+  try {
+    return planFor({ ...backend, kernels: backend.kernels.filter(({ id }) => !struck.has(id)) });
+  } catch (cause) {
+    if (!(cause instanceof ExecutorError)) throw cause;
+    throw new GpuError("miscompiled", `${describe(struck)} No other kernels can run the model.`, { cause });
+  }
+}
+
+/**
+ * Checks a runner that the GPU backend has just loaded, and plans again without each kernel that fails, until all
+ * pass or the model cannot be planned. It disposes of the runner if it rejects.
+ */
+export async function strikeOut(loaded: Runner, request: CheckRequest, gpu: CheckedGpu): Promise<Runner> {
+  const struck = new Map<string, string>();
+  let runner = loaded as GpuRunner;
+  try {
+    for (;;) {
+      const failures = await failuresOf(runner, request, gpu.adapter);
+      if (failures.size === 0) break;
+      for (const [kernel, problem] of failures) struck.set(kernel, problem);
+      runner = await runner.replan(planWithout(struck, gpu.backend, request));
+    }
+    if (struck.size > 0) gpu.notify(`${describe(struck)} Other kernels run the model instead, perhaps more slowly.`);
+    return runner;
+  } catch (error) {
+    await runner.dispose();
+    throw error;
+  }
+}

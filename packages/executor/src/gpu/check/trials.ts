@@ -1,0 +1,152 @@
+import { isOp, type Weight, windowOf } from "@plumbline/ir";
+import { GREEDY, PAGE_TOKENS, type Sampling, type Span } from "../../backend/backend.js";
+import { stateName } from "../../backend/recurrence.js";
+import { ceilDiv, times } from "../../base/counting.js";
+import { mix } from "../../base/gumbel.js";
+import type { Group, Limits, PlannedNode, Stage } from "../../plan/plan.js";
+import type { Capabilities } from "../device.js";
+import type { StageLaunch } from "../launches.js";
+import { BLOCK, type Part, partsOf } from "../packing.js";
+import type { Launch } from "../site.js";
+import { QUERY_TILE, stepShape } from "../step-data.js";
+
+/** One run of one group. */
+export interface Trial {
+  readonly stage: Stage;
+  readonly group: Group;
+  readonly span: Span;
+  readonly seed: number;
+}
+
+/** What decides a stage's trials. */
+export interface Setting {
+  readonly stage: Stage;
+  readonly limits: Limits;
+  readonly capabilities: Capabilities;
+}
+
+const SAMPLINGS: readonly Sampling[] = [
+  GREEDY,
+  { ...GREEDY, temperature: 1.3, seed: 1 },
+  { temperature: 0.8, topK: 12, topP: 0.7, minP: 0, seed: 2 },
+  { temperature: 1.1, topK: 0, topP: 0.4, minP: 0.3, seed: 3 },
+];
+/** Rows of a prompt's product: past the tallest tile, and ending inside the next. */
+const TILED_ROWS = 131;
+/** The shortest context that is tried: past attention's longest chunk of keys, and ending inside a page. */
+const SHORT_CONTEXT = 139;
+/** Odd, so that no two neighbouring chunks of keys are alike. */
+const SHARED_PAGES = 3;
+const SCATTERED_ROWS = 12;
+
+/** Whether a row's result depends on more than that row's inputs. */
+export function dependsOnPlace({ nodes }: Group): boolean {
+  return nodes.some(
+    (node) => isOp(node, "embed", "rope", "kv_write", "paged_attention", "sample", "argmax") || stateName(node),
+  );
+}
+
+/** Rows from all over a part of a matrix, at different places in their tiles, and its last. */
+function scatteredRows({ firstRow, rows }: Part): number[] {
+  return times(SCATTERED_ROWS, (i) => firstRow + rows - 1 - (mix(i) % rows));
+}
+
+function lastBlock({ firstRow, rows }: Part): number[] {
+  const count = Math.min(rows, BLOCK);
+  return times(count, (i) => firstRow + rows - count + i);
+}
+
+/** The rows of a matrix whose products are compared. Results that the group quantizes are known only by the block. */
+export function chosenRows({ nodes }: Group, weight: Weight, capabilities: Capabilities): number[] {
+  const quantizes = isOp(nodes[nodes.length - 1], "act_quant");
+  return [...new Set(partsOf(weight, capabilities).flatMap(quantizes ? lastBlock : scatteredRows))];
+}
+
+/** The last two pages, which the step writes, are its own. The rest take turns, so a long context needs few. */
+function blockTable(length: number): number[] {
+  const count = ceilDiv(length, PAGE_TOKENS);
+  return times(count, (back) => (back < 2 ? back : 2 + ((back - 2) % SHARED_PAGES))).reverse();
+}
+
+function longestContext({ context, pages }: Limits): number {
+  return Math.min(context, pages * PAGE_TOKENS);
+}
+
+/** A span whose last row is at position `end − 1`, or as near as the limits allow. */
+function spanOf(group: Group, { stage, limits, capabilities }: Setting, end: number): Span {
+  const tiled =
+    group.nodes.some((node) => isOp(node, "linear", "expert_gate_up", "expert_down")) &&
+    !dependsOnPlace(group) &&
+    !capabilities.compact;
+  const rows = Math.min(stage.maxRows, limits.context, Math.max(stage.minRows + 1, tiled ? TILED_ROWS : 0));
+  // With a token row to spare, gathering the output rows is no plain copy.
+  const tokens = stage.rows === "tokens" ? rows : Math.max(rows, Math.min(limits.tokens, rows + 1));
+  const length = Math.max(tokens, Math.min(end, longestContext(limits)));
+  return {
+    sequence: 0,
+    tokens: times(tokens, () => 0),
+    position: length - tokens,
+    pages: blockTable(length),
+    outputs: stage.rows === "outputs" ? rows : 0,
+    sampling: GREEDY,
+  };
+}
+
+/** The reference takes long over a recurrence's row, and its kernel treats all alike. A convolution has tiles. */
+function statefulSpans({ op }: PlannedNode, span: Span, { stage, limits }: Setting): Span[] {
+  if (op === "state_snapshot") {
+    const copying = limits.sequences > 1 ? [{ ...span, position: 1, tokens: [0], snapshot: 1 }] : [];
+    return [{ ...span, position: 0 }, ...copying];
+  }
+  const rows = Math.min(stage.maxRows, op === "conv1d_update" ? QUERY_TILE + 2 : 3);
+  return [{ ...span, position: 1, tokens: times(rows, () => 0) }];
+}
+
+/** The keys in a group's sliding window, if a context can outgrow it: only a longer one tries its edge. */
+function slidingKeys({ nodes }: Group, limits: Limits): number {
+  const attention = nodes.find((node) => isOp(node, "paged_attention"));
+  const window = attention ? windowOf(attention.mask) : 0;
+  return window < longestContext(limits) ? window : 0;
+}
+
+/** Spans that between them reach every launch of a group that a step within the limits can reach. */
+function spansFor(group: Group, launches: readonly Launch[], setting: Setting): Span[] {
+  const short = spanOf(group, setting, SHORT_CONTEXT + slidingKeys(group, setting.limits));
+  const [first] = group.nodes;
+  if (first.op === "sample") {
+    const samplings = short.outputs === 1 ? SAMPLINGS : SAMPLINGS.slice(1, 3);
+    return samplings.map((sampling) => ({ ...short, sampling }));
+  }
+  if (first.op === "embed" && first.by === "token") {
+    return partsOf(first.weight, setting.capabilities).map(({ firstRow, rows }) => ({
+      ...short,
+      tokens: short.tokens.map((_, i) => firstRow + rows - 1 - ((i * mix(rows)) % rows)),
+    }));
+  }
+  const last = group.nodes[group.nodes.length - 1];
+  if (stateName(last)) return statefulSpans(last, short, setting);
+  const isIdle = (span: Span, launch: Launch): boolean => !launch.workgroups(stepShape([span]));
+  const spans = [short];
+  for (let end = SHORT_CONTEXT; end < longestContext(setting.limits); ) {
+    const untried = launches.filter((launch) => spans.every((span) => isIdle(span, launch)));
+    if (untried.length === 0) break;
+    end += SHORT_CONTEXT;
+    const longer = spanOf(group, setting, end);
+    if (untried.some((launch) => !isIdle(longer, launch))) spans.push(longer);
+  }
+  return spans;
+}
+
+/** Like groups of different layers share their launches, so only the first of each kind is tried. */
+export function trialsOf(launches: readonly StageLaunch[], setting: Setting): Trial[] {
+  const seen = new Set<Launch>();
+  const kinds = new Map<Group, Launch[]>();
+  for (const { group, launch } of launches) {
+    if (!seen.has(launch)) kinds.set(group, [...(kinds.get(group) ?? []), launch]);
+    seen.add(launch);
+  }
+  const { stage } = setting;
+  return [...kinds]
+    .flatMap(([group, own]) => spansFor(group, own, setting).map((span) => ({ stage, group, span })))
+    .map((trial, index) => ({ ...trial, seed: mix(mix(stage.minRows) + index) }));
+}

@@ -1,0 +1,90 @@
+import type { Runner } from "../backend/backend.js";
+import { expectInput } from "../base/checks.js";
+import { GpuError } from "../base/errors.js";
+
+export const DEFAULT_WATCHDOG_MS = 30_000;
+const MAX_WATCHDOG_MS = 2 ** 30;
+
+/** Time is counted in ticks, so that a blocked event loop or a sleeping laptop costs one and is not taken for a hang. */
+const TICKS = 4;
+
+export function checkWatchdog(ms: number): void {
+  expectInput(ms > 0 && ms <= MAX_WATCHDOG_MS, "watchdogMs", ms, `a positive number up to ${MAX_WATCHDOG_MS}`);
+}
+
+/** Rejects the work that it watches if none of it shows progress for `ms`. It has a timer only while it watches. */
+export class Watchdog {
+  readonly #ms: number;
+  readonly #rejecters = new Set<(error: GpuError) => void>();
+  #timer: ReturnType<typeof setInterval> | undefined;
+  #silentTicks = 0;
+  #excused = 0;
+
+  constructor(ms: number) {
+    this.#ms = ms;
+  }
+
+  watch<T>(work: Promise<T>): Promise<T> {
+    return new Promise((resolve, reject) => {
+      this.#rejecters.add(reject);
+      this.#timer ??= setInterval(() => this.#tick(), this.#ms / TICKS);
+      const settling =
+        <Outcome>(settle: (outcome: Outcome) => void) =>
+        (outcome: Outcome): void => {
+          this.#forget(reject);
+          settle(outcome);
+        };
+      work.then(settling(resolve), settling(reject));
+    });
+  }
+
+  /** The work has shown progress. */
+  reassure(): void {
+    this.#silentTicks = 0;
+  }
+
+  /** Time spent on `work` is not held against the GPU. */
+  async excuse<T>(work: () => Promise<T>): Promise<T> {
+    this.#excused++;
+    try {
+      return await work();
+    } finally {
+      this.#excused--;
+      this.#silentTicks = 0;
+    }
+  }
+
+  /** Rejects all that it watches. */
+  trip(error: GpuError): void {
+    for (const reject of this.#rejecters) {
+      this.#forget(reject);
+      reject(error);
+    }
+  }
+
+  #tick(): void {
+    if (this.#excused > 0 || ++this.#silentTicks <= TICKS) return;
+    this.trip(new GpuError("hang", `The GPU gave no answer for ${this.#ms} ms.`));
+  }
+
+  #forget(reject: (error: GpuError) => void): void {
+    this.#rejecters.delete(reject);
+    this.#silentTicks = 0;
+    if (this.#rejecters.size > 0) return;
+    clearInterval(this.#timer);
+    this.#timer = undefined;
+  }
+}
+
+/** The same runner, but a step that never settles rejects. */
+export function watched(runner: Runner, watchdog: Watchdog): Runner {
+  return {
+    plan: runner.plan,
+    depth: runner.depth,
+    step: (step) => watchdog.watch(runner.step(step)),
+    dispose() {
+      watchdog.trip(new GpuError("lost", "The GPU's runner was disposed of."));
+      return runner.dispose();
+    },
+  };
+}

@@ -1,0 +1,163 @@
+import { decodeValues, encodeValues, storageOf } from "@plumbline/codecs";
+import type { Activations, Weight, WeightFormat } from "@plumbline/ir";
+import { quote } from "../base/errors.js";
+import type { Checkpoint, ModelConfig } from "../checkpoint/checkpoint.js";
+import { unsupported } from "../checkpoint/settings.js";
+import { corrupt, type ModelFile } from "../hub/files.js";
+
+/** How many values are worked on at once where a whole tensor is not needed. */
+const RUN_VALUES = 2 ** 20;
+const BAND_ROWS = 8;
+
+/** A weight, with the way to its bytes. */
+export interface Tensor extends Weight {
+  readonly activations?: Activations & { readonly scales?: Tensor };
+  read(firstRow: number, rowCount: number): Promise<Uint8Array>;
+}
+
+/** What a container's reader finds. */
+export interface StoredModel extends Pick<Checkpoint, "container" | "config" | "text"> {
+  /** By canonical name. */
+  readonly tensors: ReadonlyMap<string, Tensor>;
+  /** The files that hold the tensors. */
+  readonly files: readonly ModelFile[];
+  /** Names of small files in the same folder that belong with them. */
+  readonly companions: readonly string[];
+}
+
+function rowBytes({ format, columns }: Pick<Weight, "format" | "columns">): number {
+  const { blockValues, blockBytes } = storageOf(format);
+  return (columns / blockValues) * blockBytes;
+}
+
+export function tensorBytes(weight: Pick<Weight, "format" | "rows" | "columns">): number {
+  return weight.rows * rowBytes(weight);
+}
+
+export function expectPlainName(name: string): void {
+  if (!/^[\w.-]{1,200}$/.test(name)) throw unsupported(`The tensor name ${quote(name)} is not supported.`);
+}
+
+/** `shape` lists the outermost dimension first. */
+export function storedTensor(
+  file: ModelFile,
+  offset: number,
+  name: string,
+  format: WeightFormat,
+  shape: readonly number[],
+): Tensor {
+  expectPlainName(name);
+  const columns = shape.at(-1) ?? 1;
+  const rows = shape.slice(0, -1).reduce((product, length) => product * length, 1);
+  const { blockValues } = storageOf(format);
+  if (rows * columns === 0) throw corrupt(file, `gives tensor ${name} the empty shape ${quote(shape)}.`);
+  if (columns % blockValues !== 0) {
+    throw corrupt(
+      file,
+      `gives tensor ${name} rows of ${columns} values; ${format} needs a multiple of ${blockValues}.`,
+    );
+  }
+  const weight = { name, format, rows, columns };
+  const stride = rowBytes(weight);
+  return { ...weight, read: (firstRow, rowCount) => file.read(offset + firstRow * stride, rowCount * stride) };
+}
+
+export function byName<T extends { readonly name: string }>(
+  tensors: readonly T[],
+  owner: { readonly label: string },
+): Map<string, T> {
+  const named = new Map<string, T>();
+  for (const tensor of tensors) {
+    if (named.has(tensor.name)) throw corrupt(owner, `has the tensor ${tensor.name} twice.`);
+    named.set(tensor.name, tensor);
+  }
+  return named;
+}
+
+export async function readValues(tensor: Tensor, firstRow: number, rowCount: number): Promise<Float32Array> {
+  return decodeValues(tensor.format, await tensor.read(firstRow, rowCount));
+}
+
+/** The tensor as it is, if its blocks divide runs of `run` values; else with the same values in f32. */
+export function divisibleInto(stored: Tensor, run: number): Tensor {
+  if (run % storageOf(stored.format).blockValues === 0) return stored;
+  return {
+    ...stored,
+    format: "f32",
+    read: async (...range) => encodeValues("f32", await readValues(stored, ...range)),
+  };
+}
+
+/** A small tensor as f32, with values that follow from all of its stored ones. */
+export function recomputed(
+  stored: Tensor,
+  compute: (values: Float32Array) => Float32Array,
+  rows = stored.rows,
+): Tensor {
+  const columns = (stored.rows * stored.columns) / rows;
+  async function read(firstRow: number, rowCount: number): Promise<Uint8Array> {
+    const values = compute(await readValues(stored, 0, stored.rows));
+    return encodeValues("f32", values.subarray(firstRow * columns, (firstRow + rowCount) * columns));
+  }
+  return { name: stored.name, format: "f32", rows, columns, read };
+}
+
+/** Cuts some rows into runs of `[firstRow, rowCount]` that are small enough to hold. */
+export function* rowRuns({ columns }: Weight, firstRow: number, rowCount: number): Generator<[number, number]> {
+  const step = Math.ceil(RUN_VALUES / columns);
+  for (let done = 0; done < rowCount; done += step) yield [firstRow + done, Math.min(step, rowCount - done)];
+}
+
+type Words = Uint16Array | Uint32Array;
+
+/** Writes column `from + r` of `source` into row r of `target`, a band at a time so that both stay in cache. */
+function copyTransposed(source: Words, sourceWidth: number, from: number, target: Words, targetWidth: number): void {
+  const sourceRows = source.length / sourceWidth;
+  const targetRows = Math.ceil(target.length / targetWidth);
+  for (let band = 0; band < sourceRows; band += BAND_ROWS) {
+    const end = Math.min(band + BAND_ROWS, sourceRows);
+    for (let row = 0; row < targetRows; row++) {
+      for (let column = band; column < end; column++) {
+        target[row * targetWidth + column] = source[column * sourceWidth + from + row];
+      }
+    }
+  }
+}
+
+/** Swaps the rows and columns of a matrix. Any of the new rows needs a value from every stored one. */
+export function transposed(matrix: Tensor): Tensor {
+  const stored = divisibleInto(matrix, 1);
+  const WordArray = stored.format === "f32" ? Uint32Array : Uint16Array;
+  const { rows: columns, columns: rows } = stored;
+  async function read(firstRow: number, rowCount: number): Promise<Uint8Array> {
+    const result = new WordArray(rowCount * columns);
+    for (const [firstColumn, columnCount] of rowRuns(stored, 0, columns)) {
+      const run = new WordArray((await stored.read(firstColumn, columnCount)).buffer as ArrayBuffer);
+      copyTransposed(run, rows, firstRow, result.subarray(firstColumn), columns);
+    }
+    return new Uint8Array(result.buffer);
+  }
+  return { ...stored, rows, columns, read };
+}
+
+/** `count` outputs of a projection: rows of its matrix, or values of its bias. */
+export function outputsOf(whole: Tensor, name: string, first: number, count: number): Tensor {
+  if (whole.rows > 1) {
+    return { ...whole, name, rows: count, read: (firstRow, rowCount) => whole.read(first + firstRow, rowCount) };
+  }
+  const [start, end] = [first, first + count].map((columns) => rowBytes({ ...whole, columns }));
+  return { ...whole, name, columns: count, read: async () => (await whole.read(0, 1)).slice(start, end) };
+}
+
+/** Parts a fused `attn_qkv` into q, k and v, and leaves any other tensor alone. */
+export function unfused(tensor: Tensor, { heads, kvHeads, headDim }: ModelConfig): Tensor[] {
+  if (!tensor.name.includes(".attn_qkv.")) return [tensor];
+  const [queries, keys] = [heads * headDim, kvHeads * headDim];
+  const outputs = tensor.rows > 1 ? tensor.rows : tensor.columns;
+  if (outputs !== queries + 2 * keys) {
+    throw corrupt({ label: tensor.name }, `has ${outputs} outputs; the config's heads need ${queries + 2 * keys}.`);
+  }
+  const part = (role: string, first: number, count: number): Tensor =>
+    outputsOf(tensor, tensor.name.replace("qkv", role), first, count);
+  return [part("q", 0, queries), part("k", queries, keys), part("v", queries + keys, keys)];
+}

@@ -1,0 +1,116 @@
+import { LlmError, quote } from "../base/errors.js";
+import type { ModelFile, Session } from "./files.js";
+import type { RemoteFile } from "./http.js";
+
+const SHA256_DIGITS = 64;
+
+export type OnBytes = (loaded: number) => void;
+
+/** The start of a file, in storage that outlasts this run. */
+export interface Unfinished {
+  readonly size: number;
+  chunks(): AsyncIterable<Uint8Array>;
+  append(chunk: Uint8Array): Promise<void>;
+  clear(): Promise<void>;
+}
+
+export interface Hasher {
+  update(bytes: Uint8Array): unknown;
+  digest(): Uint8Array;
+}
+
+export type CreateHasher = (algorithm: "sha1" | "sha256") => Hasher;
+
+export function hex(bytes: Uint8Array): string {
+  return Array.from(bytes, (byte) => byte.toString(16).padStart(2, "0")).join("");
+}
+
+function hasherFor({ facts, size }: RemoteFile, createHasher: CreateHasher): Hasher | undefined {
+  if (!facts.hash) return undefined;
+  if (facts.hash.length === SHA256_DIGITS) return createHasher("sha256");
+  const hasher = createHasher("sha1");
+  hasher.update(new TextEncoder().encode(`blob ${size}\0`));
+  return hasher;
+}
+
+/** Fetches what the part lacks, and says whether the whole has the right hash. */
+async function complete(part: Unfinished, remote: RemoteFile, hasher?: Hasher, onBytes?: OnBytes): Promise<boolean> {
+  onBytes?.(part.size);
+  if (hasher && part.size > 0) {
+    for await (const chunk of part.chunks()) hasher.update(chunk);
+  }
+  for await (const chunk of remote.stream(part.size, remote.size)) {
+    hasher?.update(chunk);
+    await part.append(chunk);
+    onBytes?.(part.size);
+    remote.client.signal.throwIfAborted();
+  }
+  return !hasher || hex(hasher.digest()) === remote.facts.hash;
+}
+
+/** Makes the part the whole of the remote file, or fails. A part with the wrong hash is left empty. */
+export async function fill(
+  part: Unfinished,
+  remote: RemoteFile,
+  createHasher: CreateHasher,
+  onBytes?: OnBytes,
+): Promise<void> {
+  if (part.size > remote.size) await part.clear();
+  // What an earlier run left may be the fault, so a resumed download gets a fresh try.
+  for (let tries = part.size > 0 ? 2 : 1; tries > 0; tries--) {
+    if (await complete(part, remote, hasherFor(remote, createHasher), onBytes)) return;
+    await part.clear();
+  }
+  const problem = `${quote(remote.label)} arrived damaged: its hash is not ${remote.facts.hash}. Nothing was kept.`;
+  throw new LlmError("download-failed", problem, "try again, and check any proxy or mirror.");
+}
+
+/** A remote file's place in a cache. */
+export interface Shelf {
+  /** `undefined` until the file is there. */
+  open(): Promise<ModelFile | undefined>;
+  /** Puts the file there. It fails with `storage-failed` if the cache cannot take it. */
+  fetch(onBytes?: OnBytes): Promise<void>;
+  /** Whether a Blob can stand in for the cache, because this platform moves large ones to disk. */
+  readonly hasLargeBlobs?: boolean;
+}
+
+export function isStorageFailure(error: unknown): error is LlmError {
+  return error instanceof LlmError && error.code === "storage-failed";
+}
+
+/** A remote file that is read from the server until it has been downloaded, and from the cache after. */
+export async function shelved(remote: RemoteFile, shelf: Shelf, { warn, isPull }: Session): Promise<ModelFile> {
+  const openLocal = async (): Promise<ModelFile | undefined> => {
+    const file = await shelf.open();
+    if (file?.size === remote.size) return file;
+    await file?.close?.();
+    return undefined;
+  };
+  let local = await openLocal();
+  let isStreamed = false;
+
+  async function download(onBytes?: OnBytes): Promise<void> {
+    if (local || isStreamed) return;
+    try {
+      await shelf.fetch(onBytes);
+      local = await openLocal();
+    } catch (error) {
+      const needsCache = isPull || (remote.ignoresRanges && !shelf.hasLargeBlobs);
+      if (!isStorageFailure(error) || needsCache) throw error;
+      isStreamed = true;
+      // Only weights report progress, and one warning about them says all there is to say.
+      if (onBytes) warn(`${quote(remote.label)} is read from the server, uncached and unchecked. ${error.message}`);
+      await remote.download(onBytes);
+    }
+  }
+
+  return {
+    label: remote.label,
+    size: remote.size,
+    version: remote.version,
+    read: (offset, length) => (local ?? remote).read(offset, length),
+    download,
+    close: async () => local?.close?.(),
+  };
+}

@@ -1,5 +1,0 @@
-import { sha1 } from "@noble/hashes/legacy.js";
-import { sha256 } from "@noble/hashes/sha2.js";
-import type { CreateHasher } from "../../checkpoint/sources/download.js";
-
-export const createHasher: CreateHasher = (algorithm) => ({ sha1, sha256 })[algorithm].create();

@@ -1,0 +1,83 @@
+import { storageOf } from "@plumbline/codecs";
+import type { Weight } from "@plumbline/ir";
+import { buildModel } from "../architectures/model.js";
+import { LlmError } from "../base/errors.js";
+import type { Checkpoint, ModelSource } from "../checkpoint/checkpoint.js";
+import { openCheckpoint } from "../checkpoint/open.js";
+import { readText } from "../text/read.js";
+import type { TextSpec } from "../text/spec.js";
+import { DEFAULT_MODEL, type LoadOptions } from "./load.js";
+
+export interface TensorInfo {
+  /** As a GGUF would name it, whatever the container. */
+  readonly name: string;
+  readonly format: string;
+  readonly rows: number;
+  readonly columns: number;
+  readonly bytes: number;
+}
+
+export interface ModelInfo {
+  readonly container: "gguf" | "safetensors";
+  readonly architecture: string;
+  readonly layers: number;
+  readonly hidden: number;
+  readonly heads: number;
+  readonly kvHeads: number;
+  readonly headDim: number;
+  readonly maxContext: number;
+  readonly parameters: number;
+  readonly bytes: number;
+  readonly tokenizer: { readonly kind: "byte-level" | "sentencepiece" | "wordpiece"; readonly tokens: number } | null;
+  readonly chatTemplate: string | null;
+  readonly endTokens: readonly number[];
+  readonly tensors: readonly TensorInfo[];
+  /** Why `loadModel` would refuse it with default options, if it would. */
+  readonly refusal: string | null;
+}
+
+/** Describes a checkpoint from its headers, and fetches none of its weights. */
+export async function inspectModel(
+  source: ModelSource = DEFAULT_MODEL,
+  { quant, signal }: Pick<LoadOptions, "quant" | "signal"> = {},
+): Promise<ModelInfo> {
+  const checkpoint = await openCheckpoint(source, { quant, signal });
+  let text: TextSpec | undefined;
+  try {
+    text = await readText(checkpoint.text, true);
+    buildModel(checkpoint);
+    return describe(checkpoint, text, null);
+  } catch (error) {
+    if (!(error instanceof LlmError && error.code.startsWith("unsupported"))) throw error;
+    return describe(checkpoint, text ?? (await readText(checkpoint.text, false)), error.message);
+  } finally {
+    await checkpoint.close();
+  }
+}
+
+function describe({ container, config, weights }: Checkpoint, text: TextSpec, refusal: string | null): ModelInfo {
+  const { family, layers, hidden, heads, kvHeads, headDim, maxContext } = config;
+  const tensors = [...weights.values()].map(describeTensor);
+  return {
+    container,
+    architecture: family,
+    layers,
+    hidden,
+    heads,
+    kvHeads,
+    headDim,
+    maxContext,
+    parameters: tensors.reduce((sum, { rows, columns }) => sum + rows * columns, 0),
+    bytes: tensors.reduce((sum, { bytes }) => sum + bytes, 0),
+    tokenizer: text.tokenizer ? { kind: text.tokenizer.alphabet, tokens: text.tokenizer.tokens.length } : null,
+    chatTemplate: text.chatTemplate ?? null,
+    endTokens: text.endTokens,
+    tensors,
+    refusal,
+  };
+}
+
+function describeTensor({ name, format, origin, rows, columns }: Weight): TensorInfo {
+  const { blockValues, blockBytes } = storageOf(format);
+  return { name, format: origin ?? format, rows, columns, bytes: (rows * columns * blockBytes) / blockValues };
+}

@@ -1,0 +1,162 @@
+import { Executor, type ExecutorOptions } from "@plumbline/executor";
+import {
+  CACHE_FORMATS,
+  type CacheFormat,
+  type Policy,
+  parseActivations,
+  policyNamed,
+  STATE_FORMATS,
+  type StateFormat,
+} from "@plumbline/vocab";
+import { buildModel } from "../architectures/model.js";
+import { BOOLEAN, checkOptions, integer, ofType, oneOf, type Rule, SIGNAL } from "../base/checks.js";
+import type { Checkpoint, ModelSource } from "../checkpoint/checkpoint.js";
+import { openCheckpoint } from "../checkpoint/open.js";
+import { buildTokenizer, readText } from "../text/read.js";
+import { Model } from "./model.js";
+
+/** What `loadModel` loads when it is given no source. */
+export const DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct";
+
+/** Bytes done so far in one phase. A phase with nothing to do, such as a cached download, is never reported. */
+export interface Progress {
+  readonly phase: "download" | "quantize" | "load";
+  readonly loaded: number;
+  readonly total: number;
+}
+
+export interface LoadOptions extends Pick<ExecutorOptions, "backend" | "gpu" | "onFallback" | "onNotice"> {
+  /** `exact` keeps activations and the cache in f32; `fast`, the default, lets kernels round them. */
+  readonly numerics?: "fast" | "exact";
+  /** Finer than `numerics`: the format in which products take activations, such as `1=f32;2-=int8/g32,lm_head:f32`. */
+  readonly activations?: string;
+  /** Finer than `numerics`: the cache's format. */
+  readonly kv?: CacheFormat;
+  /** The format of a recurrent model's state, which is rounded to it after every token. By default `f32`. */
+  readonly state?: StateFormat;
+  /** Fusions that change results, and so are off unless named. */
+  readonly fuse?: readonly string[];
+  /** `true` ends the model in `argmax`, so that no sampler is compiled. It then takes only a temperature of 0. */
+  readonly greedy?: boolean;
+  /** How many experts of each layer stay on the CPU, for a mixture of experts that is larger than the GPU. */
+  readonly cpuExperts?: number;
+  readonly threads?: number;
+  /** By default, the smaller of the model's own and 8,192. */
+  readonly context?: number;
+  /** The tokens that all requests together can keep cached: by default `context`, and never fewer. */
+  readonly cacheTokens?: number;
+  /** Refuses a model that needs more bytes than this, before its weights are fetched. */
+  readonly maxMemory?: number;
+  /** A block format for a checkpoint stored as floats. By default `none`, but `q8_0` when there is no source. */
+  readonly quant?: string;
+  /** `false` makes a failure of the GPU an error, where the model would go on on the CPU. */
+  readonly fallback?: boolean;
+  /** `false` leaves out the comparison of the GPU's kernels with the reference, which a load makes by default. */
+  readonly check?: boolean;
+  /** `false` leaves the tokenizer unread, for work on token ids alone. */
+  readonly tokenizer?: boolean;
+  /** `true` loads a language model to `embed`, in place of generating. A model made for embedding needs no telling. */
+  readonly embedding?: boolean;
+  /** Stops the load. It has no effect once the model is loaded. */
+  readonly signal?: AbortSignal;
+  readonly onProgress?: (progress: Progress) => void;
+}
+
+export const LOAD_RULES: Record<keyof LoadOptions, Rule> = {
+  backend: oneOf("auto", "gpu", "cpu", "reference"),
+  numerics: oneOf("fast", "exact"),
+  activations: ofType("string"),
+  kv: oneOf(...CACHE_FORMATS),
+  state: oneOf(...STATE_FORMATS),
+  fuse: { expected: "an array of names", accepts: Array.isArray },
+  greedy: BOOLEAN,
+  cpuExperts: integer(0),
+  threads: integer(1),
+  context: integer(1),
+  cacheTokens: integer(1),
+  maxMemory: { expected: "a positive number of bytes", accepts: (value) => typeof value === "number" && value > 0 },
+  quant: ofType("string"),
+  fallback: BOOLEAN,
+  check: BOOLEAN,
+  tokenizer: BOOLEAN,
+  embedding: BOOLEAN,
+  gpu: ofType("object"),
+  signal: SIGNAL,
+  onProgress: ofType("function"),
+  onFallback: ofType("function"),
+  onNotice: ofType("function"),
+};
+
+export function policyOf({ numerics = "fast", activations, kv, state, fuse }: LoadOptions): Policy {
+  const named = policyNamed(numerics);
+  const ranges = activations === undefined ? undefined : parseActivations(activations);
+  return {
+    ...named,
+    cache: kv ?? named.cache,
+    state: state ?? named.state,
+    ...(ranges && { ranges }),
+    ...(fuse && { fuse }),
+  };
+}
+
+export function openSource(source: ModelSource | undefined, options: LoadOptions, isPull = false): Promise<Checkpoint> {
+  const { signal, onProgress, onNotice = console.error } = options;
+  const quant = options.quant ?? (source === undefined ? "q8_0" : "none");
+  return openCheckpoint(source ?? DEFAULT_MODEL, { quant, signal, onProgress, onWarning: onNotice, isPull });
+}
+
+/** Loads a GGUF or safetensors model from a file, a folder, a URL, Blobs, or `owner/repo[:quant]` on the Hub. */
+export async function loadModel(source?: ModelSource, options: LoadOptions = {}): Promise<Model> {
+  checkOptions(options, LOAD_RULES);
+  const policy = policyOf(options);
+  const checkpoint = await openSource(source, options);
+  try {
+    return await loadCheckpoint(checkpoint, policy, options);
+  } catch (error) {
+    await checkpoint.close();
+    throw error;
+  }
+}
+
+async function loadCheckpoint(checkpoint: Checkpoint, numerics: Policy, options: LoadOptions): Promise<Model> {
+  const { backend, gpu, onFallback, onNotice, threads, maxMemory, fallback, signal, onProgress } = options;
+  const { graph, context, vocabulary, embedding } = buildModel(checkpoint, options.context, options);
+  const { tokenizer: spec, endTokens, ...chatFormat } = await readText(checkpoint.text, options.tokenizer ?? true);
+  const executor = await Executor.create({ backend, gpu, onFallback, onNotice });
+
+  // The executor asks for weights only once it has accepted the model, so a refusal costs no download.
+  let prepared: Promise<void> | undefined;
+  const read: Checkpoint["read"] = async (...range) => {
+    prepared ??= checkpoint.prepare();
+    await prepared;
+    return checkpoint.read(...range);
+  };
+  const loading = executor.load(graph, read, {
+    numerics,
+    context,
+    cacheTokens: options.cacheTokens,
+    threads,
+    maxMemory,
+    fallback,
+    cpuExperts: options.cpuExperts,
+    check: options.check,
+    signal,
+    onProgress: (loaded, total) => onProgress?.({ phase: "load", loaded, total }),
+  });
+  try {
+    const [engine, tokenizer] = await Promise.all([loading, spec && buildTokenizer(spec)]);
+    return new Model({
+      executor,
+      engine,
+      checkpoint,
+      vocabularySize: vocabulary,
+      tokenizer,
+      chatFormat,
+      endTokens,
+      embedding,
+    });
+  } catch (error) {
+    await executor.dispose();
+    throw error;
+  }
+}

@@ -1,0 +1,151 @@
+import type { Engine, Executor, Occupancy } from "@plumbline/executor";
+import { checkOptions, checkTokens, integer, SIGNAL, type TokenIds } from "../base/checks.js";
+import { LlmError } from "../base/errors.js";
+import type { ChatMessage } from "../chat/messages.js";
+import { fitChat } from "../chat/overflow.js";
+import { type ChatFormat, type ChatPrompt, encodeChat } from "../chat/prompt.js";
+import type { Checkpoint } from "../checkpoint/checkpoint.js";
+import type { EmbeddingConfig } from "../checkpoint/embedding.js";
+import { Embedder, type EmbedOptions } from "../embedding/embedder.js";
+import { CHAT_RULES, type ChatOptions, GENERATE_RULES, type GenerateOptions } from "../generation/options.js";
+import { createRequest, expectTokenizer } from "../generation/request.js";
+import type { Generation } from "../generation/result.js";
+import { startGeneration } from "../generation/stream.js";
+import { detokenize } from "../text/detokenizer.js";
+import type { Tokenizer } from "../text/tokenizer.js";
+
+export interface LogitsOptions {
+  /** The most tokens in one step; 1 takes the decode kernels. */
+  readonly chunk?: number;
+  readonly signal?: AbortSignal;
+}
+
+interface Parts {
+  readonly executor: Executor;
+  readonly engine: Engine;
+  readonly checkpoint: Checkpoint;
+  readonly vocabularySize: number;
+  readonly tokenizer: Tokenizer | undefined;
+  readonly chatFormat: ChatFormat;
+  readonly endTokens: readonly number[];
+  readonly embedding: EmbeddingConfig | undefined;
+}
+
+/** A loaded model. Any number of requests may run at once. */
+export class Model {
+  readonly #parts: Parts;
+  readonly #embedder: Embedder | undefined;
+
+  constructor(parts: Parts) {
+    const { engine, embedding, vocabularySize } = parts;
+    this.#parts = parts;
+    this.#embedder = embedding && new Embedder(engine, embedding, vocabularySize, () => this.#tokenizer());
+  }
+
+  /** Where it runs now; a fallback changes it. */
+  get backend(): "gpu" | "cpu" | "reference" {
+    return this.#parts.engine.backend;
+  }
+
+  get executor(): Executor {
+    return this.#parts.executor;
+  }
+
+  /** The most tokens that one request can read. */
+  get contextLength(): number {
+    return this.#parts.engine.contextLength;
+  }
+
+  /** How many requests run and wait, and how full the cache is. */
+  get occupancy(): Occupancy {
+    return this.#parts.engine.occupancy;
+  }
+
+  get vocabularySize(): number {
+    return this.#parts.vocabularySize;
+  }
+
+  /** Whether it serves `embed`. If so, it does not serve `generate`, `chat` or `logits`. */
+  get embeds(): boolean {
+    return this.#embedder !== undefined;
+  }
+
+  get hasChatTemplate(): boolean {
+    return this.#parts.chatFormat.chatTemplate !== undefined;
+  }
+
+  /** The ids that `generate` or `embed` reads for a text, or `chat` for messages: with BOS first, if the model wants it. */
+  async tokenize(input: string | readonly ChatMessage[], options: ChatOptions = {}): Promise<number[]> {
+    checkOptions(options, CHAT_RULES);
+    if (typeof input === "string") return this.#embedder?.tokenize(input) ?? this.#tokenizer().encode(input);
+    // A chat that is too long can still be counted.
+    const context = options.overflow === "drop-oldest" ? this.contextLength : Number.POSITIVE_INFINITY;
+    return (await this.#chatPrompt(input, options, context)).tokens;
+  }
+
+  /** The inverse of `tokenize`: it drops a leading BOS, and spells out other control tokens. */
+  async detokenize(tokens: TokenIds): Promise<string> {
+    return detokenize(this.#tokenizer(), checkTokens(tokens, this.vocabularySize));
+  }
+
+  /** Continues a text or a list of token ids. Control tokens in the text are read as such. */
+  generate<Output = unknown>(prompt: string | TokenIds, options: GenerateOptions<Output> = {}): Generation<Output> {
+    return startGeneration(async () => {
+      this.#expectHead();
+      checkOptions(options, GENERATE_RULES);
+      const tokens = typeof prompt === "string" ? this.#tokenizer().encode(prompt) : prompt;
+      return createRequest(this.#parts, { tokens }, options, "continue");
+    });
+  }
+
+  /** Answers as the assistant, through the model's own chat template. */
+  chat<Output = unknown>(messages: readonly ChatMessage[], options: ChatOptions<Output> = {}): Generation<Output> {
+    return startGeneration(async () => {
+      this.#expectHead();
+      checkOptions(options, CHAT_RULES);
+      const prompt = await this.#chatPrompt(messages, options, this.contextLength);
+      return createRequest(this.#parts, prompt, options, "start");
+    });
+  }
+
+  /** Yields, for each token in turn, the logits of the one after it. */
+  async *logits(tokens: TokenIds, options: LogitsOptions = {}): AsyncGenerator<Float32Array, void, undefined> {
+    this.#expectHead();
+    checkOptions(options, { chunk: integer(1), signal: SIGNAL });
+    const width = this.vocabularySize;
+    const steps = this.#parts.engine.evaluate(checkTokens(tokens, width), { ...options, read: ["logits"] });
+    for await (const { rows, values } of steps) {
+      for (let row = 0; row < rows; row++) yield values.logits.subarray(row * width, (row + 1) * width);
+    }
+  }
+
+  /** One vector for each text or list of token ids, in order. Ids are read as they are, with no prompt. */
+  async embed(inputs: readonly (string | TokenIds)[], options: EmbedOptions = {}): Promise<Float32Array[]> {
+    if (this.#embedder) return this.#embedder.embed(inputs, options);
+    const problem = "This language model was loaded to generate, so it cannot embed.";
+    throw new LlmError("wrong-task", problem, "load it with `embedding: true`, or use a model made for embedding.");
+  }
+
+  /** Frees the weights, and fails the requests under way. A process can exit without it. */
+  async dispose(): Promise<void> {
+    const { executor, checkpoint } = this.#parts;
+    await executor.dispose();
+    await checkpoint.close();
+  }
+
+  #chatPrompt(messages: readonly ChatMessage[], options: ChatOptions, context: number): Promise<ChatPrompt> {
+    const encode = (kept: readonly ChatMessage[]): Promise<ChatPrompt> =>
+      encodeChat(this.#tokenizer(), this.#parts.chatFormat, kept, options);
+    return fitChat(messages, encode, { ...options, context });
+  }
+
+  #expectHead(): void {
+    if (!this.#embedder) return;
+    const problem = `This ${this.#parts.checkpoint.config.family} model embeds text, and has no head to predict tokens with.`;
+    throw new LlmError("wrong-task", problem, "embed with it, or load a language model to generate.");
+  }
+
+  #tokenizer(): Tokenizer {
+    return expectTokenizer(this.#parts.tokenizer);
+  }
+}

@@ -1,0 +1,33 @@
+import { Executor, type StepProfile } from "@plumbline/executor";
+import { buildModel } from "../architectures/model.js";
+import { BOOLEAN, checkOptions } from "../base/checks.js";
+import type { ModelSource } from "../checkpoint/checkpoint.js";
+import { LOAD_RULES, type LoadOptions, openSource, policyOf } from "./load.js";
+
+export interface PlanOptions extends LoadOptions {
+  /** `true` loads the weights, and measures each kernel in a prompt step and a decode step. */
+  readonly profile?: boolean;
+}
+
+export type ModelPlan = Awaited<ReturnType<Executor["plan"]>> & { readonly profile?: readonly StepProfile[] };
+
+/** The plan that `loadModel` would start with, and its memory in bytes. Only a profile fetches weights. */
+export async function planModel(source?: ModelSource, options: PlanOptions = {}): Promise<ModelPlan> {
+  checkOptions(options, { ...LOAD_RULES, profile: BOOLEAN });
+  const { backend, gpu, onNotice, maxMemory, cpuExperts } = options;
+  const numerics = policyOf(options);
+  const checkpoint = await openSource(source, options);
+  let executor: Executor | undefined;
+  try {
+    const { graph, context } = buildModel(checkpoint, options.context, options);
+    executor = await Executor.create({ backend, gpu, onNotice });
+    const sizing = { numerics, context, maxMemory, cpuExperts };
+    const planned = await executor.plan(graph, sizing);
+    if (!options.profile) return planned;
+    await checkpoint.prepare();
+    const { threads, signal } = options;
+    return { ...planned, profile: await executor.profile(graph, checkpoint.read, { ...sizing, threads, signal }) };
+  } finally {
+    await Promise.all([executor?.dispose(), checkpoint.close()]);
+  }
+}
