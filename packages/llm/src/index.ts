@@ -17,16 +17,16 @@ export type {
   ToolCallDelta,
 } from "./generation/result.js";
 export type { Schema, StandardSchema } from "./grammar/schema.js";
+export { type BenchmarkOptions, type BenchmarkResult, benchmark } from "./runtime/benchmark.js";
+export { type ModelGraph, openGraph } from "./runtime/graph.js";
+export { inspectModel, type ModelInfo, type TensorInfo } from "./runtime/inspect.js";
+export { type LoadOptions, loadModel, type Progress } from "./runtime/load.js";
+export type { LogitsOptions, Model } from "./runtime/model.js";
 export {
   type CachedModel,
   listCachedModels,
   type PullOptions,
   pullModel,
   removeCachedModel,
-} from "./hub/model-cache.js";
-export { type BenchmarkOptions, type BenchmarkResult, benchmark } from "./runtime/benchmark.js";
-export { type ModelGraph, openGraph } from "./runtime/graph.js";
-export { inspectModel, type ModelInfo, type TensorInfo } from "./runtime/inspect.js";
-export { type LoadOptions, loadModel, type Progress } from "./runtime/load.js";
-export type { LogitsOptions, Model } from "./runtime/model.js";
+} from "./runtime/model-cache.js";
 export { type ModelPlan, type PlanOptions, planModel } from "./runtime/plan.js";

@@ -1,5 +1,5 @@
 import { LlmError, quote } from "../base/errors.js";
-import { recognise, SNIFFED_BYTES } from "../formats/sniff.js";
+import { recognise, SNIFFED_BYTES } from "./impostors.js";
 
 /** A file that is read by range, any number of times. */
 export interface ModelFile {

@@ -1,11 +1,11 @@
 import { cachedItems } from "#platform";
 import { checkOptions } from "../base/checks.js";
 import { LlmError, quote } from "../base/errors.js";
-import { LOAD_RULES, type LoadOptions, openSource } from "../runtime/load.js";
+import type { CachedItem } from "../hub/files.js";
+import { labelOf } from "../hub/http.js";
+import { parseHubName } from "../hub/hub.js";
 import { readText } from "../text/read.js";
-import type { CachedItem } from "./files.js";
-import { labelOf } from "./http.js";
-import { parseHubName } from "./hub.js";
+import { LOAD_RULES, type LoadOptions, openSource } from "./load.js";
 
 export interface CachedModel {
   /** Loads it, and removes it: `owner/repo[:quant]`, a URL without its query, or the path of a model that was quantized. */
