@@ -2,11 +2,13 @@ export type { Occupancy } from "@plumbline/executor";
 export { PlumblineError } from "@plumbline/vocab";
 export type { TokenIds } from "./base/checks.js";
 export { LlmError, type LlmErrorCode } from "./base/errors.js";
+export { parseJson, stringifyJson } from "./base/json.js";
 export type { ChatMessage } from "./chat/messages.js";
+export type { ChatOptions } from "./chat/options.js";
 export type { Tool } from "./chat/tools/tool.js";
 export type { ModelSource } from "./checkpoint/checkpoint.js";
 export type { EmbedOptions } from "./embedding/embedder.js";
-export type { ChatOptions, GenerateOptions } from "./generation/options.js";
+export type { GenerateOptions } from "./generation/options.js";
 export type {
   ChosenLogprob,
   Chunk,

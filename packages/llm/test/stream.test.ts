@@ -1,6 +1,7 @@
 import fc from "fast-check";
 import { describe, expect, it } from "vitest";
 import { penalizer } from "../src/generation/penalties.js";
+import { plainReply } from "../src/generation/reply.js";
 import type { Chunk, Generation } from "../src/generation/result.js";
 import { type Request, startGeneration } from "../src/generation/stream.js";
 import { Detokenizer, detokenize } from "../src/text/detokenizer.js";
@@ -20,7 +21,7 @@ function streamOf(ids: readonly number[], stop: string[] = [], onClose = (): voi
   const detokenizer = new Detokenizer(tokenizer, "start");
   return startGeneration(async () => ({
     start: tokens,
-    shape: {},
+    reader: plainReply(undefined).reader,
     promptTokens: 1,
     detokenizer,
     stop,

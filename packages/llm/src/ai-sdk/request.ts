@@ -6,8 +6,8 @@ import type {
 } from "@ai-sdk/provider";
 import { LlmError, quote } from "../base/errors.js";
 import type { ChatMessage } from "../chat/messages.js";
+import type { ChatOptions } from "../chat/options.js";
 import type { Tool, ToolOptions } from "../chat/tools/tool.js";
-import type { ChatOptions } from "../generation/options.js";
 import { isObject } from "../hub/files.js";
 import type { Model } from "../runtime/model.js";
 

@@ -1,10 +1,15 @@
-import type { Chunk, ToolCallDelta } from "../generation/result.js";
+import type { Delta, Reply } from "../generation/reply.js";
+import type { ToolCallDelta } from "../generation/result.js";
+import type { Value } from "../grammar/terms.js";
 import { Reader, type Reading, type Write } from "./reader.js";
 import type { Reasoning } from "./reasoning.js";
 import { callsComeFirst, type ReplyShape } from "./shape.js";
 import { SYNTAXES } from "./tools/syntaxes.js";
 
-export type Delta = Required<Pick<Chunk, "text" | "reasoning" | "toolCalls">>;
+export function chatReply({ reasoning, calling }: ReplyShape, answer: Value | undefined): Reply {
+  const shape = { reasoning, calling, schema: answer?.schema };
+  return { shape: answer || calling ? shape : undefined, reader: new ReplyParser(shape) };
+}
 
 function newCallId(): string {
   const bytes = crypto.getRandomValues(new Uint8Array(12));

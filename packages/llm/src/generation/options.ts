@@ -1,7 +1,5 @@
 import type { Sampling } from "@plumbline/executor";
-import { BOOLEAN, between, integer, ofType, oneOf, type Rule, SIGNAL } from "../base/checks.js";
-import type { TemplateOptions } from "../chat/prompt.js";
-import { TOOL_RULES, type ToolOptions } from "../chat/tools/tool.js";
+import { BOOLEAN, between, integer, ofType, type Rule, SIGNAL } from "../base/checks.js";
 import { SCHEMA, type Schema } from "../grammar/schema.js";
 import type { Penalties } from "./penalties.js";
 
@@ -24,6 +22,8 @@ export interface GenerateOptions<Output = unknown> extends Penalties {
   readonly logprobs?: number;
   /** Makes the answer JSON that is valid under this schema; `{ type: "object" }` allows any object. */
   readonly schema?: Schema<Output>;
+  /** `false` passes over the keywords of `schema` that cannot be enforced. By default they are refused. */
+  readonly strict?: boolean;
   /** Text that ends the answer, and is left out of it. */
   readonly stop?: string | readonly string[];
   /** Goes on past the model's end tokens, unless there is a schema or a tool. */
@@ -34,11 +34,6 @@ export interface GenerateOptions<Output = unknown> extends Penalties {
   readonly speculate?: boolean;
   /** Ends the stream, which then throws the signal's reason. */
   readonly signal?: AbortSignal;
-}
-
-export interface ChatOptions<Output = unknown> extends GenerateOptions<Output>, TemplateOptions, ToolOptions {
-  /** What happens to a chat that outgrows the context. By default an error. */
-  readonly overflow?: "error" | "drop-oldest";
 }
 
 const MAX_STOPS = 64;
@@ -66,21 +61,12 @@ export const GENERATE_RULES: Record<keyof GenerateOptions, Rule> = {
   logitBias: ofType("object"),
   logprobs: integer(0, 20),
   schema: SCHEMA,
+  strict: BOOLEAN,
   stop: STOP,
   ignoreEos: BOOLEAN,
   reusePrefix: BOOLEAN,
   speculate: BOOLEAN,
   signal: SIGNAL,
-};
-
-export const CHAT_RULES: Record<keyof ChatOptions, Rule> = {
-  ...GENERATE_RULES,
-  ...TOOL_RULES,
-  chatTemplate: ofType("string"),
-  templateVariables: ofType("object"),
-  allowControlTokens: BOOLEAN,
-  thinking: BOOLEAN,
-  overflow: oneOf("error", "drop-oldest"),
 };
 
 /** Below this, logits divided by the temperature can overflow f32, and the choice is greedy in all but name. */

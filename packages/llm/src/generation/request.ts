@@ -1,13 +1,14 @@
 import type { Engine } from "@plumbline/executor";
 import { checkTokens, type TokenIds } from "../base/checks.js";
 import { LlmError } from "../base/errors.js";
-import type { ReplyShape } from "../chat/shape.js";
 import type { Constraint } from "../grammar/constraint.js";
 import { jsonSchemaOf, parseOutput } from "../grammar/schema.js";
+import { type Value, value } from "../grammar/terms.js";
 import { Detokenizer, type Position } from "../text/detokenizer.js";
 import type { Tokenizer } from "../text/tokenizer.js";
 import { Logprobs } from "./logprobs.js";
 import { type GenerateOptions, samplingOf } from "./options.js";
+import { plainReply, type Reply } from "./reply.js";
 import { steer } from "./steering.js";
 import type { Request } from "./stream.js";
 
@@ -19,8 +20,10 @@ export interface ModelParts {
   readonly tokenizer: Tokenizer | undefined;
 }
 
-export interface Prompt extends Omit<ReplyShape, "schema"> {
+export interface Prompt {
   readonly tokens: TokenIds;
+  /** The answer's form, given the value that the request's schema asks for. By default it is all text. */
+  readonly reply?: (answer: Value | undefined) => Reply | Promise<Reply>;
 }
 
 export function expectTokenizer(tokenizer: Tokenizer | undefined): Tokenizer {
@@ -31,8 +34,8 @@ export function expectTokenizer(tokenizer: Tokenizer | undefined): Tokenizer {
 }
 
 /** The grammar library is loaded only here. */
-async function constraintOf(shape: ReplyShape, model: ModelParts): Promise<Constraint | undefined> {
-  if (shape.schema === undefined && !shape.calling) return undefined;
+async function constraintOf({ shape }: Reply, model: ModelParts): Promise<Constraint | undefined> {
+  if (!shape) return undefined;
   const { tokenizer, vocabularySize: size, endTokens } = model;
   const { Constraint } = await import("../grammar/constraint.js");
   return new Constraint(shape, { tokenizer: expectTokenizer(tokenizer), size, endTokens });
@@ -52,8 +55,8 @@ export async function createRequest(
     const problem = "stop and schema are both set, and a stop string could cut the value short.";
     throw new LlmError("bad-option", problem, "leave stop out: the answer ends with its value.");
   }
-  const shape = { reasoning: prompt.reasoning, calling: prompt.calling, schema: schema && jsonSchemaOf(schema) };
-  const constraint = await constraintOf(shape, model);
+  const reply = await (prompt.reply ?? plainReply)(schema && value(jsonSchemaOf(schema), { strict: options.strict }));
+  const constraint = await constraintOf(reply, model);
   const bytesOf = (token: number): Uint8Array => tokenizer?.bytesOf(token) ?? new Uint8Array();
   const logprobs = options.logprobs === undefined ? undefined : new Logprobs(options.logprobs, bytesOf);
   const settings = {
@@ -65,7 +68,7 @@ export async function createRequest(
   return {
     promptTokens: tokens.length,
     detokenizer: tokenizer || stop.length > 0 ? new Detokenizer(expectTokenizer(tokenizer), position) : undefined,
-    shape,
+    reader: reply.reader,
     stop,
     logprobs: logprobs?.chosen,
     signal,

@@ -1,6 +1,5 @@
-import { type Delta, ReplyParser } from "../chat/reply.js";
-import type { ReplyShape } from "../chat/shape.js";
 import type { Detokenizer } from "../text/detokenizer.js";
+import type { Delta, ReplyReader } from "./reply.js";
 import type { ChosenLogprob, Chunk, GenerationResult, ToolCall } from "./result.js";
 import { StopStrings } from "./stop-strings.js";
 
@@ -8,7 +7,7 @@ import { StopStrings } from "./stop-strings.js";
 export interface Transcription {
   /** Absent if the model has no tokenizer; then every text is empty. */
   readonly detokenizer: Detokenizer | undefined;
-  readonly shape: ReplyShape;
+  readonly reader: ReplyReader;
   readonly stop: readonly string[];
   /** One for each token, by the time that it arrives. */
   readonly logprobs?: readonly ChosenLogprob[];
@@ -17,7 +16,7 @@ export interface Transcription {
 /** Turns tokens into chunks, and adds up those that the caller has been given. */
 export class Transcript {
   readonly #source: Transcription;
-  readonly #parser: ReplyParser;
+  readonly #reader: ReplyReader;
   readonly #stops: StopStrings;
   readonly #toolCalls: ToolCall[] = [];
   #text = "";
@@ -29,7 +28,7 @@ export class Transcript {
 
   constructor(source: Transcription) {
     this.#source = source;
-    this.#parser = new ReplyParser(source.shape);
+    this.#reader = source.reader;
     this.#stops = new StopStrings(source.stop);
   }
 
@@ -40,7 +39,7 @@ export class Transcript {
 
   /** Whether text is held back. That must leave with the last token, so a chunk waits to see if another follows. */
   get holding(): boolean {
-    return this.#stops.holding || this.#parser.holding || (this.#source.detokenizer?.holding ?? false);
+    return this.#stops.holding || this.#reader.holding || (this.#source.detokenizer?.holding ?? false);
   }
 
   get hasPending(): boolean {
@@ -57,10 +56,10 @@ export class Transcript {
   }
 
   push(token: number): void {
-    const wasReasoning = this.#parser.isReasoning;
-    const delta = this.#parser.push(this.#source.detokenizer?.push(token) ?? "");
+    const wasReasoning = this.#reader.isReasoning;
+    const delta = this.#reader.push(this.#source.detokenizer?.push(token) ?? "");
     // Reasoning comes first, so every token up to here is part of it or of its marker.
-    if (wasReasoning || this.#parser.isReasoning || delta.reasoning) this.#reasoningTokens = this.#tokens + 1;
+    if (wasReasoning || this.#reader.isReasoning || delta.reasoning) this.#reasoningTokens = this.#tokens + 1;
     const text = this.#stops.push(delta.text) + (delta.toolCalls.length > 0 ? this.#stops.flush() : "");
     this.#pending = { ...delta, token, text };
   }
@@ -69,7 +68,7 @@ export class Transcript {
   end(): void {
     if (!this.#pending || this.stopped) return;
     const { token, text, reasoning, toolCalls } = this.#pending;
-    const rest = this.#parser.push(this.#source.detokenizer?.flush() ?? "", { last: true });
+    const rest = this.#reader.push(this.#source.detokenizer?.flush() ?? "", { last: true });
     this.#pending = {
       token,
       text: text + this.#stops.push(rest.text) + this.#stops.flush(),

@@ -2,12 +2,14 @@ import type { Engine, Executor, Occupancy } from "@plumbline/executor";
 import { checkOptions, checkTokens, integer, SIGNAL, type TokenIds } from "../base/checks.js";
 import { LlmError } from "../base/errors.js";
 import type { ChatMessage } from "../chat/messages.js";
+import { CHAT_RULES, type ChatOptions } from "../chat/options.js";
 import { fitChat } from "../chat/overflow.js";
 import { type ChatFormat, type ChatPrompt, encodeChat } from "../chat/prompt.js";
+import { chatReply } from "../chat/reply.js";
 import type { Checkpoint } from "../checkpoint/checkpoint.js";
 import type { EmbeddingConfig } from "../checkpoint/embedding.js";
 import { Embedder, type EmbedOptions } from "../embedding/embedder.js";
-import { CHAT_RULES, type ChatOptions, GENERATE_RULES, type GenerateOptions } from "../generation/options.js";
+import { GENERATE_RULES, type GenerateOptions } from "../generation/options.js";
 import { createRequest, expectTokenizer } from "../generation/request.js";
 import type { Generation } from "../generation/result.js";
 import { startGeneration } from "../generation/stream.js";
@@ -104,7 +106,7 @@ export class Model {
       this.#expectHead();
       checkOptions(options, CHAT_RULES);
       const prompt = await this.#chatPrompt(messages, options, this.contextLength);
-      return createRequest(this.#parts, prompt, options, "start");
+      return createRequest(this.#parts, { ...prompt, reply: (answer) => chatReply(prompt, answer) }, options, "start");
     });
   }
 

@@ -1,4 +1,4 @@
-import { SPACE, separated } from "../../grammar/terms.js";
+import { SPACE, separated } from "../../grammar/worker/terms.js";
 import { jsonCall, readJsonCall, spacedJson } from "./json.js";
 import type { ToolSyntax } from "./syntax.js";
 

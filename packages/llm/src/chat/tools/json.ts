@@ -1,4 +1,4 @@
-import { optional, SPACE, type Term } from "../../grammar/terms.js";
+import { optional, SPACE, type Term } from "../../grammar/worker/terms.js";
 import type { Values } from "../../grammar/worker/values.js";
 import type { Reader, Reading, Write } from "../reader.js";
 import type { StartCall } from "./syntax.js";

@@ -1,4 +1,4 @@
-import { optional, separated } from "../../grammar/terms.js";
+import { optional, separated } from "../../grammar/worker/terms.js";
 import { copyValue, PYTHON_WORDS, spacedJson } from "./json.js";
 import type { ToolSyntax } from "./syntax.js";
 

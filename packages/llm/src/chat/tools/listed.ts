@@ -1,4 +1,4 @@
-import { optional, SPACE, separated } from "../../grammar/terms.js";
+import { optional, SPACE, separated } from "../../grammar/worker/terms.js";
 import { jsonCall, readJsonCall, spacedJson } from "./json.js";
 import type { ToolSyntax } from "./syntax.js";
 

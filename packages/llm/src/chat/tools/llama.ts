@@ -1,4 +1,4 @@
-import { choice, optional, SPACE } from "../../grammar/terms.js";
+import { choice, optional, SPACE } from "../../grammar/worker/terms.js";
 import { readJsonCall } from "./json.js";
 import type { ToolSyntax } from "./syntax.js";
 

@@ -1,4 +1,4 @@
-import { ascii, optional, repeat } from "../../grammar/terms.js";
+import { ascii, optional, repeat } from "../../grammar/worker/terms.js";
 import { copyValue } from "./json.js";
 import { listedCalls } from "./listed.js";
 import type { TemplateInput, ToolSyntax } from "./syntax.js";

@@ -1,4 +1,4 @@
-import type { Term } from "../../grammar/terms.js";
+import type { Term } from "../../grammar/worker/terms.js";
 import type { Values } from "../../grammar/worker/values.js";
 import type { TemplateCall, TemplateMessage } from "../messages.js";
 import type { Reader, Reading, Write } from "../reader.js";

@@ -1,5 +1,5 @@
 import { type JsonSchema, listedValues, namedTypes, resolve, typeOf } from "../../grammar/json-schema.js";
-import { SPACE, separated } from "../../grammar/terms.js";
+import { SPACE, separated } from "../../grammar/worker/terms.js";
 import type { Reader, Reading, Write } from "../reader.js";
 import { copyValue } from "./json.js";
 import type { ToolSyntax } from "./syntax.js";

@@ -1,5 +1,5 @@
 import { CharSet } from "refa";
-import { type ByteRange, choice, type Term } from "../terms.js";
+import { type ByteRange, choice, type Term } from "./terms.js";
 
 export const MAX_CHARACTER = 0x10ffff;
 export const ANY_CHARACTER = CharSet.all(MAX_CHARACTER);

@@ -1,4 +1,4 @@
-import { type ByteRange, type Choice, choice, type Term } from "../terms.js";
+import { type ByteRange, type Choice, choice, type Term } from "./terms.js";
 
 type Part = string | Choice | ByteRange;
 

@@ -1,6 +1,6 @@
 import { type Assertion, type Concatenation, DFA, type Element, JS, NFA, type NoParent } from "refa";
-import { choice, type Term } from "../terms.js";
 import { MAX_CHARACTER, plain, type Spelling } from "./characters.js";
+import { choice, type Term } from "./terms.js";
 
 /** A regular set of strings. Unlike patterns, these can be intersected, so several constraints can hold at once. */
 export type Language = DFA;

@@ -1,8 +1,8 @@
 import { DFA } from "refa";
-import { ascii, choice, optional, repeat, type Term } from "../terms.js";
 import { charactersOf, MAX_CHARACTER, plain } from "./characters.js";
 import { complement, exactly, intersection, type Language, termOf } from "./languages.js";
 import { remembered } from "./remembered.js";
+import { ascii, choice, optional, repeat, type Term } from "./terms.js";
 
 /** Decimals this long keep their order when they are parsed, so none rounds onto a bound that it must stay within. */
 const MAX_DIGITS = 15;

@@ -2,9 +2,9 @@ import { LlmError, problemOf, quote } from "../../base/errors.js";
 import { callsComeFirst, type ReplyShape } from "../../chat/shape.js";
 import { SYNTAXES } from "../../chat/tools/syntaxes.js";
 import type { Calling } from "../../chat/tools/tool.js";
-import { choice, NEVER, optional, repeat, type Term } from "../terms.js";
 import { printEbnf } from "./ebnf.js";
 import { anyOf, literally, textAvoiding } from "./languages.js";
+import { choice, NEVER, optional, repeat, type Term } from "./terms.js";
 import { Values } from "./values.js";
 
 const LEAD = repeat(choice(" ", "\n"), 0, 2);

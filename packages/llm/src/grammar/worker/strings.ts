@@ -1,10 +1,10 @@
 import { quote } from "../../base/errors.js";
-import { ascii, choice, repeat, type Term } from "../terms.js";
 import { ANY_CHARACTER, charactersOf, NEEDS_ESCAPE, plain, quoted, type Spelling } from "./characters.js";
 import type { Demands } from "./demands.js";
 import { exactly, intersection, type Language, literally, matching, termOf, textAvoiding } from "./languages.js";
 import { remembered } from "./remembered.js";
 import { STRING_FORMATS } from "./string-formats.js";
+import { ascii, choice, repeat, type Term } from "./terms.js";
 
 const HEX = ascii("09", "af", "AF");
 const D = choice("d", "D");

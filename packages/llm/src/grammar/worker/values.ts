@@ -1,11 +1,11 @@
 import { LlmError, quote } from "../../base/errors.js";
 import { PYTHON_WORDS } from "../../chat/tools/json.js";
 import { type JsonSchema, type JsonType, type Keywords, typeOf } from "../json-schema.js";
-import { type Choice, choice, NEVER, optional, repeat, SPACE, separated, type Term } from "../terms.js";
 import { Demands } from "./demands.js";
 import { anyOf } from "./languages.js";
 import { MAX_DIVISOR, numberTerm } from "./numbers.js";
 import { bareString, jsonString, languageOf, patternsOf } from "./strings.js";
+import { type Choice, choice, NEVER, optional, repeat, SPACE, separated, type Term } from "./terms.js";
 
 const COMMA = [",", SPACE];
 const STRING: Keywords = { type: "string" };
