@@ -1,7 +1,7 @@
 import { LAST_SAMPLED, PAGE_TOKENS, type Span, type Step, type StepResult } from "../backend/backend.js";
 import { nodesOf, type Plan } from "../plan/plan.js";
 import type { Job } from "./jobs.js";
-import { type BlockTable, PagePool, PROMPT_TAIL } from "./page-pool.js";
+import { type BlockTable, PagePool, PROMPT_TAIL, pagesFor } from "./page-pool.js";
 import { SequencePool } from "./sequences.js";
 import { isEncoder } from "./sizing.js";
 
@@ -45,7 +45,7 @@ function lastPageStart({ tokens }: Job): number {
   return Math.floor((tokens.length - PROMPT_TAIL) / PAGE_TOKENS) * PAGE_TOKENS;
 }
 
-/** Decides what goes into each step of one runner, and who holds its cache. Jobs are always given oldest first. */
+/** Decides what goes into each step of one runner, and who holds its cache. Jobs are given in their order of service. */
 export class Batcher {
   readonly #plan: Plan;
   readonly #isEncoder: boolean;
@@ -77,6 +77,9 @@ export class Batcher {
     const { tokens, outputs } = this.#plan.limits;
     const isFull = (): boolean => batch.spans.length >= mostSpans || batch.rows >= tokens || batch.outputs >= outputs;
 
+    // This comes before any span is added, since a job that is preempted must have none in the step.
+    if (!this.#pieceUnderWay) this.#preempt(jobs);
+
     // Streams come first, a row each. Prompts share what is left.
     const streams = new Set<Seat>();
     for (const job of jobs) {
@@ -90,11 +93,13 @@ export class Batcher {
         this.#feed(batch, seat, [job.tokens[seat.fed] ?? LAST_SAMPLED, ...guesses]);
       }
     }
-    let admitting = true;
-    for (const job of jobs) {
+    let isShortOfRoom = false;
+    for (const job of this.#shortPromptsFirst(jobs, (tokens - batch.rows) / 2)) {
       if (this.#pieceUnderWay || isFull()) break;
       if (this.#isEncoder && job.tokens.length > tokens - batch.rows) break;
-      if (admitting && job.demand > 0 && !this.#seats.has(job)) admitting = this.#admit(job);
+      // A job that fits passes one that does not. That one loses nothing, since it preempts those behind it.
+      const mayFit = this.#isWaiting(job) && (!isShortOfRoom || this.#hasRoom(job));
+      if (mayFit && !this.#admit(job)) isShortOfRoom = true;
       const seat = this.#seats.get(job);
       if (!seat || streams.has(seat) || !this.#canFeed(seat)) continue;
       const silentRows = Math.max(0, job.nextOutput - seat.fed);
@@ -250,7 +255,43 @@ export class Batcher {
     }
   }
 
-  /** Finds a page for one more row. Younger jobs give way, so the oldest always finishes. */
+  #isWaiting(job: Job): boolean {
+    return job.demand > 0 && !this.#seats.has(job);
+  }
+
+  /** Whether the job would fit, even with no prefix to share, if these others gave up their seats. */
+  #hasRoom(job: Job, leaving: readonly Seat[] = []): boolean {
+    const pages = this.#pool.availableWithout(leaving.map(({ table }) => table));
+    return this.#sequences.available + leaving.length > 0 && pagesFor(job.tokens.length) <= pages;
+  }
+
+  /** Seats each waiting job that only later ones keep out, in their place. They are recomputed when there is room. */
+  #preempt(jobs: readonly Job[]): void {
+    if (this.#seats.size === jobs.length) return;
+    const later = jobs.flatMap((job) => this.#seats.get(job) ?? []);
+    for (const job of jobs) {
+      if (later.length === 0) return;
+      if (later[0].job === job) later.shift();
+      else if (this.#isWaiting(job) && !this.#hasRoom(job) && this.#hasRoom(job, later)) {
+        while (!this.#admit(job) && later.length > 0) this.unseat((later.pop() as Seat).job);
+      }
+    }
+  }
+
+  /** Prompts that end within these rows go first, so that none waits for the whole prefill of a long one. */
+  #shortPromptsFirst(jobs: readonly Job[], rows: number): Iterable<Job> {
+    // An encoder's longest input needs a whole step.
+    if (this.#isEncoder) return jobs;
+    let left = rows;
+    const short = jobs.filter((job) => {
+      const isShort = job.tokens.length <= left && this.#isWaiting(job) && this.#hasRoom(job);
+      if (isShort) left -= job.tokens.length;
+      return isShort;
+    });
+    return new Set([...short, ...jobs]);
+  }
+
+  /** Finds a page for one more row. Later jobs give way, so the first always finishes. */
   #makeRoom(seat: Seat, jobs: readonly Job[]): boolean {
     while (!this.#pool.grow(seat.table, seat.fed + 1)) {
       const victim = this.#stalledJob() ?? jobs.findLast((job) => this.#seats.has(job));

@@ -37,6 +37,7 @@ export interface GenerateOptions {
   readonly reusePrefix?: boolean;
   /** Guesses tokens from earlier text and checks several in a step. The tokens are the same. By default false. */
   readonly speculate?: boolean;
+  /** Requests that share one count as one caller's, and take turns with other callers'. */
   readonly signal?: AbortSignal;
 }
 

@@ -53,6 +53,13 @@ export class PagePool {
     return this.#available;
   }
 
+  /** What `available` would be once these tables were released. */
+  availableWithout(tables: readonly BlockTable[]): number {
+    const users = new Map<Page, number>();
+    for (const { pages } of tables) for (const page of pages) users.set(page, (users.get(page) ?? page.users) - 1);
+    return this.#available + [...users.values()].filter((left) => left === 0).length;
+  }
+
   /** Whether `open` would find all of these tokens. */
   holds(tokens: readonly number[]): boolean {
     return this.#longestMatch(tokens).length === tokens.length;

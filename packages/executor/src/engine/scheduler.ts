@@ -2,6 +2,7 @@ import type { Runner, StepResult } from "../backend/backend.js";
 import type { Placement } from "../cascade/placement.js";
 import { type Batch, Batcher } from "./batcher.js";
 import type { Job } from "./jobs.js";
+import { Line } from "./line.js";
 
 const GRACE_MS = 2;
 
@@ -26,8 +27,10 @@ export interface Occupancy {
 /** Keeps the runner fed while any job can go on. An idle engine holds no timer, so it lets the process exit. */
 export class Scheduler {
   readonly #placement: Placement;
-  /** Oldest first. */
-  #jobs: Job[] = [];
+  readonly #line = new Line((job, reason) => {
+    this.#remove(job);
+    job.fail(reason, { atOnce: true });
+  });
   #run: Run | undefined;
   #loading = false;
   #woken = false;
@@ -49,41 +52,42 @@ export class Scheduler {
   /** Runs the job and yields its items. However the consumer leaves, the job's pages are freed. */
   async *stream<Item>(job: Job<Item>, signal?: AbortSignal): AsyncGenerator<Item, void, undefined> {
     signal?.throwIfAborted();
-    const abort = (): void => {
-      this.#remove(job);
-      job.fail(signal?.reason, { atOnce: true });
-    };
-    signal?.addEventListener("abort", abort);
     try {
-      this.#add(job);
+      this.#add(job, signal);
       for (let item = await job.take(); item !== undefined; item = await job.take()) {
         this.#wake();
         yield item;
       }
     } finally {
-      signal?.removeEventListener("abort", abort);
+      this.#line.forget(job);
       this.#remove(job);
     }
   }
 
   failAll(error: unknown, options?: { readonly atOnce: boolean }): void {
-    for (const job of this.#jobs) job.fail(error, options);
-    this.#jobs = [];
+    for (const job of this.#jobs) {
+      job.fail(error, options);
+      this.#line.remove(job);
+    }
     this.#run = undefined;
   }
 
-  #add(job: Job): void {
+  get #jobs(): readonly Job[] {
+    return this.#line.jobs;
+  }
+
+  #add(job: Job, signal: AbortSignal | undefined): void {
     if (this.#jobs.length === 0) {
       this.#takingTurns = false;
       if (!this.#loading && this.#placement.mayReturnToGpu) void this.#load(this.#placement.returnToGpu());
     }
     job.onChosen = () => (job.ended ? this.#remove(job) : this.#wake());
-    this.#jobs.push(job);
+    this.#line.add(job, signal);
     this.#wake();
   }
 
   #remove(job: Job): void {
-    this.#jobs = this.#jobs.filter((other) => other !== job);
+    this.#line.remove(job);
     this.#run?.batcher.unseat(job);
     this.#wake();
   }

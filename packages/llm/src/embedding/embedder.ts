@@ -31,7 +31,7 @@ const PROMPT_NAMES = new Map([
   ["document", ["document", "passage", "corpus"]],
 ]);
 
-/** Enough inputs to fill the next step, and few enough that other requests get their turn. */
+/** Enough inputs to fill the next step. */
 const UNDER_WAY = 64;
 
 interface Input {
@@ -74,9 +74,9 @@ export class Embedder {
 
     const vectors = new Array<Float32Array>(inputs.length);
     const waiting = closable(inputs.entries());
+    // The engine takes requests that share a signal for one caller's, so others get their turn beside a long list.
+    const { signal = new AbortController().signal } = options;
     const work = async (): Promise<void> => {
-      // A signal of its own for each worker, since Node warns of a leak when one has more than 10 listeners.
-      const signal = options.signal && AbortSignal.any([options.signal]);
       for (const [index, input] of waiting) vectors[index] = await this.#run(input, { ...options, signal });
     };
     await Promise.all(Array.from({ length: Math.min(UNDER_WAY, inputs.length) }, work));
