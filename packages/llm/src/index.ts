@@ -32,3 +32,4 @@ export {
   removeCachedModel,
 } from "./runtime/model-cache.js";
 export { type ModelPlan, type PlanOptions, planModel } from "./runtime/plan.js";
+export type { RecommendedSampling } from "./text/sampling.js";

@@ -12,6 +12,7 @@ export function goldenJson<Data = Record<string, unknown>>(path: string): Data {
 export function ggufWith(values: Record<string, unknown>): TextSource {
   const get = (key: string): unknown => values[key.replace("tokenizer.ggml.", "")];
   const metadata = {
+    keys: () => Object.keys(values),
     string: get,
     number: get,
     boolean: get,

@@ -1,8 +1,9 @@
 import { SequencePreTokenizer } from "@huggingface/tokenizers";
 import { LlmError, quote } from "../base/errors.js";
 import type { MetadataValues } from "../formats/gguf/writer.js";
-import { NAMED_TOKENS, TOKEN_TYPE } from "../text/from-gguf.js";
+import { CHAT_TEMPLATE, NAMED_TOKENS, STRIPPING, TOKEN_TYPE } from "../text/from-gguf.js";
 import { BYTES, isolate, NAMED, type NamedPreTokenizer } from "../text/pre-tokenizers.js";
+import { samplingMetadata } from "../text/sampling.js";
 import type { Stage, TextSpec, TokenizerSpec } from "../text/spec.js";
 import { BYTE_PIECE } from "../text/tokenizer.js";
 
@@ -70,7 +71,13 @@ function specialIds({ namedTokens, endTokens }: TextSpec, { tokens, bos }: Token
   ids.bos = bos ?? ids.bos;
   ids.eos ??= endTokens[0];
   [ids.eot, ids.eom] = endTokens.filter((id) => id !== ids.eos);
-  return Object.fromEntries(Object.entries(ids).map(([role, id]) => [`${role}_token_id`, id]));
+  return {
+    ...Object.fromEntries(Object.entries(ids).map(([role, id]) => [`${role}_token_id`, id])),
+    // The roles hold three.
+    eos_token_ids: endTokens.some((id) => ![ids.eos, ids.eot, ids.eom].includes(id))
+      ? Int32Array.from(endTokens)
+      : undefined,
+  };
 }
 
 function tokenizerMetadata(text: TextSpec, size: number, warn: (message: string) => void): MetadataValues {
@@ -94,11 +101,22 @@ function tokenizerMetadata(text: TextSpec, size: number, warn: (message: string)
   return { ...model, tokens, token_type: types, ...specialIds(text, spec), add_bos_token: spec.bos !== undefined };
 }
 
-/** The keys that hold a tokenizer, its special tokens and the chat template. `size` is the rows of the token table. */
+/** The one way to tell llama.cpp that role markers strip the white space after them. */
+function strippingName({ tokenizer }: TextSpec): string | undefined {
+  const hasAll = [...STRIPPING.except, "</s>"].every((text) => tokenizer?.tokens.includes(text));
+  return hasAll && tokenizer?.added.some(({ rstrip }) => rstrip) ? "Phi-3" : undefined;
+}
+
+/** The keys that hold a tokenizer, the chat templates and the sampling settings. `size` is the rows of the token table. */
 export function textMetadata(text: TextSpec, size: number, warn: (message: string) => void): MetadataValues {
   const entries = Object.entries(tokenizerMetadata(text, size, warn));
+  const named = Object.entries(text.namedTemplates);
   return {
     ...Object.fromEntries(entries.map(([key, value]) => [`tokenizer.ggml.${key}`, value])),
-    "tokenizer.chat_template": text.chatTemplate,
+    [CHAT_TEMPLATE]: text.chatTemplate,
+    ...Object.fromEntries(named.map(([name, template]) => [`${CHAT_TEMPLATE}.${name}`, template])),
+    "tokenizer.chat_templates": named.length > 0 ? named.map(([name]) => name) : undefined,
+    "general.name": strippingName(text),
+    ...samplingMetadata(text.sampling),
   };
 }

@@ -121,7 +121,12 @@ export async function loadModel(source?: ModelSource, options: LoadOptions = {})
 async function loadCheckpoint(checkpoint: Checkpoint, numerics: Policy, options: LoadOptions): Promise<Model> {
   const { backend, gpu, onFallback, onNotice, threads, maxMemory, fallback, signal, onProgress } = options;
   const { graph, context, vocabulary, embedding } = buildModel(checkpoint, options.context, options);
-  const { tokenizer: spec, endTokens, ...chatFormat } = await readText(checkpoint.text, options.tokenizer ?? true);
+  const {
+    tokenizer: spec,
+    endTokens,
+    sampling,
+    ...chatFormat
+  } = await readText(checkpoint.text, options.tokenizer ?? true);
   const executor = await Executor.create({ backend, gpu, onFallback, onNotice });
 
   // The executor asks for weights only once it has accepted the model, so a refusal costs no download.
@@ -153,6 +158,7 @@ async function loadCheckpoint(checkpoint: Checkpoint, numerics: Policy, options:
       tokenizer,
       chatFormat,
       endTokens,
+      sampling: Object.freeze(options.greedy ? { ...sampling, temperature: 0 } : sampling),
       embedding,
     });
   } catch (error) {

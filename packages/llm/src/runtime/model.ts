@@ -14,6 +14,7 @@ import { createRequest, expectTokenizer } from "../generation/request.js";
 import type { Generation } from "../generation/result.js";
 import { startGeneration } from "../generation/stream.js";
 import { detokenize } from "../text/detokenizer.js";
+import type { RecommendedSampling } from "../text/sampling.js";
 import type { Tokenizer } from "../text/tokenizer.js";
 
 export interface LogitsOptions {
@@ -30,6 +31,7 @@ interface Parts {
   readonly tokenizer: Tokenizer | undefined;
   readonly chatFormat: ChatFormat;
   readonly endTokens: readonly number[];
+  readonly sampling: RecommendedSampling;
   readonly embedding: EmbeddingConfig | undefined;
 }
 
@@ -70,6 +72,14 @@ export class Model {
   /** Whether it serves `embed`. If so, it does not serve `generate`, `chat` or `logits`. */
   get embeds(): boolean {
     return this.#embedder !== undefined;
+  }
+
+  /**
+   * The sampling settings that the model's files recommend, if any. A request is greedy unless it takes them:
+   * `model.chat(messages, { ...model.recommendedSampling, maxTokens: 100 })`.
+   */
+  get recommendedSampling(): RecommendedSampling {
+    return this.#parts.sampling;
   }
 
   get hasChatTemplate(): boolean {

@@ -1,7 +1,10 @@
 import { quote } from "../base/errors.js";
 import type { TextSource } from "../checkpoint/checkpoint.js";
 import { textConfig } from "../formats/safetensors/config.js";
+import { isObject } from "../hub/files.js";
+import { turnEnds } from "./end-tokens.js";
 import { portableStages, unsupportedTokenizer } from "./pre-tokenizers.js";
+import { samplingInConfig } from "./sampling.js";
 import type { AddedToken, Stage, TextSpec, TokenizerSpec } from "./spec.js";
 import { CONTINUES, MAX_WORD_CHARACTERS, WORDPIECE } from "./wordpiece.js";
 
@@ -31,25 +34,35 @@ const LOOKS_SPECIAL = /^<[|｜].+[|｜]>$/;
 
 /** Reads the files that transformers saves beside a model's weights. */
 export async function textFromFiles(files: Files, withTokenizer: boolean): Promise<TextSpec> {
-  const [model, generation, specialTokens, tokenizerConfig, jinja, file] = await Promise.all([
+  const [model, generation, specialTokens, tokenizerConfig, jinja, toolUse, file] = await Promise.all([
     files.readJson("config.json"),
     files.readJson("generation_config.json"),
     files.readJson("special_tokens_map.json"),
     files.readJson("tokenizer_config.json"),
     files.read("chat_template.jinja"),
+    // Not every folder can be listed, and this is the one named template that a chat chooses.
+    files.read("additional_chat_templates/tool_use.jinja"),
     withTokenizer ? files.readJson("tokenizer.json") : undefined,
   ]);
   const config = { ...specialTokens, ...tokenizerConfig };
   const namedTokens = namedTokensOf(config);
   const tokenizer = file && readTokenizer(file as unknown as TokenizerFile, config, namedTokens.bos_token);
+  const templates: Record<string, string> = {
+    ...savedTemplates(config.chat_template),
+    ...(toolUse && { tool_use: toolUse }),
+  };
+  const { default: chatTemplate, ...namedTemplates } = { ...templates, ...(jinja !== undefined && { default: jinja }) };
   const listed = [
     model && textConfig(model).eos_token_id,
     generation?.eos_token_id,
     tokenizer?.tokens.indexOf(namedTokens.eos_token ?? ""),
+    turnEnds(tokenizer?.added ?? [], [chatTemplate, ...Object.values(namedTemplates)].join()),
   ];
   return {
     tokenizer,
-    chatTemplate: jinja ?? defaultTemplate(config.chat_template),
+    chatTemplate,
+    namedTemplates,
+    sampling: samplingInConfig(generation ?? {}),
     namedTokens,
     endTokens: listed.flat().filter((id): id is number => typeof id === "number" && id >= 0),
   };
@@ -61,9 +74,11 @@ function namedTokensOf(config: Json): Record<string, string> {
   return Object.fromEntries(entries.filter(([name, text]) => `${name}`.endsWith("_token") && typeof text === "string"));
 }
 
-function defaultTemplate(saved: unknown): string | undefined {
-  const template = Array.isArray(saved) ? saved.find((each) => each?.name === "default")?.template : saved;
-  return typeof template === "string" ? template : undefined;
+/** `tokenizer_config.json` has one template, a list of named ones, or an object of them. */
+function savedTemplates(saved: unknown): Record<string, string> {
+  const named = isObject(saved) ? Object.entries(saved) : [["default", saved]];
+  const entries = Array.isArray(saved) ? saved.map((each) => [each?.name, each?.template]) : named;
+  return Object.fromEntries(entries.filter(([, template]) => typeof template === "string"));
 }
 
 /** Old files do not state their model's type. */

@@ -1,6 +1,8 @@
 import { LlmError, quote } from "../base/errors.js";
 import type { GgufMetadata } from "../checkpoint/checkpoint.js";
+import { ggufEnds } from "./end-tokens.js";
 import { BYTES, isolate, preTokenizerNamed, unsupportedTokenizer } from "./pre-tokenizers.js";
+import { samplingInGguf } from "./sampling.js";
 import type { AddedToken, Stage, TextSpec, TokenizerSpec } from "./spec.js";
 import { CONTINUES, WORDPIECE } from "./wordpiece.js";
 
@@ -15,15 +17,45 @@ const USUAL_IDS = new Map<string | undefined, Readonly<Record<string, number>>>(
 /** A template's name for each token that a GGUF gives an id. */
 export const NAMED_TOKENS = { bos_token: "bos", eos_token: "eos", unk_token: "unknown", pad_token: "padding" } as const;
 
+export const CHAT_TEMPLATE = "tokenizer.chat_template";
+
+/** A GGUF cannot say that a token strips white space. llama.cpp has it so for all but these, in a model of this name. */
+export const STRIPPING = { name: /phi-?3/i, except: ["<unk>", "<s>", "<|endoftext|>"] };
+
 export function textFromGguf(metadata: GgufMetadata, withTokenizer: boolean): TextSpec {
-  const endTokens = ["eos", "eot", "eom"].flatMap((role) => idOf(metadata, role) ?? []);
+  const chatTemplate = metadata.string(CHAT_TEMPLATE);
+  const namedTemplates = metadata
+    .keys()
+    .filter((key) => key.startsWith(`${CHAT_TEMPLATE}.`))
+    .map((key) => [key.slice(CHAT_TEMPLATE.length + 1), metadata.string(key)]);
   const tokenizer = withTokenizer ? readTokenizer(metadata) : undefined;
+  const tokens = tokenizer?.tokens ?? metadata.strings("tokenizer.ggml.tokens") ?? [];
+  // Ollama lists all that `generation_config.json` has.
+  const listed = metadata.numbers("tokenizer.ggml.eos_token_ids") ?? [];
+  const endTokens = [...ggufEnds(tokens, (role) => idOf(metadata, role)), ...listed];
   const namedTokens = Object.entries(NAMED_TOKENS).flatMap(([name, role]) => {
     const token = tokenizer?.tokens[idOf(metadata, role) ?? -1];
     return token === undefined ? [] : [[name, token]];
   });
-  const chatTemplate = metadata.string("tokenizer.chat_template");
-  return { tokenizer, chatTemplate, namedTokens: Object.fromEntries(namedTokens), endTokens };
+  return {
+    tokenizer: tokenizer && { ...tokenizer, added: mended(tokenizer, endTokens, metadata) },
+    chatTemplate,
+    namedTemplates: Object.fromEntries(namedTemplates),
+    namedTokens: Object.fromEntries(namedTokens),
+    endTokens,
+    sampling: samplingInGguf((key) => metadata.number(key)),
+  };
+}
+
+/** The added tokens, with what converters lose. An end token that the template writes is a control token. */
+function mended({ tokens, added }: TokenizerSpec, endTokens: readonly number[], metadata: GgufMetadata): AddedToken[] {
+  const template = metadata.string(CHAT_TEMPLATE) ?? "";
+  const ends = endTokens
+    .filter((id) => tokens[id]?.startsWith("<") && template.includes(tokens[id]))
+    .map((id) => ({ id, content: tokens[id], special: true, normalized: false }));
+  const all = [...new Map([...added, ...ends].map((token) => [token.id, token])).values()];
+  if (!STRIPPING.name.test(metadata.string("general.name") ?? "")) return all;
+  return all.map((token) => ({ ...token, rstrip: !STRIPPING.except.includes(token.content) }));
 }
 
 function idOf(metadata: GgufMetadata, role: string): number | undefined {

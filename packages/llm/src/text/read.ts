@@ -6,9 +6,6 @@ import { textFromGguf } from "./from-gguf.js";
 import type { TextSpec, TokenizerSpec } from "./spec.js";
 import type { Tokenizer } from "./tokenizer.js";
 
-/** Many chat models list only their base model's end token, and would run on past the end of their turn. */
-const TURN_ENDS = new Set(["<|im_end|>", "<|eot_id|>", "<|eom_id|>", "<|end|>", "<end_of_turn>"]);
-
 /** Reads enough to refuse an unsupported tokenizer, without building it. */
 export function readText(source: TextSource, withTokenizer: boolean): Promise<TextSpec> {
   return blamingTheFile(async () => {
@@ -16,10 +13,7 @@ export function readText(source: TextSource, withTokenizer: boolean): Promise<Te
       source.kind === "gguf"
         ? textFromGguf(source.metadata, withTokenizer)
         : await textFromFiles(source, withTokenizer);
-    const turnEnds = (spec.tokenizer?.added ?? [])
-      .filter(({ content }) => TURN_ENDS.has(content) && spec.chatTemplate?.includes(content))
-      .map(({ id }) => id);
-    return { ...spec, endTokens: [...new Set([...spec.endTokens, ...turnEnds])] };
+    return { ...spec, endTokens: [...new Set(spec.endTokens)] };
   });
 }
 

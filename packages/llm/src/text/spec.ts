@@ -1,3 +1,5 @@
+import type { RecommendedSampling } from "./sampling.js";
+
 /** A normalizer or pre-tokenizer, as `tokenizer.json` spells it. */
 export type Stage = { readonly type: string } & Readonly<Record<string, unknown>>;
 
@@ -44,7 +46,10 @@ export interface TokenizerSpec {
 export interface TextSpec {
   readonly tokenizer?: TokenizerSpec;
   readonly chatTemplate?: string;
+  /** The templates for other uses than plain chat, such as `tool_use`. */
+  readonly namedTemplates: Readonly<Record<string, string>>;
   /** `bos_token` and the like, which chat templates read. */
   readonly namedTokens: Readonly<Record<string, string>>;
   readonly endTokens: readonly number[];
+  readonly sampling: RecommendedSampling;
 }

@@ -28,6 +28,7 @@ const COMPANIONS = [
   "generation_config.json",
   "chat_template.jinja",
   "chat_template.json",
+  "additional_chat_templates/tool_use.jinja",
   MODELOPT_CONFIG,
 ];
 
