@@ -1,13 +1,18 @@
 import { type Codec, getCodec } from "@plumbline/codecs";
-import type { NodeOf } from "@plumbline/ir";
+import { ELEMENTWISE, type NodeOf } from "@plumbline/ir";
 import { type Format, productPipeline } from "@plumbline/vocab";
 import { describe, expect, it } from "vitest";
 import { mix } from "../src/base/gumbel.js";
-import { exact, firstViolation } from "../src/reference/bounds.js";
-import { type Bounded, bounded } from "../src/reference/bounds-arithmetic.js";
-import * as bounds from "../src/reference/bounds-ops.js";
-import * as softmax from "../src/reference/bounds-softmax.js";
-import * as ops from "../src/reference/ops.js";
+import { type Bounded, bounded } from "../src/reference/bounded.js";
+import { type BoundedEntry, exact, firstViolation } from "../src/reference/bounds.js";
+import { actQuantBound } from "../src/reference/ops/act-quant.js";
+import { attentionBound } from "../src/reference/ops/attention.js";
+import { elementwiseBound } from "../src/reference/ops/elementwise.js";
+import { layerNormBound } from "../src/reference/ops/layer-norm.js";
+import { matmulBound } from "../src/reference/ops/matmul.js";
+import { rmsNormBound } from "../src/reference/ops/rms-norm.js";
+import { ropeBound } from "../src/reference/ops/rope.js";
+import { sample, sampleBound } from "../src/reference/ops/sample.js";
 import { roundToF16 } from "../src/reference/rounding.js";
 import { GREEDY } from "./support/tiny-model.js";
 
@@ -16,7 +21,7 @@ const NODE = { name: "y", inputs: ["x"], rows: "tokens", width: 64 } as const;
 function converted(format: Format, x: Bounded): Bounded {
   const { length } = x.values;
   const node = { op: `act_quant:${format}`, name: "y", inputs: ["x"], rows: "tokens", width: length, length } as const;
-  return bounds.actQuant(node, [x], () => expect.unreachable("It has no weights."));
+  return actQuantBound(node, [x], () => expect.unreachable("It has no weights."));
 }
 
 function random(length: number, seed: number): Float32Array {
@@ -26,10 +31,10 @@ function random(length: number, seed: number): Float32Array {
 function dotBound(x: Bounded, w: Float32Array, act: Format = "f32", chosen = [0]): Bounded {
   const weight = { name: "w", format: "f32", rows: 2, columns: w.length } as const;
   const node = { ...NODE, op: "linear:q", weight, width: 2 } as const;
-  return bounds.product(node, productPipeline("linear:q", act, "f32"), [x], () => w, chosen)[0];
+  return matmulBound(node, productPipeline("linear:q", act, "f32"), [x], () => w, chosen)[0];
 }
 
-describe("a product's bound", () => {
+describe("a matmul's bound", () => {
   const w = random(14_336, 1);
   const x = random(14_336, 2).map((value, i) => (i % 32 === 0 ? value : 0));
   const summed = (round: (value: number) => number, from = 0): number[] => [
@@ -80,21 +85,21 @@ describe("an input anywhere within its bound gives an output within the op's", (
     rope: { headDim: 32, pairing: "half", frequencies: [1, 0.1, 0.01], magnitude: 1.2 },
   };
   const attention = { ...NODE, op: "paged_attention", heads: 4, kvHeads: 4, headDim: 16, scale: 0.25 } as const;
-  const history = (x: Bounded): bounds.BoundedEntry[] => [
+  const history = (x: Bounded): BoundedEntry[] => [
     { key: exact(other), value: x },
     { key: x, value: exact(other) },
   ];
   const cases: Record<string, (x: Bounded) => Bounded> = {
-    product: (x) => dotBound(x, other, "f32", [0, 1]),
+    matmul: (x) => dotBound(x, other, "f32", [0, 1]),
     int8: (x) => converted("int8/g32", x),
     f16: (x) => converted("f16", x),
-    rms_norm: (x) => bounds.rmsNorm(norm, x, weights),
-    layer_norm: (x) => bounds.layerNorm(layerNorm, x, weights),
-    residual_add: (x) => bounds.residualAdd(x, x),
-    silu_mul: (x) => bounds.siluMul(x, x),
-    gelu: bounds.gelu,
-    rope: (x) => bounds.rope(rope, x, 5),
-    paged_attention: (x) => softmax.attention(attention, x, history(x)),
+    rms_norm: (x) => rmsNormBound(norm, x, weights),
+    layer_norm: (x) => layerNormBound(layerNorm, x, weights),
+    ...Object.fromEntries(
+      Object.entries(ELEMENTWISE).map(([op, formula]) => [op, (x: Bounded) => elementwiseBound(formula, [x, x])]),
+    ),
+    rope: (x) => ropeBound(rope, x, 5),
+    paged_attention: (x) => attentionBound(attention, x, history(x)),
   };
 
   it.each(Object.entries(cases))("%s", (_name, op) => {
@@ -137,20 +142,20 @@ describe("a token", () => {
   it("is certain unless the logits' errors could change it", () => {
     const logits = Float32Array.of(1, 3, 2.9);
     const doubted = (error: number): Bounded => bounded(logits, () => error);
-    expect(softmax.sample(doubted(0.01), GREEDY, 0)).toEqual(exact(Float32Array.of(1)));
-    expect(softmax.sample(doubted(0.1), GREEDY, 0).errors[0]).toBe(Infinity);
+    expect(sampleBound(doubted(0.01), GREEDY, 0)).toEqual(exact(Float32Array.of(1)));
+    expect(sampleBound(doubted(0.1), GREEDY, 0).errors[0]).toBe(Infinity);
   });
 
   it("is the reference's draw, and in doubt where top-p falls on its edge", () => {
     const logits = random(500, 3).map((logit) => 40 * logit);
     const sampling = { ...GREEDY, temperature: 0.8, topK: 20, topP: 0.9 };
     for (let position = 0; position < 20; position++) {
-      const token = ops.sample(logits, sampling, position);
-      expect(softmax.sample(exact(logits), sampling, position)).toEqual(exact(Float32Array.of(token)));
+      const token = sample(logits, sampling, position);
+      expect(sampleBound(exact(logits), sampling, position)).toEqual(exact(Float32Array.of(token)));
     }
     const edge = exact(Float32Array.of(Math.log(3), 0));
     const draws = Array.from({ length: 40 }, (_, at) =>
-      softmax.sample(edge, { ...GREEDY, temperature: 1, topP: 0.75 }, at),
+      sampleBound(edge, { ...GREEDY, temperature: 1, topP: 0.75 }, at),
     );
     expect(draws.some(({ errors }) => errors[0] === Infinity)).toBe(true);
   });

@@ -1,11 +1,17 @@
 import { decodeValues, encodeValues } from "@plumbline/codecs";
 import type { NodeOf, Weight } from "@plumbline/ir";
+import { formulaOf } from "@plumbline/ir";
 import { productPipeline, stepValue } from "@plumbline/vocab";
 import fc from "fast-check";
 import { expect, test } from "vitest";
 import { Executor } from "../src/index.js";
 import { nodesOf } from "../src/plan/plan.js";
-import * as ops from "../src/reference/ops.js";
+import type { WeightRows } from "../src/reference/op.js";
+import { argmax } from "../src/reference/ops/argmax.js";
+import { attention as attend } from "../src/reference/ops/attention.js";
+import { elementwise } from "../src/reference/ops/elementwise.js";
+import { matmul } from "../src/reference/ops/matmul.js";
+import { rmsNorm } from "../src/reference/ops/rms-norm.js";
 import { roundRow, roundToF16 } from "../src/reference/rounding.js";
 import { randomTokens, type TinyModel, tinyModel } from "./support/tiny-model.js";
 
@@ -39,7 +45,7 @@ test("an activation past f16's range survives an f16 product", () => {
   const node: NodeOf<"lm_head"> = { ...place, op: "lm_head", weight: matrix(1, 256) };
   const weights = (): Float32Array => new Float32Array(256).fill(2 ** -8);
   const rounded = roundRow(x, "f16");
-  const [[y]] = ops.product(node, productPipeline("lm_head", "f16", "f32"), [rounded], weights);
+  const [[y]] = matmul(node, productPipeline("lm_head", "f16", "f32"), [rounded], weights);
   expect(y).toBe(70_016 / 256);
 });
 
@@ -47,24 +53,26 @@ test("a product on chosen rows reads only those", () => {
   const bias = { ...matrix(1, 3), name: "bias" };
   const node: NodeOf<"lm_head"> = { ...place, op: "lm_head", weight: matrix(3, 2), bias };
   const rows: Record<number, Float32Array> = { 0: Float32Array.of(1, 2), 2: Float32Array.of(5, 6) };
-  const weights: ops.WeightRows = (weight, row) => (weight === bias ? Float32Array.of(100, 200, 300) : rows[row]);
+  const weights: WeightRows = (weight, row) => (weight === bias ? Float32Array.of(100, 200, 300) : rows[row]);
   const pipeline = productPipeline("lm_head", "f32", "f32");
-  expect(ops.product(node, pipeline, [Float32Array.of(1, 10)], weights, [2, 0])).toEqual([Float32Array.of(365, 121)]);
+  expect(matmul(node, pipeline, [Float32Array.of(1, 10)], weights, [2, 0])).toEqual([Float32Array.of(365, 121)]);
 });
 
 test("large values do not overflow a norm, an activation or a softmax", () => {
   const x = new Float32Array(64);
   x[0] = 800;
   const norm: NodeOf<"rms_norm"> = { ...place, op: "rms_norm", weight: matrix(1, 64), epsilon: 1e-6 };
-  expect(ops.rmsNorm(norm, x, () => new Float32Array(64).fill(1))[0]).toBe(8);
-  expect(ops.gelu(Float32Array.of(1, -3, 20), "erf")).toEqual(
+  expect(rmsNorm(norm, x, () => new Float32Array(64).fill(1))[0]).toBe(8);
+  expect(elementwise(formulaOf({ op: "gelu", form: "erf" }), [Float32Array.of(1, -3, 20)])).toEqual(
     Float32Array.of(0.8413447460685429, -0.004049694094890283, 20),
   );
-  expect(ops.gelu(Float32Array.of(20.625, -13.24)).map(Math.abs)).toEqual(Float32Array.of(20.625, 0));
-  expect(ops.siluMul(Float32Array.of(-100), Float32Array.of(1))[0]).toBeCloseTo(0, 30);
+  expect(elementwise(formulaOf({ op: "gelu", form: "tanh" }), [Float32Array.of(20.625, -13.24)]).map(Math.abs)).toEqual(
+    Float32Array.of(20.625, 0),
+  );
+  expect(elementwise(formulaOf({ op: "silu_mul" }), [Float32Array.of(-100), Float32Array.of(1)])[0]).toBeCloseTo(0, 30);
   const attention = { ...place, op: "paged_attention", heads: 1, kvHeads: 1, headDim: 1, scale: 1 } as const;
   const history = [2, 4].map((value) => ({ key: Float32Array.of(1000), value: Float32Array.of(value) }));
-  expect(ops.attention(attention, Float32Array.of(1), history)[0]).toBe(3);
+  expect(attend(attention, Float32Array.of(1), history)[0]).toBe(3);
 });
 
 async function logitsOf(model: TinyModel, numerics: "fast" | "exact", chunk?: number): Promise<number[]> {
@@ -97,6 +105,6 @@ test.each([
 });
 
 test("argmax takes the lowest index of the maximum, and never a NaN", () => {
-  expect(ops.argmax(Float32Array.of(NaN, -Infinity, NaN))).toBe(1);
-  expect(ops.argmax(Float32Array.of(1, 3, NaN, 3))).toBe(1);
+  expect(argmax(Float32Array.of(NaN, -Infinity, NaN))).toBe(1);
+  expect(argmax(Float32Array.of(1, 3, NaN, 3))).toBe(1);
 });

@@ -5,7 +5,7 @@ import { mix } from "../src/base/gumbel.js";
 import { createMemory, instantiate } from "../src/cpu/exports.js";
 import { wasmBytes } from "../src/cpu/generated/plain.js";
 import { drawToken } from "../src/cpu/kernels/draw.js";
-import { sample } from "../src/reference/ops.js";
+import { sample } from "../src/reference/ops/sample.js";
 import { GREEDY } from "./support/tiny-model.js";
 
 const samplings = fc.record({

@@ -1,6 +1,14 @@
 import { decodeValues } from "@plumbline/codecs";
 import { type Node, weightsOf } from "@plumbline/ir";
-import { CACHE_FORMATS, type Format, type Pipeline, requiredPipelines, STATE_FORMATS, stepsOf } from "@plumbline/vocab";
+import {
+  BASE_OPS,
+  CACHE_FORMATS,
+  type Format,
+  type Pipeline,
+  requiredPipelines,
+  STATE_FORMATS,
+  stepsOf,
+} from "@plumbline/vocab";
 import type { Backend, LoadOptions, Runner, WeightReader } from "../backend/backend.js";
 import { emulatedProducts } from "../backend/emulation.js";
 import { stateName } from "../backend/recurrence.js";
@@ -23,45 +31,7 @@ function declare(node: Node): Pipeline[] {
 
 const kernel: Kernel = {
   id: "reference",
-  ops: [
-    "embed",
-    "linear",
-    "lm_head",
-    "router",
-    "top_k",
-    "expert_gate_up",
-    "expert_down",
-    "blend",
-    "ep_reduce",
-    "receive",
-    "act_quant",
-    "rms_norm",
-    "final_norm",
-    "qk_norm",
-    "layer_norm",
-    "residual_add",
-    "silu_mul",
-    "gelu",
-    "gelu_mul",
-    "rope",
-    "kv_write",
-    "paged_attention",
-    "state_snapshot",
-    "conv1d_update",
-    "gdn_gates",
-    "l2_norm",
-    "gdn_recurrence",
-    "ssm_update",
-    "gated_rms_norm",
-    "sigmoid_gate_mul",
-    "mul",
-    "relu2",
-    "split",
-    "concat",
-    "copy",
-    "sample",
-    "argmax",
-  ],
+  ops: BASE_OPS,
   declare: (node) => [
     ...declare(node),
     ...("weight" in node && stepsOf(node.op).includes("mma") ? emulatedProducts(node) : []),

@@ -1,4 +1,5 @@
 import type { BlockFormat, CarrierFormat, Format, Role } from "@plumbline/vocab";
+import type { ElementwiseOperation } from "./elementwise.js";
 
 export type WeightFormat = "f32" | "f16" | "bf16" | BlockFormat | CarrierFormat;
 
@@ -87,12 +88,6 @@ type RecurrentOperation =
       readonly size: number;
       readonly gateFirst: boolean;
     }
-  /** (x, gate) → x·σ(gate). */
-  | { readonly op: "sigmoid_gate_mul" }
-  /** (a, b) → a·b. */
-  | { readonly op: "mul" }
-  /** (x) → max(x, 0)². */
-  | { readonly op: "relu2" }
   /** (x) → of every `stride` values, the `size` that start at `first`. */
   | { readonly op: "split"; readonly first: number; readonly size: number; readonly stride: number }
   /** (a, b) → a, which has `seam` values, then b. */
@@ -144,22 +139,12 @@ export type Operation =
     }
   /** (results, routes, shared?, gate?) → Σ weight·result + σ(gate)·shared, or + shared where there is no gate. */
   | { readonly op: "blend"; readonly used: number }
-  /** (a, b) → a + b: the blends of two executors that each hold some of the experts. */
-  | { readonly op: "ep_reduce" }
   /** (…sent) → rows that the host supplies during the step, once it has been shown the operands. */
   | { readonly op: "receive" }
   /** (x) → N(x)·w, over each run of `weight.columns` values: the whole row, or a head for `qk_norm`. */
   | { readonly op: "rms_norm" | "final_norm" | "qk_norm"; readonly weight: Weight; readonly epsilon: number }
   /** (x) → N(x − mean x)·w + bias. */
   | { readonly op: "layer_norm"; readonly weight: Weight; readonly bias: Weight; readonly epsilon: number }
-  /** (a, b) → a + b. */
-  | { readonly op: "residual_add" }
-  /** (gate, up) → silu(gate)·up. */
-  | { readonly op: "silu_mul" }
-  /** (gate, up) → GELU(gate)·up, in the `tanh` form. */
-  | { readonly op: "gelu_mul" }
-  /** (x) → GELU: x·Φ(x) in the `erf` form, which the `tanh` form approximates. */
-  | { readonly op: "gelu"; readonly form: "tanh" | "erf" }
   /** (x) → each head rotated by its row's position. */
   | { readonly op: "rope"; readonly rope: Rope }
   /** (k, v) → a cache of this node's own, with the rows added at their positions. It has no width. */
@@ -173,6 +158,7 @@ export type Operation =
       readonly scale: number;
       readonly mask: Mask;
     }
+  | ElementwiseOperation
   | RecurrentOperation
   /** (x) → the `outputs` rows of x. */
   | { readonly op: "copy" }

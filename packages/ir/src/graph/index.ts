@@ -1,4 +1,5 @@
 export { GraphBuilder, GraphError, type Value } from "./builder.js";
+export * from "./elementwise.js";
 export * from "./experts.js";
 export * from "./graph.js";
 export * from "./ops.js";

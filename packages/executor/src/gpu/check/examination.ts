@@ -12,8 +12,8 @@ import {
   firstViolation,
   rowsOf,
 } from "../../reference/bounds.js";
-import { tableRow } from "../../reference/ops.js";
-import { cacheIndex } from "../../reference/runner.js";
+import { tableRow } from "../../reference/ops/embed.js";
+import { cacheIndex } from "../../reference/ops/kv-write.js";
 import { PRODUCTS } from "../kernels/pipelines.js";
 import type { GpuRunner, GroupRun } from "../runner.js";
 import { coarseRow, denseRow, logitsRow, routesRow, sparseRow } from "./inputs.js";

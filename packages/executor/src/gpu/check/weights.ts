@@ -1,7 +1,7 @@
 import { decodeValues } from "@plumbline/codecs";
 import type { Weight } from "@plumbline/ir";
 import type { WeightReader } from "../../backend/backend.js";
-import type { WeightRows } from "../../reference/ops.js";
+import type { WeightRows } from "../../reference/op.js";
 
 /** The few weight rows that the reference needs, read again from the checkpoint: so the upload is checked too. */
 export class WeightSample {

@@ -1,0 +1,41 @@
+// Ops that move values, and add no error.
+
+import type { NodeOf } from "@plumbline/ir";
+import { type Bounded, exact } from "../bounded.js";
+import { type ReferenceOp, type Rule, rowByRow } from "../op.js";
+
+/** Which of its input's values a split keeps. */
+function isKept({ first, size, stride }: NodeOf<"split">): (value: number, index: number) => boolean {
+  return (_, index) => index % stride >= first && index % stride < first + size;
+}
+
+function concat(a: Float32Array, b: Float32Array): Float32Array {
+  return Float32Array.from([...a, ...b]);
+}
+
+export function concatBound(a: Bounded, b: Bounded): Bounded {
+  return { values: concat(a.values, b.values), errors: Float64Array.from([...a.errors, ...b.errors]) };
+}
+
+export const splitOp: ReferenceOp<"split"> = {
+  compute: rowByRow((node, [x]) => x.filter(isKept(node))),
+  bound: rowByRow((node, [{ values, errors }]) => ({
+    values: values.filter(isKept(node)),
+    errors: errors.filter(isKept(node)),
+  })),
+};
+
+export const concatOp: ReferenceOp<"concat"> = {
+  compute: rowByRow((_, [a, b]) => concat(a, b)),
+  bound: rowByRow((_, [a, b]) => concatBound(a, b)),
+};
+
+/** A copy is of the row itself, which is in both row sets. */
+export const copyOp: ReferenceOp<"copy"> = { compute: rowByRow((_, [x]) => x), bound: rowByRow((_, [x]) => x) };
+
+function receiving<Value>(from: (row: Float32Array) => Value): Rule<"receive", Value> {
+  return ({ name, width }, rows, { given = {} }) =>
+    rows.map((_, index) => from(given[name].subarray(index * width, (index + 1) * width)));
+}
+
+export const receiveOp: ReferenceOp<"receive"> = { compute: receiving((row) => row), bound: receiving(exact) };

@@ -1,0 +1,38 @@
+import type { NodeOf } from "@plumbline/ir";
+import { type Bounded, bounded, reach, roundings, TINY } from "../bounded.js";
+import { type ReferenceOp, rowByRow } from "../op.js";
+
+function rope(node: NodeOf<"rope">, x: Float32Array, position: number): Float32Array {
+  const { headDim, pairing, frequencies, magnitude } = node.rope;
+  const out = x.slice();
+  for (const [pair, frequency] of frequencies.entries()) {
+    const cos = Math.cos(position * frequency) * magnitude;
+    const sin = Math.sin(position * frequency) * magnitude;
+    for (let head = 0; head < x.length; head += headDim) {
+      const a = head + (pairing === "half" ? pair : 2 * pair);
+      const b = a + (pairing === "half" ? frequencies.length : 1);
+      out[a] = x[a] * cos - x[b] * sin;
+      out[b] = x[a] * sin + x[b] * cos;
+    }
+  }
+  return out;
+}
+
+/** The cosines and sines come from the host, rounded to f32. */
+export function ropeBound(node: NodeOf<"rope">, x: Bounded, position: number): Bounded {
+  const { headDim, pairing, frequencies, magnitude } = node.rope;
+  const pairs = frequencies.length;
+  const share = (i: number): number => (reach(x, i) === 0 ? 0 : x.errors[i] + roundings(4) * reach(x, i) + TINY);
+  return bounded(rope(node, x.values, position), (i) => {
+    const dim = i % headDim;
+    if (dim >= 2 * pairs) return x.errors[i];
+    const [pair, partner] = pairing === "half" ? [dim % pairs, (dim + pairs) % (2 * pairs)] : [dim >> 1, dim ^ 1];
+    const angle = position * frequencies[pair];
+    return magnitude * (Math.abs(Math.cos(angle)) * share(i) + Math.abs(Math.sin(angle)) * share(i - dim + partner));
+  });
+}
+
+export const ropeOp: ReferenceOp<"rope"> = {
+  compute: rowByRow((node, [x], _, { position }) => rope(node, x, position)),
+  bound: rowByRow((node, [x], _, { position }) => ropeBound(node, x, position)),
+};
