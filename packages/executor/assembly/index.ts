@@ -1,4 +1,4 @@
-// The module's exports. src/cpu/exports.ts declares them for TypeScript.
+// The module's exports. Their TypeScript declarations are generated with the module.
 export { argmax, checkFinite } from "./scans";
 export { attend, finishAttention } from "./attention";
 export { writeCache } from "./cache";

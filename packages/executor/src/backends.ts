@@ -14,12 +14,12 @@ export {
 } from "./backend/backend.js";
 export { runShader } from "./cascade/program-op.js";
 export { cpuBackend } from "./cpu/backend.js";
-export type { Thread } from "./cpu/threads.js";
 export { programBackend } from "./gpu/backend.js";
 export { type BufferRange, type Call, type Capabilities, PORTABLE, type ProgramDevice } from "./gpu/device.js";
 export { capabilitiesOf, WebGpuDevice } from "./gpu/webgpu.js";
 export { type Group, type Limits, nodesOf, type Plan, type Slot, type Stage, stagesFor } from "./plan/plan.js";
 export { planGraph } from "./plan/planner.js";
+export type { Thread } from "./platform/threads.js";
 export { referenceBackend } from "./reference/backend.js";
 export {
   type Bounded,

@@ -2,9 +2,9 @@ import fc from "fast-check";
 import { expect, test } from "vitest";
 import { chooseToken } from "../src/backend/sampler.js";
 import { mix } from "../src/base/gumbel.js";
-import { createMemory, instantiate } from "../src/cpu/exports.js";
 import { wasmBytes } from "../src/cpu/generated/plain.js";
 import { drawToken } from "../src/cpu/kernels/draw.js";
+import { createMemory, instantiate } from "../src/cpu/wasm.js";
 import { sample } from "../src/reference/ops/sample.js";
 import { GREEDY } from "./support/tiny-model.js";
 

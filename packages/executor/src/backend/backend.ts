@@ -5,6 +5,10 @@ import type { Target } from "../plan/target.js";
 /** Positions in a page of the key-value cache. */
 export const PAGE_TOKENS = 32;
 
+export function pagesFor(positions: number): number {
+  return Math.ceil(positions / PAGE_TOKENS);
+}
+
 /** In place of a span's only token: the one that an earlier step last sampled for the same `sequence`. */
 export const LAST_SAMPLED = -1;
 

@@ -25,3 +25,7 @@ export class GpuError extends ExecutorError {
     super("gpu-failed", problem, "run on the CPU backend, or update the GPU's driver.", options);
   }
 }
+
+export function isFault(error: unknown, fault: GpuFault): boolean {
+  return error instanceof GpuError && error.fault === fault;
+}

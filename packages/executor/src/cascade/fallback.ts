@@ -1,4 +1,4 @@
-import { ExecutorError, GpuError, type GpuFault } from "../base/errors.js";
+import { ExecutorError, GpuError } from "../base/errors.js";
 import { messageOf } from "../webgpu/context.js";
 
 /** Work that left the GPU for the CPU. */
@@ -14,10 +14,6 @@ export function fallbackOf(op: string, error: unknown): FallbackEvent {
   const refused = error instanceof ExecutorError && (error.code === "invalid-input" || error.code === "no-kernel");
   const cause = error instanceof Error ? error : new GpuError("internal", messageOf(error), { cause: error });
   return { op, kind: refused ? "invalid-input" : "backend", cause };
-}
-
-export function isFault(error: unknown, fault: GpuFault): boolean {
-  return error instanceof GpuError && error.fault === fault;
 }
 
 export function describeFallback({ op, cause }: FallbackEvent): string {

@@ -1,11 +1,11 @@
 import type { Backend, LoadOptions, Runner, WeightReader } from "../backend/backend.js";
-import { ExecutorError, GpuError } from "../base/errors.js";
-import type { Sizing } from "../engine/sizing.js";
+import { ExecutorError, GpuError, isFault } from "../base/errors.js";
 import type { CheckRequest } from "../gpu/check/strike.js";
 import { type GpuLoad, loadDivided } from "../partition/load.js";
 import type { Plan } from "../plan/plan.js";
 import { Watchdog, watched } from "../webgpu/watchdog.js";
-import { type FallbackEvent, fallbackOf, isFault } from "./fallback.js";
+import { type FallbackEvent, fallbackOf } from "./fallback.js";
+import type { Sizing } from "./sizing.js";
 
 const FIRST_BACKOFF_MS = 1000;
 const MAX_BACKOFF_MS = 600_000;

@@ -2,13 +2,13 @@ import { threads as platformThreads } from "#platform";
 import type { Backend, LoadOptions, Runner, StepResult, WeightReader } from "../backend/backend.js";
 import { ExecutorError } from "../base/errors.js";
 import type { Plan } from "../plan/plan.js";
+import type { Threads } from "../platform/threads.js";
 import { KERNELS, RULES } from "./kernels/index.js";
 import { loadWeights } from "./load-weights.js";
 import { MAX_BANK_BYTES, mapMemory } from "./memory-map.js";
 import { compileKernels } from "./module.js";
 import { cpuFailed, Pool } from "./pool.js";
 import type { Start } from "./protocol.js";
-import type { Threads } from "./threads.js";
 import { activationRowBytes } from "./values.js";
 
 export interface CpuOptions {

@@ -1,7 +1,7 @@
 import type { LoadOptions, WeightReader } from "../backend/backend.js";
 import { storedBytes } from "../backend/weight-bytes.js";
 import { ExecutorError } from "../base/errors.js";
-import type { MemoryMap } from "./memory-map.js";
+import type { MemoryMap } from "./addresses.js";
 import type { Pool } from "./pool.js";
 import type { Store } from "./protocol.js";
 import { TILE_ROWS } from "./tiling.js";

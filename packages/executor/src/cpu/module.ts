@@ -1,5 +1,5 @@
-import { createMemory, instantiate } from "./exports.js";
-import type { Threads } from "./threads.js";
+import type { Threads } from "../platform/threads.js";
+import { createMemory, instantiate } from "./wasm.js";
 
 async function compileRelaxed(threads: Threads): Promise<WebAssembly.Module | undefined> {
   const { wasmBytes } = await import("./generated/relaxed.js");

@@ -1,6 +1,6 @@
 import { ExecutorError } from "../base/errors.js";
+import type { Thread, Threads } from "../platform/threads.js";
 import type { Answers, Envelope, Reply, Request, Run, Time } from "./protocol.js";
-import type { Thread, Threads } from "./threads.js";
 
 function outOfMemory(cause: Error): ExecutorError {
   return new ExecutorError(

@@ -1,6 +1,6 @@
 import type { Step, StepResult } from "../backend/backend.js";
 import type { Plan } from "../plan/plan.js";
-import type { MemoryMap, Resident } from "./memory-map.js";
+import type { MemoryMap, Resident } from "./addresses.js";
 
 export interface Start {
   readonly type: "start";

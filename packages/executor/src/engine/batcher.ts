@@ -1,9 +1,9 @@
-import { LAST_SAMPLED, PAGE_TOKENS, type Span, type Step, type StepResult } from "../backend/backend.js";
+import { LAST_SAMPLED, PAGE_TOKENS, pagesFor, type Span, type Step, type StepResult } from "../backend/backend.js";
+import { isEncoder } from "../cascade/sizing.js";
 import { nodesOf, type Plan } from "../plan/plan.js";
 import type { Job } from "./jobs.js";
-import { type BlockTable, PagePool, PROMPT_TAIL, pagesFor } from "./page-pool.js";
+import { type BlockTable, PagePool, PROMPT_TAIL } from "./page-pool.js";
 import { SequencePool } from "./sequences.js";
-import { isEncoder } from "./sizing.js";
 
 /** A sequence number that holds a seat's recurrent state as it was before a position. */
 interface Mark {

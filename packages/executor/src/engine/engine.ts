@@ -1,13 +1,14 @@
 import { type Graph, yieldsTokens } from "@plumbline/ir";
 import { type Backend, GREEDY, type LoadOptions, type Sampling, type WeightReader } from "../backend/backend.js";
-import { checkSampling, checkTokens, expectInput, expectInteger } from "../base/checks.js";
+import { expectInput, expectInteger } from "../base/checks.js";
 import { ExecutorError } from "../base/errors.js";
 import { type Backends, Placement } from "../cascade/placement.js";
+import { isEncoder, Sizing, type SizingOptions, tableRows } from "../cascade/sizing.js";
 import type { Plan } from "../plan/plan.js";
 import { checkWatchdog, DEFAULT_WATCHDOG_MS } from "../webgpu/watchdog.js";
+import { checkSampling, checkTokens } from "./checks.js";
 import { type Adjust, type Choose, type Evaluation, EvaluationJob, GenerationJob } from "./jobs.js";
 import { type Occupancy, Scheduler } from "./scheduler.js";
-import { isEncoder, Sizing, type SizingOptions, tableRows } from "./sizing.js";
 
 export interface EngineOptions extends SizingOptions, LoadOptions {
   /** For the CPU backend. */

@@ -1,4 +1,4 @@
-import { PAGE_TOKENS } from "../backend/backend.js";
+import { PAGE_TOKENS, pagesFor } from "../backend/backend.js";
 
 /** A chat template may rewrite this many tokens at the end of a prompt, once the answer follows them. */
 export const PROMPT_TAIL = 8;
@@ -26,10 +26,6 @@ export interface BlockTable {
 interface Match {
   readonly pages: readonly Page[];
   readonly length: number;
-}
-
-export function pagesFor(positions: number): number {
-  return Math.ceil(positions / PAGE_TOKENS);
 }
 
 /**

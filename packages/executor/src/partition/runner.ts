@@ -1,5 +1,5 @@
 import { GREEDY, type Runner } from "../backend/backend.js";
-import type { PartStep } from "../cpu/worker/batch.js";
+import type { PartStep } from "../cpu/context/batch.js";
 import type { Exchange } from "../gpu/relay.js";
 import type { GpuRunner } from "../gpu/runner.js";
 import type { Mixture } from "./graph.js";

@@ -1,4 +1,4 @@
-import type { Store } from "../gpu/check/verdicts.js";
+import type { Store } from "./store.js";
 
 const CACHE_NAME = "plumbline-verdicts";
 

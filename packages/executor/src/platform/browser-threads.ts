@@ -1,4 +1,4 @@
-import type { Threads } from "../cpu/threads.js";
+import type { Threads } from "./threads.js";
 
 export const threads: Threads = {
   startFix: "if the page has a content security policy, allow script-src 'wasm-unsafe-eval' and worker-src blob:.",

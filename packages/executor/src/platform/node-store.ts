@@ -2,7 +2,7 @@ import { randomUUID } from "node:crypto";
 import { mkdir, readFile, rename, rm, writeFile } from "node:fs/promises";
 import { homedir } from "node:os";
 import { dirname, join } from "node:path";
-import type { Store } from "../gpu/check/verdicts.js";
+import type { Store } from "./store.js";
 
 function pathOf(name: string): string {
   const { PLUMBLINE_CACHE, XDG_CACHE_HOME } = process.env;

@@ -1,7 +1,7 @@
 import { availableParallelism } from "node:os";
 import { setFlagsFromString } from "node:v8";
 import { type Transferable, Worker } from "node:worker_threads";
-import type { Threads } from "../cpu/threads.js";
+import type { Threads } from "./threads.js";
 
 export const threads: Threads = {
   parallelism: availableParallelism,

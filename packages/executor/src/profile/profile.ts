@@ -1,6 +1,5 @@
-import { GREEDY, type Runner, type Span } from "../backend/backend.js";
-import { pagesFor } from "../engine/page-pool.js";
-import { isEncoder, tableRows } from "../engine/sizing.js";
+import { GREEDY, pagesFor, type Runner, type Span } from "../backend/backend.js";
+import { isEncoder, tableRows } from "../cascade/sizing.js";
 import { type Group, nodesOf, type Plan, stagesFor } from "../plan/plan.js";
 import { bytesMoved } from "./traffic.js";
 

@@ -2,7 +2,7 @@ import { isOp, type Node, weightsOf, windowOf } from "@plumbline/ir";
 import { PAGE_TOKENS, type Span } from "../backend/backend.js";
 import { stateName } from "../backend/recurrence.js";
 import { storedBytes } from "../backend/weight-bytes.js";
-import { memoryOf } from "../engine/sizing.js";
+import { memoryOf } from "../cascade/sizing.js";
 import type { Group, Plan, PlannedNode, Stage } from "../plan/plan.js";
 
 function sum(numbers: readonly number[]): number {

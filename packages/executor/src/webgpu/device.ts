@@ -1,5 +1,4 @@
-import { GpuError } from "../base/errors.js";
-import { isFault } from "../cascade/fallback.js";
+import { GpuError, isFault } from "../base/errors.js";
 import type { GpuContext } from "./context.js";
 import { openScopes } from "./scopes.js";
 import { Watchdog } from "./watchdog.js";

@@ -1,9 +1,9 @@
 import type { Node, NodeOf } from "@plumbline/ir";
 import { type Pipeline, pipelineOf } from "@plumbline/vocab";
 import { declareEmulation, type Emulation, emulationOf, SCALE_KINDS, scalesByExpert } from "../../backend/emulation.js";
+import { cell, type Site } from "../context/site.js";
 import { quantizedRowBytes } from "../values.js";
-import { cell, type Site } from "../worker/site.js";
-import type { RowTask } from "./row-ops.js";
+import type { RowTask } from "./kernel.js";
 
 type ActQuant = NodeOf<"act_quant">;
 

@@ -1,6 +1,6 @@
 import type { Sampling } from "../../backend/backend.js";
 import { drawBits, drawKey, gumbelOf } from "../../base/gumbel.js";
-import type { Address, Exports } from "../exports.js";
+import type { Address, Exports } from "../wasm.js";
 
 /** Below the lowest noise, and so below the score of the likeliest token. */
 const HOPELESS = -3;

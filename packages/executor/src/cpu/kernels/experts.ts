@@ -1,11 +1,11 @@
 import { isOp, type Node, type NodeOf } from "@plumbline/ir";
 import { stepValue } from "@plumbline/vocab";
 import type { Group, PlannedNode } from "../../plan/plan.js";
+import type { Batch } from "../context/batch.js";
+import { cell, type Site } from "../context/site.js";
+import type { Phase } from "../context/team.js";
 import { TILE_ROWS, tileBytes } from "../tiling.js";
 import { activationRowBytes, aligned } from "../values.js";
-import type { Batch } from "../worker/batch.js";
-import { cell, type Site } from "../worker/site.js";
-import type { Phase } from "../worker/team.js";
 import type { CpuKernel } from "./kernel.js";
 import { declareProduct, multiplierOf, productScratchBytes, STRIP } from "./multiply.js";
 import { bindRowOp, declareRowOp } from "./row-ops.js";

@@ -1,7 +1,14 @@
 import type { Group, Limits } from "../../plan/plan.js";
 import type { Kernel } from "../../plan/target.js";
-import type { Site } from "../worker/site.js";
-import type { Phase } from "../worker/team.js";
+import type { Batch } from "../context/batch.js";
+import type { Site } from "../context/site.js";
+import type { Phase } from "../context/team.js";
+
+/**
+ * Computes `count` columns of a row, from `column`. Elementwise ops take any columns, and ops on heads any whole
+ * heads; the rest always compute the whole row. Fused kernels are made of these, so fusing changes no bit.
+ */
+export type RowTask = (batch: Batch, row: number, column: number, count: number) => void;
 
 /** The planner reads a kernel's declarations on the host; each worker binds it. */
 export interface CpuKernel extends Kernel {

@@ -1,13 +1,23 @@
 import { checkpointFormat, type Node, type Weight } from "@plumbline/ir";
-import { type Format, type Pipeline, productPipeline, stepValue } from "@plumbline/vocab";
+import {
+  type BlockFormat,
+  type CarrierFormat,
+  type Format,
+  type Pipeline,
+  productPipeline,
+  stepValue,
+} from "@plumbline/vocab";
 import { emulatedProducts } from "../../backend/emulation.js";
 import { hasIntegerLevels } from "../../backend/weight-bytes.js";
 import type { PlannedNode } from "../../plan/plan.js";
-import type { IntegerFormat, Product } from "../exports.js";
+import type { Site } from "../context/site.js";
 import { TILE_ROWS } from "../tiling.js";
-import type { Site } from "../worker/site.js";
+import type { Exports } from "../wasm.js";
 
 // What plain and expert products share.
+
+type Matmul = Exports["f32_times_f32"];
+type IntegerFormat = BlockFormat | Exclude<CarrierFormat, `fp8${string}`>;
 
 /** With under this many rows a tile is little work, and the float kernel takes this many tiles at once. */
 export const STRIP = 4;
@@ -20,7 +30,7 @@ export function declareProduct(node: Node & { readonly weight: Weight }): Pipeli
   ];
 }
 
-export function multiplierOf({ pipeline, weight }: PlannedNode & { readonly weight: Weight }, { wasm }: Site): Product {
+export function multiplierOf({ pipeline, weight }: PlannedNode & { readonly weight: Weight }, { wasm }: Site): Matmul {
   const quantized = stepValue(pipeline, "act")?.format === "int8/g32";
   return quantized ? wasm[`int8_times_${weight.format as IntegerFormat}`] : wasm[`f32_times_${weight.format}`];
 }

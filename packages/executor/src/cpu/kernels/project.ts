@@ -1,10 +1,10 @@
 import { isOp, type Node, type NodeOf } from "@plumbline/ir";
 import type { Group, PlannedNode } from "../../plan/plan.js";
+import type { Batch } from "../context/batch.js";
+import { cell, type Site } from "../context/site.js";
+import { onlyIf, type Phase } from "../context/team.js";
 import { TILE_ROWS, tileBytes, tileCount } from "../tiling.js";
 import { FEW_ROWS } from "../values.js";
-import type { Batch } from "../worker/batch.js";
-import { cell, type Site } from "../worker/site.js";
-import { onlyIf, type Phase } from "../worker/team.js";
 import type { CpuKernel } from "./kernel.js";
 import { declareProduct, multiplierOf, productScratchBytes, STRIP } from "./multiply.js";
 import { bindRowOp, bindRowOps, declareRowOp } from "./row-ops.js";

@@ -10,11 +10,11 @@ import {
 } from "../../backend/recurrence.js";
 import { roundUp } from "../../base/counting.js";
 import type { PlannedNode } from "../../plan/plan.js";
-import type { Address } from "../exports.js";
+import type { Row } from "../context/batch.js";
+import { cell, type Site } from "../context/site.js";
+import { onlyIf, type Phase } from "../context/team.js";
 import { aligned, FORMAT_CODES, stripsBytes } from "../values.js";
-import type { Row } from "../worker/batch.js";
-import { cell, type Site } from "../worker/site.js";
-import { onlyIf, type Phase } from "../worker/team.js";
+import type { Address } from "../wasm.js";
 import type { CpuKernel } from "./kernel.js";
 import { declareRowOp } from "./row-ops.js";
 import { rowsPhase } from "./rows.js";

@@ -3,17 +3,12 @@ import { type BaseOp, baseOf, CACHE_FORMATS, embedPipeline, type Pipeline, pipel
 import { LAST_SAMPLED, PAGE_TOKENS } from "../../backend/backend.js";
 import { cacheFormatOf } from "../../backend/cache-format.js";
 import type { PlannedNode } from "../../plan/plan.js";
+import type { Batch } from "../context/batch.js";
+import { cell, type Place, type Site } from "../context/site.js";
 import { TILE_ROWS, tileBytes } from "../tiling.js";
 import { cacheHeadBytes, FORMAT_CODES, turnsBytes } from "../values.js";
-import type { Batch } from "../worker/batch.js";
-import { cell, type Place, type Site } from "../worker/site.js";
 import { bindActQuant, declareActQuant } from "./act-quant.js";
-
-/**
- * Computes `count` columns of a row, from `column`. Elementwise ops take any columns, and ops on heads any whole
- * heads; the rest always compute the whole row. Fused kernels are made of these, so fusing changes no bit.
- */
-export type RowTask = (batch: Batch, row: number, column: number, count: number) => void;
+import type { RowTask } from "./kernel.js";
 
 interface RowOp<N extends Node = Node> {
   declare(node: N): Pipeline[];

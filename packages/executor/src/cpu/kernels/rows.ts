@@ -1,6 +1,6 @@
 import type { PlannedNode } from "../../plan/plan.js";
-import type { Site } from "../worker/site.js";
-import type { Phase } from "../worker/team.js";
+import type { Site } from "../context/site.js";
+import type { Phase } from "../context/team.js";
 import type { CpuKernel } from "./kernel.js";
 import { bindRowOps, declareRowOp, ROW_OP_NAMES } from "./row-ops.js";
 

@@ -1,9 +1,9 @@
 import { pipelineOf } from "@plumbline/vocab";
 import type { Sampling } from "../../backend/backend.js";
 import { chooseToken } from "../../backend/sampler.js";
-import type { Address } from "../exports.js";
-import { cell } from "../worker/site.js";
-import type { Phase } from "../worker/team.js";
+import { cell } from "../context/site.js";
+import type { Phase } from "../context/team.js";
+import type { Address } from "../wasm.js";
 import { drawToken } from "./draw.js";
 import type { CpuKernel } from "./kernel.js";
 

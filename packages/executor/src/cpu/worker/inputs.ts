@@ -1,8 +1,8 @@
 import type { Rope } from "@plumbline/ir";
 import { PAGE_TOKENS } from "../../backend/backend.js";
+import type { Bank } from "../context/bank.js";
+import type { Phase } from "../context/team.js";
 import { turnsBytes } from "../values.js";
-import type { Bank } from "./bank.js";
-import type { Phase } from "./team.js";
 
 /** The angles are taken in f64: in f32, one at position 30,000 would be off in its third digit. */
 function fillTurns({ frequencies, pairing, magnitude }: Rope, position: number, turns: Float32Array): void {

@@ -1,8 +1,9 @@
 // A worker's entry. scripts/generate.ts bundles it into a string, so that users' bundlers need not know about it.
-import { createMemory, instantiate } from "../exports.js";
+
+import { allocating, Bank, OutOfMemory } from "../context/bank.js";
 import { bankRange } from "../memory-map.js";
 import type { Answers, Envelope, Reply, Start } from "../protocol.js";
-import { allocating, Bank, OutOfMemory } from "./bank.js";
+import { createMemory, instantiate } from "../wasm.js";
 import { storeChunk } from "./repack.js";
 import { Stepper } from "./stepper.js";
 

@@ -2,10 +2,10 @@ import { decodeValues, layoutOf, type Planes, toPlanes } from "@plumbline/codecs
 import type { Weight } from "@plumbline/ir";
 import type { BlockFormat } from "@plumbline/vocab";
 import { storedBytes } from "../../backend/weight-bytes.js";
-import type { Address } from "../exports.js";
+import type { Bank } from "../context/bank.js";
 import type { Store } from "../protocol.js";
 import { type Field, isBlockFormat, recordShapeOf, TILE_ROWS, tileBytes, tileCount } from "../tiling.js";
-import type { Bank } from "./bank.js";
+import type { Address } from "../wasm.js";
 
 const ARRAYS = { 1: Uint8Array, 2: Uint16Array, 4: Uint32Array };
 

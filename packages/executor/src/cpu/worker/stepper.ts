@@ -1,14 +1,15 @@
 import { yieldsTokens } from "@plumbline/ir";
 import type { Step, StepResult } from "../../backend/backend.js";
 import { nodesOf, type Plan, type PlannedNode, type Stage, stagesFor } from "../../plan/plan.js";
+import type { MemoryMap } from "../addresses.js";
+import type { Bank } from "../context/bank.js";
+import { type Batch, batchOf, type PartStep } from "../context/batch.js";
+import { Site } from "../context/site.js";
+import { type Phase, single, Team } from "../context/team.js";
 import { kernelNamed } from "../kernels/index.js";
-import { type MemoryMap, TEAM_AT } from "../memory-map.js";
+import { TEAM_AT } from "../memory-map.js";
 import type { Answers } from "../protocol.js";
-import type { Bank } from "./bank.js";
-import { type Batch, batchOf, type PartStep } from "./batch.js";
 import { inputsPhase } from "./inputs.js";
-import { Site } from "./site.js";
-import { type Phase, single, Team } from "./team.js";
 
 /** One thread's part in running steps. Every stage is bound to addresses once, here. */
 export class Stepper {

@@ -8,13 +8,6 @@ const VERSION = 1;
 /** A browser hides the driver's version, and no adapter names its shader compiler's: so a verdict does not last. */
 const LIFETIME_MS = 7 * 24 * 3600 * 1000;
 
-/** Small texts that outlive the process. Either call may reject. */
-export interface Store {
-  read(name: string): Promise<string | undefined>;
-  /** A reader gets the old text or the new, never a part. */
-  write(name: string, text: string): Promise<void>;
-}
-
 /** Names all that a verdict depends on: the adapter, its driver, the plan and the text of every kernel. */
 export function verdictKey({ info }: GPUAdapter, { plan, launches }: GpuRunner): string {
   const programs = new Set([...launches.values()].flat().map(({ launch }) => launch.program));

@@ -1,6 +1,6 @@
 import { type Graph, isOp, type Node, weightsOf } from "@plumbline/ir";
 import { type CacheFormat, type Policy, type PolicyName, policyNamed } from "@plumbline/vocab";
-import { type Backend, PAGE_TOKENS } from "../backend/backend.js";
+import { type Backend, PAGE_TOKENS, pagesFor } from "../backend/backend.js";
 import { cachedBytes } from "../backend/cache-format.js";
 import { sequenceBytes } from "../backend/recurrence.js";
 import { storedBytes } from "../backend/weight-bytes.js";
@@ -10,7 +10,6 @@ import { type Division, divideExperts } from "../partition/graph.js";
 import { OPT_IN } from "../plan/opt-in.js";
 import { nodesOf, type Plan } from "../plan/plan.js";
 import { planGraph } from "../plan/planner.js";
-import { pagesFor } from "./page-pool.js";
 
 const DEFAULT_CONTEXT = 8192;
 const MAX_CONTEXT = 2 ** 24;

@@ -1,5 +1,5 @@
-import { type Address, type Exports, wasmPages } from "../exports.js";
-import { type BankMap, bankBytes, type Workspace } from "../memory-map.js";
+import { type BankMap, bankBytes, type Workspace } from "../addresses.js";
+import { type Address, type Exports, wasmPages } from "../wasm.js";
 
 export class OutOfMemory extends Error {}
 

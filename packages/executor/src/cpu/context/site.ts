@@ -1,8 +1,8 @@
 import type { NodeOf, Rope, Weight } from "@plumbline/ir";
 import type { Group, PlannedNode, Stage } from "../../plan/plan.js";
-import type { Address, Exports } from "../exports.js";
-import { residentKey } from "../memory-map.js";
+import { residentKey } from "../addresses.js";
 import { aligned, FEW_ROWS, ropeKey, rowBytesOf, stateBytes, temporariesOf } from "../values.js";
+import type { Address, Exports } from "../wasm.js";
 import type { Bank } from "./bank.js";
 
 /** Where a value's rows are. */

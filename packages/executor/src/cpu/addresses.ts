@@ -1,0 +1,57 @@
+// Where things lie in the CPU backend's memories. memory-map.ts works it out.
+import type { Rope, Weight } from "@plumbline/ir";
+import type { Address } from "./wasm.js";
+
+/** Kernels may load a vector that starts in the last array. */
+const TAIL_BYTES = 64;
+
+/** A weight in the form that some node reads: in tiles, or decoded to f32 as norms and biases need. */
+export interface Resident {
+  readonly weight: Weight;
+  readonly form: "tiles" | "f32";
+  readonly at: Address;
+}
+
+/** What every bank has, at the same addresses. Pages that are never touched cost no memory. */
+export interface Workspace {
+  /** For each sequence the token last sampled, and for each span its block table. */
+  readonly lastSampledAt: Address;
+  readonly tablesAt: Address;
+  readonly tableBytes: number;
+  readonly turns: Readonly<Record<string, { readonly rope: Rope; readonly at: Address }>>;
+  readonly buffers: readonly Address[];
+  /** For the group that is running: its temporaries, and what its kernel's threads pass between them. */
+  readonly temporariesAt: Address;
+  readonly exchangeAt: Address;
+  /** Each thread has scratch memory, then temporaries of its own. */
+  readonly threadsAt: Address;
+  readonly scratchBytes: number;
+  readonly threadBytes: number;
+  readonly end: Address;
+}
+
+/** One WebAssembly memory: the workspace, some layers' weights, and those layers' share of each cache page. */
+export interface BankMap {
+  readonly residents: Readonly<Record<string, Resident>>;
+  /** Where each `kv_write` node's heads start within a page. */
+  readonly caches: Readonly<Record<string, number>>;
+  /** Where each recurrent state is, sequence after sequence. Those of unused sequences are never touched. */
+  readonly states: Readonly<Record<string, Address>>;
+  readonly pagesAt: Address;
+  readonly pageBytes: number;
+}
+
+export interface MemoryMap {
+  readonly workspace: Workspace;
+  readonly banks: readonly BankMap[];
+  /** The bank in which each node runs. */
+  readonly homes: Readonly<Record<string, number>>;
+}
+
+export function residentKey(weight: Weight, form: Resident["form"]): string {
+  return `${form} ${weight.name}`;
+}
+
+export function bankBytes({ pagesAt, pageBytes }: BankMap, pages: number): number {
+  return pagesAt + pages * pageBytes + TAIL_BYTES;
+}

@@ -1,0 +1,27 @@
+import type { Sampling } from "../backend/backend.js";
+import { expectInput, expectInteger } from "../base/checks.js";
+import { ExecutorError } from "../base/errors.js";
+
+export function checkSampling({ temperature, topK, topP, minP, seed }: Sampling): void {
+  expectInput(Number.isFinite(temperature) && temperature >= 0, "temperature", temperature, "a number of at least 0");
+  expectInteger("topK", topK, 0, 2 ** 31 - 1);
+  expectInput(topP >= 0 && topP <= 1, "topP", topP, "a number from 0 to 1");
+  expectInput(minP >= 0 && minP <= 1, "minP", minP, "a number from 0 to 1");
+  expectInteger("seed", seed, 0, 2 ** 32 - 1);
+}
+
+/** A kernel would read a wrong row, or zeros, for a bad id, so none may reach a backend. */
+export function checkTokens(tokens: readonly number[], vocabulary: number, context: number): void {
+  if (tokens.length === 0) {
+    throw new ExecutorError("invalid-input", "The prompt has no tokens; expected at least 1.", "give a prompt.");
+  }
+  if (tokens.length > context) {
+    throw new ExecutorError(
+      "context-exceeded",
+      `The prompt has ${tokens.length} tokens; the context holds ${context}.`,
+      "shorten the prompt, or load the model with a longer context.",
+    );
+  }
+  const bad = tokens.findIndex((token) => !(Number.isInteger(token) && token >= 0 && token < vocabulary));
+  if (bad >= 0) expectInteger(`the token at position ${bad}`, tokens[bad], 0, vocabulary - 1);
+}
