@@ -5,7 +5,7 @@ import { expect, test } from "vitest";
 import { planFor } from "../packages/conform/src/run/rig.js";
 import { interpretedSubject } from "../packages/conform/src/subjects/subject.js";
 import { HUGE, shapesWithout } from "../packages/conform/test/support/run.js";
-import { divideExperts } from "../packages/executor/src/partition/graph.js";
+import { divideExperts } from "../packages/executor/src/partition/experts.js";
 import { golden } from "./support/goldens.js";
 
 const BACKENDS = [referenceBackend, cpuBackend(), interpretedSubject(PORTABLE).backend()];
@@ -46,6 +46,6 @@ test("every op is in the plan of a real architecture", async () => {
   // What `cpuExperts` makes of a mixture. Planning it would need a GPU.
   const mixture = await openGraph(golden("models/qwen3_moe"));
   await mixture.close();
-  const divided = divideExperts(mixture.graph, 1).gpu.nodes.map(({ op }) => baseOf(op));
+  const divided = divideExperts(mixture.graph, 1).graph.nodes.map(({ op }) => baseOf(op));
   expect(missingFrom([...plans.flatMap(({ plan }) => opsOf(plan)), ...divided])).toEqual([]);
 });

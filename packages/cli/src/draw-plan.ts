@@ -45,6 +45,19 @@ function spans(numbers: readonly number[]): string {
   return firsts.map((first, index) => (first === lasts[index] ? first : `${first}–${lasts[index]}`)).join(", ");
 }
 
+/** A device's segments as one stage for each range of row counts. */
+function joined(stages: readonly Stage[]): Stage[] {
+  return (["tokens", "outputs"] as const).flatMap((rows) => {
+    const own = stages.filter((stage) => stage.rows === rows);
+    const starts = [...new Set(own.map(({ minRows }) => minRows))].sort((a, b) => a - b);
+    return starts.map((minRows) => {
+      const parts = own.filter((stage) => stage.minRows <= minRows && minRows <= stage.maxRows);
+      const maxRows = Math.min(...parts.map((stage) => stage.maxRows));
+      return { ...parts[0], minRows, maxRows, groups: parts.flatMap(({ groups }) => groups) };
+    });
+  });
+}
+
 function drawStage(stage: Stage): string[] {
   const { rows, minRows, maxRows, groups } = stage;
   const sections = sectionsOf(stage);
@@ -61,7 +74,7 @@ function drawStage(stage: Stage): string[] {
 }
 
 export function drawPlan(
-  { backend, digest, limits, stages, experts }: Plan,
+  { backend, digest, limits, stages, offloaded }: Plan,
   memory: Readonly<Record<string, number>>,
 ): string[] {
   const total = Object.values(memory).reduce((a, b) => a + b);
@@ -69,8 +82,8 @@ export function drawPlan(
   return [
     `Plan ${digest}, for the ${backend} backend`,
     "",
-    ...stages.flatMap(drawStage),
-    ...(experts ? ["The experts that stay on the CPU", "", ...experts.stages.flatMap(drawStage)] : []),
+    ...joined(stages).flatMap(drawStage),
+    ...(offloaded ? ["What stays on the CPU", "", ...joined(offloaded.stages).flatMap(drawStage)] : []),
     `Memory, at a context of ${formatCount(limits.context)}`,
     ...table(sizes),
   ];

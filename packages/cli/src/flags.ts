@@ -15,6 +15,7 @@ export interface ModelFlags extends SourceFlags {
   readonly state?: LoadOptions["state"];
   readonly fuse?: readonly string[];
   readonly cpuExperts?: number;
+  readonly gpuLayers?: number;
   readonly threads?: number;
   readonly context?: number;
 }
@@ -63,6 +64,7 @@ export function withModelFlags(command: Command, ownDefault?: string): Command {
     .addOption(new Option("--state <format>", "a recurrent state's format (default: f32)").choices(STATE_FORMATS))
     .option("--fuse <names>", "fusions that change results, separated by commas: tanh_gelu", (text) => text.split(","))
     .option("--cpu-experts <n>", "how many experts of each layer stay on the CPU beside a GPU (default: 0)", number)
+    .option("--gpu-layers <n>", "how many layers run on the GPU, with the rest on the CPU (default: all)", number)
     .option("--threads <n>", "CPU threads", number)
     .option("--context <n>", "the most tokens in a request (default: the model's, up to 8192)", number);
 }
@@ -76,9 +78,10 @@ export function loadOptionsOf({
   state,
   fuse,
   cpuExperts,
+  gpuLayers,
   threads,
   context,
   quant,
 }: ModelFlags): LoadOptions {
-  return { backend, numerics, activations, kv, state, fuse, cpuExperts, threads, context, quant };
+  return { backend, numerics, activations, kv, state, fuse, cpuExperts, gpuLayers, threads, context, quant };
 }

@@ -49,8 +49,8 @@ describeGpu("experts divided between the GPU and the CPU", () => {
   test("each side plans for its own experts' weights alone", async () => {
     const plan = (cpuExperts: number) => planModel(MOE, { ...QUIET, backend: "gpu", cpuExperts });
     const [whole, one, three] = await Promise.all([0, 1, 3].map(plan));
-    expect(whole.plan.experts).toBeUndefined();
-    expect(three.plan.experts?.backend).toBe("cpu");
+    expect(whole.plan.offloaded).toBeUndefined();
+    expect(three.plan.offloaded?.backend).toBe("cpu");
     expect(three.memory.cpuWeights).toBe(3 * (whole.memory.weights - one.memory.weights));
     expect(three.memory.cpuWeights).toBe(whole.memory.weights - three.memory.weights);
     expect(three.memory.cpuWeights).toBeGreaterThan(0);
@@ -65,6 +65,19 @@ describeGpu("experts divided between the GPU and the CPU", () => {
     const onFallback = (event: unknown): void => void events.push(event);
     expect(await generate({ backend: "gpu", gpu, cpuExperts: 3, onFallback })).toEqual({ tokens, backend: "cpu" });
     expect(events).toMatchObject([{ op: "step", cause: { fault: "lost" } }]);
+  });
+});
+
+describeGpu("layers divided between the CPU and the GPU", () => {
+  test.each([
+    ["gemma3", { gpuLayers: 1 }],
+    ["qwen3_5_moe", { gpuLayers: 1, cpuExperts: 2 }],
+  ])("%s with %j gives the logits of transformers", async (model, split) => {
+    const options: LoadOptions = { backend: "gpu", numerics: "exact", fallback: false, check: false, ...split };
+    const expected = `${model}/expected.safetensors`;
+    for (const [path, rows] of Object.entries(await measure(run, { model, expected }, options, largestDifference))) {
+      expect(Math.max(...rows), path).toBeLessThanOrEqual(EXACT_BOUND);
+    }
   });
 });
 

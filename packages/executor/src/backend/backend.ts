@@ -58,6 +58,8 @@ export interface Step {
   readonly read: readonly string[];
   /** The rows of each `receive` node, side by side. */
   readonly given?: Readonly<Record<string, Float32Array>>;
+  /** Which of the plan's segments to run, if it has any. A step's segments come in order, with one `spans` array. */
+  readonly segment?: number;
 }
 
 export interface StepResult {

@@ -1,4 +1,6 @@
+import type { NodeOf } from "@plumbline/ir";
 import { type CacheFormat, type Pipeline, stepValue } from "@plumbline/vocab";
+import type { PlannedNode } from "../plan/plan.js";
 
 /**
  * `q8_0` and `fp8` keep a byte for each value, and one word of scales for each run of this many within a head: two
@@ -25,4 +27,9 @@ export function scaleWords(format: CacheFormat, headDim: number): number {
 /** The size of one head's key, or its value. */
 export function cachedBytes(format: CacheFormat, headDim: number): number {
   return headDim * CODE_BYTES[format] + 4 * scaleWords(format, headDim);
+}
+
+/** The size of one position's keys and values in a cache. */
+export function positionBytes(node: NodeOf<"kv_write"> & PlannedNode): number {
+  return 2 * node.heads * cachedBytes(cacheFormatOf(node), node.headDim);
 }

@@ -1,7 +1,7 @@
 import type { Backend, LoadOptions, Runner, WeightReader } from "../backend/backend.js";
 import { ExecutorError, GpuError, isFault } from "../base/errors.js";
 import type { CheckRequest } from "../gpu/check/strike.js";
-import { type GpuLoad, loadDivided } from "../partition/load.js";
+import { loadOffloaded } from "../partition/offload.js";
 import type { Plan } from "../plan/plan.js";
 import { Watchdog, watched } from "../webgpu/watchdog.js";
 import { type FallbackEvent, fallbackOf } from "./fallback.js";
@@ -15,8 +15,8 @@ const LOAD_PATIENCE = 4;
 /** The GPU backend on one device. */
 export interface GpuLease {
   readonly backend: Backend;
-  /** The load-time check, unless it is off. It gives back a runner whose kernels all passed, or disposes of this one. */
-  check?(runner: Runner, request: CheckRequest): Promise<Runner>;
+  /** Absent if the load-time check is off. It gives a runner whose kernels all passed, perhaps of another plan. */
+  loadChecked?(plan: Plan, request: CheckRequest): Promise<Runner>;
   isLost(): boolean;
   /** Gives up on a hung device. */
   abandon(): void;
@@ -159,11 +159,11 @@ export class Placement {
     const callersErrors = new Set<unknown>();
     try {
       if (!lease) throw new GpuError("lost", "The GPU device was lost, and WebGPU offers no other.");
-      const host = this.#sizing.division && (await this.#backends.host());
+      const host = this.#sizing.offload && (await this.#backends.host());
       const plan = this.#sizing.planFor(lease.backend, { host });
       if (this.#runner && !this.#sizing.fits([plan, this.#runner.plan])) this.#release();
       await this.#freed;
-      await this.#adopt(await this.#loadWatched(lease, host, plan, options, callersErrors));
+      await this.#adopt(await this.#load(lease, host, plan, options, callersErrors));
       this.#onGpu = true;
     } catch (error) {
       options.signal?.throwIfAborted();
@@ -173,39 +173,42 @@ export class Placement {
     }
   }
 
-  async #loadWatched(
+  #load(
     lease: GpuLease,
     host: Backend | undefined,
     plan: Plan,
     options: LoadOptions,
     callersErrors: Set<unknown>,
   ): Promise<Runner> {
+    const read: WeightReader = async (...range) => {
+      try {
+        return await this.#read(...range);
+      } catch (error) {
+        callersErrors.add(error);
+        throw error;
+      }
+    };
+    const planFor = (backend: Backend): Plan => this.#sizing.planFor(backend, { host });
+    const gpu: Backend["load"] = (own, reader, rest) =>
+      this.#loadWatched(lease, own, { ...rest, read: reader, planFor });
+    const { offload } = this.#sizing;
+    if (!offload || !host || !plan.offloaded) return gpu(plan, read, options);
+    const cpu: Backend["load"] = (...args) => host.load(...args);
+    return loadOffloaded(offload, { gpu: plan, cpu: plan.offloaded }, { gpu, cpu }, read, options);
+  }
+
+  /** Loads on the GPU alone. The load, and then each step, fails if the GPU falls silent. */
+  async #loadWatched(lease: GpuLease, plan: Plan, request: CheckRequest): Promise<Runner> {
     const { watchdogMs } = this.#options;
     const watchdog = new Watchdog(LOAD_PATIENCE * watchdogMs);
     const givenUp = new AbortController();
-    const signal = options.signal ? AbortSignal.any([options.signal, givenUp.signal]) : givenUp.signal;
-    const read: WeightReader = (...range) =>
-      watchdog
-        .excuse(() => this.#read(...range))
-        .catch((error) => {
-          callersErrors.add(error);
-          throw error;
-        });
+    const signal = request.signal ? AbortSignal.any([request.signal, givenUp.signal]) : givenUp.signal;
+    const read: WeightReader = (...range) => watchdog.excuse(() => request.read(...range));
     signal.throwIfAborted();
-    const planFor = (backend: Backend): Plan => this.#sizing.planFor(backend, { host });
-    const loadGpu: GpuLoad = (reader, loadOptions) =>
-      lease.backend
-        .load(plan, reader, { ...loadOptions, onCompiled: () => watchdog.reassure() })
-        .then((runner) => lease.check?.(runner, { read: reader, signal, planFor }) ?? runner);
-    const stepWatchdog = new Watchdog(watchdogMs);
-    const { division } = this.#sizing;
-    const loadOptions = { signal, onProgress: options.onProgress };
-    const loading =
-      division && host
-        ? loadDivided({ division, plan, loadGpu, cpu: host, watchdog: stepWatchdog }, read, loadOptions)
-        : loadGpu(read, loadOptions);
+    const options = { ...request, read, signal, onCompiled: () => watchdog.reassure() };
+    const loading = lease.loadChecked?.(plan, options) ?? lease.backend.load(plan, read, options);
     try {
-      return watched(await watchdog.watch(loading), stepWatchdog);
+      return watched(await watchdog.watch(loading), new Watchdog(watchdogMs));
     } catch (error) {
       // A load that seemed hung may yet finish.
       givenUp.abort(error);

@@ -76,28 +76,24 @@ function workspaceOf(plan: Plan, threads: number): Workspace {
   };
 }
 
-/**
- * Runs of nodes that stay in one bank. They end on the residual stream, so that is all that passes between banks; or,
- * in a plan of experts alone, with each mixture.
- */
-function segmentsOf(plan: Plan): PlannedNode[][] {
+/** Runs of nodes that stay in one bank. They end on the residual stream, so that is all that passes between banks. */
+function runsOf(plan: Plan): PlannedNode[][] {
   return plan.stages.flatMap(({ groups }) => {
-    const segments: PlannedNode[][] = [[]];
+    const runs: PlannedNode[][] = [[]];
     for (const { nodes } of groups) {
-      if (nodes[0].op === "receive" && segments.at(-1)?.at(-1)?.op === "blend") segments.push([]);
-      segments[segments.length - 1].push(...nodes);
-      if (isOp(nodes[nodes.length - 1], "residual_add", "embed")) segments.push([]);
+      runs[runs.length - 1].push(...nodes);
+      if (isOp(nodes[nodes.length - 1], "residual_add", "embed")) runs.push([]);
     }
-    return segments;
+    return runs;
   });
 }
 
-function withSegment(bank: BankMap, segment: readonly PlannedNode[], sequences: number): BankMap {
+function withRun(bank: BankMap, run: readonly PlannedNode[], sequences: number): BankMap {
   const residents = { ...bank.residents };
   const caches = { ...bank.caches };
   const states = { ...bank.states };
   let { pagesAt, pageBytes } = bank;
-  for (const node of segment) {
+  for (const node of run) {
     for (const weight of weightsOf([node])) {
       const form = weight === matrixOf(node) ? "tiles" : "f32";
       if (residentKey(weight, form) in residents) continue;
@@ -116,9 +112,9 @@ function withSegment(bank: BankMap, segment: readonly PlannedNode[], sequences: 
   return { residents, caches, states, pagesAt, pageBytes };
 }
 
-/** Whether a bank has a matrix or a cache that the segment uses, as it does for a head tied to the embedding. */
-function serves(bank: BankMap, segment: readonly PlannedNode[]): boolean {
-  return segment.some((node) => {
+/** Whether a bank has a matrix or a cache that the run uses, as it does for a head tied to the embedding. */
+function serves(bank: BankMap, run: readonly PlannedNode[]): boolean {
+  return run.some((node) => {
     const matrix = matrixOf(node);
     if (matrix) return residentKey(matrix, "tiles") in bank.residents;
     return [node.name, ...node.inputs].some(
@@ -133,25 +129,25 @@ export function mapMemory(plan: Plan, threads: number, capacity: number): Memory
   const empty: BankMap = { residents: {}, caches: {}, states: {}, pagesAt: workspace.end, pageBytes: 0 };
   const banks = [empty];
   const homes = new Map<string, number>();
-  // Room for the norms and biases of a segment that comes back to a bank.
+  // Room for the norms and biases of a run that comes back to a bank.
   const roomy = capacity - capacity / 256;
 
-  for (const segment of segmentsOf(plan)) {
-    let home = banks.findIndex((bank) => serves(bank, segment));
+  for (const run of runsOf(plan)) {
+    let home = banks.findIndex((bank) => serves(bank, run));
     if (home < 0) {
       const last = banks[banks.length - 1];
-      const needed = bankBytes(withSegment(last, segment, plan.limits.sequences), plan.limits.pages);
+      const needed = bankBytes(withRun(last, run, plan.limits.sequences), plan.limits.pages);
       if (needed > roomy && needed > bankBytes(last, plan.limits.pages) && last.pagesAt > empty.pagesAt)
         banks.push(empty);
       home = banks.length - 1;
     }
-    banks[home] = withSegment(banks[home], segment, plan.limits.sequences);
-    for (const node of segment) homes.set(node.name, home);
+    banks[home] = withRun(banks[home], run, plan.limits.sequences);
+    for (const node of run) homes.set(node.name, home);
     const bytes = bankBytes(banks[home], 1);
     if (bytes > MAX_BANK_BYTES) {
       throw new ExecutorError(
         "out-of-memory",
-        `The layer that ends at ${segment.at(-1)?.name} needs ${bytes} bytes; a WebAssembly memory holds ${MAX_BANK_BYTES}.`,
+        `The layer that ends at ${run.at(-1)?.name} needs ${bytes} bytes; a WebAssembly memory holds ${MAX_BANK_BYTES}.`,
         "use a quantized model, or the GPU backend.",
       );
     }

@@ -1,6 +1,7 @@
+import type { Graph, Node } from "@plumbline/ir";
 import { LAST_SAMPLED, PAGE_TOKENS, pagesFor, type Span, type Step, type StepResult } from "../backend/backend.js";
 import { isEncoder } from "../cascade/sizing.js";
-import { nodesOf, type Plan } from "../plan/plan.js";
+import type { Limits } from "../plan/plan.js";
 import type { Job } from "./jobs.js";
 import { type BlockTable, PagePool, PROMPT_TAIL } from "./page-pool.js";
 import { SequencePool } from "./sequences.js";
@@ -47,7 +48,8 @@ function lastPageStart({ tokens }: Job): number {
 
 /** Decides what goes into each step of one runner, and who holds its cache. Jobs are given in their order of service. */
 export class Batcher {
-  readonly #plan: Plan;
+  readonly #limits: Limits;
+  readonly #nodes: ReadonlyMap<string, Node>;
   readonly #isEncoder: boolean;
   readonly #pool: PagePool;
   readonly #seats = new Map<Job, Seat>();
@@ -57,24 +59,25 @@ export class Batcher {
   /** A second piece of a prompt is never queued behind the first, so an abort or a new token waits for one at most. */
   #pieceUnderWay = false;
 
-  constructor(plan: Plan) {
-    const { pages, sequences } = plan.limits;
-    this.#plan = plan;
-    this.#isEncoder = isEncoder(nodesOf(plan));
+  constructor({ nodes }: Graph, limits: Limits) {
+    const { pages, sequences } = limits;
+    this.#limits = limits;
+    this.#nodes = new Map(nodes.map((node) => [node.name, node]));
+    this.#isEncoder = isEncoder(nodes);
     this.#pool = new PagePool(pages);
     this.#sequences = new SequencePool(sequences);
-    this.#isRecurrent = nodesOf(plan).some((node) => node.op === "state_snapshot");
+    this.#isRecurrent = nodes.some((node) => node.op === "state_snapshot");
   }
 
   /** How many jobs have a seat, and how many pages they hold. */
   get held(): { readonly running: number; readonly pagesUsed: number } {
-    return { running: this.#seats.size, pagesUsed: this.#plan.limits.pages - this.#pool.available };
+    return { running: this.#seats.size, pagesUsed: this.#limits.pages - this.#pool.available };
   }
 
   /** The next step, which the caller must submit at once; undefined if no job can go on yet. */
   next(jobs: readonly Job[], mostSpans: number): Batch | undefined {
     const batch: Batch = { spans: [], read: [], seats: [], rows: 0, outputs: 0, hasPiece: false };
-    const { tokens, outputs } = this.#plan.limits;
+    const { tokens, outputs } = this.#limits;
     const isFull = (): boolean => batch.spans.length >= mostSpans || batch.rows >= tokens || batch.outputs >= outputs;
 
     // This comes before any span is added, since a job that is preempted must have none in the step.
@@ -128,7 +131,7 @@ export class Batcher {
       /** Hands over `count` rows, starting `back` rows before the span's end. */
       const handOver = (back: number, count: number): void => {
         const own = job.read.map((name) => {
-          const { rows: rowSet, width } = this.#plan.outputs[name];
+          const { rows: rowSet, width } = this.#nodes.get(name) as Node;
           const first = ends[rowSet] - back;
           return [name, values[name].subarray(first * width, (first + count) * width)];
         });

@@ -67,7 +67,7 @@ export class Engine {
   private constructor(graph: Graph, placement: Placement, onDispose: () => void) {
     this.#graph = graph;
     this.#placement = placement;
-    this.#scheduler = new Scheduler(placement);
+    this.#scheduler = new Scheduler(graph, placement);
     this.#onDispose = onDispose;
   }
 

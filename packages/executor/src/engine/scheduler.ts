@@ -1,3 +1,4 @@
+import type { Graph } from "@plumbline/ir";
 import type { Runner, StepResult } from "../backend/backend.js";
 import type { Placement } from "../cascade/placement.js";
 import { type Batch, Batcher } from "./batcher.js";
@@ -26,6 +27,7 @@ export interface Occupancy {
 
 /** Keeps the runner fed while any job can go on. An idle engine holds no timer, so it lets the process exit. */
 export class Scheduler {
+  readonly #graph: Graph;
   readonly #placement: Placement;
   readonly #line = new Line((job, reason) => {
     this.#remove(job);
@@ -40,7 +42,8 @@ export class Scheduler {
   /** Set while the next step is held back for tokens that are being chosen. */
   #grace: ReturnType<typeof setTimeout> | undefined;
 
-  constructor(placement: Placement) {
+  constructor(graph: Graph, placement: Placement) {
+    this.#graph = graph;
     this.#placement = placement;
   }
 
@@ -106,7 +109,8 @@ export class Scheduler {
     this.#loading = true;
     try {
       const runner = await loading;
-      if (runner !== this.#run?.runner) this.#run = { runner, batcher: new Batcher(runner.plan), underWay: 0 };
+      if (runner !== this.#run?.runner)
+        this.#run = { runner, batcher: new Batcher(this.#graph, runner.plan.limits), underWay: 0 };
     } catch (error) {
       this.failAll(error);
     }

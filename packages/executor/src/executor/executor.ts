@@ -8,6 +8,7 @@ import type { Backends, GpuLease } from "../cascade/placement.js";
 import { type ProgramInputs, type ProgramOutputs, programOp } from "../cascade/program-op.js";
 import { type Memory, memoryOf, Sizing, type SizingOptions } from "../cascade/sizing.js";
 import { Engine, type EngineOptions } from "../engine/engine.js";
+import type { CheckRequest } from "../gpu/check/strike.js";
 import type { Plan } from "../plan/plan.js";
 import type { StepProfile } from "../profile/profile.js";
 import { adapterName, type GpuContext, probeGpu } from "../webgpu/context.js";
@@ -133,7 +134,7 @@ export class Executor {
     const sizing = new Sizing(graph, options);
     const [lease, host] = await Promise.all([this.#lease(false), this.#hostBackend(undefined)]);
     const plan = lease ? sizing.planFor(lease.backend, { host }) : sizing.planFor(host);
-    return { plan, memory: memoryOf(graph, plan) };
+    return { plan, memory: memoryOf(plan) };
   }
 
   /** Loads that plan, with no check and no fallback, and measures the time and the bytes of its kernels. */
@@ -144,9 +145,11 @@ export class Executor {
   ): Promise<StepProfile[]> {
     expectInput(this.#backend !== "reference", "backend", this.#backend, "the GPU or the CPU, for a profile");
     expectInput(!options.cpuExperts, "cpuExperts", options.cpuExperts, "0, since a profile is of one backend");
+    const sizing = new Sizing(graph, options);
+    expectInput(!sizing.offload, "gpuLayers", options.gpuLayers, "all of them, since a profile is of one backend");
     const { profileSteps } = await import("../profile/profile.js");
     const backend = (await this.#lease(false))?.backend ?? (await this.#hostBackend(options.threads));
-    const runner = await backend.load(new Sizing(graph, options).planFor(backend), read, options);
+    const runner = await backend.load(sizing.planFor(backend), read, options);
     return profileSteps(runner as Required<Runner>, options.signal).finally(() => runner.dispose());
   }
 
@@ -170,16 +173,16 @@ export class Executor {
 
   async #lease(checks: boolean): Promise<GpuLease | undefined> {
     const { gpuBackend } = await import("../gpu/backend.js");
-    const { strikeOut } = await import("../gpu/check/strike.js");
+    const { loadChecked } = await import("../gpu/check/strike.js");
     await this.reprobe();
     const device = this.#liveDevice;
     if (!device) return undefined;
     const backend = gpuBackend(device.context);
     // A caller's `gpu` can be anything, whatever its adapter says, so no verdict is kept for it.
     const adapter = this.#options.gpu ? undefined : device.context.adapter;
-    const check: GpuLease["check"] = (runner, request) =>
-      strikeOut(runner, request, { backend, adapter, notify: (notice) => this.#notify(notice) });
-    return { backend, ...(checks && { check }), isLost: () => device.isLost, abandon: () => device.abandon() };
+    const gpu = { backend, adapter, notify: (notice: string) => this.#notify(notice) };
+    const checked = checks && { loadChecked: (plan: Plan, request: CheckRequest) => loadChecked(plan, request, gpu) };
+    return { backend, ...checked, isLost: () => device.isLost, abandon: () => device.abandon() };
   }
 
   async #hostBackend(threads: number | undefined): Promise<Backend> {

@@ -7,8 +7,16 @@ import { GPU_RULES } from "./rules.js";
 import { GpuRunner } from "./runner.js";
 import { capabilitiesOf, WebGpuDevice } from "./webgpu.js";
 
+export interface GpuBackend extends Backend {
+  load(...args: Parameters<Backend["load"]>): Promise<GpuRunner>;
+}
+
 /** The GPU's kernels on anything that runs `Program`s. Each loaded plan gets a device object of its own. */
 export function programBackend(capabilities: Capabilities, openDevice: () => ProgramDevice): Backend {
+  return backendOn(capabilities, openDevice);
+}
+
+function backendOn(capabilities: Capabilities, openDevice: () => ProgramDevice): GpuBackend {
   const kernels = gpuKernels(capabilities);
   return {
     name: "gpu",
@@ -29,6 +37,6 @@ export function programBackend(capabilities: Capabilities, openDevice: () => Pro
   };
 }
 
-export function gpuBackend(context: GpuContext): Backend {
-  return programBackend(capabilitiesOf(context), () => new WebGpuDevice(context));
+export function gpuBackend(context: GpuContext): GpuBackend {
+  return backendOn(capabilitiesOf(context), () => new WebGpuDevice(context));
 }

@@ -26,11 +26,11 @@ export function launchesOf(
   stepData: StepData,
 ): Map<Stage, StageLaunch[]> {
   const lastSampledWord = RESULTS.tokens + plan.limits.outputs;
+  const known = new Map<string, Launch[]>();
   return new Map(
     plan.stages.map((stage) => {
-      const known = new Map<string, Launch[]>();
       const launches = stage.groups.flatMap((group) => {
-        const key = shapeKey(group);
+        const key = `${stage.rows} ${stage.minRows} ${stage.maxRows} ${shapeKey(group)}`;
         const kernel = kernels.find(({ id }) => id === group.kernel) as GpuKernel;
         const shared =
           known.get(key) ?? kernel.launches(new Site(group, stage, capabilities, stepData, lastSampledWord));

@@ -4,7 +4,6 @@ import { ExecutorError, GpuError } from "../base/errors.js";
 import { type Group, nodesOf, type Plan, type Stage, stagesFor } from "../plan/plan.js";
 import type { Call, Capabilities, ProgramDevice } from "./device.js";
 import { launchesOf, type StageLaunch } from "./launches.js";
-import { type Exchange, type Legs, relay } from "./relay.js";
 import { allocateRange, type Range, ResidentCache, ResidentWeights } from "./resident.js";
 import { type GpuKernel, type Launch, RESULTS, type Resource } from "./site.js";
 import { ResidentStates } from "./states.js";
@@ -56,11 +55,12 @@ export class GpuRunner implements Runner {
   readonly #cache: ResidentCache;
   readonly #states: ResidentStates;
   readonly #samples: boolean;
-  readonly #receives: boolean;
   readonly #pipelines = new Map<Launch, unknown>();
   readonly #bound = new Map<Stage, BoundLaunch[]>();
   #workspace!: Workspace;
   #previous: Promise<unknown> = Promise.resolve();
+  /** The latest step, whose data a later segment finds still on the device. */
+  #begun: { readonly spans: readonly Span[]; readonly shape: StepShape } | undefined;
   #disposed = false;
 
   constructor(
@@ -74,7 +74,6 @@ export class GpuRunner implements Runner {
     this.#cache = new ResidentCache(device, plan);
     this.#states = new ResidentStates(device, plan);
     this.#samples = nodesOf(plan).some(yieldsTokens);
-    this.#receives = nodesOf(plan).some((node) => node.op === "receive");
   }
 
   get capabilities(): Capabilities {
@@ -160,11 +159,25 @@ export class GpuRunner implements Runner {
     return bound;
   }
 
-  #calls(shape: StepShape, only?: ReadonlySet<Group>): Call<unknown>[] {
-    return stagesFor(this.plan, shape).flatMap((stage) => {
-      const launches = this.#boundIn(stage);
-      return callsOf(only ? launches.filter(({ group }) => only.has(group)) : launches, shape);
-    });
+  /**
+   * Submits the step as far as the last rows that the host supplies, and returns the calls that are left. The device
+   * takes calls and writes in order, so none of this waits.
+   */
+  #supply(step: Step, shape: StepShape): Call<unknown>[] {
+    const stages = stagesFor(this.plan, shape, step.segment);
+    if (!step.given) return stages.flatMap((stage) => callsOf(this.#boundIn(stage), shape));
+    const calls: Call<unknown>[] = [];
+    for (const stage of stages) {
+      for (const group of stage.groups) {
+        calls.push(...this.#callsOfGroup(stage, group, shape));
+        const [node] = group.nodes;
+        if (node.op !== "receive") continue;
+        if (calls.length > 0) void this.device.run(calls.splice(0), []);
+        const { buffer, offset } = stage.slots[node.name];
+        this.device.write(this.#workspace.activations[buffer].buffer, offset, step.given[node.name]);
+      }
+    }
+    return calls;
   }
 
   #begin(spans: readonly Span[]): StepShape {
@@ -174,6 +187,7 @@ export class GpuRunner implements Runner {
     if (this.#states.reserve(highestSequence + 1)) this.#bound.clear();
     const { words, shape } = this.#stepData.encode(spans);
     this.device.write(this.#workspace.step.buffer, 0, words);
+    this.#begun = { spans, shape };
     return shape;
   }
 
@@ -186,14 +200,16 @@ export class GpuRunner implements Runner {
     throw new GpuError("non-finite", "The GPU computed a value that is not finite, or too large for f16.");
   }
 
-  async #submit({ spans, read }: Step, shape = this.#begin(spans), only?: ReadonlySet<Group>): Promise<StepResult> {
+  async #submit(step: Step): Promise<StepResult> {
+    const { spans, read, segment } = step;
+    const shape = segment !== undefined && spans === this.#begun?.spans ? this.#begun.shape : this.#begin(spans);
     const { activations } = this.#workspace;
     const filled = read.filter((name) => shape[this.plan.outputs[name].rows] > 0);
     const reads = filled.map((name) => {
       const { buffer, offset, rows, width } = this.plan.outputs[name];
       return { buffer: activations[buffer].buffer, offset, bytes: 4 * shape[rows] * width };
     });
-    const [status, ...data] = await this.#run(this.#calls(shape, only), reads);
+    const [status, ...data] = await this.#run(this.#supply(step, shape), reads);
     const resultWords = new Int32Array(status);
     return {
       tokens: resultWords.subarray(RESULTS.tokens, RESULTS.tokens + (this.#samples ? shape.outputs : 0)),
@@ -201,26 +217,10 @@ export class GpuRunner implements Runner {
     };
   }
 
-  /** A step that stops for the host has the device to itself, so it starts when the one before is over. */
-  async #relay(step: Step, exchange: Exchange = (name) => step.given?.[name] as Float32Array): Promise<StepResult> {
-    const { device } = this;
-    await Promise.allSettled([this.#previous]);
-    const shape = await device.guard(() => this.#begin(step.spans));
-    const legs: Legs = {
-      activations: this.#workspace.activations,
-      run: async (groups, reads) => (await device.guard(() => this.#run(this.#calls(shape, groups), reads))).slice(1),
-      write: ({ buffer, offset }, values) => device.guard(() => device.write(buffer, offset, values)),
-    };
-    const rest = await relay(stagesFor(this.plan, shape), shape, legs, exchange);
-    return device.guard(() => this.#submit(step, shape, rest));
-  }
-
-  step(step: Step, exchange?: Exchange): Promise<StepResult> {
+  step(step: Step): Promise<StepResult> {
     if (this.#disposed)
       return Promise.reject(new ExecutorError("disposed", "This model was disposed.", "load it again."));
-    const outcome = this.#receives
-      ? this.#relay(structuredClone(step), exchange)
-      : this.device.guard(() => this.#submit(step));
+    const outcome = this.device.guard(() => this.#submit(step));
     const inOrder = Promise.allSettled([this.#previous, outcome]).then(() => outcome);
     this.#previous = inOrder;
     return inOrder;

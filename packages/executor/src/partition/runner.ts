@@ -1,75 +1,71 @@
-import { GREEDY, type Runner } from "../backend/backend.js";
-import type { PartStep } from "../cpu/context/batch.js";
-import type { Exchange } from "../gpu/relay.js";
-import type { GpuRunner } from "../gpu/runner.js";
-import type { Mixture } from "./graph.js";
+import { yieldsTokens } from "@plumbline/ir";
+import { LAST_SAMPLED, type Runner, type Step, type StepResult } from "../backend/backend.js";
+import type { Plan } from "../plan/plan.js";
+import type { Segment } from "./partition.js";
 
-/** Routes as a side sees them that holds `count` experts from `first`. Any other has the number `count` and no weight. */
-function routesWithin(routes: Float32Array, used: number, first: number, count: number): Float32Array {
-  const own = new Float32Array(routes.length);
-  for (let row = 0; row < routes.length; row += 2 * used) {
-    for (let route = row; route < row + used; route++) {
-      const expert = routes[route] - first;
-      const isHeld = expert >= 0 && expert < count;
-      own[route] = isHeld ? expert : count;
-      own[route + used] = isHeld ? routes[route + used] : 0;
-    }
+/** By the name of a segment's input, what the host makes of its source. Any other input is handed over as it is. */
+export type Conversions = ReadonlyMap<string, (source: Float32Array) => Float32Array>;
+
+/** Runs a partitioned graph on a runner for each device. A segment starts as soon as its inputs are on the host. */
+export class CompositeRunner<Device extends string> implements Runner {
+  readonly depth = 1;
+  /** Kept here, since the device that samples may not be the one that looks tokens up. */
+  readonly #lastSampled: number[] = [];
+  #previous: Promise<unknown> = Promise.resolve();
+
+  constructor(
+    readonly plan: Plan,
+    private readonly segments: readonly Segment<Device>[],
+    private readonly runners: Readonly<Record<Device, Runner>>,
+    private readonly conversions: Conversions = new Map(),
+  ) {}
+
+  step(step: Step): Promise<StepResult> {
+    const copy = structuredClone(step);
+    const result = Promise.allSettled([this.#previous]).then(() => this.#run(copy));
+    this.#previous = result;
+    return result;
   }
-  return own;
-}
 
-/** The CPU's share of a mixture's result. */
-async function blendOn(
-  cpu: Runner,
-  mixture: Mixture,
-  input: Float32Array,
-  routes: Float32Array,
-): Promise<Float32Array> {
-  const { used, width, onGpu, onCpu, cpuInput, cpuRoutes, partial } = mixture;
-  const rows = routes.length / (2 * used);
-  const isWanted = routes.some((expert, index) => index % (2 * used) < used && expert >= onGpu);
-  if (!isWanted) return new Float32Array(rows * width);
-  const step: PartStep = {
-    spans: [{ sequence: 0, tokens: new Array(rows).fill(0), position: 0, pages: [], outputs: 0, sampling: GREEDY }],
-    given: { [cpuInput]: input, [cpuRoutes]: routesWithin(routes, used, onGpu, onCpu) },
-    part: { first: cpuInput, last: partial },
-    read: [partial],
-  };
-  return (await cpu.step(step)).values[partial];
-}
+  async #run(step: Step): Promise<StepResult> {
+    const spans = step.spans.map((span) =>
+      span.tokens[0] === LAST_SAMPLED ? { ...span, tokens: [this.#lastSampled[span.sequence]] } : span,
+    );
+    const running: Promise<StepResult>[] = [];
+    const makers = new Map<string, Promise<StepResult>>();
+    const readBack = async (name: string): Promise<Float32Array> =>
+      ((await makers.get(name)) as StepResult).values[name];
+    let sampler: Promise<StepResult> | undefined;
+    try {
+      for (const [segment, { device, graph, inputs, outputs }] of this.segments.entries()) {
+        const given = { ...step.given };
+        for (const { name, source } of inputs) {
+          if (source === undefined) continue;
+          const value = await readBack(source);
+          given[name] = this.conversions.get(name)?.(value) ?? value;
+        }
+        const read = graph.outputs.filter((name) => outputs.includes(name) || step.read.includes(name));
+        const result = this.runners[device].step({ spans, segment, given, read });
+        result.catch(() => {});
+        running.push(result);
+        for (const name of read) makers.set(name, result);
+        if (graph.nodes.some(yieldsTokens)) sampler = result;
+      }
+    } finally {
+      // The earliest failure is the cause of any later one.
+      for (const result of running) await result;
+    }
+    const tokens = (await sampler)?.tokens ?? new Int32Array();
+    let end = 0;
+    for (const { sequence, outputs } of spans) {
+      end += outputs;
+      if (outputs > 0) this.#lastSampled[sequence] = tokens[end - 1];
+    }
+    const values = await Promise.all(step.read.map(async (name) => [name, await readBack(name)]));
+    return { tokens, values: Object.fromEntries(values) };
+  }
 
-function gpuRoutesOf({ used, onGpu }: Mixture, routes: Float32Array): Float32Array {
-  if (onGpu > 0) return routesWithin(routes, used, 0, onGpu);
-  // For each row, route 0 with the weight 1.
-  return new Float32Array(routes.length / used).map((_, index) => index % 2);
-}
-
-/**
- * Runs a model on the GPU, with some experts of each mixture on the CPU. The two work on a mixture at the same time.
- * `excuse` keeps the wait for the CPU from counting as a hang of the GPU.
- */
-export function dividedRunner(
-  gpu: GpuRunner,
-  cpu: Runner,
-  mixtures: readonly Mixture[],
-  excuse: <T>(work: () => Promise<T>) => Promise<T>,
-): Runner {
-  const senders = new Map(mixtures.map((mixture) => [mixture.gpuRoutes, mixture]));
-  let partial: Promise<Float32Array>;
-  const exchange: Exchange = (name, [input, routes]) => {
-    const mixture = senders.get(name);
-    if (!mixture) return excuse(() => partial);
-    partial = blendOn(cpu, mixture, input, routes);
-    // If the GPU fails first, nobody comes for it.
-    partial.catch(() => {});
-    return gpuRoutesOf(mixture, routes);
-  };
-  return {
-    plan: gpu.plan,
-    depth: 1,
-    step: (step) => gpu.step(step, exchange),
-    async dispose() {
-      await Promise.all([gpu.dispose(), cpu.dispose()]);
-    },
-  };
+  async dispose(): Promise<void> {
+    await Promise.all(Object.values<Runner>(this.runners).map((runner) => runner.dispose()));
+  }
 }

@@ -31,6 +31,8 @@ export interface Slot {
 
 /** How one row set's nodes run when a step has from `minRows` to `maxRows` of those rows. */
 export interface Stage {
+  /** In the plan of one device of a partition, the segment that it belongs to. */
+  readonly segment?: number;
   readonly rows: RowSet;
   readonly minRows: number;
   readonly maxRows: number;
@@ -60,14 +62,16 @@ export interface Plan {
   readonly buffers: readonly number[];
   /** The values that can be read after a step. Each has the same slot in every stage. */
   readonly outputs: Readonly<Record<string, Slot & { readonly rows: RowSet }>>;
-  /** If the experts are divided, the CPU's plan for its share of them. */
-  readonly experts?: Plan;
+  /** If some experts or layers stay on the CPU, its plan for them. */
+  readonly offloaded?: Plan;
   readonly digest: string;
 }
 
 /** The stages that a step runs, in order: one for its token rows, then one for its output rows if it has any. */
-export function stagesFor(plan: Plan, counts: Readonly<Record<RowSet, number>>): Stage[] {
-  return plan.stages.filter(({ rows, minRows, maxRows }) => minRows <= counts[rows] && counts[rows] <= maxRows);
+export function stagesFor(plan: Plan, counts: Readonly<Record<RowSet, number>>, segment?: number): Stage[] {
+  return plan.stages.filter(
+    (stage) => stage.segment === segment && stage.minRows <= counts[stage.rows] && counts[stage.rows] <= stage.maxRows,
+  );
 }
 
 /** Every node of the plan, once for each stage that runs it. */

@@ -1,8 +1,8 @@
 import { isOp, type Node, weightsOf, windowOf } from "@plumbline/ir";
-import { PAGE_TOKENS, type Span } from "../backend/backend.js";
-import { stateName } from "../backend/recurrence.js";
+import type { Span } from "../backend/backend.js";
+import { positionBytes } from "../backend/cache-format.js";
+import { sequenceBytes, stateName } from "../backend/recurrence.js";
 import { storedBytes } from "../backend/weight-bytes.js";
-import { memoryOf } from "../cascade/sizing.js";
 import type { Group, Plan, PlannedNode, Stage } from "../plan/plan.js";
 
 function sum(numbers: readonly number[]): number {
@@ -17,16 +17,14 @@ function weightShare(node: Node, rows: number): number {
 
 /** What a node reads and writes of a cache or a recurrent state. */
 function keptBytes(node: Node, span: Span, plan: Plan, nodes: ReadonlyMap<string, PlannedNode>): number {
-  const memoryFor = (name: string): Readonly<Record<string, number>> =>
-    memoryOf({ nodes: [nodes.get(name) as Node], outputs: [] }, plan);
-  const positionBytes = (name: string): number => memoryFor(name).cache / (plan.limits.pages * PAGE_TOKENS);
   const { tokens, position } = span;
-  if (node.op === "kv_write") return tokens.length * positionBytes(node.name);
-  if (node.op === "paged_attention") {
-    return (tokens.length + Math.min(position, windowOf(node.mask) - 1)) * positionBytes(node.inputs[1]);
+  const cache = nodes.get(node.op === "paged_attention" ? node.inputs[1] : node.name);
+  if (cache?.op === "kv_write") {
+    const earlier = node.op === "paged_attention" ? Math.min(position, windowOf(node.mask) - 1) : 0;
+    return (tokens.length + earlier) * positionBytes(cache);
   }
   const state = node.op !== "state_snapshot" && stateName(node);
-  return state ? (2 * (memoryFor(state).state ?? 0)) / plan.limits.sequences : 0;
+  return state ? 2 * sequenceBytes([nodes.get(state) as Node], plan.policy.state) : 0;
 }
 
 /** The least that a group must move in a step of one span: each weight, input, output and cache entry once. */

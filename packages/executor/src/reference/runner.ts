@@ -17,6 +17,8 @@ export class ReferenceRunner implements Runner {
   readonly #caches = new Map<string, CacheEntry[]>();
   readonly #states = new Map<string, Float32Array[]>();
   readonly #lastSampled: number[] = [];
+  /** Each row's values, which a later segment may read. */
+  #values: Map<string, Float32Array>[] = [];
   #weights: WeightRows | undefined;
 
   constructor(
@@ -40,15 +42,18 @@ export class ReferenceRunner implements Runner {
     this.#states.clear();
   }
 
-  #run({ spans, read, given }: Step, weights: WeightRows): StepResult {
-    const all = rowsOf<Float32Array>(spans).map((row) =>
-      row.token === LAST_SAMPLED ? { ...row, token: this.#lastSampled[row.span.sequence] } : row,
-    );
+  #run({ spans, read, given, segment }: Step, weights: WeightRows): StepResult {
+    const all = rowsOf<Float32Array>(spans).map((row, index) => ({
+      ...row,
+      token: row.token === LAST_SAMPLED ? this.#lastSampled[row.span.sequence] : row.token,
+      values: this.#values[index] ?? row.values,
+    }));
+    if (segment !== undefined) this.#values = all.map(({ values }) => values);
     const rows = { tokens: all, outputs: all.filter((row) => row.isOutput) };
     const context = { weights, caches: this.#caches, states: this.#states, given };
 
     const tokens: number[] = [];
-    for (const stage of stagesFor(this.plan, { tokens: rows.tokens.length, outputs: rows.outputs.length })) {
+    for (const stage of stagesFor(this.plan, { tokens: rows.tokens.length, outputs: rows.outputs.length }, segment)) {
       for (const node of stage.groups.flatMap((group) => group.nodes)) {
         for (const [index, result] of referenceOf(node).compute(node, rows[node.rows], context).entries()) {
           const { values, span, position } = rows[node.rows][index];

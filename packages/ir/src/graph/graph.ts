@@ -139,7 +139,7 @@ export type Operation =
     }
   /** (results, routes, shared?, gate?) → Σ weight·result + σ(gate)·shared, or + shared where there is no gate. */
   | { readonly op: "blend"; readonly used: number }
-  /** (…sent) → rows that the host supplies during the step, once it has been shown the operands. */
+  /** (source?) → rows that the host supplies with the step. In a partition, it makes them from the source. */
   | { readonly op: "receive" }
   /** (x) → N(x)·w, over each run of `weight.columns` values: the whole row, or a head for `qk_norm`. */
   | { readonly op: "rms_norm" | "final_norm" | "qk_norm"; readonly weight: Weight; readonly epsilon: number }

@@ -40,6 +40,8 @@ export interface LoadOptions extends Pick<ExecutorOptions, "backend" | "gpu" | "
   readonly greedy?: boolean;
   /** How many experts of each layer stay on the CPU, for a mixture of experts that is larger than the GPU. */
   readonly cpuExperts?: number;
+  /** How many of the last layers run on the GPU, for a model that is larger than it. The rest run on the CPU. */
+  readonly gpuLayers?: number;
   readonly threads?: number;
   /** By default, the smaller of the model's own and 8,192. */
   readonly context?: number;
@@ -71,6 +73,7 @@ export const LOAD_RULES: Record<keyof LoadOptions, Rule> = {
   fuse: { expected: "an array of names", accepts: Array.isArray },
   greedy: BOOLEAN,
   cpuExperts: integer(0),
+  gpuLayers: integer(0),
   threads: integer(1),
   context: integer(1),
   cacheTokens: integer(1),
@@ -144,6 +147,7 @@ async function loadCheckpoint(checkpoint: Checkpoint, numerics: Policy, options:
     maxMemory,
     fallback,
     cpuExperts: options.cpuExperts,
+    gpuLayers: options.gpuLayers,
     check: options.check,
     signal,
     onProgress: (loaded, total) => onProgress?.({ phase: "load", loaded, total }),

@@ -14,14 +14,14 @@ export type ModelPlan = Awaited<ReturnType<Executor["plan"]>> & { readonly profi
 /** The plan that `loadModel` would start with, and its memory in bytes. Only a profile fetches weights. */
 export async function planModel(source?: ModelSource, options: PlanOptions = {}): Promise<ModelPlan> {
   checkOptions(options, { ...LOAD_RULES, profile: BOOLEAN });
-  const { backend, gpu, onNotice, maxMemory, cpuExperts } = options;
+  const { backend, gpu, onNotice, maxMemory, cpuExperts, gpuLayers } = options;
   const numerics = policyOf(options);
   const checkpoint = await openSource(source, options);
   let executor: Executor | undefined;
   try {
     const { graph, context } = buildModel(checkpoint, options.context, options);
     executor = await Executor.create({ backend, gpu, onNotice });
-    const sizing = { numerics, context, maxMemory, cpuExperts };
+    const sizing = { numerics, context, maxMemory, cpuExperts, gpuLayers };
     const planned = await executor.plan(graph, sizing);
     if (!options.profile) return planned;
     await checkpoint.prepare();

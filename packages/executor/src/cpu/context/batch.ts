@@ -9,19 +9,14 @@ export interface Row {
   readonly position: number;
 }
 
-/** A step that runs only the token rows' nodes from `first` to `last`. It can read the last, be it an output or not. */
-export interface PartStep extends Step {
-  readonly part?: { readonly first: string; readonly last: string };
-}
-
 /** A step, row by row. */
 export type Batch = Readonly<Record<RowSet, readonly Row[]>> & {
-  readonly step: PartStep;
+  readonly step: Step;
   /** Each span's first row. */
   readonly starts: readonly Row[];
 };
 
-export function batchOf(step: PartStep): Batch {
+export function batchOf(step: Step): Batch {
   const tokens: Row[] = [];
   const outputs: Row[] = [];
   for (const [spanIndex, span] of step.spans.entries()) {

@@ -3,7 +3,7 @@ import type { Step, StepResult } from "../../backend/backend.js";
 import { nodesOf, type Plan, type PlannedNode, type Stage, stagesFor } from "../../plan/plan.js";
 import type { MemoryMap } from "../addresses.js";
 import type { Bank } from "../context/bank.js";
-import { type Batch, batchOf, type PartStep } from "../context/batch.js";
+import { type Batch, batchOf } from "../context/batch.js";
 import { Site } from "../context/site.js";
 import { type Phase, single, Team } from "../context/team.js";
 import { kernelNamed } from "../kernels/index.js";
@@ -50,24 +50,18 @@ export class Stepper {
   }
 
   /** `starts`, if given, gets the moment at which each group began. */
-  #compute(step: PartStep, starts?: number[]): Batch {
+  #compute(step: Step, starts?: number[]): Batch {
     const batch = batchOf(step);
     this.#growCache(batch);
     this.#team.run([this.#inputs], batch);
-    for (const stage of stagesFor(this.plan, { tokens: batch.tokens.length, outputs: batch.outputs.length })) {
-      for (const phases of this.#phasesOf(stage, step)) {
+    const counts = { tokens: batch.tokens.length, outputs: batch.outputs.length };
+    for (const stage of stagesFor(this.plan, counts, step.segment)) {
+      for (const phases of this.#phases.get(stage) as Phase[][]) {
         starts?.push(performance.now());
         this.#team.run(phases, batch);
       }
     }
     return batch;
-  }
-
-  #phasesOf(stage: Stage, { part }: PartStep): Phase[][] {
-    const all = this.#phases.get(stage) as Phase[][];
-    if (!part) return all;
-    const indexOf = (name: string): number => stage.groups.findIndex(({ outputs }) => outputs.includes(name));
-    return all.slice(indexOf(part.first), indexOf(part.last) + 1);
   }
 
   #bankOf(name: string): Bank {
@@ -110,9 +104,8 @@ export class Stepper {
   }
 
   #outcome(batch: Batch): StepResult | "non-finite" {
-    const [{ slots }] = stagesFor(this.plan, { tokens: batch.tokens.length, outputs: 0 });
     const values = batch.step.read.map((name): [string, Float32Array] => {
-      const { buffer, offset, width, rows } = this.plan.outputs[name] ?? { ...slots[name], rows: "tokens" };
+      const { buffer, offset, width, rows } = this.plan.outputs[name];
       const at = this.map.workspace.buffers[buffer] + offset;
       const bank = this.#bankOf(name);
       bank.wasm.checkFinite(at, batch[rows].length * width);

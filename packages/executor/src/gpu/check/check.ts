@@ -1,6 +1,7 @@
 import type { WeightReader } from "../../backend/backend.js";
 import { nodesOf } from "../../plan/plan.js";
 import type { GpuRunner } from "../runner.js";
+import type { Launch } from "../site.js";
 import { Examination } from "./examination.js";
 import { trialsOf } from "./trials.js";
 import { WeightSample } from "./weights.js";
@@ -18,9 +19,10 @@ export async function checkKernels(
   const nodes = new Map(nodesOf(plan).map((node) => [node.name, node]));
   const weights = new WeightSample(read);
   const failures = new Map<string, string>();
+  const tried = new Set<Launch>();
   for (const [stage, launches] of runner.launches) {
     signal?.throwIfAborted();
-    const trials = trialsOf(launches, { stage, limits: plan.limits, capabilities });
+    const trials = trialsOf(launches, { stage, limits: plan.limits, capabilities }, tried);
     const examinations = trials.map((trial) => new Examination(trial, runner, nodes));
     for (const examination of examinations) await examination.fetch(weights);
     // A stage's trials are all under way at once, since some browsers take 100 ms over each read-back.

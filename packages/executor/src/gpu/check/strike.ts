@@ -1,20 +1,20 @@
-import type { Backend, Runner, WeightReader } from "../../backend/backend.js";
+import type { Backend, BackendLoadOptions, Runner, WeightReader } from "../../backend/backend.js";
 import { ExecutorError, GpuError } from "../../base/errors.js";
 import type { Plan } from "../../plan/plan.js";
+import type { GpuBackend } from "../backend.js";
 import type { GpuRunner } from "../runner.js";
 import { checkKernels } from "./check.js";
 import { hasPassed, recordPass, verdictKey } from "./verdicts.js";
 
 /** What the check needs from the model. */
-export interface CheckRequest {
+export interface CheckRequest extends BackendLoadOptions {
   readonly read: WeightReader;
-  readonly signal?: AbortSignal;
   planFor(backend: Backend): Plan;
 }
 
 /** What it needs from the GPU. */
 export interface CheckedGpu {
-  readonly backend: Backend;
+  readonly backend: GpuBackend;
   /** Without one, no verdict is read or kept. */
   readonly adapter?: GPUAdapter;
   notify(notice: string): void;
@@ -45,12 +45,12 @@ function planWithout(struck: Failures, backend: Backend, { planFor }: CheckReque
 }
 
 /**
- * Checks a runner that the GPU backend has just loaded, and plans again without each kernel that fails, until all
+ * Loads a plan and checks it, and plans again without each kernel that fails, until all
  * pass or the model cannot be planned. It disposes of the runner if it rejects.
  */
-export async function strikeOut(loaded: Runner, request: CheckRequest, gpu: CheckedGpu): Promise<Runner> {
+export async function loadChecked(plan: Plan, request: CheckRequest, gpu: CheckedGpu): Promise<Runner> {
   const struck = new Map<string, string>();
-  let runner = loaded as GpuRunner;
+  let runner = await gpu.backend.load(plan, request.read, request);
   try {
     for (;;) {
       const failures = await failuresOf(runner, request, gpu.adapter);

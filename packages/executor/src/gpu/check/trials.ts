@@ -138,8 +138,7 @@ function spansFor(group: Group, launches: readonly Launch[], setting: Setting): 
 }
 
 /** Like groups of different layers share their launches, so only the first of each kind is tried. */
-export function trialsOf(launches: readonly StageLaunch[], setting: Setting): Trial[] {
-  const seen = new Set<Launch>();
+export function trialsOf(launches: readonly StageLaunch[], setting: Setting, seen = new Set<Launch>()): Trial[] {
   const kinds = new Map<Group, Launch[]>();
   for (const { group, launch } of launches) {
     if (!seen.has(launch)) kinds.set(group, [...(kinds.get(group) ?? []), launch]);

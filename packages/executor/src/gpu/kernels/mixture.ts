@@ -105,7 +105,7 @@ export const blendKernel: GpuKernel = {
   },
 };
 
-/** It has no program: the runner stops here, and writes what the host supplies. */
+/** It has no program: the runner writes what the host supplies. */
 export const receiveKernel: GpuKernel = {
   id: "receive",
   ops: ["receive"],

@@ -1,0 +1,71 @@
+// The ways in which a model that is larger than the GPU leaves some of its work to the CPU.
+import { type Graph, type Node, weightsOf } from "@plumbline/ir";
+import type { LoadOptions, Runner, WeightReader } from "../backend/backend.js";
+import { storedBytes } from "../backend/weight-bytes.js";
+import { expectInteger } from "../base/checks.js";
+import { nodesOf, type Plan } from "../plan/plan.js";
+import { type DividedExperts, divideExperts, shareReader } from "./experts.js";
+import { partition, type Segment } from "./partition.js";
+import { CompositeRunner } from "./runner.js";
+
+type Side = "gpu" | "cpu";
+
+export interface OffloadOptions {
+  /** How many experts of each mixture stay on the CPU while the rest of the model is on the GPU: by default none. */
+  readonly cpuExperts?: number;
+  /** How many of the last layers run on the GPU, with the head, while the others stay on the CPU: by default all. */
+  readonly gpuLayers?: number;
+}
+
+export interface Offload extends Partial<Pick<DividedExperts, "conversions" | "whole">> {
+  readonly segments: readonly Segment<Side>[];
+}
+
+/** All that comes before the last `gpuLayers` layers. A layer is a scope named `blk.N`. */
+function firstLayers({ nodes }: Graph, gpuLayers: number): Node[] {
+  const layerOf = ({ name }: Node): string | undefined => /^blk\.\d+\./.exec(name)?.[0];
+  const layers = [...new Set(nodes.flatMap((node) => layerOf(node) ?? []))];
+  if (gpuLayers >= layers.length) return [];
+  return nodes.slice(0, nodes.findLastIndex((node) => layerOf(node) === layers.at(-1 - gpuLayers)) + 1);
+}
+
+/** Undefined if the whole model is to be on the GPU. */
+export function offloadOf(graph: Graph, { cpuExperts = 0, gpuLayers }: OffloadOptions): Offload | undefined {
+  if (gpuLayers !== undefined) expectInteger("gpuLayers", gpuLayers, 0);
+  const first = new Set(firstLayers(graph, gpuLayers ?? Number.POSITIVE_INFINITY).map(({ name }) => name));
+  const divided = cpuExperts === 0 ? undefined : divideExperts(graph, cpuExperts, ({ name }) => !first.has(name));
+  if (!divided && first.size === 0) return undefined;
+  const sideOf = ({ name }: Node): Side => (first.has(name) || divided?.onCpu.has(name) ? "cpu" : "gpu");
+  const segments = partition(divided?.graph ?? graph, sideOf);
+  return { segments, conversions: divided?.conversions, whole: divided?.whole };
+}
+
+export function weightBytes(plan: Plan): number {
+  return weightsOf(nodesOf(plan)).reduce((sum, weight) => sum + storedBytes(weight), 0);
+}
+
+type Load = (plan: Plan, read: WeightReader, options: LoadOptions) => Promise<Runner>;
+
+/** The GPU goes first, since it is the side that may not fit. */
+export async function loadOffloaded(
+  { segments, conversions, whole = new Map() }: Offload,
+  plans: Readonly<Record<Side, Plan>>,
+  loaders: Readonly<Record<Side, Load>>,
+  read: WeightReader,
+  { signal, onProgress }: LoadOptions,
+): Promise<Runner> {
+  const gpuBytes = weightBytes(plans.gpu);
+  const total = gpuBytes + weightBytes(plans.cpu);
+  const load = (side: Side, before: number): Promise<Runner> =>
+    loaders[side](plans[side], shareReader(whole, side, read), {
+      signal,
+      onProgress: (loaded) => onProgress?.(before + loaded, total),
+    });
+  const gpu = await load("gpu", 0);
+  try {
+    return new CompositeRunner(gpu.plan, segments, { gpu, cpu: await load("cpu", gpuBytes) }, conversions);
+  } catch (error) {
+    await gpu.dispose();
+    throw error;
+  }
+}
