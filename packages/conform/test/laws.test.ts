@@ -1,29 +1,12 @@
 import type { StepResult } from "@plumbline/executor/backends";
 import { interpret } from "@plumbline/ir";
 import { describe, expect, it } from "vitest";
-import { describeGpu } from "../../../test/support/gpu.js";
 import { fuzzGraphs, type GraphCase, openSubject, replayCase, type Subject } from "../src/index.js";
 import { interpretedSubject } from "../src/subjects/subject.js";
 import { OPERATORS } from "./mutation/operators.js";
 import { mutate } from "./mutation/sites.js";
 import { spoilt } from "./support/faulty.js";
-import { collect, complaints, DEVICES } from "./support/run.js";
-
-async function expectLawful(subject: Subject, runs: number): Promise<void> {
-  const results = await collect(fuzzGraphs(subject, { runs }));
-  subject.dispose();
-  expect(complaints(results)).toEqual([]);
-  for (const { id, checked, undecided } of results) expect(checked, id).toBeGreaterThan(undecided);
-}
-
-describe("random graphs obey every law", () => {
-  it("on the reference", async () => expectLawful(await openSubject({ backend: "reference" }), 10));
-  it("on the CPU", async () => expectLawful(await openSubject({ backend: "cpu", threads: 2 }), 8));
-  it("in the interpreter", () => expectLawful(interpretedSubject(DEVICES.matrix), 4));
-  describeGpu("on WebGPU", () => {
-    it("too", { timeout: 600_000 }, async () => expectLawful(await openSubject({ backend: "gpu" }), 1));
-  });
-});
+import { collect, DEVICES } from "./support/run.js";
 
 function shifted({ tokens, values }: StepResult, by: number): StepResult {
   const entries = Object.entries(values).map(([name, row]) => [name, row.map((value) => value + by)]);

@@ -1,0 +1,40 @@
+import { SUBGROUP_SIZES } from "@plumbline/ir";
+import { describe, expect, it } from "vitest";
+import type { Shape } from "../src/cases/define.js";
+import { selectShapes } from "../src/cases/index.js";
+import { interpretedSubject } from "../src/subjects/subject.js";
+import { type Device, expectEveryKernelRight, thinned } from "./support/interpreted.js";
+import { complaints, DEVICES, HUGE, resultsOf, shapesWithout, THOROUGH } from "./support/run.js";
+
+/** What each device runs unless the run is thorough: all shapes on one, and on the rest those whose kernels differ. */
+const FILTERS: Record<Device, string[]> = {
+  portable: [],
+  large: ["linear.edges", "linear.tall", "linear.normed", "fusion", "paged_attention.heads"],
+  compact: [
+    "fusion",
+    "rms_norm",
+    "qk_norm",
+    "paged_attention.fused",
+    "paged_attention.quantized",
+    "sample:vocabulary=67",
+  ],
+  matrix: ["linear.formats:numerics=fast", "linear.odd", "linear.tall", "linear.split", "fusion:numerics=fast"],
+  "small matrix": ["linear.odd", "linear.edges:numerics=fast", "fusion.products:numerics=fast"],
+};
+
+describe("the shipped GPU kernels, interpreted", () => {
+  it.each(Object.keys(DEVICES) as Device[])(
+    "are right and free of hazards on a %s device",
+    { timeout: 1_800_000 },
+    async (device) => {
+      const wanted = selectShapes(THOROUGH ? [] : FILTERS[device]).map(({ id }) => id);
+      const shapes: Shape[] = [];
+      for (const shape of shapesWithout(HUGE).filter(({ id }) => wanted.includes(id))) {
+        shapes.push(THOROUGH ? shape : await thinned(device, shape));
+      }
+      expect(complaints(await resultsOf(interpretedSubject(DEVICES[device]), shapes))).toEqual([]);
+    },
+  );
+
+  it.each(SUBGROUP_SIZES)("are right and free of hazards with subgroups of %i", expectEveryKernelRight);
+});
