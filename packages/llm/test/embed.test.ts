@@ -127,15 +127,29 @@ describe("a sentence-transformers checkpoint", () => {
     expectNear((await skipping.embed([""], { prompt: "the river" }))[0], (await last.embed(["the river"]))[0]);
   });
 
-  test("refuses a text past its length, or cuts it before the closing token", async () => {
+  test("embeds a text past max_seq_length whole, unless it is to be cut there", async () => {
     const files = { "sentence_bert_config.json": { max_seq_length: 4 } };
     const model = await loaded(sentenceModel("bert", { pooling_mode: "mean" }, files));
+    const unlimited = await loaded(sentenceModel("bert", { pooling_mode: "mean" }));
+    const [two, three, four] = await unlimited.embed(["a b", "a b c", "a b c d"]);
+    expectNear((await model.embed(["a b c d"]))[0], four);
+    const onUsage = vi.fn();
+    expectNear((await model.embed(["a b c d"], { truncate: true, onUsage }))[0], two);
+    expect(onUsage).toHaveBeenCalledExactlyOnceWith({ promptTokens: 4 });
+    expectNear((await model.embed(["a b c d"], { truncate: 5 }))[0], three);
+  });
+
+  test("refuses a text past its context, or cuts it there before the closing token", async () => {
+    const files = { "sentence_bert_config.json": { max_seq_length: 3 } };
+    const model = await loaded(sentenceModel("bert", { pooling_mode: "mean" }, files), { context: 4 });
     await expect(model.embed(["a b", "a b c"])).rejects.toMatchObject({
       code: "context-exceeded",
       message: expect.stringContaining("Input 1 has 5 tokens; the context holds 4."),
     });
-    const [whole, cut] = await model.embed(["a b", "a b c d"], { truncate: true });
+    await expect(model.embed(["a ".repeat(900_000)])).rejects.toThrow("Input 0 has more than 1004 tokens");
+    const [one, whole, cut] = await model.embed(["a", "a b", "a b ".repeat(400_000)], { truncate: true });
     expectNear(cut, whole);
+    expect(cut).not.toEqual(one);
   });
 
   test("is refused for a module or a pooling that is not implemented", async () => {

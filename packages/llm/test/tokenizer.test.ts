@@ -47,7 +47,7 @@ describe("byte-level BPE", () => {
     const tokenizer = await tokenizerOf(goldenFolder("gpt2"));
     const text = "the".repeat(30_000) + "你".repeat(20_000);
     expect(detokenize(tokenizer, tokenizer.encode(text)) === text).toBe(true);
-    expect(() => tokenizer.encode("a".repeat(200_001))).toThrow(/run of length 200001; the limit is 200000/);
+    expect(() => tokenizer.encode("a".repeat(200_001))).toThrow(/run of length 200001 or more; the limit is 200000/);
     expect(() => tokenizer.encode("a".repeat(MAX_TEXT_LENGTH + 1))).toThrow(/2000001 characters; the limit is 2000000/);
   });
 

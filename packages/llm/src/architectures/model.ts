@@ -78,9 +78,11 @@ export function buildModel(
   { embedding: toEmbed = false, greedy = false }: { readonly embedding?: boolean; readonly greedy?: boolean } = {},
 ): BuiltModel {
   const { config } = checkpoint;
-  const embedding = embeddingOf(config, toEmbed);
+  const own = embeddingOf(config, toEmbed);
+  // A context that was asked for is also where `truncate` cuts.
+  const embedding = own && wantedContext !== undefined ? { ...own, maxTokens: wantedContext } : own;
   const { longRope } = config;
-  const usual = embedding?.maxTokens ?? longRope?.past ?? DEFAULT_CONTEXT;
+  const usual = longRope?.past ?? DEFAULT_CONTEXT;
   const context = wantedContext ?? Math.min(config.maxContext, usual, DEFAULT_CONTEXT);
   checkContext(context, config);
 

@@ -1,4 +1,5 @@
 import { LlmError } from "../base/errors.js";
+import { excessOf } from "../text/fit.js";
 import type { ChatMessage } from "./messages.js";
 import type { ChatPrompt } from "./prompt.js";
 
@@ -41,7 +42,7 @@ export async function fitChat(
 
   const [what, fix] =
     overflow === "error"
-      ? ["The chat has", 'shorten it, load the model with a longer context, or pass `overflow: "drop-oldest"`.']
-      : ["Without its earlier turns, the chat still has", "shorten the last turn, or load with a longer context."];
-  throw new LlmError("context-exceeded", `${what} ${prompt.tokens.length} tokens; the context holds ${context}.`, fix);
+      ? ["The chat", 'shorten it, load the model with a longer context, or pass `overflow: "drop-oldest"`.']
+      : ["Without its earlier turns, the chat still", "shorten the last turn, or load with a longer context."];
+  throw new LlmError("context-exceeded", `${what} ${excessOf(prompt.tokens.length, context)}.`, fix);
 }

@@ -1,4 +1,5 @@
 import { LlmError } from "../base/errors.js";
+import { inSlices } from "../base/slices.js";
 import { type ControlGuard, NO_GUARD } from "../text/control-guard.js";
 import type { TextSpec } from "../text/spec.js";
 import { MAX_TEXT_LENGTH, type Tokenizer } from "../text/tokenizer.js";
@@ -35,6 +36,7 @@ export async function encodeChat(
   format: ChatFormat,
   messages: readonly ChatMessage[],
   options: TemplateOptions & ToolOptions,
+  { most, signal }: { readonly most?: number; readonly signal?: AbortSignal } = {},
 ): Promise<ChatPrompt> {
   const turns = templateMessages(messages);
   // Left to the template, this would be reported as its fault.
@@ -70,7 +72,8 @@ export async function encodeChat(
 
   const { prompt, reasoning } = settleReasoning(source, text, thinking);
   const calling = syntax && tools.length > 0 ? callingOf(syntax, tools, options) : undefined;
-  return { tokens: tokenizer.encodeGuarded(prompt), reasoning, calling };
+  const tokens = await inSlices(tokenizer.encoding(prompt, { guarded: true, most }), signal);
+  return { tokens, reasoning, calling };
 }
 
 /** Hides control tokens in every string of a value, keys included, since a template can print any of them. */

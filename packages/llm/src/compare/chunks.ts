@@ -1,4 +1,5 @@
 import { LlmError } from "../base/errors.js";
+import { inSlices } from "../base/slices.js";
 import type { TextSource } from "../checkpoint/checkpoint.js";
 import { buildTokenizer, readText } from "../text/read.js";
 
@@ -18,7 +19,7 @@ export async function tokenizeText(source: TextSource, text: string): Promise<To
     throw new LlmError("no-tokenizer", "The model has no tokenizer, so it cannot read the text.", fix);
   }
   const tokenizer = await buildTokenizer(spec);
-  return { ids: tokenizer.encodeGuarded(tokenizer.guard.hide(text)), bos: tokenizer.bos };
+  return { ids: await inSlices(tokenizer.encoding(tokenizer.guard.hide(text), { guarded: true })), bos: tokenizer.bos };
 }
 
 /** The whole chunks of a text. As in llama.cpp, BOS takes the place of each one's first token if the model wants it. */

@@ -1,7 +1,18 @@
 import type { Engine } from "@plumbline/executor";
-import { BOOLEAN, checkOptions, checkTokens, ofType, type Rule, SIGNAL, type TokenIds } from "../base/checks.js";
+import {
+  BOOLEAN,
+  checkOptions,
+  checkTokens,
+  integer,
+  ofType,
+  type Rule,
+  SIGNAL,
+  type TokenIds,
+} from "../base/checks.js";
 import { LlmError, quote } from "../base/errors.js";
+import { inSlices, type Work } from "../base/slices.js";
 import type { EmbeddingConfig } from "../checkpoint/embedding.js";
+import { countedUpTo, excessOf } from "../text/fit.js";
 import type { Tokenizer } from "../text/tokenizer.js";
 import { Pool } from "./pooling.js";
 
@@ -12,8 +23,13 @@ export interface EmbedOptions {
   readonly prompt?: string;
   /** Whether each vector is scaled to length 1. By default it is, unless a sentence-transformers checkpoint omits that. */
   readonly normalize?: boolean;
-  /** Cuts an input that is longer than the context, which is otherwise an error. */
-  readonly truncate?: boolean;
+  /**
+   * `true` cuts an input as sentence-transformers does: at the checkpoint's `max_seq_length`, or else at the context.
+   * A number cuts it at that many tokens. By default an input is embedded whole, and one past the context is an error.
+   */
+  readonly truncate?: boolean | number;
+  /** Hears how many tokens the inputs have in all, once they are cut. */
+  readonly onUsage?: (usage: { readonly promptTokens: number }) => void;
   readonly signal?: AbortSignal;
 }
 
@@ -21,7 +37,11 @@ const RULES: Record<keyof EmbedOptions, Rule> = {
   as: ofType("string"),
   prompt: ofType("string"),
   normalize: BOOLEAN,
-  truncate: BOOLEAN,
+  truncate: {
+    expected: "true, false, or a number of tokens from 2 up",
+    accepts: (value) => BOOLEAN.accepts(value) || integer(2).accepts(value),
+  },
+  onUsage: ofType("function"),
   signal: SIGNAL,
 };
 
@@ -54,8 +74,8 @@ export class Embedder {
     private readonly tokenizer: () => Tokenizer,
   ) {}
 
-  tokenize(text: string): number[] {
-    return this.tokenizer().encodeWhole(this.config.lowercase ? text.toLowerCase() : text);
+  encoding(text: string, most?: number): Work<number[]> {
+    return this.tokenizer().encoding(this.config.lowercase ? text.toLowerCase() : text, { whole: true, most });
   }
 
   /** Every input is checked before any is run. */
@@ -69,8 +89,8 @@ export class Embedder {
       );
     }
     options.signal?.throwIfAborted();
-    const prompt = this.#promptFor(options);
-    const inputs = Array.from(given, (each, index) => this.#inputOf(each, index, prompt, options));
+    const inputs = await inSlices(this.#inputsOf([...given], this.#promptFor(options), options), options.signal);
+    options.onUsage?.({ promptTokens: inputs.reduce((sum, { tokens }) => sum + tokens.length, 0) });
 
     const vectors = new Array<Float32Array>(inputs.length);
     const waiting = closable(inputs.entries());
@@ -94,23 +114,32 @@ export class Embedder {
     throw new LlmError("bad-option", `as is ${quote(as)}; expected one of ${known}.`, "name one, or give a prompt.");
   }
 
-  #inputOf(given: string | TokenIds, index: number, prompt: string, { truncate }: EmbedOptions): Input {
-    const isText = typeof given === "string";
-    const tokens = checkTokens(isText ? this.tokenize(prompt + given) : given, this.vocabularySize);
-    const limit = this.engine.contextLength;
-    if (tokens.length === 0) {
-      throw new LlmError("bad-prompt", `Input ${index} has no tokens; expected at least 1.`, "leave it out.");
+  *#inputsOf(given: readonly (string | TokenIds)[], prompt: string, { truncate }: EmbedOptions): Work<Input[]> {
+    const { skipsPrompt, pooling, maxTokens = Infinity } = this.config;
+    const context = this.engine.contextLength;
+    const limit = Math.min(context, truncate === true ? maxTokens : truncate || Infinity);
+    const inputs: Input[] = [];
+    let promptTokens: number | undefined;
+    for (const [index, each] of given.entries()) {
+      const isText = typeof each === "string";
+      const ids = isText ? yield* this.encoding(prompt + each, truncate ? limit : countedUpTo(limit)) : each;
+      if (ids?.length > limit && !truncate) {
+        const fix = "split it, or set truncate to drop its end.";
+        throw new LlmError("context-exceeded", `Input ${index} ${excessOf(ids.length, limit)}.`, fix);
+      }
+      const tokens = checkTokens(ids, this.vocabularySize);
+      if (tokens.length === 0) {
+        throw new LlmError("bad-prompt", `Input ${index} has no tokens; expected at least 1.`, "leave it out.");
+      }
+      // A text that is cut keeps its closing token, which the model was trained to find there.
+      const closing = isText && this.tokenizer().closing !== undefined ? 1 : 0;
+      tokens.splice(limit - closing, Math.max(0, tokens.length - limit));
+      const skips = isText && prompt !== "" && skipsPrompt && pooling !== "first";
+      if (skips) promptTokens ??= (yield* this.encoding(prompt, limit)).length - closing;
+      inputs.push({ tokens, skipped: skips ? Math.min(promptTokens ?? 0, tokens.length - 1) : 0 });
+      yield;
     }
-    if (tokens.length > limit && !truncate) {
-      const problem = `Input ${index} has ${tokens.length} tokens; the context holds ${limit}.`;
-      throw new LlmError("context-exceeded", problem, "split it, or set truncate to drop its end.");
-    }
-    // A text that is cut keeps its closing token, which the model was trained to find there.
-    const closing = isText && this.tokenizer().closing !== undefined ? 1 : 0;
-    tokens.splice(limit - closing, Math.max(0, tokens.length - limit));
-    const { skipsPrompt, pooling } = this.config;
-    const skips = isText && prompt !== "" && skipsPrompt && pooling !== "first";
-    return { tokens, skipped: skips ? Math.min(this.tokenize(prompt).length - closing, tokens.length - 1) : 0 };
+    return inputs;
   }
 
   async #run({ tokens, skipped }: Input, { normalize, signal }: EmbedOptions): Promise<Float32Array> {

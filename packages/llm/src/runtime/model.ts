@@ -1,6 +1,7 @@
 import type { Engine, Executor, Occupancy } from "@plumbline/executor";
 import { checkOptions, checkTokens, integer, SIGNAL, type TokenIds } from "../base/checks.js";
 import { LlmError } from "../base/errors.js";
+import { inSlices } from "../base/slices.js";
 import type { ChatMessage } from "../chat/messages.js";
 import { CHAT_RULES, type ChatOptions } from "../chat/options.js";
 import { fitChat } from "../chat/overflow.js";
@@ -12,8 +13,9 @@ import { Embedder, type EmbedOptions } from "../embedding/embedder.js";
 import { GENERATE_RULES, type GenerateOptions } from "../generation/options.js";
 import { createRequest, expectTokenizer } from "../generation/request.js";
 import type { Generation } from "../generation/result.js";
-import { startGeneration } from "../generation/stream.js";
+import { type Request, startGeneration } from "../generation/stream.js";
 import { detokenize } from "../text/detokenizer.js";
+import { countedUpTo, excessOf } from "../text/fit.js";
 import type { RecommendedSampling } from "../text/sampling.js";
 import type { Tokenizer } from "../text/tokenizer.js";
 
@@ -21,6 +23,18 @@ export interface LogitsOptions {
   /** The most tokens in one step; 1 takes the decode kernels. */
   readonly chunk?: number;
   readonly signal?: AbortSignal;
+}
+
+/** A prompt that has been tokenized, and fits the context. */
+export interface PreparedPrompt<Output = unknown> {
+  readonly tokens: readonly number[];
+  /** An answer to it, under the options that it was prepared with and these changes to them, such as a `seed`. */
+  start(changes?: GenerateOptions<Output>): Generation<Output>;
+}
+
+interface Requests {
+  readonly tokens: readonly number[];
+  create(options: GenerateOptions): Promise<Request>;
 }
 
 interface Parts {
@@ -89,7 +103,9 @@ export class Model {
   /** The ids that `generate` or `embed` reads for a text, or `chat` for messages: with BOS first, if the model wants it. */
   async tokenize(input: string | readonly ChatMessage[], options: ChatOptions = {}): Promise<number[]> {
     checkOptions(options, CHAT_RULES);
-    if (typeof input === "string") return this.#embedder?.tokenize(input) ?? this.#tokenizer().encode(input);
+    if (typeof input === "string") {
+      return inSlices(this.#embedder?.encoding(input) ?? this.#tokenizer().encoding(input), options.signal);
+    }
     // A chat that is too long can still be counted.
     const context = options.overflow === "drop-oldest" ? this.contextLength : Number.POSITIVE_INFINITY;
     return (await this.#chatPrompt(input, options, context)).tokens;
@@ -105,8 +121,7 @@ export class Model {
     return startGeneration(async () => {
       this.#expectHead();
       checkOptions(options, GENERATE_RULES);
-      const tokens = typeof prompt === "string" ? this.#tokenizer().encode(prompt) : prompt;
-      return createRequest(this.#parts, { tokens }, options, "continue");
+      return (await this.#plainRequests(prompt, options)).create(options);
     });
   }
 
@@ -115,9 +130,27 @@ export class Model {
     return startGeneration(async () => {
       this.#expectHead();
       checkOptions(options, CHAT_RULES);
-      const prompt = await this.#chatPrompt(messages, options, this.contextLength);
-      return createRequest(this.#parts, { ...prompt, reply: (answer) => chatReply(prompt, answer) }, options, "start");
+      return (await this.#chatRequests(messages, options)).create(options);
     });
+  }
+
+  /** Renders and tokenizes what `chat` or `generate` would take, once for any number of answers, and checks that it fits. */
+  async prepare<Output = unknown>(
+    input: string | TokenIds | readonly ChatMessage[],
+    options: ChatOptions<Output> = {},
+  ): Promise<PreparedPrompt<Output>> {
+    this.#expectHead();
+    const isChat = Array.isArray(input) && typeof input[0] !== "number";
+    checkOptions(options, isChat ? CHAT_RULES : GENERATE_RULES);
+    const { tokens, create } = await (isChat
+      ? this.#chatRequests(input, options)
+      : this.#plainRequests(input as string | TokenIds, options));
+    const start = (changes: GenerateOptions<Output> = {}): Generation<Output> =>
+      startGeneration(async () => {
+        checkOptions(changes, GENERATE_RULES);
+        return create({ ...options, ...changes });
+      });
+    return { tokens, start };
   }
 
   /** Yields, for each token in turn, the logits of the one after it. */
@@ -145,9 +178,37 @@ export class Model {
     await checkpoint.close();
   }
 
+  async #plainRequests(prompt: string | TokenIds, { signal }: GenerateOptions): Promise<Requests> {
+    const context = this.contextLength;
+    const tokens =
+      typeof prompt === "string"
+        ? await inSlices(this.#tokenizer().encoding(prompt, { most: countedUpTo(context) }), signal)
+        : prompt;
+    if (tokens?.length > context) {
+      const fix = "shorten the prompt, or load the model with a longer context.";
+      throw new LlmError("context-exceeded", `The prompt ${excessOf(tokens.length, context)}.`, fix);
+    }
+    const checked = checkTokens(tokens, this.vocabularySize);
+    return {
+      tokens: checked,
+      create: (options) => createRequest(this.#parts, { tokens: checked }, options, "continue"),
+    };
+  }
+
+  async #chatRequests(messages: readonly ChatMessage[], options: ChatOptions): Promise<Requests> {
+    const prompt = await this.#chatPrompt(messages, options, this.contextLength);
+    const { tokens } = prompt;
+    return {
+      tokens,
+      create: (each) =>
+        createRequest(this.#parts, { tokens, reply: (answer) => chatReply(prompt, answer) }, each, "start"),
+    };
+  }
+
   #chatPrompt(messages: readonly ChatMessage[], options: ChatOptions, context: number): Promise<ChatPrompt> {
+    const bounds = { most: countedUpTo(context), signal: options.signal };
     const encode = (kept: readonly ChatMessage[]): Promise<ChatPrompt> =>
-      encodeChat(this.#tokenizer(), this.#parts.chatFormat, kept, options);
+      encodeChat(this.#tokenizer(), this.#parts.chatFormat, kept, options, bounds);
     return fitChat(messages, encode, { ...options, context });
   }
 

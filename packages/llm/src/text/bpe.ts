@@ -1,52 +1,124 @@
-import { BPE } from "@huggingface/tokenizers";
+import type { Work } from "../base/slices.js";
 import type { TokenizerSpec } from "./spec.js";
 
 /** When two neighbours join: lowest first, leftmost among equals, never if `undefined`. */
 type Rank = (left: string, right: string) => number | undefined;
 
-/** A link in the library's list of a word's pieces. */
-interface Piece {
-  readonly token: string;
-  readonly next: Piece;
-  /** Below 1, and growing from left to right. */
-  readonly bias: number;
-  score?: number;
-}
+/** A queued merge is one number: its rank times this, plus where its left piece starts. No word is this long. */
+const PLACES = 2 ** 24;
+const BETWEEN_PAUSES = 1024;
+/** V8 keeps a longer substring as a view of the whole text, which the cache would then keep alive. */
+const LONGEST_CACHED = 12;
+const MOST_CACHED = 10_000;
+
+const utf8 = new TextEncoder();
 
 /**
- * The library's merge loop over tables of our own. Its tables take several times the time and memory to build, and
- * cannot say that merges tie, as SentencePiece's do. `add_node` is its one lookup of a rank; that is private, so
- * package.json pins the library's version.
+ * Byte-pair encoding. The library's tables take several times the time and memory to build, cannot say that merges
+ * tie, as SentencePiece's do, and its loop cannot pause within a long word.
  */
-export function createBpe(spec: TokenizerSpec): BPE {
-  const ids = new Map<string, number>();
-  spec.tokens.forEach((token, id) => {
-    ids.set(token, id);
-  });
-  // No run of merges over plain text may arrive at a control token.
-  for (const { content, special } of spec.added) if (special) ids.delete(content);
+export class Bpe {
+  readonly #ids = new Map<string, number>();
+  readonly #cache = new Map<string, readonly number[]>();
+  readonly #rank: Rank;
+  readonly #wholeWords: boolean;
+  readonly #hasBytePieces: boolean;
+  readonly #unknown: readonly number[];
 
-  const rank = "merges" in spec.order ? rankByMerges(spec.order.merges) : rankByScores(spec.order.scores, ids);
-  const bpe = new BPE({
-    type: "BPE",
-    vocab: {},
-    merges: [],
-    unk_token: spec.unknown,
-    byte_fallback: spec.alphabet === "sentencepiece",
-    ignore_merges: spec.wholeWords,
-  });
-  return Object.assign(bpe, { tokens_to_ids: ids }, queueingBy(rank));
+  constructor({ tokens, added, order, wholeWords, alphabet, unknown }: TokenizerSpec) {
+    const ids = this.#ids;
+    tokens.forEach((token, id) => {
+      ids.set(token, id);
+    });
+    const unknownId = unknown === undefined ? undefined : ids.get(unknown);
+    // No run of merges over plain text may arrive at a control token.
+    for (const { content, special } of added) if (special) ids.delete(content);
+    this.#rank = "merges" in order ? rankByMerges(order.merges) : rankByScores(order.scores, ids);
+    this.#wholeWords = wholeWords;
+    this.#hasBytePieces = alphabet === "sentencepiece";
+    this.#unknown = unknownId === undefined ? [] : [unknownId];
+  }
+
+  *encode(word: string): Work<readonly number[]> {
+    const whole = this.#wholeWords ? this.#ids.get(word) : undefined;
+    if (whole !== undefined) return [whole];
+    const cached = this.#cache.get(word);
+    if (cached) return cached;
+    const ids: number[] = [];
+    let count = 0;
+    for (const piece of yield* merge(word, this.#rank)) {
+      if (++count % BETWEEN_PAUSES === 0) yield;
+      if (piece === "") continue;
+      const id = this.#ids.get(piece);
+      if (id === undefined) ids.push(...this.#fallback(piece));
+      else ids.push(id);
+    }
+    if (this.#cache.size === MOST_CACHED) this.#cache.clear();
+    if (word.length <= LONGEST_CACHED) this.#cache.set(word, ids);
+    return ids;
+  }
+
+  /** For a piece that is no token. */
+  #fallback(piece: string): readonly number[] {
+    if (!this.#hasBytePieces) return this.#unknown;
+    const names = Array.from(utf8.encode(piece), (byte) => `<0x${byte.toString(16).toUpperCase().padStart(2, "0")}>`);
+    const ids = names.map((name) => this.#ids.get(name));
+    return ids.every((id) => id !== undefined) ? ids : this.#unknown;
+  }
 }
 
-function queueingBy(rank: Rank): object {
-  return {
-    add_node(queue: { push(piece: Piece): void }, piece: Piece): void {
-      const found = rank(piece.token, piece.next.token);
-      if (found === undefined) return;
-      piece.score = found + piece.bias;
-      queue.push(piece);
-    },
-  };
+/** The word's pieces, with an empty text in the place of each that has joined the one before it. */
+function* merge(word: string, rank: Rank): Work<string[]> {
+  const pieces = Array.from(word);
+  const after = pieces.map((_, at) => at + 1);
+  const before = pieces.map((_, at) => at - 1);
+  /** The rank of each piece with its present neighbour. A queued merge with another rank is out of date. */
+  const ranks = new Array<number | undefined>(pieces.length);
+  const queue: number[] = [];
+  function offer(at: number): void {
+    const found = after[at] < pieces.length ? rank(pieces[at], pieces[after[at]]) : undefined;
+    ranks[at] = found;
+    if (found !== undefined) push(queue, found * PLACES + at);
+  }
+
+  for (let at = 0; at < pieces.length; at++) {
+    offer(at);
+    if ((at + 1) % BETWEEN_PAUSES === 0) yield;
+  }
+  for (let count = 1; queue.length > 0; count++) {
+    if (count % BETWEEN_PAUSES === 0) yield;
+    const first = pop(queue);
+    const at = first % PLACES;
+    if (ranks[at] !== (first - at) / PLACES) continue;
+    const right = after[at];
+    pieces[at] += pieces[right];
+    pieces[right] = "";
+    ranks[right] = undefined;
+    after[at] = after[right];
+    if (after[at] < pieces.length) before[after[at]] = at;
+    offer(at);
+    if (at > 0) offer(before[at]);
+  }
+  return pieces;
+}
+
+function push(heap: number[], key: number): void {
+  let at = heap.length;
+  for (; at > 0 && heap[(at - 1) >> 1] > key; at = (at - 1) >> 1) heap[at] = heap[(at - 1) >> 1];
+  heap[at] = key;
+}
+
+function pop(heap: number[]): number {
+  const least = heap[0];
+  const key = heap.pop() as number;
+  let at = 0;
+  for (let child = 1; child < heap.length; at = child, child = 2 * at + 1) {
+    if (child + 1 < heap.length && heap[child + 1] < heap[child]) child++;
+    if (heap[child] >= key) break;
+    heap[at] = heap[child];
+  }
+  if (at < heap.length) heap[at] = key;
+  return least;
 }
 
 function rankByMerges(merges: readonly string[]): Rank {

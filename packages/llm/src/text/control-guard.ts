@@ -1,7 +1,17 @@
+import { LlmError } from "../base/errors.js";
+import type { Work } from "../base/slices.js";
+import { longestOf, partsOf } from "./patterns.js";
+
 // Noncharacters: Unicode keeps them for a program's own use, and no normal form touches them.
 const OPEN = "\uFDD0";
 const CLOSE = "\uFDD1";
 const HIDDEN = new RegExp(`${OPEN}(\\d{1,5})${CLOSE}`, "g");
+const OPENING = new RegExp(OPEN, "g");
+const MAX_HIDDEN = 100_000;
+
+function hidden(character: string): string {
+  return `${OPEN}${character.charCodeAt(0)}${CLOSE}`;
+}
 
 /**
  * Lets text pass through a chat template and the search for control tokens without being taken for one. The first
@@ -9,42 +19,45 @@ const HIDDEN = new RegExp(`${OPEN}(\\d{1,5})${CLOSE}`, "g");
  * in one piece, and its ids are those of the plain text.
  */
 export class ControlGuard {
-  readonly #controls: ReadonlySet<string>;
+  /** Matches the first character of a control token. */
+  readonly #opening: RegExp;
   readonly #prefixes = new Set<string>();
+  readonly #longest: number;
 
   constructor(controls: readonly string[]) {
-    this.#controls = new Set(controls);
+    this.#opening = new RegExp(`(?=${longestOf([OPEN, ...controls.filter(Boolean)])})[^]`, "g");
+    this.#longest = controls.reduce((most, { length }) => Math.max(most, length), 0);
     for (const control of controls) {
       for (let length = 1; length <= control.length; length++) this.#prefixes.add(control.slice(0, length));
     }
   }
 
   hide(text: string): string {
-    const end = text.trimEnd().length;
-    let hidden = "";
-    let copied = 0;
-    for (let at = 0; at < end; at++) {
-      if (text[at] !== OPEN && !this.#opensControl(text, at, end)) continue;
-      hidden += `${text.slice(copied, at)}${OPEN}${text.charCodeAt(at)}${CLOSE}`;
-      copied = at + 1;
+    let count = 0;
+    const kept = text.trimEnd();
+    const guarded = kept.replace(this.#opening, (character) => {
+      if (++count <= MAX_HIDDEN) return hidden(character);
+      const problem = `A text spells out more than the limit of ${MAX_HIDDEN} control tokens.`;
+      throw new LlmError("bad-prompt", problem, "take them out of it.");
+    });
+    // A control token cut short by the end counts: a template may trim this text and join it to the next.
+    const start = Math.max(0, guarded.length - this.#longest);
+    let tail = "";
+    for (let at = start; at < guarded.length; at++) {
+      tail += this.#prefixes.has(guarded.slice(at)) ? hidden(guarded[at]) : guarded[at];
     }
-    return hidden + text.slice(copied);
-  }
-
-  /** A control token cut short by the end counts: a template may trim this text and join it to the next. */
-  #opensControl(text: string, start: number, end: number): boolean {
-    for (let stop = start + 1; stop <= end; stop++) {
-      const prefix = text.slice(start, stop);
-      if (!this.#prefixes.has(prefix)) return false;
-      if (this.#controls.has(prefix)) return true;
-    }
-    return true;
+    return guarded.slice(0, start) + tail + text.slice(kept.length);
   }
 }
 
 /** For text whose control tokens are meant: it only keeps `reveal` from changing the text. */
 export const NO_GUARD = new ControlGuard([]);
 
-export function reveal(text: string): string {
-  return text.replace(HIDDEN, (_hidden, code) => String.fromCharCode(Number(code)));
+export function* reveal(text: string): Work<string> {
+  let revealed = "";
+  for (const part of partsOf(text, OPENING)) {
+    revealed += part.replace(HIDDEN, (_hidden, code) => String.fromCharCode(Number(code)));
+    yield;
+  }
+  return revealed;
 }

@@ -1,15 +1,17 @@
-import { ByteLevelPreTokenizer, Tokenizer as Pipeline, WordPiece } from "@huggingface/tokenizers";
+import { ByteLevelPreTokenizer, WordPiece } from "@huggingface/tokenizers";
 import { LlmError } from "../base/errors.js";
-import { createBpe } from "./bpe.js";
-import { ControlGuard, NO_GUARD, reveal } from "./control-guard.js";
-import { isolate } from "./pre-tokenizers.js";
-import type { Stage, TokenizerSpec } from "./spec.js";
-import { CONTINUES, MAX_WORD_CHARACTERS, portableNormalizer } from "./wordpiece.js";
+import { atOnce, type Work } from "../base/slices.js";
+import { AddedTokens } from "./added-tokens.js";
+import { Bpe } from "./bpe.js";
+import { ControlGuard, reveal } from "./control-guard.js";
+import { Normalizer } from "./normalizer.js";
+import { partsOf } from "./patterns.js";
+import type { AddedToken, TokenizerSpec } from "./spec.js";
+import { CONTINUES, MAX_WORD_CHARACTERS } from "./wordpiece.js";
+import { wordSplitter } from "./words.js";
 
 /** The longest text, in UTF-16 code units, that is tokenized or that a chat template may build. */
 export const MAX_TEXT_LENGTH = 2_000_000;
-/** Merging within one word of `MAX_TEXT_LENGTH` would block the thread for 20 seconds. */
-const MAX_WORD_LENGTH = 200_000;
 
 export const BYTE_PIECE = /^<0x([0-9A-F]{2})>$/;
 const BYTE_OF_CHARACTER = new Map(
@@ -19,7 +21,18 @@ const BYTE_OF_CHARACTER = new Map(
   ]),
 );
 const TOOL_TAG = /^<\/?(tool_\w+|think)>$/;
+/** BERT ends a word at each of these. */
+const WORD_BREAK = /[ \n\t\u4E00-\u9FFF]/g;
 const utf8 = new TextEncoder();
+
+export interface EncodeOptions {
+  /** Whether the text's parts have been through a guard. If not, each control token in it is read as one. */
+  readonly guarded?: boolean;
+  /** For a text that nothing will follow, which goes between the tokens that the model wants around one. */
+  readonly whole?: boolean;
+  /** The work stops at the first word that makes more ids than this. They are then the start of the text's. */
+  readonly most?: number;
+}
 
 export class Tokenizer {
   /** The token that starts every prompt, if the model wants one. */
@@ -34,7 +47,13 @@ export class Tokenizer {
   readonly toolGuard: ControlGuard;
   /** The text of each control token, by id. */
   readonly controls: ReadonlyMap<number, string>;
-  readonly #pipeline: Pipeline;
+  readonly #normalizer: Normalizer;
+  /** Those that are looked for in the text as it is, and those that are looked for once it is normalized. */
+  readonly #added: readonly [AddedTokens, AddedTokens];
+  /** Whether a text can be cut at white space before it is normalized, so that only its start need be. */
+  readonly #isWordwise: boolean;
+  readonly #words: ReturnType<typeof wordSplitter>;
+  readonly #model: Pick<Bpe, "encode">;
   readonly #tokens: readonly string[];
   readonly #alphabet: TokenizerSpec["alphabet"];
   readonly #addedIds: ReadonlySet<number>;
@@ -47,34 +66,65 @@ export class Tokenizer {
     const tags = spec.added.map(({ content }) => content).filter((content) => TOOL_TAG.test(content));
     this.guard = new ControlGuard([...this.controls.values()]);
     this.toolGuard = new ControlGuard([...this.controls.values(), ...tags]);
-    this.#pipeline = createPipeline(spec);
+    const normalizer = new Normalizer(spec.normalizer);
+    const isNormalized = ({ special, normalized = !special }: AddedToken): boolean => normalized && !normalizer.isEmpty;
+    const normalized = spec.added.filter(isNormalized);
+    this.#normalizer = normalizer;
+    this.#added = [
+      new AddedTokens(spec.added.filter((token) => !isNormalized(token)).map((token) => [token.content, token])),
+      new AddedTokens(normalized.map((token) => [atOnce(normalizer.normalize(token.content)), token])),
+    ];
+    this.#isWordwise = isBert(spec) && normalized.every(({ content }) => content.search(WORD_BREAK) < 0);
+    this.#words = wordSplitter(spec);
+    this.#model = spec.alphabet === "wordpiece" ? wordPieceOf(spec) : new Bpe(spec);
     this.#tokens = spec.tokens;
     this.#alphabet = spec.alphabet;
     this.#addedIds = new Set(spec.added.map(({ id }) => id));
   }
 
-  /** The ids of a prompt, control tokens included. */
+  /** The ids of a short prompt, control tokens included. */
   encode(text: string): number[] {
-    return this.encodeGuarded(NO_GUARD.hide(text));
+    return atOnce(this.encoding(text));
   }
 
-  /** The ids of a prompt whose parts have been through a guard. BOS comes once, whether or not the text has it. */
+  /** The ids of a short prompt whose parts have been through a guard. */
   encodeGuarded(text: string): number[] {
-    const ids = this.#split(text);
-    return this.bos === undefined || ids[0] === this.bos ? ids : [this.bos, ...ids];
+    return atOnce(this.encoding(text, { guarded: true }));
   }
 
-  /** The ids of a text that nothing will follow, between the tokens that the model wants around one. */
-  encodeWhole(text: string): number[] {
-    return [this.bos ?? [], this.#split(NO_GUARD.hide(text)), this.closing ?? []].flat();
-  }
-
-  #split(text: string): number[] {
+  /** Makes the ids of a text of any length, a word at a time. A prompt gets BOS once, whether or not the text has it. */
+  *encoding(text: string, { guarded = false, whole = false, most = Infinity }: EncodeOptions = {}): Work<number[]> {
     if (text.length > MAX_TEXT_LENGTH) {
       const problem = `The text has ${text.length} characters; the limit is ${MAX_TEXT_LENGTH}.`;
       throw new LlmError("bad-prompt", problem, "pass it in shorter parts.");
     }
-    return this.#pipeline.encode(text).ids;
+    const ids: number[] = [];
+    for (const more of this.#idsByWord(text, guarded)) {
+      for (const id of more ?? []) ids.push(id);
+      if (ids.length > most) break;
+      yield;
+    }
+    if (this.bos !== undefined && (whole || ids[0] !== this.bos)) ids.unshift(this.bos);
+    if (this.closing !== undefined && whole) ids.push(this.closing);
+    return ids;
+  }
+
+  /** Also yields nothing, where the work on one word or section can pause. */
+  *#idsByWord(text: string, guarded: boolean): Generator<readonly number[] | undefined, void, undefined> {
+    let index = -1;
+    for (const section of this.#added[0].split(text)) {
+      index++;
+      if (typeof section === "number") yield [section];
+      if (typeof section === "number" || section === "") continue;
+      for (const part of this.#isWordwise ? partsOf(section, WORD_BREAK) : [section]) {
+        for (const piece of this.#added[1].split(yield* this.#normalizer.normalize(part))) {
+          if (typeof piece === "number") yield [piece];
+          if (typeof piece === "number" || piece === "") continue;
+          const plain = guarded ? yield* reveal(piece) : piece;
+          for (const word of this.#words(plain, index)) yield yield* this.#model.encode(word);
+        }
+      }
+    }
   }
 
   /** What a token stands for, which may be part of a character. Ids that pad the vocabulary stand for nothing. */
@@ -92,42 +142,23 @@ export class Tokenizer {
   }
 }
 
-function createPipeline(spec: TokenizerSpec): Pipeline {
-  const stages = {
-    added_tokens: spec.added,
-    normalizer: portableNormalizer(spec.normalizer),
-    pre_tokenizer: { type: "Sequence", pretokenizers: [...spec.preTokenizers, ...wordSplit(spec)] },
-    model: { type: "BPE", vocab: {}, merges: [] },
-    post_processor: null,
-    decoder: null,
-  };
-  const pipeline = new Pipeline(stages, {});
-  pipeline.model = spec.alphabet === "wordpiece" ? createWordPiece(spec) : createBpe(spec);
-  // The pre-tokenizer is the first stage after the search for control tokens.
-  const splitter = pipeline.pre_tokenizer as NonNullable<Pipeline["pre_tokenizer"]>;
-  const split = splitter.pre_tokenize_text.bind(splitter);
-  splitter.pre_tokenize_text = (text, options) => split(reveal(text), options).map(checkWord);
-  return pipeline;
+function isBert({ normalizer, preTokenizers }: TokenizerSpec): boolean {
+  const splitsAtIdeographs = normalizer?.type === "BertNormalizer" && normalizer.handle_chinese_chars === true;
+  return splitsAtIdeographs && preTokenizers[0]?.type === "BertPreTokenizer";
 }
 
-function createWordPiece({ tokens, unknown = "" }: TokenizerSpec): WordPiece {
-  return new WordPiece({
+function wordPieceOf({ tokens, unknown = "" }: TokenizerSpec): Pick<Bpe, "encode"> {
+  const model = new WordPiece({
     type: "WordPiece",
     vocab: Object.fromEntries(tokens.flatMap((token, id) => [[token, id]])),
     unk_token: unknown,
     continuing_subword_prefix: CONTINUES,
     max_input_chars_per_word: MAX_WORD_CHARACTERS,
   });
-}
-
-/** SentencePiece merges over the whole text. Where no token spans two words, each word alone gives the same ids. */
-function wordSplit({ alphabet, wholeWords, tokens }: TokenizerSpec): Stage[] {
-  const separable = alphabet === "sentencepiece" && !wholeWords && !tokens.some((token) => /[^▁]▁/.test(token));
-  return separable ? [isolate("▁+[^▁]*")] : [];
-}
-
-function checkWord(word: string): string {
-  if (word.length <= MAX_WORD_LENGTH) return word;
-  const problem = `The text has an unbroken run of length ${word.length}; the limit is ${MAX_WORD_LENGTH}.`;
-  throw new LlmError("bad-prompt", problem, "break it into lines, or leave it out.");
+  return {
+    *encode(word) {
+      yield;
+      return model.encode([word]).flatMap((piece) => model.tokens_to_ids.get(piece) ?? []);
+    },
+  };
 }
