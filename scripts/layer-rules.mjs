@@ -25,6 +25,7 @@ const LAYERS = {
     ["generation"],
     ["chat"],
     ["runtime"],
+    ["worker"],
     ["compare", "ai-sdk"],
     ["quantize"],
     ["index.ts"],

@@ -38,6 +38,10 @@ test("loadModel, with every backend and architecture, is under 350 KB gzipped", 
   expect(files.reduce((sum, { contents }) => sum + gzipSync(contents).length, 0)).toBeLessThan(LIMIT_BYTES);
 });
 
+test("a page that does not ask for a worker has none of it", () => {
+  expect(Object.keys(metafile.inputs).filter((input) => /llm\/src\/worker\/|birpc/.test(input))).toEqual([]);
+});
+
 test("the grammar library is loaded only on use, and the quantizer is left out", () => {
   const loaded = [...chunks].flatMap((chunk) => Object.keys(metafile.outputs[chunk].inputs));
   expect(Object.keys(metafile.inputs).some((input) => input.includes(GRAMMAR_LIBRARY))).toBe(true);

@@ -57,7 +57,9 @@ describe.skipIf(!hasChromium)("under a sub-path, in Chromium where there is one"
     );
     const crashed = new Promise((_, reject) => page.on("pageerror", reject));
     await page.goto(`${origin}${BASE}?model=${models.origin}/model.gguf`, PATIENTLY);
-    expect(await Promise.race([page.locator("output").first().textContent(PATIENTLY), crashed])).toBe(EXPECTED);
+    expect(await Promise.race([page.locator("output").first().textContent(PATIENTLY), crashed])).toBe(
+      `${EXPECTED} ${EXPECTED}`,
+    );
     expect(strays).toEqual([]);
   }
 

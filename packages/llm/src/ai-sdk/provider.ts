@@ -1,4 +1,5 @@
 import type { EmbeddingModelV3, LanguageModelV3, ProviderV3 } from "@ai-sdk/provider";
+import { unlessAborted } from "../base/abort.js";
 import { LlmError, quote } from "../base/errors.js";
 import { DEFAULT_MODEL, type LoadOptions, loadModel } from "../runtime/load.js";
 import type { Model } from "../runtime/model.js";
@@ -16,15 +17,6 @@ export interface PlumblineProvider extends ProviderV3 {
   embeddingModel(model: string | Model): EmbeddingModelV3;
   /** Frees the models that the provider loaded. A later call loads its model again. */
   dispose(): Promise<void>;
-}
-
-/** A caller's abort ends its own wait, and not the load, which other calls may share. */
-function unlessAborted(loading: Promise<Model>, signal: AbortSignal | undefined): Promise<Model> {
-  return new Promise((resolve, reject) => {
-    const abort = (): void => reject(signal?.reason);
-    signal?.addEventListener("abort", abort);
-    loading.then(resolve, reject).finally(() => signal?.removeEventListener("abort", abort));
-  });
 }
 
 /** A provider for the Vercel AI SDK. A model is loaded by the first call that needs it, and kept for the others. */

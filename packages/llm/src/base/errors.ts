@@ -21,6 +21,7 @@ export type LlmErrorCode =
   | "invalid-output"
   | "no-result"
   | "wrong-task"
+  | "worker-failed"
   | "unsupported-model";
 
 export class LlmError extends PlumblineError<LlmErrorCode> {}

@@ -1,5 +1,5 @@
 import type { GenerateResult } from "@plumbline/executor";
-import { LlmError } from "../base/errors.js";
+import { asGeneration } from "./generation.js";
 import type { Chunk, Generation, GenerationResult } from "./result.js";
 import { Transcript, type Transcription } from "./transcript.js";
 
@@ -14,18 +14,9 @@ export interface Request extends Transcription {
 }
 
 export function startGeneration<Output>(begin: () => Promise<Request>): Generation<Output> {
-  const generation = Object.assign(run(), { result: undefined as GenerationResult<Output> | undefined, collect });
-  async function* run(): AsyncGenerator<Chunk, void, undefined> {
-    yield* streamChunks(await begin(), (result) => {
-      generation.result = result as GenerationResult<Output>;
-    });
-  }
-  async function collect(): Promise<GenerationResult<Output>> {
-    for await (const _chunk of generation);
-    if (generation.result) return generation.result;
-    throw new LlmError("no-result", "This stream failed, or was closed before it began.", "make a new request.");
-  }
-  return generation;
+  return asGeneration(async function* (onEnd) {
+    yield* streamChunks(await begin(), onEnd);
+  });
 }
 
 async function* streamChunks(request: Request, onEnd: (result: GenerationResult) => void): AsyncGenerator<Chunk> {

@@ -1,0 +1,91 @@
+import { describe, expect, test } from "vitest";
+import { hasChromium } from "../support/chromium.js";
+import { EXPECTED } from "./expected.js";
+import { POLICY, useSite } from "./site.js";
+
+const MODEL = "./models/llama/model.gguf";
+const STRICT = { "Content-Security-Policy": POLICY };
+
+describe.skipIf(!hasChromium)("a model in a worker, in Chromium where there is one", { timeout: 600_000 }, () => {
+  const site = useSite();
+
+  test("runs under the stated policy, on threads of its own, and shares the page's cache", async () => {
+    const page = await site.open(await site.serve({ isolated: true, headers: STRICT }));
+    const outcome = await page.evaluate(async (source) => {
+      const notices: string[] = [];
+      const phases = new Set<string>();
+      // The page itself must read no weights, and start no kernels.
+      globalThis.fetch = WebAssembly.compile = () => Promise.reject(new Error("This was the page's thread."));
+      const model = await plumbline.loadModelInWorker(source, {
+        backend: "cpu",
+        numerics: "exact",
+        threads: 2,
+        onNotice: (text) => notices.push(text),
+        onProgress: ({ phase }) => phases.add(phase),
+      });
+      const tokens: number[] = [];
+      for await (const { token } of model.generate("The river", { maxTokens: 8, ignoreEos: true })) tokens.push(token);
+      const { object } = await model.chat([{ role: "user", content: "Hi" }], { schema: { enum: ["yes"] } }).collect();
+      const error = await model
+        .chat([])
+        .collect()
+        .catch((thrown) => thrown);
+      await model.dispose();
+      const cached = await plumbline.listCachedModels();
+      const typed = [error instanceof plumbline.LlmError, error.name, error.code];
+      return { tokens, object, typed, cached, phases: [...phases], notices: notices.join() };
+    }, MODEL);
+    expect(outcome).toMatchObject({
+      tokens: EXPECTED,
+      object: "yes",
+      typed: [true, "LlmError", "bad-prompt"],
+      cached: [{ complete: true }],
+      phases: ["download", "load"],
+      notices: expect.not.stringContaining("Cross-Origin"),
+    });
+    await expect.poll(() => page.workers().length, { timeout: 60_000 }).toBe(0);
+  });
+
+  // The site's chat has its GPU destroyed, and hears of the fallback.
+  test("reads a File, and a URL relative to where the page is now", async () => {
+    const page = await site.open(await site.serve());
+    const sizes = await page.evaluate(async (source) => {
+      const file = new File([await (await fetch(source)).blob()], "model.gguf");
+      history.pushState(null, "", "/models/llama/");
+      const sources = [file, "./model.gguf", new URL("model.gguf", location.href)];
+      const models = await Promise.all(sources.map((each) => plumbline.loadModelInWorker(each)));
+      return models.map((model) => model.vocabularySize);
+    }, MODEL);
+    expect(sizes).toEqual([384, 384, 384]);
+  });
+
+  test("a policy without blob: is an error that names it", async () => {
+    const headers = { "Content-Security-Policy": POLICY.replace("blob:", "") };
+    const page = await site.open(await site.serve({ headers }));
+    const error = await page.evaluate((model) => plumbline.loadModelInWorker(model).catch((e) => ({ ...e })), MODEL);
+    expect(error).toMatchObject({ code: "worker-failed", fix: expect.stringContaining("blob:") });
+  });
+
+  test("the chat transport loads a model once, however often it is made, and again after a failure", async () => {
+    let isDown = true;
+    const intercept = ({ url }, response) => isDown && url.includes("gguf") && Boolean(response.writeHead(404).end());
+    const page = await site.open(await site.serve({ headers: STRICT, intercept }));
+    const ask = () =>
+      page.evaluate(async (model) => {
+        const { createChatTransport, PlainChat } = await plumbline.chatThrough();
+        let loads = 0;
+        const load = {
+          backend: "cpu",
+          onNotice: (text: string) => text.startsWith("Running on the CPU") && loads++,
+        } as const;
+        const chat = new PlainChat(createChatTransport({ model, load, maxOutputTokens: 4, temperature: 0 }));
+        await chat.sendMessage({ text: "Hello" });
+        return { loads, answer: chat.texts[1], code: chat.error?.code };
+      }, MODEL);
+    expect(await ask()).toEqual({ loads: 0, code: "model-not-found" });
+    isDown = false;
+    const first = await ask();
+    expect(first).toEqual({ loads: 1, answer: expect.stringMatching(/./) });
+    expect(await ask()).toEqual({ ...first, loads: 0 });
+  });
+});
