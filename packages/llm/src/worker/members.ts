@@ -33,7 +33,7 @@ type KindOf<Member> = Member extends (...args: infer Args) => infer Result
   : IfCrosses<Member, "value">;
 
 /** The worker's end of the model, which a page reaches by name. */
-export interface Members extends Omit<Model, "executor"> {
+export interface Members extends Omit<Model, "executor" | "prepare"> {
   load(source: ModelSource | undefined, options: WorkerLoadOptions): Promise<void>;
   destroyDevice(): Promise<void>;
 }

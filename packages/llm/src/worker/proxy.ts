@@ -4,7 +4,7 @@ import { asGeneration } from "../generation/generation.js";
 import type { GenerateOptions } from "../generation/options.js";
 import type { Generation } from "../generation/result.js";
 import { parseOutput } from "../grammar/schema.js";
-import type { Model } from "../runtime/model.js";
+import type { Model, PreparedPrompt } from "../runtime/model.js";
 import { Connection, type StartWorker } from "./connection.js";
 import { MEMBERS, type Members } from "./members.js";
 
@@ -22,6 +22,17 @@ function generationOf(connection: Connection, name: keyof Members, args: unknown
       onEnd(schema ? { ...result, object: await parseOutput(schema, result.text) } : result);
     }),
   );
+}
+
+/** A prepared prompt cannot cross, so each of its answers is a request of its own. */
+async function prepare(model: Model, ...[input, options]: Parameters<Model["prepare"]>): Promise<PreparedPrompt> {
+  const isChat = Array.isArray(input) && typeof input[0] !== "number";
+  const tokens = isChat || typeof input === "string" ? await model.tokenize(input, options) : [...(input as number[])];
+  const start: PreparedPrompt["start"] = (changes) =>
+    isChat ? model.chat(input, { ...options, ...changes }) : model.generate(tokens, { ...options, ...changes });
+  // The worker words the refusal.
+  if (tokens.length > model.contextLength) await start().next();
+  return { tokens, start };
 }
 
 function proxyOf(connection: Connection): WorkerModel {
@@ -45,6 +56,7 @@ function proxyOf(connection: Connection): WorkerModel {
         connection.close(new ExecutorError("disposed", "The model has been disposed of.", "load it again."));
       },
     },
+    prepare: { value: (...args: Parameters<Model["prepare"]>) => prepare(proxy as Model, ...args) },
     executor: {
       get(): never {
         const problem = "This model's executor is in its worker, where the page cannot reach it.";
