@@ -67,7 +67,7 @@ describe("a case", () => {
   it("fails if a guard word after the output is touched", async () => {
     const subject = interpretedSubject(DEVICES.portable, (program, inputs, options) => {
       const run = interpret(program, inputs, options);
-      if (program.name === "elementwise") new Float32Array(run.outputs[0].buffer)[135] = 0;
+      if (program.name === "unary") new Float32Array(run.outputs[0].buffer)[135] = 0;
       return run;
     });
     const [result] = await collect(runCases(subject, ONE_CASE));

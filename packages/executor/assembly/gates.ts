@@ -1,5 +1,6 @@
 // The ops of recurrent layers that have no state.
-import { gated, siluMul } from "./elementwise";
+import { sigmoid } from "./formulas";
+import { gated_silu } from "./generated/kernels";
 import { inverseSpread, rmsNorm } from "./norms";
 import { exp, madd, storeWithin } from "./simd";
 
@@ -18,7 +19,7 @@ export function gdnGates(y: usize, ba: usize, rates: usize, bias: usize, heads: 
   const bytes: usize = 4 * heads;
   for (let at: usize = 0; at < bytes; at += 16) {
     const step = softplus(f32x4.add(v128.load(ba + bytes + at), v128.load(bias + at)));
-    storeWithin(y + at, gated(f32x4.splat(1), v128.load(ba + at)), bytes - at);
+    storeWithin(y + at, sigmoid(v128.load(ba + at), f32x4.splat(1)), bytes - at);
     storeWithin(y + bytes + at, exp(f32x4.mul(v128.load(rates + at), step)), bytes - at);
   }
 }
@@ -44,29 +45,7 @@ export function l2Norm(y: usize, x: usize, count: usize, width: usize, epsilon: 
 }
 
 export function gatedRmsNorm(y: usize, x: usize, z: usize, weight: usize, width: usize, epsilon: f32, gateFirst: bool): void {
-  if (gateFirst) siluMul(y, z, x, width);
+  if (gateFirst) gated_silu(y, z, x, width);
   rmsNorm(y, gateFirst ? y : x, width, weight, width, epsilon);
-  if (!gateFirst) siluMul(y, z, y, width);
-}
-
-export function sigmoidGateMul(y: usize, x: usize, gate: usize, count: usize): void {
-  const bytes: usize = 4 * count;
-  for (let at: usize = 0; at < bytes; at += 16) {
-    storeWithin(y + at, gated(v128.load(x + at), v128.load(gate + at)), bytes - at);
-  }
-}
-
-export function mul(y: usize, a: usize, b: usize, count: usize): void {
-  const bytes: usize = 4 * count;
-  for (let at: usize = 0; at < bytes; at += 16) {
-    storeWithin(y + at, f32x4.mul(v128.load(a + at), v128.load(b + at)), bytes - at);
-  }
-}
-
-export function relu2(y: usize, x: usize, count: usize): void {
-  const bytes: usize = 4 * count;
-  for (let at: usize = 0; at < bytes; at += 16) {
-    const positive = f32x4.pmax(v128.load(x + at), f32x4.splat(0));
-    storeWithin(y + at, f32x4.mul(positive, positive), bytes - at);
-  }
+  if (!gateFirst) gated_silu(y, z, y, width);
 }

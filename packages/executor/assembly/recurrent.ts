@@ -1,5 +1,5 @@
 // The ops with a state. Each call takes all the rows of a span, so the state stays in the processor's cache.
-import { gated } from "./elementwise";
+import { sigmoid } from "./formulas";
 import { madd, storeWithin } from "./simd";
 import { STRIP_BYTES } from "./state";
 
@@ -32,7 +32,7 @@ export function convolve(
         sum = madd(older, v128.load(taps + tap * stride + at), sum);
         newer = older;
       }
-      storeWithin(y + at, silu ? gated(sum, sum) : sum, bytes - at);
+      storeWithin(y + at, silu ? sigmoid(sum, sum) : sum, bytes - at);
     }
   }
 }

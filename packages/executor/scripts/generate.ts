@@ -29,6 +29,6 @@ const PARTS: Record<string, () => Promise<void>> = {
   worker: embedWorker,
 };
 
-await write("assembly/generated/formats.ts", specialisedSource());
+await write("assembly/generated/kernels.ts", specialisedSource());
 const wanted = process.argv.length > 2 ? process.argv.slice(2) : Object.keys(PARTS);
 await Promise.all(wanted.map((part) => PARTS[part]()));

@@ -1,5 +1,5 @@
 // Activation formats that no kernel here has arithmetic for. `act_quant` rounds to them and keeps the result as f32,
-// and an f32 product takes that: the values are the format's, and only the registers differ.
+// and an f32 matmul takes that: the values are the format's, and only the registers differ.
 import { checkpointFormat, isOp, type Node, type NodeOf, type Weight } from "@plumbline/ir";
 import { type Format, type Pipeline, pipelineOf, productPipeline } from "@plumbline/vocab";
 
@@ -35,7 +35,7 @@ const FAMILIES: Readonly<Record<string, Omit<Emulation, "group">>> = {
   bf16: { grid: { mantissaBits: 7, smallestNormal: 0, largest: (2 - 2 ** -7) * 2 ** 127 }, scale: "none" },
 };
 
-/** What any product may be asked for. One whose checkpoint declares another group size takes that too. */
+/** What any matmul may be asked for. One whose checkpoint declares another group size takes that too. */
 const FORMATS: readonly Format[] = [
   "fp8/tensor",
   "fp8/token",
@@ -66,11 +66,11 @@ export function declareEmulation(node: Node): Pipeline[] {
   return emulationOf(node) ? [pipelineOf(node.op, { compute: "f32", output })] : [];
 }
 
-/** Planning asks for these thousands of times, and a model has only a few kinds of product. */
+/** Planning asks for these thousands of times, and a model has only a few kinds of matmul. */
 const known = new Map<string, Pipeline[]>();
 
 /** What a kernel that multiplies f32 activations by exact weights can declare besides. */
-export function emulatedProducts({ op, weight }: Node & { readonly weight: Weight }): Pipeline[] {
+export function emulatedMatmuls({ op, weight }: Node & { readonly weight: Weight }): Pipeline[] {
   const stored = checkpointFormat(weight);
   const own = weight.activations ? [weight.activations.format] : [];
   const key = [op, stored, ...own].join();

@@ -1,4 +1,4 @@
-import { isOp, type Node, type NodeOf } from "@plumbline/ir";
+import { hasTrait, type Node, type NodeOf } from "@plumbline/ir";
 import { type Pipeline, type StateFormat, stepValue } from "@plumbline/vocab";
 
 /** The delta rule and Mamba2's scan both do H ← decay·H + k⊗u and read H with a query, so they share their kernels. */
@@ -45,7 +45,7 @@ export function stateWords(state: State, format: StateFormat): number {
 /** The name of the state that a node holds or updates, if it has one. */
 export function stateName(node: Node): string | undefined {
   if (node.op === "state_snapshot") return node.name;
-  return isOp(node, "conv1d_update", "gdn_recurrence", "ssm_update") ? node.inputs.at(-1) : undefined;
+  return hasTrait(node, "stateful") ? node.inputs.at(-1) : undefined;
 }
 
 /** The bytes of all the states of one sequence; 0 unless the model is recurrent. */

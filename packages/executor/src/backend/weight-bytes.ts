@@ -12,7 +12,7 @@ export function layoutOfWeight({ format }: Pick<Weight, "format">): Layout | und
   return format === "f32" || format === "f16" || format === "bf16" ? undefined : layoutOf(format);
 }
 
-/** Whether a weight is integers times scales, as a product with int8 activations needs. */
+/** Whether a weight is integers times scales, as a matmul with int8 activations needs. */
 export function hasIntegerLevels(weight: Weight): boolean {
   const layout = layoutOfWeight(weight);
   return layout !== undefined && !layout.e4m3Codes;

@@ -1,4 +1,4 @@
-import { isOp, type Weight, weightsOf } from "@plumbline/ir";
+import { isOp, matrixOf, weightsOf } from "@plumbline/ir";
 import { PAGE_TOKENS } from "../backend/backend.js";
 import { ExecutorError } from "../base/errors.js";
 import type { Group, Plan, PlannedNode } from "../plan/plan.js";
@@ -30,10 +30,6 @@ const MIN_SCRATCH_BYTES = 2 ** 17;
 /** The initial and the largest size of a bank's memory. */
 export function bankRange(bank: BankMap, plan: Plan): [bytes: number, maxBytes: number] {
   return [bankBytes(bank, 0), Math.min(bankBytes(bank, plan.limits.pages), MAX_BANK_BYTES)];
-}
-
-function matrixOf(node: PlannedNode): Weight | undefined {
-  return isOp(node, "embed", "linear", "lm_head", "router", "expert_gate_up", "expert_down") ? node.weight : undefined;
 }
 
 function workspaceOf(plan: Plan, threads: number): Workspace {

@@ -5,7 +5,7 @@ import type { Capabilities } from "./device.js";
 
 /** Rows that are interleaved. Eight neighbouring threads then read one 128-byte line, and share activations. */
 export const TILE_ROWS = 8;
-/** Values in a block, the unit of every product's inner loop. */
+/** Values in a block, the unit of every matmul's inner loop. */
 export const BLOCK = 32;
 /** Keeps a part's workgroups within one dispatch dimension. */
 const MOST_TILES = 65_535;

@@ -8,7 +8,7 @@ import { type Group, nodesOf, type Plan } from "../plan/plan.js";
 import type { BufferRange, ProgramDevice } from "./device.js";
 import { pageBytes } from "./kernels/cache.js";
 import { packingOf, packRows, partsOf, TILE_ROWS } from "./packing.js";
-import { isMatrix, vectorsOf } from "./site.js";
+import { vectorsOf } from "./site.js";
 
 /** Stored bytes that are read and repacked at a time: small enough to stay in the processor's cache. */
 const CHUNK_BYTES = 2 ** 20;
@@ -57,9 +57,10 @@ export class ResidentWeights {
   async upload(plan: Plan, read: WeightReader, probe: Range, { signal, onProgress }: LoadOptions): Promise<void> {
     const nodes = nodesOf(plan);
     const weights = weightsOf(nodes);
+    const matrices = new Set(weightsOf(nodes, "matrix").map(({ name }) => name));
     const total = weights.reduce((sum, weight) => sum + storedBytes(weight), 0);
     const chunks = await this.device.guard(() =>
-      weights.flatMap((weight) => (isMatrix(weight, nodes) ? this.#matrixChunks(weight) : this.#vectorChunk(weight))),
+      weights.flatMap((weight) => (matrices.has(weight.name) ? this.#matrixChunks(weight) : this.#vectorChunk(weight))),
     );
     const queue = chunks.values();
     let loaded = 0;

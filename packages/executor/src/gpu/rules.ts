@@ -1,3 +1,4 @@
+import { elementwiseOps } from "@plumbline/ir";
 import { type FusionRule, type Link, maybe } from "../plan/target.js";
 
 function rule(id: string, kernel: string, priority: number, chain: Link[], rows?: FusionRule["rows"]): FusionRule {
@@ -6,18 +7,18 @@ function rule(id: string, kernel: string, priority: number, chain: Link[], rows?
 
 const ONE_ROW = [1, 1] as const;
 const NORMED = ["rms_norm", maybe("act_quant")] satisfies Link[];
-const GATED_EXPERTS = ["expert_gate_up", "expert_gate_up", "silu_mul"] satisfies Link[];
-const GATED = ["linear", "linear", { oneOf: ["silu_mul", "gelu_mul"] }] satisfies Link[];
+const GATED_EXPERTS = ["expert_gate_up", "expert_gate_up", { oneOf: elementwiseOps("gated") }] satisfies Link[];
+const GATED = ["linear", "linear", { oneOf: elementwiseOps("gated") }] satisfies Link[];
+const ACTIVATED = ["linear", { oneOf: elementwiseOps("unary") }] satisfies Link[];
 const HEADS = [maybe("qk_norm"), maybe("qk_norm"), maybe("rope"), maybe("rope"), "kv_write"] satisfies Link[];
 
-/** What every product kernel can do after, or beside, a product. */
-function productRules(kernel: string): FusionRule[] {
+/** What every matmul kernel can do after, or beside, a matmul. */
+function matmulRules(kernel: string): FusionRule[] {
   return [
     rule("qkv", kernel, 20, ["linear", "linear", "linear", maybe("linear")]),
     rule("gated", kernel, 20, GATED),
-    rule("gelu", kernel, 20, ["linear", "gelu"]),
+    rule("unary", kernel, 20, ACTIVATED),
     { ...rule("tanh_gelu", kernel, 21, ["linear", "gelu"]), class: "differs", optIn: "tanh_gelu" },
-    rule("relu2", kernel, 20, ["linear", "relu2"]),
     rule("residual", kernel, 20, ["linear", "residual_add"]),
   ];
 }
@@ -30,12 +31,17 @@ export const GPU_RULES: readonly FusionRule[] = [
   rule("norm_gated_quant", "gemv", 41, [...NORMED, ...GATED, "act_quant"], ONE_ROW),
   rule("norm_gated", "gemv", 40, [...NORMED, ...GATED], ONE_ROW),
   rule("norm_qkv", "gemv", 40, [...NORMED, "linear", "linear", "linear", maybe("linear")], ONE_ROW),
-  rule("norm_relu2", "gemv", 40, [...NORMED, "linear", "relu2"], ONE_ROW),
+  rule("norm_unary", "gemv", 40, [...NORMED, ...ACTIVATED], ONE_ROW),
+  {
+    ...rule("norm_tanh_gelu", "gemv", 41, [...NORMED, "linear", "gelu"], ONE_ROW),
+    class: "differs",
+    optIn: "tanh_gelu",
+  },
   rule("norm_head", "gemv", 40, ["copy", "final_norm", maybe("act_quant"), "lm_head"], ONE_ROW),
   rule("heads_quant", "attention_row", 31, [...HEADS, "paged_attention", "act_quant"], ONE_ROW),
   rule("heads", "attention_row", 30, [...HEADS, "paged_attention"], ONE_ROW),
   rule("quant", "attention_row", 25, ["paged_attention", "act_quant"]),
-  ...["gemv", "matrix_tile", "tile"].flatMap(productRules),
+  ...["gemv", "matrix_tile", "tile"].flatMap(matmulRules),
   rule("experts_gated_quant", "gemv", 21, [...GATED_EXPERTS, "act_quant"]),
   ...["gemv", "tile"].map((kernel) => rule("experts_gated", kernel, 20, GATED_EXPERTS)),
   rule("residual", "blend", 20, ["blend", "residual_add"]),

@@ -39,20 +39,14 @@ export interface GpuKernel extends Kernel {
 /** Words of the results buffer: the flag, each output row's token, then each sequence's last sampled token. */
 export const RESULTS = { nonFinite: 0, tokens: 1 } as const;
 
-export function isMatrix(weight: Weight, nodes: readonly Node[]): boolean {
-  return nodes.some((node) => "weight" in node && !("epsilon" in node) && node.weight.name === weight.name);
-}
-
 /** A group's norm weights and biases, which share one f32 buffer, with the element at which each starts. */
 export function vectorsOf({ nodes }: Group): { weight: Weight; start: number }[] {
   let end = 0;
-  return weightsOf(nodes)
-    .filter((weight) => !isMatrix(weight, nodes))
-    .map((weight) => {
-      const start = end;
-      end += roundUp(weight.columns, 4);
-      return { weight, start };
-    });
+  return weightsOf(nodes, "vector").map((weight) => {
+    const start = end;
+    end += roundUp(weight.columns, 4);
+    return { weight, start };
+  });
 }
 
 /** A place within a buffer; `start` counts 32-bit words. */

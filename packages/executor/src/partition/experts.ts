@@ -1,10 +1,10 @@
-import { type Graph, isOp, type Node, type NodeOf, type Weight, weightsOf } from "@plumbline/ir";
+import { type Graph, hasTrait, isOp, type Node, type NodeOf, type OpWith, type Weight, weightsOf } from "@plumbline/ir";
 import type { WeightReader } from "../backend/backend.js";
 import { storedBytes } from "../backend/weight-bytes.js";
 import { expectInput, expectInteger } from "../base/checks.js";
 import type { Conversions } from "./runner.js";
 
-type ExpertProduct = NodeOf<"expert_gate_up" | "expert_down">;
+type ExpertMatmul = NodeOf<OpWith<"routed">>;
 
 /** A graph in which each mixture is two, one for each device, whose results are added. */
 export interface DividedExperts {
@@ -20,12 +20,12 @@ export interface DividedExperts {
 /** A blend, with the nodes that make its experts' results: from the first product to the last. */
 interface Layer {
   readonly blend: NodeOf<"blend">;
-  readonly first: ExpertProduct;
+  readonly first: ExpertMatmul;
   readonly chain: readonly Node[];
 }
 
-function isExpertProduct(node: Node): node is ExpertProduct {
-  return isOp(node, "expert_gate_up", "expert_down");
+function isExpertMatmul(node: Node): node is ExpertMatmul {
+  return hasTrait(node, "routed");
 }
 
 function layerOf({ nodes }: Graph, blend: NodeOf<"blend">): Layer {
@@ -35,12 +35,12 @@ function layerOf({ nodes }: Graph, blend: NodeOf<"blend">): Layer {
     for (const input of node.op === "expert_down" ? node.inputs.slice(0, 1) : node.inputs) names.add(input);
   }
   const chain = nodes.filter(({ name }) => names.has(name));
-  return { blend, chain, first: chain[0] as ExpertProduct };
+  return { blend, chain, first: chain[0] as ExpertMatmul };
 }
 
 /** A node of a layer's chain, for a side that holds `experts` of them. */
 function holding(node: Node, experts: number, routes: string): Node {
-  if (!isExpertProduct(node)) return node;
+  if (!isExpertMatmul(node)) return node;
   const { rows, activations } = node.weight;
   const scales = activations?.scales?.columns === node.experts && { ...activations.scales, columns: experts };
   const weight = {
@@ -114,7 +114,7 @@ export function divideExperts(graph: Graph, cpuExperts: number, isOnGpu = (_: No
       onGpu > 0 ? routesWithin(routes, used, 0, onGpu) : new Float32Array(routes.length / used).map((_, i) => i % 2),
     );
   }
-  const matrices = weightsOf([...replaced.keys()].filter(isExpertProduct));
+  const matrices = weightsOf([...replaced.keys()].filter(isExpertMatmul));
   const cut = [...matrices, ...matrices.flatMap(({ activations }) => activations?.scales ?? [])];
   const nodes = graph.nodes.flatMap((node) => replaced.get(node) ?? node);
   return { graph: { ...graph, nodes }, onCpu, conversions, whole: new Map(cut.map((each) => [each.name, each])) };

@@ -1,11 +1,13 @@
 import type { Node, RowSet } from "@plumbline/ir";
 import type { Pipeline, Policy } from "@plumbline/vocab";
-import type { FusionClass } from "./target.js";
 
 /** A node with the pipeline that the policy required and its kernel declared. */
 export type PlannedNode = Node & { readonly pipeline: Pipeline };
 
-/** Consecutive nodes that one kernel runs. */
+/** `bit_identical`: the unfused bytes. `reference`: within the chain's error bound. `differs`: opt-in. */
+export type FusionClass = "bit_identical" | "reference" | "differs";
+
+/** The nodes that one kernel runs, each after its inputs. */
 export interface Group {
   readonly kernel: string;
   /** The fusion rule that formed it, if any. */

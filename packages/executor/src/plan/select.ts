@@ -1,4 +1,4 @@
-import { isOp, type Node, type NodeOf, type Weight } from "@plumbline/ir";
+import { hasTrait, type Node, type NodeOf, type OpWith } from "@plumbline/ir";
 import {
   baseOf,
   comparePipelines,
@@ -62,28 +62,28 @@ function choose(node: Node, kernels: readonly Kernel[], policy: Policy, rows: nu
   return explain(node, required, candidates);
 }
 
-/** The `act_quant` that a product needs. Products of one value share it, unless the checkpoint gives each a scale. */
-function conversionFor(product: Node & { readonly weight: Weight }, act: Format): NodeOf<"act_quant"> {
-  const { columns: length, activations } = product.weight;
-  const [source, routes] = product.inputs;
-  const routed = isOp(product, "expert_gate_up", "expert_down") ? product : undefined;
+/** The `act_quant` that a matmul needs. Matmuls of one value share it, unless the checkpoint gives each a scale. */
+function conversionFor(matmul: NodeOf<OpWith<"matmul">>, act: Format): NodeOf<"act_quant"> {
+  const { columns: length, activations } = matmul.weight;
+  const [source, routes] = matmul.inputs;
+  const routed = hasTrait(matmul, "routed") ? matmul : undefined;
   const width = length * (routed?.perRoute ? routed.used : 1);
   const node: NodeOf<"act_quant"> = {
     op: `act_quant:${act}`,
     name: `${source}@${act}`,
     inputs: [source],
-    rows: product.rows,
+    rows: matmul.rows,
     width,
     length,
   };
   const scales = activations?.format === act ? activations.scales : undefined;
   if (!scales) return node;
-  const calibrated = { ...node, name: `${product.name}_input@${act}`, scales };
+  const calibrated = { ...node, name: `${matmul.name}_input@${act}`, scales };
   if (!routed || scales.columns === 1) return calibrated;
   return { ...calibrated, inputs: [source, routes], width: length * routed.used, share: !routed.perRoute };
 }
 
-/** Gives each node a kernel, and puts an `act_quant` before the first product to need a value in another format. */
+/** Gives each node a kernel, and puts an `act_quant` before the first matmul to need a value in another format. */
 export function selectKernels(
   nodes: readonly Node[],
   kernels: readonly Kernel[],
@@ -99,7 +99,7 @@ export function selectKernels(
   };
   const convertInput = ({ node, kernel }: Choice): Choice => {
     const act = stepValue(node.pipeline, "act")?.format ?? "f32";
-    if (act === "f32" || !("weight" in node)) return { node, kernel };
+    if (act === "f32" || !hasTrait(node, "matmul")) return { node, kernel };
     const conversion = conversionFor(node, act);
     if (!converted.has(conversion.name)) record(choose(conversion, kernels, policy, rows));
     converted.add(conversion.name);

@@ -1,7 +1,7 @@
 import type { Node } from "@plumbline/ir";
 import type { BaseOp, Format, Pipeline } from "@plumbline/vocab";
 import type { OptIn } from "./opt-in.js";
-import type { Group } from "./plan.js";
+import type { FusionClass, Group } from "./plan.js";
 
 /** Row counts, both ends included. */
 export type RowRange = readonly [min: number, max: number];
@@ -27,9 +27,6 @@ export type Link = BaseOp | { readonly oneOf: readonly BaseOp[]; readonly option
 export function maybe(...oneOf: BaseOp[]): Link {
   return { oneOf, optional: true };
 }
-
-/** `bit_identical`: the unfused bytes. `reference`: within the chain's error bound. `differs`: opt-in. */
-export type FusionClass = "bit_identical" | "reference" | "differs";
 
 export type FusionRule = Pattern &
   ({ readonly class: Exclude<FusionClass, "differs"> } | { readonly class: "differs"; readonly optIn: OptIn });

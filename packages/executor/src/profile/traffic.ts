@@ -1,4 +1,4 @@
-import { isOp, type Node, weightsOf, windowOf } from "@plumbline/ir";
+import { hasTrait, isOp, type Node, weightsOf, windowOf } from "@plumbline/ir";
 import type { Span } from "../backend/backend.js";
 import { positionBytes } from "../backend/cache-format.js";
 import { sequenceBytes, stateName } from "../backend/recurrence.js";
@@ -12,7 +12,7 @@ function sum(numbers: readonly number[]): number {
 /** The share of a node's weights that this many rows read. Experts are taken to be chosen evenly. */
 function weightShare(node: Node, rows: number): number {
   if (isOp(node, "embed")) return Math.min(1, rows / node.weight.rows);
-  return isOp(node, "expert_gate_up", "expert_down") ? 1 - (1 - node.used / node.experts) ** rows : 1;
+  return hasTrait(node, "routed") ? 1 - (1 - node.used / node.experts) ** rows : 1;
 }
 
 /** What a node reads and writes of a cache or a recurrent state. */

@@ -1,5 +1,5 @@
 import { decodeValues } from "@plumbline/codecs";
-import { type Node, weightsOf } from "@plumbline/ir";
+import { hasTrait, type Node, weightsOf } from "@plumbline/ir";
 import {
   BASE_OPS,
   CACHE_FORMATS,
@@ -7,10 +7,9 @@ import {
   type Pipeline,
   requiredPipelines,
   STATE_FORMATS,
-  stepsOf,
 } from "@plumbline/vocab";
 import type { Backend, LoadOptions, Runner, WeightReader } from "../backend/backend.js";
-import { emulatedProducts } from "../backend/emulation.js";
+import { emulatedMatmuls } from "../backend/emulation.js";
 import { stateName } from "../backend/recurrence.js";
 import { hasIntegerLevels, storedBytes } from "../backend/weight-bytes.js";
 import { factsOf } from "../plan/facts.js";
@@ -18,9 +17,12 @@ import { nodesOf, type Plan } from "../plan/plan.js";
 import type { Kernel } from "../plan/target.js";
 import { ReferenceRunner } from "./runner.js";
 
-/** Every pipeline that `rounding.ts` can follow. The first is the one that the CPU backend would take. */
+/**
+ * The reference defines what a required pipeline means, so it alone declares those: each that `rounding.ts` can follow.
+ * The first is the one that the CPU backend would take.
+ */
 function declare(node: Node): Pipeline[] {
-  const isInteger = "weight" in node && hasIntegerLevels(node.weight);
+  const isInteger = hasTrait(node, "matmul") && hasIntegerLevels(node.weight);
   const activations: Format[] = isInteger ? ["int8/g32", "f32", "f16"] : ["f32", "int8/g32", "f16"];
   const cached = node.op === "kv_write" || node.op === "paged_attention";
   const caches = cached ? CACHE_FORMATS : ["f32"];
@@ -32,10 +34,7 @@ function declare(node: Node): Pipeline[] {
 const kernel: Kernel = {
   id: "reference",
   ops: BASE_OPS,
-  declare: (node) => [
-    ...declare(node),
-    ...("weight" in node && stepsOf(node.op).includes("mma") ? emulatedProducts(node) : []),
-  ],
+  declare: (node) => [...declare(node), ...(hasTrait(node, "matmul") ? emulatedMatmuls(node) : [])],
 };
 
 /** Weights stay as stored and are decoded on each use: slow, but a model takes no more memory than its file. */

@@ -1,6 +1,6 @@
 // What the reference has for each op: its value in f64, and that value with a bound on a right kernel's error.
 
-import type { Node, NodeOf, Weight } from "@plumbline/ir";
+import type { Node, NodeOf, OpWith, Weight } from "@plumbline/ir";
 import type { Span, Step } from "../backend/backend.js";
 import type { PlannedNode } from "../plan/plan.js";
 import type { Bounded } from "./bounded.js";
@@ -37,7 +37,7 @@ export interface Context<Value> {
   chosenHeads?(node: NodeOf<"paged_attention">): readonly number[];
 }
 
-export type DenseMatmul = "linear" | "lm_head" | "router";
+export type DenseMatmul = OpWith<"dense">;
 
 /** Yields the node's value for each row, or none if it has no width. */
 export type Rule<Op extends string, Value> = (

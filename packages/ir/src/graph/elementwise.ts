@@ -4,7 +4,8 @@ import type { BaseOp } from "@plumbline/vocab";
 /** `gelu_erf` is x·Φ(x), which `gelu_tanh` approximates. `relu2` is max(x, 0)². */
 export const ACTIVATION_NAMES = ["silu", "sigmoid", "gelu_tanh", "gelu_erf", "relu2"] as const;
 export type ActivationName = (typeof ACTIVATION_NAMES)[number];
-export type OperatorName = "add" | "mul";
+export const OPERATOR_NAMES = ["add", "mul"] as const;
+export type OperatorName = (typeof OPERATOR_NAMES)[number];
 
 export type Elementwise =
   /** (x) → activation(x). */
@@ -33,6 +34,11 @@ export type ElementwiseOperation =
 /** The kernel and the formula that an elementwise node asks for. */
 export function formulaOf(node: ElementwiseOperation): Elementwise {
   return node.op === "gelu" ? { kernel: "unary", activation: `gelu_${node.form}` } : ELEMENTWISE[node.op];
+}
+
+/** The ops that one of the three kernels runs. */
+export function elementwiseOps(kernel: Elementwise["kernel"]): ElementwiseOp[] {
+  return (Object.keys(ELEMENTWISE) as ElementwiseOp[]).filter((op) => ELEMENTWISE[op].kernel === kernel);
 }
 
 /** An entry for every elementwise op, for a table that must have one for each op. */

@@ -1,6 +1,7 @@
 import { type GraphBuilder, GraphError, type Value } from "./builder.js";
 import type { Routing, Weight } from "./graph.js";
-import { expectAlike, expectShape, plain, vector } from "./shapes.js";
+import { elementwise } from "./ops.js";
+import { expectShape, plain, vector } from "./shapes.js";
 
 /** Kernels keep a few words for each expert in workgroup memory. */
 const MOST_EXPERTS = 1024;
@@ -65,8 +66,7 @@ export function blend(results: Value, routes: Value, shared?: Value, gate?: Valu
 }
 
 export function epReduce(a: Value, b: Value): Value {
-  expectAlike("ep_reduce", a, b);
-  return a.graph.append({ op: "ep_reduce" }, [a, b], a.width);
+  return elementwise("ep_reduce", a, b);
 }
 
 export function receive(graph: GraphBuilder, width: number, ...sent: Value[]): Value {

@@ -200,21 +200,3 @@ export interface Graph {
 export function isOp<Name extends string>(node: Node, ...names: Name[]): node is NodeOf<Name> {
   return names.some((name) => node.op === name || node.op.startsWith(`${name}:`));
 }
-
-/** Whether a node's result is a step's tokens, which are read and fed back apart from the other values. */
-export function yieldsTokens(node: Node): node is NodeOf<"sample" | "argmax"> {
-  return node.op === "sample" || node.op === "argmax";
-}
-
-/** The distinct weights that these nodes read, in order of first use. */
-export function weightsOf(nodes: readonly Node[]): Weight[] {
-  const used = nodes.flatMap((node) => [
-    ...("weight" in node ? [node.weight] : []),
-    ...("taps" in node ? [node.taps] : []),
-    ...("rates" in node ? [node.rates] : []),
-    ...("scales" in node && node.scales ? [node.scales] : []),
-    ...("skips" in node ? [node.skips] : []),
-    ...("bias" in node && node.bias ? [node.bias] : []),
-  ]);
-  return [...new Map(used.map((weight) => [weight.name, weight])).values()];
-}

@@ -1,5 +1,6 @@
 import type { Role } from "@plumbline/vocab";
 import { type GraphBuilder, GraphError, type Value } from "./builder.js";
+import { ELEMENTWISE, type ElementwiseOp, type ElementwiseOperation } from "./elementwise.js";
 import { type Mask, type NodeOf, type Rope, type Weight, windowOf } from "./graph.js";
 import { expectAlike, expectShape, expectTokenRows, headCount, plain, vector } from "./shapes.js";
 
@@ -67,19 +68,38 @@ export function layerNorm(x: Value, { weight, bias, epsilon }: Norm & { readonly
   return x.graph.append(operation, [x], x.width);
 }
 
+/** Any elementwise op, by name: of one operand if it is unary, and else of two. */
+export function elementwise(op: ElementwiseOp, ...operands: Value[]): Value {
+  if (op === "gelu" && operands.length === 1) return gelu(operands[0]);
+  const count = ELEMENTWISE[op].kernel === "unary" ? 1 : 2;
+  expectShape(operands.length === count, `${op} has ${operands.length} operands; expected ${count}.`);
+  const [first] = operands;
+  for (const operand of operands) expectAlike(op, first, operand);
+  return first.graph.append({ op } as ElementwiseOperation, operands, first.width);
+}
+
 export function add(a: Value, b: Value): Value {
-  expectAlike("residual_add", a, b);
-  return a.graph.append({ op: "residual_add" }, [a, b], a.width);
+  return elementwise("residual_add", a, b);
+}
+
+export function mul(a: Value, b: Value): Value {
+  return elementwise("mul", a, b);
 }
 
 export function siluMul(gate: Value, up: Value): Value {
-  expectAlike("silu_mul", gate, up);
-  return gate.graph.append({ op: "silu_mul" }, [gate, up], gate.width);
+  return elementwise("silu_mul", gate, up);
 }
 
 export function geluMul(gate: Value, up: Value): Value {
-  expectAlike("gelu_mul", gate, up);
-  return gate.graph.append({ op: "gelu_mul" }, [gate, up], gate.width);
+  return elementwise("gelu_mul", gate, up);
+}
+
+export function sigmoidGateMul(x: Value, gate: Value): Value {
+  return elementwise("sigmoid_gate_mul", x, gate);
+}
+
+export function relu2(x: Value): Value {
+  return elementwise("relu2", x);
 }
 
 export function gelu(x: Value, form: NodeOf<"gelu">["form"] = "tanh"): Value {

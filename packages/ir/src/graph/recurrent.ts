@@ -94,20 +94,6 @@ export function gatedRmsNorm(
   return x.graph.append({ op: "gated_rms_norm", weight: scales, epsilon, size, gateFirst }, [x, z], x.width);
 }
 
-export function sigmoidGateMul(x: Value, gate: Value): Value {
-  expectAlike("sigmoid_gate_mul", x, gate);
-  return x.graph.append({ op: "sigmoid_gate_mul" }, [x, gate], x.width);
-}
-
-export function mul(a: Value, b: Value): Value {
-  expectAlike("mul", a, b);
-  return a.graph.append({ op: "mul" }, [a, b], a.width);
-}
-
-export function relu2(x: Value): Value {
-  return x.graph.append({ op: "relu2" }, [x], x.width);
-}
-
 /** Takes `size` values from `first`: of the whole row, or of each run of `stride`. */
 export function split(x: Value, first: number, size: number, stride = x.width): Value {
   const runs = headCount(x, stride);

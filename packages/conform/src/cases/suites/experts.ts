@@ -1,6 +1,6 @@
 import * as ir from "@plumbline/ir";
 import { cases, NUMERICS } from "../define.js";
-import { FILLS, ROWS_PER_FILL } from "../fills.js";
+import { ROWS_PER_FILL } from "../fills.js";
 import type { Scene } from "../scene.js";
 
 const WIDTH = 64;
@@ -61,11 +61,6 @@ export const expertCases = [
       const results = scene.graph.append(product, [x, routes], 48);
       return scene.graph.append({ op: "blend", used: 2 }, [results, routes], 24);
     },
-  }),
-  ...cases("ep_reduce", {
-    shapes: { width: [257] },
-    inputs: { rows: [1, 3, 70], fill: FILLS },
-    build: ({ width }, scene) => ir.epReduce(scene.input(width), scene.input(width)),
   }),
   // The second takes a buffer that was in use before it.
   ...cases("receive", {

@@ -7,14 +7,14 @@ const WIDTH = 96;
 
 /** A graph's output is never fused with another, so each of q, k and v is doubled on its way out. */
 function qkv(x: ir.Value, scene: Scene): ir.Value[] {
-  const products = [scene.linear(x, "q4_0", 45, true), scene.linear(x, "q8_0", 83), scene.linear(x, "q5_1", 67, true)];
-  return products.map((product) => ir.add(product, product));
+  const results = [scene.linear(x, "q4_0", 45, true), scene.linear(x, "q8_0", 83), scene.linear(x, "q5_1", 67, true)];
+  return results.map((result) => ir.add(result, result));
 }
 
-/** Like a gated delta net's: four products, two of them with very few outputs. */
+/** Like a gated delta net's: four matmuls, two of them with very few outputs. */
 function qkvz(x: ir.Value, scene: Scene): ir.Value[] {
-  const products = [45, 3, 19, 1].map((width) => scene.linear(x, "q4_0", width));
-  return products.map((product) => ir.add(product, product));
+  const results = [45, 3, 19, 1].map((width) => scene.linear(x, "q4_0", width));
+  return results.map((result) => ir.add(result, result));
 }
 
 function gated(x: ir.Value, scene: Scene, width = 45): ir.Value {
@@ -25,7 +25,7 @@ function normed(x: ir.Value, scene: Scene): ir.Value {
   return ir.rmsNorm(x, scene.norm(x.width));
 }
 
-const PRODUCT_CHAINS = {
+const MATMUL_CHAINS = {
   qkv,
   gated,
   gelu: (x, scene) => ir.gelu(scene.linear(x, "q4_0", 45, true)),
@@ -47,9 +47,9 @@ function namesOf<Name extends string>(chains: Record<Name, unknown>): Name[] {
 
 export const fusionCases = [
   ...cases("fusion.products", {
-    shapes: { chain: namesOf(PRODUCT_CHAINS), numerics: NUMERICS },
+    shapes: { chain: namesOf(MATMUL_CHAINS), numerics: NUMERICS },
     inputs: { rows: [1, 5, 32, 66], fill: ["normal", "outliers", "zero"] },
-    build: ({ chain }, scene) => PRODUCT_CHAINS[chain](scene.input(WIDTH), scene),
+    build: ({ chain }, scene) => MATMUL_CHAINS[chain](scene.input(WIDTH), scene),
   }),
   // A gate and an up share a tile, whose shape depends on their size.
   ...cases("fusion.gated_tiles", {
@@ -64,6 +64,11 @@ export const fusionCases = [
     shapes: { fuse: ["tanh_gelu"], numerics: NUMERICS },
     inputs: { rows: [1, 33], fill: ["normal", "outliers"] },
     build: (_, scene) => ir.gelu(scene.linear(scene.input(WIDTH), "q4_0", 45, true), "erf"),
+  }),
+  ...cases("fusion.normed_opt_in", {
+    shapes: { fuse: ["tanh_gelu"], limit: [1] },
+    inputs: { fill: ["normal"] },
+    build: (_, scene) => ir.gelu(scene.linear(normed(scene.input(WIDTH), scene), "q4_0", 45), "erf"),
   }),
   ...cases("fusion.norms", {
     shapes: { chain: namesOf(NORM_CHAINS), width: [1056], numerics: NUMERICS, limit: [1] },

@@ -72,21 +72,6 @@ const GATED_CHAINS = {
 };
 
 export const recurrentCases = [
-  ...cases("relu2", {
-    shapes: { width: [257] },
-    inputs: stateless,
-    build: ({ width }, scene) => ir.relu2(scene.input(width)),
-  }),
-  ...cases("sigmoid_gate_mul", {
-    shapes: { width: [257] },
-    inputs: stateless,
-    build: ({ width }, scene) => ir.sigmoidGateMul(scene.input(width), scene.input(width)),
-  }),
-  ...cases("mul", {
-    shapes: { width: [257] },
-    inputs: stateless,
-    build: ({ width }, scene) => ir.mul(scene.input(width), scene.input(width)),
-  }),
   ...cases("split", {
     shapes: { stride: [15, 45] },
     inputs: { rows: [1, 3, 70] },

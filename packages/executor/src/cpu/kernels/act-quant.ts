@@ -11,7 +11,7 @@ export function declareActQuant(node: Node): Pipeline[] {
   return [pipelineOf("act_quant:int8/g32", { compute: "f32", output: "int8/g32" }), ...declareEmulation(node)];
 }
 
-/** A product takes a quantized row whole, and each expert's input is such a row. */
+/** A matmul takes a quantized row whole, and each expert's input is such a row. */
 function bindInt8({ name, inputs, width, length }: ActQuant, site: Site): RowTask {
   const [y, x] = [site.place(name), site.place(inputs[0])];
   const runBytes = quantizedRowBytes(length);

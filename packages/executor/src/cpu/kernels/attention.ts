@@ -175,7 +175,7 @@ export const attention: CpuKernel = {
     const { kvHeads, headDim } = shapeOf(group).node;
     return group.nodes.slice(0, -1).every((node) => {
       if (node.op === "kv_write") return node.heads === kvHeads && node.headDim === headDim;
-      const size = node.op === "rope" ? node.rope.headDim : "weight" in node && node.weight.columns;
+      const size = node.op === "rope" ? node.rope.headDim : node.op === "qk_norm" && node.weight.columns;
       return size === headDim && node.width % (kvHeads * headDim) === 0;
     });
   },

@@ -1,4 +1,4 @@
-import { isOp, type Node, type NodeOf } from "@plumbline/ir";
+import { hasTrait, type Node, type NodeOf, type OpWith, opsWith } from "@plumbline/ir";
 import { stepValue } from "@plumbline/vocab";
 import type { Group, PlannedNode } from "../../plan/plan.js";
 import type { Batch } from "../context/batch.js";
@@ -7,10 +7,10 @@ import type { Phase } from "../context/team.js";
 import { TILE_ROWS, tileBytes } from "../tiling.js";
 import { activationRowBytes, aligned } from "../values.js";
 import type { CpuKernel } from "./kernel.js";
-import { declareProduct, multiplierOf, productScratchBytes, STRIP } from "./multiply.js";
-import { bindRowOp, declareRowOp } from "./row-ops.js";
+import { declareMatmul, matmulScratchBytes, multiplierOf, STRIP } from "./multiply.js";
+import { bindRowOp } from "./row-ops.js";
 
-type ExpertNode = PlannedNode & NodeOf<"expert_gate_up" | "expert_down">;
+type ExpertNode = PlannedNode & NodeOf<OpWith<"routed">>;
 
 /** An expert (or one past the last, for those held elsewhere), and the routes to it, each as row · used + its place among that row's. */
 type Load = [expert: number, routes: number[]];
@@ -18,8 +18,8 @@ type Load = [expert: number, routes: number[]];
 /** Rows that are gathered at once. Each batch unpacks the expert's tiles again. */
 const BATCH_ROWS = 32;
 
-function isExpert<N extends Node>(node: N): node is N & NodeOf<"expert_gate_up" | "expert_down"> {
-  return isOp(node, "expert_gate_up", "expert_down");
+function isExpert<N extends Node>(node: N): node is N & NodeOf<OpWith<"routed">> {
+  return hasTrait(node, "routed");
 }
 
 function inputBytes({ weight, pipeline }: ExpertNode): number {
@@ -28,7 +28,7 @@ function inputBytes({ weight, pipeline }: ExpertNode): number {
 
 /** Where a thread's scratch memory has gathered inputs and their results, and where it ends. */
 function scratchOf(node: ExpertNode): { inputs: number; results: number; end: number } {
-  const inputs = aligned(productScratchBytes(node.weight));
+  const inputs = aligned(matmulScratchBytes(node.weight));
   const results = inputs + aligned(BATCH_ROWS * inputBytes(node));
   return { inputs, results, end: results + (4 * BATCH_ROWS * node.width) / node.used };
 }
@@ -79,12 +79,12 @@ function loadsOf({ inputs, rows, used, experts }: ExpertNode, site: Site, batch:
 
 /** Shares out the tiles of the experts that are in use, so that each weight is read once for all its rows. */
 function expertsPhase({ nodes }: Group, site: Site): Phase {
-  const products = nodes.filter(isExpert);
-  const [first] = products;
+  const matmuls = nodes.filter(isExpert);
+  const [first] = matmuls;
   const { used } = first;
   const width = first.width / used;
   const tiles = width / TILE_ROWS;
-  const multipliers = products.map((node) => bindExpert(node, site));
+  const multipliers = matmuls.map((node) => bindExpert(node, site));
   const after = nodes.filter((node) => !isExpert(node)).map((node) => bindRowOp(node, site));
   let loads: Load[] = [];
   return {
@@ -107,16 +107,16 @@ function expertsPhase({ nodes }: Group, site: Site): Phase {
   };
 }
 
-/** The products of a mixture's experts, with the elementwise op that takes their results. */
+/** The matmuls of a mixture's experts, with the elementwise op that takes their results. */
 export const experts: CpuKernel = {
   id: "experts",
-  ops: ["expert_gate_up", "expert_down"],
-  declare: (node) => (isExpert(node) ? declareProduct(node) : declareRowOp(node)),
+  ops: opsWith("routed"),
+  declare: declareMatmul,
   accepts({ nodes }) {
-    const products = nodes.filter(isExpert);
-    const [{ width, used, inputs }] = products;
-    const alike = nodes.every((node) => node.width === width) && products.every((node) => node.inputs[1] === inputs[1]);
-    const independent = products.every((node) => !products.some(({ name }) => name === node.inputs[0]));
+    const matmuls = nodes.filter(isExpert);
+    const [{ width, used, inputs }] = matmuls;
+    const alike = nodes.every((node) => node.width === width) && matmuls.every((node) => node.inputs[1] === inputs[1]);
+    const independent = matmuls.every((node) => !matmuls.some(({ name }) => name === node.inputs[0]));
     return alike && independent && width % (used * TILE_ROWS) === 0;
   },
   scratchBytes: ({ nodes }) => Math.max(...nodes.filter(isExpert).map((node) => scratchOf(node).end)),

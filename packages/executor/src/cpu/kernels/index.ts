@@ -1,3 +1,4 @@
+import { elementwiseOps, opsWith } from "@plumbline/ir";
 import { type FusionRule, maybe } from "../../plan/target.js";
 import { attention } from "./attention.js";
 import { experts } from "./experts.js";
@@ -13,6 +14,7 @@ export function kernelNamed(id: string): CpuKernel {
   return KERNELS.find((kernel) => kernel.id === id) as CpuKernel;
 }
 
+const ACTIVATED = [...elementwiseOps("unary"), ...elementwiseOps("gated")];
 const PROLOGUE = [
   maybe("rms_norm", "final_norm", "layer_norm", "gated_rms_norm", "sigmoid_gate_mul", "mul"),
   maybe("act_quant"),
@@ -25,11 +27,11 @@ export const RULES: readonly FusionRule[] = [
     kernel: project.id,
     chain: [
       ...PROLOGUE,
-      { oneOf: ["linear", "lm_head", "router"] },
+      { oneOf: opsWith("dense") },
       maybe("linear"),
       maybe("linear"),
       maybe("linear"),
-      maybe("residual_add", "silu_mul", "gelu_mul", "gelu", "relu2"),
+      maybe("residual_add", ...ACTIVATED),
     ],
     priority: 1,
     class: "bit_identical",
@@ -45,7 +47,7 @@ export const RULES: readonly FusionRule[] = [
   {
     id: "experts",
     kernel: experts.id,
-    chain: ["expert_gate_up", maybe("expert_gate_up"), maybe("silu_mul", "relu2")],
+    chain: ["expert_gate_up", maybe("expert_gate_up"), maybe(...ACTIVATED)],
     priority: 1,
     class: "bit_identical",
   },

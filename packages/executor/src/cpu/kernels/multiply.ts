@@ -1,20 +1,13 @@
-import { checkpointFormat, type Node, type Weight } from "@plumbline/ir";
-import {
-  type BlockFormat,
-  type CarrierFormat,
-  type Format,
-  type Pipeline,
-  productPipeline,
-  stepValue,
-} from "@plumbline/vocab";
-import { emulatedProducts } from "../../backend/emulation.js";
-import { hasIntegerLevels } from "../../backend/weight-bytes.js";
+import { hasTrait, type Node, type Weight } from "@plumbline/ir";
+import { type BlockFormat, type CarrierFormat, type Pipeline, stepValue } from "@plumbline/vocab";
+import { declaring, matmulsIn } from "../../backend/declare.js";
 import type { PlannedNode } from "../../plan/plan.js";
 import type { Site } from "../context/site.js";
 import { TILE_ROWS } from "../tiling.js";
 import type { Exports } from "../wasm.js";
+import { declareRowOp } from "./row-ops.js";
 
-// What plain and expert products share.
+// What plain and expert matmuls share.
 
 type Matmul = Exports["f32_times_f32"];
 type IntegerFormat = BlockFormat | Exclude<CarrierFormat, `fp8${string}`>;
@@ -22,12 +15,13 @@ type IntegerFormat = BlockFormat | Exclude<CarrierFormat, `fp8${string}`>;
 /** With under this many rows a tile is little work, and the float kernel takes this many tiles at once. */
 export const STRIP = 4;
 
-export function declareProduct(node: Node & { readonly weight: Weight }): Pipeline[] {
-  const acts: Format[] = hasIntegerLevels(node.weight) ? ["int8/g32", "f32"] : ["f32"];
-  return [
-    ...acts.map((act) => productPipeline(node.op, act, checkpointFormat(node.weight))),
-    ...emulatedProducts(node),
-  ];
+const MATMULS = declaring(
+  matmulsIn({ act: "int8/g32", operand: "i8", accumulate: "f32" }, { act: "f32", operand: "f32", accumulate: "f32" }),
+);
+
+/** A matmul, or a row op that is fused with one. */
+export function declareMatmul(node: Node): readonly Pipeline[] {
+  return hasTrait(node, "matmul") ? MATMULS(node) : declareRowOp(node);
 }
 
 export function multiplierOf({ pipeline, weight }: PlannedNode & { readonly weight: Weight }, { wasm }: Site): Matmul {
@@ -36,6 +30,6 @@ export function multiplierOf({ pipeline, weight }: PlannedNode & { readonly weig
 }
 
 /** Totals, then a tile unpacked: at most to f32. */
-export function productScratchBytes({ columns }: Weight): number {
+export function matmulScratchBytes({ columns }: Weight): number {
   return 4 * TILE_ROWS * (4 + columns);
 }

@@ -1,4 +1,4 @@
-import { isOp, type Node, type NodeOf } from "@plumbline/ir";
+import { hasTrait, type Node, type NodeOf, type OpWith, opsWith } from "@plumbline/ir";
 import type { Group, PlannedNode } from "../../plan/plan.js";
 import type { Batch } from "../context/batch.js";
 import { cell, type Site } from "../context/site.js";
@@ -6,28 +6,28 @@ import { onlyIf, type Phase } from "../context/team.js";
 import { TILE_ROWS, tileBytes, tileCount } from "../tiling.js";
 import { FEW_ROWS } from "../values.js";
 import type { CpuKernel } from "./kernel.js";
-import { declareProduct, multiplierOf, productScratchBytes, STRIP } from "./multiply.js";
-import { bindRowOp, bindRowOps, declareRowOp } from "./row-ops.js";
+import { declareMatmul, matmulScratchBytes, multiplierOf, STRIP } from "./multiply.js";
+import { bindRowOp, bindRowOps } from "./row-ops.js";
 import { rowsPhase } from "./rows.js";
 
-type ProductNode = PlannedNode & NodeOf<"linear" | "lm_head" | "router">;
+type MatmulNode = PlannedNode & NodeOf<OpWith<"dense">>;
 
 /** Computes `count` columns, from the first of a tile, for all rows. */
 type ColumnTask = (batch: Batch, rows: number, column: number, count: number) => void;
 
-function isProduct<N extends Node>(node: N): node is N & NodeOf<"linear" | "lm_head" | "router"> {
-  return isOp(node, "linear", "lm_head", "router");
+function isMatmul<N extends Node>(node: N): node is N & NodeOf<OpWith<"dense">> {
+  return hasTrait(node, "dense");
 }
 
-function partsOf({ nodes }: Group): { before: PlannedNode[]; products: ProductNode[]; after: PlannedNode[] } {
+function partsOf({ nodes }: Group): { before: PlannedNode[]; matmuls: MatmulNode[]; after: PlannedNode[] } {
   return {
-    before: nodes.slice(0, nodes.findIndex(isProduct)),
-    products: nodes.filter(isProduct),
-    after: nodes.slice(nodes.findLastIndex(isProduct) + 1),
+    before: nodes.slice(0, nodes.findIndex(isMatmul)),
+    matmuls: nodes.filter(isMatmul),
+    after: nodes.slice(nodes.findLastIndex(isMatmul) + 1),
   };
 }
 
-function bindProduct(node: ProductNode, site: Site): ColumnTask {
+function bindMatmul(node: MatmulNode, site: Site): ColumnTask {
   const { wasm, bank } = site;
   const { columns } = node.weight;
   const multiply = multiplierOf(node, site);
@@ -40,7 +40,8 @@ function bindProduct(node: ProductNode, site: Site): ColumnTask {
     const tile = tiles + (column / TILE_ROWS) * bytesPerTile;
     multiply(cell(y, 0, column), y.rowBytes, x.at, rows, tile, columns, count, bank.scratch);
     if (bias === undefined) return;
-    for (let row = 0; row < rows; row++) wasm.add(cell(y, row, column), cell(y, row, column), bias + 4 * column, count);
+    for (let row = 0; row < rows; row++)
+      wasm.binary_add(cell(y, row, column), cell(y, row, column), bias + 4 * column, count);
   };
 }
 
@@ -51,19 +52,19 @@ function bindElementwise(node: PlannedNode, site: Site): ColumnTask {
   };
 }
 
-/** Shares out tiles. Products that an elementwise op joins go in step; others follow one another. */
+/** Shares out tiles. Matmuls that an elementwise op joins go in step; others follow one another. */
 function tilesPhase(group: Group, site: Site): Phase {
-  const { products, after } = partsOf(group);
-  const strands = after.length > 0 ? [[...products, ...after]] : products.map((node) => [node]);
+  const { matmuls, after } = partsOf(group);
+  const strands = after.length > 0 ? [[...matmuls, ...after]] : matmuls.map((node) => [node]);
   let tiles = 0;
   const bound = strands.map((nodes) => {
     const { width } = nodes[0];
     const firstTile = tiles;
     tiles += tileCount(width);
-    const tasks = nodes.map((node) => (isProduct(node) ? bindProduct(node, site) : bindElementwise(node, site)));
+    const tasks = nodes.map((node) => (isMatmul(node) ? bindMatmul(node, site) : bindElementwise(node, site)));
     return { width, firstTile, tasks };
   });
-  const rowSet = products[0].rows;
+  const rowSet = matmuls[0].rows;
   return {
     items: () => tiles,
     grain: (batch) => (batch[rowSet].length < STRIP ? STRIP : 1),
@@ -77,27 +78,27 @@ function tilesPhase(group: Group, site: Site): Phase {
   };
 }
 
-/** Products of one input, with the row ops that make that input and the elementwise op that takes their results. */
+/** Matmuls of one input, with the row ops that make that input and the elementwise op that takes their results. */
 export const project: CpuKernel = {
   id: "project",
-  ops: ["linear", "lm_head", "router"],
+  ops: opsWith("dense"),
 
-  declare: (node) => (isProduct(node) ? declareProduct(node) : declareRowOp(node)),
+  declare: declareMatmul,
 
   accepts(group) {
-    const { products, after } = partsOf(group);
-    const independent = products.every(({ inputs }) => !products.some(({ name }) => inputs.includes(name)));
-    return independent && after.every(({ width }) => products.every((product) => product.width === width));
+    const { matmuls, after } = partsOf(group);
+    const independent = matmuls.every(({ inputs }) => !matmuls.some(({ name }) => inputs.includes(name)));
+    return independent && after.every(({ width }) => matmuls.every((matmul) => matmul.width === width));
   },
 
-  scratchBytes: (group) => Math.max(...partsOf(group).products.map(({ weight }) => productScratchBytes(weight))),
+  scratchBytes: (group) => Math.max(...partsOf(group).matmuls.map(({ weight }) => matmulScratchBytes(weight))),
 
   bind(group, site) {
-    const { before, products } = partsOf(group);
+    const { before, matmuls } = partsOf(group);
     const shared = [rowsPhase(before, site), tilesPhase(group, site)];
     if (before.length === 0 || before.some(({ name }) => group.outputs.includes(name))) return shared;
 
-    const rowsOf = (batch: Batch): number => batch[products[0].rows].length;
+    const rowsOf = (batch: Batch): number => batch[matmuls[0].rows].length;
     const ownSite = site.owning(before);
     const prepareRow = bindRowOps(before, ownSite);
     const prepare = (batch: Batch): void => {

@@ -1,4 +1,4 @@
-import type { NodeOf } from "@plumbline/ir";
+import { isOp, type NodeOf } from "@plumbline/ir";
 import { pipelineOf, STATE_FORMATS } from "@plumbline/vocab";
 import {
   hasScales,
@@ -173,7 +173,7 @@ export const recurrent: CpuKernel = {
   scratchBytes({ nodes }) {
     const node = nodes[nodes.length - 1];
     if (node.op === "conv1d_update") return WIDE_AT + (4 * CHANNELS * node.taps.columns) / node.width;
-    return "keyDim" in node ? WIDE_AT + 4 * node.keyDim * roundUp(node.valueDim, 16) : 0;
+    return isOp(node, "gdn_recurrence", "ssm_update") ? WIDE_AT + 4 * node.keyDim * roundUp(node.valueDim, 16) : 0;
   },
 
   bind({ nodes }, site) {

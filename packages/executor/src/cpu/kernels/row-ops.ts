@@ -1,7 +1,8 @@
-import { checkpointFormat, type Node, type NodeOf } from "@plumbline/ir";
-import { type BaseOp, baseOf, CACHE_FORMATS, embedPipeline, type Pipeline, pipelineOf } from "@plumbline/vocab";
+import { type ElementwiseOp, forElementwise, formulaOf, type Node, type NodeOf } from "@plumbline/ir";
+import { type BaseOp, baseOf, CACHE_FORMATS, type Pipeline, pipelineOf } from "@plumbline/vocab";
 import { LAST_SAMPLED, PAGE_TOKENS } from "../../backend/backend.js";
 import { cacheFormatOf } from "../../backend/cache-format.js";
+import { declareEmbed } from "../../backend/declare.js";
 import type { PlannedNode } from "../../plan/plan.js";
 import type { Batch } from "../context/batch.js";
 import { cell, type Place, type Site } from "../context/site.js";
@@ -19,16 +20,24 @@ function inF32({ op }: Node): Pipeline[] {
   return [pipelineOf(op, { compute: "f32" })];
 }
 
-function binary(kernel: "add" | "mul" | "siluMul" | "geluMul" | "sigmoidGateMul"): RowOp {
-  return {
-    declare: inF32,
-    bind(node, site) {
-      const run = site.wasm[kernel];
-      const [y, a, b] = [node.name, ...node.inputs].map((name) => site.place(name));
-      return (_, row, column, count) => run(cell(y, row, column), cell(a, row, column), cell(b, row, column), count);
-    },
-  };
-}
+/** The three kernels of assembly/elementwise.ts, each with a copy for every formula. */
+const elementwise: RowOp<NodeOf<ElementwiseOp>> = {
+  declare: ({ op }) => [pipelineOf(op, op === "ep_reduce" ? { reduce: "f32" } : { compute: "f32" })],
+  bind(node, site) {
+    const formula = formulaOf(node);
+    const [y, ...operands] = [node.name, ...node.inputs].map((name) => site.place(name));
+    const [a, b] = formula.kernel === "gated" && formula.gate === 1 ? operands.toReversed() : operands;
+    if (formula.kernel === "unary") {
+      const run = site.wasm[`unary_${formula.activation}`];
+      return (_, row, column, count) => run(cell(y, row, column), cell(a, row, column), count);
+    }
+    const run =
+      site.wasm[
+        formula.kernel === "gated" ? (`gated_${formula.activation}` as const) : (`binary_${formula.operator}` as const)
+      ];
+    return (_, row, column, count) => run(cell(y, row, column), cell(a, row, column), cell(b, row, column), count);
+  },
+};
 
 /** The places of a node's result and of its first input. */
 function ends(node: Node, site: Site): [y: Place, x: Place] {
@@ -46,12 +55,10 @@ const rmsNorm: RowOp<NodeOf<"rms_norm" | "final_norm" | "qk_norm">> = {
 };
 
 const ROW_OPS = {
+  ...forElementwise(elementwise),
   rms_norm: rmsNorm,
   final_norm: rmsNorm,
   qk_norm: rmsNorm,
-  residual_add: binary("add"),
-  silu_mul: binary("siluMul"),
-  gelu_mul: binary("geluMul"),
 
   layer_norm: {
     declare: inF32,
@@ -60,15 +67,6 @@ const ROW_OPS = {
       const weight = site.vector(node.weight);
       const bias = site.vector(node.bias);
       return (_, row) => site.wasm.layerNorm(cell(y, row), cell(x, row), weight, bias, node.width, node.epsilon);
-    },
-  },
-
-  gelu: {
-    declare: inF32,
-    bind(node, site) {
-      const [y, x] = ends(node, site);
-      const run = node.form === "erf" ? site.wasm.erfGelu : site.wasm.gelu;
-      return (_, row, column, count) => run(cell(y, row, column), cell(x, row, column), count);
     },
   },
 
@@ -109,8 +107,6 @@ const ROW_OPS = {
     },
   },
 
-  ep_reduce: { ...binary("add"), declare: () => [pipelineOf("ep_reduce", { reduce: "f32" })] },
-
   receive: {
     declare: () => [pipelineOf("receive", { move: "f32" })],
     bind({ name, width }, site) {
@@ -129,7 +125,7 @@ const ROW_OPS = {
   },
 
   embed: {
-    declare: ({ weight }) => [embedPipeline(checkpointFormat(weight))],
+    declare: declareEmbed,
     bind({ name, weight, by, scale }, site) {
       const { wasm, bank, lastSampled } = site;
       const y = site.place(name);
@@ -157,17 +153,6 @@ const ROW_OPS = {
       const adjacent = Number(pairing === "adjacent");
       return (_, row, column, count) =>
         site.wasm.rope(cell(y, row, column), cell(x, row, column), count, headDim, cell(turns, row), rotated, adjacent);
-    },
-  },
-
-  mul: binary("mul"),
-  sigmoid_gate_mul: binary("sigmoidGateMul"),
-
-  relu2: {
-    declare: inF32,
-    bind(node, site) {
-      const [y, x] = ends(node, site);
-      return (_, row, column, count) => site.wasm.relu2(cell(y, row, column), cell(x, row, column), count);
     },
   },
 

@@ -1,4 +1,4 @@
-import { isOp, type NodeOf, weightsOf, yieldsTokens } from "@plumbline/ir";
+import { hasTrait, isOp, type NodeOf, type OpWith, opsWith, weightsOf, yieldsTokens } from "@plumbline/ir";
 import { PAGE_TOKENS, type Span } from "../../backend/backend.js";
 import { cacheFormatOf, isScaled } from "../../backend/cache-format.js";
 import { times } from "../../base/counting.js";
@@ -14,7 +14,6 @@ import {
 } from "../../reference/bounds.js";
 import { tableRow } from "../../reference/ops/embed.js";
 import { cacheIndex } from "../../reference/ops/kv-write.js";
-import { PRODUCTS } from "../kernels/pipelines.js";
 import type { GpuRunner, GroupRun } from "../runner.js";
 import { coarseRow, denseRow, logitsRow, routesRow, sparseRow } from "./inputs.js";
 import { StoredValue } from "./layouts.js";
@@ -37,7 +36,7 @@ function given(values: Float32Array): Bounded {
 /** If a node takes that input as routes, what they choose among and how many there are. */
 function routingOf(node: PlannedNode, input: string): { experts: number; used: number } | undefined {
   if (node.inputs[1] !== input) return undefined;
-  if (isOp(node, "expert_gate_up", "expert_down")) return node;
+  if (hasTrait(node, "routed")) return node;
   if (!isOp(node, "act_quant") || !node.scales) return undefined;
   return { experts: node.scales.columns, used: node.width / node.length };
 }
@@ -115,7 +114,7 @@ export class Examination {
     return (this.trial.span.position + this.#rows.length - 1 - position) % PATTERNS;
   }
 
-  #expertRows({ weight, experts, used }: NodeOf<"expert_gate_up" | "expert_down">): number[] {
+  #expertRows({ weight, experts, used }: NodeOf<OpWith<"routed">>): number[] {
     const rows = weight.rows / experts;
     const chosen = chosenRows(this.trial.group, { ...weight, rows }, this.runner.capabilities);
     const routed = times(PATTERNS, (pattern) => [...routesRow(experts, used, pattern).subarray(0, used)]).flat();
@@ -127,7 +126,7 @@ export class Examination {
     const { group } = this.trial;
     for (const node of group.nodes) {
       const lookedUp = isOp(node, "embed") ? this.#rows.map((row) => tableRow(node, row)) : undefined;
-      const routed = isOp(node, "expert_gate_up", "expert_down") ? this.#expertRows(node) : undefined;
+      const routed = hasTrait(node, "routed") ? this.#expertRows(node) : undefined;
       for (const weight of weightsOf([node])) {
         await weights.fetch(weight, lookedUp ?? routed ?? chosenRows(group, weight, this.runner.capabilities));
       }
@@ -142,7 +141,7 @@ export class Examination {
         const position = span.position + span.tokens.length - 1 - pattern;
         return (width, rowSeed) => logitsRow(width, rowSeed, span.sampling, position);
       }
-      if (this.#has(...PRODUCTS)) return name === group.nodes[0].inputs[0] ? sparseRow : denseRow;
+      if (this.#has(...opsWith("matmul"))) return name === group.nodes[0].inputs[0] ? sparseRow : denseRow;
       // A sparse row shows a norm's dropped term; a dense one tries the rounding after it.
       return this.#has("rms_norm", "final_norm", "layer_norm") && pattern === 1 ? sparseRow : denseRow;
     };

@@ -1,4 +1,4 @@
-import { isOp, type Weight, windowOf } from "@plumbline/ir";
+import { hasTrait, isOp, type Weight, windowOf } from "@plumbline/ir";
 import { GREEDY, PAGE_TOKENS, type Sampling, type Span } from "../../backend/backend.js";
 import { stateName } from "../../backend/recurrence.js";
 import { ceilDiv, times } from "../../base/counting.js";
@@ -41,9 +41,7 @@ const SCATTERED_ROWS = 12;
 
 /** Whether a row's result depends on more than that row's inputs. */
 export function dependsOnPlace({ nodes }: Group): boolean {
-  return nodes.some(
-    (node) => isOp(node, "embed", "rope", "kv_write", "paged_attention", "sample", "argmax") || stateName(node),
-  );
+  return nodes.some((node) => hasTrait(node, "positional"));
 }
 
 /** Rows from all over a part of a matrix, at different places in their tiles, and its last. */

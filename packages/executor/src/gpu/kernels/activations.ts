@@ -59,6 +59,12 @@ export function vectorOf(io: Io, weight: Weight): Floats {
   return new Floats(io.k, buffer, u32(start), weight.columns);
 }
 
+/** Stores one value of run number `index` of an f32 output cut into runs of `length`. */
+export function storeValue(io: Io, name: string, index: U32, length: number, column: U32, value: F32): void {
+  const { buffer, start } = io.output(name, "f32");
+  buffer.store(index.mul(length).add(column.add(start)), value);
+}
+
 /** Stores a quad of run number `index` of an f32 output, without the values past the run's end. */
 export function storeQuad(io: Io, name: string, index: U32, length: number, quad: U32, values: Quad): void {
   const { k } = io;
@@ -67,16 +73,15 @@ export function storeQuad(io: Io, name: string, index: U32, length: number, quad
     buffer.store(index.mul(length / 4).add(quad.add(start / 4)), values);
     return;
   }
-  const { buffer, start } = io.output(name, "f32");
   for (const [lane, value] of lanesOf(k.let("values", values)).entries()) {
     const column = k.let("column", quad.mul(4).add(lane));
-    ifBelow(k, column, length, roundUp(length, 4), () => buffer.store(index.mul(length).add(column.add(start)), value));
+    ifBelow(k, column, length, roundUp(length, 4), () => storeValue(io, name, index, length, column, value));
   }
 }
 
 /**
  * A quad as two words of f16: its first and third values, then the other two. Weights come out of their bytes most
- * cheaply in that order, and a product only needs both operands to agree.
+ * cheaply in that order, and a matmul only needs both operands to agree.
  */
 export function crossedHalves({ x, y, z, w }: Quad): U32[] {
   return [pack2x16float(vec2f(x, z)), pack2x16float(vec2f(y, w))];
@@ -88,6 +93,9 @@ export function quantize(values: Quad, blockBits: U32): { codes: U32; scale: F32
   // WGSL's division is accurate only for divisors of normal size.
   return { codes: pack4x8snorm(values.div(max(largest, 2 ** -126))), scale: largest.div(127) };
 }
+
+/** What a kernel declares for an `act_quant` that it stores with `storeQuantized`. */
+export const TO_INT8 = { compute: "f32", output: "int8/g32" } as const;
 
 /** Quantizes one quad of a row of an `int8/g32` output. `valuesAt` gives any quad of the same block, by place. */
 export function storeQuantized(io: Io, name: string, row: U32, quad: U32, valuesAt: (place: U32) => Quad): void {

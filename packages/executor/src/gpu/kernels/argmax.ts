@@ -1,9 +1,9 @@
 import { type Expr, wgsl } from "@plumbline/ir";
+import { declaring } from "../../backend/declare.js";
 import { ceilDiv } from "../../base/counting.js";
 import type { GpuKernel, Io } from "../site.js";
 import { isNonFinite } from "./arithmetic.js";
 import { reduce } from "./loops.js";
-import { declared } from "./pipelines.js";
 import { better, CHUNK, noDraw, orderedKey, pick, Sampler, THREADS } from "./sample.js";
 
 /** Leaves each chunk's greatest logit where `pick` looks for its best draw. A NaN fails the step, so it cannot win. */
@@ -28,7 +28,7 @@ function scan(io: Io): void {
 export const argmaxKernel: GpuKernel = {
   id: "argmax",
   ops: ["argmax"],
-  declare: (node) => declared(node),
+  declare: declaring({ argmax: { compare: "f32", output: "i32" } }),
   launches(site) {
     const chunks = ceilDiv(site.stage.slots[site.group.inputs[0]].width, CHUNK);
     return [

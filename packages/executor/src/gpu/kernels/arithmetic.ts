@@ -1,4 +1,4 @@
-import { type BufferRef, type Expr, type NodeOf, type ProgramBuilder, type ScalarOrVector, wgsl } from "@plumbline/ir";
+import { type BufferRef, type Expr, type ProgramBuilder, type ScalarOrVector, wgsl } from "@plumbline/ir";
 
 const { abs, bitcast, exp, f32, fma, max, select } = wgsl;
 
@@ -66,34 +66,6 @@ export function softplus(k: ProgramBuilder, x: F32): F32 {
   const square = k.let("square", ratio.mul(ratio));
   const series = [13, 11, 9, 7, 5, 3, 1].reduce((sum, power) => fma(sum, square, f32(2 / power)), f32(2 / 15));
   return fma(series, ratio, max(x, 0));
-}
-
-export function relu2(x: F32): F32 {
-  // Not `max`, which may hide a NaN from the norm that would flag it.
-  return select(x.mul(x), f32(0), x.lt(0));
-}
-
-/** The tanh form, written with a sigmoid: some drivers' `tanh` gives NaN for a large argument. */
-function tanhGelu(k: ProgramBuilder, x: F32): F32 {
-  const bounded = k.let("bounded", wgsl.clamp(x, -64, 64));
-  const inner = bounded.mul(bounded.mul(bounded).mul(0.044715).add(1));
-  return x.mul(sigmoid(k, k.let("inner", inner.mul(2 * Math.sqrt(2 / Math.PI)))));
-}
-
-/** Abramowitz and Stegun, 26.2.17, highest power first. It gives the normal tail to 7.5e-8. */
-const TAIL_SERIES = [1.330274429, -1.821255978, 1.781477937, -0.356563782, 0.31938153];
-
-function erfGelu(k: ProgramBuilder, x: F32): F32 {
-  const size = k.let("size", wgsl.min(abs(x), 12));
-  const t = k.let("t", f32(1).div(size.mul(0.2316419).add(1)));
-  const series = TAIL_SERIES.reduce((sum: F32, coefficient) => sum.add(coefficient).mul(t), f32(0));
-  const density = exp(size.mul(size).mul(-0.5)).mul((2 * Math.PI) ** -0.5);
-  // `max` could drop a NaN, which must reach the next norm to be noticed.
-  return select(x, f32(0), x.lt(0)).sub(size.mul(series.mul(density)));
-}
-
-export function gelu(k: ProgramBuilder, x: F32, form: NodeOf<"gelu">["form"]): F32 {
-  return form === "erf" ? erfGelu(k, x) : tanhGelu(k, x);
 }
 
 /** Runs `body` only for `index < bound`, and leaves the test out where `index` stays below `reach <= bound`. */

@@ -1,17 +1,18 @@
 import { type BufferRef, isOp, type NodeOf, type ProgramBuilder, type Var, wgsl, windowOf } from "@plumbline/ir";
+import { CACHE_FORMATS } from "@plumbline/vocab";
+import { declaring } from "../../backend/declare.js";
 import { ceilDiv, times } from "../../base/counting.js";
 import type { Group, PlannedNode } from "../../plan/plan.js";
 import { BLOCK } from "../packing.js";
 import type { GpuKernel, Io, Site } from "../site.js";
 import type { StepShape } from "../step-data.js";
-import { QUADS, storeQuad, storeQuantized } from "./activations.js";
+import { QUADS, storeQuad, storeQuantized, TO_INT8 } from "./activations.js";
 import { addDot, type F32, LOWEST, maxOf, type Quad, sumOf, type U32 } from "./arithmetic.js";
 import { tokenRow, windowStart } from "./batch.js";
 import { HeadCache, storesQuadsAlone } from "./cache.js";
 import { FEW_ROWS } from "./gemv.js";
 import { cachePaths, type HeadPath, headPath, headQuad } from "./heads.js";
 import { rolled, sumOver } from "./loops.js";
-import { declared } from "./pipelines.js";
 
 const { exp, f32, fma, max, min, select, u32, vec2f, vec4f } = wgsl;
 
@@ -293,7 +294,13 @@ export const attentionRowKernel: GpuKernel = {
   id: "attention_row",
   ops: ["paged_attention"],
   rows: [1, FEW_ROWS],
-  declare: (node) => declared(node, ["int8/g32"]),
+  declare: declaring({
+    qk_norm: { compute: "f32" },
+    rope: { compute: "f32" },
+    kv_write: CACHE_FORMATS.map((cache) => ({ cache })),
+    paged_attention: CACHE_FORMATS.map((cache) => ({ cache, scores: "f32", softmax: "f32", accumulate: "f32" })),
+    act_quant: TO_INT8,
+  }),
   accepts: (group) => attentionOf(group) !== undefined,
   launches(site) {
     const attention = attentionOf(site.group) as Attention;

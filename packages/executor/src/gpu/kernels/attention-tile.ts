@@ -1,5 +1,7 @@
 import { type Expr, type NodeOf, wgsl, windowOf } from "@plumbline/ir";
+import { CACHE_FORMATS } from "@plumbline/vocab";
 import { PAGE_TOKENS } from "../../backend/backend.js";
+import { declaring } from "../../backend/declare.js";
 import { ceilDiv, times } from "../../base/counting.js";
 import type { PlannedNode } from "../../plan/plan.js";
 import type { Capabilities } from "../device.js";
@@ -10,7 +12,6 @@ import { addDot, LOWEST, lanesOf, maxOf, type Quad, sumOf, type U32 } from "./ar
 import { queryTile, tokenRow, windowStart } from "./batch.js";
 import { HeadCache } from "./cache.js";
 import { foldOver, rolled } from "./loops.js";
-import { declared } from "./pipelines.js";
 
 const { exp, f32, fma, max, min, select, vec4f, vec4u } = wgsl;
 
@@ -127,7 +128,9 @@ function attend(io: Io, node: NodeOf<"paged_attention"> & PlannedNode, lanes: nu
 export const attentionTileKernel: GpuKernel = {
   id: "attention_tile",
   ops: ["paged_attention"],
-  declare: (node) => declared(node),
+  declare: declaring({
+    paged_attention: CACHE_FORMATS.map((cache) => ({ cache, scores: "f32", softmax: "f32", accumulate: "f32" })),
+  }),
   launches(site) {
     const node = site.group.nodes[0] as NodeOf<"paged_attention"> & PlannedNode;
     const lanes = lanesFor(node, site.capabilities);

@@ -1,37 +1,32 @@
-import type { Node, ProgramBuilder } from "@plumbline/ir";
+import { type ElementwiseOp, elementwiseOps, type NodeOf } from "@plumbline/ir";
+import { declaring } from "../../backend/declare.js";
 import { ceilDiv } from "../../base/counting.js";
 import type { GpuKernel, Io } from "../site.js";
-import { inputRun } from "./activations.js";
-import { type F32, gelu, silu } from "./arithmetic.js";
-import { declared } from "./pipelines.js";
+import { inputRun, storeValue } from "./activations.js";
+import { applyFormula, FORMULAS } from "./formulas.js";
 
 const THREADS = 256;
 
-function resultOf(k: ProgramBuilder, node: Node, a: F32, b: F32): F32 {
-  if (node.op === "gelu") return gelu(k, a, node.form);
-  if (node.op === "gelu_mul") return gelu(k, a, "tanh").mul(b);
-  return node.op === "silu_mul" ? silu(k, a).mul(b) : a.add(b);
-}
-
 function apply(io: Io): void {
   const { k } = io;
-  const [node] = io.site.group.nodes;
+  const node = io.site.group.nodes[0] as NodeOf<ElementwiseOp>;
   const { name, inputs, width } = node;
   const { x: column, y: row } = k.globalId;
   k.if(column.lt(width), () => {
-    const [a, b] = inputs.map((input) => k.let("operand", inputRun(io, input, row, width).at(column)));
-    const { buffer, start } = io.output(name, "f32");
-    buffer.store(row.mul(width).add(column.add(start)), resultOf(k, node, a, b));
+    const operands = inputs.map((input) => k.let("operand", inputRun(io, input, row, width).at(column)));
+    storeValue(io, name, row, width, column, applyFormula(k, node, operands));
   });
 }
 
-/** The ops that are usually a product's epilogue, on their own. */
-export const elementwiseKernel: GpuKernel = {
-  id: "elementwise",
-  ops: ["residual_add", "ep_reduce", "silu_mul", "gelu_mul", "gelu"],
-  declare: (node) => declared(node),
-  launches(site) {
-    const across = ceilDiv(site.group.nodes[0].width, THREADS);
-    return [site.launch("elementwise", THREADS, (step) => [across, step[site.rows], 1], apply)];
-  },
-};
+/** The ops that are usually a matmul's epilogue, on their own. */
+export const elementwiseKernels = (["unary", "gated", "binary"] as const).map(
+  (id): GpuKernel => ({
+    id,
+    ops: elementwiseOps(id),
+    declare: declaring(FORMULAS),
+    launches(site) {
+      const across = ceilDiv(site.group.nodes[0].width, THREADS);
+      return [site.launch(id, THREADS, (step) => [across, step[site.rows], 1], apply)];
+    },
+  }),
+);

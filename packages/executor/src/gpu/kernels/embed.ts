@@ -1,12 +1,12 @@
 import { type NodeOf, wgsl } from "@plumbline/ir";
 import { LAST_SAMPLED } from "../../backend/backend.js";
+import { declareEmbed, declaring } from "../../backend/declare.js";
 import { ceilDiv } from "../../base/counting.js";
 import { BLOCK, type Part, packingOf, partsOf, TILE_ROWS } from "../packing.js";
 import type { GpuKernel, Io } from "../site.js";
 import { QUADS, storeQuad } from "./activations.js";
 import { ifBelow } from "./arithmetic.js";
 import { tokenRow } from "./batch.js";
-import { declared } from "./pipelines.js";
 import { WeightRow } from "./weights.js";
 
 const THREADS = 64;
@@ -37,7 +37,7 @@ function gather(io: Io, node: NodeOf<"embed">, part: Part, partIndex: number): v
 export const embedKernel: GpuKernel = {
   id: "embed",
   ops: ["embed"],
-  declare: (node) => declared(node),
+  declare: declaring({ embed: declareEmbed }),
   launches(site) {
     const node = site.group.nodes[0] as NodeOf<"embed">;
     const across = ceilDiv(node.width, BLOCK * THREADS);

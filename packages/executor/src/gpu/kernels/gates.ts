@@ -1,9 +1,10 @@
-import { type Node, type NodeOf, wgsl } from "@plumbline/ir";
+import { type ElementwiseOp, type Node, type NodeOf, wgsl } from "@plumbline/ir";
+import { declaring } from "../../backend/declare.js";
 import { ceilDiv, times } from "../../base/counting.js";
 import type { GpuKernel, Io } from "../site.js";
-import { inputRun, QUADS, storeQuad, storeQuantized, vectorOf } from "./activations.js";
-import { type F32, type Quad, relu2, sigmoid, softplus, type U32 } from "./arithmetic.js";
-import { declared } from "./pipelines.js";
+import { inputRun, QUADS, storeQuad, storeQuantized, TO_INT8, vectorOf } from "./activations.js";
+import { type F32, type Quad, sigmoid, softplus, type U32 } from "./arithmetic.js";
+import { applyFormula, FORMULAS } from "./formulas.js";
 
 const { exp, max, min, select, vec4f } = wgsl;
 
@@ -33,12 +34,13 @@ function compute(io: Io, node: Node, column: U32, operand: Operand): F32 {
       const [beta, decay] = [gdnGate(io, node, "beta", head, value), gdnGate(io, node, "decay", head, value)];
       return select(decay, beta, column.lt(heads));
     }
-    case "sigmoid_gate_mul":
-      return operand(0, column).mul(sigmoid(io.k, operand(1, column)));
-    case "mul":
-      return operand(0, column).mul(operand(1, column));
     default:
-      return relu2(operand(0, column));
+      // The planner gives this kernel only the ops that it declares.
+      return applyFormula(
+        io.k,
+        node as NodeOf<ElementwiseOp>,
+        node.inputs.map((_, index) => operand(index, column)),
+      );
   }
 }
 
@@ -69,8 +71,14 @@ function apply(io: Io): void {
 /** Gates, and the ops that only move values, in any chain. */
 export const gatesKernel: GpuKernel = {
   id: "gates",
-  ops: ["split", "concat", "gdn_gates", "sigmoid_gate_mul", "mul", "relu2"],
-  declare: (node) => declared(node, ["int8/g32"]),
+  ops: ["split", "concat", "gdn_gates"],
+  declare: declaring({
+    ...FORMULAS,
+    split: { move: "f32" },
+    concat: { move: "f32" },
+    gdn_gates: { compute: "f32" },
+    act_quant: TO_INT8,
+  }),
   accepts: ({ outputs }) => outputs.length === 1,
   launches(site) {
     const across = ceilDiv(site.group.nodes[site.group.nodes.length - 1].width, 4 * THREADS);

@@ -10,7 +10,7 @@ import type { Projection } from "./projection.js";
 
 const { bitcast, f32, inverseSqrt, max, u32, vec4u } = wgsl;
 
-/** Where a matrix-vector product gets its activations: from an input, or from a norm of its own. */
+/** Where a gemv gets its activations: from an input, or from a norm of its own. */
 export interface Source {
   codes(row: U32, block: U32): CodeBlock;
   floats(row: U32, block: U32): Quad[];
@@ -38,7 +38,7 @@ export function normBytes({ columns, act }: Projection, threads: number): number
 
 /**
  * Declares the memory for an RMS norm of one row, and returns what computes it. Dividing by the root mean square is
- * left until after the products: it changes no int8 code, and so nothing has to wait for that sum.
+ * left until after the matmuls: it changes no int8 code, and so nothing has to wait for that sum.
  * `spare` holds a float for each quad, and is free again afterwards.
  */
 export function normSource(

@@ -1,23 +1,17 @@
-import { type BufferRef, type Var, wgsl } from "@plumbline/ir";
+import { type BufferRef, opsWith, type Var, wgsl } from "@plumbline/ir";
+import { declaring, matmulsIn } from "../../backend/declare.js";
 import { ceilDiv, times } from "../../base/counting.js";
 import type { Capabilities } from "../device.js";
 import { BLOCK, packingOf, TILE_ROWS } from "../packing.js";
 import type { GpuKernel, Io } from "../site.js";
-import { QUADS, storeQuantized } from "./activations.js";
+import { QUADS, storeQuantized, TO_INT8 } from "./activations.js";
 import { addDot, ifBelow, lanesOf, type Quad, type U32 } from "./arithmetic.js";
+import { FORMULAS } from "./formulas.js";
 import { inputSource, normBytes, normSource, type Source } from "./gemv-source.js";
 import { sumOver } from "./loops.js";
-import { PRODUCTS } from "./pipelines.js";
-import {
-  declareIntegerOrFloat,
-  type Projection,
-  prepareEpilogue,
-  projectionOf,
-  runLength,
-  storeResult,
-} from "./projection.js";
-import { type Columns, productLaunches, type Rows } from "./tasks.js";
-import { centred, codeSums, type FetchedBlock, levelProduct } from "./weights.js";
+import { type Projection, prepareEpilogue, projectionOf, type Rows, runLength, storeResult } from "./projection.js";
+import { type Columns, matmulLaunches } from "./tasks.js";
+import { blockDot, centred, codeSums, type FetchedBlock } from "./weights.js";
 
 const { f32, fma, min, u32, vec4f } = wgsl;
 
@@ -29,7 +23,7 @@ interface Shape {
   readonly threads: number;
   /** Activation rows. */
   readonly rows: number;
-  /** Tiles of each product's weights. */
+  /** Tiles of each matmul's weights. */
   readonly tiles: number;
   /** Blocks of each weight row that a thread loads before it uses any. */
   readonly ahead: number;
@@ -40,9 +34,9 @@ function shapeOf(projection: Projection, maxRows: number, capabilities: Capabili
   const { workgroupBytes, workgroupThreads = 256, compact } = capabilities;
   const { jobs, quantizes, columns } = projection;
   if (compact) return { threads: 64, rows: Math.min(maxRows, 2), tiles: quantizes ? BLOCK / TILE_ROWS : 1, ahead: 1 };
-  const products = jobs[0].products.length;
+  const matmuls = jobs[0].matmuls.length;
   const blocks = ceilDiv(columns, BLOCK);
-  const outputs = jobs.reduce((sum, job) => sum + job.products[0].width, 0);
+  const outputs = jobs.reduce((sum, job) => sum + job.matmuls[0].width, 0);
   // As many tiles as leave enough workgroups to fill a large GPU, since each repeats the work on the activations.
   const plenty = (workgroups: number): number =>
     2 ** Math.floor(Math.log2(Math.max(1, outputs / TILE_ROWS / workgroups)));
@@ -51,7 +45,7 @@ function shapeOf(projection: Projection, maxRows: number, capabilities: Capabili
     const threads = blocks >= 128 ? 256 : 128;
     // Each sum needs workgroup memory, and each result a thread to finish it.
     const fitting = Math.min(
-      workgroupBytes / (4 * (threads + TILE_ROWS) * rows * products),
+      workgroupBytes / (4 * (threads + TILE_ROWS) * rows * matmuls),
       threads / (rows * TILE_ROWS),
     );
     const tiles = Math.min(plenty(128), 2 ** Math.floor(Math.log2(fitting)));
@@ -60,15 +54,15 @@ function shapeOf(projection: Projection, maxRows: number, capabilities: Capabili
   // Long rows leave few workgroups, and it takes more threads in each to keep memory busy.
   const wide = blocks >= 128 && workgroupThreads >= 512 && workgroupBytes >= 32_768;
   const threads = wide ? 512 : 256;
-  const tiles = quantizes ? BLOCK / TILE_ROWS : Math.min(plenty(256), 8 / products);
-  const loads = (tiles * products * packingOf(jobs[0].products[0].weight).low.units) / blocks;
+  const tiles = quantizes ? BLOCK / TILE_ROWS : Math.min(plenty(256), 8 / matmuls);
+  const loads = (tiles * matmuls * packingOf(jobs[0].matmuls[0].weight).low.units) / blocks;
   const ahead = Math.min(ceilDiv(blocks, threads / TILE_ROWS), ceilDiv(wide ? 4 : 8, loads));
   return { threads, rows: 1, tiles, ahead };
 }
 
 /** Floats for the threads' sums. Each sum's run is padded by a tile, which spreads the runs over the banks. */
 function partialCount(projection: Projection, { threads, rows, tiles }: Shape): number {
-  const sums = rows * tiles * projection.jobs[0].products.length;
+  const sums = rows * tiles * projection.jobs[0].matmuls.length;
   return Math.max(sums * (threads + TILE_ROWS), projection.norm ? QUADS * ceilDiv(projection.columns, BLOCK) : 0);
 }
 
@@ -104,7 +98,7 @@ const addCodes: Accumulate = ({ k }, source, rows, { block, weights }, sums) => 
     const words = codes.flatMap(lanesOf);
     const totals = new Map(groupCounts.map((groups) => [groups, codeSums(k, words, groups)]));
     for (const [w, weight] of levels.entries()) {
-      sums[r][w].set(fma(levelProduct(weight, words, totals.get(weight.scales.length) ?? []), scale, sums[r][w]));
+      sums[r][w].set(fma(blockDot(weight, words, totals.get(weight.scales.length) ?? []), scale, sums[r][w]));
     }
   }
 };
@@ -114,7 +108,7 @@ const addCodes: Accumulate = ({ k }, source, rows, { block, weights }, sums) => 
  * activations; the workgroup's other threads take other blocks of those rows. Their sums meet in workgroup memory,
  * so no subgroup operation is needed.
  */
-function product(io: Io, projection: Projection, shape: Shape, share: Rows): (columns: Columns) => void {
+function matmul(io: Io, projection: Projection, shape: Shape, share: Rows): (columns: Columns) => void {
   const { k } = io;
   const { threads, tiles, ahead } = shape;
   const t = k.localIndex;
@@ -134,7 +128,7 @@ function product(io: Io, projection: Projection, shape: Shape, share: Rows): (co
 
   return (columns) => {
     const { job } = columns;
-    const readers = job.products.flatMap((node) => times(tiles, (i) => columns.reader(node, u32(i), lane)));
+    const readers = job.matmuls.flatMap((node) => times(tiles, (i) => columns.reader(node, u32(i), lane)));
     const sums = rows.map(() => readers.map(() => k.var("sum", f32(0))));
     const fetch = (first: U32): Fetched[] =>
       times(ahead, (i) => {
@@ -166,7 +160,7 @@ function product(io: Io, projection: Projection, shape: Shape, share: Rows): (co
     const results = projection.quantizes ? k.workgroup("finished", "f32", BLOCK) : undefined;
     k.if(rowOffset.lt(min(share.count, shape.rows)).and(columns.has(offset)), () => {
       const factor = source.factor?.();
-      const totals = job.products.map((_, index) => {
+      const totals = job.matmuls.map((_, index) => {
         const run = rowOffset.mul(readers.length).add(offset.div(TILE_ROWS).add(index * tiles));
         const first = k.let("firstPartial", run.mul(stride).add(lane));
         const total = sumOver(io, "total", slices, (s) => partials.at(first.add(s.mul(TILE_ROWS))));
@@ -175,7 +169,7 @@ function product(io: Io, projection: Projection, shape: Shape, share: Rows): (co
       if (results) results.store(offset, finish(totals));
       else storeResult(io, job, row, column, finish(totals));
     });
-    if (results) storeBlock(io, job.output, results, row.mul(runLength(job.products[0])).add(columns.column(u32(0))));
+    if (results) storeBlock(io, job.output, results, row.mul(runLength(job.matmuls[0])).add(columns.column(u32(0))));
   };
 }
 
@@ -187,13 +181,23 @@ function storeBlock(io: Io, output: string, values: BufferRef<"f32">, first: U32
   k.if(k.localIndex.lt(QUADS), () => storeQuantized(io, output, u32(0), first.div(4).add(k.localIndex), valuesAt));
 }
 
-/** Products with few rows, which wait on memory rather than on arithmetic. */
+/** Matmuls with few rows, which wait on memory rather than on arithmetic. */
 export function gemvKernel(capabilities: Capabilities): GpuKernel {
   return {
     id: "gemv",
-    ops: PRODUCTS,
+    ops: opsWith("matmul"),
     rows: [1, FEW_ROWS],
-    declare: declareIntegerOrFloat,
+    declare: declaring({
+      ...matmulsIn(
+        { act: "int8/g32", operand: "i8", accumulate: "f32" },
+        { act: "f32", operand: "f32", accumulate: "f32" },
+      ),
+      ...FORMULAS,
+      copy: { move: "f32" },
+      rms_norm: { compute: "f32" },
+      final_norm: { compute: "f32" },
+      act_quant: TO_INT8,
+    }),
     accepts(group) {
       const projection = projectionOf(group, capabilities);
       if (!projection?.norm) return projection !== undefined;
@@ -205,7 +209,7 @@ export function gemvKernel(capabilities: Capabilities): GpuKernel {
       const projection = projectionOf(site.group, capabilities) as Projection;
       const shape = shapeOf(projection, projection.routed ? 1 : site.stage.maxRows, capabilities);
       const tiling = { ...shape, columns: shape.tiles * TILE_ROWS };
-      return productLaunches(site, "gemv", projection, tiling, (io, rows) => product(io, projection, shape, rows));
+      return matmulLaunches(site, "gemv", projection, tiling, (io, rows) => matmul(io, projection, shape, rows));
     },
   };
 }

@@ -1,4 +1,6 @@
 import { isOp, type NodeOf, wgsl } from "@plumbline/ir";
+import { CACHE_FORMATS } from "@plumbline/vocab";
+import { declaring } from "../../backend/declare.js";
 import { ceilDiv, times } from "../../base/counting.js";
 import type { Group, PlannedNode } from "../../plan/plan.js";
 import type { GpuKernel, Io } from "../site.js";
@@ -7,7 +9,6 @@ import { type F32, isNonFinite, lanesOf, type Quad, sumOf, type U32 } from "./ar
 import { angleAt, tokenRow } from "./batch.js";
 import { HeadCache } from "./cache.js";
 import { foldOver } from "./loops.js";
-import { declared } from "./pipelines.js";
 
 const { f32, fma, inverseSqrt, min, select, vec4f } = wgsl;
 
@@ -144,7 +145,11 @@ function transformHeads(io: Io, segments: readonly Segment[]): void {
 export const headsKernel: GpuKernel = {
   id: "heads",
   ops: ["qk_norm", "rope", "kv_write"],
-  declare: (node) => declared(node),
+  declare: declaring({
+    qk_norm: { compute: "f32" },
+    rope: { compute: "f32" },
+    kv_write: CACHE_FORMATS.map((cache) => ({ cache })),
+  }),
   accepts(group) {
     // The outputs share a binding, so they must agree on whether it is one of quads.
     const paths = segmentsOf(group).map(({ path }) => path);

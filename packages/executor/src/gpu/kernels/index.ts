@@ -3,7 +3,7 @@ import type { GpuKernel } from "../site.js";
 import { argmaxKernel } from "./argmax.js";
 import { attentionRowKernel } from "./attention-row.js";
 import { attentionTileKernel } from "./attention-tile.js";
-import { elementwiseKernel } from "./elementwise.js";
+import { elementwiseKernels } from "./elementwise.js";
 import { embedKernel } from "./embed.js";
 import { emulateKernel } from "./emulate.js";
 import { gatesKernel } from "./gates.js";
@@ -29,7 +29,7 @@ export function gpuKernels(capabilities: Capabilities): GpuKernel[] {
     headsKernel,
     rowKernel,
     emulateKernel,
-    elementwiseKernel,
+    ...elementwiseKernels,
     topKKernel,
     blendKernel,
     receiveKernel,

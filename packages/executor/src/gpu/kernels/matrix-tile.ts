@@ -1,14 +1,15 @@
 import { type BufferRef, type Expr, type Var, wgsl } from "@plumbline/ir";
+import { declaring, matmulsIn } from "../../backend/declare.js";
 import { ceilDiv, times } from "../../base/counting.js";
 import type { Capabilities } from "../device.js";
 import { BLOCK } from "../packing.js";
 import type { GpuKernel, Io } from "../site.js";
 import { sumOf, type U32, wordAt } from "./arithmetic.js";
+import { FORMULAS } from "./formulas.js";
 import { FEW_ROWS } from "./gemv.js";
-import { declared } from "./pipelines.js";
-import { type Projection, prepareEpilogue, projectionOf, storeResult } from "./projection.js";
+import { type Projection, prepareEpilogue, projectionOf, type Rows, storeResult } from "./projection.js";
 import { dealt, evenDepth, type Stager, sweep, type TileShape, tilingOf, weightStagers } from "./staging.js";
-import { type Columns, productLaunches, type Rows } from "./tasks.js";
+import { type Columns, matmulLaunches } from "./tasks.js";
 
 const { bitcast, matrixType, subgroupMatrixMultiplyAccumulate, vec4u, zeroMatrix } = wgsl;
 
@@ -130,13 +131,13 @@ class MatrixTile {
     }
     k.barrier();
 
-    const outputs = columns / job.products.length;
+    const outputs = columns / job.matmuls.length;
     const rowsAtOnce = threads / outputs;
     const batch = Math.min(BATCH, bandRows / rowsAtOnce);
     const offset = k.let("offset", k.localIndex.mod(outputs));
     const column = k.let("column", own.column(offset));
-    const sumAt = (rowInBand: U32, product: number): Expr<"f32"> => {
-      const word = k.let("word", rowInBand.mul(4 * stride).add(offset.add(product * outputs)));
+    const sumAt = (rowInBand: U32, matmul: number): Expr<"f32"> => {
+      const word = k.let("word", rowInBand.mul(4 * stride).add(offset.add(matmul * outputs)));
       const inLayer = (layer: number): U32 => wordAt(this.#staged, word.add(4 * layer * bandRows * stride));
       return sumOf(times(layers, (layer) => bitcast("f32", inLayer(layer))));
     };
@@ -148,7 +149,7 @@ class MatrixTile {
         const scale = k.let("rowScale", bitcast("f32", wordAt(this.#x, scaleWord)));
         const finish = prepareEpilogue(io, projection, job, row, column);
         return () => {
-          const result = k.let("result", finish(job.products.map((_, index) => sumAt(rowInBand, index).mul(scale))));
+          const result = k.let("result", finish(job.matmuls.map((_, index) => sumAt(rowInBand, index).mul(scale))));
           const wanted = rowInBand.add(firstRow).lt(share.count).and(own.has(offset));
           k.if(wanted, () => storeResult(io, job, row, column, result));
         };
@@ -161,11 +162,11 @@ class MatrixTile {
 
 /**
  * From sweeps on an H200. Smaller tiles keep a large GPU full when the matrix is small. Where it can, each shape gives
- * every thread a block of each product to stage, since a load that only some threads use is not issued early.
+ * every thread a block of each matmul to stage, since a load that only some threads use is not issued early.
  */
 function shapeOf(projection: Projection, { side, subgroupSize }: NonNullable<Capabilities["matrix"]>): MatrixShape {
-  const weightRows = projection.jobs.flatMap((job) => job.products).reduce((sum, { width }) => sum + width, 0);
-  const gated = projection.jobs[0].products.length > 1;
+  const weightRows = projection.jobs.flatMap((job) => job.matmuls).reduce((sum, { width }) => sum + width, 0);
+  const gated = projection.jobs[0].matmuls.length > 1;
   const large = weightRows >= 3072;
   const tile = (large ? 8 : 4) * side;
   const depth = evenDepth(projection.columns, large || (weightRows >= 2048 && !gated) ? 2 : 4);
@@ -174,7 +175,7 @@ function shapeOf(projection: Projection, { side, subgroupSize }: NonNullable<Cap
   return { threads, rows: tile, columns: tile, depth, side, down, across, layers };
 }
 
-/** Products with many rows on matrix units: f16 operands, f32 sums. */
+/** Matmuls with many rows on matrix units: f16 operands, f32 sums. */
 export function matrixTileKernels(capabilities: Capabilities): GpuKernel[] {
   const { matrix, workgroupBytes, compact } = capabilities;
   if (!matrix || compact || workgroupBytes < 2560 * matrix.side || matrix.subgroupSize > 32) return [];
@@ -184,12 +185,12 @@ export function matrixTileKernels(capabilities: Capabilities): GpuKernel[] {
     id: "matrix_tile",
     ops: ["linear", "lm_head"],
     rows: [FEW_ROWS + 1, Infinity],
-    declare: (node) => declared(node, ["f16"]),
+    declare: declaring({ ...matmulsIn({ act: "f16", operand: "f16", accumulate: "f32" }), ...FORMULAS }),
     accepts: (group) => projectionOf(group, capabilities) !== undefined,
     launches(site) {
       const projection = projectionOf(site.group, capabilities) as Projection;
       const shape = shapeOf(projection, matrix);
-      return productLaunches(site, "matrix_tile", projection, tilingOf(projection, shape), (io, rows) => {
+      return matmulLaunches(site, "matrix_tile", projection, tilingOf(projection, shape), (io, rows) => {
         const tile = new MatrixTile(io, projection, shape, rows);
         return (columns) => tile.compute(columns);
       });

@@ -1,10 +1,11 @@
 import { type NodeOf, wgsl } from "@plumbline/ir";
+import { pipelineOf } from "@plumbline/vocab";
+import { declaring } from "../../backend/declare.js";
 import { ceilDiv } from "../../base/counting.js";
 import type { GpuKernel, Io } from "../site.js";
-import { inputRun, vectorOf } from "./activations.js";
+import { inputRun, storeValue, vectorOf } from "./activations.js";
 import { type F32, isNonFinite, sigmoid, type U32 } from "./arithmetic.js";
 import { rolled, sumOver } from "./loops.js";
-import { declared } from "./pipelines.js";
 
 const { exp, f32, u32 } = wgsl;
 
@@ -57,7 +58,7 @@ function choose(io: Io, node: NodeOf<"top_k">, experts: number): void {
 export const topKKernel: GpuKernel = {
   id: "top_k",
   ops: ["top_k"],
-  declare: (node) => declared(node),
+  declare: declaring({ top_k: { score: "f32" } }),
 
   launches(site) {
     const node = site.group.nodes[0] as NodeOf<"top_k">;
@@ -88,15 +89,17 @@ function mix(io: Io): void {
     if (gate) sum = sum.add(at(shared).mul(sigmoid(k, k.let("gate", inputRun(io, gate, row, 1).at(u32(0))))));
     else if (shared) sum = sum.add(at(shared));
     if (residual) sum = sum.add(at(residual.inputs.find((input) => input !== name) as string));
-    const { buffer, start } = io.output(residual?.name ?? name, "f32");
-    buffer.store(row.mul(width).add(column.add(start)), sum);
+    storeValue(io, residual?.name ?? name, row, width, column, sum);
   });
 }
 
 export const blendKernel: GpuKernel = {
   id: "blend",
   ops: ["blend"],
-  declare: (node) => declared(node),
+  declare: declaring({
+    blend: ({ inputs }) => [pipelineOf("blend", { scatter: "f32", combine: inputs.length > 2 ? "f32" : "none" })],
+    residual_add: { compute: "f32" },
+  }),
   accepts: ({ nodes: [node, residual], outputs }) =>
     outputs.length === 1 && (!residual || residual.inputs.filter((name) => name === node.name).length === 1),
   launches(site) {
@@ -109,6 +112,6 @@ export const blendKernel: GpuKernel = {
 export const receiveKernel: GpuKernel = {
   id: "receive",
   ops: ["receive"],
-  declare: (node) => declared(node),
+  declare: declaring({ receive: { move: "f32" } }),
   launches: () => [],
 };

@@ -1,26 +1,25 @@
-import { isOp, type Node, type NodeOf } from "@plumbline/ir";
-import { type Format, type Pipeline, stepValue } from "@plumbline/vocab";
-import { emulatedProducts, isEmulated } from "../../backend/emulation.js";
-import { hasIntegerLevels } from "../../backend/weight-bytes.js";
+import { type ElementwiseOp, hasTrait, isOp, type Node, type NodeOf, type OpWith } from "@plumbline/ir";
+import { type Format, stepValue } from "@plumbline/vocab";
+import { isEmulated } from "../../backend/emulation.js";
 import type { Group, PlannedNode } from "../../plan/plan.js";
 import type { Capabilities } from "../device.js";
 import { BLOCK, partsOf, TILE_ROWS } from "../packing.js";
 import type { Io } from "../site.js";
-import { inputRun, vectorOf } from "./activations.js";
-import { type F32, gelu, relu2, silu, type U32 } from "./arithmetic.js";
-import { declared, PRODUCTS } from "./pipelines.js";
+import { inputRun, storeValue, vectorOf } from "./activations.js";
+import type { F32, U32 } from "./arithmetic.js";
+import { applyFormula } from "./formulas.js";
 
-export type Product = NodeOf<(typeof PRODUCTS)[number]> & PlannedNode;
+export type Matmul = NodeOf<OpWith<"matmul">> & PlannedNode;
 
-/** One stored value: a product, or a gate's and an up's together. */
+/** One stored value: a matmul, or a gate's and an up's together. */
 export interface Job {
-  readonly products: readonly Product[];
+  readonly matmuls: readonly Matmul[];
   readonly output: string;
 }
 
-/** A group around one to four products of the same activations: a prologue, weight readers and an epilogue. */
+/** A group around one to four matmuls of the same activations: a prologue, weight readers and an epilogue. */
 export interface Projection {
-  /** The input that the prologue, or else the products, read. */
+  /** The input that the prologue, or else the matmuls, read. */
   readonly source: string;
   readonly columns: number;
   /** How the activations are kept. */
@@ -28,15 +27,25 @@ export interface Projection {
   readonly gathers: boolean;
   readonly norm?: NodeOf<"rms_norm" | "final_norm">;
   readonly jobs: readonly Job[];
-  readonly epilogue?: NodeOf<"silu_mul" | "gelu_mul" | "gelu" | "relu2" | "residual_add">;
+  readonly epilogue?: NodeOf<ElementwiseOp>;
   readonly quantizes: boolean;
-  /** For experts: the first product, which says how rows are routed. */
-  readonly routed?: NodeOf<"expert_gate_up" | "expert_down">;
+  /** For experts: the first matmul, which says how rows are routed. */
+  readonly routed?: NodeOf<OpWith<"routed">>;
 }
 
-/** The values that a product gives for a row, or for one route of a row. */
-export function runLength(product: Product): number {
-  return "used" in product ? product.width / product.used : product.width;
+/** A workgroup's rows. For experts a row is a route, and all of them go to one expert. */
+export interface Rows {
+  /** At least 1. It may pass the tile's size. */
+  readonly count: U32;
+  /** Which run of the input, and of the output, belongs to a row of the tile; past `count`, the last row's. */
+  input(row: U32): U32;
+  output(row: U32): U32;
+  readonly expert?: U32;
+}
+
+/** The values that a matmul gives for a row, or for one route of a row. */
+export function runLength(matmul: Matmul): number {
+  return hasTrait(matmul, "routed") ? matmul.width / matmul.used : matmul.width;
 }
 
 /** Whether each node reads the one before it. */
@@ -44,28 +53,28 @@ export function isChain(nodes: readonly Node[]): boolean {
   return nodes.every((node, index) => index === 0 || node.inputs[0] === nodes[index - 1].name);
 }
 
-/** Reads a group that a product rule matched. Undefined if its nodes are wired in some other way. */
+/** Reads a group that a matmul rule matched. Undefined if its nodes are wired in some other way. */
 export function projectionOf({ nodes, outputs }: Group, capabilities: Capabilities): Projection | undefined {
-  const products = nodes.filter((node) => isOp(node, ...PRODUCTS));
-  const [first] = products;
+  const matmuls = nodes.filter((node) => hasTrait(node, "matmul"));
+  const [first] = matmuls;
   const prologue = nodes.slice(0, nodes.indexOf(first));
-  const after = nodes.slice(prologue.length + products.length);
-  const epilogue = after.find((node) => isOp(node, "silu_mul", "gelu_mul", "gelu", "relu2", "residual_add"));
+  const after = nodes.slice(prologue.length + matmuls.length);
+  const epilogue = after.find((node) => hasTrait(node, "elementwise"));
   const jobs = epilogue
-    ? [{ products, output: after[after.length - 1].name }]
-    : products.map((product) => ({ products: [product], output: product.name }));
+    ? [{ matmuls, output: after[after.length - 1].name }]
+    : matmuls.map((matmul) => ({ matmuls: [matmul], output: matmul.name }));
   const source = nodes[0].inputs[0];
   const act = stepValue(first.pipeline, "act")?.format as Format;
 
-  const consumed = epilogue?.inputs.filter((name) => products.some((product) => product.name === name));
+  const consumed = epilogue?.inputs.filter((name) => matmuls.some((matmul) => matmul.name === name));
   const wired =
     isChain([...prologue, first]) &&
     isChain(after) &&
-    products.every((product) => product.inputs.join() === first.inputs.join()) &&
-    (!consumed || consumed.join() === products.map(({ name }) => name).join()) &&
+    matmuls.every((matmul) => matmul.inputs.join() === first.inputs.join()) &&
+    (!consumed || consumed.join() === matmuls.map(({ name }) => name).join()) &&
     outputs.join() === jobs.map(({ output }) => output).join();
-  const whole = products.length === 1 || products.every(({ weight }) => partsOf(weight, capabilities).length === 1);
-  const routed = isOp(first, "expert_gate_up", "expert_down") ? first : undefined;
+  const whole = matmuls.length === 1 || matmuls.every(({ weight }) => partsOf(weight, capabilities).length === 1);
+  const routed = hasTrait(first, "routed") ? first : undefined;
   const quantizes = after.some((node) => isOp(node, "act_quant"));
   // An expert must start on a tile, and a block of its results must be its own.
   const aligned = !routed || runLength(first) % (quantizes ? BLOCK : TILE_ROWS) === 0;
@@ -83,14 +92,8 @@ export function projectionOf({ nodes, outputs }: Group, capabilities: Capabiliti
   };
 }
 
-/** What a kernel declares that multiplies int8 activations by integer weights, or f32 ones by any. */
-export function declareIntegerOrFloat(node: Node): Pipeline[] {
-  if (!isOp(node, ...PRODUCTS)) return declared(node, ["int8/g32"]);
-  return [...declared(node, hasIntegerLevels(node.weight) ? ["int8/g32", "f32"] : ["f32"]), ...emulatedProducts(node)];
-}
-
 /**
- * Issues the loads that the epilogue needs for one output value, and returns what finishes it from the products'
+ * Issues the loads that the epilogue needs for one output value, and returns what finishes it from the matmuls'
  * sums. A caller with work to do between the two hides their latency.
  */
 export function prepareEpilogue(
@@ -101,23 +104,21 @@ export function prepareEpilogue(
   column: U32,
 ): (sums: F32[]) => F32 {
   const { k } = io;
-  const [{ name, width }] = job.products;
-  const biases = job.products.map((node) =>
-    "bias" in node && node.bias ? k.let("bias", vectorOf(io, node.bias).at(column)) : undefined,
+  const [{ width }] = job.matmuls;
+  const biases = job.matmuls.map((node) =>
+    hasTrait(node, "dense") && node.bias ? k.let("bias", vectorOf(io, node.bias).at(column)) : undefined,
   );
-  const addend = epilogue?.op === "residual_add" ? epilogue.inputs.find((input) => input !== name) : undefined;
-  const residual = addend && k.let("residual", inputRun(io, addend, row, width).at(column));
+  const operands = (epilogue?.inputs ?? [job.output]).map((name) => {
+    const index = job.matmuls.findIndex((node) => node.name === name);
+    return index >= 0 ? index : k.let("residual", inputRun(io, name, row, width).at(column));
+  });
   return (sums) => {
-    const [first, second] = sums.map((sum, index) => k.let("product", biases[index] ? sum.add(biases[index]) : sum));
-    if (residual) return first.add(residual);
-    if (epilogue?.op === "silu_mul") return silu(k, first).mul(second);
-    if (epilogue?.op === "gelu_mul") return gelu(k, first, "tanh").mul(second);
-    if (epilogue?.op === "relu2") return relu2(first);
-    return epilogue?.op === "gelu" ? gelu(k, first, epilogue.form) : first;
+    const results = sums.map((sum, index) => k.let("result", biases[index] ? sum.add(biases[index]) : sum));
+    const values = operands.map((operand) => (typeof operand === "number" ? results[operand] : operand));
+    return epilogue ? applyFormula(k, epilogue, values) : values[0];
   };
 }
 
 export function storeResult(io: Io, job: Job, row: U32, column: U32, value: F32): void {
-  const { buffer, start } = io.output(job.output, "f32");
-  buffer.store(row.mul(runLength(job.products[0])).add(column.add(start)), value);
+  storeValue(io, job.output, row, runLength(job.matmuls[0]), column, value);
 }

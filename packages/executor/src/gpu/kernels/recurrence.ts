@@ -1,4 +1,6 @@
 import { channelsOf, isOp, type NodeOf, type Var, wgsl } from "@plumbline/ir";
+import { STATE_FORMATS } from "@plumbline/vocab";
+import { declaring } from "../../backend/declare.js";
 import { hasScales, type Recurrence, sectionsOf, stateFormatOf } from "../../backend/recurrence.js";
 import { ceilDiv, times } from "../../base/counting.js";
 import type { Group, PlannedNode } from "../../plan/plan.js";
@@ -7,7 +9,6 @@ import { Floats, inputRun, vectorOf } from "./activations.js";
 import { addDot, type F32, ifBelow, maxOf, type Quad, softplus, sumOf, type U32 } from "./arithmetic.js";
 import { queryTile, type Tile, tokenRow } from "./batch.js";
 import { gdnGate, valueAt } from "./gates.js";
-import { declared } from "./pipelines.js";
 import { type Rows, StateColumn } from "./state-column.js";
 
 const { clamp, exp, f32, fma, inverseSqrt, min, vec4f } = wgsl;
@@ -184,7 +185,13 @@ function recur(io: Io, parts: Parts): void {
 export const recurrenceKernel: GpuKernel = {
   id: "recurrence",
   ops: ["gdn_recurrence", "ssm_update"],
-  declare: (node) => declared(node),
+  declare: declaring({
+    l2_norm: { compute: "f32" },
+    concat: { move: "f32" },
+    gdn_gates: { compute: "f32" },
+    gdn_recurrence: STATE_FORMATS.map((state) => ({ state, compute: "f32" })),
+    ssm_update: STATE_FORMATS.map((state) => ({ state, compute: "f32" })),
+  }),
   accepts(group) {
     const { node, norm, gates } = partsOf(group);
     const normsKeys = !norm || (norm.heads === 2 * node.keyHeads && norm.headDim === node.keyDim);

@@ -1,15 +1,15 @@
-import { type BufferRef, type NodeOf, wgsl } from "@plumbline/ir";
+import { type BufferRef, type NodeOf, type OpWith, wgsl } from "@plumbline/ir";
 import type { Io, Launch, Site } from "../site.js";
 import { inputRun } from "./activations.js";
 import type { U32 } from "./arithmetic.js";
 import { rowCount } from "./batch.js";
-import type { Rows } from "./tasks.js";
+import type { Rows } from "./projection.js";
 
 const { min, u32 } = wgsl;
 
-// How products find their experts. A route's number is its row times `used`, plus its place among that row's.
+// How matmuls find their experts. A route's number is its row times `used`, plus its place among that row's.
 
-type Routed = NodeOf<"expert_gate_up" | "expert_down">;
+type Routed = NodeOf<OpWith<"routed">>;
 
 const THREADS = 256;
 

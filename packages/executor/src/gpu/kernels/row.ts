@@ -1,12 +1,21 @@
 import { isOp, type NodeOf, wgsl } from "@plumbline/ir";
+import { declaring } from "../../backend/declare.js";
 import { ceilDiv, roundUp } from "../../base/counting.js";
 import { BLOCK } from "../packing.js";
 import type { GpuKernel, Io } from "../site.js";
-import { crossedHalves, type Floats, inputRun, QUADS, storeQuad, storeQuantized, vectorOf } from "./activations.js";
+import {
+  crossedHalves,
+  type Floats,
+  inputRun,
+  QUADS,
+  storeQuad,
+  storeQuantized,
+  TO_INT8,
+  vectorOf,
+} from "./activations.js";
 import { addDot, type F32, isNonFinite, magnitudeBits, type Quad, type U32 } from "./arithmetic.js";
 import { outputRow } from "./batch.js";
 import { reduce } from "./loops.js";
-import { declared } from "./pipelines.js";
 import { isChain } from "./projection.js";
 
 const { bitcast, dot, f32, inverseSqrt, max, select, u32, vec4f, vec4u } = wgsl;
@@ -88,7 +97,13 @@ function transformRow(io: Io): void {
 export const rowKernel: GpuKernel = {
   id: "row",
   ops: ["copy", "rms_norm", "final_norm", "layer_norm", "act_quant"],
-  declare: (node) => declared(node, ["int8/g32", "f16"]),
+  declare: declaring({
+    copy: { move: "f32" },
+    rms_norm: { compute: "f32" },
+    final_norm: { compute: "f32" },
+    layer_norm: { compute: "f32" },
+    act_quant: [TO_INT8, { compute: "f32", output: "f16" }],
+  }),
   accepts: ({ nodes, outputs }) => isChain(nodes) && outputs.length === 1,
   launches(site) {
     const { nodes } = site.group;

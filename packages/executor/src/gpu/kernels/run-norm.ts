@@ -1,11 +1,11 @@
 import { type NodeOf, wgsl } from "@plumbline/ir";
+import { declaring } from "../../backend/declare.js";
 import { ceilDiv, times } from "../../base/counting.js";
 import { BLOCK } from "../packing.js";
 import type { GpuKernel, Io } from "../site.js";
-import { Floats, inputRun, QUADS, storeQuad, storeQuantized } from "./activations.js";
+import { Floats, inputRun, QUADS, storeQuad, storeQuantized, storeValue, TO_INT8 } from "./activations.js";
 import { addDot, type F32, isNonFinite, lanesOf, type Quad, silu, type U32 } from "./arithmetic.js";
 import { reduce } from "./loops.js";
-import { declared } from "./pipelines.js";
 
 const { f32, inverseSqrt, vec4f } = wgsl;
 
@@ -65,10 +65,9 @@ function l2Norm(io: Io, { name, inputs, width, heads, headDim, epsilon }: NodeOf
     });
     factor.set(inverseSqrt(squares.add(epsilon)));
   });
-  const { buffer, start } = io.output(name, "f32");
   eachIndex(io, "dim", headDim, (dim) => {
     const column = k.let("column", first.add(dim));
-    k.if(column.lt(width), () => buffer.store(row.mul(width).add(column.add(start)), x.at(column).mul(factor)));
+    k.if(column.lt(width), () => storeValue(io, name, row, width, column, x.at(column).mul(factor)));
   });
 }
 
@@ -76,7 +75,7 @@ function l2Norm(io: Io, { name, inputs, width, heads, headDim, epsilon }: NodeOf
 export const runNormKernel: GpuKernel = {
   id: "run_norm",
   ops: ["gated_rms_norm", "l2_norm"],
-  declare: (node) => declared(node, ["int8/g32"]),
+  declare: declaring({ gated_rms_norm: { compute: "f32" }, l2_norm: { compute: "f32" }, act_quant: TO_INT8 }),
   accepts: ({ nodes: [norm, quantizer], outputs }) =>
     !quantizer || (outputs.length === 1 && norm.op === "gated_rms_norm" && norm.size % BLOCK === 0),
   launches(site) {

@@ -1,4 +1,5 @@
 import { type BufferRef, type Expr, type ProgramBuilder, type Var, wgsl } from "@plumbline/ir";
+import { declaring } from "../../backend/declare.js";
 import { ceilDiv, times } from "../../base/counting.js";
 import { MIX } from "../../base/gumbel.js";
 import { type GpuKernel, type Io, RESULTS } from "../site.js";
@@ -6,7 +7,6 @@ import { type Floats, inputRun } from "./activations.js";
 import { type F32, isNonFinite, LOWEST, type U32 } from "./arithmetic.js";
 import { type OutputRow, outputRow } from "./batch.js";
 import { reduce } from "./loops.js";
-import { declared } from "./pipelines.js";
 
 const { bitcast, exp, f32, log, max, min, select, u32, vec2u } = wgsl;
 
@@ -311,7 +311,7 @@ function pickFiltered(io: Io): void {
 export const sampleKernel: GpuKernel = {
   id: "sample",
   ops: ["sample"],
-  declare: (node) => declared(node),
+  declare: declaring({ sample: { softmax: "f32", compare: "f32", output: "i32" } }),
   launches(site) {
     const chunks = ceilDiv(site.stage.slots[site.group.inputs[0]].width, CHUNK);
     const launch = (name: string, filtered: boolean, across: number, body: (io: Io) => void) =>

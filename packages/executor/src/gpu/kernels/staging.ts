@@ -10,7 +10,7 @@ import type { FetchedBlock } from "./weights.js";
 
 const { min, u32 } = wgsl;
 
-// What the tiled products share: moving one step of both operands through workgroup memory.
+// What the tiled matmuls share: moving one step of both operands through workgroup memory.
 
 export interface TileShape {
   readonly threads: number;
@@ -53,9 +53,9 @@ export function weightStagers(
   { threads, columns, depth }: TileShape,
   store: (block: FetchedBlock, column: U32, inStep: U32) => void,
 ): Stager[] {
-  const { products } = share.job;
-  const each = columns / products.length;
-  return products.flatMap((node, index) =>
+  const { matmuls } = share.job;
+  const each = columns / matmuls.length;
+  return matmuls.flatMap((node, index) =>
     dealt(k, threads, index * each * depth, each * depth, (item) => {
       const lane = k.let("lane", item.mod(TILE_ROWS));
       const inStep = k.let("inStep", item.div(TILE_ROWS).mod(depth));
@@ -71,7 +71,7 @@ export function weightStagers(
 
 /** How a tile's launch is dealt out: a gate's and an up's weight rows make one output column. */
 export function tilingOf({ jobs }: Projection, shape: TileShape): Tiling {
-  return { ...shape, columns: shape.columns / jobs[0].products.length };
+  return { ...shape, columns: shape.columns / jobs[0].matmuls.length };
 }
 
 /** The deepest step, up to `most` blocks, that divides a row: then no step is ragged. */

@@ -1,4 +1,6 @@
 import { type NodeOf, wgsl } from "@plumbline/ir";
+import { STATE_FORMATS } from "@plumbline/vocab";
+import { declaring } from "../../backend/declare.js";
 import { type State, stateFormatOf, stateWords } from "../../backend/recurrence.js";
 import { ceilDiv, times } from "../../base/counting.js";
 import type { PlannedNode } from "../../plan/plan.js";
@@ -6,7 +8,6 @@ import type { GpuKernel, Io } from "../site.js";
 import { inputRun, vectorOf } from "./activations.js";
 import { type F32, lanesOf, silu, type U32 } from "./arithmetic.js";
 import { queryTile, tokenRow } from "./batch.js";
-import { declared } from "./pipelines.js";
 import { type Rows, StateColumn } from "./state-column.js";
 
 const { f32, fma, u32, vec4f } = wgsl;
@@ -30,7 +31,7 @@ function snapshot(io: Io, size: number): void {
 export const snapshotKernel: GpuKernel = {
   id: "snapshot",
   ops: ["state_snapshot"],
-  declare: (node) => declared(node),
+  declare: declaring({ state_snapshot: STATE_FORMATS.map((state) => ({ state })) }),
   launches(site) {
     const node = site.group.nodes[0] as State & PlannedNode;
     const size = stateWords(node, stateFormatOf(node));
@@ -94,7 +95,7 @@ function convolve(io: Io, node: NodeOf<"conv1d_update"> & PlannedNode, channel: 
 export const convolutionKernel: GpuKernel = {
   id: "convolution",
   ops: ["conv1d_update"],
-  declare: (node) => declared(node),
+  declare: declaring({ conv1d_update: STATE_FORMATS.map((state) => ({ state, compute: "f32" })) }),
   launches(site) {
     const node = site.group.nodes[0] as NodeOf<"conv1d_update"> & PlannedNode;
     const body = (io: Io): void => {

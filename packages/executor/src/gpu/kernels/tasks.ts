@@ -4,7 +4,7 @@ import { type Part, packingOf, partsOf, TILE_ROWS } from "../packing.js";
 import type { Io, Launch, Site } from "../site.js";
 import type { U32 } from "./arithmetic.js";
 import { rowCount } from "./batch.js";
-import { type Job, type Product, type Projection, runLength } from "./projection.js";
+import { type Job, type Matmul, type Projection, type Rows, runLength } from "./projection.js";
 import { groupedRoutes, groupingLaunch, mostGroups, singleRoute } from "./routes.js";
 import { WeightRow } from "./weights.js";
 
@@ -19,21 +19,11 @@ interface Task {
   readonly part: Part;
 }
 
-/** A workgroup's rows. For experts a row is a route, and all of them go to one expert. */
-export interface Rows {
-  /** At least 1. It may pass the tile's size. */
-  readonly count: U32;
-  /** Which run of the input, and of the output, belongs to a row of the tile; past `count`, the last row's. */
-  input(row: U32): U32;
-  output(row: U32): U32;
-  readonly expert?: U32;
-}
-
 /** A workgroup's columns. */
 export interface Columns {
   readonly job: Job;
-  /** Reads a row of a tile of one product's weights. Tiles that do not exist read as some other. */
-  reader(product: Product, tile: U32, lane: U32): WeightRow;
+  /** Reads a row of a tile of one matmul's weights. Tiles that do not exist read as some other. */
+  reader(matmul: Matmul, tile: U32, lane: U32): WeightRow;
   /** Whether this workgroup is to store the column at this offset. */
   has(offset: U32): Expr<"bool">;
   /** That column of the output; where there is none, the last. */
@@ -58,21 +48,21 @@ function rowsOf(io: Io, { routed }: Projection, rows: number): Rows {
 
 function columnsOf(io: Io, { job, part, partIndex }: Task, columns: number, place: U32, expert?: U32): Columns {
   const { k } = io;
-  const length = runLength(job.products[0]);
+  const length = runLength(job.matmuls[0]);
   const tiles = columns / TILE_ROWS;
   const firstColumn = k.let("firstColumn", place.mul(columns).add(expert ? 0 : part.firstRow));
   // Before the part, this wraps around, and so fails the same tests as after it.
   const firstRow = expert ? expert.mul(length).add(firstColumn).sub(part.firstRow) : place.mul(columns);
   const inPart = k.let("inPart", firstRow);
-  if (expert && part.rows < job.products[0].weight.rows) {
+  if (expert && part.rows < job.matmuls[0].weight.rows) {
     k.if(inPart.add(columns - 1).ge(part.rows + columns - 1), () => k.return());
   }
   return {
     job,
-    reader(product, tile, lane) {
+    reader(matmul, tile, lane) {
       const index = inPart.add(tile.mul(TILE_ROWS)).div(TILE_ROWS);
       const inside = !expert && part.tiles % tiles === 0 ? index : min(index, part.tiles - 1);
-      return new WeightRow(k, io.matrix(product, partIndex), packingOf(product.weight), inside, lane);
+      return new WeightRow(k, io.matrix(matmul, partIndex), packingOf(matmul.weight), inside, lane);
     },
     has: (offset) => inPart.add(offset).lt(part.rows).and(firstColumn.add(offset).lt(length)),
     column: (offset) => min(firstColumn.add(offset), length - 1),
@@ -80,10 +70,10 @@ function columnsOf(io: Io, { job, part, partIndex }: Task, columns: number, plac
 }
 
 /**
- * The launches of a product kernel: one for all jobs together, or one for each part of a matrix. `prepare` declares
+ * The launches of a matmul kernel: one for all jobs together, or one for each part of a matrix. `prepare` declares
  * what the jobs share, and returns what writes the code of one.
  */
-export function productLaunches(
+export function matmulLaunches(
   site: Site,
   name: string,
   projection: Projection,
@@ -92,13 +82,13 @@ export function productLaunches(
 ): Launch[] {
   const { jobs, routed } = projection;
   const across = ({ job, part }: Task): number =>
-    ceilDiv(routed ? runLength(job.products[0]) : part.rows, tiling.columns);
+    ceilDiv(routed ? runLength(job.matmuls[0]) : part.rows, tiling.columns);
   const down = (rows: number): number => (routed ? mostGroups(routed, rows, tiling.rows) : ceilDiv(rows, tiling.rows));
   const byJob = jobs.map((job) =>
-    partsOf(job.products[0].weight, site.capabilities).map((part, partIndex) => ({ job, partIndex, part })),
+    partsOf(job.matmuls[0].weight, site.capabilities).map((part, partIndex) => ({ job, partIndex, part })),
   );
 
-  const products = byJob[0].map((_, partIndex) => {
+  const matmuls = byJob[0].map((_, partIndex) => {
     const tasks = byJob.map((parts) => parts[partIndex]);
     const workgroups = tasks.reduce((sum, task) => sum + across(task), 0);
     return site.launch(
@@ -117,5 +107,5 @@ export function productLaunches(
       },
     );
   });
-  return routed && tiling.rows > 1 ? [groupingLaunch(site, routed, tiling.rows), ...products] : products;
+  return routed && tiling.rows > 1 ? [groupingLaunch(site, routed, tiling.rows), ...matmuls] : matmuls;
 }

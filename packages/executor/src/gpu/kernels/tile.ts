@@ -1,16 +1,17 @@
-import { type Var, wgsl } from "@plumbline/ir";
+import { opsWith, type Var, wgsl } from "@plumbline/ir";
+import { declaring, matmulsIn } from "../../backend/declare.js";
 import { ceilDiv, times } from "../../base/counting.js";
 import type { Capabilities } from "../device.js";
 import { BLOCK, packingOf } from "../packing.js";
 import type { GpuKernel, Io } from "../site.js";
 import { inputRun, loadCodeBlock, QUADS } from "./activations.js";
 import { addDot, lanesOf, type U32 } from "./arithmetic.js";
+import { FORMULAS } from "./formulas.js";
 import { rolled } from "./loops.js";
-import { PRODUCTS } from "./pipelines.js";
-import { declareIntegerOrFloat, type Projection, prepareEpilogue, projectionOf, storeResult } from "./projection.js";
+import { type Projection, prepareEpilogue, projectionOf, type Rows, storeResult } from "./projection.js";
 import { dealt, evenDepth, type Stager, sweep, type TileShape, tilingOf, weightStagers } from "./staging.js";
-import { type Columns, productLaunches, type Rows } from "./tasks.js";
-import { centred, codeSums, levelProduct } from "./weights.js";
+import { type Columns, matmulLaunches } from "./tasks.js";
+import { blockDot, centred, codeSums } from "./weights.js";
 
 const { bitcast, f32, fma, vec4f, vec4u } = wgsl;
 
@@ -70,7 +71,7 @@ function integerOperands(io: Io, { source, columns: width }: Projection, shape: 
   const wAt = (inStep: U32, quad: number, column: U32): U32 => inStep.mul(3 * columns).add(column.add(quad * columns));
 
   return (share, owner) => {
-    const layouts = share.job.products.map(({ weight }) => packingOf(weight).layout);
+    const layouts = share.job.matmuls.map(({ weight }) => packingOf(weight).layout);
     const hasOffsets = layouts.some((layout) => layout?.offset);
     const stagers = [
       ...dealt(k, threads, columns * depth, rows * depth, (item) => {
@@ -109,7 +110,7 @@ function integerOperands(io: Io, { source, columns: width }: Projection, shape: 
         const halves = [bitcast("i32", factors.z), bitcast("i32", factors.w)];
         for (const [j, sum] of owner.sums[i].entries()) {
           const sums = weights[j].scales.length === 2 ? halves : [halves[0].add(halves[1])];
-          sum.set(fma(levelProduct(weights[j], [low, high].flatMap(lanesOf), sums), bitcast("f32", factors.x), sum));
+          sum.set(fma(blockDot(weights[j], [low, high].flatMap(lanesOf), sums), bitcast("f32", factors.x), sum));
         }
       }
     };
@@ -117,7 +118,7 @@ function integerOperands(io: Io, { source, columns: width }: Projection, shape: 
   };
 }
 
-function product(io: Io, projection: Projection, shape: TileShape, share: Rows): (columns: Columns) => void {
+function matmul(io: Io, projection: Projection, shape: TileShape, share: Rows): (columns: Columns) => void {
   const { k } = io;
   const operands = (projection.act === "f32" ? floatOperands : integerOperands)(io, projection, shape);
   const down = k.let("down", k.localIndex.div(SIDE));
@@ -131,13 +132,13 @@ function product(io: Io, projection: Projection, shape: TileShape, share: Rows):
     const { stagers, multiply } = operands(own, { rows, columns, sums, inputRow: share.input });
     sweep(io, ceilDiv(projection.columns, BLOCK), shape.depth, stagers, multiply);
 
-    const outputs = columns.length / job.products.length;
+    const outputs = columns.length / job.matmuls.length;
     for (const [i, rowInTile] of rows.entries()) {
       const row = k.let("row", share.output(rowInTile));
       for (const [j, offset] of columns.slice(0, outputs).entries()) {
         k.if(rowInTile.lt(share.count).and(own.has(offset)), () => {
           const column = k.let("column", own.column(offset));
-          const totals = job.products.map((_, index) => sums[i][j + index * outputs]);
+          const totals = job.matmuls.map((_, index) => sums[i][j + index * outputs]);
           storeResult(io, job, row, column, prepareEpilogue(io, projection, job, row, column)(totals));
         });
       }
@@ -152,18 +153,24 @@ function shapeOf({ act, columns, routed }: Projection, { compact }: Capabilities
   return { threads, rows: routed ? 32 : 64, columns: 64, depth: act === "f32" ? 1 : evenDepth(columns, 2) };
 }
 
-/** Products with many rows on any device: both operands pass through workgroup memory, and sums stay in registers. */
+/** Matmuls with many rows on any device: both operands pass through workgroup memory, and sums stay in registers. */
 export function tileKernel(capabilities: Capabilities): GpuKernel {
   return {
     id: "tile",
-    ops: PRODUCTS,
-    declare: declareIntegerOrFloat,
+    ops: opsWith("matmul"),
+    declare: declaring({
+      ...matmulsIn(
+        { act: "int8/g32", operand: "i8", accumulate: "f32" },
+        { act: "f32", operand: "f32", accumulate: "f32" },
+      ),
+      ...FORMULAS,
+    }),
     accepts: (group) => projectionOf(group, capabilities) !== undefined,
     launches(site) {
       const projection = projectionOf(site.group, capabilities) as Projection;
       const shape = shapeOf(projection, capabilities);
       const tiling = tilingOf(projection, shape);
-      return productLaunches(site, "tile", projection, tiling, (io, rows) => product(io, projection, shape, rows));
+      return matmulLaunches(site, "tile", projection, tiling, (io, rows) => matmul(io, projection, shape, rows));
     },
   };
 }

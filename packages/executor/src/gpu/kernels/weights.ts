@@ -222,7 +222,7 @@ export function codeSums(k: ProgramBuilder, codes: readonly U32[], groups: numbe
 }
 
 /** A block of weights times a block of int8 codes, before the codes' scale. `sums` are their `codeSums`. */
-export function levelProduct(block: LevelBlock, codes: readonly U32[], sums: readonly Expr<"i32">[]): F32 {
+export function blockDot(block: LevelBlock, codes: readonly U32[], sums: readonly Expr<"i32">[]): F32 {
   const quads = QUADS / block.scales.length;
   return sumOf(
     block.scales.map((scale, group) => {

@@ -1,10 +1,10 @@
-import type { NodeOf } from "@plumbline/ir";
+import type { NodeOf, OpWith } from "@plumbline/ir";
 import type { Pipeline } from "@plumbline/vocab";
 import { type Bounded, unknown } from "../bounded.js";
 import { type ReferenceOp, rowByRow, type WeightRows } from "../op.js";
 import { matmul, matmulBound } from "./matmul.js";
 
-type ExpertMatmul = NodeOf<"expert_gate_up" | "expert_down">;
+type ExpertMatmul = NodeOf<OpWith<"routed">>;
 
 /** One route of an expert matmul as a plain matmul: its node, its weights, and which values of the input it takes. */
 function routeOf(node: ExpertMatmul, route: number, expert: number, weights: WeightRows) {
@@ -52,7 +52,7 @@ function expertMatmulBound(
   return out;
 }
 
-export const expertMatmulOp: ReferenceOp<"expert_gate_up" | "expert_down"> = {
+export const expertMatmulOp: ReferenceOp<OpWith<"routed">> = {
   compute: rowByRow((node, [x, routes], { weights }) => expertMatmul(node, node.pipeline, x, routes, weights)),
   bound: rowByRow((node, inputs, { weights, chosen }) =>
     expertMatmulBound(node, node.pipeline, inputs, weights, chosen),
