@@ -20,6 +20,8 @@ export interface ModelHandle {
   get(signal: AbortSignal | undefined): Promise<Model>;
 }
 
+const READABLE_PARTS = ["text", "reasoning", "tool-call", "tool-result", "tool-approval-response"];
+
 function refusePart({ type }: { readonly type: string }): never {
   throw new LlmError("bad-prompt", `A message has a part of type ${quote(type)}; expected text.`, "pass it as text.");
 }
@@ -47,7 +49,8 @@ function messagesOf({ role, content }: LanguageModelV3Message): ChatMessage[] {
   let text = "";
   let reasoning = "";
   for (const part of content) {
-    if (part.type === "file") refusePart(part);
+    // AI SDK 7 has more kinds of part than version 3 of its interface lists.
+    if (!READABLE_PARTS.includes(part.type)) refusePart(part);
     if (part.type === "text") text += part.text;
     if (part.type === "reasoning") reasoning += part.text;
     if (part.type === "tool-call") {
@@ -72,6 +75,14 @@ function toolOptionsOf({ tools: given = [], toolChoice }: LanguageModelV3CallOpt
   return { tools, toolChoice: toolChoice?.type === "tool" ? { name: toolChoice.toolName } : toolChoice?.type };
 }
 
+/** AI SDK 7 adds `reasoning` to the calls of every model. A template that knows levels reads `reasoning_effort`. */
+function reasoningOf(call: LanguageModelV3CallOptions & { readonly reasoning?: string }): ChatOptions {
+  const { reasoning = "provider-default" } = call;
+  if (reasoning === "provider-default") return {};
+  if (reasoning === "none") return { thinking: false };
+  return { thinking: true, templateVariables: { reasoning_effort: reasoning } };
+}
+
 export interface Request {
   readonly messages: ChatMessage[];
   readonly options: ChatOptions;
@@ -81,6 +92,7 @@ export interface Request {
 /** A call of the SDK's, as `Model.chat` takes it. Any other option of `chat` can be in `providerOptions.plumbline`. */
 export function requestOf(call: LanguageModelV3CallOptions): Request {
   const { temperature, topP, topK, seed, presencePenalty, frequencyPenalty, responseFormat, tools = [] } = call;
+  const [reasoning, own]: ChatOptions[] = [reasoningOf(call), call.providerOptions?.[PROVIDER] ?? {}];
   const options: ChatOptions = {
     maxTokens: call.maxOutputTokens,
     temperature,
@@ -92,7 +104,9 @@ export function requestOf(call: LanguageModelV3CallOptions): Request {
     stop: call.stopSequences,
     schema: responseFormat?.type === "json" ? (responseFormat.schema ?? { type: "object" }) : undefined,
     ...toolOptionsOf(call),
-    ...call.providerOptions?.[PROVIDER],
+    ...reasoning,
+    ...own,
+    templateVariables: { ...reasoning.templateVariables, ...own.templateVariables },
     signal: call.abortSignal,
   };
   const warnings = tools
