@@ -26,6 +26,7 @@ export { type LoadOptions, loadModel, type Progress } from "./runtime/load.js";
 export type { LogitsOptions, Model, PreparedPrompt } from "./runtime/model.js";
 export {
   type CachedModel,
+  findCachedModel,
   listCachedModels,
   type PullOptions,
   pullModel,

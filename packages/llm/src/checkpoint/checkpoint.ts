@@ -1,28 +1,15 @@
 import type { WeightReader } from "@plumbline/executor";
 import type { RecurrentHeads, Rope, Routing, Scan, Weight } from "@plumbline/ir";
 import type { StoredModel } from "../formats/tensor.js";
+import type { SessionOptions } from "../hub/resources.js";
 import type { EmbeddingConfig } from "./embedding.js";
 
 /** A file or folder, a URL, `owner/repo[:quant]` on the Hub, or the model's files in any order. */
 export type ModelSource = string | URL | Blob | readonly Blob[];
 
-/** Bytes done so far, over all files of the phase. */
-export interface CheckpointProgress {
-  readonly phase: "download" | "quantize";
-  readonly loaded: number;
-  readonly total: number;
-}
-
-export interface OpenOptions {
+export interface OpenOptions extends SessionOptions {
   /** A block format for the matrices that are stored as floats, or `none`, the default. */
   readonly quant?: string;
-  /** Stops the work until `prepare` is done. Later reads outlive it, since a fallback needs them. */
-  readonly signal?: AbortSignal;
-  readonly onProgress?: (progress: CheckpointProgress) => void;
-  /** Hears of trouble that the load got past, such as a cache that cannot be written. */
-  readonly onWarning?: (message: string) => void;
-  /** Asks for the newest version, and fails if the cache cannot take it. */
-  readonly isPull?: boolean;
 }
 
 export type Family =
@@ -99,6 +86,10 @@ export type TextSource =
 export interface Checkpoint {
   /** What the cache knows it by. */
   readonly name: string;
+  /** The format that its float matrices are quantized to as they are read. */
+  readonly quant?: string;
+  /** Its files on this machine that have been opened so far. */
+  paths(): string[];
   readonly container: "gguf" | "safetensors";
   readonly config: ModelConfig;
   /** By canonical name, such as `blk.0.attn_q.weight`, in the formats that `read` yields. */

@@ -9,62 +9,12 @@ import { byName, type StoredModel, type Tensor } from "../formats/tensor.js";
 import { locateBlobs } from "../hub/blobs.js";
 import { CONFIG, chooseEntries } from "../hub/choose.js";
 import { isStorageFailure } from "../hub/download.js";
-import {
-  type CacheEntry,
-  type Folder,
-  type Location,
-  type ModelFile,
-  requireFile,
-  type Session,
-} from "../hub/files.js";
+import { type CacheEntry, type Folder, type Location, requireFile, type Session } from "../hub/files.js";
+import { Resources } from "../hub/resources.js";
 import type { Checkpoint, ModelSource, OpenOptions } from "./checkpoint.js";
 import { withStackedExperts } from "./experts.js";
 import { unpacked } from "./families/index.js";
 import { cacheEntryFor, openCached, parseQuant, quantized, writeCached } from "./quantize.js";
-
-/** Everything that one checkpoint holds open. */
-class Resources implements Session {
-  readonly #controller = new AbortController();
-  readonly #files: ModelFile[] = [];
-  readonly #abort = (): void => this.#controller.abort(this.options.signal?.reason);
-  readonly signal = this.#controller.signal;
-
-  constructor(readonly options: OpenOptions) {
-    options.signal?.throwIfAborted();
-    options.signal?.addEventListener("abort", this.#abort);
-  }
-
-  readonly warn = (message: string): void => this.options.onWarning?.(message);
-
-  get isPull(): boolean | undefined {
-    return this.options.isPull;
-  }
-
-  hold(file: ModelFile): ModelFile {
-    this.#files.push(file);
-    return file;
-  }
-
-  /** The folder, with each file opened once and closed with the checkpoint. */
-  adopt(folder: Folder): Folder {
-    const opened = new Map<string, ModelFile | undefined>();
-    const open = async (name: string): Promise<ModelFile | undefined> => {
-      if (!opened.has(name)) opened.set(name, await folder.open(name).then((file) => file && this.hold(file)));
-      return opened.get(name);
-    };
-    return { ...folder, open };
-  }
-
-  outliveSignal(): void {
-    this.options.signal?.removeEventListener("abort", this.#abort);
-  }
-
-  async close(): Promise<void> {
-    this.outliveSignal();
-    this.#controller.abort(new LlmError("bad-option", "The checkpoint is closed.", "load the model again."));
-    await Promise.all(this.#files.splice(0).map((file) => file.close?.()));
-  }
-}
 
 async function find(source: ModelSource, session: Session): Promise<Location> {
   if (source instanceof URL || (typeof source === "string" && source !== "")) return locate(String(source), session);
@@ -82,26 +32,6 @@ async function openStored(folder: Folder, entries: readonly string[]): Promise<S
   const files = await Promise.all(entries.map((name) => requireFile(folder, name, "a file of the model")));
   const container = await containerOf(files[0]);
   return container === "gguf" ? openGguf(files, folder, entry) : openSafetensors(folder, entry);
-}
-
-async function download(
-  { files, companions }: StoredModel,
-  folder: Folder,
-  { onProgress }: OpenOptions,
-): Promise<void> {
-  for (const name of companions) await (await folder.open(name))?.download?.();
-  const total = files.reduce((sum, file) => sum + file.size, 0);
-  let earlier = 0;
-  let reported: number | undefined;
-  const report = (loaded: number): void => {
-    if (loaded !== reported) onProgress?.({ phase: "download", loaded, total });
-    reported = loaded;
-  };
-  for (const file of files) {
-    await file.download?.((loaded) => report(earlier + loaded));
-    earlier += file.size;
-  }
-  if (reported !== undefined) report(total);
 }
 
 /** The cached copies of the tensors, made now if need be; none where they cannot be cached. */
@@ -129,7 +59,7 @@ async function cachedCopies(
 }
 
 function checkpointOf(
-  name: string,
+  { name, keep = (download) => download() }: Location & { readonly name: string },
   stored: StoredModel,
   folder: Folder,
   resources: Resources,
@@ -150,7 +80,7 @@ function checkpointOf(
 
   async function prepare(): Promise<void> {
     resources.signal.throwIfAborted();
-    await download(stored, folder, resources.options);
+    await keep(() => resources.download(folder, stored));
     const copies = format ? await cachedCopies(converted, cacheEntryFor(name, files, format), resources) : [];
     for (const copy of copies) tensors.set(copy.name, copy);
     resources.outliveSignal();
@@ -166,7 +96,19 @@ function checkpointOf(
     throw new LlmError("bad-option", problem, "read within one of its weights.");
   }
 
-  return { name, container, config, weights, text, stored, prepare, read, close: () => resources.close() };
+  return {
+    name,
+    quant: converted.length > 0 ? format : undefined,
+    paths: () => resources.paths(),
+    container,
+    config,
+    weights,
+    text,
+    stored,
+    prepare,
+    read,
+    close: () => resources.close(),
+  };
 }
 
 /** Reads a model's config and headers, and none of its weights. */
@@ -177,7 +119,8 @@ export async function openCheckpoint(source: ModelSource, options: OpenOptions =
     const location = await find(source, resources);
     const folder = resources.adopt(location.folder);
     const stored = await openStored(folder, location.entries.length > 0 ? location.entries : chooseEntries(folder));
-    return checkpointOf(location.name ?? folder.label, stored, folder, resources, format);
+    const named = { ...location, name: location.name ?? folder.label };
+    return checkpointOf(named, stored, folder, resources, format ?? parseQuant(location.quant));
   } catch (error) {
     await resources.close();
     throw error;

@@ -98,6 +98,18 @@ export async function openCached(
   return undefined;
 }
 
+/** The format that a cached copy was made for. It is `undefined` for any other file. */
+export async function formatOfCopy(file: ModelFile): Promise<string | undefined> {
+  try {
+    const header = await readGgufHeader(file);
+    if (header.metadata.number(VERSION_KEY) !== CACHE_VERSION) return undefined;
+    return header.tensors().find(({ format }) => format !== FALLBACK)?.format ?? FALLBACK;
+  } catch (error) {
+    if (error instanceof LlmError) return undefined;
+    throw error;
+  }
+}
+
 export function writeCached(
   cache: Cache,
   entry: CacheEntry,

@@ -108,8 +108,8 @@ async function withHeaders<Result>(
   return use(checkpoint).finally(checkpoint.close);
 }
 
-function bytesOf({ stored, weights }: Checkpoint, quant = "none"): number {
-  const sizes = quant === "none" ? stored.files.map(({ size }) => size) : [...weights.values()].map(tensorBytes);
+function bytesOf({ stored, weights, quant }: Checkpoint): number {
+  const sizes = quant === undefined ? stored.files.map(({ size }) => size) : [...weights.values()].map(tensorBytes);
   return sizes.reduce((sum, size) => sum + size);
 }
 
@@ -133,7 +133,7 @@ async function outlineOf(checkpoint: Checkpoint, { quant }: Candidate, ids: read
   const { tokenizer } = await readText(checkpoint.text, true);
   return {
     label: checkpoint.stored.files[0].label,
-    bytes: bytesOf(checkpoint, quant),
+    bytes: bytesOf(checkpoint),
     vocabulary: checkpoint.weights.get("token_embd.weight")?.rows,
     spelling: tokenizer && ids.map((id) => tokenizer.tokens[id]).join(),
   };

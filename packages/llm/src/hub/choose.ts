@@ -17,38 +17,62 @@ export function shardName(name: string, number: number): string {
   return name.replace(SHARD, `-${String(number).padStart(5, "0")}-of-$1$2`);
 }
 
-/** One name for each model with this extension, leaving out the companions that share it. */
-function modelsAmong(names: readonly string[], extension: string): string[] {
-  const files = names.filter((name) => name.endsWith(extension) && !/(^|\/)(\.|mmproj)|imatrix\.gguf$/i.test(name));
-  const firstOfEach = new Map(
-    files
-      .toSorted()
-      .reverse()
-      .map((name) => [shardName(name, 1), name]),
+/** The quantizations that llama.cpp takes from a repository when none is named, best first. */
+const USUAL_TAGS = ["Q4_K_M", "Q8_0"];
+const QUANTIZATION = /(?<![a-z0-9])([it]?q\d(_[a-z0-9]+)*|b?f(16|32)|(mx|nv)fp4(_moe)?)(?![a-z0-9])/gi;
+/** The names by which llama.cpp knows a draft model for speculative decoding. */
+const DRAFT = /(mtp|dflash|eagle3|dspark)-[^/]*$/;
+
+/** A hidden file, a vision projector, or an importance matrix; a model made with one also names its quantization. */
+function isCompanion(name: string): boolean {
+  const file = name.slice(name.lastIndexOf("/") + 1);
+  return (
+    /(^|\/)\./.test(name) || /mmproj|imatrix\.gguf$/i.test(file) || (/imatrix/i.test(file) && !file.match(QUANTIZATION))
   );
-  return [...firstOfEach.values()].sort();
 }
 
-/** `Q4_K` is not a tag of `model-Q4_K_M.gguf`. Of `m-Q4_K_M` and `m-UD-Q4_K_M`, the plainer name wins. */
+/** The first shard of each model with this extension, in the folder's order. */
+function modelsAmong(names: readonly string[], extension: string): string[] {
+  const files = names.filter((name) => name.endsWith(extension) && !isCompanion(name));
+  const targets = files.filter((name) => !DRAFT.test(name));
+  const firstOfEach = new Map<string, string>();
+  for (const name of targets.length > 0 ? targets : files) {
+    const known = firstOfEach.get(shardName(name, 1));
+    if (known === undefined || name < known) firstOfEach.set(shardName(name, 1), name);
+  }
+  return [...firstOfEach.values()];
+}
+
+/**
+ * A tag is whole words: `Q4_K` is not one of `m-Q4_K_M.gguf`, nor `F16` of `m-BF16.gguf`. A name that ends with it comes
+ * before one that has it in the middle, and of `m-Q4_K_M` and `m-UD-Q4_K_M` the plainer one wins.
+ */
 function withTag(models: readonly string[], tag: string): string | undefined {
-  const wanted = tag.toLowerCase().replace(/\.gguf$/, "");
-  const matches = models.filter((name) => {
-    const stem = name.toLowerCase().replace(SHARD, "$2").slice(0, -".gguf".length);
-    return stem.endsWith(wanted) && !/[a-z0-9]$/.test(stem.slice(0, -wanted.length));
-  });
-  return matches.sort((a, b) => a.length - b.length)[0];
+  const wanted = tag.replace(/\.gguf$/i, "").replace(/[^\w-]/g, "\\$&");
+  const endsWith = new RegExp(`(^|[^a-z0-9])${wanted}\\.gguf$`, "i");
+  const contains = new RegExp(`(^|[-./])${wanted}[-./]`, "i");
+  const unsharded = (name: string): string => name.replace(SHARD, "$2");
+  const ending = models.filter((name) => endsWith.test(unsharded(name)));
+  return ending.sort((a, b) => a.length - b.length)[0] ?? models.find((name) => contains.test(unsharded(name)));
 }
 
-/** The shortest end of a GGUF's name that picks it out of `names`, such as `Q4_K_M`. */
+/** A short tag that picks a GGUF out of `names`: its quantization if that will do, or else the end of its name. */
 export function tagOf(name: string, names: readonly string[]): string {
   const models = modelsAmong(names, ".gguf");
   const stem = name.replace(SHARD, "$2").replace(/^.*\/|\.gguf$/g, "");
   const ends = [...stem.matchAll(/[-.]/g)].map(({ index }) => stem.slice(index + 1)).reverse();
-  return ends.find((end) => withTag(models, end) === shardName(name, 1)) ?? stem;
+  const tags = [...(stem.match(QUANTIZATION) ?? []).reverse(), ...ends, stem, ...name.split("/").slice(0, -1)];
+  return tags.find((tag) => withTag(models, tag) === shardName(name, 1)) ?? stem;
 }
 
-/** The file that a folder's model starts from. Safetensors come first, unless a tag asks for a GGUF. */
-export function chooseEntries(folder: Folder, choice: { tag?: string; fallbackTag?: string } = {}): string[] {
+/**
+ * The file that a folder's model starts from. Safetensors come first, unless a tag asks for a GGUF. Of several GGUFs, a
+ * repository gives the one that llama.cpp would take, and a folder on disk gives none.
+ */
+export function chooseEntries(
+  folder: Pick<Folder, "label" | "names">,
+  choice: { tag?: string; isRepo?: boolean } = {},
+): string[] {
   const { names, label } = folder;
   if (!names) return [CONFIG];
   const ggufs = modelsAmong(names, ".gguf");
@@ -56,7 +80,7 @@ export function chooseEntries(folder: Folder, choice: { tag?: string; fallbackTa
   if (choice.tag) {
     const tagged = withTag(ggufs, choice.tag);
     if (tagged) return [tagged];
-    const fix = ggufs.length > 0 ? "name one of those after the colon." : "drop the colon, and use the quant option.";
+    const fix = ggufs.length > 0 ? "name one of those after the colon." : "drop the colon, and use `quant`.";
     throw new LlmError("model-not-found", `${quote(label)} has no GGUF for ${quote(choice.tag)}; ${held}.`, fix);
   }
 
@@ -64,12 +88,10 @@ export function chooseEntries(folder: Folder, choice: { tag?: string; fallbackTa
   const others = modelsAmong(names, ".safetensors").filter((name) => !name.includes("/"));
   const safetensors = standard ?? (others.length === 1 ? others[0] : undefined);
   if (safetensors && (names.includes(CONFIG) || ggufs.length === 0)) return [safetensors];
-  const gguf = ggufs.length === 1 ? ggufs[0] : choice.fallbackTag && withTag(ggufs, choice.fallbackTag);
-  if (gguf) return [gguf];
-  if (ggufs.length > 0) {
-    const fix = choice.fallbackTag ? "pick one, as in owner/repo:Q8_0." : "give the file that you want.";
-    throw new LlmError("bad-option", `${quote(label)} holds several models; ${held}.`, fix);
+  if (ggufs.length > 1 && !choice.isRepo) {
+    throw new LlmError("bad-option", `${quote(label)} holds several models; ${held}.`, "give the file that you want.");
   }
+  if (ggufs.length > 0) return [USUAL_TAGS.map((tag) => withTag(ggufs, tag)).find(Boolean) ?? ggufs[0]];
   const other = names.find((name) => /\.(bin|pth?|onnx|h5|safetensors)$/.test(name));
   const found = other ? `has ${quote(other)}, but no` : "has no";
   const problem = `${quote(label)} ${found} ${SAFETENSORS}, ${SAFETENSORS_INDEX} or GGUF file.`;

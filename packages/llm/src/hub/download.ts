@@ -79,38 +79,44 @@ export function isStorageFailure(error: unknown): error is LlmError {
   return error instanceof LlmError && error.code === "storage-failed";
 }
 
-/** A remote file that is read from the server until it has been downloaded, and from the cache after. */
+/** The copy in the cache, if that is whole. */
+export async function openShelved(shelf: Shelf, size: number): Promise<ModelFile | undefined> {
+  const file = await shelf.open();
+  if (file?.size === size) return file;
+  await file?.close?.();
+  return undefined;
+}
+
+/**
+ * A remote file that is read from the server until it has been downloaded, and from the cache after. A file that is
+ * read whole before that, such as a config, waits in memory, so a model that is then refused leaves nothing behind.
+ */
 export async function shelved(remote: RemoteFile, shelf: Shelf, { warn, isPull }: Session): Promise<ModelFile> {
-  const openLocal = async (): Promise<ModelFile | undefined> => {
-    const file = await shelf.open();
-    if (file?.size === remote.size) return file;
-    await file?.close?.();
-    return undefined;
-  };
-  let local = await openLocal();
+  let local = await openShelved(shelf, remote.size);
   let isStreamed = false;
+
+  async function read(offset: number, length: number): Promise<Uint8Array> {
+    if (!local && length === remote.size) await remote.hold();
+    return (local ?? remote).read(offset, length);
+  }
 
   async function download(onBytes?: OnBytes): Promise<void> {
     if (local || isStreamed) return;
     try {
       await shelf.fetch(onBytes);
-      local = await openLocal();
+      local = await openShelved(shelf, remote.size);
+      remote.release();
     } catch (error) {
-      const needsCache = isPull || (remote.ignoresRanges && !shelf.hasLargeBlobs);
-      if (!isStorageFailure(error) || needsCache) throw error;
+      // Without ranges each read would start from the top, and without a version a change would pass unseen.
+      const needsCopy = onBytes !== undefined && (remote.ignoresRanges || remote.version === undefined);
+      if (!isStorageFailure(error) || isPull || (needsCopy && !shelf.hasLargeBlobs)) throw error;
       isStreamed = true;
       // Only weights report progress, and one warning about them says all there is to say.
       if (onBytes) warn(`${quote(remote.label)} is read from the server, uncached and unchecked. ${error.message}`);
-      await remote.download(onBytes);
+      if (needsCopy) await remote.hold(onBytes);
     }
   }
 
-  return {
-    label: remote.label,
-    size: remote.size,
-    version: remote.version,
-    read: (offset, length) => (local ?? remote).read(offset, length),
-    download,
-    close: async () => local?.close?.(),
-  };
+  const { label, size, version } = remote;
+  return { label, size, version, path: local?.path, read, download, close: async () => local?.close?.() };
 }

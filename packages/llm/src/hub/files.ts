@@ -6,6 +6,8 @@ export interface ModelFile {
   /** For messages: a path, or a URL without its secrets. */
   readonly label: string;
   readonly size: number;
+  /** Where it lies on this machine, if it does. */
+  readonly path?: string;
   /** Changes whenever the content does. Absent if that cannot be known, and then nothing derived is cached. */
   readonly version?: string;
   /** The result starts its own buffer, so typed views of it are aligned. */
@@ -29,10 +31,27 @@ export interface Location {
   readonly entries: readonly string[];
   /** The model's name in the cache, where that is not its folder's label. */
   readonly name?: string;
+  /** The format of the quantized copy that the source named. */
+  readonly quant?: string;
+  /** Runs the download of the model's files, and records the model in the cache. */
+  keep?(download: () => Promise<void>): Promise<void>;
+}
+
+/** How a model's files are reached. */
+export interface SourceOptions {
+  /** In Node, these take the place of `HF_TOKEN` and `HF_ENDPOINT`. */
+  readonly hub?: {
+    /** For private and gated models. It is sent to the endpoint's origin and no other. */
+    readonly token?: string;
+    /** The address of a mirror of the Hugging Face Hub. */
+    readonly endpoint?: string;
+  };
+  /** `true` makes no request: a model from the Hub or a URL must be in the cache. */
+  readonly offline?: boolean;
 }
 
 /** What a source needs while it is opened and read. */
-export interface Session {
+export interface Session extends SourceOptions {
   readonly signal: AbortSignal;
   /** A pull asks for the newest version, and fails if that cannot be kept. A load makes do. */
   readonly isPull?: boolean;
@@ -59,11 +78,17 @@ export interface CachedItem {
   readonly model: string;
   /** What `remove` frees. */
   readonly ownBytes: number;
-  /** What another program fetched or needs, which `remove` leaves. */
+  /** What another program may be using, which `remove` leaves unless it is told otherwise. */
   readonly sharedBytes: number;
   readonly isComplete: boolean;
   readonly isBeingWritten: boolean;
-  remove(): Promise<void>;
+  /** In milliseconds since 1970. */
+  readonly modified: number;
+  /** The program whose own store holds it. Nothing is ever removed from there. */
+  readonly owner?: "ollama";
+  /** Present if it may be a quantized copy. */
+  openCopy?(): Promise<ModelFile | undefined>;
+  remove(withShared: boolean): Promise<void>;
 }
 
 export const MAX_HEADER_BYTES = 128 * 2 ** 20;
@@ -94,7 +119,6 @@ export async function readText(file: ModelFile): Promise<string> {
   if (file.size > MAX_HEADER_BYTES) {
     throw corrupt(file, `has ${file.size} bytes; the limit for text is ${MAX_HEADER_BYTES}.`);
   }
-  await file.download?.();
   return new TextDecoder().decode(await file.read(0, file.size));
 }
 

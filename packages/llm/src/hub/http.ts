@@ -1,21 +1,7 @@
 import { LlmError, quote } from "../base/errors.js";
 import { blobFile } from "./blobs.js";
+import { brokenOff, type Client, discard, labelOf } from "./client.js";
 import type { Folder, Location, ModelFile } from "./files.js";
-
-/** A broken connection is taken up again, until this many in a row have brought nothing new. */
-const FRUITLESS_TRIES = 2;
-
-export interface Client {
-  readonly signal: AbortSignal;
-  readonly cache?: RequestCache;
-  /** Sent to this origin alone; `fetch` drops it when a redirect leaves the origin. */
-  readonly token?: { readonly origin: string; readonly value: string };
-}
-
-/** A URL's query and user name can hold secrets, so messages leave them out. */
-export function labelOf(url: URL): string {
-  return url.origin + url.pathname;
-}
 
 export function parseUrl(text: string, base?: string): URL {
   const url = URL.canParse(text, base) ? new URL(text, base) : undefined;
@@ -24,49 +10,13 @@ export function parseUrl(text: string, base?: string): URL {
   throw new LlmError("bad-option", problem, "give an address like https://host/model.gguf.");
 }
 
+/** The Hub's address, with no slash at its end. */
+export function parseEndpoint(text: string, base?: string): string {
+  return labelOf(parseUrl(text, base)).replace(/\/+$/, "");
+}
+
 export function encodePath(name: string): string {
   return name.split("/").map(encodeURIComponent).join("/");
-}
-
-export async function request(url: URL, client: Client, range?: string): Promise<Response> {
-  const headers: Record<string, string> = range ? { Range: `bytes=${range}` } : {};
-  if (client.token?.origin === url.origin) headers.Authorization = `Bearer ${client.token.value}`;
-  try {
-    return await fetch(url, { headers, signal: client.signal, cache: client.cache });
-  } catch (cause) {
-    client.signal.throwIfAborted();
-    const reason = (cause as { cause?: { code?: string } }).cause?.code ?? "no answer";
-    const problem = `${quote(labelOf(url))} could not be reached (${reason}).`;
-    throw new LlmError("offline", problem, "check the address and the connection, then try again.", { cause });
-  }
-}
-
-export async function refusal(url: URL, response: Response): Promise<LlmError> {
-  await response.body?.cancel();
-  const answered = `${quote(labelOf(url))} answered HTTP ${response.status}`;
-  if (response.headers.get("x-error-code") === "GatedRepo") {
-    const fix = "accept its terms on the model's page, and set HF_TOKEN to a token of that account.";
-    return new LlmError("access-denied", `${answered}: the model is gated.`, fix);
-  }
-  if (response.status === 401 || response.status === 403) {
-    const fix = "check the address; for a private or gated model on the Hub, set HF_TOKEN.";
-    return new LlmError("access-denied", `${answered}: access is denied.`, fix);
-  }
-  if (response.status === 404) return new LlmError("model-not-found", `${answered}: not found.`, "check the address.");
-  return new LlmError("download-failed", `${answered}; expected a file.`, "try again later.");
-}
-
-/** A body's chunks, ending early if the connection breaks. (Safari cannot iterate over a stream.) */
-async function* chunksOf(response: Response, signal: AbortSignal): AsyncGenerator<Uint8Array> {
-  const reader = response.body?.getReader();
-  if (!reader) return;
-  try {
-    for (let next = await reader.read(); !next.done; next = await reader.read()) yield next.value;
-  } catch {
-    signal.throwIfAborted();
-  } finally {
-    await reader.cancel().catch(() => {});
-  }
 }
 
 function validatorOf({ headers }: Response): string | undefined {
@@ -78,7 +28,7 @@ export class RemoteFile implements ModelFile {
   readonly version?: string;
   /** Whether the server has answered a request for a range with the whole file. */
   ignoresRanges = false;
-  #whole?: ModelFile;
+  #whole?: Blob;
 
   /** `validator` is the ETag or date that every answer must repeat; `hash` stands in where content cannot change. */
   constructor(
@@ -91,44 +41,56 @@ export class RemoteFile implements ModelFile {
     this.version = facts.hash ?? (facts.validator && `${facts.validator} ${size}`);
   }
 
-  /** The bytes from `start` up to `end`, whether or not the server honours ranges. */
+  /** The bytes from `start` up to `end`. Each connection that brings some earns a fresh set of retries. */
   async *stream(start: number, end: number): AsyncGenerator<Uint8Array> {
-    let next = start;
-    let fruitless = 0;
-    while (next < end) {
-      if (fruitless === FRUITLESS_TRIES) {
-        const problem = `The download of ${quote(this.label)} broke off at byte ${next} of ${this.size}.`;
-        throw new LlmError("download-failed", problem, "try again; what has arrived is kept where it can be.");
+    if (this.#whole) return yield await blobFile(this.#whole, this.label).read(start, end - start);
+    for (let next = start; next < end; ) {
+      const { first, rest } = await this.client.retrying(async () => {
+        const rest = this.#connection(next, end);
+        return { first: (await rest.next()).value, rest };
+      });
+      try {
+        // If this connection fails later, the next one says whether the failure lasts.
+        for (let chunk = first; chunk; chunk = (await rest.next().catch(() => undefined))?.value) {
+          next += chunk.length;
+          yield chunk;
+        }
+      } finally {
+        await rest.return(undefined);
       }
-      const response = await this.#request(next, end);
-      const resumedAt = next;
-      let position = response.status === 206 ? next : 0;
-      for await (const chunk of chunksOf(response, this.client.signal)) {
-        const wanted = chunk.subarray(Math.max(0, next - position), end - position);
-        position += chunk.length;
-        next += wanted.length;
-        if (wanted.length > 0) yield wanted;
-        if (position > end || (position === end && response.status !== 206)) break;
-      }
-      fruitless = next > resumedAt ? 0 : fruitless + 1;
     }
   }
 
+  /** What one request brings of a range, whether or not the server honours ranges. It throws if that is not all. */
+  async *#connection(start: number, end: number): AsyncGenerator<Uint8Array, undefined> {
+    const response = await this.#request(start, end);
+    let position = response.status === 206 ? start : 0;
+    const where = (): string => ` at byte ${Math.max(start, position)} of ${this.size}`;
+    for await (const chunk of this.client.chunks(this.url, response, where)) {
+      const wanted = chunk.subarray(Math.max(0, start - position), end - position);
+      position += chunk.length;
+      if (wanted.length > 0) yield wanted;
+      if (position > end || (position === end && response.status !== 206)) return;
+    }
+    if (position < end) throw brokenOff(this.url, where());
+  }
+
   async #request(start: number, end: number): Promise<Response> {
-    const response = await request(this.url, this.client, `${start}-${end - 1}`);
-    if (!response.ok) throw await refusal(this.url, response);
+    const response = await this.client.request(this.url, `${start}-${end - 1}`);
+    if (!response.ok) throw await this.client.refusal(this.url, response);
     this.ignoresRanges ||= response.status !== 206;
-    const range = response.headers.get("content-range");
-    const isMisplaced = response.status === 206 && range !== null && !range.startsWith(`bytes ${start}-`);
-    const hasChanged = this.facts.validator !== undefined && validatorOf(response) !== this.facts.validator;
+    const range = response.status === 206 ? response.headers.get("content-range") : null;
+    const isMisplaced = range !== null && !range.startsWith(`bytes ${start}-`);
+    const { validator } = this.facts;
+    const hasChanged =
+      (validator !== undefined && validatorOf(response) !== validator) || (totalOf(range) ?? this.size) !== this.size;
     if (!isMisplaced && !hasChanged) return response;
-    await response.body?.cancel();
+    await discard(response);
     const problem = hasChanged ? "changed on the server while it was read" : `sent ${quote(range)} for byte ${start}`;
     throw new LlmError("download-failed", `${quote(this.label)} ${problem}.`, "load the model again.");
   }
 
   async read(offset: number, length: number): Promise<Uint8Array> {
-    if (this.#whole) return this.#whole.read(offset, length);
     const bytes = new Uint8Array(length);
     let filled = 0;
     for await (const chunk of this.stream(offset, offset + length)) {
@@ -138,9 +100,9 @@ export class RemoteFile implements ModelFile {
     return bytes;
   }
 
-  /** Without ranges every read would start from the top, so keep a Blob, which a browser moves to disk. */
-  async download(onBytes?: (loaded: number) => void): Promise<void> {
-    if (!this.ignoresRanges || this.#whole) return;
+  /** Fetches it into a Blob, which a browser moves to disk. Later reads and streams come from that. */
+  async hold(onBytes?: (loaded: number) => void): Promise<void> {
+    if (this.#whole) return;
     const parts: Blob[] = [];
     let loaded = 0;
     for await (const chunk of this.stream(0, this.size)) {
@@ -148,38 +110,49 @@ export class RemoteFile implements ModelFile {
       loaded += chunk.length;
       onBytes?.(loaded);
     }
-    this.#whole = blobFile(new Blob(parts), this.label);
+    this.#whole = new Blob(parts);
   }
+
+  release(): void {
+    this.#whole = undefined;
+  }
+}
+
+function totalOf(contentRange: string | null): number | undefined {
+  const total = contentRange?.match(/\/(\d+)$/)?.[1];
+  return total === undefined ? undefined : Number(total);
 }
 
 async function sizeOf(url: URL, client: Client, response: Response): Promise<number> {
   const { headers, status } = response;
   const plainLength = headers.has("content-encoding") ? null : headers.get("content-length");
-  const stated = status === 206 ? headers.get("content-range")?.match(/\/(\d+)$/)?.[1] : plainLength;
-  if (!stated && status !== 206) {
+  if (!plainLength && status !== 206) {
     let counted = 0;
-    for await (const chunk of chunksOf(response, client.signal)) counted += chunk.length;
+    for await (const chunk of client.chunks(url, response)) counted += chunk.length;
     return counted;
   }
-  await response.body?.cancel();
-  if (stated) return Number(stated);
+  await discard(response);
+  const stated = status === 206 ? totalOf(headers.get("content-range")) : Number(plainLength);
+  if (stated !== undefined) return stated;
   // Another origin hides Content-Range from a page unless it opts in, but never Content-Length.
-  const whole = await request(url, client);
-  if (whole.status !== 200) throw await refusal(url, whole);
+  const whole = await client.request(url);
+  if (whole.status !== 200) throw await client.refusal(url, whole);
   return sizeOf(url, client, whole);
 }
 
-async function probe(url: URL, client: Client): Promise<RemoteFile | undefined> {
-  const response = await request(url, client, "0-0");
-  if (response.status === 404 || response.status === 416) {
-    await response.body?.cancel();
-    return response.status === 416 ? new RemoteFile(url, 0, client, {}) : undefined;
-  }
-  if (!response.ok) throw await refusal(url, response);
-  const facts = { validator: validatorOf(response), isPage: response.headers.get("content-type")?.includes("html") };
-  const file = new RemoteFile(url, await sizeOf(url, client, response), client, facts);
-  file.ignoresRanges = response.status !== 206;
-  return file;
+function probe(url: URL, client: Client): Promise<RemoteFile | undefined> {
+  return client.retrying(async () => {
+    const response = await client.request(url, "0-0");
+    if (response.status === 404 || response.status === 416) {
+      await discard(response);
+      return response.status === 416 ? new RemoteFile(url, 0, client, {}) : undefined;
+    }
+    if (!response.ok) throw await client.refusal(url, response);
+    const facts = { validator: validatorOf(response), isPage: response.headers.get("content-type")?.includes("html") };
+    const file = new RemoteFile(url, await sizeOf(url, client, response), client, facts);
+    file.ignoresRanges = response.status !== 206;
+    return file;
+  });
 }
 
 /** Puts a cache in front of a remote file. */

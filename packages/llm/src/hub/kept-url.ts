@@ -1,12 +1,13 @@
-import { LlmError, problemOf } from "../base/errors.js";
+import { LlmError, problemOf, quote } from "../base/errors.js";
 import { CONFIG } from "./choose.js";
+import { type Client, labelOf } from "./client.js";
 import { hex, type Shelf, shelved } from "./download.js";
 import type { CacheEntry, Location, ModelFile, Session } from "./files.js";
-import { asFolder, type Client, fileNameOf, labelOf, locateUrl, type RemoteFile, within } from "./http.js";
+import { asFolder, fileNameOf, locateUrl, type RemoteFile, within } from "./http.js";
 
 /** Where a platform keeps what it downloads. */
 export interface Downloads {
-  shelfFor(remote: RemoteFile, entry: CacheEntry): Promise<Shelf>;
+  shelfFor(remote: RemoteFile, entry: CacheEntry): Shelf;
   /** The version of a key that was last kept, for when its server cannot say which is current. */
   openAnyVersion(entry: Pick<CacheEntry, "kind" | "key">): Promise<ModelFile | undefined>;
 }
@@ -43,14 +44,22 @@ export async function locateKeptUrl(
   downloads: Downloads,
   session: Session,
 ): Promise<Location> {
-  const keep = async (remote: RemoteFile): Promise<ModelFile> =>
-    shelved(remote, await downloads.shelfFor(remote, entryFor(remote, labelOf(url))), session);
+  const kept = await locateOffline(url, downloads);
+  if (session.offline) {
+    if (kept) return kept;
+    throw new LlmError(
+      "offline",
+      `${quote(labelOf(url))} is not in the cache, and \`offline\` is set.`,
+      "pull it first.",
+    );
+  }
+  client.hasFallback = kept !== undefined && !session.isPull;
+  const keep = (remote: RemoteFile): Promise<ModelFile> =>
+    shelved(remote, downloads.shelfFor(remote, entryFor(remote, labelOf(url))), session);
   try {
     return await locateUrl(url, client, keep);
   } catch (error) {
-    if (!(error instanceof LlmError && error.code === "offline")) throw error;
-    const kept = await locateOffline(url, downloads);
-    if (!kept) throw error;
+    if (!kept || !(error instanceof LlmError) || !["offline", "download-failed"].includes(error.code)) throw error;
     session.warn(`${problemOf(error)} The cached copy is used.`);
     return kept;
   }

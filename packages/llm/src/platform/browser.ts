@@ -1,19 +1,41 @@
 import { opfsDownloads } from "../hub/browser/cache.js";
-import { locateOnHub } from "../hub/browser/hub-cache.js";
-import type { Location, Session } from "../hub/files.js";
-import { type Client, locateUrl, parseUrl } from "../hub/http.js";
-import { DEFAULT_ENDPOINT, parseHubName } from "../hub/hub.js";
+import { opfsRepoStore } from "../hub/browser/repo-store.js";
+import { Client, DEFAULT_STALL_SECONDS, type Network } from "../hub/client.js";
+import type { Location, Session, SourceOptions } from "../hub/files.js";
+import { locateUrl, parseEndpoint, parseUrl } from "../hub/http.js";
+import { KeptRepo } from "../hub/kept-repo.js";
 import { locateKeptUrl } from "../hub/kept-url.js";
+import { DEFAULT_ENDPOINT } from "../hub/listing.js";
+import { parseHubName, splitQuant } from "../hub/names.js";
 
 export { cachedItems, opfsCache as cache } from "../hub/browser/cache.js";
 
+function networkOf({ hub }: SourceOptions): Network {
+  return {
+    endpoint: parseEndpoint(hub?.endpoint ?? DEFAULT_ENDPOINT, globalThis.location?.href),
+    token: hub?.token?.trim(),
+    stallSeconds: DEFAULT_STALL_SECONDS,
+    advice: {
+      token: "pass an access token as `hub.token`",
+      endpoint: "`hub.endpoint`",
+      connection: "check the address and the connection, and that the server allows this page by CORS",
+    },
+    // The HTTP cache would hold a second copy, and it serves the ranges of one file one at a time.
+    fetch: (url, init) => fetch(url, { ...init, cache: "no-store" }),
+  };
+}
+
 /** What is not a Hub name is a URL, which may be relative to the page. */
-export async function locate(source: string, session: Session): Promise<Location> {
-  // The HTTP cache would hold a second copy, and it serves the ranges of one file one at a time.
-  const client: Client = { signal: session.signal, cache: "no-store" };
+function locateModel(source: string, session: Session): Promise<Location> {
+  const client = new Client(networkOf(session), session);
   const name = parseHubName(source);
-  if (name) return locateOnHub(name, { ...client, endpoint: DEFAULT_ENDPOINT }, session);
+  if (name) return new KeptRepo(name, opfsRepoStore(name.repo), client, session).locate();
   const url = parseUrl(source, globalThis.location?.href);
   // A blob: or data: URL is here already.
   return /^https?:$/.test(url.protocol) ? locateKeptUrl(url, client, opfsDownloads, session) : locateUrl(url, client);
+}
+
+export async function locate(source: string, session: Session): Promise<Location> {
+  const { model, quant } = splitQuant(source);
+  return { ...(await locateModel(model, session)), quant };
 }

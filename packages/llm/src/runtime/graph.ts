@@ -17,9 +17,9 @@ export interface ModelGraph {
 /** Opens a checkpoint for a tool that plans and runs the graph itself, such as the conformance harness. */
 export async function openGraph(
   source: ModelSource,
-  { quant, signal, onProgress, onNotice }: Pick<LoadOptions, "quant" | "signal" | "onProgress" | "onNotice"> = {},
+  { onNotice, ...options }: Pick<LoadOptions, "quant" | "hub" | "offline" | "signal" | "onProgress" | "onNotice"> = {},
 ): Promise<ModelGraph> {
-  const checkpoint = await openCheckpoint(source, { quant, signal, onProgress, onWarning: onNotice });
+  const checkpoint = await openCheckpoint(source, { ...options, onWarning: onNotice });
   try {
     const { graph, context } = buildModel(checkpoint);
     await checkpoint.prepare();

@@ -18,6 +18,8 @@ export interface TensorInfo {
 }
 
 export interface ModelInfo {
+  /** The paths of the files on this machine that a load reads. */
+  readonly files: readonly string[];
   readonly container: "gguf" | "safetensors";
   readonly architecture: string;
   readonly layers: number;
@@ -39,9 +41,9 @@ export interface ModelInfo {
 /** Describes a checkpoint from its headers, and fetches none of its weights. */
 export async function inspectModel(
   source: ModelSource = DEFAULT_MODEL,
-  { quant, signal }: Pick<LoadOptions, "quant" | "signal"> = {},
+  { quant, hub, offline, signal }: Pick<LoadOptions, "quant" | "hub" | "offline" | "signal"> = {},
 ): Promise<ModelInfo> {
-  const checkpoint = await openCheckpoint(source, { quant, signal });
+  const checkpoint = await openCheckpoint(source, { quant, hub, offline, signal });
   let text: TextSpec | undefined;
   try {
     text = await readText(checkpoint.text, true);
@@ -55,10 +57,15 @@ export async function inspectModel(
   }
 }
 
-function describe({ container, config, weights }: Checkpoint, text: TextSpec, refusal: string | null): ModelInfo {
+function describe(
+  { paths, container, config, weights }: Checkpoint,
+  text: TextSpec,
+  refusal: string | null,
+): ModelInfo {
   const { family, layers, hidden, heads, kvHeads, headDim, maxContext } = config;
   const tensors = [...weights.values()].map(describeTensor);
   return {
+    files: paths(),
     container,
     architecture: family,
     layers,

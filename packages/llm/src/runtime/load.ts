@@ -12,6 +12,7 @@ import { buildModel } from "../architectures/model.js";
 import { BOOLEAN, checkOptions, integer, ofType, oneOf, type Rule, SIGNAL } from "../base/checks.js";
 import type { Checkpoint, ModelSource } from "../checkpoint/checkpoint.js";
 import { openCheckpoint } from "../checkpoint/open.js";
+import type { SourceOptions } from "../hub/files.js";
 import { buildTokenizer, readText } from "../text/read.js";
 import { Model } from "./model.js";
 
@@ -25,7 +26,9 @@ export interface Progress {
   readonly total: number;
 }
 
-export interface LoadOptions extends Pick<ExecutorOptions, "backend" | "gpu" | "onFallback" | "onNotice"> {
+export interface LoadOptions
+  extends SourceOptions,
+    Pick<ExecutorOptions, "backend" | "gpu" | "onFallback" | "onNotice"> {
   /** `exact` keeps activations and the cache in f32; `fast`, the default, lets kernels round them. */
   readonly numerics?: "fast" | "exact";
   /** Finer than `numerics`: the format in which products take activations, such as `1=f32;2-=int8/g32,lm_head:f32`. */
@@ -84,6 +87,8 @@ export const LOAD_RULES: Record<keyof LoadOptions, Rule> = {
   tokenizer: BOOLEAN,
   embedding: BOOLEAN,
   gpu: ofType("object"),
+  hub: ofType("object"),
+  offline: BOOLEAN,
   signal: SIGNAL,
   onProgress: ofType("function"),
   onFallback: ofType("function"),
@@ -103,9 +108,17 @@ export function policyOf({ numerics = "fast", activations, kv, state, fuse }: Lo
 }
 
 export function openSource(source: ModelSource | undefined, options: LoadOptions, isPull = false): Promise<Checkpoint> {
-  const { signal, onProgress, onNotice = console.error } = options;
+  const { hub, offline, signal, onProgress, onNotice = console.error } = options;
   const quant = options.quant ?? (source === undefined ? "q8_0" : "none");
-  return openCheckpoint(source ?? DEFAULT_MODEL, { quant, signal, onProgress, onWarning: onNotice, isPull });
+  return openCheckpoint(source ?? DEFAULT_MODEL, {
+    quant,
+    hub,
+    offline,
+    signal,
+    onProgress,
+    onWarning: onNotice,
+    isPull,
+  });
 }
 
 /** Loads a GGUF or safetensors model from a file, a folder, a URL, Blobs, or `owner/repo[:quant]` on the Hub. */

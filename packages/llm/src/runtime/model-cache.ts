@@ -1,9 +1,10 @@
 import { cachedItems } from "#platform";
-import { checkOptions } from "../base/checks.js";
+import { buildModel } from "../architectures/model.js";
+import { BOOLEAN, checkOptions } from "../base/checks.js";
 import { LlmError, quote } from "../base/errors.js";
+import { formatOfCopy } from "../checkpoint/quantize.js";
 import type { CachedItem } from "../hub/files.js";
-import { labelOf } from "../hub/http.js";
-import { parseHubName } from "../hub/hub.js";
+import { matchName, splitQuant } from "../hub/names.js";
 import { readText } from "../text/read.js";
 import { LOAD_RULES, type LoadOptions, openSource } from "./load.js";
 
@@ -12,76 +13,124 @@ export interface CachedModel {
   readonly name: string;
   /** Its downloads and quantized copies. */
   readonly bytes: number;
-  /** How many of those bytes another program fetched or needs. Removing the model leaves them. */
+  /** How many of those bytes another program may be using. Removing the model leaves them. */
   readonly sharedBytes: number;
   /** `false` after a download that was cut short, which the next pull or load resumes. */
   readonly complete: boolean;
+  /** When it last changed, as an ISO date. */
+  readonly modified: string;
+  /** Present if it is read in place from another program's store. */
+  readonly owner?: "ollama";
+  /** Present if it has quantized copies. Each has a name that loads it, such as `owner/repo+q8_0`. */
+  readonly quantized?: readonly { readonly name: string; readonly bytes: number }[];
 }
 
-export type PullOptions = Pick<LoadOptions, "quant" | "signal" | "onProgress" | "onNotice">;
+export type PullOptions = Pick<LoadOptions, "quant" | "hub" | "signal" | "onProgress" | "onNotice">;
 
-function summarize(name: string, all: readonly CachedItem[]): CachedModel {
-  const items = all.filter((item) => item.model === name);
+interface Item extends CachedItem {
+  /** The name of a quantized copy. */
+  readonly copy?: string;
+}
+
+function sum(items: readonly Item[], ...fields: ("ownBytes" | "sharedBytes")[]): number {
+  return items.flatMap((item) => fields.map((field) => item[field])).reduce((total, bytes) => total + bytes, 0);
+}
+
+async function allItems(): Promise<Item[]> {
+  const items: Item[] = [];
+  for (const item of await cachedItems()) {
+    const file = await item.openCopy?.();
+    const format = file && (await formatOfCopy(file).finally(() => file.close?.()));
+    items.push({ ...item, copy: format && `${item.model}+${format}` });
+  }
+  return items;
+}
+
+function summarize(name: string, items: readonly Item[]): CachedModel {
+  const owner = items.find((item) => item.owner)?.owner;
+  const copies = [...new Set(items.flatMap(({ copy }) => (copy && copy !== name ? copy : [])))].sort();
+  const quantized = copies.map((copy) => ({ name: copy, bytes: sum(itemsOf(copy, items), "ownBytes") }));
   return {
     name,
-    bytes: items.reduce((sum, item) => sum + item.ownBytes + item.sharedBytes, 0),
-    sharedBytes: items.reduce((sum, item) => sum + item.sharedBytes, 0),
+    bytes: sum(items, "ownBytes", "sharedBytes"),
+    sharedBytes: sum(items, "sharedBytes"),
     complete: items.every((item) => item.isComplete),
+    modified: new Date(Math.max(0, ...items.map((item) => item.modified))).toISOString(),
+    ...(owner && { owner }),
+    ...(quantized.length > 0 && { quantized }),
   };
 }
 
-function modelsAmong(items: readonly CachedItem[]): CachedModel[] {
-  const names = [...new Set(items.map((item) => item.model))].sort();
-  return names.map((name) => summarize(name, items)).filter((model) => model.bytes > 0);
+function itemsOf(name: string, all: readonly Item[]): Item[] {
+  return all.filter((item) => item.model === name || item.copy === name);
 }
 
-/** The models that take room in the cache, by name. */
+function modelsAmong(all: readonly Item[]): CachedModel[] {
+  const names = [...new Set(all.map((item) => item.model))].sort();
+  return names.map((name) => summarize(name, itemsOf(name, all))).filter((model) => model.bytes > 0);
+}
+
+function lookUp(wanted: string, all: readonly Item[], mayBeBeginning: boolean): CachedModel | undefined {
+  const { model, quant } = splitQuant(String(wanted));
+  const found = matchName(
+    model,
+    modelsAmong(all).map(({ name }) => name),
+    mayBeBeginning,
+  );
+  const name = quant ? `${found}+${quant}` : found;
+  const items = name === undefined ? [] : itemsOf(name, all);
+  return name !== undefined && items.length > 0 ? summarize(name, items) : undefined;
+}
+
+/** The models that take room in the cache, and in Node those that Ollama has pulled, by name. */
 export async function listCachedModels(): Promise<CachedModel[]> {
-  return modelsAmong(await cachedItems());
+  return modelsAmong(await allItems());
+}
+
+/** The cached model, or quantized copy, that a full or short name means. It looks at no path and makes no request. */
+export async function findCachedModel(name: string): Promise<CachedModel | undefined> {
+  return lookUp(name, await allItems(), true);
 }
 
 /** Puts the newest version of a model in the cache without loading it, so that `loadModel` then needs no network. */
 export async function pullModel(source?: string | URL, options: PullOptions = {}): Promise<CachedModel> {
-  const { quant, signal, onProgress, onNotice } = LOAD_RULES;
-  checkOptions(options, { quant, signal, onProgress, onNotice });
+  const { quant, hub, signal, onProgress, onNotice } = LOAD_RULES;
+  checkOptions(options, { quant, hub, signal, onProgress, onNotice });
   const checkpoint = await openSource(source, options, true);
   try {
-    // Under a URL nothing lists the tokenizer's files, so they arrive only by being read.
+    // Both refuse a model that could not run. Under a URL, the tokenizer's files are found only by being read.
+    buildModel(checkpoint);
     await readText(checkpoint.text, true);
     await checkpoint.prepare();
   } finally {
     await checkpoint.close();
   }
-  return summarize(checkpoint.name, await cachedItems());
+  return summarize(checkpoint.name, itemsOf(checkpoint.name, await allItems()));
 }
 
-/** As on the Hub, case does not matter. A repository's name alone stands for each of its models. */
-function matching(wanted: string, models: readonly CachedModel[]): CachedModel[] {
-  const name = /^https?:/i.test(wanted) && URL.canParse(wanted) ? labelOf(new URL(wanted)) : wanted;
-  const exact = models.filter((model) => model.name === name);
-  if (exact.length > 0 || !parseHubName(name)) return exact;
-  return models.filter((model) => `${model.name}:`.toLowerCase().startsWith(`${name.toLowerCase()}:`));
-}
-
-/** Removes what Plumbline fetched or made for one model, and nothing else. Gives the model as it was listed. */
-export async function removeCachedModel(name: string): Promise<CachedModel> {
-  const all = await cachedItems();
-  const models = modelsAmong(all);
-  const found = matching(String(name), models);
-  const namesOf = (some: readonly CachedModel[]): string => some.map((model) => quote(model.name)).join(", ");
-  if (found.length === 0) {
-    const problem = `The cache has no model ${quote(name)}; it has ${namesOf(models) || "none"}.`;
-    throw new LlmError("model-not-found", problem, "give a name that `plumb list` or listCachedModels gives.");
+/**
+ * Removes a model, or one quantized copy, and gives it as it was listed. Files that another client of the Hugging Face
+ * cache may be using stay, unless `shared` is set.
+ */
+export async function removeCachedModel(
+  name: string,
+  options: { readonly shared?: boolean } = {},
+): Promise<CachedModel> {
+  checkOptions(options, { shared: BOOLEAN });
+  const all = await allItems();
+  const model = lookUp(name, all, false);
+  if (!model) {
+    const held = modelsAmong(all).map((each) => quote(each.name));
+    const problem = `The cache has no model ${quote(name)}; it has ${held.join(", ") || "none"}.`;
+    throw new LlmError("model-not-found", problem, "name one of those.");
   }
-  if (found.length > 1) {
-    throw new LlmError("bad-option", `${quote(name)} could be any of ${namesOf(found)}.`, "name one of those.");
+  const items = itemsOf(model.name, all);
+  if (model.owner && (options.shared || items.every((item) => item.owner))) {
+    throw new LlmError("bad-option", `${quote(model.name)} is in Ollama's store.`, "remove it with `ollama rm`.");
   }
-
-  const [model] = found;
-  const items = all.filter((item) => item.model === model.name);
   if (items.some((item) => item.isBeingWritten)) {
     throw new LlmError("storage-failed", `${quote(model.name)} is being written to the cache.`, "stop that first.");
   }
-  for (const item of items) await item.remove();
+  for (const item of items) await item.remove(options.shared ?? false);
   return model;
 }

@@ -60,6 +60,12 @@ export class Model {
     this.#embedder = embedding && new Embedder(engine, embedding, vocabularySize, () => this.#tokenizer());
   }
 
+  /** As `listCachedModels` names it, such as `owner/repo:Q8_0`, or `owner/repo+q8_0` if it was quantized as it loaded. */
+  get name(): string {
+    const { name, quant } = this.#parts.checkpoint;
+    return quant ? `${name}+${quant}` : name;
+  }
+
   /** Where it runs now; a fallback changes it. */
   get backend(): "gpu" | "cpu" | "reference" {
     return this.#parts.engine.backend;

@@ -28,7 +28,9 @@ export function filesUnder(folder: string): string[] {
 /** Gives the test caches of its own, and no way to the real Hub. */
 export function isolate(): string {
   const home = scratch();
-  for (const name of ["HF_TOKEN", "HF_HUB_CACHE", "HF_ENDPOINT"]) vi.stubEnv(name, undefined);
+  const inherited = Object.keys(process.env).filter((name) => /^(HF_|HUGGING_?FACE_|(https?|no)_proxy$)/i.test(name));
+  for (const name of inherited) vi.stubEnv(name, undefined);
+  vi.stubEnv("OLLAMA_MODELS", join(home, "ollama"));
   vi.stubEnv("HF_HUB_OFFLINE", "1");
   vi.stubEnv("HF_HOME", join(home, "hf"));
   vi.stubEnv("PLUMBLINE_CACHE", join(home, "plumbline"));

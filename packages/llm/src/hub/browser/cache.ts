@@ -85,11 +85,7 @@ export const opfsCache: Cache = {
 };
 
 export const opfsDownloads: Downloads = {
-  async shelfFor(remote, entry) {
-    // The label shows that the model is not complete without this file. If it cannot be written, the download says so.
-    await Slot.of(entry)
-      .then((slot) => slot.label(entry.model))
-      .catch(() => {});
+  shelfFor(remote, entry) {
     return {
       hasLargeBlobs: true,
       open: () => open(entry),
@@ -122,10 +118,13 @@ export async function cachedItems(): Promise<CachedItem[]> {
     if (model === undefined) continue;
     items.push({
       model,
+      modified: await slot.modified(),
       ownBytes: (await slot.contents()).size,
       sharedBytes: 0,
       isComplete: wholeKeys.has(slot.keyId),
       isBeingWritten: held.some((lock) => lock.name === slot.lock),
+      // A slot's name does not show its kind, so a download is offered too, and its header tells the two apart.
+      openCopy: () => slot.open(model),
       remove: async () => await navigator.locks.request(slot.lock, () => slot.remove()),
     });
   }

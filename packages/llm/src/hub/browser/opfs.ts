@@ -93,6 +93,10 @@ export class Slot {
     }
   }
 
+  async modified(): Promise<number> {
+    return (await this.#read(LABEL))?.lastModified ?? 0;
+  }
+
   async label(model: string): Promise<void> {
     if ((await this.model()) !== model) await this.write(LABEL, JSON.stringify({ version: LABEL_VERSION, model }));
   }

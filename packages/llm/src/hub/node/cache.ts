@@ -3,7 +3,7 @@ import { readFile, rm } from "node:fs/promises";
 import { homedir } from "node:os";
 import { basename, dirname, join } from "node:path";
 import type { Cache, CachedItem, CacheEntry, ModelFile } from "../files.js";
-import { namesIn, openDiskFile, sizeOf } from "./disk.js";
+import { modifiedAt, namesIn, openDiskFile, sizeOf } from "./disk.js";
 import { partsIn, partsOf, writeAtomically, writing } from "./part.js";
 
 const LAYOUT_VERSION = "v1";
@@ -14,7 +14,7 @@ export function userCacheFolder(): string {
   return process.env.XDG_CACHE_HOME || join(homedir(), ".cache");
 }
 
-function digest(text: string): string {
+export function digest(text: string): string {
   return createHash("sha256").update(text).digest("hex").slice(0, 32);
 }
 
@@ -54,10 +54,11 @@ export async function openAnyVersion(entry: Pick<CacheEntry, "kind" | "key">): P
   return path === undefined ? undefined : openIfCached(path);
 }
 
-async function itemAt(folder: string): Promise<CachedItem[]> {
+async function itemAt(folder: string, kind: CacheEntry["kind"]): Promise<CachedItem[]> {
   const model = await readLabel(folder);
   if (model === undefined) return [];
-  const whole = await Promise.all((await wholeFilesIn(folder)).map(sizeOf));
+  const paths = await wholeFilesIn(folder);
+  const whole = await Promise.all(paths.map(sizeOf));
   const parts = await partsIn(folder);
   const ownBytes = [...whole, ...parts.map((part) => part.size)].reduce((sum: number, size = 0) => sum + size, 0);
   const remove = (): Promise<void> =>
@@ -66,15 +67,18 @@ async function itemAt(folder: string): Promise<CachedItem[]> {
       await rm(`${folder}.json`, { force: true });
     });
   const isBeingWritten = parts.some((part) => part.isLive);
-  return [{ model, ownBytes, sharedBytes: 0, isComplete: whole.length > 0, isBeingWritten, remove }];
+  const [isComplete, modified] = [whole.length > 0, await modifiedAt(folder)];
+  const openCopy = kind === "quantized" ? () => openIfCached(paths[0]) : undefined;
+  return [{ model, ownBytes, sharedBytes: 0, isComplete, isBeingWritten, modified, openCopy, remove }];
 }
 
 /** Downloads from URLs, and quantized copies. */
 export async function ownItems(): Promise<CachedItem[]> {
   const items: CachedItem[] = [];
-  for (const root of KINDS.map(folderOfKind)) {
+  for (const kind of KINDS) {
+    const root = folderOfKind(kind);
     const labels = (await namesIn(root)).filter((name) => /^[0-9a-f]{32}\.json$/.test(name));
-    for (const label of labels) items.push(...(await itemAt(join(root, basename(label, ".json")))));
+    for (const label of labels) items.push(...(await itemAt(join(root, basename(label, ".json")), kind)));
   }
   return items;
 }

@@ -1,8 +1,9 @@
-import { type FileHandle, open, readdir, stat } from "node:fs/promises";
-import { basename, dirname, join, resolve } from "node:path";
+import type { BigIntStats } from "node:fs";
+import { type FileHandle, open, readdir, readFile, stat } from "node:fs/promises";
+import { basename, dirname, join, resolve, sep } from "node:path";
 import { LlmError, quote } from "../../base/errors.js";
 import { CONFIG } from "../choose.js";
-import { corrupt, type Folder, type Location, type ModelFile } from "../files.js";
+import type { Folder, Location, ModelFile } from "../files.js";
 
 /** One read takes less than 2 GiB. */
 const LARGEST_READ = 2 ** 30;
@@ -32,9 +33,43 @@ export function namesIn(folder: string): Promise<string[]> {
   return readdir(folder).catch(() => []);
 }
 
+/** The paths of all that lies under a folder, relative to it and with forward slashes. */
+export async function namesUnder(folder: string): Promise<string[]> {
+  const paths = await readdir(folder, { recursive: true }).catch(() => []);
+  return paths.map((path) => path.replaceAll(sep, "/")).sort();
+}
+
+export function readIfThere(path: string): Promise<string | undefined> {
+  return readFile(path, "utf8").then(
+    (text) => text.trim(),
+    () => undefined,
+  );
+}
+
+export async function modifiedAt(path: string): Promise<number> {
+  return (await stat(path).catch(() => undefined))?.mtimeMs ?? 0;
+}
+
 /** Follows links. `undefined` if there is no such file. */
 export async function sizeOf(path: string): Promise<number | undefined> {
   return (await stat(path).catch(() => undefined))?.size;
+}
+
+/**
+ * Whether an open file has been written to. A writer can put the modification time back, but not the change time. That
+ * also moves when the file is removed, renamed, linked or given to another owner, which leave its bytes as they were.
+ */
+async function isRewritten(path: string, opened: BigIntStats, now: BigIntStats): Promise<boolean> {
+  if (now.size !== opened.size || now.mtimeNs !== opened.mtimeNs) return true;
+  if (now.ctimeNs === opened.ctimeNs) return false;
+  if ((["nlink", "mode", "uid", "gid"] as const).some((field) => now[field] !== opened[field])) return false;
+  return (await stat(path, { bigint: true }).catch(() => undefined))?.ino === opened.ino;
+}
+
+function changed(path: string): LlmError {
+  const fix =
+    "load the model again. To replace a model that is in use, write a new file and rename it over the old one.";
+  return new LlmError("storage-failed", `${quote(path)} changed while it was in use.`, fix);
 }
 
 export async function openDiskFile(path: string): Promise<ModelFile | undefined> {
@@ -43,9 +78,11 @@ export async function openDiskFile(path: string): Promise<ModelFile | undefined>
   const handle = await reading(path, () => open(path));
   if (!handle) return undefined;
   openHandles.add(handle);
-  const { size, ino, mtimeNs, ctimeNs } = await handle.stat({ bigint: true });
-  const file: ModelFile = {
+  const opened = await handle.stat({ bigint: true });
+  const { size, ino, mtimeNs, ctimeNs } = opened;
+  return {
     label: path,
+    path,
     size: Number(size),
     version: `${size} ${ino} ${mtimeNs} ${ctimeNs}`,
     async read(offset, length) {
@@ -53,9 +90,12 @@ export async function openDiskFile(path: string): Promise<ModelFile | undefined>
       for (let filled = 0; filled < length; ) {
         const wanted = Math.min(length - filled, LARGEST_READ);
         const result = await reading(path, () => handle.read(bytes, filled, wanted, offset + filled));
-        if (!result?.bytesRead) throw corrupt(file, `was cut short while in use: it had ${size} bytes.`);
+        if (!result?.bytesRead) throw changed(path);
         filled += result.bytesRead;
       }
+      // A fallback reads the weights again, maybe hours later. Asking after the read covers a write during it.
+      const now = await reading(path, () => handle.stat({ bigint: true }));
+      if (!now || (await isRewritten(path, opened, now))) throw changed(path);
       return bytes;
     },
     async close() {
@@ -63,7 +103,6 @@ export async function openDiskFile(path: string): Promise<ModelFile | undefined>
       await handle.close();
     },
   };
-  return file;
 }
 
 export function diskFolder(path: string, names?: readonly string[]): Folder {

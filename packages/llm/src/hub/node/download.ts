@@ -1,6 +1,6 @@
 import { createHash } from "node:crypto";
 import { setTimeout as sleep } from "node:timers/promises";
-import { fill, type OnBytes, type Shelf } from "../download.js";
+import { fill, type OnBytes } from "../download.js";
 import type { RemoteFile } from "../http.js";
 import type { Downloads } from "../kept-url.js";
 import { openAnyVersion, openIfCached, pathOf, removeOtherVersions, writeLabel } from "./cache.js";
@@ -21,12 +21,11 @@ async function arrivesAnyway(remote: RemoteFile, target: string, onBytes?: OnByt
   }
 }
 
-async function fetchTo(remote: RemoteFile, { target, onFetched }: Place, onBytes?: OnBytes): Promise<void> {
+async function fetchTo(remote: RemoteFile, target: string, onBytes?: OnBytes): Promise<void> {
   if (await arrivesAnyway(remote, target, onBytes)) return;
   const part = await Part.claim(target);
   try {
     await fill(part, remote, createHash, onBytes);
-    await onFetched?.();
     await part.commit();
   } catch (error) {
     // On a full disk, the space is worth more than the head start.
@@ -35,29 +34,21 @@ async function fetchTo(remote: RemoteFile, { target, onFetched }: Place, onBytes
   }
 }
 
-interface Place {
-  /** Where the file is read from once it is here. */
-  readonly path: string;
-  /** Where it is downloaded to; `finish` then makes it appear at `path`, if that is elsewhere. */
-  readonly target: string;
-  /** Called if this process did the fetching, just before the file appears at `target`. */
-  onFetched?(): Promise<void>;
-  finish(): Promise<void>;
-}
-
-export function diskShelf(remote: RemoteFile, place: Place): Shelf {
-  return {
-    open: () => openIfCached(place.path),
-    fetch: (onBytes) => writing(place.target, () => fetchTo(remote, place, onBytes).then(place.finish)),
-  };
+export function downloadTo(remote: RemoteFile, target: string, onBytes?: OnBytes): Promise<void> {
+  return writing(target, () => fetchTo(remote, target, onBytes));
 }
 
 export const diskDownloads: Downloads = {
-  async shelfFor(remote, entry) {
+  shelfFor(remote, entry) {
     const path = pathOf(entry);
-    // If the cache cannot be written, the download says so.
-    await writeLabel(entry).catch(() => {});
-    return diskShelf(remote, { path, target: path, finish: () => removeOtherVersions(path) });
+    return {
+      open: () => openIfCached(path),
+      async fetch(onBytes) {
+        await writeLabel(entry);
+        await downloadTo(remote, path, onBytes);
+        await removeOtherVersions(path);
+      },
+    };
   },
   openAnyVersion,
 };

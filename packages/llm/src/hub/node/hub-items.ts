@@ -1,122 +1,128 @@
-import { readdir, readlink, rm, rmdir } from "node:fs/promises";
-import { basename, dirname, join } from "node:path";
-import { shardName } from "../choose.js";
+import { readlink, rm, rmdir } from "node:fs/promises";
+import { basename, dirname } from "node:path";
 import type { CachedItem } from "../files.js";
-import { type HubFile, isWeights, type Listing, nameInRepo } from "../hub.js";
-import { namesIn, sizeOf } from "./disk.js";
+import { filesOf, type HubFile, hasWeights, isHash, isWeights } from "../listing.js";
+import { modifiedAt, namesIn, namesUnder, readIfThere, sizeOf } from "./disk.js";
 import { type Found, partsIn, writing } from "./part.js";
-import { RepoCache, readIfThere } from "./repo-cache.js";
+import { DiskRepoStore, type StoredListing } from "./repo-store.js";
 
-/** A file of a commit that we have read from, whether or not it is here. */
-interface Listed extends HubFile {
+/** A listed file that is on this machine. */
+interface Held extends HubFile {
+  /** The entries of snapshots that lead to it, each a sign of another client. */
+  readonly links: readonly string[];
+}
+
+interface Holding {
   readonly model: string;
-  readonly commit: string;
-  /** In the commit's snapshot. */
-  readonly path: string;
-  readonly isHere: boolean;
-  readonly isFetchedByUs: boolean;
+  readonly listings: readonly StoredListing[];
+  readonly files: readonly Held[];
+  readonly parts: readonly Found[];
+  readonly isComplete: boolean;
 }
 
 function bytesOf(files: readonly { size: number }[]): number {
   return files.reduce((sum, file) => sum + file.size, 0);
 }
 
-/** Commits share the blob of a file that did not change. */
-function blobsOf(files: readonly Listed[]): Listed[] {
-  return [...new Map(files.map((file) => [file.hash, file])).values()];
+/** The snapshots' links, by the hash of their blob. */
+async function linksIn(store: DiskRepoStore): Promise<Map<string, string[]>> {
+  const links = new Map<string, string[]>();
+  for (const path of (await namesUnder(store.snapshot())).map((name) => store.snapshot(name))) {
+    const hash = basename(await readlink(path).catch(() => ""));
+    links.set(hash, [...(links.get(hash) ?? []), path]);
+  }
+  return links;
 }
 
-function filesOf(cache: RepoCache, { commit, files }: Listing): Promise<Listed[]> {
-  const names = files.map((file) => file.name);
-  return Promise.all(
-    files.map(async (file) => {
-      const path = cache.snapshot(commit, file.name);
-      const isHere = (await sizeOf(path)) === file.size;
-      const isFetchedByUs = (await sizeOf(cache.receiptPath(file.hash))) !== undefined;
-      return { ...file, model: nameInRepo(cache.repo, file.name, names), commit, path, isHere, isFetchedByUs };
-    }),
-  );
+/** What the cache holds of each of a repository's models. Commits share the blob of a file that did not change. */
+async function holdingsIn(store: DiskRepoStore): Promise<Holding[]> {
+  const all = await store.listings();
+  if (all.length === 0) return [];
+  const [links, allParts] = [await linksIn(store), await partsIn(store.blob())];
+  const holdings: Holding[] = [];
+  for (const model of new Set(all.map((listing) => listing.model))) {
+    const listings = all.filter((listing) => listing.model === model);
+    const held = new Map<string, Held>();
+    const parts = new Set<Found>();
+    let isComplete = false;
+    for (const listing of listings) {
+      const files = filesOf(listing);
+      for (const file of files) {
+        const path = store.snapshot(listing.commit, file.name);
+        const paths = [...(links.get(file.hash) ?? []), ...((await sizeOf(path)) === file.size ? [path] : [])];
+        const isHere = paths.includes(path) || (await sizeOf(store.blob(file.hash))) === file.size;
+        if (isHere) held.set(file.hash, { ...file, links: paths });
+        for (const part of allParts) if (part.target === file.hash) parts.add(part);
+      }
+      isComplete ||= await hasWeights(files, async (file) => held.has(file.hash));
+    }
+    holdings.push({ model, listings, files: [...held.values()], parts: [...parts], isComplete });
+  }
+  return holdings;
 }
 
-/** The hashes of the blobs that snapshots link to, other than through these files. */
-async function linkedElsewhere(cache: RepoCache, files: readonly Listed[]): Promise<Set<string>> {
-  const snapshots = join(cache.root, "snapshots");
-  const paths = (await readdir(snapshots, { recursive: true }).catch(() => [])).map((name) => join(snapshots, name));
-  const others = paths.filter((path) => !files.some((file) => file.path === path));
-  return new Set(
-    await Promise.all(
-      others.map((path) =>
-        readlink(path).then(
-          (blob) => basename(blob),
-          () => "",
-        ),
-      ),
-    ),
-  );
-}
-
-/** Whether some commit has every shard of some weights. */
-function hasWeights(files: readonly Listed[]): boolean {
-  const setOf = ({ commit, name }: Listed): string => `${commit}/${shardName(name, 1)}`;
-  const lacking = new Set(files.filter((file) => !file.isHere).map(setOf));
-  return files.some((file) => isWeights(file) && !lacking.has(setOf(file)));
-}
-
-/** Removes a file, and then those folders above it that are empty, as far as the repository's own. */
-async function removeFile({ root }: RepoCache, path: string): Promise<void> {
+/** Removes a file, and then those folders above it that are empty, short of `top`. */
+async function removeUnder(top: string, path: string): Promise<void> {
   await rm(path, { force: true });
-  for (let folder = dirname(path); folder.startsWith(root); folder = dirname(folder)) {
+  for (let folder = dirname(path); folder.length > top.length; folder = dirname(folder)) {
     await rmdir(folder).catch(() => {});
   }
 }
 
-/** Once no file of ours is left, our listings go, and so does a `main` that leads nowhere. */
-async function forgetIfUnused(cache: RepoCache): Promise<void> {
-  const isInUse = (await namesIn(join(cache.root, ".plumbline"))).some((name) => name.endsWith(".fetched"));
-  const blobs = join(cache.root, "blobs");
-  if (isInUse || (await partsIn(blobs)).length > 0) return;
-  const ref = join(cache.root, "refs", "main");
-  const main = await readIfThere(ref);
-  for (const { commit } of await cache.listings()) {
-    if (commit === main && (await namesIn(cache.snapshot(commit))).length === 0) await removeFile(cache, ref);
-    await rmdir(blobs).catch(() => {});
-    await removeFile(cache, cache.listingPath(commit));
+/** Removes the refs that lead nowhere now, and all else of ours once no listing is left. */
+async function tidy(store: DiskRepoStore): Promise<void> {
+  for (const revision of await namesUnder(store.ref())) {
+    const commit = await readIfThere(store.ref(revision));
+    const isDangling = isHash(commit) && (await sizeOf(store.snapshot(commit))) === undefined;
+    if (isDangling) await removeUnder(store.root, store.ref(revision));
   }
+  if ((await store.listings()).length > 0) return;
+  await rm(store.own(), { recursive: true, force: true });
+  await rmdir(store.blob()).catch(() => {});
+  if ((await namesIn(store.root)).join() !== basename(store.snapshot())) return;
+  for (const folder of [store.snapshot(), store.root]) await rmdir(folder).catch(() => {});
 }
 
-async function itemOf(cache: RepoCache, files: readonly Listed[], allParts: readonly Found[]): Promise<CachedItem> {
-  const parts = allParts.filter((part) => files.some((file) => file.hash === part.target));
-  const fetched = files.filter((file) => file.isFetchedByUs);
-  const needed = await linkedElsewhere(cache, fetched);
-  const own = blobsOf(fetched).filter((file) => !needed.has(file.hash));
-  const shared = files.filter((file) => file.isHere && (file.isFetchedByUs ? needed.has(file.hash) : isWeights(file)));
+async function itemOf(store: DiskRepoStore, holding: Holding, all: readonly Holding[]): Promise<CachedItem> {
+  const { model, listings, files, parts, isComplete } = holding;
+  const others = all.filter((other) => other !== holding && other.files.length + other.parts.length > 0);
+  // Another revision of ours may need the same blob.
+  const ours = files.filter(({ hash }) => !others.some((other) => other.files.some((file) => file.hash === hash)));
+  // Weights that stay are of no use without their config and tokenizer.
+  const isShared = ours.some((file) => isWeights(file) && file.links.length > 0);
+  const unshared = isShared ? [] : ours.filter((file) => file.links.length === 0);
 
-  async function remove(): Promise<void> {
-    const blobs = own.flatMap(({ hash }) => [cache.blob(hash), cache.receiptPath(hash)]);
-    for (const path of [...[...fetched, ...parts].map((file) => file.path), ...blobs]) await removeFile(cache, path);
-    await forgetIfUnused(cache);
+  async function remove(withShared: boolean): Promise<void> {
+    for (const { path } of parts) await rm(path, { force: true });
+    if (isShared && !withShared) return;
+    for (const { hash, links } of withShared ? ours : unshared) {
+      for (const path of links) await removeUnder(store.snapshot(), path);
+      await rm(store.blob(hash), { force: true });
+    }
+    for (const { path } of listings) {
+      const isInUse = others.some((other) => other.listings.some((listing) => listing.path === path));
+      if (!isInUse) await rm(path, { force: true });
+    }
+    await tidy(store);
   }
 
   return {
-    model: files[0].model,
-    ownBytes: bytesOf(own) + bytesOf(parts),
-    sharedBytes: bytesOf(blobsOf(shared)),
-    isComplete: hasWeights(files),
+    model,
+    ownBytes: bytesOf(unshared) + bytesOf(parts),
+    sharedBytes: bytesOf(files) - bytesOf(unshared),
+    isComplete,
     isBeingWritten: parts.some((part) => part.isLive),
-    remove: () => writing(cache.root, remove),
+    modified: await modifiedAt(listings[0].path),
+    remove: (withShared) => writing(store.own(), () => remove(withShared)),
   };
 }
 
-/** The models in the shared Hub cache, from the repositories that we have read. */
+/** The models in the shared Hub cache that we have pulled or run. */
 export async function hubItems(): Promise<CachedItem[]> {
   const items: CachedItem[] = [];
-  for (const cache of await RepoCache.all()) {
-    const files = (await Promise.all((await cache.listings()).map((listing) => filesOf(cache, listing)))).flat();
-    const parts = await partsIn(join(cache.root, "blobs"));
-    for (const model of new Set(files.map((file) => file.model))) {
-      const ofModel = files.filter((file) => file.model === model);
-      items.push(await itemOf(cache, ofModel, parts));
-    }
+  for (const store of await DiskRepoStore.all()) {
+    const holdings = await holdingsIn(store);
+    for (const holding of holdings) items.push(await itemOf(store, holding, holdings));
   }
   return items;
 }

@@ -1,12 +1,15 @@
-import { mkdirSync, readFileSync, readlinkSync, rmSync, statSync, writeFileSync } from "node:fs";
+import { mkdirSync, readFileSync, statSync, writeFileSync } from "node:fs";
 import { type FileHandle, open } from "node:fs/promises";
-import { join } from "node:path";
+import { basename, join } from "node:path";
 import { beforeEach, describe, expect, onTestFinished, test, vi } from "vitest";
 import { golden } from "../../../../test/support/goldens.js";
-import type { CheckpointProgress } from "../../src/checkpoint/checkpoint.js";
+import type { CheckpointProgress } from "../../src/hub/resources.js";
 import { locate as locateInBrowser } from "../../src/platform/browser.js";
-import { contents, filesUnder, goldenBytes, isolate, opened, refusalOf } from "./fixtures.js";
-import { FileServer, listen, MockHub } from "./servers.js";
+import { contents, filesUnder, goldenBytes, isolate, opened, refusalOf } from "../checkpoint/fixtures.js";
+import { FileServer, listen, MockHub } from "../checkpoint/servers.js";
+import { takeAsPython } from "./other-clients.js";
+
+vi.mock("p-retry", async (original) => (await import("./quick-retries.js")).quickRetries(original));
 
 const MODEL = goldenBytes("llama/model.gguf");
 const OTHER = goldenBytes("qwen3/model.gguf");
@@ -98,9 +101,7 @@ describe.each(["a URL", "the Hub"])("a download from %s", (kind) => {
     const loads = [1, 2, 3].map(() => contents(source, { onWarning }));
     expect(await Promise.all(loads)).toEqual([expected, expected, expected]);
     expect(unfinished()).toEqual([]);
-    expect(largeFiles().map((path) => readFileSync(path).equals(MODEL))).toEqual(
-      kind === "a URL" ? [true] : [true, true],
-    );
+    expect(largeFiles().map((path) => readFileSync(path).equals(MODEL))).toEqual([true]);
   });
 
   test("onto a full disk keeps nothing, and the model is read from the server", async () => {
@@ -136,7 +137,7 @@ describe("a URL", () => {
     const server = Object.assign(await FileServer.start({ m: MODEL }), { ignoresRanges: true });
     const { folder } = await locateInBrowser(`${server.url}/m`, { signal: new AbortController().signal, warn() {} });
     const file = await folder.open("m");
-    await file?.download?.();
+    await file?.download?.(() => {});
     server.cutAt = 0;
     expect(await file?.read(CUT, 9)).toEqual(new Uint8Array(MODEL.subarray(CUT, CUT + 9)));
   });
@@ -155,11 +156,8 @@ describe("the Hub", () => {
     const hub = await MockHub.start(folderFiles());
     const weights = await contents("owner/model");
     expect(weights).toEqual(await contents(golden("models/llama")));
-    const root = join(home, "hf/hub/models--owner--model");
-    expect(readFileSync(join(root, "refs/main"), "utf8")).toBe(hub.commit);
-    expect(readlinkSync(join(root, "snapshots", hub.commit, "model.safetensors"))).toMatch(
-      /^\.\.\/\.\.\/blobs\/\w{64}$/,
-    );
+    const blobs = filesUnder(join(home, "hf/hub/models--owner--model/blobs"));
+    expect(blobs.map((path) => basename(path).length).sort()).toEqual([40, 40, 64]);
 
     hub.requests.length = 0;
     const { text } = await opened("owner/model");
@@ -168,11 +166,16 @@ describe("the Hub", () => {
     expect(await text.read("chat_template.jinja")).toBeUndefined();
     expect(await contents("owner/model")).toEqual(weights);
     expect(hub.requests).toEqual([]);
+  });
 
-    // As another client leaves it.
-    rmSync(join(root, ".plumbline"), { recursive: true });
-    hub.isDown = true;
-    expect(await contents("owner/model")).toEqual(weights);
+  test.each([false, true])("uses another client's copy, and fetches nothing (Hub down: %s)", async (isDown) => {
+    const hub = Object.assign(await MockHub.start(folderFiles()), { isDown });
+    for (const [name, bytes] of Object.entries(folderFiles())) {
+      takeAsPython(join(home, "hf/hub/models--owner--model"), hub.commit, name, bytes);
+    }
+    expect(await contents("owner/model")).toEqual(await contents(golden("models/llama")));
+    expect(hub.storage.requests).toEqual([]);
+    expect(hub.requests).toHaveLength(isDown ? 1 : 3);
   });
 
   test("is never asked under HF_HUB_OFFLINE", async () => {
@@ -188,7 +191,7 @@ describe("the Hub", () => {
   test("picks a GGUF by its tag, and keeps each through later commits", async () => {
     const hub = await MockHub.start({ "m-Q4_K_M.gguf": MODEL, "m-BF16.gguf": OTHER, "mmproj-F16.gguf": OTHER });
     expect((await opened("owner/model")).config.family).toBe("llama");
-    expect(await refusalOf("owner/model:f16")).toMatch(/no GGUF for "f16"; it has "m-BF16.gguf", "m-Q4_K_M.gguf"\./);
+    expect(await refusalOf("owner/model:f16")).toMatch(/no GGUF for "f16"; it has "m-Q4_K_M.gguf", "m-BF16.gguf"\./);
     await contents("owner/model:q4_k_m");
     hub.commit = "b".repeat(40);
     await contents("owner/model:bf16");
@@ -213,6 +216,7 @@ describe("the Hub", () => {
     const { storage } = await MockHub.start({ ...folderFiles(), "config.json": config });
     expect(await refusalOf("owner/model")).toMatch(/^unsupported-model: hidden_act/);
     expect(storage.requests.map((request) => request.name)).toEqual(["config.json"]);
+    expect(filesUnder(home)).toEqual([]);
   });
 
   test("says that a model is gated, and alone gets the token", async () => {
