@@ -2,8 +2,9 @@ import { EventEmitter, once } from "node:events";
 import type { Page } from "playwright-core";
 import { afterEach, describe, expect, test, vi } from "vitest";
 import { goldenBytes } from "../../packages/llm/test/checkpoint/fixtures.js";
-import { FileServer, MockHub } from "../../packages/llm/test/checkpoint/servers.js";
+import { FAULTS, FileServer, MockHub } from "../../packages/llm/test/checkpoint/servers.js";
 import { hasChromium } from "../support/chromium.js";
+import { oldCache } from "../support/old-caches.js";
 import { EXPECTED } from "./expected.js";
 import { useSite } from "./site.js";
 
@@ -55,7 +56,7 @@ describe.skipIf(!hasChromium)("the cache in Chromium, where there is one", () =>
     const url = `${server.url}/${path}`;
     expect((await answer(page, url)).tokens).toEqual(EXPECTED);
     const bytes = Object.values(files).reduce((sum, file) => sum + file.length, 0);
-    expect(await list(page)).toEqual([{ name: url, bytes, sharedBytes: 0, complete: true }]);
+    expect(await list(page)).toMatchObject([{ name: url, bytes, sharedBytes: 0, complete: true }]);
 
     await page.route(`${server.url}/**`, (route) => route.abort());
     await page.reload();
@@ -91,6 +92,49 @@ describe.skipIf(!hasChromium)("the cache in Chromium, where there is one", () =>
     hub.requests.length = 0;
     for (const source of ["owner/model", name]) expect((await answer(page, source)).tokens).toEqual(EXPECTED);
     expect(hub.requests).toEqual([]);
+  });
+
+  test("a page names a mirror and a token, gets past a busy Hub, and is told only what a page can do", async () => {
+    const [page, hub] = await Promise.all([newOrigin(), MockHub.start({ "model.gguf": SMALL })]);
+    const load = (token?: string) =>
+      page.evaluate((given) => plumbline.answer("owner/model", { hub: given }), { endpoint: hub.url, token });
+    hub.gate = "hf_good";
+    await expect(load()).rejects.toThrow(/is gated.*pass an access token as `hub.token`/);
+    hub.faults = [FAULTS.status(503), FAULTS.status(429)];
+    expect((await load("hf_good")).tokens).toEqual(EXPECTED);
+    expect(new Set(hub.storage.requests.map((request) => request.authorization))).toEqual(new Set([undefined]));
+  });
+
+  test("the first release's cache is listed, loads with no network and no work, and can be removed", async () => {
+    const page = await newOrigin();
+    const { listed, files } = oldCache("opfs");
+    await page.route(/^https:/, (route) => route.abort());
+    await page.evaluate(
+      async (stored) => {
+        for (const [path, base64] of stored) {
+          const names = path.split("/");
+          let folder = await navigator.storage.getDirectory();
+          for (const name of names.slice(0, -1)) folder = await folder.getDirectoryHandle(name, { create: true });
+          const stream = await (await folder.getFileHandle(names[names.length - 1], { create: true })).createWritable();
+          await stream.write(Uint8Array.from(atob(base64), (byte) => byte.charCodeAt(0)));
+          await stream.close();
+        }
+      },
+      files.map(([path, bytes]) => [path, bytes.toString("base64")]),
+    );
+    expect(await list(page)).toMatchObject(listed);
+    expect((await list(page))[3].quantized).toMatchObject([{ name: "owner/model+q8_0" }]);
+    for (const { name } of listed.filter(({ complete }) => complete)) {
+      expect((await answer(page, name)).tokens).toEqual(EXPECTED);
+    }
+    const phases = await page.evaluate(async () => {
+      const seen = new Set<string>();
+      await plumbline.answer("owner/model+q8_0", { onProgress: ({ phase }) => seen.add(phase) });
+      return [...seen];
+    });
+    expect(phases).toEqual(["load"]);
+    for (const { name } of listed) await remove(page, name);
+    expect(await list(page)).toEqual([]);
   });
 
   test("a file with the wrong hash is not kept", async () => {

@@ -19,7 +19,7 @@ test("two processes finish one cut pull, and list and rm know the model by its n
   const kept = filesUnder(scratch).filter((path) => !path.endsWith(".json"));
   expect(kept.map((path) => readFileSync(path).equals(MODEL))).toEqual([true]);
   const models = [{ name, bytes: MODEL.length, sharedBytes: 0, complete: true }];
-  expect(JSON.parse((await plumb(["list", "--json"])).stdout)).toEqual({ models });
+  expect(JSON.parse((await plumb(["list", "--json"])).stdout)).toMatchObject({ models });
 
   expect(await plumb(["rm", name])).toMatchObject({ status: 0, stdout: expect.stringContaining("freed") });
   expect(filesUnder(scratch)).toEqual([]);

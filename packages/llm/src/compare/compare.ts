@@ -129,7 +129,7 @@ interface Outline {
   readonly spelling: string | undefined;
 }
 
-async function outlineOf(checkpoint: Checkpoint, { quant }: Candidate, ids: readonly number[]): Promise<Outline> {
+async function outlineOf(checkpoint: Checkpoint, ids: readonly number[]): Promise<Outline> {
   const { tokenizer } = await readText(checkpoint.text, true);
   return {
     label: checkpoint.stored.files[0].label,
@@ -168,7 +168,7 @@ export async function compareModels(options: CompareOptions): Promise<Comparison
   const ids = [...new Set(chunks.flat())];
   const outlines: Outline[] = [];
   for (const candidate of candidates) {
-    const outline = await withHeaders(candidate, options, (checkpoint) => outlineOf(checkpoint, candidate, ids));
+    const outline = await withHeaders(candidate, options, (checkpoint) => outlineOf(checkpoint, ids));
     checkSameVocabulary(outlines[0] ?? outline, outline);
     outlines.push(outline);
   }

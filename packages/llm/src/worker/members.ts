@@ -43,6 +43,7 @@ export interface Members extends Omit<Model, "executor" | "prepare"> {
  * it cannot cross as it is: make it asynchronous, and its arguments and result plain data.
  */
 export const MEMBERS: { readonly [Name in keyof Members]-?: KindOf<Members[Name]> } = {
+  name: "value",
   backend: "value",
   contextLength: "value",
   occupancy: "value",
