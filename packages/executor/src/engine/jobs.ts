@@ -98,10 +98,14 @@ interface PromiseResolvers<T> {
 export type Adjust = (logits: Float32Array, tokens: readonly number[]) => void;
 
 /**
- * Picks a token from the adjusted logits. `sample` draws from them as they are then, always with the same noise. It is
- * called once for each token, whatever is recomputed. If it returns a promise, this request alone waits for it.
+ * Picks a token from the adjusted logits. `sample` draws from them as they are then, always with the same noise, and with
+ * any `changes` to the settings. It is called once for each token, whatever is recomputed. If it returns a promise, this
+ * request alone waits for it.
  */
-export type Choose = (logits: Float32Array, sample: () => number) => number | Promise<number>;
+export type Choose = (
+  logits: Float32Array,
+  sample: (changes?: Partial<Sampling>) => number,
+) => number | Promise<number>;
 
 export interface GenerationSettings {
   readonly sampling: Sampling;
@@ -159,7 +163,8 @@ export class GenerationJob extends Job<number> {
   accept({ values: { logits }, position }: Evaluation, sampled: number): void {
     const { adjust, choose = (_logits, sample) => sample(), sampling } = this.#settings;
     adjust?.(logits, this.tokens);
-    const token = this.#onHost ? choose(logits, () => chooseToken(logits, sampling, position)) : sampled;
+    const draw = (changes?: Partial<Sampling>): number => chooseToken(logits, { ...sampling, ...changes }, position);
+    const token = this.#onHost ? choose(logits, draw) : sampled;
     if (typeof token === "number") this.#append(token, logits);
     else void this.#appendWhenChosen(token, logits);
   }

@@ -35,6 +35,15 @@ export function parseJson(text: string, readNumber: (literal: string) => unknown
 
 /** `JSON.stringify`, which also writes a `bigint`, as its digits. */
 export function stringifyJson(value: unknown, indent?: number): string {
+  try {
+    return JSON.stringify(value, null, indent);
+  } catch {
+    return stringifyWithIntegers(value, indent);
+  }
+}
+
+/** Several times slower. Any other fault in the value is thrown again here. */
+function stringifyWithIntegers(value: unknown, indent?: number): string {
   const literals: string[] = [];
   const index = (_key: string, each: unknown): unknown =>
     typeof each === "bigint" || Number.isFinite(each) ? literals.push(String(each)) - 1 : each;

@@ -24,7 +24,7 @@ export interface GenerateOptions<Output = unknown> extends Penalties {
   readonly schema?: Schema<Output>;
   /** `false` passes over the keywords of `schema` that cannot be enforced. By default they are refused. */
   readonly strict?: boolean;
-  /** Text that ends the answer, and is left out of it. */
+  /** Text that ends the answer, and is left out of it. It never cuts the value that `schema` asks for. */
   readonly stop?: string | readonly string[];
   /** Goes on past the model's end tokens, unless there is a schema or a tool. */
   readonly ignoreEos?: boolean;

@@ -24,7 +24,6 @@ export interface Reply {
 export function plainReply(answer: Value | undefined): Reply {
   return {
     grammar: answer && { term: [SPACE, answer, SPACE] },
-    shape: answer && { schema: answer.schema },
     reader: { push: (text) => ({ text, reasoning: "", toolCalls: [] }), isReasoning: false, holding: false },
   };
 }

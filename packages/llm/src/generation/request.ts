@@ -1,11 +1,12 @@
 import type { Engine } from "@plumbline/executor";
 import { checkTokens, type TokenIds } from "../base/checks.js";
 import { LlmError } from "../base/errors.js";
-import type { Constraint } from "../grammar/constraint.js";
 import { jsonSchemaOf, parseOutput } from "../grammar/schema.js";
 import { type Value, value } from "../grammar/terms.js";
+import type { ValueReader } from "../grammar/value-reader.js";
 import { Detokenizer, type Position } from "../text/detokenizer.js";
 import type { Tokenizer } from "../text/tokenizer.js";
+import type { Constraint } from "./constraint.js";
 import { Logprobs } from "./logprobs.js";
 import { type GenerateOptions, samplingOf } from "./options.js";
 import { plainReply, type Reply } from "./reply.js";
@@ -33,12 +34,24 @@ export function expectTokenizer(tokenizer: Tokenizer | undefined): Tokenizer {
   throw new LlmError("no-tokenizer", problem, fix);
 }
 
-/** The grammar library is loaded only here. */
-async function constraintOf({ shape }: Reply, model: ModelParts): Promise<Constraint | undefined> {
+/** The validator is loaded on use. */
+async function constraintOf(
+  { grammar, shape }: Reply,
+  model: ModelParts,
+): Promise<Pick<Constraint, keyof Constraint> | undefined> {
+  if (grammar) {
+    const { Constraint } = await import("./constraint.js");
+    return new Constraint(grammar, { tokenizer: expectTokenizer(model.tokenizer), endTokens: model.endTokens });
+  }
   if (!shape) return undefined;
   const { tokenizer, vocabularySize: size, endTokens } = model;
-  const { Constraint } = await import("../grammar/constraint.js");
+  const { Constraint } = await import("../grammar/worker/constraint.js");
   return new Constraint(shape, { tokenizer: expectTokenizer(tokenizer), size, endTokens });
+}
+
+async function valueReader(): Promise<ValueReader> {
+  const { ValueReader } = await import("../grammar/value-reader.js");
+  return new ValueReader(value(true));
 }
 
 export async function createRequest(
@@ -51,17 +64,14 @@ export async function createRequest(
   const { maxTokens, reusePrefix, speculate, signal, schema } = options;
   const tokens = checkTokens(prompt.tokens, vocabularySize);
   const stop = [options.stop ?? []].flat();
-  if (schema && stop.length > 0) {
-    const problem = "stop and schema are both set, and a stop string could cut the value short.";
-    throw new LlmError("bad-option", problem, "leave stop out: the answer ends with its value.");
-  }
   const reply = await (prompt.reply ?? plainReply)(schema && value(jsonSchemaOf(schema), { strict: options.strict }));
   const constraint = await constraintOf(reply, model);
   const bytesOf = (token: number): Uint8Array => tokenizer?.bytesOf(token) ?? new Uint8Array();
   const logprobs = options.logprobs === undefined ? undefined : new Logprobs(options.logprobs, bytesOf);
+  const sampling = samplingOf(options, vocabularySize);
   const settings = {
-    ...steer(options, { promptLength: tokens.length, vocabularySize, logprobs, constraint }),
-    sampling: samplingOf(options, vocabularySize),
+    ...steer(options, { promptLength: tokens.length, vocabularySize, sampling, logprobs, constraint }),
+    sampling,
     // Nothing can follow the end of a grammar.
     stopTokens: options.ignoreEos && !constraint ? [] : endTokens,
   };
@@ -70,6 +80,7 @@ export async function createRequest(
     detokenizer: tokenizer || stop.length > 0 ? new Detokenizer(expectTokenizer(tokenizer), position) : undefined,
     reader: reply.reader,
     stop,
+    opening: schema && stop.length > 0 ? await valueReader() : undefined,
     logprobs: logprobs?.chosen,
     signal,
     parse: schema && ((text) => parseOutput(schema, text)),

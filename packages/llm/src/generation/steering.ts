@@ -1,7 +1,7 @@
-import type { GenerateOptions as EngineOptions } from "@plumbline/executor";
+import type { GenerateOptions as EngineOptions, Sampling } from "@plumbline/executor";
 import { between, integer } from "../base/checks.js";
 import { LlmError, quote } from "../base/errors.js";
-import type { Constraint } from "../grammar/constraint.js";
+import type { Constraint } from "./constraint.js";
 import type { Logprobs } from "./logprobs.js";
 import type { GenerateOptions } from "./options.js";
 import { penalizer } from "./penalties.js";
@@ -9,13 +9,14 @@ import { penalizer } from "./penalties.js";
 interface Steering {
   readonly promptLength: number;
   readonly vocabularySize: number;
+  readonly sampling: Sampling;
   readonly logprobs: Logprobs | undefined;
-  readonly constraint: Constraint | undefined;
+  readonly constraint: Pick<Constraint, "choose"> | undefined;
 }
 
 /** Everything that reads or changes a request's logits. With none of it, sampling stays on the device. */
 export function steer(options: GenerateOptions, steering: Steering): Pick<EngineOptions, "adjust" | "choose"> {
-  const { logprobs, constraint } = steering;
+  const { sampling, logprobs, constraint } = steering;
   const penalize = penalizer(options, steering.promptLength);
   const biases = biasesOf(options, steering.vocabularySize);
   if (!logprobs && !constraint && !penalize && biases.length === 0) return {};
@@ -29,7 +30,10 @@ export function steer(options: GenerateOptions, steering: Steering): Pick<Engine
       penalize?.(logits, tokens);
       for (const [token, bias] of biases) logits[token] += bias;
     },
-    choose: (logits, sample) => constraint?.choose(logits, sample).then(recorded) ?? recorded(sample()),
+    choose(logits, sample) {
+      const token = constraint ? constraint.choose({ logits, sampling, sample }) : sample();
+      return typeof token === "number" ? recorded(token) : token.then(recorded);
+    },
   };
 }
 

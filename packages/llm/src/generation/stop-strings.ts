@@ -1,13 +1,20 @@
 import { firstMarker, partialMarker } from "../text/markers.js";
 
+/** The start of a text, in which stop strings do not count. Once it has ended, `push` gives what follows it. */
+export interface Opening {
+  push(text: string): { readonly rest?: string };
+}
+
 /** Passes text on up to the first stop string, and holds back whatever could still grow into one. */
 export class StopStrings {
   readonly #stops: readonly string[];
+  #opening: Opening | undefined;
   #held = "";
   #stopped = false;
 
-  constructor(stops: readonly string[]) {
+  constructor(stops: readonly string[], opening?: Opening) {
     this.#stops = stops;
+    this.#opening = opening;
   }
 
   get stopped(): boolean {
@@ -22,6 +29,12 @@ export class StopStrings {
   /** Returns the text that is now known to come before any stop string. */
   push(more: string): string {
     if (this.#stopped) return "";
+    if (this.#opening) {
+      const { rest } = this.#opening.push(more);
+      if (rest === undefined) return more;
+      this.#opening = undefined;
+      return more.slice(0, more.length - rest.length) + this.push(rest);
+    }
     const text = this.#held + more;
     const match = firstMarker(text, this.#stops);
     this.#stopped = match !== undefined;

@@ -1,7 +1,7 @@
 import type { Detokenizer } from "../text/detokenizer.js";
 import type { Delta, ReplyReader } from "./reply.js";
 import type { ChosenLogprob, Chunk, GenerationResult, ToolCall } from "./result.js";
-import { StopStrings } from "./stop-strings.js";
+import { type Opening, StopStrings } from "./stop-strings.js";
 
 /** How a request's tokens are read. */
 export interface Transcription {
@@ -9,6 +9,8 @@ export interface Transcription {
   readonly detokenizer: Detokenizer | undefined;
   readonly reader: ReplyReader;
   readonly stop: readonly string[];
+  /** Reads the value that the text opens with, which no stop string may cut. */
+  readonly opening?: Opening;
   /** One for each token, by the time that it arrives. */
   readonly logprobs?: readonly ChosenLogprob[];
 }
@@ -29,7 +31,7 @@ export class Transcript {
   constructor(source: Transcription) {
     this.#source = source;
     this.#reader = source.reader;
-    this.#stops = new StopStrings(source.stop);
+    this.#stops = new StopStrings(source.stop, source.opening);
   }
 
   /** Whether a stop string has ended the text. */

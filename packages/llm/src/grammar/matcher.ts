@@ -1,92 +1,93 @@
-import { LlmError, quote } from "../base/errors.js";
-import type { ReplyShape } from "../chat/shape.js";
-import { TimedWorker, WorkerStopped } from "../workers/timed-worker.js";
-import { workerSource } from "./generated/worker.js";
-import type { Call, Candidate } from "./worker/main.js";
+import { LlmError } from "../base/errors.js";
+import { compileValues } from "./compile.js";
+import { shapesOf } from "./compiled.js";
+import { begin, valuesIn } from "./syntax/terms.js";
+import { END, stepAll, type Thread, threadsOf } from "./syntax/threads.js";
+import type { Term } from "./terms.js";
+import { MAX_CODE } from "./values/automaton.js";
+import { metered, Overspent } from "./values/meter.js";
 
-/** For compiling a grammar, and for each question put to one. */
-const LIMIT_MS = 10_000;
-const MAX_WORKERS = 4;
+/** For one token. A step is about a tenth of a microsecond to one, and an ordinary token takes a few dozen. */
+const MAX_STEPS = 100_000;
+/** The lowest code point that takes this many continuation bytes. */
+const FIRST_CODES = [0, 0x80, 0x800, 0x10000];
 
-/** A worker, with the shape of each matcher that is open on it. */
-interface Host {
-  readonly worker: TimedWorker;
-  readonly shapes: Map<number, string>;
+/** The start of a UTF-8 character. */
+interface Fragment {
+  readonly bits: number;
+  readonly missing: number;
+  readonly lowest: number;
 }
 
-let hosts: Host[] = [];
-let lastId = 0;
-
-/** While there are workers to spare, different grammars get different ones, so a slow one holds up nobody else. */
-function hostFor(shape: string): Host {
-  hosts = hosts.filter(({ worker }) => !worker.stopped);
-  const sharing = hosts.find(({ shapes }) => [...shapes.values()].includes(shape));
-  if (sharing) return sharing;
-  const [emptiest] = hosts.toSorted((a, b) => a.shapes.size - b.shapes.size);
-  if (emptiest?.shapes.size === 0 || hosts.length === MAX_WORKERS) return emptiest;
-  const host = { worker: new TimedWorker(workerSource, LIMIT_MS), shapes: new Map() };
-  hosts.push(host);
-  return host;
+function fragmentAfter(fragment: Fragment | undefined, byte: number): Fragment | undefined {
+  const ones = Math.clz32(~(byte << 24));
+  if (fragment) {
+    if (ones !== 1) return undefined;
+    return { bits: fragment.bits * 64 + (byte & 63), missing: fragment.missing - 1, lowest: fragment.lowest };
+  }
+  return ones < 2 || ones > 4
+    ? undefined
+    : { bits: byte & (0x7f >> ones), missing: ones - 1, lowest: FIRST_CODES[ones - 1] };
 }
 
-/** One answer's place in its grammar. It keeps what was written, so it can start again on another worker. */
+/** A place in a grammar, from which the text can be completed. It never changes. */
 export class Matcher {
-  readonly #id = ++lastId;
-  readonly #shape: string;
-  readonly #written: Uint8Array[] = [];
-  #host: Host | undefined;
-  /** How much of `#written` the host has. */
-  #sent = 0;
-  #closed = false;
+  constructor(
+    private readonly threads: readonly Thread[],
+    private readonly fragment?: Fragment,
+  ) {}
 
-  constructor(shape: ReplyShape) {
-    this.#shape = JSON.stringify(shape);
+  /** Whether the text may end here. */
+  get isComplete(): boolean {
+    return !this.fragment && this.threads.includes(END);
   }
 
-  /** Adds bytes that `allows` has passed. */
-  write(bytes: Uint8Array): void {
-    this.#written.push(bytes);
+  /** Above 0 if only an unusual spelling can follow: the higher, the further from an ordinary one. */
+  get detour(): number {
+    let least = Infinity;
+    for (const thread of this.threads) if (least > 0) least = Math.min(least, thread.detour?.() ?? 0);
+    return least;
   }
 
-  /** Whether each of the candidates could come next. The first call compiles the grammar. */
-  async allows(candidates: readonly Candidate[]): Promise<boolean[]> {
-    while (!this.#closed) {
-      try {
-        const { worker } = this.#host ?? (await this.#open());
-        if (this.#closed) break;
-        const written = this.#written.slice(this.#sent);
-        this.#sent = this.#written.length;
-        return await worker.call<boolean[]>({ ask: this.#id, written, candidates } satisfies Call);
-      } catch (cause) {
-        if (cause instanceof LlmError) throw cause;
-        if (cause instanceof WorkerStopped) this.#host = undefined;
-        else throw tooHard(cause as Error);
-      }
+  /** The place after these bytes, if they may come next. */
+  after(bytes: Uint8Array): Matcher | undefined {
+    try {
+      return metered(MAX_STEPS, () => this.#after(bytes));
+    } catch (cause) {
+      if (!(cause instanceof Overspent)) throw cause;
+      const problem = `Checking one token against the schema takes more than the limit of ${MAX_STEPS} steps.`;
+      throw new LlmError("bad-schema", problem, "use fewer alternatives, or give long lists a maxItems.");
     }
-    throw new Error("The matcher is closed.");
   }
 
-  close(): void {
-    this.#closed = true;
-    if (!this.#host) return;
-    const { worker, shapes } = this.#host;
-    // A worker that is still compiling this grammar must not pass for a free one.
-    if (!worker.busy) shapes.delete(this.#id);
-    const forget = (): boolean => shapes.delete(this.#id);
-    worker.call({ close: this.#id } satisfies Call).then(forget, forget);
-  }
-
-  async #open(): Promise<Host> {
-    const host = hostFor(this.#shape);
-    host.shapes.set(this.#id, this.#shape);
-    this.#host = host;
-    this.#sent = 0;
-    await host.worker.call({ open: this.#id, shape: this.#shape } satisfies Call);
-    return host;
+  #after(bytes: Uint8Array): Matcher | undefined {
+    let { threads, fragment } = this;
+    for (const byte of bytes) {
+      if (byte < 0x80 && !fragment) threads = stepAll(threads, byte);
+      else {
+        fragment = fragmentAfter(fragment, byte);
+        if (!fragment) return undefined;
+        const span = 64 ** fragment.missing;
+        const low = Math.max(fragment.bits * span, fragment.lowest);
+        const high = Math.min((fragment.bits + 1) * span - 1, MAX_CODE);
+        if (low > high || (low >= 0xd800 && high < 0xe000)) return undefined;
+        if (fragment.missing > 0) threads = threads.filter((thread) => thread.admits?.(low, high));
+        else [threads, fragment] = [stepAll(threads, low), undefined];
+      }
+      if (threads.length === 0) return undefined;
+    }
+    return new Matcher(threads, fragment);
   }
 }
 
-function tooHard(cause: Error): LlmError {
-  const fix = "use fewer nested anyOf and allOf, shorter lists, or simpler patterns.";
-  return new LlmError("bad-schema", `The schema's grammar failed: ${quote(cause.message)}.`, fix, { cause });
+/** The start of a grammar. */
+export async function compile(term: Term, signal?: AbortSignal): Promise<Matcher> {
+  await compileValues(valuesIn(term), signal);
+  return new Matcher(threadsOf(begin(term, END, shapesOf)));
+}
+
+export async function matches(term: Term, text: string): Promise<boolean> {
+  let matcher: Matcher | undefined = await compile(term);
+  for (const byte of new TextEncoder().encode(text)) matcher = matcher?.after(Uint8Array.of(byte));
+  return matcher?.isComplete ?? false;
 }

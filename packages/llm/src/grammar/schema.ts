@@ -1,5 +1,6 @@
 import type { Rule } from "../base/checks.js";
 import { LlmError, quote } from "../base/errors.js";
+import { exactNumber, parseJson, stringifyJson } from "../base/json.js";
 import { isRecord, type Keywords } from "./json-schema.js";
 
 type Validation<Output> =
@@ -40,19 +41,36 @@ export function jsonSchemaOf(schema: Schema): Keywords {
     throw new LlmError("bad-schema", problem, "use a library that can, such as Zod 4.2, or pass a JSON Schema.");
   }
   try {
-    const text = JSON.stringify(standard?.jsonSchema?.input({ target: "draft-2020-12" }) ?? schema);
+    const text = stringifyJson(standard?.jsonSchema?.input({ target: "draft-2020-12" }) ?? schema);
     if (text.length > MAX_SCHEMA_LENGTH) throw new Error(`it is longer than the limit of ${MAX_SCHEMA_LENGTH}`);
-    return JSON.parse(text);
+    return parseJson(text) as Keywords;
   } catch (cause) {
     const problem = `The schema cannot be written as JSON Schema: ${quote((cause as Error).message)}.`;
     throw new LlmError("bad-schema", problem, "keep it small, to JSON's types, and use $ref for cycles.", { cause });
   }
 }
 
+/** A Standard Schema's number is no `bigint`, so it gets one only where a double would be another integer. */
+function numberIfExact(literal: string): number | bigint {
+  const exact = exactNumber(literal);
+  const rounded = Number(exact);
+  return typeof exact === "bigint" && Number.isFinite(rounded) && BigInt(rounded) === exact ? rounded : exact;
+}
+
+function valueIn(text: string, readNumber: (literal: string) => unknown): unknown {
+  try {
+    return parseJson(text, readNumber);
+  } catch (cause) {
+    const problem = `The answer ${quote(text)} is too large to be made a value: ${quote((cause as Error).message)}.`;
+    throw new LlmError("invalid-output", problem, "bound its numbers and its depth in the schema.", { cause });
+  }
+}
+
 /** The value of a finished answer. A Standard Schema may transform it, or hold it to code that no grammar has seen. */
 export async function parseOutput(schema: Schema, text: string): Promise<unknown> {
-  const value: unknown = JSON.parse(text);
-  const validation = (await standardOf(schema)?.validate(value)) ?? { value };
+  const standard = standardOf(schema);
+  const value = valueIn(text, standard ? numberIfExact : exactNumber);
+  const validation = (await standard?.validate(value)) ?? { value };
   if (!validation.issues) return validation.value;
   const problem = `The answer ${quote(text)} fails a check that its JSON Schema does not state: ${quote(validation.issues[0]?.message)}.`;
   throw new LlmError("invalid-output", problem, "state the check as a bound, a pattern or an enum, or ask again.");

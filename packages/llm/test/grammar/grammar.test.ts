@@ -1,8 +1,8 @@
 import fc from "fast-check";
 import { describe, expect, it } from "vitest";
 import { z } from "zod";
-import { Matcher } from "../../src/grammar/matcher.js";
 import { jsonSchemaOf } from "../../src/grammar/schema.js";
+import { Matcher } from "../../src/grammar/worker/matcher.js";
 import { STRING_FORMATS } from "../../src/grammar/worker/string-formats.js";
 import { accepts, isValid } from "./judge.js";
 

@@ -1,7 +1,7 @@
 import { Ajv2020 } from "ajv/dist/2020.js";
 import formats from "ajv-formats";
 import type { ReplyShape } from "../../src/chat/shape.js";
-import { Matcher } from "../../src/grammar/matcher.js";
+import { Matcher } from "../../src/grammar/worker/matcher.js";
 
 const ajv = formats.default(new Ajv2020({ strict: false, strictNumbers: true }));
 

@@ -7,7 +7,7 @@ import {
   namedTypes,
   resolve,
   typeOf,
-} from "../json-schema.js";
+} from "./json-schema.js";
 import { checkKeywords } from "./keywords.js";
 import type { Bound } from "./numbers.js";
 

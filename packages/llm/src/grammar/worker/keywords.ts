@@ -1,6 +1,6 @@
 import { BOOLEAN, integer, ofType, oneOf, type Rule } from "../../base/checks.js";
 import { LlmError, quote } from "../../base/errors.js";
-import { isRecord, JSON_TYPES, type Keywords } from "../json-schema.js";
+import { isRecord, JSON_TYPES, type Keywords } from "./json-schema.js";
 
 const SCHEMA: Rule = { expected: "a schema", accepts: (value) => typeof value === "boolean" || isRecord(value) };
 const NUMBER: Rule = { expected: "a number", accepts: Number.isFinite };

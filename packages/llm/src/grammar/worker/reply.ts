@@ -21,7 +21,7 @@ function callsTerm({ syntax: name, tools, parallel }: Calling): Term {
   const calls = tools.map((tool) => {
     try {
       return satisfiable(
-        syntax.call(tool, new Values(tool.parameters, { strict: tool.strict, python: syntax.python })),
+        syntax.call(tool, new Values(tool.parameters as never, { strict: tool.strict, python: syntax.python })),
       );
     } catch (error) {
       if (!(error instanceof LlmError)) throw error;
@@ -37,7 +37,7 @@ function answerTerm(shape: ReplyShape): Term {
   const calls = calling ? callsTerm(calling) : NEVER;
   if (calling?.required) return [LEAD, calls];
   if (!calling || schema !== undefined) {
-    return [LEAD, choice(calls, satisfiable(new Values(schema ?? true, { strict: true }).json()))];
+    return [LEAD, choice(calls, satisfiable(new Values((schema ?? true) as never, { strict: true }).json()))];
   }
   const openings = anyOf(SYNTAXES[calling.syntax].openings(calling.tools));
   const notReasoning = reasoning ? [`^\\s*${literally(reasoning.open)}`] : [];

@@ -1,7 +1,7 @@
 import { LlmError, quote } from "../../base/errors.js";
 import { PYTHON_WORDS } from "../../chat/tools/json.js";
-import { type JsonSchema, type JsonType, type Keywords, typeOf } from "../json-schema.js";
 import { Demands } from "./demands.js";
+import { type JsonSchema, type JsonType, type Keywords, typeOf } from "./json-schema.js";
 import { anyOf } from "./languages.js";
 import { MAX_DIVISOR, numberTerm } from "./numbers.js";
 import { bareString, jsonString, languageOf, patternsOf } from "./strings.js";

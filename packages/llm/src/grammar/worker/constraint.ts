@@ -1,9 +1,9 @@
-import { LlmError } from "../base/errors.js";
-import type { ReplyShape } from "../chat/shape.js";
-import { SYNTAXES } from "../chat/tools/syntaxes.js";
-import type { Tokenizer } from "../text/tokenizer.js";
+import { LlmError } from "../../base/errors.js";
+import type { ReplyShape } from "../../chat/shape.js";
+import { SYNTAXES } from "../../chat/tools/syntaxes.js";
+import type { Tokenizer } from "../../text/tokenizer.js";
+import type { Candidate } from "./main.js";
 import { Matcher } from "./matcher.js";
-import type { Candidate } from "./worker/main.js";
 
 const BANNED = Number.NEGATIVE_INFINITY;
 /** The most tokens that are spelled out between two turns of the event loop. */
@@ -67,7 +67,7 @@ export class Constraint {
     }).finally(() => signal?.removeEventListener("abort", abort));
   }
 
-  async choose(logits: Float32Array, sample: () => number): Promise<number> {
+  async choose({ logits, sample }: { logits: Float32Array; sample(): number }): Promise<number> {
     for (let round = 0; ; round++) {
       const token = sample();
       const logit = logits[token];

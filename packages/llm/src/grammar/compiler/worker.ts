@@ -1,0 +1,4 @@
+import { answerCalls } from "../../workers/answer.js";
+import { compileSchema } from "./compile.js";
+
+answerCalls(compileSchema);

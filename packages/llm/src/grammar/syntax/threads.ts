@@ -1,0 +1,78 @@
+import { spend } from "../values/meter.js";
+
+/** One reading of the text so far. It never changes, so a character is tried by taking a step and dropping the result. */
+export interface Thread {
+  step(code: number): Next;
+  /** Whether it takes any of a range of code points beyond ASCII. By default it takes none. */
+  admits?(low: number, high: number): boolean;
+  /** Above 0 if only an unusual spelling can follow. A model may take such a way, but is not led into it. */
+  detour?(): number;
+}
+
+/** JSON text that a step adds to the translation of a value. */
+export interface Output {
+  readonly json: string;
+  readonly rest: Next;
+}
+
+/** All the readings that go on from some place, the preferred first. A list may hold itself, which makes a loop. */
+export type Next = Thread | Output | readonly Next[] | undefined;
+
+/** Reached when the text is complete. */
+export const END: Thread = { step: () => undefined };
+
+export function output(json: string, rest: Next): Next {
+  return rest && { json, rest };
+}
+
+/** Calls `visit` for each thread, with the output on the way to it. */
+export function walk(next: Next, visit: (thread: Thread, json: string) => void, json = "", seen?: Set<Next>): void {
+  if (next === undefined) return;
+  if ("step" in next) visit(next, json);
+  else if ("json" in next) walk(next.rest, visit, json + next.json, seen);
+  else if (!seen?.has(next)) {
+    const lists = (seen ?? new Set<Next>()).add(next);
+    for (const each of next) walk(each, visit, json, lists);
+  }
+}
+
+export function threadsOf(next: Next): Thread[] {
+  const threads: Thread[] = [];
+  walk(next, (thread) => threads.push(thread));
+  spend(threads.length);
+  return threads.length > 1 ? [...new Set(threads)] : threads;
+}
+
+export function stepAll(threads: readonly Thread[], code: number): Thread[] {
+  return threadsOf(threads.length === 1 ? threads[0].step(code) : threads.map((thread) => thread.step(code)));
+}
+
+/** A text as it stands. What follows is worked out only once it has been read. */
+export function literal(text: string, rest: () => Next, at = 0): Next {
+  const expected = text.codePointAt(at);
+  if (expected === undefined) return rest();
+  return {
+    step: (code) => (code === expected ? literal(text, rest, at + (code > 0xffff ? 2 : 1)) : undefined),
+    admits: (low, high) => low <= expected && expected <= high,
+  };
+}
+
+const LINE_FEED = 0x0a;
+const MAX_SPACE = 128;
+const MAX_LINE_FEEDS = 3;
+/** Only indentation needs to be long. */
+const MAX_SPACE_IN_LINE = 16;
+
+export function isSpace(code: number): boolean {
+  return code === 0x20 || code === LINE_FEED || code === 0x09 || code === 0x0d;
+}
+
+/** A run of white space, which `echo` makes part of the output. */
+export function space(rest: Next, echo = false, length = 0, lineFeeds = 0): Next {
+  const step = (code: number): Next => {
+    const feeds = lineFeeds + Number(code === LINE_FEED);
+    if (!isSpace(code) || feeds > MAX_LINE_FEEDS || length >= (feeds > 0 ? MAX_SPACE : MAX_SPACE_IN_LINE)) return;
+    return output(echo ? String.fromCharCode(code) : "", space(rest, echo, length + 1, feeds));
+  };
+  return rest && [rest, { step }];
+}

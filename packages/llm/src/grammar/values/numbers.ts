@@ -1,0 +1,164 @@
+import { compare, type Decimal, decimalOf, orderOf, ZERO } from "./decimal.js";
+import { spend } from "./meter.js";
+import {
+  allowsNumber,
+  hasNumberIn,
+  hasPositive,
+  isExcepted,
+  isLargeEnough,
+  isSmallEnough,
+  mirrored,
+} from "./ranges.js";
+import { type NumberShape, type Outcome, outcomeOf, type Shape } from "./shapes.js";
+
+/** The most digits that a number of a schema may have on either side of its point. */
+export const MAX_SCHEMA_DIGITS = 400;
+/** Doubles reach a little further. */
+const USUAL_ORDER = 300;
+
+const PREFIX = /^-?(?:(0|[1-9]\d*)(?:(\.)(\d*))?(?:(?<!\.)([eE])([+-]?)(\d*))?)?$/;
+
+/** A shape, and the same with the number's sign taken off. */
+interface Track {
+  readonly shape: NumberShape;
+  readonly unsigned: NumberShape;
+  /** Once there is an `e`: the least and the greatest exponent that would do, before exceptions. */
+  readonly powers?: readonly [number, number];
+}
+
+/** Whether some number that starts with these digits has the shape, at a scale of `exponent` or more. */
+function hasDigits(shape: NumberShape, units: bigint, exponent = -Infinity): boolean {
+  const { lower, upper, step } = shape;
+  if (!upper) return true;
+  if (upper.value.units <= 0n) return false;
+  for (let scale = orderOf(upper.value) - String(units).length; scale >= exponent; scale--) {
+    const end = { units: units + 1n, exponent: scale };
+    if ([lower?.value, step].some((floor) => floor && compare(end, floor) <= 0)) break;
+    if (hasNumberIn(shape, { units, exponent: scale }, end)) return true;
+  }
+  return false;
+}
+
+/** The first integer within `reach` of 0 from which on `holds` is true. */
+function threshold(holds: (power: number) => boolean, reach: number): number {
+  let [low, high] = [-reach, reach + 1];
+  while (low < high) {
+    spend(8);
+    const middle = (low + high) >> 1;
+    if (holds(middle)) high = middle;
+    else low = middle + 1;
+  }
+  return Math.abs(low) < reach ? low : low * Infinity;
+}
+
+/** The start of a number in any of JSON's spellings, with the shapes that it can still come to have. */
+export class NumberCursor {
+  readonly #text: string;
+  readonly #parts: readonly (string | undefined)[];
+  /** The digits before any `e`, without their sign. */
+  readonly #mantissa: Decimal;
+  readonly #tracks: readonly Track[];
+
+  private constructor(parts: RegExpExecArray, tracks: readonly Track[]) {
+    const [text, whole = "", , fraction = "", e] = parts;
+    spend(tracks.length * (1 + text.length / 16));
+    this.#text = text;
+    this.#parts = parts;
+    this.#mantissa = { units: BigInt(whole + fraction), exponent: -fraction.length };
+    const signed: readonly Track[] =
+      text === "-" ? tracks.map(({ shape }) => ({ shape, unsigned: mirrored(shape) })) : tracks;
+    const scaled = e ? signed.map((track) => ({ ...track, powers: track.powers ?? this.#powers(track) })) : signed;
+    this.#tracks = scaled.filter((track) => this.#isViable(track));
+  }
+
+  static open(shapes: readonly Shape[], code: number): NumberCursor | undefined {
+    const tracks = shapes.filter((shape) => shape.type === "number").map((shape) => ({ shape, unsigned: shape }));
+    return NumberCursor.#of(String.fromCodePoint(code), tracks);
+  }
+
+  static #of(text: string, tracks: readonly Track[]): NumberCursor | undefined {
+    const parts = PREFIX.exec(text);
+    const cursor = parts ? new NumberCursor(parts, tracks) : undefined;
+    return cursor && cursor.#tracks.length > 0 ? cursor : undefined;
+  }
+
+  push(code: number): NumberCursor | undefined {
+    return NumberCursor.#of(this.#text + String.fromCodePoint(code), this.#tracks);
+  }
+
+  end(): Outcome | undefined {
+    if (!/\d$/.test(this.#text)) return undefined;
+    const [, , , , , sign, digits] = this.#parts;
+    const power = Number(`${sign}${digits}`);
+    const met = this.#tracks.filter((track) =>
+      track.powers ? this.#hasPower(track, power, power) : allowsNumber(track.unsigned, this.#mantissa),
+    );
+    return outcomeOf(
+      decimalOf(this.#text),
+      met.map(({ shape }) => shape),
+    );
+  }
+
+  /**
+   * How far this is from an ordinary spelling. Under a maximum of 10, `100` is the start of `100e-1`: a detour of 1. Under
+   * a minimum of 1, `0` needs more digits before its exponent: a detour of 2.
+   */
+  get detour(): number {
+    const [, whole, , , e, , digits = ""] = this.#parts;
+    const some = (holds: (track: Track) => boolean): boolean => this.#tracks.some(holds);
+    if (whole === undefined) return some(({ unsigned }) => hasPositive(unsigned)) ? 0 : 1;
+    if (e) return !digits.startsWith("00") && some((track) => this.#hasExponent(track, USUAL_ORDER)) ? 0 : 1;
+    if (some(({ unsigned }) => this.#needsNoExponent(unsigned))) return 0;
+    return some((track) => this.#hasExponent({ ...track, powers: this.#powers(track) })) ? 1 : 2;
+  }
+
+  #isViable(track: Track): boolean {
+    const { unsigned, powers } = track;
+    const { units } = this.#mantissa;
+    if (powers) return this.#hasExponent(track);
+    if (units === 0n) return allowsNumber(unsigned, ZERO) || hasPositive(unsigned);
+    return allowsNumber(unsigned, this.#mantissa) || hasDigits(unsigned, units);
+  }
+
+  #needsNoExponent(shape: NumberShape): boolean {
+    const [, whole, point] = this.#parts;
+    const { units, exponent } = this.#mantissa;
+    if (!point && whole !== "0") return hasDigits(shape, units, 0);
+    return hasNumberIn(shape, this.#mantissa, { units: units + 1n, exponent });
+  }
+
+  #scaled(power: number): Decimal {
+    return { units: this.#mantissa.units, exponent: this.#mantissa.exponent + power };
+  }
+
+  #powers({ unsigned }: Track): [number, number] {
+    if (this.#mantissa.units === 0n) return allowsNumber(unsigned, ZERO) ? [-Infinity, Infinity] : [1, 0];
+    // Further out than this, no bound or step can tell one exponent from the next.
+    const reach = this.#text.length + 5 * MAX_SCHEMA_DIGITS;
+    const least = threshold((power) => isLargeEnough(unsigned, this.#scaled(power)), reach);
+    const most = threshold((power) => !isSmallEnough(unsigned, this.#scaled(power)), reach) - 1;
+    return least === Infinity || most === -Infinity ? [1, 0] : [least, most];
+  }
+
+  /** Whether any exponent from `low` to `high` would do. */
+  #hasPower({ unsigned, powers }: Track, low: number, high: number): boolean {
+    const [least, most] = powers as [number, number];
+    const [first, last] = [Math.max(least, low), Math.min(most, high)];
+    if (last - first >= unsigned.except.size || Math.abs(first) > Number.MAX_SAFE_INTEGER) return first <= last;
+    for (let power = first; power <= last; power++) if (!isExcepted(unsigned, this.#scaled(power))) return true;
+    return false;
+  }
+
+  /** Whether the exponent so far can grow into one that would do, and that is at most `limit` in size. */
+  #hasExponent(track: Track, limit = Infinity): boolean {
+    const [, , , , , sign = "", digits = ""] = this.#parts;
+    const has = (low: number, high: number): boolean =>
+      sign === "-"
+        ? this.#hasPower(track, -Math.min(high, limit), -low)
+        : this.#hasPower(track, low, Math.min(high, limit));
+    const start = Number(digits);
+    if (start === 0) return sign + digits === "" ? this.#hasPower(track, -limit, limit) : has(0, Infinity);
+    for (let scale = 1; scale < 1e9; scale *= 10) if (has(start * scale, (start + 1) * scale - 1)) return true;
+    return false;
+  }
+}
