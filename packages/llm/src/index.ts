@@ -23,7 +23,7 @@ export { type BenchmarkOptions, type BenchmarkResult, benchmark } from "./runtim
 export { type ModelGraph, openGraph } from "./runtime/graph.js";
 export { inspectModel, type ModelInfo, type TensorInfo } from "./runtime/inspect.js";
 export { type LoadOptions, loadModel, type Progress } from "./runtime/load.js";
-export type { LogitsOptions, Model, PreparedPrompt } from "./runtime/model.js";
+export type { LogitsOptions, LogprobsOptions, Model, PreparedPrompt, TokenizeOptions } from "./runtime/model.js";
 export {
   type CachedModel,
   findCachedModel,

@@ -8,9 +8,10 @@ export interface Rule {
 }
 
 export function integer(least: number, most?: number): Rule {
+  const range = between(least, most ?? Infinity);
   return {
     expected: most === undefined ? `an integer of ${least} or more` : `an integer from ${least} to ${most}`,
-    accepts: (value) => Number.isSafeInteger(value) && between(least, most ?? Infinity).accepts(value),
+    accepts: (value) => Number.isSafeInteger(value) && range.accepts(value),
   };
 }
 

@@ -13,7 +13,7 @@ import { LlmError, quote } from "../base/errors.js";
 import { inSlices, type Work } from "../base/slices.js";
 import type { EmbeddingConfig } from "../checkpoint/embedding.js";
 import { countedUpTo, excessOf } from "../text/fit.js";
-import type { Tokenizer } from "../text/tokenizer.js";
+import type { EncodeOptions, Tokenizer } from "../text/tokenizer.js";
 import { Pool } from "./pooling.js";
 
 export interface EmbedOptions {
@@ -74,8 +74,8 @@ export class Embedder {
     private readonly tokenizer: () => Tokenizer,
   ) {}
 
-  encoding(text: string, most?: number): Work<number[]> {
-    return this.tokenizer().encoding(this.config.lowercase ? text.toLowerCase() : text, { whole: true, most });
+  encoding(text: string, options?: EncodeOptions): Work<number[]> {
+    return this.tokenizer().encoding(this.config.lowercase ? text.toLowerCase() : text, { frame: "whole", ...options });
   }
 
   /** Every input is checked before any is run. */
@@ -122,7 +122,7 @@ export class Embedder {
     let promptTokens: number | undefined;
     for (const [index, each] of given.entries()) {
       const isText = typeof each === "string";
-      const ids = isText ? yield* this.encoding(prompt + each, truncate ? limit : countedUpTo(limit)) : each;
+      const ids = isText ? yield* this.encoding(prompt + each, { most: truncate ? limit : countedUpTo(limit) }) : each;
       if (ids?.length > limit && !truncate) {
         const fix = "split it, or set truncate to drop its end.";
         throw new LlmError("context-exceeded", `Input ${index} ${excessOf(ids.length, limit)}.`, fix);
@@ -135,7 +135,7 @@ export class Embedder {
       const closing = isText && this.tokenizer().closing !== undefined ? 1 : 0;
       tokens.splice(limit - closing, Math.max(0, tokens.length - limit));
       const skips = isText && prompt !== "" && skipsPrompt && pooling !== "first";
-      if (skips) promptTokens ??= (yield* this.encoding(prompt, limit)).length - closing;
+      if (skips) promptTokens ??= (yield* this.encoding(prompt, { most: limit })).length - closing;
       inputs.push({ tokens, skipped: skips ? Math.min(promptTokens ?? 0, tokens.length - 1) : 0 });
       yield;
     }

@@ -58,6 +58,7 @@ export const GENERATE_RULES: Record<keyof GenerateOptions, Rule> = {
   repetitionPenalty: between(0.01, 100),
   presencePenalty: between(-2, 2),
   frequencyPenalty: between(-2, 2),
+  penaltyWindow: integer(0),
   logitBias: ofType("object"),
   logprobs: integer(0, 20),
   schema: SCHEMA,

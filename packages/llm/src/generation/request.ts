@@ -66,8 +66,7 @@ export async function createRequest(
   const stop = [options.stop ?? []].flat();
   const reply = await (prompt.reply ?? plainReply)(schema && value(jsonSchemaOf(schema), { strict: options.strict }));
   const constraint = await constraintOf(reply, model);
-  const bytesOf = (token: number): Uint8Array => tokenizer?.bytesOf(token) ?? new Uint8Array();
-  const logprobs = options.logprobs === undefined ? undefined : new Logprobs(options.logprobs, bytesOf);
+  const logprobs = options.logprobs === undefined ? undefined : new Logprobs(options.logprobs, tokenizer);
   const sampling = samplingOf(options, vocabularySize);
   const settings = {
     ...steer(options, { promptLength: tokens.length, vocabularySize, sampling, logprobs, constraint }),

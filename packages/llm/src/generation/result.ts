@@ -55,6 +55,8 @@ export interface GenerationResult<Output = unknown> {
    * context. `abort`: a signal or a `break`.
    */
   readonly finishReason: "stop" | "length" | "tool-calls" | "abort";
+  /** Which of the `stop` strings ended the answer, if one did. */
+  readonly stopString?: string;
   readonly usage: {
     readonly promptTokens: number;
     /** How many of the prompt's tokens were already in the cache. */

@@ -10,7 +10,7 @@ export class StopStrings {
   readonly #stops: readonly string[];
   #opening: Opening | undefined;
   #held = "";
-  #stopped = false;
+  #found: string | undefined;
 
   constructor(stops: readonly string[], opening?: Opening) {
     this.#stops = stops;
@@ -18,7 +18,12 @@ export class StopStrings {
   }
 
   get stopped(): boolean {
-    return this.#stopped;
+    return this.#found !== undefined;
+  }
+
+  /** The stop string that ended the text. */
+  get found(): string | undefined {
+    return this.#found;
   }
 
   /** Whether `flush` has anything to add. */
@@ -28,7 +33,7 @@ export class StopStrings {
 
   /** Returns the text that is now known to come before any stop string. */
   push(more: string): string {
-    if (this.#stopped) return "";
+    if (this.stopped) return "";
     if (this.#opening) {
       const { rest } = this.#opening.push(more);
       if (rest === undefined) return more;
@@ -37,9 +42,9 @@ export class StopStrings {
     }
     const text = this.#held + more;
     const match = firstMarker(text, this.#stops);
-    this.#stopped = match !== undefined;
+    if (match !== undefined) this.#found = this.#stops.find((stop) => text.startsWith(stop, match));
     const end = match ?? partialMarker(text, this.#stops);
-    this.#held = this.#stopped ? "" : text.slice(end);
+    this.#held = this.stopped ? "" : text.slice(end);
     return text.slice(0, end);
   }
 

@@ -52,9 +52,11 @@ export class Transcript {
     return { completionTokens: this.#tokens, reasoningTokens: Math.min(this.#reasoningTokens, this.#tokens) };
   }
 
-  get contents(): Pick<GenerationResult, "text" | "reasoning" | "toolCalls" | "logprobs"> {
+  get contents(): Pick<GenerationResult, "text" | "reasoning" | "toolCalls" | "logprobs" | "stopString"> {
     const logprobs = this.#source.logprobs?.slice(0, this.#tokens);
-    return { text: this.#text, reasoning: this.#reasoning, toolCalls: this.#toolCalls, ...(logprobs && { logprobs }) };
+    const stopString = this.#stops.found;
+    const written = { text: this.#text, reasoning: this.#reasoning, toolCalls: this.#toolCalls };
+    return { ...written, ...(logprobs && { logprobs }), ...(stopString && { stopString }) };
   }
 
   push(token: number): void {

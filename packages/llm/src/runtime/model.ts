@@ -1,5 +1,5 @@
 import type { Engine, Executor, Occupancy } from "@plumbline/executor";
-import { checkOptions, checkTokens, integer, SIGNAL, type TokenIds } from "../base/checks.js";
+import { BOOLEAN, checkOptions, checkTokens, integer, SIGNAL, type TokenIds } from "../base/checks.js";
 import { LlmError } from "../base/errors.js";
 import { inSlices } from "../base/slices.js";
 import type { ChatMessage } from "../chat/messages.js";
@@ -10,11 +10,12 @@ import { chatReply } from "../chat/reply.js";
 import type { Checkpoint } from "../checkpoint/checkpoint.js";
 import type { EmbeddingConfig } from "../checkpoint/embedding.js";
 import { Embedder, type EmbedOptions } from "../embedding/embedder.js";
+import { logprobOf } from "../generation/logprobs.js";
 import { GENERATE_RULES, type GenerateOptions } from "../generation/options.js";
 import { createRequest, expectTokenizer } from "../generation/request.js";
-import type { Generation } from "../generation/result.js";
+import type { ChosenLogprob, Generation } from "../generation/result.js";
 import { type Request, startGeneration } from "../generation/stream.js";
-import { detokenize } from "../text/detokenizer.js";
+import { decoding } from "../text/detokenizer.js";
 import { countedUpTo, excessOf } from "../text/fit.js";
 import type { RecommendedSampling } from "../text/sampling.js";
 import type { Tokenizer } from "../text/tokenizer.js";
@@ -23,6 +24,17 @@ export interface LogitsOptions {
   /** The most tokens in one step; 1 takes the decode kernels. */
   readonly chunk?: number;
   readonly signal?: AbortSignal;
+}
+
+export interface LogprobsOptions {
+  /** How many of the likeliest tokens to report at each place: 0, the default, to 20. */
+  readonly top?: number;
+  readonly signal?: AbortSignal;
+}
+
+export interface TokenizeOptions extends ChatOptions {
+  /** `false` leaves out what the model wants around a plain text, such as BOS or `[CLS]`. */
+  readonly addSpecialTokens?: boolean;
 }
 
 /** A prompt that has been tokenized, and fits the context. */
@@ -107,10 +119,11 @@ export class Model {
   }
 
   /** The ids that `generate` or `embed` reads for a text, or `chat` for messages: with BOS first, if the model wants it. */
-  async tokenize(input: string | readonly ChatMessage[], options: ChatOptions = {}): Promise<number[]> {
-    checkOptions(options, CHAT_RULES);
+  async tokenize(input: string | readonly ChatMessage[], options: TokenizeOptions = {}): Promise<number[]> {
+    checkOptions(options, { ...CHAT_RULES, addSpecialTokens: BOOLEAN });
     if (typeof input === "string") {
-      return inSlices(this.#embedder?.encoding(input) ?? this.#tokenizer().encoding(input), options.signal);
+      const bare = options.addSpecialTokens === false ? ({ frame: "none" } as const) : {};
+      return inSlices((this.#embedder ?? this.#tokenizer()).encoding(input, bare), options.signal);
     }
     // A chat that is too long can still be counted.
     const context = options.overflow === "drop-oldest" ? this.contextLength : Number.POSITIVE_INFINITY;
@@ -119,7 +132,12 @@ export class Model {
 
   /** The inverse of `tokenize`: it drops a leading BOS, and spells out other control tokens. */
   async detokenize(tokens: TokenIds): Promise<string> {
-    return detokenize(this.#tokenizer(), checkTokens(tokens, this.vocabularySize));
+    return inSlices(decoding(this.#tokenizer(), checkTokens(tokens, this.vocabularySize)));
+  }
+
+  /** The bytes that each token stands for, which may be part of a character. */
+  async tokenBytes(tokens: TokenIds): Promise<Uint8Array[]> {
+    return checkTokens(tokens, this.vocabularySize).map((token) => this.#tokenizer().bytesOf(token));
   }
 
   /** Continues a text or a list of token ids. Control tokens in the text are read as such. */
@@ -167,6 +185,17 @@ export class Model {
     const steps = this.#parts.engine.evaluate(checkTokens(tokens, width), { ...options, read: ["logits"] });
     for await (const { rows, values } of steps) {
       for (let row = 0; row < rows; row++) yield values.logits.subarray(row * width, (row + 1) * width);
+    }
+  }
+
+  /** Yields, for each token but the first, how likely the model finds it after those before it. */
+  async *logprobs(tokens: TokenIds, options: LogprobsOptions = {}): AsyncGenerator<ChosenLogprob, void, undefined> {
+    checkOptions(options, { top: GENERATE_RULES.logprobs, signal: SIGNAL });
+    const ids = checkTokens(tokens, this.vocabularySize);
+    if (ids.length < 2) return;
+    let next = 1;
+    for await (const logits of this.logits(ids.slice(0, -1), { signal: options.signal })) {
+      yield logprobOf(logits, ids[next++], options.top ?? 0, this.#parts.tokenizer);
     }
   }
 

@@ -1,4 +1,7 @@
+import { atOnce, type Work } from "../base/slices.js";
 import type { Tokenizer } from "./tokenizer.js";
+
+const BETWEEN_PAUSES = 256;
 
 /** Tokens that continue a text keep their first space, which parts them from it. */
 export type Position = "start" | "continue";
@@ -38,7 +41,17 @@ export class Detokenizer {
   }
 }
 
-export function detokenize(tokenizer: Tokenizer, tokens: readonly number[]): string {
+export function* decoding(tokenizer: Tokenizer, tokens: readonly number[]): Work<string> {
   const detokenizer = new Detokenizer(tokenizer, "start");
-  return tokens.map((token) => detokenizer.push(token)).join("") + detokenizer.flush();
+  let text = "";
+  for (let start = 0; start < tokens.length; start += BETWEEN_PAUSES) {
+    text += Array.from(tokens.slice(start, start + BETWEEN_PAUSES), (token) => detokenizer.push(token)).join("");
+    yield;
+  }
+  return text + detokenizer.flush();
+}
+
+/** For a few tokens. */
+export function detokenize(tokenizer: Tokenizer, tokens: readonly number[]): string {
+  return atOnce(decoding(tokenizer, tokens));
 }

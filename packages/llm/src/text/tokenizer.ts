@@ -28,8 +28,11 @@ const utf8 = new TextEncoder();
 export interface EncodeOptions {
   /** Whether the text's parts have been through a guard. If not, each control token in it is read as one. */
   readonly guarded?: boolean;
-  /** For a text that nothing will follow, which goes between the tokens that the model wants around one. */
-  readonly whole?: boolean;
+  /**
+   * What goes around the text's own ids. A `prompt`, the default, gets BOS once, whether or not the text has it. A
+   * `whole` text, which nothing will follow, gets all that the model wants around one.
+   */
+  readonly frame?: "prompt" | "whole" | "none";
   /** The work stops at the first word that makes more ids than this. They are then the start of the text's. */
   readonly most?: number;
 }
@@ -92,8 +95,8 @@ export class Tokenizer {
     return atOnce(this.encoding(text, { guarded: true }));
   }
 
-  /** Makes the ids of a text of any length, a word at a time. A prompt gets BOS once, whether or not the text has it. */
-  *encoding(text: string, { guarded = false, whole = false, most = Infinity }: EncodeOptions = {}): Work<number[]> {
+  /** Makes the ids of a text of any length, a word at a time. */
+  *encoding(text: string, { guarded = false, frame = "prompt", most = Infinity }: EncodeOptions = {}): Work<number[]> {
     if (text.length > MAX_TEXT_LENGTH) {
       const problem = `The text has ${text.length} characters; the limit is ${MAX_TEXT_LENGTH}.`;
       throw new LlmError("bad-prompt", problem, "pass it in shorter parts.");
@@ -104,6 +107,8 @@ export class Tokenizer {
       if (ids.length > most) break;
       yield;
     }
+    if (frame === "none") return ids;
+    const whole = frame === "whole";
     if (this.bos !== undefined && (whole || ids[0] !== this.bos)) ids.unshift(this.bos);
     if (this.closing !== undefined && whole) ids.push(this.closing);
     return ids;
