@@ -1,8 +1,8 @@
 import fc from "fast-check";
 import { describe, expect, it } from "vitest";
 import { Detokenizer, detokenize } from "../src/text/detokenizer.js";
+import { MAX_TEXT_LENGTH } from "../src/text/limits.js";
 import { readText } from "../src/text/read.js";
-import { MAX_TEXT_LENGTH } from "../src/text/tokenizer.js";
 import { folderWith, ggufWith, goldenFolder, goldenJson, tokenizerOf } from "./text-sources.js";
 
 interface ByteLevelCases {

@@ -4,14 +4,12 @@ import { atOnce, type Work } from "../base/slices.js";
 import { AddedTokens } from "./added-tokens.js";
 import { Bpe } from "./bpe.js";
 import { ControlGuard, reveal } from "./control-guard.js";
+import { MAX_TEXT_LENGTH } from "./limits.js";
 import { Normalizer } from "./normalizer.js";
 import { partsOf } from "./patterns.js";
 import type { AddedToken, TokenizerSpec } from "./spec.js";
 import { CONTINUES, MAX_WORD_CHARACTERS } from "./wordpiece.js";
 import { wordSplitter } from "./words.js";
-
-/** The longest text, in UTF-16 code units, that is tokenized or that a chat template may build. */
-export const MAX_TEXT_LENGTH = 2_000_000;
 
 export const BYTE_PIECE = /^<0x([0-9A-F]{2})>$/;
 const BYTE_OF_CHARACTER = new Map(
