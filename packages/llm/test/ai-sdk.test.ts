@@ -176,7 +176,7 @@ test.each([
   ["high", undefined, "True|highx"],
   ["none", true, "True|x"],
 ] as const)("AI SDK 7's reasoning %s, with thinking %s, reaches the template", async (reasoning, thinking, prompt) => {
-  const chatTemplate = "{{ enable_thinking | default('') | string | capitalize }}|{{ reasoning_effort }}{{ own }}";
+  const chatTemplate = "{{ enable_thinking }}|{{ reasoning_effort }}{{ own }}";
   const chat = vi.spyOn(loaded, "chat");
   onTestFinished(() => chat.mockRestore());
   const own = { chatTemplate, templateVariables: { own: "x" }, ...(thinking && { thinking }) };

@@ -81,7 +81,7 @@ describe("a chat template", () => {
     expect(await render("{% if think is false %}no{% endif %}", { think: false })).toBe("no");
     expect(await render("{{ range(3) | join }} {{ range(5, 0, -2) | join }}{{ range(2, 1) | join }}")).toBe("012 531");
     expect(await render("{{ none | string }} {{ a | string }} {{ a.b | string }}", { a: { b: 1 } })).toBe(
-      'None {"b": 1} 1',
+      "None {'b': 1} 1",
     );
     expect(await render("{{ strftime_now('%Y') }}")).toMatch(/^\d{4}$/);
   });

@@ -2,7 +2,7 @@
 export type Work<Result> = Generator<undefined, Result, undefined>;
 
 /** Short enough that a page keeps its frame rate, and a server answers its other clients. */
-const SLICE_MS = 8;
+export const SLICE_MS = 8;
 
 export function atOnce<Result>(work: Work<Result>): Result {
   for (;;) {
@@ -12,7 +12,7 @@ export function atOnce<Result>(work: Work<Result>): Result {
 }
 
 /** A message, unlike a timer, is not slowed down in a hidden tab. */
-function nextTask(): Promise<void> {
+export function nextTask(): Promise<void> {
   const { port1, port2 } = new MessageChannel();
   return new Promise((resolve) => {
     port1.onmessage = () => {

@@ -1,5 +1,9 @@
 import { LlmError, quote } from "../base/errors.js";
 import type { ToolCall } from "../generation/result.js";
+import type { ControlGuard } from "../text/control-guard.js";
+import { MAX_TEXT_LENGTH } from "../text/limits.js";
+import { parseArguments, toValue } from "./data.js";
+import { type Dict, isDict, type Value } from "./jinja/values.js";
 
 type Arguments = Readonly<Record<string, unknown>>;
 
@@ -9,7 +13,7 @@ export interface ChatMessage {
   readonly content: string;
   /** What the assistant thought before this answer. Most templates keep it only within the latest turn. */
   readonly reasoning?: string;
-  /** The calls that the assistant made, as a result gives them, or with their arguments parsed. */
+  /** The calls that the assistant made, as a result gives them, even if cut short, or with their arguments parsed. */
   readonly toolCalls?: readonly (Omit<ToolCall, "arguments"> & { readonly arguments: string | Arguments })[];
   /** The call that a `tool` message answers. */
   readonly toolCallId?: string;
@@ -17,19 +21,26 @@ export interface ChatMessage {
   readonly [field: string]: unknown;
 }
 
-export interface TemplateCall {
+export interface Call {
   readonly id: string;
-  readonly type: "function";
-  readonly function: { readonly name: string; readonly arguments: Arguments };
+  readonly name: string;
+  readonly arguments: Dict;
 }
 
-/** A message as templates written for transformers expect it. */
-export interface TemplateMessage {
+/** A message that has been checked, and whose control tokens are hidden. */
+export interface Turn {
   readonly role: string;
   readonly content: string;
-  readonly tool_calls?: readonly TemplateCall[];
-  readonly tool_call_id?: string;
-  readonly [field: string]: unknown;
+  readonly reasoning?: string;
+  readonly calls?: readonly Call[];
+  /** The call that it answers. Its name is known if an earlier turn made it. */
+  readonly answers?: { readonly id: string; readonly name?: string };
+  readonly fields?: Dict;
+}
+
+export interface Guards {
+  readonly guard: ControlGuard;
+  readonly toolGuard: ControlGuard;
 }
 
 const isText = (value: unknown): boolean => typeof value === "string";
@@ -39,44 +50,55 @@ function refuse(index: number, found: unknown, expected: string): never {
   throw new LlmError("bad-prompt", `Message ${index} has ${quote(found)}; expected ${expected}.`, fix);
 }
 
-/** Checks the messages, and renames their fields. One that is absent stays absent, since templates test for that. */
-export function templateMessages(messages: readonly ChatMessage[]): TemplateMessage[] {
+function checkMessages(messages: readonly ChatMessage[]): void {
   if (!Array.isArray(messages) || messages.length === 0) {
     const problem = `The messages are ${quote(messages)}; expected a list of one or more.`;
     throw new LlmError("bad-prompt", problem, 'pass messages such as [{ role: "user", content: "Hello" }].');
   }
-  const toolOfCall = new Map<string, string>();
-  return Array.from(messages, (message: ChatMessage, index) => {
+  let length = 0;
+  for (const [index, message] of (messages as readonly ChatMessage[]).entries()) {
     if (!isText(message?.role) || !isText(message.content))
       refuse(index, message, "a role and a content, both strings");
-    const { reasoning = "", toolCalls = [], toolCallId = "", ...rest } = message;
+    const { content, reasoning = "", toolCalls = [], toolCallId = "" } = message;
     if (!isText(reasoning) || !isText(toolCallId)) refuse(index, { reasoning, toolCallId }, "strings");
     if (!Array.isArray(toolCalls)) refuse(index, toolCalls, "a list of tool calls");
-    const calls = toolCalls.map((call) => templateCall(call, index));
-    for (const call of calls) toolOfCall.set(call.id, call.function.name);
+    length += content.length;
+    for (const call of toolCalls) {
+      if (!isText(call?.id) || !isText(call.name))
+        refuse(index, call, "a tool call with an id and a name, both strings");
+      if (isText(call.arguments)) length += call.arguments.length;
+    }
+  }
+  // Left to the template, this would be reported as its fault.
+  if (length > MAX_TEXT_LENGTH) {
+    const problem = `The messages have ${length} characters; the limit is ${MAX_TEXT_LENGTH}.`;
+    throw new LlmError("context-exceeded", problem, "shorten them.");
+  }
+}
+
+export function turnsOf(messages: readonly ChatMessage[], guards: Guards): Turn[] {
+  checkMessages(messages);
+  const toolOfCall = new Map<string, string>();
+  return messages.map(({ role, content, reasoning, toolCalls = [], toolCallId, ...rest }, index) => {
+    const guard = role === "tool" ? guards.toolGuard : guards.guard;
+    const calls = toolCalls.map(({ id, name, arguments: given }) => {
+      const parsed = typeof given === "string" ? parseArguments(given, guard) : toValue(given, guard);
+      if (!isDict(parsed)) refuse(index, given, `a JSON object as the arguments of ${quote(name)}`);
+      toolOfCall.set(id, guard.hide(name));
+      return { id: guard.hide(id), name: guard.hide(name), arguments: parsed };
+    });
     return {
-      ...(reasoning !== "" && { reasoning_content: reasoning }),
-      ...(calls.length > 0 && { tool_calls: calls }),
-      ...(toolCallId !== "" && { tool_call_id: toolCallId }),
-      ...(toolOfCall.has(toolCallId) && { name: toolOfCall.get(toolCallId) }),
-      ...rest,
+      role: guard.hide(role),
+      content: guard.hide(content),
+      reasoning: reasoning ? guard.hide(reasoning) : undefined,
+      calls: calls.length > 0 ? calls : undefined,
+      answers: toolCallId ? { id: guard.hide(toolCallId), name: toolOfCall.get(toolCallId) } : undefined,
+      fields: toValue(rest, guard) as Dict,
     };
   });
 }
 
-function templateCall(call: NonNullable<ChatMessage["toolCalls"]>[number], index: number): TemplateCall {
-  if (!isText(call?.id) || !isText(call.name)) refuse(index, call, "a tool call with an id and a name, both strings");
-  const parsed = typeof call.arguments === "string" ? parseArguments(call.arguments) : call.arguments;
-  if (typeof parsed !== "object" || parsed === null || Array.isArray(parsed)) {
-    refuse(index, call.arguments, `a JSON object as the arguments of ${quote(call.name)}`);
-  }
-  return { id: call.id, type: "function", function: { name: call.name, arguments: parsed as Arguments } };
-}
-
-function parseArguments(text: string): unknown {
-  try {
-    return text.trim() === "" ? {} : JSON.parse(text);
-  } catch {
-    return undefined;
-  }
+/** Leaves out what is undefined, since templates test whether a field is there. */
+export function dictOf(fields: Readonly<Record<string, Value>>): Dict {
+  return new Map(Object.entries(fields).filter(([, value]) => value !== undefined));
 }

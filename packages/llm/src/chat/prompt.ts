@@ -1,12 +1,12 @@
 import { LlmError } from "../base/errors.js";
 import { inSlices } from "../base/slices.js";
-import { type ControlGuard, NO_GUARD } from "../text/control-guard.js";
+import { NO_GUARD } from "../text/control-guard.js";
 import type { TextSpec } from "../text/spec.js";
-import { MAX_TEXT_LENGTH, type Tokenizer } from "../text/tokenizer.js";
-import { type ChatMessage, templateMessages } from "./messages.js";
-import { type Reasoning, settleReasoning } from "./reasoning.js";
-import { fitToTemplate, noToolSupport, templateTools } from "./tools/offer.js";
-import { SYNTAXES, syntaxOf } from "./tools/syntaxes.js";
+import type { Tokenizer } from "../text/tokenizer.js";
+import { toValue } from "./data.js";
+import type { Dict, List } from "./jinja/values.js";
+import { type ChatMessage, turnsOf } from "./messages.js";
+import type { Reasoning } from "./reasoning.js";
 import { type Calling, callingOf, offeredTools, type ToolOptions } from "./tools/tool.js";
 
 export interface TemplateOptions {
@@ -20,15 +20,23 @@ export interface TemplateOptions {
   readonly allowControlTokens?: boolean;
 }
 
-export type ChatFormat = Pick<TextSpec, "chatTemplate" | "namedTokens">;
+export type ChatFormat = Pick<TextSpec, "chatTemplate" | "namedTokens"> & Partial<Pick<TextSpec, "namedTemplates">>;
 
 export interface ChatPrompt {
   readonly tokens: number[];
   readonly reasoning?: Reasoning;
   readonly calling?: Calling;
+  /** The tokenizer's control tokens, of which an answer's markers may be made. */
+  readonly controls: Tokenizer["controls"];
 }
 
-const MAX_NESTING = 64;
+/** As in transformers, a model's `tool_use` template is the one for a chat with tools. */
+function templateOf({ chatTemplate, namedTemplates }: ChatFormat, hasTools: boolean): string {
+  const source = hasTools ? (namedTemplates?.tool_use ?? chatTemplate) : chatTemplate;
+  if (source !== undefined) return source;
+  const fix = "continue plain text with `generate` (--raw), or pass a `chatTemplate` (--chat-template).";
+  throw new LlmError("no-chat-template", "This model has no chat template.", fix);
+}
 
 /** The prompt that asks for the assistant's next turn. */
 export async function encodeChat(
@@ -38,53 +46,19 @@ export async function encodeChat(
   options: TemplateOptions & ToolOptions,
   { most, signal }: { readonly most?: number; readonly signal?: AbortSignal } = {},
 ): Promise<ChatPrompt> {
-  const turns = templateMessages(messages);
-  // Left to the template, this would be reported as its fault.
-  const length = turns.reduce((sum, turn) => sum + turn.content.length, 0);
-  if (length > MAX_TEXT_LENGTH) {
-    const problem = `The messages have ${length} characters; the limit is ${MAX_TEXT_LENGTH}.`;
-    throw new LlmError("context-exceeded", problem, "shorten them.");
-  }
-  const source = options.chatTemplate ?? format.chatTemplate;
-  if (source === undefined) {
-    const fix = "continue plain text with `generate` (--raw), or pass a `chatTemplate` (--chat-template).";
-    throw new LlmError("no-chat-template", "This model has no chat template.", fix);
-  }
-  const tools = offeredTools(options);
-  const syntax = syntaxOf(source);
-  if (tools.length > 0 && !syntax) throw noToolSupport();
+  const guards = options.allowControlTokens ? { guard: NO_GUARD, toolGuard: NO_GUARD } : tokenizer;
+  const turns = turnsOf(messages, guards);
+  const offered = offeredTools(options);
+  const hasTools = offered.length > 0;
+  const source = options.chatTemplate ?? templateOf(format, hasTools);
+  const described = offered.map(({ strict: _strict, ...tool }) => ({ type: "function", function: tool }));
+  const tools = hasTools ? (toValue(described, guards.toolGuard) as List) : undefined;
+  const given = toValue(options.templateVariables ?? {}, guards.guard) as Dict;
+  const variables = new Map([...Object.entries(format.namedTokens), ...given]);
 
-  const { thinking, allowControlTokens, templateVariables } = options;
-  const [guard, toolGuard] = allowControlTokens ? [NO_GUARD, NO_GUARD] : [tokenizer.guard, tokenizer.toolGuard];
-  const input = {
-    ...format.namedTokens,
-    documents: null,
-    add_generation_prompt: true,
-    tools: null,
-    ...hideAll(templateVariables, guard),
-    ...(thinking !== undefined && { enable_thinking: thinking, thinking }),
-    ...(tools.length > 0 && { tools: hideAll(templateTools(tools), toolGuard) }),
-    messages: turns.map((turn) => hideAll(turn, turn.role === "tool" ? toolGuard : guard)),
-  };
-  const { render } = await import("./render.js");
-  const text = await render(source, fitToTemplate(input, source, syntax && SYNTAXES[syntax]));
-  if (!tools.every(({ name }) => text.includes(name))) throw noToolSupport();
-
-  const { prompt, reasoning } = settleReasoning(source, text, thinking);
-  const calling = syntax && tools.length > 0 ? callingOf(syntax, tools, options) : undefined;
+  const { renderChat } = await import("./conversation.js");
+  const { prompt, reasoning, syntax } = await renderChat(source, { turns, tools, variables }, options.thinking);
+  const calling = hasTools ? callingOf(syntax, offered, options) : undefined;
   const tokens = await inSlices(tokenizer.encoding(prompt, { guarded: true, most }), signal);
-  return { tokens, reasoning, calling };
-}
-
-/** Hides control tokens in every string of a value, keys included, since a template can print any of them. */
-function hideAll<Value>(value: Value, guard: ControlGuard, depth = 0): Value {
-  if (typeof value === "string") return guard.hide(value) as Value;
-  if (typeof value !== "object" || value === null) return value;
-  if (depth > MAX_NESTING) {
-    const problem = `A message or template variable nests deeper than the limit of ${MAX_NESTING}.`;
-    throw new LlmError("bad-prompt", problem, "flatten it, and check that it does not contain itself.");
-  }
-  if (Array.isArray(value)) return value.map((each) => hideAll(each, guard, depth + 1)) as Value;
-  const entries = Object.entries(value).map(([key, each]) => [guard.hide(key), hideAll(each, guard, depth + 1)]);
-  return Object.fromEntries(entries);
+  return { tokens, reasoning, calling, controls: tokenizer.controls };
 }

@@ -14,6 +14,14 @@ export class Reader {
     return this.#unread !== "";
   }
 
+  get unread(): string {
+    return this.#unread;
+  }
+
+  get ended(): boolean {
+    return this.#ended;
+  }
+
   append(text: string): void {
     this.#unread += text;
   }
@@ -32,18 +40,16 @@ export class Reader {
     }
   }
 
-  *peek(): Reading<string> {
-    while (this.#unread === "") yield;
-    return this.#unread[0];
-  }
-
-  *next(): Reading<string> {
-    yield* this.peek();
-    return this.#take(1);
+  /** Consumes one of the markers and the white space before it, if that comes next. */
+  *skips(markers: readonly string[]): Reading<boolean> {
+    if (!(yield* this.startsWith(markers, { trim: true }))) return false;
+    const text = this.#unread.trimStart();
+    this.#unread = text.slice(markers.find((marker) => text.startsWith(marker))?.length);
+    return true;
   }
 
   *skipSpace(): Reading {
-    while ((yield* this.peek()).trim() === "") this.#take(1);
+    for (this.#unread = this.#unread.trimStart(); this.#unread === ""; this.#unread = this.#unread.trimStart()) yield;
   }
 
   /** Passes text on as it comes, and stops in front of a marker. `trim` drops the white space before that. */
@@ -52,19 +58,26 @@ export class Reader {
       const found = firstMarker(this.#unread, markers);
       const safe = this.#unread.slice(0, found ?? partialMarker(this.#unread, markers));
       const isLast = this.#ended && found === undefined;
-      write(this.#take(isLast ? this.#unread.length : (trim ? safe.trimEnd() : safe).length));
+      write(this.take(isLast ? this.#unread.length : (trim ? safe.trimEnd() : safe).length));
       if (found !== undefined) return;
       yield;
     }
   }
 
-  /** Consumes the next marker, and gives the text before it. */
-  *through(marker: string): Reading<string> {
-    while (!this.#unread.includes(marker)) yield;
-    return this.#take(this.#unread.indexOf(marker) + marker.length).slice(0, -marker.length);
+  /** Waits until the text starts with one of the patterns, and consumes that. It gives the match of each. */
+  *match(patterns: readonly RegExp[]): Reading<(RegExpExecArray | null)[]> {
+    for (;;) {
+      const matches = patterns.map((pattern) => pattern.exec(this.#unread));
+      const found = matches.find((match) => match !== null);
+      if (found) {
+        this.take(found[0].length);
+        return matches;
+      }
+      yield;
+    }
   }
 
-  #take(length: number): string {
+  take(length = this.#unread.length): string {
     const taken = this.#unread.slice(0, length);
     this.#unread = this.#unread.slice(length);
     return taken;

@@ -1,28 +1,101 @@
-/** How an answer may start with reasoning. */
-export interface Reasoning {
+import { dictOf } from "./messages.js";
+import { ANSWER, FOLLOW_UP, type Probe, QUESTION, SAMPLE_TOOL, sampleRound, WORDS } from "./probe.js";
+
+/** The markers around a model's reasoning. */
+export interface Markers {
   readonly open: string;
   readonly close: string;
+  /** Those around the text for the user, if the model has any. An answer may then be several such parts. */
+  readonly text?: {
+    readonly opens: readonly string[];
+    readonly closes: readonly string[];
+    /** Whether there can be no text outside them. */
+    readonly required?: boolean;
+  };
+}
+
+/** How an answer may start with reasoning. */
+export interface Reasoning extends Markers {
   /** Whether the prompt has opened it already. */
   readonly opened: boolean;
 }
 
-const REASONING_MARKERS = [
-  { open: "<think>", close: "</think>" },
-  { open: "[THINK]", close: "[/THINK]" },
-] as const;
+const HARMONY_NEXT = "<|end|><|start|>assistant";
+const HARMONY_CHANNELS = ["final", "commentary", "final json", "final <|constrain|>json", "final <|constrain|>JSON"];
+const SOLAR_NEXT = "<|end|><|begin|>assistant";
+
+/** Those that are not a plain pair of tags with "think" in their name. */
+const MARKERS: Readonly<Record<string, Markers>> = {
+  "gpt-oss": {
+    open: "<|channel|>analysis<|message|>",
+    close: HARMONY_NEXT,
+    text: {
+      opens: HARMONY_CHANNELS.map((channel) => `<|channel|>${channel}<|message|>`),
+      closes: [HARMONY_NEXT, "<|return|>"],
+      required: true,
+    },
+  },
+  "Gemma 4": { open: "<|channel>thought", close: "<channel|>" },
+  Mistral: { open: "[THINK]", close: "[/THINK]" },
+  Cohere: {
+    open: "<|START_THINKING|>",
+    close: "<|END_THINKING|>",
+    text: { opens: ["<|START_RESPONSE|>", "<|START_TEXT|>"], closes: ["<|END_RESPONSE|>", "<|END_TEXT|>"] },
+  },
+  Solar: { open: "<|think|>", close: SOLAR_NEXT, text: { opens: ["<|content|>"], closes: [SOLAR_NEXT] } },
+  Apriel: {
+    open: "Here are my reasoning steps:",
+    close: "[BEGIN FINAL RESPONSE]",
+    text: { opens: [], closes: ["[END FINAL RESPONSE]"] },
+  },
+};
+
+const THINK_TAG = /<\/?([\w:|]{0,16}think[\w:|]{0,16})>/g;
+const USUAL: Markers = { open: "<think>", close: "</think>" };
+
+/**
+ * A template shows its markers in one of three ways: it prints them, around a turn's reasoning or in its instructions;
+ * it ends the prompt with one; or it cuts an earlier answer at one.
+ */
+export async function findMarkers(probe: Probe): Promise<Markers | undefined> {
+  const [on, off] = [true, false].map((thinking) => dictOf({ enable_thinking: thinking, thinking }));
+  const reasoning = WORDS.thought;
+  const chats = [
+    { turns: [QUESTION], variables: on },
+    { turns: [QUESTION], variables: off },
+    { turns: [QUESTION, { ...ANSWER, reasoning }], variables: new Map([...on, ["add_generation_prompt", false]]) },
+    { turns: sampleRound([WORDS.first], { reasoning }), tools: [SAMPLE_TOOL], variables: on },
+  ];
+  const texts: string[] = [];
+  for (const chat of chats) texts.push((await probe.render(chat))?.trimEnd() ?? "");
+
+  const tags = Array.from(texts.join("").matchAll(THINK_TAG), ([, name]) => name).slice(0, 16);
+  const candidates = [...Object.values(MARKERS), ...tags.map((name) => ({ open: `<${name}>`, close: `</${name}>` }))];
+  const shown = candidates.find(({ open, close, text: parts }: Markers) =>
+    texts.some(
+      (text) =>
+        (text.includes(open) && text.includes(close)) || text.endsWith(open) || (!parts && text.endsWith(close)),
+    ),
+  );
+  if (shown) return shown;
+  const content = USUAL.open + reasoning + USUAL.close + WORDS.answer;
+  const text = await probe.render({ turns: [QUESTION, { ...ANSWER, content }, FOLLOW_UP] });
+  return text?.includes(WORDS.answer) && !text.includes(reasoning) ? USUAL : undefined;
+}
 
 /**
  * What a rendered prompt leaves the model to do about reasoning. Some templates open it whatever they are told; with
  * thinking off, the prompt that is returned closes it again.
  */
 export function settleReasoning(
-  template: string,
-  prompt: string,
+  markers: Markers | undefined,
+  rendered: string,
   thinking: boolean | undefined,
 ): { prompt: string; reasoning?: Reasoning } {
-  const markers = REASONING_MARKERS.find(({ open, close }) => template.includes(open) || template.includes(close));
-  if (!markers || prompt.trimEnd().endsWith(markers.close)) return { prompt };
-  const opened = prompt.trimEnd().endsWith(markers.open);
-  if (thinking !== false) return { prompt, reasoning: { ...markers, opened } };
-  return { prompt: opened ? `${prompt}\n${markers.close}\n\n` : prompt };
+  if (!markers) return { prompt: rendered };
+  const endsWith = (text: string, marker: string): boolean => text.trimEnd().endsWith(marker);
+  const mustClose = thinking === false && endsWith(rendered, markers.open);
+  const prompt = mustClose ? `${rendered}\n${markers.close}\n\n` : rendered;
+  if (endsWith(prompt, markers.close) && !markers.text) return { prompt };
+  return { prompt, reasoning: { ...markers, opened: endsWith(prompt, markers.open) } };
 }

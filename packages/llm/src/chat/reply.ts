@@ -1,14 +1,25 @@
-import type { Delta, Reply } from "../generation/reply.js";
+import type { Delta, Reply, ReplyReader } from "../generation/reply.js";
 import type { ToolCallDelta } from "../generation/result.js";
 import type { Value } from "../grammar/terms.js";
+import type { ChatPrompt } from "./prompt.js";
 import { Reader, type Reading, type Write } from "./reader.js";
 import type { Reasoning } from "./reasoning.js";
-import { callsComeFirst, type ReplyShape } from "./shape.js";
-import { SYNTAXES } from "./tools/syntaxes.js";
+import { type Calls, callsOf, grammarOf, markedOpenings, type ReplyShape } from "./shape.js";
+import { CallReader, type WholeCall } from "./tools/read.js";
 
-export function chatReply({ reasoning, calling }: ReplyShape, answer: Value | undefined): Reply {
-  const shape = { reasoning, calling, schema: answer?.schema };
-  return { shape: answer || calling ? shape : undefined, reader: new ReplyParser(shape) };
+/** No call is longer than this before its arguments. */
+const MAX_HEAD_LENGTH = 400;
+
+export async function chatReply(
+  { reasoning, calling, controls }: ChatPrompt,
+  answer: Value | undefined,
+): Promise<Reply> {
+  const calls = calling && callsOf(calling);
+  const shape = { reasoning, answer, calls };
+  return {
+    grammar: answer || calls ? grammarOf(shape, controls.values()) : undefined,
+    reader: new ReplyParser(shape, calls && (await CallReader.load(calls.syntax, calls.tools))),
+  };
 }
 
 function newCallId(): string {
@@ -17,8 +28,10 @@ function newCallId(): string {
 }
 
 /** Splits what a model writes, as it comes, into reasoning, text and tool calls. */
-export class ReplyParser {
+class ReplyParser implements ReplyReader {
   readonly #input = new Reader();
+  readonly #shape: ReplyShape;
+  readonly #callReader: CallReader | undefined;
   readonly #reading: Reading;
   #text = "";
   #reasoning = "";
@@ -26,8 +39,10 @@ export class ReplyParser {
   #callCount = 0;
   #isReasoning = false;
 
-  constructor(shape: ReplyShape) {
-    this.#reading = this.#read(shape);
+  constructor(shape: ReplyShape, callReader: CallReader | undefined) {
+    this.#shape = shape;
+    this.#callReader = callReader;
+    this.#reading = this.#read();
     this.#reading.next();
   }
 
@@ -35,7 +50,6 @@ export class ReplyParser {
     return this.#isReasoning;
   }
 
-  /** Whether the end of the answer may have anything to add. */
   get holding(): boolean {
     return this.#input.holding;
   }
@@ -51,20 +65,26 @@ export class ReplyParser {
     return delta;
   }
 
-  *#read(shape: ReplyShape): Reading {
-    const { reasoning, calling } = shape;
+  *#read(): Reading {
+    const { reasoning, calls } = this.#shape;
+    const { opens = [], closes = [] } = reasoning?.text ?? {};
+    const ends = [...markedOpenings(this.#shape), ...closes];
     const input = this.#input;
     const write = (text: string): void => {
       this.#text += text;
     };
-    if (reasoning) yield* this.#readReasoning(reasoning);
-    if (!calling) return yield* input.copyUntil([], write);
+    for (let isFirst = true; ; isFirst = false) {
+      if (reasoning && ((isFirst && reasoning.opened) || (yield* input.skips([reasoning.open])))) {
+        yield* this.#readReasoning(reasoning);
+        if (reasoning.text) continue;
+      } else if (reasoning && isFirst && (yield* input.skips([reasoning.close]))) yield* input.skipSpace();
 
-    const syntax = SYNTAXES[calling.syntax];
-    const openings = syntax.openings(calling.tools);
-    if (!callsComeFirst(shape)) yield* input.copyUntil(openings, write, { trim: true });
-    else if (!(yield* input.startsWith(openings, { trim: true }))) return yield* input.copyUntil([], write);
-    for (;;) yield* syntax.read(input, (name) => this.#startCall(name), calling.tools);
+      if (calls && (yield* input.startsWith(calls.openings, { trim: true }))) break;
+      yield* input.skips(opens);
+      yield* input.copyUntil(ends, write, { trim: ends.length > 0 });
+      if (!(yield* input.skips(closes))) break;
+    }
+    yield* (this.#callReader as CallReader).read(input, (name) => this.#startCall(name));
   }
 
   #startCall(name: string): Write {
@@ -77,20 +97,37 @@ export class ReplyParser {
     };
   }
 
-  *#readReasoning({ open, close, opened }: Reasoning): Reading {
+  *#readReasoning({ close }: Reasoning): Reading {
     const input = this.#input;
+    const { calls } = this.#shape;
+    const ends = [close, ...(calls && !calls.syntax.unmarked ? calls.openings : [])];
     const write = (text: string): void => {
       this.#reasoning += text;
     };
-    if (!opened) {
-      if (!(yield* input.startsWith([open], { trim: true }))) return;
-      yield* input.through(open);
-    }
     this.#isReasoning = true;
     yield* input.skipSpace();
-    yield* input.copyUntil([close], write, { trim: true });
-    yield* input.through(close);
+    for (;;) {
+      yield* input.copyUntil(ends, write, { trim: true });
+      if (yield* input.skips([close])) break;
+      const final = yield* this.#finalCalls(close);
+      for (const call of final) this.#startCall(call.name)(call.arguments);
+      if (final.length > 0) input.take();
+      else write(input.take(input.unread.search(/\S/) + 1));
+    }
     this.#isReasoning = false;
     yield* input.skipSpace();
+  }
+
+  /** What looks like calls within reasoning is only that if it ends the answer, so it is held back until that is known. */
+  *#finalCalls(close: string): Reading<WholeCall[]> {
+    const [input, reader] = [this.#input, this.#callReader as CallReader];
+    while (!input.ended) {
+      const { unread } = input;
+      if (unread.includes(close) || (unread.length > MAX_HEAD_LENGTH && !reader.startsCall(unread))) return [];
+      yield;
+    }
+    const { calls, endsText } = reader.readAll(input.unread);
+    const { tools, parallel } = this.#shape.calls as Calls;
+    return endsText && (parallel || calls.length === 1) && calls.every(({ name }) => tools.has(name)) ? calls : [];
   }
 }

@@ -1,4 +1,4 @@
 import { answerCalls } from "../workers/answer.js";
-import { renderTemplate, type Variables } from "./template.js";
+import { runTemplate } from "./template.js";
 
-answerCalls(([source, variables]: [string, Variables]) => renderTemplate(source, variables, Number.POSITIVE_INFINITY));
+answerCalls((call: Parameters<typeof runTemplate>) => runTemplate(...call));

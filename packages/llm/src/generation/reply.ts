@@ -15,8 +15,6 @@ export interface ReplyReader {
 export interface Reply {
   /** Absent if the model writes freely. It is compiled before `reader` is given any text. */
   readonly grammar?: Grammar;
-  /** What XGrammar compiles, until `grammar` has taken its place. */
-  readonly shape?: object;
   readonly reader: ReplyReader;
 }
 

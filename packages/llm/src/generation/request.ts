@@ -35,18 +35,10 @@ export function expectTokenizer(tokenizer: Tokenizer | undefined): Tokenizer {
 }
 
 /** The validator is loaded on use. */
-async function constraintOf(
-  { grammar, shape }: Reply,
-  model: ModelParts,
-): Promise<Pick<Constraint, keyof Constraint> | undefined> {
-  if (grammar) {
-    const { Constraint } = await import("./constraint.js");
-    return new Constraint(grammar, { tokenizer: expectTokenizer(model.tokenizer), endTokens: model.endTokens });
-  }
-  if (!shape) return undefined;
-  const { tokenizer, vocabularySize: size, endTokens } = model;
-  const { Constraint } = await import("../grammar/worker/constraint.js");
-  return new Constraint(shape, { tokenizer: expectTokenizer(tokenizer), size, endTokens });
+async function constraintOf({ grammar }: Reply, model: ModelParts): Promise<Constraint | undefined> {
+  if (!grammar) return undefined;
+  const { Constraint } = await import("./constraint.js");
+  return new Constraint(grammar, { tokenizer: expectTokenizer(model.tokenizer), endTokens: model.endTokens });
 }
 
 async function valueReader(): Promise<ValueReader> {

@@ -1,35 +1,91 @@
-import { LlmError } from "../../base/errors.js";
-import type { TemplateMessage } from "../messages.js";
-import type { TemplateInput, ToolSyntax } from "./syntax.js";
-import type { OfferedTool } from "./tool.js";
+// Puts tools, calls and results where a template will print them. Control tokens have been hidden by now.
+import type { Chat } from "../input.js";
+import { toJson } from "../jinja/print.js";
+import type { Dict } from "../jinja/values.js";
+import { dictOf, type Turn } from "../messages.js";
+import { alternating, isInstruction, paragraphs } from "../roles.js";
+import { functionsOf, type ToolHabits } from "./discover.js";
+import type { CallSyntax } from "./syntax.js";
+import { PLAIN } from "./syntaxes.js";
+import { writeCalls } from "./write.js";
 
-/** Tools as transformers passes them to a template. */
-export function templateTools(tools: readonly OfferedTool[]): TemplateInput["tools"] {
-  if (tools.length === 0) return null;
-  return tools.map(({ name, description = "", parameters }) => ({
-    type: "function",
-    function: { name, description, parameters },
-  }));
-}
-
-export function noToolSupport(): LlmError {
-  const fix = "use a model that was trained to call tools, or pass a `chatTemplate` (--chat-template) that has them.";
-  return new LlmError(
-    "no-tool-support",
-    "The chat template has no place for tools or calls, in any known syntax.",
-    fix,
+function withToolsInSystemPrompt(chat: Chat, syntax: CallSyntax): Chat {
+  const example = { id: "1", name: "function_name", arguments: dictOf({ parameter_name: "value" }) };
+  const instructions = paragraphs(
+    "You can call these functions:",
+    functionsOf(chat)
+      .map((tool) => toJson(tool))
+      .join("\n"),
+    `To call a function, answer only with:\n${writeCalls(syntax, [example])}`,
+    "Its result will be in the next message. If no function is needed, answer as usual.",
   );
+  const [system, ...rest] = isInstruction(chat.turns[0])
+    ? chat.turns
+    : [{ role: "system", content: "" }, ...chat.turns];
+  return { ...chat, turns: [{ ...system, content: paragraphs(system.content, instructions) }, ...rest] };
 }
 
-/** Puts tools and earlier calls where this template will print them. Control tokens must have been hidden by now. */
-export function fitToTemplate(input: TemplateInput, template: string, syntax: ToolSyntax | undefined): TemplateInput {
-  function withCallsInContent({ tool_calls: calls, ...message }: TemplateMessage): TemplateMessage {
-    if (!calls) return message;
-    if (!syntax?.write) throw noToolSupport();
-    return { ...message, content: message.content + syntax.write(calls.map((call) => call.function)) };
+function withCallsAsText({ calls, ...turn }: Turn, syntax: CallSyntax): Turn {
+  if (!calls) return turn;
+  return { ...turn, content: [turn.content, writeCalls(syntax, calls)].filter((text) => text).join("\n") };
+}
+
+function withResultAsUser(turn: Turn): Turn {
+  if (turn.role !== "tool") return turn;
+  return { role: "user", content: `${turn.answers?.name ?? "The function"} returned: ${turn.content}` };
+}
+
+/** Calls and results as ordinary turns, which any template takes. */
+export function flattened(turns: readonly Turn[], syntax: CallSyntax = PLAIN): Turn[] {
+  return alternating(turns.map((turn) => withResultAsUser(withCallsAsText(turn, syntax))));
+}
+
+/** Gives each call a turn of its own, followed by its result. */
+function oneCallAtATime(turns: readonly Turn[]): Turn[] {
+  const moved = new Set<Turn>();
+  return turns.flatMap((turn, index) => {
+    if (!turn.calls || turn.calls.length === 1) return moved.has(turn) ? [] : turn;
+    const results = new Map<string | undefined, Turn[]>();
+    for (let next = index + 1; turns[next]?.role === "tool"; next++) {
+      const id = turns[next].answers?.id;
+      results.set(id, [...(results.get(id) ?? []), turns[next]]);
+    }
+    return turn.calls.flatMap((call, order) => {
+      const result = results.get(call.id)?.splice(0, 1) ?? [];
+      for (const each of result) moved.add(each);
+      return [{ ...(order === 0 ? turn : { role: turn.role, content: "" }), calls: [call] }, ...result];
+    });
+  });
+}
+
+function withTextAsReasoning(turn: Turn): Turn {
+  if (!turn.calls || !turn.reasoning) return turn;
+  return { ...turn, content: "", reasoning: paragraphs(turn.reasoning, turn.content) };
+}
+
+function fitCalls(given: readonly Turn[], habits: ToolHabits): readonly Turn[] {
+  const { shape, syntax = PLAIN, printsResults } = habits;
+  if (!given.some(({ calls }) => calls))
+    return printsResults || !given.some(({ role }) => role === "tool") ? given : flattened(given);
+  // A model that was not trained to call tools does not know their role either.
+  if (!printsResults || (!shape && syntax === PLAIN)) return flattened(given, syntax);
+  if (!shape) {
+    const role = syntax.resultRole ?? "tool";
+    return given.map((turn) => (turn.role === "tool" ? { ...turn, role } : withCallsAsText(turn, syntax)));
   }
-  const fitted = template.includes("tool_calls")
-    ? input
-    : { ...input, messages: input.messages.map(withCallsInContent) };
-  return syntax?.adapt?.(fitted, template) ?? fitted;
+  const turns = habits.takesTextAndReasoning ? given : given.map(withTextAsReasoning);
+  return habits.printsParallelCalls ? turns : oneCallAtATime(turns);
+}
+
+export function fitTools(chat: Chat, habits: ToolHabits): Chat {
+  const fitted = { ...chat, turns: fitCalls(chat.turns, habits), shape: habits.shape };
+  if (!chat.tools) return fitted;
+  return habits.place?.(fitted) ?? withToolsInSystemPrompt(fitted, habits.syntax ?? PLAIN);
+}
+
+/** Some templates fail on a tool with no description. */
+export function withDescriptions(chat: Chat): Chat {
+  const described = (tool: Dict): Dict => new Map([...dictOf({ name: "", description: "" }), ...tool]);
+  const tools = functionsOf(chat).map((tool) => dictOf({ type: "function", function: described(tool) }));
+  return chat.tools ? { ...chat, tools } : chat;
 }

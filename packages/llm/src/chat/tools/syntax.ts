@@ -1,39 +1,103 @@
-import type { Term } from "../../grammar/worker/terms.js";
-import type { Values } from "../../grammar/worker/values.js";
-import type { TemplateCall, TemplateMessage } from "../messages.js";
-import type { Reader, Reading, Write } from "../reader.js";
-import type { OfferedTool } from "./tool.js";
+import { ascii, choice, type Notation, repeat, SPACE, type Term, type Value, value } from "../../grammar/terms.js";
 
-/** Announces a call, and gives the place to write its arguments, as JSON. */
-export type StartCall = (name: string) => Write;
+/**
+ * Text as it stands, but for `$name`, `$id` and `$arguments`, and for `~`, where any white space may be. A space or a
+ * line break after a `~` is the white space that is usual there.
+ */
+export type Pattern = string;
 
-/** What a template is given. */
-export interface TemplateInput {
-  readonly messages: readonly TemplateMessage[];
-  readonly tools: readonly { readonly type: "function"; readonly function: object }[] | null;
-  readonly [variable: string]: unknown;
+/** How a family of models writes tool calls: `open call separator call … close`. In each list, the usual form is first. */
+export interface CallSyntax {
+  readonly open?: readonly Pattern[];
+  readonly call: readonly Pattern[];
+  /** Absent if an answer has room for one call. */
+  readonly separator?: Pattern;
+  readonly close?: readonly Pattern[];
+  /** How the arguments are spelt; by default, as JSON. */
+  readonly notation?: Notation;
+  /** Nothing marks the calls. They can then only start an answer, and are known by the name of a tool. */
+  readonly unmarked?: boolean;
+  /** For a family whose templates print no calls: what they print to announce this syntax, when they list tools. */
+  readonly announcement?: RegExp;
+  /** The role of a tool's result, for such a family, if it is not `tool`. */
+  readonly resultRole?: string;
 }
 
-/** How one family of models writes tool calls. A grammar holds the model to it, so `read` meets nothing malformed. */
-export interface ToolSyntax {
-  /** Whether a chat template is this family's. */
-  recognizes(template: string): boolean;
-  /** The parts of the syntax that a tokenizer may have as control tokens. */
-  readonly markers: readonly string[];
-  /** The texts that the calls can start with. */
-  openings(tools: readonly OfferedTool[]): readonly string[];
-  /** Whether an opening counts only at the start of an answer. */
-  readonly onlyAtStart?: boolean;
-  /** Whether values may have Python's `True`, `False` and `None`. */
-  readonly python?: boolean;
-  /** The grammar of a call to one tool. */
-  call(tool: OfferedTool, values: Values): Term;
-  /** The grammar of one to `most` calls, from the opening to the end of the answer. */
-  calls(call: Term, most: number): Term;
-  /** Reads the next call, from before the opening or from the end of the last. */
-  read(input: Reader, start: StartCall, tools: readonly OfferedTool[]): Reading;
-  /** Earlier calls as the model wrote them, for a template that prints only a message's content. */
-  write?(calls: readonly TemplateCall["function"][]): string;
-  /** Fits the input to what this family's templates expect. */
-  adapt?(input: TemplateInput, template: string): TemplateInput;
+const PLACEHOLDER = /(\$name|\$id|\$arguments|~[ \n]?)/;
+const MAX_ID_LENGTH = 64;
+const ID = repeat(ascii("az", "AZ", "09", "_", "-"), 1, MAX_ID_LENGTH);
+
+function expand<Part>(pattern: Pattern, literal: (text: string) => Part, slots: Record<string, Part>): Part[] {
+  return pattern
+    .split(PLACEHOLDER)
+    .flatMap((piece, index) => (index % 2 ? [slots[piece] ?? slots["~"]] : piece === "" ? [] : [literal(piece)]));
+}
+
+/** A call up to its arguments, and from there on. */
+export function halvesOf(call: Pattern): [head: Pattern, tail: Pattern] {
+  return call.split("$arguments") as [Pattern, Pattern];
+}
+
+export function spell(pattern: Pattern, slots: Readonly<Record<string, string>> = {}): string {
+  return expand(pattern, (text) => text, { "~": "", "~ ": " ", "~\n": "\n", ...slots }).join("");
+}
+
+/** Matches from the start of a text. A name is whole only once something follows it. */
+export function expressionOf(pattern: Pattern): RegExp {
+  const slots = { "~": "\\s*", $name: "([\\w.-]+)(?=[^\\w.-])", $id: "[\\w-]+" };
+  return new RegExp(`^${expand(pattern, (text) => text.replace(/[^\w\s]/g, "\\$&"), slots).join("")}`);
+}
+
+function termOf(pattern: Pattern, slots: Record<string, Term> = {}): Term {
+  return expand<Term>(pattern, (text) => text, { "~": SPACE, $id: ID, ...slots });
+}
+
+/** The ways in which models lay out the start of a call that nothing marks: as usual, compactly, or indented. */
+function layoutsOf(start: Pattern): Pattern[] {
+  const indented = (margin: string): Pattern => start.replace(/([{,[])~ ?/g, `$1\n${margin}`);
+  const listed = (margin: string): Pattern => start.replace("[~", `[\n${margin}`);
+  const layouts = [
+    start,
+    start.replace(/~[ \n]/g, ""),
+    ...["  ", "    "].flatMap((each) => [indented(each), listed(each)]),
+  ];
+  return [...new Set(layouts.map((layout) => spell(layout, { $name: "$name" }).trim()))];
+}
+
+function startsOf({ open = [""] }: CallSyntax, call: Pattern): Pattern[] {
+  return open.map((each) => each + halvesOf(call)[0]);
+}
+
+/** The texts that the calls can start with. The grammar keeps free text from them, so the reader can trust them. */
+export function openingsOf(syntax: CallSyntax, names: readonly string[]): string[] {
+  const starts = syntax.call.flatMap((call) => startsOf(syntax, call));
+  if (!syntax.unmarked) return [...new Set(starts.map((start) => /^(?:<[^>~$]*>|[^~$]*)/.exec(start)?.[0] as string))];
+  return starts.flatMap(layoutsOf).flatMap((layout) => names.map((name) => layout.replace("$name", name)));
+}
+
+/** All of a syntax's own text, in which a tokenizer may have control tokens. */
+export function textsOf({ open = [], call, separator = "", close = [], notation }: CallSyntax): string[] {
+  return [...open, ...call, separator, ...close, notation?.quote ?? "", ...Object.values(notation?.parameters ?? {})];
+}
+
+/** Any arguments at all. */
+export function anyArguments({ notation }: CallSyntax): Value {
+  return value(true, { object: true, notation });
+}
+
+/** The grammar of the calls of an answer, given the arguments of each tool by its name. */
+export function callsTerm(syntax: CallSyntax, tools: ReadonlyMap<string, Value>, parallel: boolean): Term {
+  const { open = [""], call, separator, close = [""] } = syntax;
+  const oneOf = (patterns: readonly Pattern[]): Term => choice(...patterns.map((pattern) => termOf(pattern)));
+  const toAnyTool = (patterns: readonly Pattern[]): Term =>
+    choice(...[...tools].flatMap(([$name, $arguments]) => patterns.map((each) => termOf(each, { $name, $arguments }))));
+  const laidOut = (each: Pattern): Pattern[] =>
+    startsOf(syntax, each)
+      .flatMap(layoutsOf)
+      .map((start) => `${start}~$arguments${halvesOf(each)[1]}`);
+
+  const any = toAnyTool(call);
+  const first = syntax.unmarked ? toAnyTool(call.flatMap(laidOut)) : [oneOf(open), any];
+  const others = parallel && separator !== undefined ? repeat([termOf(separator), any]) : "";
+  return [first, others, oneOf(close), SPACE];
 }

@@ -2,7 +2,7 @@ import { BOOLEAN, checkOptions, ofType, oneOf, type Rule } from "../../base/chec
 import { LlmError, quote } from "../../base/errors.js";
 import { isRecord, type Keywords } from "../../grammar/json-schema.js";
 import { jsonSchemaOf, SCHEMA, type Schema } from "../../grammar/schema.js";
-import type { SyntaxName } from "./syntaxes.js";
+import type { CallSyntax } from "./syntax.js";
 
 /** A function that the model may call. */
 export interface Tool {
@@ -32,7 +32,8 @@ export interface OfferedTool {
 
 /** The calls that an answer may make. */
 export interface Calling {
-  readonly syntax: SyntaxName;
+  /** Absent if the template has a syntax that is not known here. */
+  readonly syntax: CallSyntax | undefined;
   readonly tools: readonly OfferedTool[];
   readonly required: boolean;
   readonly parallel: boolean;
@@ -81,14 +82,25 @@ export function offeredTools({ tools = [], toolChoice = "auto" }: ToolOptions): 
   return tools.map((tool) => {
     checkOptions(tool, TOOL_FIELDS);
     const { name, description, parameters = NO_PARAMETERS, strict = true } = tool;
-    // The dialect's URL tells the model nothing.
-    const { $schema: _dialect, ...keywords }: Keywords & { $schema?: string } = jsonSchemaOf(parameters);
-    return { name, description, parameters: keywords, strict };
+    const schema: Keywords & { $schema?: string } = jsonSchemaOf(parameters);
+    // A schema library adds its dialect's URL, which tells the model nothing.
+    const { $schema: _dialect, ...keywords } = schema;
+    return { name, description, parameters: "$schema" in parameters ? schema : keywords, strict };
   });
 }
 
-export function callingOf(syntax: SyntaxName, offered: readonly OfferedTool[], options: ToolOptions): Calling {
+export function callingOf(
+  syntax: CallSyntax | undefined,
+  offered: readonly OfferedTool[],
+  options: ToolOptions,
+): Calling {
   const { toolChoice = "auto", parallelToolCalls = true } = options;
   const named = typeof toolChoice === "object" ? offered.filter(({ name }) => name === toolChoice.name) : undefined;
   return { syntax, tools: named ?? offered, required: toolChoice !== "auto", parallel: parallelToolCalls && !named };
+}
+
+export function noToolSupport(problem: string): LlmError {
+  const fix =
+    "use a model of a family that the guide to tool calls lists, or pass its `chatTemplate` (--chat-template).";
+  return new LlmError("no-tool-support", `The chat template ${problem}.`, fix);
 }
