@@ -21,6 +21,7 @@ const LAYERS = {
     ["platform"],
     ["formats"],
     ["text", "models"],
+    ["checkpoint"],
     ["grammar", "embedding"],
     ["generation"],
     ["chat"],

@@ -1,5 +1,5 @@
 import { describe, expect, test } from "vitest";
-import { buildModel } from "../src/architectures/model.js";
+import { buildModel } from "../src/checkpoint/build.js";
 import type { LoadOptions } from "../src/index.js";
 import { edited, goldenBytes, opened, parseSafetensors } from "./checkpoint/fixtures.js";
 import { greatestDifference, logitsOf, model, quantized } from "./quantize/fixtures.js";
@@ -52,7 +52,7 @@ describe("Gemma 3", () => {
 
   test("scales attention by query_pre_attn_scalar", async () => {
     const { config } = await opened(edited("gemma3", { query_pre_attn_scalar: 64 }));
-    expect(config.attentionScale).toBe(1 / 8);
+    expect(config.layers.map(({ scale }) => scale)).toEqual(Array(7).fill(1 / 8));
   });
 
   test("has a tokenizer that keeps each space with the text before it", async () => {

@@ -1,6 +1,6 @@
 import { readFileSync } from "node:fs";
 import { golden } from "../../../test/support/goldens.js";
-import type { GgufMetadata, TextSource } from "../src/checkpoint/checkpoint.js";
+import type { GgufMetadata, TextSource } from "../src/formats/source.js";
 import { buildTokenizer, readText } from "../src/text/read.js";
 import type { Tokenizer } from "../src/text/tokenizer.js";
 

@@ -2,19 +2,18 @@ import type { Weight } from "@plumbline/ir";
 import type { BlockFormat } from "@plumbline/vocab";
 import { cache, locate } from "#platform";
 import { LlmError, quote } from "../base/errors.js";
-import { openGguf } from "../formats/gguf/model.js";
-import { openSafetensors } from "../formats/safetensors/model.js";
 import { containerOf } from "../formats/sniff.js";
-import { byName, type StoredModel, type Tensor } from "../formats/tensor.js";
+import { byName, type Tensor } from "../formats/tensor.js";
 import { locateBlobs } from "../hub/blobs.js";
 import { CONFIG, chooseEntries } from "../hub/choose.js";
 import { isStorageFailure } from "../hub/download.js";
 import { type CacheEntry, type Folder, type Location, requireFile, type Session } from "../hub/files.js";
 import { Resources } from "../hub/resources.js";
-import type { Checkpoint, ModelSource, OpenOptions } from "./checkpoint.js";
-import { withStackedExperts } from "./experts.js";
-import { unpacked } from "./families/index.js";
+import { unpacked } from "./build.js";
+import type { Checkpoint, ModelSource, OpenOptions, StoredModel } from "./checkpoint.js";
+import { openGguf } from "./gguf.js";
 import { cacheEntryFor, openCached, parseQuant, quantized, writeCached } from "./quantize.js";
+import { openTransformers } from "./transformers.js";
 
 async function find(source: ModelSource, session: Session): Promise<Location> {
   if (source instanceof URL || (typeof source === "string" && source !== "")) return locate(String(source), session);
@@ -24,14 +23,14 @@ async function find(source: ModelSource, session: Session): Promise<Location> {
   throw new LlmError("bad-option", `${quote(source)} is not a model's source.`, fix);
 }
 
-async function openStored(folder: Folder, entries: readonly string[]): Promise<StoredModel> {
+async function openStored(folder: Folder, entries: readonly string[], options: OpenOptions): Promise<StoredModel> {
   const [entry] = entries;
   // Its config can refuse a model before its weights file is touched.
   const hasConfig = entry.endsWith(".safetensors") && folder.names?.includes(CONFIG);
-  if (hasConfig || entry.endsWith(".json")) return openSafetensors(folder, entry);
+  if (hasConfig || entry.endsWith(".json")) return openTransformers(folder, entry, options);
   const files = await Promise.all(entries.map((name) => requireFile(folder, name, "a file of the model")));
   const container = await containerOf(files[0]);
-  return container === "gguf" ? openGguf(files, folder, entry) : openSafetensors(folder, entry);
+  return container === "gguf" ? openGguf(files, folder, entry, options) : openTransformers(folder, entry, options);
 }
 
 /** The cached copies of the tensors, made now if need be; none where they cannot be cached. */
@@ -65,10 +64,8 @@ function checkpointOf(
   resources: Resources,
   format?: BlockFormat,
 ): Checkpoint {
-  const { container, config, text, files } = stored;
-  const separate = withStackedExperts([...stored.tensors.values()], config).flatMap((tensor) =>
-    unpacked(tensor, config),
-  );
+  const { container, family, config, text, files } = stored;
+  const separate = [...stored.tensors.values()].flatMap((tensor) => unpacked(tensor, stored));
   const tensors = byName(separate, files[0]);
   const converted = format ? quantized(separate, format, resources) : [];
   for (const tensor of converted) tensors.set(tensor.name, tensor);
@@ -101,6 +98,7 @@ function checkpointOf(
     quant: converted.length > 0 ? format : undefined,
     paths: () => resources.paths(),
     container,
+    family,
     config,
     weights,
     text,
@@ -118,7 +116,8 @@ export async function openCheckpoint(source: ModelSource, options: OpenOptions =
   try {
     const location = await find(source, resources);
     const folder = resources.adopt(location.folder);
-    const stored = await openStored(folder, location.entries.length > 0 ? location.entries : chooseEntries(folder));
+    const entries = location.entries.length > 0 ? location.entries : chooseEntries(folder);
+    const stored = await openStored(folder, entries, options);
     const named = { ...location, name: location.name ?? folder.label };
     return checkpointOf(named, stored, folder, resources, format ?? parseQuant(location.quant));
   } catch (error) {

@@ -1,6 +1,6 @@
 import { LlmError } from "../base/errors.js";
 import { inSlices } from "../base/slices.js";
-import type { TextSource } from "../checkpoint/checkpoint.js";
+import type { TextSource } from "../formats/source.js";
 import { buildTokenizer, readText } from "../text/read.js";
 
 /** llama.cpp's length of a chunk, for perplexity and for importance. */

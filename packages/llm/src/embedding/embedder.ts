@@ -11,7 +11,7 @@ import {
 } from "../base/checks.js";
 import { LlmError, quote } from "../base/errors.js";
 import { inSlices, type Work } from "../base/slices.js";
-import type { EmbeddingConfig } from "../checkpoint/embedding.js";
+import type { EmbeddingConfig } from "../models/parts/head.js";
 import { countedUpTo, excessOf } from "../text/fit.js";
 import type { EncodeOptions, Tokenizer } from "../text/tokenizer.js";
 import { Pool } from "./pooling.js";

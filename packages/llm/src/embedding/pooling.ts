@@ -1,4 +1,4 @@
-import type { Pooling } from "../checkpoint/embedding.js";
+import type { Pooling } from "../models/parts/head.js";
 
 /** How each pooling takes in one more value of a column. `count` includes it. */
 const FOLDS: Record<Pooling, (pooled: number, value: number, count: number) => number> = {

@@ -1,10 +1,10 @@
 import { LlmError, quote } from "../base/errors.js";
-import type { Checkpoint } from "../checkpoint/checkpoint.js";
 import type { ModelFile } from "../hub/files.js";
 import { CONVERT, recognise, SNIFFED_BYTES } from "../hub/impostors.js";
+import type { Container } from "./source.js";
 
 /** Tells a weights file's container from its first bytes, whatever it is called. */
-export async function containerOf(file: ModelFile): Promise<Checkpoint["container"]> {
+export async function containerOf(file: ModelFile): Promise<Container> {
   const start = await file.read(0, Math.min(file.size, SNIFFED_BYTES));
   const text = String.fromCharCode(...start);
   if (text.startsWith("GGUF")) return "gguf";
@@ -13,7 +13,7 @@ export async function containerOf(file: ModelFile): Promise<Checkpoint["containe
   throw new LlmError("not-a-model", `${quote(file.label)} is ${what}; expected a GGUF or safetensors model.`, fix);
 }
 
-export async function expectContainer(file: ModelFile, expected: Checkpoint["container"]): Promise<void> {
+export async function expectContainer(file: ModelFile, expected: Container): Promise<void> {
   const found = await containerOf(file);
   if (found === expected) return;
   const problem = `${quote(file.label)} is a ${found} file; expected ${expected}.`;

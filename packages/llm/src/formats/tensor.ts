@@ -1,9 +1,8 @@
 import { decodeValues, encodeValues, storageOf } from "@plumbline/codecs";
 import type { Activations, Weight, WeightFormat } from "@plumbline/ir";
 import { quote } from "../base/errors.js";
-import type { Checkpoint, ModelConfig } from "../checkpoint/checkpoint.js";
-import { unsupported } from "../checkpoint/settings.js";
 import { corrupt, type ModelFile } from "../hub/files.js";
+import { unsupported } from "./settings.js";
 
 /** How many values are worked on at once where a whole tensor is not needed. */
 const RUN_VALUES = 2 ** 20;
@@ -15,15 +14,8 @@ export interface Tensor extends Weight {
   read(firstRow: number, rowCount: number): Promise<Uint8Array>;
 }
 
-/** What a container's reader finds. */
-export interface StoredModel extends Pick<Checkpoint, "container" | "config" | "text"> {
-  /** By canonical name. */
-  readonly tensors: ReadonlyMap<string, Tensor>;
-  /** The files that hold the tensors. */
-  readonly files: readonly ModelFile[];
-  /** Names of small files in the same folder that belong with them. */
-  readonly companions: readonly string[];
-}
+/** By name. */
+export type Tensors = ReadonlyMap<string, Tensor>;
 
 function rowBytes({ format, columns }: Pick<Weight, "format" | "columns">): number {
   const { blockValues, blockBytes } = storageOf(format);
@@ -147,17 +139,4 @@ export function outputsOf(whole: Tensor, name: string, first: number, count: num
   }
   const [start, end] = [first, first + count].map((columns) => rowBytes({ ...whole, columns }));
   return { ...whole, name, columns: count, read: async () => (await whole.read(0, 1)).slice(start, end) };
-}
-
-/** Parts a fused `attn_qkv` into q, k and v, and leaves any other tensor alone. */
-export function unfused(tensor: Tensor, { heads, kvHeads, headDim }: ModelConfig): Tensor[] {
-  if (!tensor.name.includes(".attn_qkv.")) return [tensor];
-  const [queries, keys] = [heads * headDim, kvHeads * headDim];
-  const outputs = tensor.rows > 1 ? tensor.rows : tensor.columns;
-  if (outputs !== queries + 2 * keys) {
-    throw corrupt({ label: tensor.name }, `has ${outputs} outputs; the config's heads need ${queries + 2 * keys}.`);
-  }
-  const part = (role: string, first: number, count: number): Tensor =>
-    outputsOf(tensor, tensor.name.replace("qkv", role), first, count);
-  return [part("q", 0, queries), part("k", queries, keys), part("v", queries + keys, keys)];
 }

@@ -2,7 +2,7 @@ import { storageOf } from "@plumbline/codecs";
 import type { Weight, WeightFormat } from "@plumbline/ir";
 import { isQuantized } from "@plumbline/vocab";
 import { LlmError, quote } from "../base/errors.js";
-import type { ModelConfig } from "../checkpoint/checkpoint.js";
+import { layerOf, type ModelConfig } from "../models/parts/config.js";
 import { type Kind, type Mix, STAND_INS } from "./mixes.js";
 
 /** Small tables and gates with more than one row, which llama.cpp reads only as floats. */
@@ -37,12 +37,9 @@ export function moduleOf({ name }: Weight): string {
   return name.replace(/^blk\.\d+\./, "");
 }
 
-export function layerOf({ name }: Weight): number {
-  return Number(/^blk\.(\d+)\./.exec(name)?.[1] ?? -1);
-}
-
 /** What a mix asks for each matrix, whether or not it fits. */
-export function mixFormats(matrices: readonly Weight[], mix: Mix, { heads, kvHeads }: ModelConfig): Formats {
+export function mixFormats(matrices: readonly Weight[], mix: Mix, config: ModelConfig): Formats {
+  const [{ heads, kvHeads }] = config.layers;
   const isTied = !matrices.some(({ name }) => name === "output.weight");
   const formatOf = (matrix: Weight): WeightFormat => {
     const kind = KINDS.find(([pattern]) => pattern.test(matrix.name))?.[1];

@@ -1,8 +1,8 @@
 import { availableParallelism } from "node:os";
 import type { WeightFormat } from "@plumbline/ir";
 import { isQuantized } from "@plumbline/vocab";
-import { buildModel } from "../architectures/model.js";
 import { LlmError } from "../base/errors.js";
+import { buildModel } from "../checkpoint/build.js";
 import type { Checkpoint, ModelSource } from "../checkpoint/checkpoint.js";
 import { openCheckpoint } from "../checkpoint/open.js";
 import { ggufBytes, ggufChunks, paddedBytes, type ShapedTensor } from "../formats/gguf/writer.js";

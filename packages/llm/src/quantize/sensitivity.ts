@@ -1,10 +1,11 @@
 import { decodeValues } from "@plumbline/codecs";
 import type { WeightFormat } from "@plumbline/ir";
-import { unpacked } from "../checkpoint/families/index.js";
+import { unpacked } from "../checkpoint/build.js";
 import { Mean, Prediction } from "../compare/statistics.js";
 import { paddedBytes } from "../formats/gguf/writer.js";
 import { readValues, type Tensor, tensorBytes } from "../formats/tensor.js";
-import { fits, layerOf, moduleOf } from "./assign.js";
+import { layerOf } from "../models/parts/config.js";
+import { fits, moduleOf } from "./assign.js";
 import type { Offer } from "./budget.js";
 import { type Importance, type Passages, spread } from "./calibrate.js";
 import type { Encoders } from "./encoders.js";
@@ -97,7 +98,7 @@ export class Sensitivity {
   #groups(matrices: readonly Tensor[]): Tensor[][] {
     const groups = new Map<string, Tensor[]>();
     for (const matrix of matrices) {
-      const key = `${moduleOf(matrix)} ${Math.floor((BANDS * layerOf(matrix)) / this.trials.checkpoint.config.layers)}`;
+      const key = `${moduleOf(matrix)} ${Math.floor((BANDS * layerOf(matrix)) / this.trials.checkpoint.config.layers.length)}`;
       groups.set(key, [...(groups.get(key) ?? []), matrix]);
     }
     return [...groups.values()];
@@ -117,7 +118,7 @@ export class Sensitivity {
   async #divergence(group: readonly Tensor[], expected: readonly Prediction[]): Promise<number> {
     const { tensors, checkpoint } = this.trials;
     const rounded = group.flatMap((matrix) =>
-      unpacked(matrix, checkpoint.config).map(({ name }) =>
+      unpacked(matrix, checkpoint.stored).map(({ name }) =>
         this.encoders.encoded(tensors.get(name) as Tensor, PROBE, this.importance.get(matrix.name)),
       ),
     );

@@ -1,6 +1,6 @@
 import type { Engine, Executor } from "@plumbline/executor";
 import type { Graph } from "@plumbline/ir";
-import { buildModel } from "../architectures/model.js";
+import { buildModel } from "../checkpoint/build.js";
 import type { Checkpoint } from "../checkpoint/checkpoint.js";
 import { CHUNK_TOKENS } from "../compare/chunks.js";
 import type { Tensor } from "../formats/tensor.js";
@@ -41,7 +41,7 @@ export class Trials {
     const { context, checkpoint } = this;
     const tensors = new Map([...this.tensors, ...changed.map((tensor) => [tensor.name, tensor] as const)]);
     const weights = new Map([...tensors].map(([name, { read: _, ...weight }]) => [name, weight]));
-    const { graph } = buildModel({ config: checkpoint.config, weights }, context);
+    const { graph } = buildModel({ ...checkpoint, weights }, context);
     const engine = await this.executor.load(
       { ...graph, outputs: [...graph.outputs, ...outputs] },
       ({ name }, firstRow, rowCount) => (tensors.get(name) as Tensor).read(firstRow, rowCount),

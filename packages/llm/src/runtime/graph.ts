@@ -1,6 +1,6 @@
 import type { WeightReader } from "@plumbline/executor";
 import type { Graph } from "@plumbline/ir";
-import { buildModel } from "../architectures/model.js";
+import { buildModel } from "../checkpoint/build.js";
 import type { ModelSource } from "../checkpoint/checkpoint.js";
 import { openCheckpoint } from "../checkpoint/open.js";
 import type { LoadOptions } from "./load.js";

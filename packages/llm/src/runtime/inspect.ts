@@ -1,7 +1,7 @@
 import { storageOf } from "@plumbline/codecs";
 import type { Weight } from "@plumbline/ir";
-import { buildModel } from "../architectures/model.js";
 import { LlmError } from "../base/errors.js";
+import { buildModel } from "../checkpoint/build.js";
 import type { Checkpoint, ModelSource } from "../checkpoint/checkpoint.js";
 import { openCheckpoint } from "../checkpoint/open.js";
 import { readText } from "../text/read.js";
@@ -62,13 +62,14 @@ function describe(
   text: TextSpec,
   refusal: string | null,
 ): ModelInfo {
-  const { family, layers, hidden, heads, kvHeads, headDim, maxContext } = config;
+  const { architecture, layers, hidden, maxContext } = config;
+  const [{ heads, kvHeads, headDim }] = layers;
   const tensors = [...weights.values()].map(describeTensor);
   return {
     files: paths(),
     container,
-    architecture: family,
-    layers,
+    architecture,
+    layers: layers.length,
     hidden,
     heads,
     kvHeads,

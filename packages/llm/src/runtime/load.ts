@@ -8,8 +8,8 @@ import {
   STATE_FORMATS,
   type StateFormat,
 } from "@plumbline/vocab";
-import { buildModel } from "../architectures/model.js";
 import { BOOLEAN, checkOptions, integer, ofType, oneOf, type Rule, SIGNAL } from "../base/checks.js";
+import { buildModel } from "../checkpoint/build.js";
 import type { Checkpoint, ModelSource } from "../checkpoint/checkpoint.js";
 import { openCheckpoint } from "../checkpoint/open.js";
 import type { SourceOptions } from "../hub/files.js";
@@ -112,6 +112,7 @@ export function openSource(source: ModelSource | undefined, options: LoadOptions
   const quant = options.quant ?? (source === undefined ? "q8_0" : "none");
   return openCheckpoint(source ?? DEFAULT_MODEL, {
     quant,
+    embedding: options.embedding,
     hub,
     offline,
     signal,

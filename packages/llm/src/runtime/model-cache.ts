@@ -1,7 +1,7 @@
 import { cachedItems } from "#platform";
-import { buildModel } from "../architectures/model.js";
 import { BOOLEAN, checkOptions } from "../base/checks.js";
 import { LlmError, quote } from "../base/errors.js";
+import { buildModel } from "../checkpoint/build.js";
 import { formatOfCopy } from "../checkpoint/quantize.js";
 import type { CachedItem } from "../hub/files.js";
 import { matchName, splitQuant } from "../hub/names.js";

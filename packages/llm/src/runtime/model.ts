@@ -8,13 +8,13 @@ import { fitChat } from "../chat/overflow.js";
 import { type ChatFormat, type ChatPrompt, encodeChat } from "../chat/prompt.js";
 import { chatReply } from "../chat/reply.js";
 import type { Checkpoint } from "../checkpoint/checkpoint.js";
-import type { EmbeddingConfig } from "../checkpoint/embedding.js";
 import { Embedder, type EmbedOptions } from "../embedding/embedder.js";
 import { logprobOf } from "../generation/logprobs.js";
 import { GENERATE_RULES, type GenerateOptions } from "../generation/options.js";
 import { createRequest, expectTokenizer } from "../generation/request.js";
 import type { ChosenLogprob, Generation } from "../generation/result.js";
 import { type Request, startGeneration } from "../generation/stream.js";
+import type { EmbeddingConfig } from "../models/parts/head.js";
 import { decoding } from "../text/detokenizer.js";
 import { countedUpTo, excessOf } from "../text/fit.js";
 import type { RecommendedSampling } from "../text/sampling.js";
@@ -66,6 +66,7 @@ export class Model {
   readonly #parts: Parts;
   readonly #embedder: Embedder | undefined;
 
+  /** @internal */
   constructor(parts: Parts) {
     const { engine, embedding, vocabularySize } = parts;
     this.#parts = parts;
@@ -249,7 +250,7 @@ export class Model {
 
   #expectHead(): void {
     if (!this.#embedder) return;
-    const problem = `This ${this.#parts.checkpoint.config.family} model embeds text, and has no head to predict tokens with.`;
+    const problem = `This ${this.#parts.checkpoint.config.architecture} model embeds text, and has no head to predict tokens with.`;
     throw new LlmError("wrong-task", problem, "embed with it, or load a language model to generate.");
   }
 

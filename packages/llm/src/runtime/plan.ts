@@ -1,6 +1,6 @@
 import { Executor, type StepProfile } from "@plumbline/executor";
-import { buildModel } from "../architectures/model.js";
 import { BOOLEAN, checkOptions } from "../base/checks.js";
+import { buildModel } from "../checkpoint/build.js";
 import type { ModelSource } from "../checkpoint/checkpoint.js";
 import { LOAD_RULES, type LoadOptions, openSource, policyOf } from "./load.js";
 

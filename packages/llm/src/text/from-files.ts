@@ -1,6 +1,6 @@
 import { quote } from "../base/errors.js";
-import type { TextSource } from "../checkpoint/checkpoint.js";
-import { textConfig } from "../formats/safetensors/config.js";
+import type { TextSource } from "../formats/source.js";
+import { textConfig } from "../formats/source.js";
 import { isObject } from "../hub/files.js";
 import { turnEnds } from "./end-tokens.js";
 import { portableStages, unsupportedTokenizer } from "./pre-tokenizers.js";

@@ -1,5 +1,5 @@
 import { LlmError, quote } from "../base/errors.js";
-import type { GgufMetadata } from "../checkpoint/checkpoint.js";
+import type { GgufMetadata } from "../formats/source.js";
 import { ggufEnds } from "./end-tokens.js";
 import { BYTES, isolate, preTokenizerNamed, unsupportedTokenizer } from "./pre-tokenizers.js";
 import { samplingInGguf } from "./sampling.js";

@@ -1,6 +1,6 @@
 import { PlumblineError } from "@plumbline/vocab";
 import { LlmError, quote } from "../base/errors.js";
-import type { TextSource } from "../checkpoint/checkpoint.js";
+import type { TextSource } from "../formats/source.js";
 import { textFromFiles } from "./from-files.js";
 import { textFromGguf } from "./from-gguf.js";
 import type { TextSpec, TokenizerSpec } from "./spec.js";

@@ -1,5 +1,5 @@
-import { Settings } from "../checkpoint/settings.js";
 import type { MetadataValues } from "../formats/gguf/writer.js";
+import { Settings } from "../formats/settings.js";
 
 /** The sampling settings that a model's authors recommend, under the names of `GenerateOptions`. */
 export interface RecommendedSampling {

@@ -3,10 +3,11 @@ import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { expect, onTestFinished, vi } from "vitest";
 import { golden } from "../../../../test/support/goldens.js";
-import { buildModel } from "../../src/architectures/model.js";
 import { LlmError } from "../../src/base/errors.js";
+import { buildModel } from "../../src/checkpoint/build.js";
 import type { Checkpoint, ModelSource, OpenOptions } from "../../src/checkpoint/checkpoint.js";
 import { openCheckpoint } from "../../src/checkpoint/open.js";
+import { ropeOf } from "../../src/models/parts/rope.js";
 
 export function scratch(): string {
   const folder = mkdtempSync(join(tmpdir(), "plumbline-"));
@@ -66,6 +67,10 @@ export async function refusalOf(source: ModelSource, options?: OpenOptions): Pro
     return `${error.code}: ${error.message}`;
   }
   return expect.unreachable("The model was accepted.");
+}
+
+export function ropeIn({ layers: [{ rope }] }: Checkpoint["config"]) {
+  return rope && ropeOf(rope);
 }
 
 export function goldenBytes(path: string): Buffer<ArrayBuffer> {

@@ -5,7 +5,7 @@ import { BLOCK_FORMATS } from "@plumbline/vocab";
 import fc from "fast-check";
 import { beforeEach, describe, expect, test } from "vitest";
 import { golden } from "../../../../test/support/goldens.js";
-import { buildModel } from "../../src/architectures/model.js";
+import { buildModel } from "../../src/checkpoint/build.js";
 import { openCheckpoint } from "../../src/checkpoint/open.js";
 import { contents, gguf, goldenBytes, isolate, opened, refusalOf, saved, scratch, u32, u64 } from "./fixtures.js";
 import { FileServer } from "./servers.js";

@@ -22,7 +22,7 @@ test.each([
   ["[0.001, 2]", [0.001, 2]],
 ])("time_step_limit may be %s", async (limit, stepLimits) => {
   const { config } = await opened(withSetting("nemotron_h", `"note": "To Infinity, ]", "time_step_limit": ${limit}`));
-  expect(config.recurrent?.stepLimits).toEqual(stepLimits);
+  expect(config).toHaveProperty("stepLimits", stepLimits);
 });
 
 test.each([

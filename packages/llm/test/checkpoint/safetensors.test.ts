@@ -13,6 +13,7 @@ import {
   parseSafetensors,
   type RawTensor,
   refusalOf,
+  ropeIn,
   safetensors,
 } from "./fixtures.js";
 import { FileServer } from "./servers.js";
@@ -130,9 +131,12 @@ describe("a config", () => {
 
   test("takes transformers' defaults", async () => {
     const bare = { head_dim: undefined, num_key_value_heads: undefined, rms_norm_eps: undefined };
-    expect(await configOf("llama", bare)).toMatchObject({ headDim: 16, kvHeads: 4, epsilon: 1e-6 });
-    expect(await configOf("qwen3", bare)).toMatchObject({ headDim: 128, kvHeads: 32 });
-    expect(await configOf("llama", { model_type: "mistral" })).toMatchObject({ slidingWindow: { size: 4096 } });
+    expect(await configOf("llama", bare)).toMatchObject({
+      epsilon: 1e-6,
+      layers: Array(3).fill({ headDim: 16, kvHeads: 4 }),
+    });
+    expect((await configOf("qwen3", bare)).layers[0]).toMatchObject({ headDim: 128, kvHeads: 32 });
+    expect((await configOf("llama", { model_type: "mistral" })).layers[2].window).toBe(4096);
   });
 
   test("may spell rope as transformers 5 does", async () => {
@@ -163,19 +167,16 @@ describe("a config", () => {
     },
   ])("and a GGUF give the same rope for $json", async ({ json, keys, frequencies, magnitude }) => {
     const expected = { frequencies: frequencies.map(Math.fround), magnitude: expect.closeTo(magnitude, 6) };
-    expect((await configOf("llama", { head_dim: 8, ...json })).rope).toMatchObject(expected);
-    expect((await opened(new Blob([gguf(keys as never)]))).config.rope).toMatchObject(expected);
+    expect(ropeIn(await configOf("llama", { head_dim: 8, ...json }))).toMatchObject(expected);
+    expect(ropeIn((await opened(new Blob([gguf(keys as never)]))).config)).toMatchObject(expected);
   });
 
   test("of Qwen has a sliding window only in the layers that use it", async () => {
     const windowOf = async (changes: object) =>
-      (await configOf("qwen2", { sliding_window: 8, ...changes })).slidingWindow;
-    expect(await windowOf({})).toBeUndefined();
-    expect(await windowOf({ use_sliding_window: true, max_window_layers: 2 })).toBeUndefined();
-    expect(await windowOf({ use_sliding_window: true, max_window_layers: 1 })).toEqual({
-      size: 8,
-      layers: [false, true],
-    });
+      (await configOf("qwen2", { sliding_window: 8, ...changes })).layers.map(({ window }) => window);
+    expect(await windowOf({})).toEqual([undefined, undefined]);
+    expect(await windowOf({ use_sliding_window: true, max_window_layers: 2 })).toEqual([undefined, undefined]);
+    expect(await windowOf({ use_sliding_window: true, max_window_layers: 1 })).toEqual([undefined, 8]);
   });
 
   test.each<[string, Record<string, unknown>, RegExp]>([

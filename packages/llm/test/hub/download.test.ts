@@ -190,14 +190,14 @@ describe("the Hub", () => {
 
   test("picks a GGUF by its tag, and keeps each through later commits", async () => {
     const hub = await MockHub.start({ "m-Q4_K_M.gguf": MODEL, "m-BF16.gguf": OTHER, "mmproj-F16.gguf": OTHER });
-    expect((await opened("owner/model")).config.family).toBe("llama");
+    expect((await opened("owner/model")).config.architecture).toBe("llama");
     expect(await refusalOf("owner/model:f16")).toMatch(/no GGUF for "f16"; it has "m-Q4_K_M.gguf", "m-BF16.gguf"\./);
     await contents("owner/model:q4_k_m");
     hub.commit = "b".repeat(40);
     await contents("owner/model:bf16");
     hub.isDown = true;
     expect(await contents("owner/model:Q4_K_M")).toEqual(expected);
-    expect((await opened("owner/model:bf16")).config.family).toBe("qwen3");
+    expect((await opened("owner/model:bf16")).config.architecture).toBe("qwen3");
   });
 
   test("keeps nothing whose hash is wrong, and mends a damaged part", async () => {

@@ -1,10 +1,10 @@
 import { readFileSync, statSync } from "node:fs";
 import { describe, expect, test } from "vitest";
-import type { TextSource } from "../../src/checkpoint/checkpoint.js";
 import { readGgufHeader } from "../../src/formats/gguf/header.js";
+import type { TextSource } from "../../src/formats/source.js";
 import { textMetadata } from "../../src/quantize/vocabulary.js";
 import { readText } from "../../src/text/read.js";
-import { contents, opened } from "../checkpoint/fixtures.js";
+import { contents, opened, ropeIn } from "../checkpoint/fixtures.js";
 import { folderWith, ggufWith, goldenFolder, goldenJson, tokenizerOf } from "../text-sources.js";
 import { greatestDifference, logitsOf, model, quantized, smallLlama } from "./fixtures.js";
 
@@ -28,7 +28,9 @@ describe("from safetensors", () => {
     const optional = /^general\.(name|size_label)$|add_sep_token/;
     const needed = Object.entries(await metadataOf(theirs)).filter(([key]) => !optional.test(key));
     expect(await metadataOf(out)).toMatchObject(Object.fromEntries(needed));
-    const [found, expected] = [await opened(out), await opened(theirs)].map(({ config }) => config.rope?.frequencies);
+    const [found, expected] = [await opened(out), await opened(theirs)].map(
+      ({ config }) => ropeIn(config)?.frequencies,
+    );
     expect(found).toEqual(expected?.map((frequency) => expect.closeTo(frequency, 7)));
   });
 

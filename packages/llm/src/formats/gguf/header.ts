@@ -1,8 +1,8 @@
 import { storageOf } from "@plumbline/codecs";
 import { BLOCK_FORMATS } from "@plumbline/vocab";
 import { quote } from "../../base/errors.js";
-import { unsupported } from "../../checkpoint/settings.js";
 import { corrupt, expectSize, MAX_HEADER_BYTES, type ModelFile } from "../../hub/files.js";
+import { unsupported } from "../settings.js";
 import { expectContainer } from "../sniff.js";
 import { storedTensor, type Tensor, tensorBytes } from "../tensor.js";
 import { Cursor, OutOfBytes } from "./cursor.js";

@@ -1,6 +1,6 @@
 import { quote } from "../../base/errors.js";
-import type { GgufMetadata } from "../../checkpoint/checkpoint.js";
 import { corrupt } from "../../hub/files.js";
+import type { GgufMetadata } from "../source.js";
 import { Cursor } from "./cursor.js";
 
 /** Keeps a header's bytes, and decodes a value only when it is asked for. */

@@ -17,6 +17,12 @@ export type MetadataValue =
 
 export type MetadataValues = Readonly<Record<string, MetadataValue | undefined>>;
 
+/** A new value as a reader would find it. */
+export function plainValue(value: MetadataValue | undefined): unknown {
+  if (typeof value !== "object" || "stored" in value) return value;
+  return "f32" in value ? value.f32 : [...value];
+}
+
 export interface ShapedTensor extends Tensor {
   /** Outermost first. By default its rows and columns, or only the columns of a single row. */
   readonly shape?: readonly number[];

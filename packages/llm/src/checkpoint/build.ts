@@ -1,0 +1,75 @@
+import { argmax, type Graph, GraphBuilder, sample, type Value, weightsOf } from "@plumbline/ir";
+import { LlmError, quote } from "../base/errors.js";
+import type { Tensor } from "../formats/tensor.js";
+import { type ModelConfig, withLayers } from "../models/parts/config.js";
+import { partedExperts } from "../models/parts/experts.js";
+import { unfused } from "../models/parts/fused.js";
+import type { EmbeddingConfig } from "../models/parts/head.js";
+import { ropeFor } from "../models/parts/rope.js";
+import { Weights } from "../models/parts/weights.js";
+import type { Checkpoint, StoredModel } from "./checkpoint.js";
+
+const DEFAULT_CONTEXT = 8192;
+
+export interface BuiltModel {
+  /** Its outputs are `logits` and `token`; or `hidden`, if it embeds; or `score`. */
+  readonly graph: Graph;
+  /** The context in use: the one asked for, or else the smaller of the model's usual one and 8,192. */
+  readonly context: number;
+  readonly maxContext: number;
+  readonly vocabulary: number;
+  readonly embedding?: EmbeddingConfig;
+}
+
+/** The tensors that the graph reads in place of a stored one. */
+export function unpacked(tensor: Tensor, { family, config, tensors }: StoredModel): Tensor[] {
+  return partedExperts(tensor, config).flatMap(
+    (part) => family.unpack?.(part, config, tensors) ?? unfused(part, config),
+  );
+}
+
+function checkContext(context: number, { maxContext }: ModelConfig): void {
+  if (!Number.isInteger(context) || context < 1 || context > maxContext) {
+    const problem = `context is ${quote(context)}; this model takes a whole number from 1 to ${maxContext}.`;
+    throw new LlmError("bad-option", problem, `set the context to ${maxContext} or less.`);
+  }
+}
+
+function checkAllUsed(graph: Graph, { weights, config }: Pick<Checkpoint, "config" | "weights">): void {
+  const used = new Set(weightsOf(graph.nodes).map((weight) => weight.name));
+  const isSpare = (name: string): boolean => config.head.task !== "generate" && name.startsWith("output.");
+  const unused = [...weights.keys()].filter((name) => !used.has(name) && !isSpare(name));
+  if (unused.length === 0) return;
+  const listed = unused.slice(0, 3).join(", ") + (unused.length > 3 ? ` and ${unused.length - 3} more` : "");
+  const problem = `A ${config.architecture} model of ${config.layers.length} layers has no use for ${listed}, so this one is not supported.`;
+  throw new LlmError("unsupported-model", problem, "check that the config belongs to these weights.");
+}
+
+function outputsOf(result: Value, { head }: ModelConfig, greedy: boolean): Value[] {
+  if (head.task !== "generate") return [result.named(head.task === "embed" ? "hidden" : "score")];
+  return [result.named("logits"), (greedy ? argmax : sample)(result).named("token")];
+}
+
+/** Needs only a checkpoint's headers, so a model that cannot run is refused before its weights are fetched. */
+export function buildModel(
+  checkpoint: Pick<Checkpoint, "family" | "config" | "weights">,
+  wantedContext?: number,
+  { greedy = false }: { readonly greedy?: boolean } = {},
+): BuiltModel {
+  const { family, config } = checkpoint;
+  const own = config.head.task === "embed" ? config.head.embedding : undefined;
+  // A context that was asked for is also where `truncate` cuts.
+  const embedding = own && wantedContext !== undefined ? { ...own, maxTokens: wantedContext } : own;
+  const usual = config.layers.find(({ rope }) => rope?.long)?.rope?.long?.past;
+  const context = wantedContext ?? Math.min(config.maxContext, usual ?? DEFAULT_CONTEXT, DEFAULT_CONTEXT);
+  checkContext(context, config);
+
+  const weights = new Weights(checkpoint.weights, config.epsilon);
+  const sized = withLayers(config, (_, { rope }) => ({ rope: rope && ropeFor(context, rope) }));
+  const hidden = family.body(new GraphBuilder(), weights, sized);
+  const result = family.heads[config.head.task]?.(hidden, weights) as Value;
+  const graph = result.graph.finish(...outputsOf(result, config, greedy));
+  checkAllUsed(graph, checkpoint);
+  const { rows: vocabulary } = weights.get("token_embd.weight");
+  return { graph, context, maxContext: config.maxContext, vocabulary, embedding };
+}

@@ -1,0 +1,92 @@
+// Opens a folder that transformers saved, and gives its tensors the names and values that a GGUF has.
+import { LlmError, quote } from "../base/errors.js";
+import { openWeights, textIn } from "../formats/safetensors/folder.js";
+import { Settings, unsupported } from "../formats/settings.js";
+import { textConfig } from "../formats/source.js";
+import { byName, type Tensor, transposed } from "../formats/tensor.js";
+import { CONFIG } from "../hub/choose.js";
+import { type Folder, readJson, requireFile } from "../hub/files.js";
+import type { ModelConfig } from "../models/parts/config.js";
+import { withStackedExperts } from "../models/parts/experts.js";
+import type { TransformersDialect } from "../models/parts/family.js";
+import { readTransformersConfig } from "../models/parts/from-transformers.js";
+import { familiesBy } from "../models/registry.js";
+import type { OpenOptions, StoredModel } from "./checkpoint.js";
+import { chooseHead, sentenceHead } from "./head.js";
+
+/** What base models, multimodal ones, task heads and `torch.compile` put before a module's name. */
+const PREFIXES = ["model", "language_model", "_orig_mod"];
+
+/** What the oldest checkpoints call a norm's parameters. */
+const OLD_KINDS: Readonly<Record<string, string>> = { gamma: "weight", beta: "bias" };
+
+/** A layer's number, or an expert's. */
+const NUMBER = /(?<=\.)\d+(?=\.)/g;
+
+function canonical(stored: Tensor, dialect: TransformersDialect, { architecture }: ModelConfig): Tensor {
+  const prefix = new RegExp(`^((${PREFIXES.concat(dialect.prefix ?? []).join("|")})\\.)+`);
+  // Stacked experts and a recurrence's rates are bare parameters, with no `.weight`.
+  const [, path = "", kind = "weight"] =
+    stored.name.replace(prefix, "").match(/^(.+?)(?:\.(weight|bias|gamma|beta))?$/) ?? [];
+  const numbers = path.match(NUMBER) ?? [];
+  const module = path.replace(NUMBER, "#");
+  const numbered = (name: string): string => name.replace(/#/g, () => numbers.shift() ?? "");
+  if (dialect.parameters && Object.hasOwn(dialect.parameters, module)) {
+    return { ...stored, name: numbered(dialect.parameters[module]) };
+  }
+  if (!Object.hasOwn(dialect.modules, module)) {
+    throw unsupported(`Tensor ${quote(stored.name)} is not supported: a ${architecture} model has no use for it.`);
+  }
+  const tensor = dialect.transposed?.test(stored.name) ? transposed(stored) : stored;
+  return { ...tensor, name: `${numbered(dialect.modules[module])}.${OLD_KINDS[kind] ?? kind}` };
+}
+
+function disagreement(problem: string, { label }: { label: string }): LlmError {
+  const fix = "use the config that belongs to these weights.";
+  return new LlmError("corrupt-model", `The weights disagree with ${quote(label)}: ${problem}.`, fix);
+}
+
+/** Graphs use the biases that they find, so these must be the ones that the config asks for. */
+function reconcileBiases(tensors: Map<string, Tensor>, biased: readonly string[], settings: Settings): void {
+  for (const name of tensors.keys()) {
+    const module = name.replace(/\.\w+$/, "");
+    const wanted = biased.includes(module.replace(/^blk\.\d+\./, ""));
+    if (wanted === tensors.has(`${module}.bias`)) continue;
+    const state = wanted ? "missing" : "present";
+    throw disagreement(`${module}.bias is ${state}, against its model_type, attention_bias or mlp_bias`, settings);
+  }
+}
+
+/** Likewise for the head. */
+function reconcileHead(tensors: Map<string, Tensor>, settings: Settings): void {
+  const head = tensors.get("output.weight");
+  const isTied = settings.flag("tie_word_embeddings");
+  if (!isTied && !head) throw disagreement("tie_word_embeddings is not true, but lm_head.weight is missing", settings);
+  if (isTied && head && !tensors.has("token_embd.weight")) {
+    tensors.delete(head.name);
+    tensors.set("token_embd.weight", { ...head, name: "token_embd.weight" });
+  }
+}
+
+/** `entry` is a weights file, an index of them, or the config. */
+export async function openTransformers(folder: Folder, entry: string, options: OpenOptions): Promise<StoredModel> {
+  const configFile = await requireFile(folder, CONFIG, "which says what model the weights are for");
+  const json = await readJson(configFile);
+  const { load, architectures } = Settings.of(configFile.label, json).pick("model_type", familiesBy("modelTypes"));
+  const { default: family } = await load();
+  const dialect = family.transformers[json.model_type as string];
+  const settings = Settings.of(configFile.label, { ...dialect.defaults, ...textConfig(json) });
+  const head = chooseHead(family, await sentenceHead(folder), options);
+  const config = readTransformersConfig(settings, family, dialect, { architecture: architectures[0], head });
+
+  const { tensors: found, ...files } = await openWeights(folder, entry, settings, dialect.ignored);
+  const named = found.map((tensor) => canonical(tensor, dialect, config));
+  const separate = byName(
+    named.map((tensor) => dialect.convert?.(tensor, config) ?? tensor),
+    folder,
+  );
+  reconcileBiases(separate, dialect.biased(settings), settings);
+  if (head.task === "generate") reconcileHead(separate, settings);
+  const tensors = byName(withStackedExperts([...separate.values()], config), folder);
+  return { container: "safetensors", family, config, tensors, text: textIn(folder), ...files };
+}

@@ -1,0 +1,103 @@
+// Gemma 3, without its vision tower.
+import { add, geluMul, rmsNorm, type Value } from "@plumbline/ir";
+import type { Settings } from "../formats/settings.js";
+import { recomputed } from "../formats/tensor.js";
+import { gatedFeedForward, normedAttention } from "./parts/blocks.js";
+import { type LayerSpec, type ModelConfig, withLayers } from "./parts/config.js";
+import { attentionBiases, DECODER, decoder, LANGUAGE_HEADS, QK_NORM_MODULES, slidingLayers } from "./parts/decoder.js";
+import type { Family, TransformersDialect } from "./parts/family.js";
+import type { Weights } from "./parts/weights.js";
+
+/** The last layer in each run of this many attends to the whole context, and the others to a window. */
+const PERIOD = 6;
+const LOCAL_BASE = 10_000;
+/** A GGUF does not store the scale of attention, and only the 27B model has one of its own. */
+const LAYERS_OF_27B = 62;
+
+/** A sliding layer has a rope of its own, which is never scaled. */
+function sliding({ headDim }: LayerSpec, window: number, base = LOCAL_BASE): Partial<LayerSpec> {
+  return { window, rope: { headDim, rotated: headDim, base, pairing: "half", magnitude: 1 } };
+}
+
+/** transformers 5 keeps a rope for each type of layer. */
+function restate(config: Settings): Record<string, unknown> {
+  const ropes = config.section("rope_parameters");
+  const local = ropes.section("sliding_attention");
+  local.allowOnly({ rope_type: ["default"] });
+  return {
+    rope_parameters: ropes.get("full_attention"),
+    rope_local_base_freq: local.get("rope_theta") ?? config.get("rope_local_base_freq"),
+  };
+}
+
+function read(config: Settings, usual: ModelConfig): ModelConfig {
+  const scale = config.positive("query_pre_attn_scalar") ** -0.5;
+  const [window, base] = [config.count("sliding_window"), config.optionalPositive("rope_local_base_freq")];
+  const slides = slidingLayers(
+    config,
+    usual,
+    (layer) => (layer + 1) % config.count("sliding_window_pattern", PERIOD) !== 0,
+  );
+  return withLayers(usual, (layer, spec) => ({ scale, ...(slides[layer] && sliding(spec, window, base)) }));
+}
+
+const dialect: TransformersDialect = {
+  defaults: {
+    hidden_size: 2304,
+    num_hidden_layers: 26,
+    num_attention_heads: 8,
+    num_key_value_heads: 4,
+    head_dim: 256,
+    max_position_embeddings: 131072,
+    rms_norm_eps: 1e-6,
+    rope_theta: 1e6,
+    query_pre_attn_scalar: 256,
+    sliding_window: 4096,
+    tie_word_embeddings: true,
+  },
+  restate,
+  read,
+  only: { hidden_activation: ["gelu_pytorch_tanh"] },
+  modules: {
+    ...DECODER.modules,
+    ...QK_NORM_MODULES,
+    "layers.#.post_attention_layernorm": "blk.#.post_attention_norm",
+    "layers.#.pre_feedforward_layernorm": "blk.#.ffn_norm",
+    "layers.#.post_feedforward_layernorm": "blk.#.post_ffw_norm",
+  },
+  // Its norms scale by 1 + w.
+  convert: (stored) =>
+    stored.name.endsWith("_norm.weight") ? recomputed(stored, (all) => all.map((w) => 1 + w)) : stored,
+  ignored: /(^|\.)(vision_tower|multi_modal_projector)\./,
+  biased: attentionBiases,
+};
+
+function readGguf(metadata: Settings, usual: ModelConfig): ModelConfig {
+  const period = metadata.count("attention.sliding_window_pattern", PERIOD);
+  const base = metadata.optionalPositive("rope.freq_base_swa");
+  return withLayers(usual, (layer, spec) => ({
+    ...(usual.layers.length === LAYERS_OF_27B && { scale: (usual.hidden / spec.heads) ** -0.5 }),
+    ...(spec.window && (layer + 1) % period !== 0 ? sliding(spec, spec.window, base) : { window: undefined }),
+  }));
+}
+
+function block(x: Value, layer: Weights, spec: LayerSpec): Value {
+  const mixed = normedAttention(rmsNorm(x, layer.norm("attn_norm")), layer, spec);
+  const attended = add(x, rmsNorm(mixed, layer.norm("post_attention_norm")));
+  const fed = gatedFeedForward(rmsNorm(attended, layer.norm("ffn_norm")), layer, geluMul);
+  return add(attended, rmsNorm(fed, layer.norm("post_ffw_norm")));
+}
+
+export default {
+  rope: { pairing: "half" },
+  transformers: { gemma3: dialect, gemma3_text: dialect },
+  gguf: {
+    read: readGguf,
+    holds: ["window", "linear", "yarn"],
+    write: ({ layers }) => ({
+      "rope.freq_base_swa": { f32: layers.find(({ window }) => window)?.rope?.base ?? LOCAL_BASE },
+    }),
+  },
+  body: decoder(block, { scale: ({ hidden }) => Math.sqrt(hidden) }),
+  heads: LANGUAGE_HEADS,
+} satisfies Family;

@@ -1,0 +1,92 @@
+import {
+  embed,
+  type GraphBuilder,
+  gelu,
+  kvWrite,
+  linear,
+  type NodeOf,
+  pagedAttention,
+  qkNorm,
+  rope,
+  siluMul,
+  type Value,
+} from "@plumbline/ir";
+import type { LayerSpec, ModelConfig } from "./config.js";
+import { ropeOf } from "./rope.js";
+import type { Weights } from "./weights.js";
+
+// The order in which these make their nodes is the order that the fusion rules match.
+
+export type Block<Config extends ModelConfig> = (x: Value, layer: Weights, spec: LayerSpec, config: Config) => Value;
+
+export interface Heads {
+  readonly q: Value;
+  readonly k: Value;
+  readonly v: Value;
+}
+
+export function embedTokens(graph: GraphBuilder, weights: Weights, { hidden }: ModelConfig, scale?: number): Value {
+  return embed(graph, weights.get("token_embd.weight", { columns: hidden }), "token", scale);
+}
+
+export function embedPositions(graph: GraphBuilder, weights: Weights, { maxContext }: ModelConfig): Value {
+  return embed(graph, weights.get("position_embd.weight", { rows: maxContext }), "position");
+}
+
+export function stack<Config extends ModelConfig>(
+  input: Value,
+  weights: Weights,
+  config: Config,
+  block: Block<Config>,
+): Value {
+  return config.layers.reduce((x, spec, index) => {
+    const scope = `blk.${index}`;
+    return x.graph.scope(scope, () => block(x, weights.within(scope), spec, config).named("out"));
+  }, input);
+}
+
+export function projectHeads(x: Value, layer: Weights, { heads, kvHeads, headDim }: LayerSpec): Heads {
+  return {
+    q: linear(x, layer.projection("attn_q", heads * headDim), "q"),
+    k: linear(x, layer.projection("attn_k", kvHeads * headDim), "k"),
+    v: linear(x, layer.projection("attn_v", kvHeads * headDim), "v"),
+  };
+}
+
+/** An RMS norm of each query and each key. */
+export function normHeads({ q, k, v }: Heads, layer: Weights, { headDim }: LayerSpec): Heads {
+  return {
+    q: qkNorm(q, layer.norm("attn_q_norm", headDim)).named("q_norm"),
+    k: qkNorm(k, layer.norm("attn_k_norm", headDim)).named("k_norm"),
+    v,
+  };
+}
+
+/** Attention as far as its heads' results. */
+export function attendHeads({ q, k, v }: Heads, spec: LayerSpec): Value {
+  const turning = spec.rope && ropeOf(spec.rope);
+  const queries = turning ? rope(q, turning).named("q_rope") : q;
+  const keys = turning ? rope(k, turning).named("k_rope") : k;
+  const mask = spec.window ? { window: spec.window } : "causal";
+  return pagedAttention(queries, kvWrite(keys, v, spec.headDim), spec.scale, mask);
+}
+
+export function attention(x: Value, layer: Weights, spec: LayerSpec): Value {
+  return linear(attendHeads(projectHeads(x, layer, spec), spec), layer.projection("attn_output"), "o");
+}
+
+export function normedAttention(x: Value, layer: Weights, spec: LayerSpec): Value {
+  const heads = normHeads(projectHeads(x, layer, spec), layer, spec);
+  return linear(attendHeads(heads, spec), layer.projection("attn_output"), "o");
+}
+
+export function gatedFeedForward(x: Value, layer: Weights, activate = siluMul): Value {
+  const gate = linear(x, layer.projection("ffn_gate"), "gate_up").named("gate");
+  const up = linear(x, layer.projection("ffn_up"), "gate_up").named("up");
+  return linear(activate(gate, up), layer.projection("ffn_down"), "down");
+}
+
+export function geluFeedForward(x: Value, layer: Weights, form: NodeOf<"gelu">["form"]): Value {
+  const up = linear(x, layer.projection("ffn_up"), "gate_up").named("up");
+  return linear(gelu(up, form), layer.projection("ffn_down"), "down");
+}

@@ -1,0 +1,47 @@
+import type { Routing } from "@plumbline/ir";
+import type { Head } from "./head.js";
+import type { RopeSettings } from "./rope.js";
+
+export const MAX_LAYERS = 1024;
+export const MAX_HEAD_DIM = 4096;
+
+/** How one layer attends. A hybrid model's other layers have one too, and never read it. */
+export interface LayerSpec {
+  readonly heads: number;
+  readonly kvHeads: number;
+  readonly headDim: number;
+  readonly rope?: RopeSettings;
+  /** How many positions a token attends to, its own included. By default all before it. */
+  readonly window?: number;
+  /** Multiplies attention scores; by default 1/√headDim. */
+  readonly scale?: number;
+}
+
+export interface Mixture extends Routing {
+  readonly experts: number;
+}
+
+/** What every model's maths needs beyond its weights, the same from every container. A family may extend it. */
+export interface ModelConfig {
+  /** As a GGUF's `general.architecture` has it. */
+  readonly architecture: string;
+  readonly hidden: number;
+  readonly maxContext: number;
+  readonly epsilon: number;
+  readonly layers: readonly LayerSpec[];
+  /** How the layers that have a router use it. */
+  readonly routing?: Mixture;
+  readonly head: Head;
+}
+
+export function withLayers<Config extends ModelConfig>(
+  config: Config,
+  change: (index: number, spec: LayerSpec) => Partial<LayerSpec>,
+): Config {
+  return { ...config, layers: config.layers.map((spec, index) => ({ ...spec, ...change(index, spec) })) };
+}
+
+/** The layer that a tensor belongs to, or -1. */
+export function layerOf({ name }: { readonly name: string }): number {
+  return Number(/^blk\.(\d+)\./.exec(name)?.[1] ?? -1);
+}

@@ -1,0 +1,71 @@
+import type { GraphBuilder, Rope, Value } from "@plumbline/ir";
+import type { MetadataValues, ShapedTensor } from "../../formats/gguf/writer.js";
+import type { Settings } from "../../formats/settings.js";
+import type { Tensor, Tensors } from "../../formats/tensor.js";
+import type { ModelConfig } from "./config.js";
+import type { Head } from "./head.js";
+import type { Weights } from "./weights.js";
+
+/** How transformers stores one `model_type`. */
+export interface TransformersDialect<Config extends ModelConfig = ModelConfig> {
+  /** transformers' own values for the fields that a config leaves out. */
+  readonly defaults: Readonly<Record<string, unknown>>;
+  /** This model's names for the usual fields. */
+  readonly fields?: Readonly<Record<string, string>>;
+  /** The usual fields, for settings that this model spells in a way of its own. */
+  restate?(config: Settings): Record<string, unknown>;
+  /** Settings with the only values that are implemented. */
+  readonly only: Readonly<Record<string, readonly unknown[]>>;
+  /** What `layer_types` may hold, if more than kinds of attention. */
+  readonly layerTypes?: readonly string[];
+  /** Adds to what the usual fields say. */
+  read?(config: Settings, usual: ModelConfig): Config;
+  /** What may come before a module's name, if not `model`. */
+  readonly prefix?: string;
+  /** Canonical names by module, without the model's prefix; `#` is a layer's number, or an expert's. */
+  readonly modules: Readonly<Record<string, string>>;
+  /** Likewise, the whole canonical names of tensors that are no module's weight or bias. */
+  readonly parameters?: Readonly<Record<string, string>>;
+  /** Modules that store a column for each output. */
+  readonly transposed?: RegExp;
+  /** Tensors that are never run, and buffers that are computed from the config. */
+  readonly ignored: RegExp;
+  /** The canonical modules that have a bias, and no others do. */
+  biased(config: Settings): readonly string[];
+  /** Gives a tensor, under its canonical name, the values and the order that a GGUF stores. */
+  convert?(tensor: Tensor, config: Config): Tensor;
+}
+
+/** How a GGUF stores a family. Its tensor names are the canonical ones, and keys are given without their prefix. */
+export interface GgufDialect<Config extends ModelConfig = ModelConfig> {
+  /** By default `attention.layer_norm_rms_epsilon`. */
+  readonly epsilonKey?: string;
+  /** Adds to what the usual keys say. */
+  read?(metadata: Settings, usual: ModelConfig): Config;
+  /** The optional parts of a layer's spec that can be written. By default linear and YaRN scaling. */
+  readonly holds?: readonly ("window" | "linear" | "yarn" | "llama3" | "longrope")[];
+  /** The keys that `read` and llama.cpp need, beside the usual ones. */
+  write?(config: Config, tensors: Tensors): MetadataValues;
+  /** A tensor's shape, where it is not the one that transformers stores. */
+  shape?(tensor: Tensor, config: Config): ShapedTensor["shape"];
+}
+
+/** Each head's graph, from the body's result. A family with no `generate` is an encoder. */
+export type HeadGraphs = Readonly<Partial<Record<Head["task"], (hidden: Value, weights: Weights) => Value>>>;
+
+/** All that is particular to one family of models. It is the default export of that family's file. */
+export interface Family<Config extends ModelConfig = ModelConfig> {
+  /**
+   * `pairing` is the order of the q and k rows in a GGUF. `sections` are for an image's axes: text has the same position
+   * on each, so they change nothing. Absent in a family without rope.
+   */
+  readonly rope?: { readonly pairing: Rope["pairing"]; readonly sections?: boolean };
+  /** By `model_type`. */
+  readonly transformers: Readonly<Record<string, TransformersDialect<Config>>>;
+  readonly gguf: GgufDialect<Config>;
+  /** Turns a stored tensor into those that the graph reads. By default only a fused `attn_qkv` is parted. */
+  unpack?(tensor: Tensor, config: Config, stored: Tensors): Tensor[];
+  /** The graph from the tokens to the rows that a head reads. */
+  body(graph: GraphBuilder, weights: Weights, config: Config): Value;
+  readonly heads: HeadGraphs;
+}

@@ -1,0 +1,66 @@
+import {
+  blend,
+  expertDown,
+  expertGateUp,
+  linear,
+  type Routing,
+  router,
+  siluMul,
+  topK,
+  type Value,
+} from "@plumbline/ir";
+import type { Settings } from "../../formats/settings.js";
+import { gatedFeedForward } from "./blocks.js";
+import type { Mixture, ModelConfig } from "./config.js";
+import type { Weights } from "./weights.js";
+
+/** A mixture's modules under `mlp`: one for each expert, or stacked, as transformers 5 holds them. */
+export const MIXTURE_MODULES = {
+  "layers.#.mlp.gate": "blk.#.ffn_gate_inp",
+  "layers.#.mlp.experts.#.gate_proj": "blk.#.ffn_gate_exps.#",
+  "layers.#.mlp.experts.#.up_proj": "blk.#.ffn_up_exps.#",
+  "layers.#.mlp.experts.#.down_proj": "blk.#.ffn_down_exps.#",
+  "layers.#.mlp.experts.gate_up_proj": "blk.#.ffn_gate_up_exps",
+  "layers.#.mlp.experts.down_proj": "blk.#.ffn_down_exps",
+};
+
+/** `experts` and `used` name the settings that hold those counts. */
+export function routingOf(settings: Settings, experts: string, used: string, rest: Partial<Routing> = {}): Mixture {
+  const count = settings.count(experts);
+  const counts = { experts: count, used: settings.count(used, undefined, count) };
+  return { ...counts, scoring: "softmax", renormalize: true, scale: 1, ...rest };
+}
+
+export function ggufSoftmaxRouting(metadata: Settings): Mixture {
+  metadata.allowOnly({ expert_gating_func: [0, 1], expert_weights_scale: [0, 1] });
+  const renormalize = metadata.flag("expert_weights_norm", true);
+  return routingOf(metadata, "expert_count", "expert_used_count", { renormalize });
+}
+
+export function route(x: Value, layer: Weights, routing: Mixture): Value {
+  return topK(router(x, layer.projection("ffn_gate_inp", routing.experts)), routing, layer.bias("exp_probs_b")).named(
+    "routes",
+  );
+}
+
+export function gatedExperts(x: Value, routes: Value, layer: Weights): Value {
+  const gate = expertGateUp(x, routes, layer.get("ffn_gate_exps.weight")).named("expert_gate");
+  const up = expertGateUp(x, routes, layer.get("ffn_up_exps.weight")).named("expert_up");
+  return expertDown(siluMul(gate, up), routes, layer.get("ffn_down_exps.weight"));
+}
+
+/** An expert that every row goes to, and the gate that scales it. */
+function sharedExpert(x: Value, layer: Weights): Value[] {
+  if (!layer.has("ffn_up_shexp")) return [];
+  const gate = linear(x, layer.projection("ffn_gate_shexp"), "shared_gate_up").named("gate");
+  const up = linear(x, layer.projection("ffn_up_shexp"), "shared_gate_up").named("up");
+  const shared = linear(siluMul(gate, up), layer.projection("ffn_down_shexp"), "shared_down");
+  return [shared, linear(x, layer.projection("ffn_gate_inp_shexp", 1), "shared_gate")];
+}
+
+/** A mixture of gated experts in a layer that has a router, and one gated network in any other. */
+export function feedForward(x: Value, layer: Weights, { routing }: ModelConfig): Value {
+  if (!routing || !layer.has("ffn_gate_inp")) return gatedFeedForward(x, layer);
+  const routes = route(x, layer, routing);
+  return blend(gatedExperts(x, routes, layer), routes, ...sharedExpert(x, layer));
+}

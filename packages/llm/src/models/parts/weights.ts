@@ -1,0 +1,46 @@
+import type { Norm, Projection, Weight } from "@plumbline/ir";
+import { LlmError } from "../../base/errors.js";
+
+/** A checkpoint's weights by module, within one layer or at the top. */
+export class Weights {
+  constructor(
+    private readonly all: ReadonlyMap<string, Weight>,
+    private readonly epsilon: number,
+    private readonly prefix = "",
+  ) {}
+
+  within(scope: string): Weights {
+    return new Weights(this.all, this.epsilon, `${this.prefix}${scope}.`);
+  }
+
+  has(module: string): boolean {
+    return this.all.has(`${this.prefix}${module}.weight`);
+  }
+
+  /** `shape` has what the config says about it; the graph checks the rest. */
+  get(name: string, shape: { readonly rows?: number; readonly columns?: number } = {}): Weight {
+    const weight = this.all.get(this.prefix + name);
+    const fix = "check that the files are complete, and that the config belongs to these weights.";
+    if (!weight) throw new LlmError("corrupt-model", `The model lacks the tensor ${this.prefix}${name}.`, fix);
+    const { rows = weight.rows, columns = weight.columns } = shape;
+    if (rows === weight.rows && columns === weight.columns) return weight;
+    const problem = `${weight.name} is ${weight.rows}×${weight.columns}; the config needs ${rows}×${columns}.`;
+    throw new LlmError("corrupt-model", problem, fix);
+  }
+
+  bias(module: string): Weight | undefined {
+    return this.all.get(`${this.prefix}${module}.bias`);
+  }
+
+  projection(module: string, rows?: number): Projection {
+    return { weight: this.get(`${module}.weight`, { rows }), bias: this.bias(module) };
+  }
+
+  norm(module: string, columns?: number): Norm {
+    return { weight: this.get(`${module}.weight`, { columns }), epsilon: this.epsilon };
+  }
+
+  biasedNorm(module: string): Norm & { readonly bias: Weight } {
+    return { ...this.norm(module), bias: this.get(`${module}.bias`) };
+  }
+}

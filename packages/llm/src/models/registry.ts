@@ -1,0 +1,31 @@
+import type { Family } from "./parts/family.js";
+
+/** A family's code is loaded on use, so the registry knows it only by the names that files give it. */
+export interface RegistryEntry {
+  /** Its `general.architecture` in a GGUF, the usual one first. */
+  readonly architectures: readonly string[];
+  /** Its `model_type` in a `config.json`. */
+  readonly modelTypes: readonly string[];
+  load(): Promise<{ readonly default: Family }>;
+}
+
+function entry(load: RegistryEntry["load"], architectures: string, modelTypes = architectures): RegistryEntry {
+  return { load, architectures: architectures.split(" "), modelTypes: modelTypes.split(" ") };
+}
+
+export const FAMILIES: readonly RegistryEntry[] = [
+  entry(() => import("./llama.js"), "llama", "llama mistral"),
+  entry(() => import("./qwen2.js"), "qwen2"),
+  entry(() => import("./qwen3.js"), "qwen3 qwen3moe", "qwen3 qwen3_moe"),
+  entry(() => import("./qwen35.js"), "qwen35 qwen35moe", "qwen3_5 qwen3_5_text qwen3_5_moe qwen3_5_moe_text"),
+  entry(() => import("./nemotron-h.js"), "nemotron_h nemotron_h_moe", "nemotron_h"),
+  entry(() => import("./lfm2.js"), "lfm2"),
+  entry(() => import("./phi3.js"), "phi3"),
+  entry(() => import("./gemma3.js"), "gemma3", "gemma3 gemma3_text"),
+  entry(() => import("./gpt2.js"), "gpt2"),
+  entry(() => import("./bert.js"), "bert"),
+];
+
+export function familiesBy(names: "architectures" | "modelTypes"): Record<string, RegistryEntry> {
+  return Object.fromEntries(FAMILIES.flatMap((family) => family[names].map((name) => [name, family])));
+}

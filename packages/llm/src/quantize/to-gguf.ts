@@ -1,0 +1,131 @@
+// Turns a model that transformers saved into the keys and tensors of a GGUF.
+import { encodeValues } from "@plumbline/codecs";
+import type { StoredModel } from "../checkpoint/checkpoint.js";
+import { type MetadataValues, plainValue, type ShapedTensor } from "../formats/gguf/writer.js";
+import { inexpressible, Settings } from "../formats/settings.js";
+import { type Tensor, tensorBytes } from "../formats/tensor.js";
+import { type LayerSpec, layerOf } from "../models/parts/config.js";
+import { expertKeys, expertsShape } from "../models/parts/experts.js";
+import { epsilonKeyOf, ROPE_TENSORS, type RopeTensors, readGgufConfig } from "../models/parts/from-gguf.js";
+import { type RopeSettings, ropeOf, yarnMagnitude } from "../models/parts/rope.js";
+
+export function asGguf(stored: StoredModel): { metadata: MetadataValues; tensors: ShapedTensor[] } {
+  const { family, config, tensors } = stored;
+  const { architecture, layers } = config;
+  const { holds = ["linear", "yarn"] } = family.gguf;
+  // The usual keys describe the layers that attend to the whole context.
+  const { heads, kvHeads, headDim, rope } = layers.find(({ window, rope }) => rope && !window) ?? layers[0];
+  const scaling = rope?.long ? "longrope" : rope?.scaling?.type;
+  if (scaling && !holds.includes(scaling))
+    throw inexpressible(`This ${architecture} model has ${scaling} rope scaling`);
+
+  const all = [...tensors.values()].sort((a, b) => layerOf(a) - layerOf(b));
+  const own: MetadataValues = {
+    block_count: layers.length,
+    context_length: config.maxContext,
+    embedding_length: config.hidden,
+    feed_forward_length: all.find(({ name }) => name.endsWith(".ffn_down.weight"))?.columns,
+    vocab_size: tensors.get("token_embd.weight")?.rows,
+    "attention.head_count": heads,
+    "attention.head_count_kv": kvHeads,
+    "attention.key_length": headDim,
+    "attention.value_length": headDim,
+    "attention.sliding_window": holds.includes("window") ? layers.find(({ window }) => window)?.window : undefined,
+    [epsilonKeyOf(family)]: { f32: config.epsilon },
+    ...(rope && ropeKeys(rope)),
+    ...(config.routing && expertKeys(config.routing, all)),
+    ...family.gguf.write?.(config, tensors),
+  };
+  const divisors = new Map(rope && ropeTensors(rope));
+  expectReadBack(stored, own, divisors);
+
+  const shaped = all.map((tensor) => {
+    const isPaired = rope && family.rope?.pairing === "adjacent" && /\.attn_[qk]\./.test(tensor.name);
+    const shape = expertsShape(tensor, config) ?? family.gguf.shape?.(tensor, config);
+    return { ...(isPaired ? withPairsAdjacent(tensor, rope) : tensor), shape };
+  });
+  const prefixed = Object.entries(own).map(([key, value]) => [`${architecture}.${key}`, value]);
+  return {
+    metadata: { "general.architecture": architecture, "general.type": "model", ...Object.fromEntries(prefixed) },
+    tensors: [...Array.from(divisors, divisorTensor), ...shaped],
+  };
+}
+
+const TRAITS: Readonly<Record<string, (spec: LayerSpec) => readonly number[]>> = {
+  "sliding window": ({ window = 0 }) => [window],
+  "scale of attention": ({ scale, headDim }) => [scale ?? headDim ** -0.5],
+  rope: ({ rope }) => (rope ? [rope.magnitude, ...ropeOf(rope).frequencies] : [0]),
+};
+
+/** A GGUF leaves much to be assumed from the architecture's name, so this checks that the assumptions hold. */
+function expectReadBack({ family, config }: StoredModel, keys: MetadataValues, divisors: RopeTensors): void {
+  const { layers } = readGgufConfig(
+    new Settings("the new GGUF", (key) => plainValue(keys[key])),
+    family,
+    config,
+    divisors,
+  );
+  for (const [trait, numbersOf] of Object.entries(TRAITS)) {
+    const layer = config.layers.findIndex((spec, index) => {
+      const read = numbersOf(layers[index]);
+      return !numbersOf(spec).every((number, at) => Math.abs(number - read[at]) <= 1e-6 * number);
+    });
+    if (layer >= 0) throw inexpressible(`Layer ${layer} has an unusual ${trait} for a ${config.architecture} model`);
+  }
+}
+
+function ropeKeys({ rotated, base, scaling, magnitude, long }: RopeSettings): MetadataValues {
+  const plain = { "rope.dimension_count": rotated, "rope.freq_base": { f32: base } };
+  const extended = (original: number, factor: number): MetadataValues => ({
+    "rope.scaling.original_context_length": original,
+    "rope.scaling.attn_factor": { f32: factor },
+  });
+  if (long) return { ...plain, ...extended(long.past, magnitude) };
+  if (!scaling || scaling.type === "llama3") return plain;
+  const scaled = { ...plain, "rope.scaling.type": scaling.type, "rope.scaling.factor": { f32: scaling.factor } };
+  if (scaling.type === "linear") return scaled;
+  if (scaling.betaFast !== 32 || scaling.betaSlow !== 1 || !scaling.truncate) {
+    throw inexpressible("The model's YaRN has its own beta_fast, beta_slow or truncate");
+  }
+  return { ...scaled, ...extended(scaling.originalContext, magnitude / yarnMagnitude(scaling.factor)) };
+}
+
+function divisorTensor([name, divisors]: [string, Float32Array]): Tensor {
+  return { name, format: "f32", rows: 1, columns: divisors.length, read: async () => encodeValues("f32", divisors) };
+}
+
+function ropeTensors(rope: RopeSettings): [string, Float32Array][] {
+  const { divisors: short, long } = rope;
+  if (short && long)
+    return [
+      [ROPE_TENSORS.short, short],
+      [ROPE_TENSORS.long, long.divisors],
+    ];
+  if (rope.scaling?.type !== "llama3") return [];
+  const { frequencies: scaled } = ropeOf(rope);
+  const { frequencies: plain } = ropeOf({ ...rope, scaling: undefined });
+  return [[ROPE_TENSORS.llama3, Float32Array.from(plain, (frequency, pair) => frequency / scaled[pair])]];
+}
+
+/** Reorders each head's outputs, which are rows of a matrix or values of a bias, so that those that turn together meet. */
+function withPairsAdjacent(source: Tensor, { headDim, rotated }: RopeSettings): Tensor {
+  const isBias = source.rows === 1;
+  const outputBytes = tensorBytes({ ...source, rows: 1, columns: isBias ? 1 : source.columns });
+  const reordered = (heads: Uint8Array): Uint8Array => {
+    const result = heads.slice();
+    for (let head = 0; head * outputBytes < heads.length; head += headDim) {
+      for (let output = 0; output < rotated; output++) {
+        const from = (head + (output >> 1) + (output % 2) * (rotated / 2)) * outputBytes;
+        result.set(heads.subarray(from, from + outputBytes), (head + output) * outputBytes);
+      }
+    }
+    return result;
+  };
+  async function read(firstRow: number, rowCount: number): Promise<Uint8Array> {
+    if (isBias) return reordered(await source.read(0, 1));
+    const skipped = firstRow % headDim;
+    const heads = await source.read(firstRow - skipped, Math.ceil((skipped + rowCount) / headDim) * headDim);
+    return reordered(heads).subarray(skipped * outputBytes, (skipped + rowCount) * outputBytes);
+  }
+  return { ...source, read };
+}
