@@ -25,7 +25,7 @@ describe("tracing a model", () => {
   });
 
   it("names the first node to go wrong, with its kernel still fused", async () => {
-    const results = await collect(traceModel(withZeroed("gemv", "add(product, residual)"), model));
+    const results = await collect(traceModel(withZeroed("gemv", "add(residual, result)"), model));
     expect(complaints(results)).toHaveLength(1);
     expect(results.at(-1)).toMatchObject({
       id: "model:rows=1;node=blk.0.residual_add",

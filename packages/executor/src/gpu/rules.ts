@@ -7,6 +7,9 @@ function rule(id: string, kernel: string, priority: number, chain: Link[], rows?
 
 const ONE_ROW = [1, 1] as const;
 const NORMED = ["rms_norm", maybe("act_quant")] satisfies Link[];
+/** Gemma normalizes what a block adds to the residual stream, and then the sum for the next block. */
+const POST_NORMED = ["rms_norm", "residual_add", ...NORMED] satisfies Link[];
+const QKV = ["linear", "linear", "linear"] satisfies Link[];
 const GATED_EXPERTS = ["expert_gate_up", "expert_gate_up", { oneOf: elementwiseOps("gated") }] satisfies Link[];
 const GATED = ["linear", "linear", { oneOf: elementwiseOps("gated") }] satisfies Link[];
 const ACTIVATED = ["linear", { oneOf: elementwiseOps("unary") }] satisfies Link[];
@@ -15,7 +18,7 @@ const HEADS = [maybe("qk_norm"), maybe("qk_norm"), maybe("rope"), maybe("rope"),
 /** What every matmul kernel can do after, or beside, a matmul. */
 function matmulRules(kernel: string): FusionRule[] {
   return [
-    rule("qkv", kernel, 20, ["linear", "linear", "linear", maybe("linear")]),
+    rule("qkv", kernel, 19, [...QKV, maybe("linear")]),
     rule("gated", kernel, 20, GATED),
     rule("unary", kernel, 20, ACTIVATED),
     { ...rule("tanh_gelu", kernel, 21, ["linear", "gelu"]), class: "differs", optIn: "tanh_gelu" },
@@ -28,9 +31,12 @@ function matmulRules(kernel: string): FusionRule[] {
  * up; down with the residual. With more rows, each workgroup would repeat too much of a norm, so norms run apart.
  */
 export const GPU_RULES: readonly FusionRule[] = [
+  rule("post_norm_gated", "gemv", 42, [...POST_NORMED, ...GATED, maybe("act_quant")], ONE_ROW),
+  // A fourth matmul would take a ninth binding, which is past WebGPU's default limit.
+  rule("post_norm_qkv", "gemv", 42, [...POST_NORMED, ...QKV], ONE_ROW),
   rule("norm_gated_quant", "gemv", 41, [...NORMED, ...GATED, "act_quant"], ONE_ROW),
   rule("norm_gated", "gemv", 40, [...NORMED, ...GATED], ONE_ROW),
-  rule("norm_qkv", "gemv", 40, [...NORMED, "linear", "linear", "linear", maybe("linear")], ONE_ROW),
+  rule("norm_qkv", "gemv", 40, [...NORMED, ...QKV, maybe("linear")], ONE_ROW),
   rule("norm_unary", "gemv", 40, [...NORMED, ...ACTIVATED], ONE_ROW),
   {
     ...rule("norm_tanh_gelu", "gemv", 41, [...NORMED, "linear", "gelu"], ONE_ROW),
@@ -49,6 +55,7 @@ export const GPU_RULES: readonly FusionRule[] = [
   rule("quant", "run_norm", 10, ["gated_rms_norm", "act_quant"]),
   rule("quant", "gates", 11, ["split", "sigmoid_gate_mul", "act_quant"], ONE_ROW),
   rule("split", "gates", 10, ["split", "sigmoid_gate_mul"]),
+  rule("residual", "row", 11, ["rms_norm", "residual_add"]),
   rule("write", "heads", 10, HEADS),
   rule("quant", "row", 10, [maybe("copy"), { oneOf: ["rms_norm", "final_norm", "layer_norm"] }, maybe("act_quant")]),
 ];

@@ -1,18 +1,27 @@
 import { baseOf } from "@plumbline/vocab";
+import { Schedule } from "./dataflow.js";
 import { OPT_IN } from "./opt-in.js";
 import type { Group, PlannedNode } from "./plan.js";
 import { type Choice, samePipeline } from "./select.js";
 import type { FusionRule, Kernel, Link } from "./target.js";
 
-/** How many nodes from `start` the chain takes; 0 if it does not match. */
-function matchLength(chain: readonly Link[], nodes: readonly PlannedNode[], start: number): number {
-  let next = start;
-  for (const link of chain) {
-    const { oneOf, optional = false } = typeof link === "string" ? { oneOf: [link] } : link;
-    if (next < nodes.length && oneOf.includes(baseOf(nodes[next].op))) next++;
-    else if (!optional) return 0;
+/** Each way to match a chain so that it ends with `last`, found from its end. An optional link is tried filled first. */
+function* matches(
+  chain: readonly Link[],
+  schedule: Schedule,
+  last: PlannedNode,
+  members: PlannedNode[] = [],
+): Generator<PlannedNode[]> {
+  const link = chain.at(-1);
+  if (!link) {
+    if (members.length > 1) yield members;
+    return;
   }
-  return next - start;
+  const { oneOf, optional = false } = typeof link === "string" ? { oneOf: [link] } : link;
+  for (const node of members.length > 0 ? schedule.nodesBefore(members) : [last]) {
+    if (oneOf.includes(baseOf(node.op))) yield* matches(chain.slice(0, -1), schedule, last, [node, ...members]);
+  }
+  if (optional) yield* matches(chain.slice(0, -1), schedule, last, members);
 }
 
 function underRule(group: Group, rule: FusionRule): Group | undefined {
@@ -33,18 +42,21 @@ export function fuse(
   pinned: ReadonlySet<string>,
 ): Group[] {
   const nodes = choices.map((choice) => choice.node);
-  const lastUse = new Map(nodes.flatMap((node, index) => node.inputs.map((input) => [input, index] as const)));
+  const schedule = new Schedule(nodes);
   const caches = new Set(nodes.filter((node) => node.width === 0).map((node) => node.name));
 
-  function groupOf(kernel: string, start: number, end: number): Group {
-    const members = nodes.slice(start, end);
+  function groupOf(kernel: string, members: readonly PlannedNode[]): Group {
     const names = members.map((node) => node.name);
     const inputs = new Set(members.flatMap((node) => node.inputs));
+    const leaves = (name: string): boolean => {
+      const readers = schedule.readersOf(name);
+      return pinned.has(name) || readers.length === 0 || readers.some((reader) => !members.includes(reader));
+    };
     return {
       kernel,
       nodes: members,
       inputs: [...inputs].filter((name) => !names.includes(name) && !caches.has(name)),
-      outputs: names.filter((name) => !caches.has(name) && (pinned.has(name) || (lastUse.get(name) ?? end) >= end)),
+      outputs: names.filter((name) => !caches.has(name) && leaves(name)),
     };
   }
 
@@ -55,16 +67,19 @@ export function fuse(
     return (kernel.accepts?.(group) ?? true) && group.nodes.every(declares);
   }
 
-  const owners = new Array<Group | undefined>(nodes.length).fill(undefined);
   for (const rule of rules.toSorted((a, b) => b.priority - a.priority)) {
     const kernel = kernels.find(({ id }) => id === rule.kernel);
     if (!kernel) continue;
-    for (let start = 0; start < nodes.length; start++) {
-      const end = start + matchLength(rule.chain, nodes, start);
-      if (end - start < 2 || owners.slice(start, end).some(Boolean)) continue;
-      const group = underRule(groupOf(kernel.id, start, end), rule);
-      if (group && canRun(kernel, group)) owners.fill(group, start, end);
+    for (const last of nodes.toReversed()) {
+      if (schedule.groups.has(last)) continue;
+      for (const members of matches(rule.chain, schedule, last)) {
+        const group = underRule(groupOf(kernel.id, members), rule);
+        if (group && canRun(kernel, group) && schedule.gather(members, group)) break;
+      }
     }
   }
-  return [...new Set(owners.map((owner, index) => owner ?? groupOf(choices[index].kernel, index, index + 1)))];
+  const alone = new Map(choices.map(({ node, kernel }) => [node, kernel]));
+  return [
+    ...new Set(schedule.nodes.map((node) => schedule.groups.get(node) ?? groupOf(alone.get(node) as string, [node]))),
+  ];
 }

@@ -3,6 +3,7 @@ import type { Policy } from "@plumbline/vocab";
 import { digestOf } from "../base/digest.js";
 import { ExecutorError } from "../base/errors.js";
 import { BufferAssigner } from "./buffers.js";
+import { inDataflowOrder } from "./dataflow.js";
 import { fuse } from "./fuse.js";
 import type { Group, Limits, Plan, Stage } from "./plan.js";
 import { selectKernels } from "./select.js";
@@ -31,7 +32,8 @@ function signature(groups: readonly Group[]): string {
 }
 
 /** Chooses kernels, fuses and assigns buffers, once for each range of row counts. */
-export function planGraph(graph: Graph, target: Target, policy: Policy, limits: Limits): Plan {
+export function planGraph(given: Graph, target: Target, policy: Policy, limits: Limits): Plan {
+  const graph = inDataflowOrder(given);
   const pinned = pinnedValues(graph);
   const refusals = new Set<string>();
   const drafts: Draft[] = [];

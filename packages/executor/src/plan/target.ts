@@ -33,7 +33,10 @@ export type FusionRule = Pattern &
 
 interface Pattern {
   readonly id: string;
-  /** Matches consecutive nodes. An optional link is taken when the next node fits it. */
+  /**
+   * The ops in the order in which the kernel runs them. Each node feeds a later one, or works beside it: on the same
+   * input, or for the same reader. Where they stand in the graph's list does not matter.
+   */
   readonly chain: readonly Link[];
   readonly kernel: string;
   readonly rows?: RowRange;

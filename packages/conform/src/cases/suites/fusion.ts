@@ -5,16 +5,20 @@ import { batchOf } from "../steps.js";
 
 const WIDTH = 96;
 
-/** A graph's output is never fused with another, so each of q, k and v is doubled on its way out. */
+/** A graph's output is never fused with another, so a group's several results are copied on their way out. */
+function copied(x: ir.Value): ir.Value {
+  return ir.split(x, 0, x.width);
+}
+
 function qkv(x: ir.Value, scene: Scene): ir.Value[] {
   const results = [scene.linear(x, "q4_0", 45, true), scene.linear(x, "q8_0", 83), scene.linear(x, "q5_1", 67, true)];
-  return results.map((result) => ir.add(result, result));
+  return results.map(copied);
 }
 
 /** Like a gated delta net's: four matmuls, two of them with very few outputs. */
 function qkvz(x: ir.Value, scene: Scene): ir.Value[] {
   const results = [45, 3, 19, 1].map((width) => scene.linear(x, "q4_0", width));
-  return results.map((result) => ir.add(result, result));
+  return results.map(copied);
 }
 
 function gated(x: ir.Value, scene: Scene, width = 45): ir.Value {
@@ -40,6 +44,12 @@ const NORM_CHAINS = {
   qkvz: (x, scene) => qkvz(normed(x, scene), scene),
   feed_forward: (x, scene) => scene.linear(gated(normed(x, scene), scene, 64), "q8_0", 19),
 } satisfies Record<string, (x: ir.Value, scene: Scene) => ir.Value | ir.Value[]>;
+
+/** As in Gemma: the residual stream gains a normalized value, and is read both by the next norm and after it. */
+function postNormed(width: number, scene: Scene, block: (x: ir.Value) => ir.Value | ir.Value[]): ir.Value[] {
+  const stream = ir.add(scene.input(width), normed(scene.input(width), scene));
+  return [copied(stream), block(stream)].flat();
+}
 
 function namesOf<Name extends string>(chains: Record<Name, unknown>): Name[] {
   return Object.keys(chains) as Name[];
@@ -74,6 +84,21 @@ export const fusionCases = [
     shapes: { chain: namesOf(NORM_CHAINS), width: [1056], numerics: NUMERICS, limit: [1] },
     inputs: { fill: ["normal", "outliers", "zero", "sparse", "comb", "tiny", "huge"] },
     build: ({ chain, width }, scene) => NORM_CHAINS[chain](scene.input(width), scene),
+  }),
+  ...cases("fusion.post_norms", {
+    shapes: { chain: ["qkv", "gated", "feed_forward"], numerics: NUMERICS, limit: [1] },
+    inputs: { fill: ["normal", "outliers", "zero", "sparse", "comb", "tiny"] },
+    build: ({ chain }, scene) => postNormed(1056, scene, (x) => NORM_CHAINS[chain](x, scene)),
+  }),
+  // A row that ends within a quad. With more rows, the first norm and the sum run apart from the matmuls.
+  ...cases("fusion.odd_post_norms", {
+    shapes: { limit: [5] },
+    inputs: { rows: [1, 5], fill: ["normal", "outliers", "zero"] },
+    build: (_, scene) =>
+      postNormed(45, scene, (stream) => {
+        const x = normed(stream, scene);
+        return ir.geluMul(scene.linear(x, "f16", 19), scene.linear(x, "f16", 19));
+      }),
   }),
   ...cases("fusion.converted", {
     shapes: { norm: ["rms", "layer"], numerics: ["fast"] },

@@ -19,28 +19,24 @@ const PROLOGUE = [
   maybe("rms_norm", "final_norm", "layer_norm", "gated_rms_norm", "sigmoid_gate_mul", "mul"),
   maybe("act_quant"),
 ];
+const MATMULS = [...PROLOGUE, { oneOf: opsWith("dense") }, maybe("linear"), maybe("linear"), maybe("linear")];
 
 /** With these, threads meet five times in a layer as it decodes. */
 export const RULES: readonly FusionRule[] = [
+  // An epilogue comes first, or a matmul beside its own would take them from it.
   {
-    id: "project",
+    id: "project.epilogue",
     kernel: project.id,
-    chain: [
-      ...PROLOGUE,
-      { oneOf: opsWith("dense") },
-      maybe("linear"),
-      maybe("linear"),
-      maybe("linear"),
-      maybe("residual_add", ...ACTIVATED),
-    ],
-    priority: 1,
+    chain: [...MATMULS, { oneOf: ["residual_add", ...ACTIVATED] }],
+    priority: 2,
     class: "bit_identical",
   },
+  { id: "project", kernel: project.id, chain: MATMULS, priority: 1, class: "bit_identical" },
   {
     id: "project.tanh_gelu",
     kernel: project.id,
     chain: [...PROLOGUE, "linear", "gelu"],
-    priority: 2,
+    priority: 3,
     class: "differs",
     optIn: "tanh_gelu",
   },

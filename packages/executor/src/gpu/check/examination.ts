@@ -14,6 +14,7 @@ import {
 } from "../../reference/bounds.js";
 import { tableRow } from "../../reference/ops/embed.js";
 import { cacheIndex } from "../../reference/ops/kv-write.js";
+import { BLOCK } from "../packing.js";
 import type { GpuRunner, GroupRun } from "../runner.js";
 import { coarseRow, denseRow, logitsRow, routesRow, sparseRow } from "./inputs.js";
 import { StoredValue } from "./layouts.js";
@@ -141,7 +142,12 @@ export class Examination {
         const position = span.position + span.tokens.length - 1 - pattern;
         return (width, rowSeed) => logitsRow(width, rowSeed, span.sampling, position);
       }
-      if (this.#has(...opsWith("matmul"))) return name === group.nodes[0].inputs[0] ? sparseRow : denseRow;
+      if (this.#has(...opsWith("matmul"))) {
+        if (name === group.nodes[0].inputs[0]) return sparseRow;
+        // A residual that is added before the matmul has its values in the same places, so that the sum is sparse too.
+        const isAddedFirst = this.#has("rms_norm") && group.nodes[1].op === "residual_add";
+        return isAddedFirst ? (width) => sparseRow(width, mix(mix(seed) + pattern) + BLOCK) : denseRow;
+      }
       // A sparse row shows a norm's dropped term; a dense one tries the rounding after it.
       return this.#has("rms_norm", "final_norm", "layer_norm") && pattern === 1 ? sparseRow : denseRow;
     };

@@ -2,11 +2,11 @@ import { type BufferRef, type NodeOf, wgsl } from "@plumbline/ir";
 import { ceilDiv, times } from "../../base/counting.js";
 import { BLOCK } from "../packing.js";
 import type { Io } from "../site.js";
-import { type CodeBlock, inputRun, loadCodeBlock, QUADS, quantize, vectorOf } from "./activations.js";
-import { addDot, type F32, ifBelow, isNonFinite, magnitudeBits, type Quad, type U32 } from "./arithmetic.js";
+import { type CodeBlock, type Floats, inputRun, loadCodeBlock, QUADS, quantize, vectorOf } from "./activations.js";
+import { addDot, type F32, ifBelow, isNonFinite, lanesOf, magnitudeBits, type Quad, type U32 } from "./arithmetic.js";
 import { outputRow } from "./batch.js";
 import { foldOver, sumOver } from "./loops.js";
-import type { Projection } from "./projection.js";
+import type { PostNorm, Projection } from "./projection.js";
 
 const { bitcast, f32, inverseSqrt, max, u32, vec4u } = wgsl;
 
@@ -43,7 +43,7 @@ export function normBytes({ columns, act }: Projection, threads: number): number
  */
 export function normSource(
   io: Io,
-  { source, columns, act, gathers }: Projection,
+  { source, columns, act, gathers, postNorm, quantizes }: Projection,
   norm: NodeOf<"rms_norm" | "final_norm">,
   threads: number,
   spare: BufferRef<"f32">,
@@ -63,26 +63,64 @@ export function normSource(
     }
   };
 
-  return () => {
-    const x = inputRun(io, source, gathers ? outputRow(io, u32(0)).row : u32(0), columns);
-    const weight = vectorOf(io, norm.weight);
-    const raw = times(rounds, (round) => k.let("raw", x.quad(t.add(round * threads), (round + 1) * threads)));
-    const weighted = raw.map((values, round) =>
-      k.let("weighted", values.mul(weight.quad(t.add(round * threads), (round + 1) * threads))),
-    );
+  /** Each thread's quads of a row, zero past its end. */
+  const ownQuads = (name: string, row: Floats): Quad[] =>
+    times(rounds, (round) => k.let(name, row.quad(t.add(round * threads), (round + 1) * threads)));
+
+  // A sum of squares takes these three steps, with a barrier after each of the first two.
+  const storeSquares = (own: readonly Quad[]): void =>
     squares.store(
       t,
-      raw.reduce((sum, values) => addDot(sum, values, values), f32(0)),
+      own.reduce((sum, values) => addDot(sum, values, values), f32(0)),
     );
+  const sumColumns = (): void =>
+    k.if(t.lt(SQUARE_PARTS), () => {
+      const column = sumOver(io, "column", threads / SQUARE_PARTS, (i) => squares.at(t.add(i.mul(SQUARE_PARTS))));
+      squares.store(t.add(threads), column);
+    });
+  const inverseRms = (epsilon: number): F32 => {
+    const total = sumOver(io, "squareSum", SQUARE_PARTS, (i) => squares.at(i.add(threads)));
+    io.flagNonFinite(isNonFinite(total));
+    return k.let("inverseRms", inverseSqrt(total.div(columns).add(epsilon)));
+  };
+
+  /** Every workgroup works out residual + N(x)·w for itself, and the first stores it. */
+  const addToResidual = (x: readonly Quad[], { norm, residual, output }: PostNorm): Quad[] => {
+    const weight = ownQuads("postWeight", vectorOf(io, norm.weight));
+    const stream = ownQuads("stream", inputRun(io, residual, u32(0), columns));
+    storeSquares(x);
+    k.barrier();
+    sumColumns();
+    k.barrier();
+    const factor = inverseRms(norm.epsilon);
+    const sums = x.map((values, round) => k.let("added", values.mul(factor).mul(weight[round]).add(stream[round])));
+    if (!output) return sums;
+    // A group's outputs share a binding, whose elements are those of the matmuls' results.
+    const element = quantizes ? "u32" : "f32";
+    const { buffer, start } = io.output(output, element);
+    k.if(k.workgroupId.x.eq(0), () =>
+      eachQuad((quad, round) => {
+        for (const [lane, value] of lanesOf(sums[round]).entries()) {
+          const column = quad.mul(4).add(lane);
+          ifBelow(k, column, columns, 4 * quads, () => buffer.store(column.add(start), bitcast(element, value)));
+        }
+      }),
+    );
+    return sums;
+  };
+
+  return () => {
+    const x = ownQuads("raw", inputRun(io, source, gathers ? outputRow(io, u32(0)).row : u32(0), columns));
+    const weight = ownQuads("weight", vectorOf(io, norm.weight));
+    const raw = postNorm ? addToResidual(x, postNorm) : x;
+    const weighted = raw.map((values, round) => k.let("weighted", values.mul(weight[round])));
+    storeSquares(raw);
     eachQuad((quad, round) => {
       if (floats) floats.store(quad, weighted[round]);
       else spare.store(quad, bitcast("f32", magnitudeBits(k, weighted[round])));
     });
     k.barrier();
-    k.if(t.lt(SQUARE_PARTS), () => {
-      const column = sumOver(io, "column", threads / SQUARE_PARTS, (i) => squares.at(t.add(i.mul(SQUARE_PARTS))));
-      squares.store(t.add(threads), column);
-    });
+    sumColumns();
     if (codes) {
       eachQuad((quad, round) => {
         const first = k.let("firstQuad", quad.sub(quad.mod(QUADS)));
@@ -106,11 +144,7 @@ export function normSource(
       },
       floats: (_row, block) =>
         times(QUADS, (i) => k.let("x", (floats as BufferRef<"vec4f">).at(block.mul(QUADS).add(i)))),
-      factor() {
-        const total = sumOver(io, "squareSum", SQUARE_PARTS, (i) => squares.at(i.add(threads)));
-        io.flagNonFinite(isNonFinite(total));
-        return k.let("inverseRms", inverseSqrt(total.div(columns).add(norm.epsilon)));
-      },
+      factor: () => inverseRms(norm.epsilon),
     };
   };
 }

@@ -54,7 +54,10 @@ function shapeOf(projection: Projection, maxRows: number, capabilities: Capabili
   // Long rows leave few workgroups, and it takes more threads in each to keep memory busy.
   const wide = blocks >= 128 && workgroupThreads >= 512 && workgroupBytes >= 32_768;
   const threads = wide ? 512 : 256;
-  const tiles = quantizes ? BLOCK / TILE_ROWS : Math.min(plenty(256), 8 / matmuls);
+  let tiles = quantizes ? BLOCK / TILE_ROWS : Math.min(plenty(256), 8 / matmuls);
+  // Fewer tiles cost less than the two dispatches that a post-norm and its successor would take apart.
+  const isCramped = (): boolean => !fitsNorm(projection, { threads, rows: 1, tiles, ahead: 1 }, capabilities);
+  while (projection.postNorm && !quantizes && tiles > 1 && isCramped()) tiles /= 2;
   const loads = (tiles * matmuls * packingOf(jobs[0].matmuls[0].weight).low.units) / blocks;
   const ahead = Math.min(ceilDiv(blocks, threads / TILE_ROWS), ceilDiv(wide ? 4 : 8, loads));
   return { threads, rows: 1, tiles, ahead };
@@ -64,6 +67,11 @@ function shapeOf(projection: Projection, maxRows: number, capabilities: Capabili
 function partialCount(projection: Projection, { threads, rows, tiles }: Shape): number {
   const sums = rows * tiles * projection.jobs[0].matmuls.length;
   return Math.max(sums * (threads + TILE_ROWS), projection.norm ? QUADS * ceilDiv(projection.columns, BLOCK) : 0);
+}
+
+/** Whether a norm's row fits in workgroup memory beside the sums. */
+function fitsNorm(projection: Projection, shape: Shape, { workgroupBytes }: Capabilities): boolean {
+  return 4 * (partialCount(projection, shape) + BLOCK) + normBytes(projection, shape.threads) <= workgroupBytes;
 }
 
 /** One block of each of a thread's weight rows. */
@@ -201,9 +209,7 @@ export function gemvKernel(capabilities: Capabilities): GpuKernel {
     accepts(group) {
       const projection = projectionOf(group, capabilities);
       if (!projection?.norm) return projection !== undefined;
-      const shape = shapeOf(projection, 1, capabilities);
-      const bytes = 4 * (partialCount(projection, shape) + BLOCK) + normBytes(projection, shape.threads);
-      return bytes <= capabilities.workgroupBytes;
+      return fitsNorm(projection, shapeOf(projection, 1, capabilities), capabilities);
     },
     launches(site) {
       const projection = projectionOf(site.group, capabilities) as Projection;

@@ -6,6 +6,7 @@ import type { GpuKernel, Io } from "../site.js";
 import { inputRun, storeValue, vectorOf } from "./activations.js";
 import { type F32, isNonFinite, sigmoid, type U32 } from "./arithmetic.js";
 import { rolled, sumOver } from "./loops.js";
+import { addendOf, isChain } from "./projection.js";
 
 const { exp, f32, u32 } = wgsl;
 
@@ -88,7 +89,7 @@ function mix(io: Io): void {
     );
     if (gate) sum = sum.add(at(shared).mul(sigmoid(k, k.let("gate", inputRun(io, gate, row, 1).at(u32(0))))));
     else if (shared) sum = sum.add(at(shared));
-    if (residual) sum = sum.add(at(residual.inputs.find((input) => input !== name) as string));
+    if (residual) sum = sum.add(at(addendOf(residual, node) as string));
     storeValue(io, residual?.name ?? name, row, width, column, sum);
   });
 }
@@ -100,8 +101,7 @@ export const blendKernel: GpuKernel = {
     blend: ({ inputs }) => [pipelineOf("blend", { scatter: "f32", combine: inputs.length > 2 ? "f32" : "none" })],
     residual_add: { compute: "f32" },
   }),
-  accepts: ({ nodes: [node, residual], outputs }) =>
-    outputs.length === 1 && (!residual || residual.inputs.filter((name) => name === node.name).length === 1),
+  accepts: ({ nodes, outputs }) => outputs.length === 1 && isChain(nodes),
   launches(site) {
     const across = ceilDiv(site.group.nodes[0].width, THREADS);
     return [site.launch("blend", THREADS, (step) => [across, step[site.rows], 1], mix)];

@@ -17,6 +17,13 @@ export interface Job {
   readonly output: string;
 }
 
+export interface PostNorm {
+  readonly norm: NodeOf<"rms_norm">;
+  readonly residual: string;
+  /** The sum's name, if it is read again and so must be stored. */
+  readonly output?: string;
+}
+
 /** A group around one to four matmuls of the same activations: a prologue, weight readers and an epilogue. */
 export interface Projection {
   /** The input that the prologue, or else the matmuls, read. */
@@ -25,6 +32,8 @@ export interface Projection {
   /** How the activations are kept. */
   readonly act: Format;
   readonly gathers: boolean;
+  /** What comes before `norm` in a model with post-norms: the source is normalized, and added to the residual stream. */
+  readonly postNorm?: PostNorm;
   readonly norm?: NodeOf<"rms_norm" | "final_norm">;
   readonly jobs: readonly Job[];
   readonly epilogue?: NodeOf<ElementwiseOp>;
@@ -48,9 +57,24 @@ export function runLength(matmul: Matmul): number {
   return hasTrait(matmul, "routed") ? matmul.width / matmul.used : matmul.width;
 }
 
-/** Whether each node reads the one before it. */
+/** What a `residual_add` adds to a node's result, if that is one of its operands and only one. */
+export function addendOf({ op, inputs }: Node, { name }: Node): string | undefined {
+  return op === "residual_add" && inputs.includes(name) ? inputs.find((input) => input !== name) : undefined;
+}
+
+/** Whether each node reads the one before it: as its first operand, or as either term of a sum. */
 export function isChain(nodes: readonly Node[]): boolean {
-  return nodes.every((node, index) => index === 0 || node.inputs[0] === nodes[index - 1].name);
+  return nodes
+    .slice(1)
+    .every((node, index) =>
+      node.op === "residual_add" ? addendOf(node, nodes[index]) : node.inputs[0] === nodes[index].name,
+    );
+}
+
+function postNormOf([norm, sum]: readonly Node[], outputs: readonly string[]): PostNorm | undefined {
+  const residual = sum && addendOf(sum, norm);
+  if (!residual || norm.op !== "rms_norm") return undefined;
+  return { norm, residual, output: outputs.find((name) => name === sum.name) };
 }
 
 /** Reads a group that a matmul rule matched. Undefined if its nodes are wired in some other way. */
@@ -63,6 +87,7 @@ export function projectionOf({ nodes, outputs }: Group, capabilities: Capabiliti
   const jobs = epilogue
     ? [{ matmuls, output: after[after.length - 1].name }]
     : matmuls.map((matmul) => ({ matmuls: [matmul], output: matmul.name }));
+  const postNorm = postNormOf(prologue, outputs);
   const source = nodes[0].inputs[0];
   const act = stepValue(first.pipeline, "act")?.format as Format;
 
@@ -72,7 +97,7 @@ export function projectionOf({ nodes, outputs }: Group, capabilities: Capabiliti
     isChain(after) &&
     matmuls.every((matmul) => matmul.inputs.join() === first.inputs.join()) &&
     (!consumed || consumed.join() === matmuls.map(({ name }) => name).join()) &&
-    outputs.join() === jobs.map(({ output }) => output).join();
+    outputs.filter((name) => name !== postNorm?.output).join() === jobs.map(({ output }) => output).join();
   const whole = matmuls.length === 1 || matmuls.every(({ weight }) => partsOf(weight, capabilities).length === 1);
   const routed = hasTrait(first, "routed") ? first : undefined;
   const quantizes = after.some((node) => isOp(node, "act_quant"));
@@ -85,7 +110,8 @@ export function projectionOf({ nodes, outputs }: Group, capabilities: Capabiliti
     columns: first.weight.columns,
     act: isEmulated(act) ? "f32" : act,
     gathers: prologue.some((node) => node.op === "copy"),
-    norm: prologue.find((node) => isOp(node, "rms_norm", "final_norm")),
+    postNorm,
+    norm: prologue.findLast((node) => isOp(node, "rms_norm", "final_norm")),
     jobs,
     epilogue,
     quantizes,

@@ -16,7 +16,7 @@ import {
 import { addDot, type F32, isNonFinite, magnitudeBits, type Quad, type U32 } from "./arithmetic.js";
 import { outputRow } from "./batch.js";
 import { reduce } from "./loops.js";
-import { isChain } from "./projection.js";
+import { addendOf, isChain } from "./projection.js";
 
 const { bitcast, dot, f32, inverseSqrt, max, select, u32, vec4f, vec4u } = wgsl;
 
@@ -82,7 +82,10 @@ function transformRow(io: Io): void {
   const row = io.k.workgroupId.y;
   const x = inputRun(io, nodes[0].inputs[0], nodes[0].op === "copy" ? outputRow(io, row).row : row, width);
   const norm = nodes.find((node) => isOp(node, "rms_norm", "final_norm", "layer_norm"));
-  const values: RowValues = norm ? normalized(io, x, norm) : (quad, reach) => x.quad(quad, reach);
+  const own: RowValues = norm ? normalized(io, x, norm) : (quad, reach) => x.quad(quad, reach);
+  const addend = norm && addendOf(nodes[nodes.length - 1], norm);
+  const residual = addend && inputRun(io, addend, row, width);
+  const values: RowValues = residual ? (quad) => own(quad).add(residual.quad(quad)) : own;
 
   if (op === "act_quant:f16") storeHalves(io, name, row, width, values);
   else if (op === "act_quant:int8/g32") {
@@ -93,7 +96,7 @@ function transformRow(io: Io): void {
   } else eachQuad(io, x.quads, (quad) => storeQuad(io, name, row, width, quad, values(quad)));
 }
 
-/** Gathers a row, normalizes it and converts it, in any combination. */
+/** Gathers a row, normalizes it, and converts it or adds a residual to it, in any combination. */
 export const rowKernel: GpuKernel = {
   id: "row",
   ops: ["copy", "rms_norm", "final_norm", "layer_norm", "act_quant"],
@@ -102,6 +105,7 @@ export const rowKernel: GpuKernel = {
     rms_norm: { compute: "f32" },
     final_norm: { compute: "f32" },
     layer_norm: { compute: "f32" },
+    residual_add: { compute: "f32" },
     act_quant: [TO_INT8, { compute: "f32", output: "f16" }],
   }),
   accepts: ({ nodes, outputs }) => isChain(nodes) && outputs.length === 1,
