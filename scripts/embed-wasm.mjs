@@ -3,10 +3,12 @@
 //     node scripts/embed-wasm.mjs ENTRY.ts OUTPUT.ts [more flags for asc]
 //
 // The module exports `wasmBytes()`, and the type `Exports` with the signature of each exported function.
-import { mkdirSync, renameSync, writeFileSync } from "node:fs";
-import { dirname } from "node:path";
-import asc from "assemblyscript/asc";
+import { createHash } from "node:crypto";
+import { existsSync, mkdirSync, readdirSync, readFileSync, renameSync, writeFileSync } from "node:fs";
+import { dirname, join } from "node:path";
+import { fileURLToPath } from "node:url";
 
+const CACHE = fileURLToPath(new URL("../node_modules/.cache/embed-wasm", import.meta.url));
 // The kernels use no heap and no assertions, so they need no runtime and import no `abort`.
 const FLAGS = ["-O3", "--runtime", "stub", "--noAssert", "--use", "abort=", "--enable", "simd"];
 
@@ -16,22 +18,24 @@ if (!output) {
   process.exit(2);
 }
 
-let binary;
-let declarations;
-const { error } = await asc.main([entry, "--outFile", "module.wasm", "--bindings", "raw", ...FLAGS, ...flags], {
-  stderr: process.stderr,
-  writeFile: (name, contents) => {
-    if (name.endsWith(".wasm")) binary = contents;
-    if (name.endsWith(".d.ts")) declarations = contents;
-  },
-});
-if (error) process.exit(1);
+async function compile() {
+  const asc = await import("assemblyscript/asc");
+  let binary;
+  let declarations;
+  const { error } = await asc.main([entry, "--outFile", "module.wasm", "--bindings", "raw", ...FLAGS, ...flags], {
+    stderr: process.stderr,
+    writeFile: (name, contents) => {
+      if (name.endsWith(".wasm")) binary = contents;
+      if (name.endsWith(".d.ts")) declarations = contents;
+    },
+  });
+  if (error) process.exit(1);
 
-// Without asc's glue code, a `bool` is the number 0 or 1.
-const signatures = [...declarations.matchAll(/^ *export function (.*)$/gm)].map(
-  ([, signature]) => `  ${signature.replaceAll("boolean", "number")}\n`,
-);
-const source = `// Generated from ${entry} by scripts/embed-wasm.mjs. Do not edit.
+  // Without asc's glue code, a `bool` is the number 0 or 1.
+  const signatures = [...declarations.matchAll(/^ *export function (.*)$/gm)].map(
+    ([, signature]) => `  ${signature.replaceAll("boolean", "number")}\n`,
+  );
+  return `// Generated from ${entry} by scripts/embed-wasm.mjs. Do not edit.
 export interface Exports {
 ${signatures.join("")}}
 
@@ -40,6 +44,25 @@ export function wasmBytes(): Uint8Array<ArrayBuffer> {
   return Uint8Array.from(atob(base64), (character) => character.charCodeAt(0));
 }
 `;
-mkdirSync(dirname(output), { recursive: true });
-writeFileSync(`${output}.${process.pid}`, source);
-renameSync(`${output}.${process.pid}`, output);
+}
+
+function write(path, text) {
+  mkdirSync(dirname(path), { recursive: true });
+  writeFileSync(`${path}.${process.pid}`, text);
+  renameSync(`${path}.${process.pid}`, path);
+}
+
+// Turbo runs this after any change to the package, and most leave the AssemblyScript as it was.
+const sources = readdirSync("assembly", { recursive: true }).filter((file) => file.endsWith(".ts"));
+const tools = [import.meta.url, import.meta.resolve("assemblyscript/package.json")].map((url) => fileURLToPath(url));
+const texts = [...tools, ...sources.sort().map((file) => join("assembly", file))].map((path) =>
+  readFileSync(path, "utf8"),
+);
+const cached = join(
+  CACHE,
+  createHash("sha256")
+    .update(JSON.stringify([entry, flags, sources, texts]))
+    .digest("hex"),
+);
+if (!existsSync(cached)) write(cached, await compile());
+write(output, readFileSync(cached));
