@@ -9,12 +9,12 @@ import { addStrip1, addStrip2, addStrip4 } from "./strips";
 
 const SCORES_BYTES: usize = 4 * LINE;
 
-@inline function valuesBytes(headDim: usize): usize {
-  return 4 * ((headDim + LINE - 1) & ~(LINE - 1));
+@inline function valuesBytes(valueDim: usize): usize {
+  return 4 * ((valueDim + LINE - 1) & ~(LINE - 1));
 }
 
-@inline function stateBytes(headDim: usize): usize {
-  return valuesBytes(headDim) + 16;
+@inline function stateBytes(valueDim: usize): usize {
+  return valuesBytes(valueDim) + 16;
 }
 
 /** to[rows][32] += x[rows][depth] · block[depth][32] */
@@ -47,9 +47,20 @@ function addBlock<E>(
   return f32x4.extract_lane(exp(f32x4.splat(x)), 0);
 }
 
+/** softcap·tanh(score / softcap), for scores that read low by `gain`. */
+function cap(scores: usize, bytes: usize, softcap: f32, gain: f32): void {
+  const one = f32x4.splat(1);
+  for (let at = scores; at < scores + bytes; at += 16) {
+    const score = v128.load(at);
+    const small = exp(f32x4.mul(f32x4.abs(score), f32x4.splat((-2 * gain) / softcap)));
+    const size = f32x4.mul(f32x4.div(f32x4.sub(one, small), f32x4.add(one, small)), f32x4.splat(softcap / gain));
+    v128.store(at, v128.or(size, v128.and(score, i32x4.splat(1 << 31))));
+  }
+}
+
 /** Turns a page's scores, of which those from `first` to `end` count, into weights, and brings the state up to them. */
-function weigh(scores: usize, first: i32, end: i32, state: usize, headDim: usize, gain: f32): void {
-  const statistics = state + valuesBytes(headDim);
+function weigh(scores: usize, first: i32, end: i32, state: usize, valueDim: usize, gain: f32): void {
+  const statistics = state + valuesBytes(valueDim);
   if (first >= <i32>LINE) {
     clear(scores, SCORES_BYTES);
     return;
@@ -64,7 +75,7 @@ function weigh(scores: usize, first: i32, end: i32, state: usize, headDim: usize
   let total = load<f32>(statistics, 4);
   if (now > before) {
     const shrink = scalarExp((before - now) * gain);
-    scaleValues(state, state, valuesBytes(headDim), shrink);
+    scaleValues(state, state, valuesBytes(valueDim), shrink);
     total *= shrink;
   }
 
@@ -87,21 +98,23 @@ function weigh(scores: usize, first: i32, end: i32, state: usize, headDim: usize
   rows: usize,
   group: usize,
   headDim: usize,
+  valueDim: usize,
   scale: f32,
+  softcap: f32,
   position: usize,
-  window: i32,
+  before: i32,
+  after: i32,
   firstKey: usize,
   endKey: usize,
   pages: usize,
   head: usize,
-  pageBytes: usize,
   format: Format,
   scratch: usize,
 ): void {
   const element = changetype<E>(0);
   const lineBytes = LINE * element.bytes;
   const queries = rows * group;
-  const stride = stateBytes(headDim);
+  const stride = stateBytes(valueDim);
   const scores = scratch;
   const scaled = scores + queries * SCORES_BYTES;
   // The cache reads low by the square of its gain. One gain goes into each product and one is applied after it, so
@@ -111,32 +124,33 @@ function weigh(scores: usize, first: i32, end: i32, state: usize, headDim: usize
   }
   clear(states, queries * stride);
   for (let query: usize = 0; query < queries; query++)
-    store<f32>(states + query * stride + valuesBytes(headDim), -Infinity);
+    store<f32>(states + query * stride + valuesBytes(valueDim), -Infinity);
 
   for (let key = firstKey; key < endKey; key += LINE) {
-    let keys = head + load<usize>(pages + 4 * (key / LINE)) * pageBytes;
-    if (format > Format.F16) keys = widenHead(scaled + 4 * queries * headDim, keys, headDim, format);
+    let keys = head + load<usize>(pages + 4 * (key / LINE));
+    if (format > Format.F16) keys = widenHead(scaled + 4 * queries * headDim, keys, headDim, valueDim, format);
     clear(scores, queries * SCORES_BYTES);
     addBlock<E>(scores, SCORES_BYTES, scaled, 4 * headDim, queries, keys, headDim);
+    if (softcap > 0) cap(scores, queries * SCORES_BYTES, softcap, element.gain);
     for (let query: usize = 0; query < queries; query++) {
-      const past = <i32>(position + query / group + 1 - key);
-      const end = min(past, <i32>(endKey - key));
-      weigh(scores + query * SCORES_BYTES, past - window, end, states + query * stride, headDim, element.gain);
+      const own = <i32>(position + query / group - key);
+      const end = min(own + after + 1, <i32>(endKey - key));
+      weigh(scores + query * SCORES_BYTES, own - before, end, states + query * stride, valueDim, element.gain);
     }
-    for (let dimension: usize = 0; dimension < headDim; dimension += LINE) {
+    for (let dimension: usize = 0; dimension < valueDim; dimension += LINE) {
       const values = keys + (headDim + dimension) * lineBytes;
       addBlock<E>(states + 4 * dimension, stride, scores, SCORES_BYTES, queries, values, min(endKey - key, LINE));
     }
   }
   for (let state = states; state < states + queries * stride; state += stride) {
-    scaleValues(state, state, valuesBytes(headDim) + 4, element.gain);
+    scaleValues(state, state, valuesBytes(valueDim) + 4, element.gain);
   }
 }
 
 /**
  * Leaves a state for each query, over the keys from `firstKey` (the start of a page, of which the first row can see some) to
- * `endKey`. `position` is the first row's, `pages` its block table, and `head` where page 0 holds this head. A row
- * sees at most `window` keys.
+ * `endKey`. `position` is the first row's, `pages` has each page's distance in bytes from the first, and `head` is
+ * where that one holds this head. A row sees `before` and `after` keys beside its own. A `softcap` of 0 is none.
  */
 export function attend(
   states: usize,
@@ -145,63 +159,40 @@ export function attend(
   rows: usize,
   group: usize,
   headDim: usize,
+  valueDim: usize,
   scale: f32,
+  softcap: f32,
   position: usize,
-  window: i32,
+  before: i32,
+  after: i32,
   firstKey: usize,
   endKey: usize,
   pages: usize,
   head: usize,
-  pageBytes: usize,
   format: Format,
   scratch: usize,
 ): void {
   if (format !== Format.F16) {
     attendAs<F32>(
-      states,
-      q,
-      qStride,
-      rows,
-      group,
-      headDim,
-      scale,
-      position,
-      window,
-      firstKey,
-      endKey,
-      pages,
-      head,
-      pageBytes,
-      format,
-      scratch,
+      states, q, qStride, rows, group, headDim, valueDim, scale, softcap, position, before, after,
+      firstKey, endKey, pages, head, format, scratch,
     );
   } else {
     attendAs<FiniteF16>(
-      states,
-      q,
-      qStride,
-      rows,
-      group,
-      headDim,
-      scale,
-      position,
-      window,
-      firstKey,
-      endKey,
-      pages,
-      head,
-      pageBytes,
-      format,
-      scratch,
+      states, q, qStride, rows, group, headDim, valueDim, scale, softcap, position, before, after,
+      firstKey, endKey, pages, head, format, scratch,
     );
   }
 }
 
-/** Writes the results of one row's `group` queries. Each has `parts` states, a group apart, over different keys. */
-export function finishAttention(y: usize, states: usize, parts: usize, group: usize, headDim: usize): void {
-  const stride = stateBytes(headDim);
-  const toStatistics = valuesBytes(headDim);
-  for (const end = states + group * stride; states < end; states += stride, y += 4 * headDim) {
+/**
+ * Writes the results of one row's `group` queries. Each has `parts` states, a group apart, over different keys; and a
+ * sink's score, unless `sinks` is 0.
+ */
+export function finishAttention(y: usize, states: usize, parts: usize, group: usize, valueDim: usize, sinks: usize): void {
+  const stride = stateBytes(valueDim);
+  const toStatistics = valuesBytes(valueDim);
+  for (const end = states + group * stride; states < end; states += stride, y += 4 * valueDim) {
     let total = load<f32>(states + toStatistics, 4);
     let highest = load<f32>(states + toStatistics);
     for (let part: usize = 1; part < parts; part++) {
@@ -216,6 +207,14 @@ export function finishAttention(y: usize, states: usize, parts: usize, group: us
       total = total * f32x4.extract_lane(ours, 0) + load<f32>(other + toStatistics, 4) * f32x4.extract_lane(theirs, 0);
       highest = now;
     }
-    scaleValues(y, states, 4 * headDim, 1 / total);
+    let share: f32 = 1;
+    if (sinks !== 0) {
+      const sink = load<f32>(sinks);
+      const now = max(highest, sink);
+      share = scalarExp(highest - now);
+      total = total * share + scalarExp(sink - now);
+      sinks += 4;
+    }
+    scaleValues(y, states, 4 * valueDim, share / total);
   }
 }

@@ -1,7 +1,7 @@
 // One head's share of a cache page is made of blocks whose lines are 32 wide. First the keys, a line for each
 // dimension with the page's positions across it; then the values, a block for every 32 dimensions with a line for each
 // position. So scores and weighted values are the same product, with no sum across lanes, for any size of head.
-// With a byte for each value, scales follow: for each run of dimensions, a line for the keys and one for the values.
+// With a byte for each value, scales follow: a line for each run of the keys' dimensions, then of the values'.
 import { E4M3_MAX, F16, F32, FiniteF16, Format, fromE4M3, loadBytes, pairedSlot, storeBytes, toE4M3, toF16 } from "./floats";
 import { nearestIntegers } from "./quantize";
 import { flagNonFinite, laneMax, storeEight, within } from "./simd";
@@ -22,7 +22,7 @@ export const LINE: usize = 32;
   if (lines > 3) store<Item>(to + 3 * lineBytes, <Item>i32x4.extract_lane(words, 3));
 }
 
-@inline function writeHead<E>(head: usize, position: usize, key: usize, value: usize, headDim: usize): void {
+@inline function writeHead<E>(head: usize, position: usize, key: usize, value: usize, headDim: usize, valueDim: usize): void {
   const bytes = changetype<E>(0).bytes;
   const lineBytes = LINE * bytes;
   for (let dimension: usize = 0; dimension < headDim; dimension += 4) {
@@ -32,10 +32,10 @@ export const LINE: usize = 32;
     else storeDown<u16>(line + 2 * pairedSlot(position), toF16(four), headDim - dimension);
   }
   const values = head + (headDim + position) * lineBytes;
-  for (let dimension: usize = 0; dimension < headDim; dimension += 8) {
+  for (let dimension: usize = 0; dimension < valueDim; dimension += 8) {
     const to = values + (dimension / LINE) * LINE * lineBytes + (dimension % LINE) * bytes;
-    const first = loadWithin(value, dimension, headDim);
-    const last = loadWithin(value, dimension + 4, headDim);
+    const first = loadWithin(value, dimension, valueDim);
+    const last = loadWithin(value, dimension + 4, valueDim);
     if (bytes === 4) {
       v128.store(to, first);
       v128.store(to, last, 16);
@@ -49,28 +49,30 @@ export const LINE: usize = 32;
 }
 
 /** The line with the scales of a dimension of the keys (`part` 0) or the values (1). */
-@inline function scaleLine(head: usize, headDim: usize, dimension: usize, part: usize, format: Format): usize {
-  const codeLines = headDim + ((headDim + LINE - 1) & ~(LINE - 1));
-  return head + codeLines * LINE + (2 * (dimension / runOf(format)) + part) * 2 * runOf(format);
+@inline function scaleLine(head: usize, headDim: usize, valueDim: usize, dimension: usize, part: usize, format: Format): usize {
+  const codeLines = headDim + ((valueDim + LINE - 1) & ~(LINE - 1));
+  const keyScaleBytes = 2 * ((headDim + 2 * LINE - 1) & ~(2 * LINE - 1));
+  return head + codeLines * LINE + part * keyScaleBytes + (dimension / runOf(format)) * 2 * runOf(format);
 }
 
-function writeScaled(head: usize, position: usize, row: usize, headDim: usize, part: usize, format: Format): void {
-  for (let first: usize = 0; first < headDim; first += runOf(format)) {
-    const end = min(first + runOf(format), headDim);
+function writeScaled(head: usize, position: usize, row: usize, headDim: usize, valueDim: usize, part: usize, format: Format): void {
+  const size = part === 0 ? headDim : valueDim;
+  for (let first: usize = 0; first < size; first += runOf(format)) {
+    const end = min(first + runOf(format), size);
     let largest = f32x4.splat(0);
     for (let dimension = first; dimension < end; dimension += 4) {
-      const sizes = f32x4.abs(loadWithin(row, dimension, headDim));
+      const sizes = f32x4.abs(loadWithin(row, dimension, size));
       if (!i32x4.all_true(f32x4.lt(sizes, f32x4.splat(Infinity)))) flagNonFinite();
       largest = f32x4.pmax(largest, sizes);
     }
     const scale = laneMax(largest) / (format === Format.FP8 ? E4M3_MAX : 127);
-    const scales = scaleLine(head, headDim, first, part, format);
+    const scales = scaleLine(head, headDim, valueDim, first, part, format);
     if (format === Format.FP8) store<f32>(scales + 4 * position, scale);
     else v128.store16_lane(scales + 2 * pairedSlot(position), toF16(f32x4.splat(scale)), 0);
 
     const divisor = f32x4.splat(scale > 0 ? scale : 1);
     for (let dimension = first; dimension < end; dimension += 4) {
-      const four = loadWithin(row, dimension, headDim);
+      const four = loadWithin(row, dimension, size);
       const codes = format === Format.FP8 ? toE4M3(f32x4.div(four, divisor)) : nearestIntegers(four, divisor);
       const across = dimension % LINE;
       if (part === 0) storeDown<u8>(head + dimension * LINE + position, codes, headDim - dimension);
@@ -93,16 +95,18 @@ function writeScaled(head: usize, position: usize, row: usize, headDim: usize, p
 }
 
 /** Writes a head's share of a q8_0 or fp8 page as f32 would have it, after one spare line. Returns where it starts. */
-export function widenHead(spare: usize, head: usize, headDim: usize, format: Format): usize {
+export function widenHead(spare: usize, head: usize, headDim: usize, valueDim: usize, format: Format): usize {
   const to = spare + 4 * LINE;
   for (let first: usize = 0; first < headDim; first += LINE) {
-    let scales = widenScales(spare, scaleLine(head, headDim, first, 0, format), format);
+    const scales = widenScales(spare, scaleLine(head, headDim, valueDim, first, 0, format), format);
     for (let column: usize = 0; column < LINE; column += 4) {
       const four = v128.load(scales + 4 * column);
       const end = min(first + LINE, headDim) * LINE;
       for (let at = first * LINE + column; at < end; at += LINE) widenCodes(to + 4 * at, head + at, four, format);
     }
-    scales = widenScales(spare, scaleLine(head, headDim, first, 1, format), format);
+  }
+  for (let first: usize = 0; first < valueDim; first += LINE) {
+    const scales = widenScales(spare, scaleLine(head, headDim, valueDim, first, 1, format), format);
     for (let position: usize = 0; position < LINE; position++) {
       const scale = v128.load32_splat(scales + 4 * position);
       const line = (headDim + first + position) * LINE;
@@ -119,12 +123,13 @@ export function writeCache(
   key: usize,
   value: usize,
   headDim: usize,
+  valueDim: usize,
   format: Format,
 ): void {
-  if (format === Format.F32) writeHead<F32>(head, position, key, value, headDim);
-  else if (format === Format.F16) writeHead<FiniteF16>(head, position, key, value, headDim);
+  if (format === Format.F32) writeHead<F32>(head, position, key, value, headDim, valueDim);
+  else if (format === Format.F16) writeHead<FiniteF16>(head, position, key, value, headDim, valueDim);
   else {
-    writeScaled(head, position, key, headDim, 0, format);
-    writeScaled(head, position, value, headDim, 1, format);
+    writeScaled(head, position, key, headDim, valueDim, 0, format);
+    writeScaled(head, position, value, headDim, valueDim, 1, format);
   }
 }

@@ -10,8 +10,10 @@ export {
   programOp,
   runProgram,
 } from "./cascade/program-op.js";
+export type { Drafter } from "./engine/drafts.js";
 export type { Engine, EngineOptions, EvaluateOptions, GenerateOptions, GenerateResult } from "./engine/engine.js";
 export type { Evaluation } from "./engine/jobs.js";
+export type { PromptOptions } from "./engine/prompt.js";
 export type { Occupancy } from "./engine/scheduler.js";
 export { type BackendChoice, Executor, type ExecutorOptions } from "./executor/executor.js";
 export type { Plan } from "./plan/plan.js";

@@ -84,7 +84,15 @@ describe("an input anywhere within its bound gives an output within the op's", (
     op: "rope",
     rope: { headDim: 32, pairing: "half", frequencies: [1, 0.1, 0.01], magnitude: 1.2 },
   };
-  const attention = { ...NODE, op: "paged_attention", heads: 4, kvHeads: 4, headDim: 16, scale: 0.25 } as const;
+  const attention = {
+    ...NODE,
+    op: "paged_attention",
+    heads: 4,
+    kvHeads: 4,
+    headDim: 16,
+    valueDim: 16,
+    scale: 0.25,
+  } as const;
   const history = (x: Bounded): BoundedEntry[] => [
     { key: exact(other), value: x },
     { key: x, value: exact(other) },
@@ -98,7 +106,7 @@ describe("an input anywhere within its bound gives an output within the op's", (
     ...Object.fromEntries(
       Object.entries(ELEMENTWISE).map(([op, formula]) => [op, (x: Bounded) => elementwiseBound(formula, [x, x])]),
     ),
-    rope: (x) => ropeBound(rope, x, 5),
+    rope: (x) => ropeBound(rope, x, [5]),
     paged_attention: (x) => attentionBound(attention, x, history(x)),
   };
 

@@ -70,7 +70,15 @@ test("large values do not overflow a norm, an activation or a softmax", () => {
     Float32Array.of(20.625, 0),
   );
   expect(elementwise(formulaOf({ op: "silu_mul" }), [Float32Array.of(-100), Float32Array.of(1)])[0]).toBeCloseTo(0, 30);
-  const attention = { ...place, op: "paged_attention", heads: 1, kvHeads: 1, headDim: 1, scale: 1 } as const;
+  const attention = {
+    ...place,
+    op: "paged_attention",
+    heads: 1,
+    kvHeads: 1,
+    headDim: 1,
+    valueDim: 1,
+    scale: 1,
+  } as const;
   const history = [2, 4].map((value) => ({ key: Float32Array.of(1000), value: Float32Array.of(value) }));
   expect(attend(attention, Float32Array.of(1), history)[0]).toBe(3);
 });

@@ -1,5 +1,5 @@
 import { describe, expect, test } from "vitest";
-import { lookUp } from "../src/engine/look-up.js";
+import { lookUp } from "../src/engine/drafts.js";
 import { type Adjust, type GenerateOptions, GpuError } from "../src/index.js";
 import { drain, type RigOptions, rig } from "./support/rig.js";
 import { GREEDY, randomTokens, tinyModel } from "./support/tiny-model.js";
@@ -60,6 +60,29 @@ describe.each([false, true])("with recurrent: %s", (recurrent) => {
       expect(guessed).toBeGreaterThan(5);
     },
   );
+
+  test("a second engine can draft, and its right drafts save steps", async () => {
+    const helper = (await rig({ model })).engine;
+    const drafter = async (tokens: readonly number[], most: number): Promise<number[]> =>
+      (await drain(helper.generate(tokens, { sampling, maxTokens: Math.min(most, 4) }))).tokens;
+    const { engine, gpu } = await rig({ model, gpu: { stepRows } });
+    const drafted = await drain(engine.generate([1, 2], { sampling, maxTokens: 21, speculate: drafter }));
+    expect(gpu.steps).toHaveLength(5);
+    expect(drafted.tokens).toEqual((await drain(helper.generate([1, 2], { sampling, maxTokens: 21 }))).tokens);
+  });
+
+  test("a drafter that fails, or names no token, fails only its own request", async () => {
+    const { engine } = await rig({ model });
+    const drafters = [() => Promise.reject(new Error("No draft.")), async () => [3], async () => [0]];
+    const outcomes = await Promise.allSettled(
+      drafters.map((speculate) => drain(engine.generate([1, 2], { maxTokens: 9, speculate }))),
+    );
+    expect(outcomes).toMatchObject([
+      { reason: { message: "No draft." } },
+      { reason: { code: "invalid-input" } },
+      { value: { tokens: (await drain(engine.generate([1, 2], { maxTokens: 9 }))).tokens } },
+    ]);
+  });
 
   test("a device lost among guesses changes no token", async () => {
     const onStep = (index: number): Promise<never> | undefined =>

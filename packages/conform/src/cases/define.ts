@@ -21,6 +21,8 @@ export interface Settings {
   readonly fused: boolean;
   /** Lowers a GPU's binding limit to this many bytes. */
   readonly binding?: number;
+  /** Gives the caches that keep this many positions a pool of their own. */
+  readonly pool?: number;
 }
 
 export const DEFAULT_SETTINGS: Settings = { numerics: "exact", limit: MOST_ROWS, fused: true };

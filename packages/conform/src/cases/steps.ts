@@ -8,8 +8,18 @@ export type Script = readonly (readonly Span[])[];
 /** The most rows in a step, unless a case says otherwise: past one tile of 64, and no multiple of 4. */
 export const MOST_ROWS = 70;
 
-export function limitsFor(rows: number): Limits {
-  return { tokens: rows, outputs: rows, sequences: 4, context: 32_768, pages: 40 };
+const PAGES = 40;
+
+export function limitsFor(rows: number, pool?: number): Limits {
+  const windows = pool && { windows: { [pool]: PAGES + 1 } };
+  return { tokens: rows, outputs: rows, sequences: 4, context: 32_768, pages: PAGES, ...windows };
+}
+
+/** Gives each span other pages in a window pool, and in place of those that it has left behind, one never written. */
+export function withWindowPool(script: Script, keep: number): Script {
+  const tableOf = ({ pages, position }: Span): number[] =>
+    pages.map((page, index) => (index < Math.floor((position - keep) / PAGE_TOKENS) ? PAGES : PAGES - 1 - page));
+  return script.map((spans) => spans.map((span) => ({ ...span, windowPages: { [keep]: tableOf(span) } })));
 }
 
 export function pagesFor(positions: number): number {

@@ -38,7 +38,7 @@ export function planFor(backend: Backend, graph: Graph, settings: Settings): Pla
     ...(activations && { ranges: parseActivations(activations) }),
     ...(fuse && { fuse: [fuse] }),
   };
-  return planGraph(graph, fused ? backend : { ...backend, rules: [] }, policy, limitsFor(limit));
+  return planGraph(graph, fused ? backend : { ...backend, rules: [] }, policy, limitsFor(limit, settings.pool));
 }
 
 /** The reference's value of a node, in each row that has one. */

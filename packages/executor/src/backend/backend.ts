@@ -32,6 +32,16 @@ export interface Sampling {
 
 export const GREEDY: Sampling = { temperature: 0, topK: 0, topP: 1, minP: 0, seed: 0 };
 
+/** Rows that the host has embedded itself, such as an image's. */
+export interface Embeddings {
+  /** The `embed` node whose result they replace. Any other still looks up the tokens at these positions. */
+  readonly node: string;
+  /** Of the first row. */
+  readonly position: number;
+  /** Side by side, and within the span. The node's `scale` does not apply to them. */
+  readonly rows: Float32Array;
+}
+
 /** Consecutive rows of one sequence. */
 export interface Span {
   /** Which live sequence this is, below `Limits.sequences`. A step has at most one span of each. */
@@ -41,6 +51,16 @@ export interface Span {
   readonly position: number;
   /** The block table: position p lives in page `pages[⌊p / PAGE_TOKENS⌋]`, below `Limits.pages`. */
   readonly pages: readonly number[];
+  /**
+   * A block table for each pool of `Limits.windows`, by its `keep`. Pages that end more than `keep` positions before
+   * this span are neither read nor written, so their entries may be any page of the pool.
+   */
+  readonly windowPages?: Readonly<Record<number, readonly number[]>>;
+  readonly embeddings?: readonly Embeddings[];
+  /** For each row, where rope takes it to be: one number, or one for each of `Rope.axes`. By default its position. */
+  readonly ropePositions?: readonly (readonly number[])[];
+  /** The row that an `embed` by "adapter" reads: by default 0, which stands for no adapter. */
+  readonly adapter?: number;
   /** How many of the last rows are output rows. */
   readonly outputs: number;
   readonly sampling: Sampling;

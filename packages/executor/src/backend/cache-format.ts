@@ -31,5 +31,6 @@ export function cachedBytes(format: CacheFormat, headDim: number): number {
 
 /** The size of one position's keys and values in a cache. */
 export function positionBytes(node: NodeOf<"kv_write"> & PlannedNode): number {
-  return 2 * node.heads * cachedBytes(cacheFormatOf(node), node.headDim);
+  const format = cacheFormatOf(node);
+  return node.heads * (cachedBytes(format, node.headDim) + cachedBytes(format, node.valueDim));
 }

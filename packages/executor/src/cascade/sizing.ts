@@ -1,14 +1,15 @@
-import { type Graph, isOp, type Node } from "@plumbline/ir";
+import { type Graph, isOp, type Node, reachOf } from "@plumbline/ir";
 import { type Policy, type PolicyName, policyNamed } from "@plumbline/vocab";
 import { type Backend, PAGE_TOKENS, pagesFor } from "../backend/backend.js";
 import { positionBytes } from "../backend/cache-format.js";
+import { plannedPages, poolOf } from "../backend/pools.js";
 import { sequenceBytes } from "../backend/recurrence.js";
 import { expectInput, expectInteger } from "../base/checks.js";
 import { ExecutorError } from "../base/errors.js";
 import { type Offload, type OffloadOptions, offloadOf, weightBytes } from "../partition/offload.js";
 import { planSegments } from "../partition/plan.js";
 import { OPT_IN } from "../plan/opt-in.js";
-import { nodesOf, type Plan } from "../plan/plan.js";
+import { type Limits, nodesOf, type Plan } from "../plan/plan.js";
 import { planGraph } from "../plan/planner.js";
 
 const DEFAULT_CONTEXT = 8192;
@@ -30,14 +31,14 @@ export interface SizingOptions extends OffloadOptions {
   readonly maxMemory?: number;
 }
 
-/** The rows of the shortest table that the graph looks up by token, or by position. */
-export function tableRows({ nodes }: Graph, by: "token" | "position"): number {
+/** The rows of the shortest table that the graph looks up in this way. */
+export function tableRows({ nodes }: Graph, by: "token" | "position" | "adapter"): number {
   return Math.min(...nodes.flatMap((node) => (isOp(node, "embed") && node.by === by ? node.weight.rows : [])));
 }
 
 /** An encoder's rows attend to later ones, so each of its sequences must pass in one step. */
 export function isEncoder(nodes: readonly Node[]): boolean {
-  return nodes.some((node) => node.op === "paged_attention" && node.mask === "bidirectional");
+  return nodes.some((node) => node.op === "paged_attention" && reachOf(node.mask).after > 0);
 }
 
 function megabytes(bytes: number): string {
@@ -59,7 +60,7 @@ export function memoryOf(plan: Plan): Memory {
   const cpu = offloaded && memoryOf(offloaded);
   return {
     weights: weightBytes(plan),
-    cache: sum(caches.map((node) => positionBytes(node) * PAGE_TOKENS * limits.pages)),
+    cache: sum(caches.map((node) => positionBytes(node) * PAGE_TOKENS * plannedPages(poolOf(node, limits), limits))),
     ...(state > 0 && { state }),
     activations: sum(buffers),
     ...(cpu && { cpuWeights: cpu.weights }),
@@ -107,7 +108,7 @@ export class Sizing {
     const outputs = nodes.some(({ op }) => op === "lm_head") ? Math.min(backend.stepRows.outputs, tokens) : tokens;
     const affordable = Math.max(MIN_SEQUENCES, Math.floor(STATE_BYTES / sequenceBytes(nodes, policy.state)));
     const sequences = Math.min(MAX_SEQUENCES, outputs, affordable);
-    const limits = { tokens, outputs, sequences, context: this.#context, pages: this.#pages };
+    const limits = this.#withWindows({ tokens, outputs, sequences, context: this.#context, pages: this.#pages });
     const segments = this.offload?.segments;
     const plan =
       segments && host
@@ -125,6 +126,21 @@ export class Sizing {
         `maxMemory is ${megabytes(this.#maxMemory)}.`,
       "shorten the context, choose a smaller model or quantization, or raise maxMemory.",
     );
+  }
+
+  /** Gives each window a pool, if that is smaller than the main one. */
+  #withWindows(limits: Limits): Limits {
+    const windows: Record<number, number> = {};
+    for (const node of this.graph.nodes) {
+      if (node.op !== "kv_write" || !node.keep) continue;
+      const planned = plannedPages(node.keep, limits);
+      if (planned === limits.pages) continue;
+      // A window can start in one page and end in another, and its drafts reach into one more.
+      const forAll = limits.sequences * (pagesFor(node.keep) + 2) + pagesFor(limits.tokens);
+      const mayGrow = this.#maxMemory === Number.POSITIVE_INFINITY;
+      windows[node.keep] = mayGrow ? Math.min(limits.pages, Math.max(planned, forAll)) : planned;
+    }
+    return Object.keys(windows).length > 0 ? { ...limits, windows } : limits;
   }
 
   /** Whether these plans can all be resident at once. */

@@ -14,10 +14,11 @@ export interface Resident {
 
 /** What every bank has, at the same addresses. Pages that are never touched cost no memory. */
 export interface Workspace {
-  /** For each sequence the token last sampled, and for each span its block table. */
+  /** For each sequence the token last sampled, and for each span a block table for each pool. */
   readonly lastSampledAt: Address;
   readonly tablesAt: Address;
   readonly tableBytes: number;
+  readonly pools: readonly number[];
   readonly turns: Readonly<Record<string, { readonly rope: Rope; readonly at: Address }>>;
   readonly buffers: readonly Address[];
   /** For the group that is running: its temporaries, and what its kernel's threads pass between them. */
@@ -33,12 +34,14 @@ export interface Workspace {
 /** One WebAssembly memory: the workspace, some layers' weights, and those layers' share of each cache page. */
 export interface BankMap {
   readonly residents: Readonly<Record<string, Resident>>;
-  /** Where each `kv_write` node's heads start within a page. */
-  readonly caches: Readonly<Record<string, number>>;
+  /** Each `kv_write` node's pool, and where its heads start within a page of that. */
+  readonly caches: Readonly<Record<string, { readonly pool: number; readonly offset: number }>>;
   /** Where each recurrent state is, sequence after sequence. Those of unused sequences are never touched. */
   readonly states: Readonly<Record<string, Address>>;
+  /** The pages of all pools follow, in the order of their first use, so that the memory grows with them. */
   readonly pagesAt: Address;
-  readonly pageBytes: number;
+  /** By pool. */
+  readonly pageBytes: Readonly<Record<number, number>>;
 }
 
 export interface MemoryMap {
@@ -52,6 +55,15 @@ export function residentKey(weight: Weight, form: Resident["form"]): string {
   return `${form} ${weight.name}`;
 }
 
-export function bankBytes({ pagesAt, pageBytes }: BankMap, pages: number): number {
-  return pagesAt + pages * pageBytes + TAIL_BYTES;
+/** `pages` says how many each pool has. */
+export function bankBytes({ pagesAt, pageBytes }: BankMap, pages: (pool: number) => number): number {
+  return Object.entries(pageBytes).reduce(
+    (sum, [pool, bytes]) => sum + pages(Number(pool)) * bytes,
+    pagesAt + TAIL_BYTES,
+  );
+}
+
+/** Where a span's block table for a pool is. It holds each page's distance in bytes from `BankMap.pagesAt`. */
+export function tableAt({ tablesAt, tableBytes, pools }: Workspace, spanIndex: number, pool: number): Address {
+  return tablesAt + (spanIndex * pools.length + pools.indexOf(pool)) * tableBytes;
 }

@@ -1,7 +1,8 @@
 import { isOp, matrixOf, weightsOf } from "@plumbline/ir";
 import { PAGE_TOKENS } from "../backend/backend.js";
+import { mostPages, poolOf, poolsOf } from "../backend/pools.js";
 import { ExecutorError } from "../base/errors.js";
-import type { Group, Plan, PlannedNode } from "../plan/plan.js";
+import type { Group, Limits, Plan, PlannedNode } from "../plan/plan.js";
 import { type BankMap, bankBytes, type MemoryMap, residentKey, type Workspace } from "./addresses.js";
 import { kernelNamed } from "./kernels/index.js";
 import { TILE_ROWS, tileBytes, tileCount } from "./tiling.js";
@@ -27,9 +28,13 @@ const TEAM_BYTES = 256;
 /** Weights pass through scratch memory as they load. This much keeps that quick, and within the processor's cache. */
 const MIN_SCRATCH_BYTES = 2 ** 17;
 
+function fullBytes(bank: BankMap, limits: Limits): number {
+  return bankBytes(bank, (pool) => mostPages(pool, limits));
+}
+
 /** The initial and the largest size of a bank's memory. */
 export function bankRange(bank: BankMap, plan: Plan): [bytes: number, maxBytes: number] {
-  return [bankBytes(bank, 0), Math.min(bankBytes(bank, plan.limits.pages), MAX_BANK_BYTES)];
+  return [bankBytes(bank, () => 0), Math.min(fullBytes(bank, plan.limits), MAX_BANK_BYTES)];
 }
 
 function workspaceOf(plan: Plan, threads: number): Workspace {
@@ -60,10 +65,11 @@ function workspaceOf(plan: Plan, threads: number): Workspace {
   return {
     turns,
     tableBytes,
+    pools: poolsOf(limits),
     scratchBytes,
     threadBytes,
     lastSampledAt: take(4 * limits.sequences),
-    tablesAt: take(limits.sequences * tableBytes),
+    tablesAt: take(limits.sequences * poolsOf(limits).length * tableBytes),
     buffers: plan.buffers.map(take),
     temporariesAt: take(most(temporaryBytes)),
     exchangeAt: take(most((group) => kernelNamed(group.kernel).exchangeBytes?.(group, limits) ?? 0)),
@@ -84,11 +90,12 @@ function runsOf(plan: Plan): PlannedNode[][] {
   });
 }
 
-function withRun(bank: BankMap, run: readonly PlannedNode[], sequences: number): BankMap {
+function withRun(bank: BankMap, run: readonly PlannedNode[], limits: Limits): BankMap {
   const residents = { ...bank.residents };
   const caches = { ...bank.caches };
   const states = { ...bank.states };
-  let { pagesAt, pageBytes } = bank;
+  const pageBytes = { ...bank.pageBytes };
+  let { pagesAt } = bank;
   for (const node of run) {
     for (const weight of weightsOf([node])) {
       const form = weight === matrixOf(node) ? "tiles" : "f32";
@@ -98,11 +105,12 @@ function withRun(bank: BankMap, run: readonly PlannedNode[], sequences: number):
     }
     if (node.op === "state_snapshot" && !(node.name in states)) {
       states[node.name] = pagesAt;
-      pagesAt += sequences * stateBytes(node);
+      pagesAt += limits.sequences * stateBytes(node);
     }
     if (node.op === "kv_write" && !(node.name in caches)) {
-      caches[node.name] = pageBytes;
-      pageBytes += node.heads * cacheHeadBytes(node);
+      const pool = poolOf(node, limits);
+      caches[node.name] = { pool, offset: pageBytes[pool] ?? 0 };
+      pageBytes[pool] = caches[node.name].offset + node.heads * cacheHeadBytes(node);
     }
   }
   return { residents, caches, states, pagesAt, pageBytes };
@@ -122,7 +130,7 @@ function serves(bank: BankMap, run: readonly PlannedNode[]): boolean {
 /** Places everything that a plan needs. A bank takes layers while they and their full cache fit in `capacity`. */
 export function mapMemory(plan: Plan, threads: number, capacity: number): MemoryMap {
   const workspace = workspaceOf(plan, threads);
-  const empty: BankMap = { residents: {}, caches: {}, states: {}, pagesAt: workspace.end, pageBytes: 0 };
+  const empty: BankMap = { residents: {}, caches: {}, states: {}, pagesAt: workspace.end, pageBytes: {} };
   const banks = [empty];
   const homes = new Map<string, number>();
   // Room for the norms and biases of a run that comes back to a bank.
@@ -132,14 +140,13 @@ export function mapMemory(plan: Plan, threads: number, capacity: number): Memory
     let home = banks.findIndex((bank) => serves(bank, run));
     if (home < 0) {
       const last = banks[banks.length - 1];
-      const needed = bankBytes(withRun(last, run, plan.limits.sequences), plan.limits.pages);
-      if (needed > roomy && needed > bankBytes(last, plan.limits.pages) && last.pagesAt > empty.pagesAt)
-        banks.push(empty);
+      const needed = fullBytes(withRun(last, run, plan.limits), plan.limits);
+      if (needed > roomy && needed > fullBytes(last, plan.limits) && last.pagesAt > empty.pagesAt) banks.push(empty);
       home = banks.length - 1;
     }
-    banks[home] = withRun(banks[home], run, plan.limits.sequences);
+    banks[home] = withRun(banks[home], run, plan.limits);
     for (const node of run) homes.set(node.name, home);
-    const bytes = bankBytes(banks[home], 1);
+    const bytes = bankBytes(banks[home], () => 1);
     if (bytes > MAX_BANK_BYTES) {
       throw new ExecutorError(
         "out-of-memory",

@@ -44,12 +44,12 @@ export function cacheHeadBytes(
   node: PlannedNode & NodeOf<"kv_write" | "paged_attention">,
   format = cacheFormatOf(node),
 ): number {
-  return PAGE_TOKENS * (cachedBytes(format, node.headDim) + cachedBytes(format, roundUp(node.headDim, PAGE_TOKENS)));
+  return PAGE_TOKENS * (cachedBytes(format, node.headDim) + cachedBytes(format, roundUp(node.valueDim, PAGE_TOKENS)));
 }
 
 /** Equal ropes share one table of turns. */
-export function ropeKey({ pairing, magnitude, frequencies }: Rope): string {
-  return [pairing, magnitude, ...frequencies].join();
+export function ropeKey({ pairing, magnitude, frequencies, axes }: Rope): string {
+  return [pairing, magnitude, frequencies, "by", axes].join();
 }
 
 /** A row's turns: a cosine and a signed sine for each rotated dimension. */

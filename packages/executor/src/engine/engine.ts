@@ -7,7 +7,9 @@ import { isEncoder, Sizing, type SizingOptions, tableRows } from "../cascade/siz
 import type { Plan } from "../plan/plan.js";
 import { checkWatchdog, DEFAULT_WATCHDOG_MS } from "../webgpu/watchdog.js";
 import { checkSampling, checkTokens } from "./checks.js";
+import { type Drafter, lookUp } from "./drafts.js";
 import { type Adjust, type Choose, type Evaluation, EvaluationJob, GenerationJob } from "./jobs.js";
+import { PromptInputs, type PromptOptions } from "./prompt.js";
 import { type Occupancy, Scheduler } from "./scheduler.js";
 
 export interface EngineOptions extends SizingOptions, LoadOptions {
@@ -21,7 +23,7 @@ export interface EngineOptions extends SizingOptions, LoadOptions {
   readonly watchdogMs?: number;
 }
 
-export interface GenerateOptions {
+export interface GenerateOptions extends PromptOptions {
   /** By default greedy. */
   readonly sampling?: Sampling;
   /** By default, and at most, until the context is full. The last token needs no place in it. */
@@ -36,8 +38,11 @@ export interface GenerateOptions {
   readonly onEnd?: (cachedTokens: number) => void;
   /** If false, the prompt is computed whole and nothing is kept for later requests. By default true. */
   readonly reusePrefix?: boolean;
-  /** Guesses tokens from earlier text and checks several in a step. The tokens are the same. By default false. */
-  readonly speculate?: boolean;
+  /**
+   * Speculative decoding: a step checks several drafted tokens, and the answer is the same. `true` drafts from the text
+   * so far. By default false.
+   */
+  readonly speculate?: boolean | Drafter;
   /** Requests that share one count as one caller's, and take turns with other callers'. */
   readonly signal?: AbortSignal;
 }
@@ -48,7 +53,7 @@ export interface GenerateResult {
   readonly cachedTokens: number;
 }
 
-export interface EvaluateOptions {
+export interface EvaluateOptions extends PromptOptions {
   /** Which of the graph's outputs to read: by default "logits". */
   readonly read?: readonly string[];
   /** The most rows in a step. An encoder needs all of them in one. */
@@ -59,6 +64,7 @@ export interface EvaluateOptions {
 /** A loaded graph that serves any number of requests at once. */
 export class Engine {
   readonly #graph: Graph;
+  readonly #vocabulary: number;
   readonly #placement: Placement;
   readonly #scheduler: Scheduler;
   readonly #onDispose: () => void;
@@ -66,6 +72,7 @@ export class Engine {
 
   private constructor(graph: Graph, placement: Placement, onDispose: () => void) {
     this.#graph = graph;
+    this.#vocabulary = tableRows(graph, "token");
     this.#placement = placement;
     this.#scheduler = new Scheduler(graph, placement);
     this.#onDispose = onDispose;
@@ -113,21 +120,27 @@ export class Engine {
     const { outputs } = this.#graph;
     const isModel = outputs.includes("logits") && outputs.includes("token");
     expectInput(isModel, "the graph's list of outputs", outputs.join(", "), '"logits" and "token" in it');
-    this.#checkRequest(prompt, signal);
+    const inputs = this.#checkRequest(prompt, options);
     checkSampling(sampling);
     const canDraw = sampling.temperature === 0 || this.#graph.nodes.some(({ op }) => op === "sample");
     expectInput(canDraw, "temperature", sampling.temperature, "0, since the model was loaded as greedy");
     if (maxTokens !== Number.POSITIVE_INFINITY) expectInteger("maxTokens", maxTokens, 0);
     if (maxTokens === 0) return { finishReason: "length", cachedTokens: 0 };
 
-    const job = new GenerationJob(prompt, {
+    // Where a row sees later ones, its values do not follow from its prefix.
+    const isCausal = !isEncoder(this.#graph.nodes);
+    const { speculate } = options;
+    const job = new GenerationJob(prompt, inputs, {
       sampling: { ...sampling },
       maxTokens: Math.min(maxTokens, this.contextLength - prompt.length + 1),
       stopTokens: new Set(options.stopTokens),
       adjust,
       choose: options.choose,
-      reusePrefix,
-      speculate: options.speculate ?? false,
+      reusePrefix: reusePrefix && isCausal,
+      drafter: speculate && isCausal ? (speculate === true ? lookUp : speculate) : undefined,
+      checkDrafts: (drafts) => {
+        for (const token of drafts) expectInteger("a drafted token", token, 0, this.#vocabulary - 1);
+      },
     });
     try {
       yield* this.#scheduler.stream(job, signal);
@@ -144,12 +157,12 @@ export class Engine {
   ): AsyncGenerator<Evaluation, void, undefined> {
     const { read = ["logits"], chunk = this.contextLength, signal } = options;
     const { nodes, outputs } = this.#graph;
-    this.#checkRequest(tokens, signal);
+    const inputs = this.#checkRequest(tokens, options);
     expectInteger("chunk", chunk, isEncoder(nodes) ? tokens.length : 1);
     const floats = nodes.filter((node) => outputs.includes(node.name) && !yieldsTokens(node) && node.width > 0);
     const readable = floats.map((node) => node.name);
     for (const name of read) expectInput(readable.includes(name), "read", name, `one of ${readable.join(", ")}`);
-    yield* this.#scheduler.stream(new EvaluationJob([...tokens], [...read], chunk), signal);
+    yield* this.#scheduler.stream(new EvaluationJob([...tokens], inputs, [...read], chunk), signal);
   }
 
   /** Frees the weights and the cache, and fails the requests under way. A process can exit without it. */
@@ -161,10 +174,11 @@ export class Engine {
     return this.#disposal;
   }
 
-  #checkRequest(tokens: readonly number[], signal: AbortSignal | undefined): void {
+  #checkRequest(tokens: readonly number[], options: GenerateOptions | EvaluateOptions): PromptInputs {
     if (this.#disposal) throw disposed();
-    signal?.throwIfAborted();
-    checkTokens(tokens, tableRows(this.#graph, "token"), this.contextLength);
+    options.signal?.throwIfAborted();
+    checkTokens(tokens, this.#vocabulary, this.contextLength);
+    return new PromptInputs(this.#graph, tokens.length, options);
   }
 }
 

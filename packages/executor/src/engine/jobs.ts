@@ -1,11 +1,14 @@
 import { GREEDY, type Sampling } from "../backend/backend.js";
 import { chooseToken } from "../backend/sampler.js";
 import { ExecutorError } from "../base/errors.js";
-import { lookUp } from "./look-up.js";
+import type { Drafter } from "./drafts.js";
+import type { Key, PromptInputs } from "./prompt.js";
 
 /** How far a request gets ahead of a consumer that has stopped reading. */
 const TOKENS_AHEAD = 16;
 const PIECES_AHEAD = 2;
+/** With the token before them, they fill the output rows of a step. */
+const MOST_DRAFTS = 31;
 
 /** The results of consecutive rows. */
 export interface Evaluation {
@@ -18,7 +21,7 @@ export interface Evaluation {
 
 /**
  * A request. All its state is here on the host, so it can lose its pages, or its backend, at any time and be computed
- * again from `tokens`.
+ * again from `tokens` and `inputs`.
  */
 export abstract class Job<Item = unknown> {
   readonly #outbox: Item[] = [];
@@ -27,9 +30,13 @@ export abstract class Job<Item = unknown> {
   #ended = false;
   /** How many leading tokens were found in the cache when the job first ran. */
   cachedTokens: number | undefined;
-  /** Whether its next token is still being chosen from the last step's logits. */
+  /** Whether its next token is still being chosen from the last step's logits, or its drafts made. */
   choosing = false;
   onChosen: () => void = () => {};
+  /** Tokens that may well follow `tokens`, to be checked in the same step as the last of those. */
+  drafts: readonly number[] = [];
+
+  constructor(readonly inputs: PromptInputs) {}
 
   /** Those known so far. */
   abstract readonly tokens: readonly number[];
@@ -48,10 +55,11 @@ export abstract class Job<Item = unknown> {
   /** Takes the results from `nextOutput` on, and the token that the backend sampled from the last. */
   abstract accept(evaluation: Evaluation, sampled: number): void;
 
-  /** Tokens that may well follow `tokens`, to be checked in the same step as the last of those. */
-  guess(): number[] {
-    return [];
-  }
+  /** Called once all of a step's results have been accepted. */
+  requestDrafts(): void {}
+
+  /** The prefix cache's key for one of `tokens`. */
+  readonly keyAt = (position: number): Key => this.inputs.keyOf(this.tokens[position], position);
 
   get ended(): boolean {
     return this.#ended;
@@ -89,6 +97,10 @@ export abstract class Job<Item = unknown> {
   }
 }
 
+function isThenable<T>(value: T | PromiseLike<T>): value is PromiseLike<T> {
+  return typeof (value as Partial<PromiseLike<T>> | undefined)?.then === "function";
+}
+
 interface PromiseResolvers<T> {
   resolve(value: T): void;
   reject(error: unknown): void;
@@ -115,7 +127,9 @@ export interface GenerationSettings {
   readonly adjust: Adjust | undefined;
   readonly choose: Choose | undefined;
   readonly reusePrefix: boolean;
-  readonly speculate: boolean;
+  readonly drafter: Drafter | undefined;
+  /** Throws if they are not all tokens. */
+  checkDrafts(drafts: readonly number[]): void;
 }
 
 export class GenerationJob extends Job<number> {
@@ -128,8 +142,8 @@ export class GenerationJob extends Job<number> {
   readonly #onHost: boolean;
   finishReason: "stop" | "length" = "length";
 
-  constructor(prompt: readonly number[], settings: GenerationSettings) {
-    super();
+  constructor(prompt: readonly number[], inputs: PromptInputs, settings: GenerationSettings) {
+    super(inputs);
     this.tokens = [...prompt];
     // The last token generated is never fed.
     this.totalRows = prompt.length + settings.maxTokens - 1;
@@ -146,12 +160,17 @@ export class GenerationJob extends Job<number> {
   get demand(): number {
     if (this.choosing) return 0;
     const room = (this.#onHost ? 1 : TOKENS_AHEAD) - this.unread;
-    // A guess needs every token before it, so no step can run ahead.
-    return this.#settings.speculate ? Math.min(room, 1) : room;
+    // A draft needs every token before it, so no step can run ahead.
+    return this.#settings.drafter ? Math.min(room, 1) : room;
   }
 
-  override guess(): number[] {
-    return this.#settings.speculate ? lookUp(this.tokens).slice(0, this.totalRows - this.tokens.length) : [];
+  override requestDrafts(): void {
+    const most = Math.min(MOST_DRAFTS, this.totalRows - this.tokens.length);
+    if (!this.#settings.drafter || this.choosing || this.ended || most <= 0) return;
+    this.#whenReady(this.#settings.drafter(this.tokens, most), (drafts) => {
+      this.drafts = drafts.slice(0, most);
+      this.#settings.checkDrafts(this.drafts);
+    });
   }
 
   /** Unread tokens are left out: if the consumer breaks off, its next prompt will not have them. */
@@ -165,19 +184,28 @@ export class GenerationJob extends Job<number> {
     adjust?.(logits, this.tokens);
     const draw = (changes?: Partial<Sampling>): number => chooseToken(logits, { ...sampling, ...changes }, position);
     const token = this.#onHost ? choose(logits, draw) : sampled;
-    if (typeof token === "number") this.#append(token, logits);
-    else void this.#appendWhenChosen(token, logits);
+    this.#whenReady(token, (chosen) => {
+      this.#append(chosen, logits);
+      if (chosen !== token) this.requestDrafts();
+    });
   }
 
-  async #appendWhenChosen(chosen: Promise<number>, logits: Float32Array): Promise<void> {
+  /** An answer that is ready costs no promise. Until one that is not has come, the job is `choosing`. */
+  #whenReady<T>(answer: T | PromiseLike<T>, use: (value: T) => void): void {
+    if (isThenable(answer)) void this.#useLater(answer, use);
+    else use(answer);
+  }
+
+  async #useLater<T>(answer: PromiseLike<T>, use: (value: T) => void): Promise<void> {
     this.choosing = true;
     try {
-      const token = await chosen;
-      if (!this.ended) this.#append(token, logits);
+      const value = await answer;
+      this.choosing = false;
+      if (!this.ended) use(value);
     } catch (error) {
+      this.choosing = false;
       if (!this.ended) this.fail(error);
     }
-    this.choosing = false;
     this.onChosen();
   }
 
@@ -187,6 +215,7 @@ export class GenerationJob extends Job<number> {
       throw new ExecutorError("invalid-input", problem, "leave at least one logit above -Infinity.");
     }
     this.tokens.push(token);
+    this.drafts = [];
     if (this.#settings.stopTokens.has(token)) this.finishReason = "stop";
     else this.emit(token);
     if (this.finishReason === "stop" || this.tokens.length > this.totalRows) this.end();
@@ -201,10 +230,11 @@ export class EvaluationJob extends Job<Evaluation> {
 
   constructor(
     readonly tokens: readonly number[],
+    inputs: PromptInputs,
     readonly read: readonly string[],
     readonly pieceRows: number,
   ) {
-    super();
+    super(inputs);
     this.totalRows = tokens.length;
   }
 

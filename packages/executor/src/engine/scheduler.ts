@@ -91,7 +91,7 @@ export class Scheduler {
 
   #remove(job: Job): void {
     this.#line.remove(job);
-    this.#run?.batcher.unseat(job);
+    this.#run?.batcher.release(job);
     this.#wake();
   }
 
@@ -143,7 +143,7 @@ export class Scheduler {
     if (run !== this.#run) return;
     run.underWay--;
     run.batcher.deliver(batch, result);
-    if (batch.seats.length > 1 && batch.seats.some(({ job }) => job.choosing)) this.#holdNextStep();
+    if (batch.sequences.length > 1 && batch.sequences.some(({ job }) => job.choosing)) this.#holdNextStep();
     this.#removeEnded(batch);
   }
 
@@ -160,8 +160,8 @@ export class Scheduler {
     this.#run = undefined;
     try {
       if (!this.#placement.recover(run.runner, error)) {
-        this.#takingTurns = batch.seats.length > 1;
-        const { job } = batch.seats[0];
+        this.#takingTurns = batch.sequences.length > 1;
+        const { job } = batch.sequences[0];
         if (!this.#takingTurns && this.#jobs.includes(job)) job.fail(error);
       }
     } catch (fatal) {
@@ -170,8 +170,8 @@ export class Scheduler {
     this.#removeEnded(batch);
   }
 
-  #removeEnded({ seats }: Batch): void {
-    for (const { job } of seats) if (job.ended) this.#remove(job);
+  #removeEnded({ sequences }: Batch): void {
+    for (const { job } of sequences) if (job.ended) this.#remove(job);
     this.#wake();
   }
 }

@@ -1,63 +1,150 @@
-/** A sequence number whose recurrent state is that after these tokens. */
-export interface Snapshot {
-  readonly sequence: number;
-  readonly tokens: readonly number[];
+import { PAGE_TOKENS, pagesFor, type Span } from "../backend/backend.js";
+import { times } from "../base/counting.js";
+import type { Limits } from "../plan/plan.js";
+import type { Job } from "./jobs.js";
+import { type BlockTable, PagePool, PROMPT_TAIL } from "./page-pool.js";
+import { StateSlots } from "./state-slots.js";
+
+/** A running job's hold on a backend's memory: its pages of the KV cache, and the slot of its recurrent state. */
+export interface Sequence {
+  readonly job: Job;
+  /** `Span.sequence`. */
+  slot: number;
+  readonly table: BlockTable;
+  /** Positions submitted, or found in the cache. */
+  fed: number;
+  /** Spans under way that will bring a result. */
+  awaited: number;
+  /** Where its state is first copied: the start of a page near the end of its prompt. Never, if it is infinite. */
+  readonly firstSnapshot: number;
+  /** The slots with that copy, and with the one at the start of the latest page since. */
+  readonly snapshots: { readonly slot: number; readonly position: number }[];
+  /** Holds its state as it was before its latest drafts. */
+  rollbackSlot?: number;
+  /** Where the span under way starts, if it ends in drafts. */
+  draftedFrom?: number;
 }
 
-/** Enough for two chats. Each takes a sequence's memory. */
-const MOST_KEPT = 6;
+/** Only whole pages can be shared with a prompt that then goes another way. */
+function lastPageStart({ tokens }: Job): number {
+  return Math.floor((tokens.length - PROMPT_TAIL) / PAGE_TOKENS) * PAGE_TOKENS;
+}
 
-/** Deals out sequence numbers, and remembers what the states of released ones hold until they are needed. */
-export class SequencePool {
-  readonly #taken: boolean[];
-  /** Oldest first. */
-  #kept: Snapshot[] = [];
+/** Who holds what of one runner's memory: prefix caching, snapshots of recurrent states, and rollback of drafts. */
+export class Sequences {
+  readonly #running = new Map<Job, Sequence>();
+  readonly #pages: PagePool;
+  readonly #slots: StateSlots;
 
-  constructor(size: number) {
-    this.#taken = new Array(size).fill(false);
+  /** A recurrent model can go on from cached pages only where it has the state that goes with them. */
+  constructor(
+    limits: Limits,
+    private readonly isRecurrent: boolean,
+  ) {
+    this.#pages = new PagePool(limits);
+    this.#slots = new StateSlots(limits.sequences);
   }
 
-  /** Numbers that no job is using. */
-  get available(): number {
-    return this.#taken.filter((taken) => !taken).length + this.#kept.length;
+  get running(): ReadonlyMap<Job, Sequence> {
+    return this.#running;
   }
 
-  /** The lowest free number, since a backend's states grow with the highest used. One must be available. */
-  take(): number {
-    if (!this.#taken.includes(false)) this.#forgetOldest();
-    const sequence = this.#taken.indexOf(false);
-    this.#taken[sequence] = true;
-    return sequence;
+  get freePages(): number {
+    return this.#pages.available;
   }
 
-  /** A number for a copy of a state, unless that would leave less than half of them for jobs. */
-  spare(): number | undefined {
-    return this.available > this.#taken.length / 2 ? this.take() : undefined;
+  /** Whether the job would fit, even with no prefix to share, if these others were released. */
+  hasRoom(job: Job, leaving: readonly Sequence[] = []): boolean {
+    const pages = this.#pages.availableWithout(leaving.map(({ table }) => table));
+    return this.#slots.available + leaving.length > 0 && pagesFor(job.tokens.length) <= pages;
   }
 
-  release(sequence: number): void {
-    this.#taken[sequence] = false;
+  /** Starts a job after its longest cached prefix, with pages for all its known tokens, and says whether it could. */
+  admit(job: Job): boolean {
+    if (this.#slots.available === 0) return false;
+    // The last token is always computed, for its logits.
+    const reusable = times(Math.min(job.shareable, job.nextOutput), job.keyAt);
+    const snapshot = this.#slots.within(reusable).find(({ keys }) => this.#pages.holds(keys));
+    const table = this.#pages.open(job.tokens.length, this.isRecurrent ? (snapshot?.keys ?? []) : reusable);
+    if (!table) return false;
+    const slot = snapshot ? this.#slots.resume(snapshot) : this.#slots.take();
+    const firstSnapshot = this.isRecurrent && job.shareable > 0 ? lastPageStart(job) : Number.POSITIVE_INFINITY;
+    this.#running.set(job, { job, slot, table, fed: table.recorded, awaited: 0, firstSnapshot, snapshots: [] });
+    job.cachedTokens ??= table.recorded;
+    return true;
   }
 
-  /** Releases a number whose state a later job may go on from. */
-  keep(snapshot: Snapshot): void {
-    this.#kept.push(snapshot);
-    if (this.#kept.length > MOST_KEPT) this.#forgetOldest();
+  /** Frees what the job holds. If it is still to run, it will be admitted again and recomputed. */
+  release(job: Job): void {
+    const sequence = this.#running.get(job);
+    if (!sequence) return;
+    const { table, snapshots, rollbackSlot } = sequence;
+    this.commit(sequence);
+    this.#pages.release(table);
+    for (const { slot, position } of [...snapshots, { slot: sequence.slot, position: sequence.fed }]) {
+      // Steps in flight may have taken a state past the last token that the job kept.
+      const isKnown = this.isRecurrent && position > 0 && position <= table.recorded;
+      if (isKnown) this.#slots.keep({ sequence: slot, keys: times(position, job.keyAt) });
+      else this.#slots.release(slot);
+    }
+    if (rollbackSlot !== undefined) this.#slots.release(rollbackSlot);
+    this.#running.delete(job);
   }
 
-  /** The snapshots that `tokens` go on from, longest first. */
-  within(tokens: readonly number[]): Snapshot[] {
-    const matching = this.#kept.filter((snapshot) => snapshot.tokens.every((token, index) => token === tokens[index]));
-    return matching.sort((a, b) => b.tokens.length - a.tokens.length);
+  /** The most rows that its next span may have, since a state is copied only between spans. */
+  rowsBeforeSnapshot({ fed, firstSnapshot }: Sequence): number {
+    return fed < firstSnapshot ? firstSnapshot - fed : Number.POSITIVE_INFINITY;
   }
 
-  /** Takes a snapshot's number, with its state. */
-  resume(snapshot: Snapshot): number {
-    this.#kept = this.#kept.filter((other) => other !== snapshot);
-    return snapshot.sequence;
+  /** Finds pages for this many more rows, and says whether it could. */
+  reserve({ table, fed }: Sequence, rows: number): boolean {
+    return this.#pages.grow(table, fed + rows);
   }
 
-  #forgetOldest(): void {
-    this.release((this.#kept.shift() as Snapshot).sequence);
+  /** Likewise for a token and its drafts, along with a way to undo them. */
+  reserveDrafts(sequence: Sequence, drafts: number): boolean {
+    if (!this.reserve(sequence, 1 + drafts)) return false;
+    if (this.isRecurrent) sequence.rollbackSlot ??= this.#slots.spare();
+    if (this.isRecurrent && sequence.rollbackSlot === undefined) return false;
+    sequence.draftedFrom = sequence.fed;
+    return true;
+  }
+
+  /** Moves past rows that have been reserved, and says where a span finds their memory. */
+  advance(
+    sequence: Sequence,
+    rows: number,
+  ): Pick<Span, "sequence" | "position" | "snapshot" | "pages" | "windowPages"> {
+    const { slot, table, fed: position } = sequence;
+    const snapshot = sequence.draftedFrom === undefined ? this.#snapshotSlot(sequence) : sequence.rollbackSlot;
+    sequence.fed += rows;
+    return { sequence: slot, position, snapshot, ...this.#pages.tablesOf(table) };
+  }
+
+  /** Offers what it has fed to the prefix cache. It frees pages too, so no step may be half built. */
+  commit({ job, table, fed, draftedFrom = fed }: Sequence): void {
+    this.#pages.record(table, job.keyAt, Math.min(fed, job.shareable));
+    this.#pages.slide(table, draftedFrom);
+  }
+
+  /**
+   * Keeps the first `accepted` rows of the span with drafts. A cache's wrong rows are simply written over. A state goes
+   * back to before the span, whose right rows run again.
+   */
+  settleDrafts(sequence: Sequence, accepted: number): void {
+    const { slot, rollbackSlot, fed, draftedFrom = fed } = sequence;
+    sequence.draftedFrom = undefined;
+    if (rollbackSlot === undefined) sequence.fed = draftedFrom + accepted;
+    else if (draftedFrom + accepted < fed) {
+      [sequence.fed, sequence.slot, sequence.rollbackSlot] = [draftedFrom, rollbackSlot, slot];
+    }
+  }
+
+  /** The slot to copy the state to before its next row, if that is due. */
+  #snapshotSlot({ fed: position, firstSnapshot, snapshots }: Sequence): number | undefined {
+    if (position === 0 || position < firstSnapshot || position % PAGE_TOKENS !== 0) return undefined;
+    const slot = snapshots.length < 2 ? this.#slots.spare() : snapshots.pop()?.slot;
+    if (slot !== undefined) snapshots.push({ slot, position });
+    return slot;
   }
 }

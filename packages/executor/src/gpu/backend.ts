@@ -1,8 +1,8 @@
 import type { Backend } from "../backend/backend.js";
 import type { GpuContext } from "../webgpu/context.js";
 import type { Capabilities, ProgramDevice } from "./device.js";
-import { convertedBytes } from "./kernels/activations.js";
 import { gpuKernels } from "./kernels/index.js";
+import { ActivationLayout } from "./layouts/activations.js";
 import { GPU_RULES } from "./rules.js";
 import { GpuRunner } from "./runner.js";
 import { capabilitiesOf, WebGpuDevice } from "./webgpu.js";
@@ -22,7 +22,7 @@ function backendOn(capabilities: Capabilities, openDevice: () => ProgramDevice):
     name: "gpu",
     kernels,
     rules: GPU_RULES,
-    activationBytes: convertedBytes,
+    activationBytes: (format, rows, width) => new ActivationLayout(format, rows, width).bytesOf(rows),
     stepRows: { tokens: 512, outputs: 32 },
     async load(plan, read, options = {}) {
       const runner = new GpuRunner(plan, openDevice(), kernels);

@@ -1,12 +1,13 @@
 import { decodeValues } from "@plumbline/codecs";
 import { isOp, type Weight, weightsOf } from "@plumbline/ir";
-import type { LoadOptions, WeightReader } from "../backend/backend.js";
+import type { LoadOptions, Span, WeightReader } from "../backend/backend.js";
+import { blockTableOf, mostPages, plannedPages, poolOf, poolsOf } from "../backend/pools.js";
 import { storedBytes } from "../backend/weight-bytes.js";
 import { ceilDiv, roundUp, times } from "../base/counting.js";
 import { GpuError } from "../base/errors.js";
 import { type Group, nodesOf, type Plan } from "../plan/plan.js";
 import type { BufferRange, ProgramDevice } from "./device.js";
-import { pageBytes } from "./kernels/cache.js";
+import { CacheLayout } from "./layouts/kv-cache.js";
 import { packingOf, packRows, partsOf, TILE_ROWS } from "./packing.js";
 import { vectorsOf } from "./site.js";
 
@@ -129,28 +130,39 @@ export class ResidentWeights {
 
 /** One buffer for each `kv_write`, page after page, so that growing is one copy. */
 export class ResidentCache {
-  readonly #pageBytes: Map<string, number>;
+  /** For each pool, the pages that there is room for, and the size of a page of each of its caches. */
+  readonly #pools: { readonly pool: number; pages: number; readonly pageBytes: Map<string, number> }[];
   readonly #ranges = new Map<string, Range>();
-  #pages = 0;
 
   constructor(
     private readonly device: ProgramDevice,
     private readonly plan: Plan,
   ) {
     const writers = nodesOf(plan).filter((node) => isOp(node, "kv_write"));
-    this.#pageBytes = new Map(writers.map((node) => [node.name, pageBytes(node)]));
+    this.#pools = poolsOf(plan.limits).map((pool) => {
+      const own = writers.filter((node) => poolOf(node, plan.limits) === pool);
+      return { pool, pages: 0, pageBytes: new Map(own.map((node) => [node.name, new CacheLayout(node).pageBytes])) };
+    });
   }
 
-  /** Makes room for pages below `pages`. Returns whether the buffers were replaced. */
-  reserve(pages: number): boolean {
-    if (pages <= this.#pages) return false;
-    const bindable = Math.floor(this.device.capabilities.bindingBytes / Math.max(...this.#pageBytes.values(), 1));
-    const roomy = Math.max(FIRST_PAGES, 2 ** Math.ceil(Math.log2(pages)));
-    this.#pages = Math.max(pages, Math.min(roomy, this.plan.limits.pages, bindable));
-    for (const [name, bytes] of this.#pageBytes) {
-      this.#ranges.set(name, regrown(this.device, this.#ranges.get(name), this.#pages * bytes));
+  /** Makes room for the spans' pages, and for one at least. Returns whether any buffer was replaced. */
+  reserve(spans: readonly Span[]): boolean {
+    const { limits } = this.plan;
+    let isReplaced = false;
+    for (const held of this.#pools) {
+      const { pool, pageBytes } = held;
+      const pages = 1 + Math.max(0, ...spans.map((span) => Math.max(...blockTableOf(span, pool))));
+      if (pages <= held.pages || pageBytes.size === 0) continue;
+      const bindable = Math.floor(this.device.capabilities.bindingBytes / Math.max(...pageBytes.values()));
+      const roomy = Math.max(FIRST_PAGES, 2 ** Math.ceil(Math.log2(pages)));
+      const most = pages <= plannedPages(pool, limits) ? plannedPages(pool, limits) : mostPages(pool, limits);
+      held.pages = Math.max(pages, Math.min(roomy, most, bindable));
+      for (const [name, bytes] of pageBytes) {
+        this.#ranges.set(name, regrown(this.device, this.#ranges.get(name), held.pages * bytes));
+      }
+      isReplaced = true;
     }
-    return true;
+    return isReplaced;
   }
 
   free(): void {

@@ -1,4 +1,4 @@
-import { type NodeOf, yieldsTokens } from "@plumbline/ir";
+import { type Node, type NodeOf, yieldsTokens } from "@plumbline/ir";
 import type { BackendLoadOptions, Runner, Span, Step, StepResult, WeightReader } from "../backend/backend.js";
 import { ExecutorError, GpuError } from "../base/errors.js";
 import { type Group, nodesOf, type Plan, type Stage, stagesFor } from "../plan/plan.js";
@@ -20,6 +20,16 @@ function callsOf(launches: readonly BoundLaunch[], shape: StepShape): Call<unkno
     if (workgroups) calls.push({ bound, workgroups });
   }
   return calls;
+}
+
+/** What the host writes in place of a node's result, with the row at which each piece starts. */
+function* suppliedRows({ op, name }: Node, { spans, given }: Step): Generator<[row: number, values: Float32Array]> {
+  if (op === "receive" && given) yield [0, given[name]];
+  let firstRow = 0;
+  for (const { embeddings = [], position, tokens } of spans) {
+    for (const each of embeddings) if (each.node === name) yield [firstRow + each.position - position, each.rows];
+    firstRow += tokens.length;
+  }
 }
 
 /** The buffers that belong to no weight and no cache. */
@@ -119,7 +129,7 @@ export class GpuRunner implements Runner {
     await Promise.allSettled(work);
     await Promise.all(work);
     await device.guard(() => {
-      this.#cache.reserve(1);
+      this.#cache.reserve([]);
       this.#states.reserve(1);
       for (const stage of plan.stages) this.#boundIn(stage);
     });
@@ -165,24 +175,25 @@ export class GpuRunner implements Runner {
    */
   #supply(step: Step, shape: StepShape): Call<unknown>[] {
     const stages = stagesFor(this.plan, shape, step.segment);
-    if (!step.given) return stages.flatMap((stage) => callsOf(this.#boundIn(stage), shape));
+    const isPlain = !step.given && step.spans.every(({ embeddings }) => !embeddings);
+    if (isPlain) return stages.flatMap((stage) => callsOf(this.#boundIn(stage), shape));
     const calls: Call<unknown>[] = [];
     for (const stage of stages) {
       for (const group of stage.groups) {
         calls.push(...this.#callsOfGroup(stage, group, shape));
         const [node] = group.nodes;
-        if (node.op !== "receive") continue;
-        if (calls.length > 0) void this.device.run(calls.splice(0), []);
-        const { buffer, offset } = stage.slots[node.name];
-        this.device.write(this.#workspace.activations[buffer].buffer, offset, step.given[node.name]);
+        for (const [row, values] of suppliedRows(node, step)) {
+          if (calls.length > 0) void this.device.run(calls.splice(0), []);
+          const { buffer, offset } = stage.slots[node.name];
+          this.device.write(this.#workspace.activations[buffer].buffer, offset + 4 * row * node.width, values);
+        }
       }
     }
     return calls;
   }
 
   #begin(spans: readonly Span[]): StepShape {
-    const highestPage = Math.max(...spans.map(({ pages }) => Math.max(...pages)));
-    if (this.#cache.reserve(highestPage + 1)) this.#bound.clear();
+    if (this.#cache.reserve(spans)) this.#bound.clear();
     const highestSequence = Math.max(...spans.map(({ sequence, snapshot = 0 }) => Math.max(sequence, snapshot)));
     if (this.#states.reserve(highestSequence + 1)) this.#bound.clear();
     const { words, shape } = this.#stepData.encode(spans);

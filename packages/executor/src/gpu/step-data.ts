@@ -1,8 +1,11 @@
-import { isOp, type Rope } from "@plumbline/ir";
-import { PAGE_TOKENS, type Sampling, type Span } from "../backend/backend.js";
+import { type CacheSpec, isOp, type Rope } from "@plumbline/ir";
+import { pagesFor, type Sampling, type Span } from "../backend/backend.js";
+import { blockTableOf, poolOf, poolsOf } from "../backend/pools.js";
+import { anglesOf } from "../backend/rows.js";
 import { ceilDiv } from "../base/counting.js";
 import { drawKey } from "../base/gumbel.js";
-import { nodesOf, type Plan } from "../plan/plan.js";
+import { type Limits, nodesOf, type Plan } from "../plan/plan.js";
+import { FIRST_ROW, HEADER, OUTPUT, OUTPUT_QUADS, ROW, SAMPLING, SPAN, TILE } from "./layouts/step.js";
 
 /** Rows of one sequence that a workgroup of the prompt's attention takes together. */
 export const QUERY_TILE = 32;
@@ -38,21 +41,13 @@ export function stepShape(spans: readonly Span[]): StepShape {
   };
 }
 
-/**
- * All that kernels know about a step, in one buffer of 4-word quads and one upload:
- *
- *     header        token rows, output rows, quad of the first output, quad of the first tile
- *     each row      token, position, word of its block table, sequence; then cosine and sine for each rotary pair
- *     each output   row, sequence, draw key, top-k; temperature, top-p, min-p, 0
- *     each tile     first row, rows; for each span's first, which come first, the span's rows and 1 + its snapshot
- *     each span     its block table, after a word with its last position
- *
- * The angles come from the host because WGSL bounds the error of `sin` only within ±π.
- */
+/** Writes the step buffer. The angles come from the host because WGSL bounds the error of `sin` only within ±π. */
 export class StepData {
   /** Quads in a row's record. */
   readonly rowQuads: number;
   readonly bytes: number;
+  readonly pools: readonly number[];
+  readonly #limits: Limits;
   readonly #ropes = new Map<string, { readonly rope: Rope; readonly firstWord: number }>();
   readonly #anglesByPosition = new Map<number, Float32Array>();
   readonly #words: Uint32Array;
@@ -68,8 +63,10 @@ export class StepData {
     }
     this.rowQuads = ceilDiv(rowWords, 4);
     const { tokens, outputs, sequences, context } = plan.limits;
-    const tables = ceilDiv(sequences * (1 + ceilDiv(context, PAGE_TOKENS)), 4);
-    this.bytes = 16 * (1 + tokens * (this.rowQuads + 1) + 2 * outputs + tables);
+    this.#limits = plan.limits;
+    this.pools = poolsOf(plan.limits);
+    const tables = sequences * (1 + ceilDiv(this.pools.length * pagesFor(context), 4));
+    this.bytes = 16 * (FIRST_ROW + tokens * (this.rowQuads + 1) + OUTPUT_QUADS * outputs + tables);
     this.#words = new Uint32Array(this.bytes / 4);
     this.#floats = new Float32Array(this.#words.buffer);
   }
@@ -79,49 +76,70 @@ export class StepData {
     return this.#ropes.get(JSON.stringify(rope))?.firstWord as number;
   }
 
-  #angles(position: number): Float32Array {
-    let angles = this.#anglesByPosition.get(position);
-    if (angles) return angles;
-    angles = new Float32Array(4 * this.rowQuads - 4);
+  /** Which of a page's numbers is a cache's. */
+  poolIndex(spec: CacheSpec): number {
+    return this.pools.indexOf(poolOf(spec, this.#limits));
+  }
+
+  #angles(span: Span, position: number): Float32Array {
+    const known = span.ropePositions ? undefined : this.#anglesByPosition.get(position);
+    if (known) return known;
+    const angles = new Float32Array(4 * this.rowQuads - 4);
     for (const { rope, firstWord } of this.#ropes.values()) {
-      for (const [pair, frequency] of rope.frequencies.entries()) {
-        angles[firstWord - 4 + 2 * pair] = rope.magnitude * Math.cos(position * frequency);
-        angles[firstWord - 3 + 2 * pair] = rope.magnitude * Math.sin(position * frequency);
+      for (const [pair, angle] of anglesOf(rope, span, position).entries()) {
+        angles[firstWord - 4 + 2 * pair] = rope.magnitude * Math.cos(angle);
+        angles[firstWord - 3 + 2 * pair] = rope.magnitude * Math.sin(angle);
       }
     }
-    this.#anglesByPosition.set(position, angles);
+    if (!span.ropePositions) this.#anglesByPosition.set(position, angles);
     return angles;
+  }
+
+  /** Writes a span's record and its block tables, and returns the quad after them. */
+  #writeSpan(span: Span, quad: number): number {
+    const { pools } = this;
+    const end = span.position + span.tokens.length;
+    const count = pagesFor(end);
+    SPAN.write(this.#words, quad, { lastPosition: end - 1, adapter: span.adapter ?? 0 });
+    for (const [index, pool] of pools.entries()) {
+      const pages = blockTableOf(span, pool);
+      for (let page = 0; page < count; page++) this.#words[4 * (quad + 1) + page * pools.length + index] = pages[page];
+    }
+    return quad + 1 + ceilDiv(count * pools.length, 4);
   }
 
   /** The words are valid until the next call. */
   encode(spans: readonly Span[]): { words: Uint32Array; shape: StepShape } {
     const shape = stepShape(spans);
     const words = this.#words;
+    const firstOutput = FIRST_ROW + shape.tokens * this.rowQuads;
+    const firstTile = firstOutput + OUTPUT_QUADS * shape.outputs;
+    HEADER.write(words, 0, { tokens: shape.tokens, outputs: shape.outputs, firstOutput, firstTile });
     let row = 0;
-    let outputQuad = 1 + shape.tokens * this.rowQuads;
-    let spanQuad = outputQuad + 2 * shape.outputs;
-    let tileQuad = spanQuad + shape.spans;
-    let tableWord = 4 * (spanQuad + shape.tiles);
-    words.set([shape.tokens, shape.outputs, outputQuad, spanQuad]);
+    let outputQuad = firstOutput;
+    let tileQuad = firstTile + shape.spans;
+    let spanQuad = firstTile + shape.tiles;
 
-    for (const { tokens, position, pages, sequence, outputs, sampling, snapshot = -1 } of spans) {
-      words.set([row, Math.min(QUERY_TILE, tokens.length), tokens.length, 1 + snapshot], 4 * spanQuad++);
+    for (const [index, span] of spans.entries()) {
+      const { tokens, sequence, outputs, sampling, snapshot = -1 } = span;
+      const table = 4 * (spanQuad + 1);
+      spanQuad = this.#writeSpan(span, spanQuad);
       for (let i = 0; i < tokens.length; i++, row++) {
-        const record = 4 * (1 + row * this.rowQuads);
-        words.set([tokens[i], position + i, tableWord + 1, sequence], record);
-        this.#floats.set(this.#angles(position + i), record + 4);
-        if (i > 0 && i % QUERY_TILE === 0)
-          words.set([row, Math.min(QUERY_TILE, tokens.length - i), 0, 0], 4 * tileQuad++);
+        const position = span.position + i;
+        const rowQuad = FIRST_ROW + row * this.rowQuads;
+        ROW.write(words, rowQuad, { token: tokens[i], position, table, sequence });
+        this.#floats.set(this.#angles(span, position), 4 * (rowQuad + 1));
+        if (i % QUERY_TILE === 0) {
+          const tile = { firstRow: row, rows: Math.min(QUERY_TILE, tokens.length - i) };
+          if (i > 0) TILE.write(words, tileQuad++, { ...tile, spanRows: 0, snapshot: 0 });
+          else TILE.write(words, firstTile + index, { ...tile, spanRows: tokens.length, snapshot: 1 + snapshot });
+        }
         if (i < tokens.length - outputs) continue;
         const topK = Math.min(sampling.topK, 2 ** 31);
-        words.set([row, sequence, drawKey(sampling.seed, position + i), topK], 4 * outputQuad++);
-        this.#floats.set([sampling.temperature, sampling.topP, sampling.minP, 0], 4 * outputQuad++);
+        OUTPUT.write(words, outputQuad++, { row, sequence, drawKey: drawKey(sampling.seed, position), topK });
+        SAMPLING.write(this.#floats, outputQuad++, sampling);
       }
-      const table = pages.slice(0, ceilDiv(position + tokens.length, PAGE_TOKENS));
-      words[tableWord++] = position + tokens.length - 1;
-      words.set(table, tableWord);
-      tableWord += table.length;
     }
-    return { words: words.subarray(0, tableWord), shape };
+    return { words: words.subarray(0, 4 * spanQuad), shape };
   }
 }

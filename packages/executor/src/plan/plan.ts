@@ -52,6 +52,8 @@ export interface Limits {
   readonly context: number;
   /** Cache pages across all sequences. The cache grows toward this as pages are used. */
   readonly pages: number;
+  /** Caches that keep only a window may have pools of their own: by the positions kept, the pages in each. */
+  readonly windows?: Readonly<Record<number, number>>;
 }
 
 export interface Plan {

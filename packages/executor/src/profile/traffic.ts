@@ -1,4 +1,4 @@
-import { hasTrait, isOp, type Node, weightsOf, windowOf } from "@plumbline/ir";
+import { hasTrait, isOp, type Node, reachOf, weightsOf } from "@plumbline/ir";
 import type { Span } from "../backend/backend.js";
 import { positionBytes } from "../backend/cache-format.js";
 import { sequenceBytes, stateName } from "../backend/recurrence.js";
@@ -20,7 +20,7 @@ function keptBytes(node: Node, span: Span, plan: Plan, nodes: ReadonlyMap<string
   const { tokens, position } = span;
   const cache = nodes.get(node.op === "paged_attention" ? node.inputs[1] : node.name);
   if (cache?.op === "kv_write") {
-    const earlier = node.op === "paged_attention" ? Math.min(position, windowOf(node.mask) - 1) : 0;
+    const earlier = node.op === "paged_attention" ? Math.min(position, reachOf(node.mask).before) : 0;
     return (tokens.length + earlier) * positionBytes(cache);
   }
   const state = node.op !== "state_snapshot" && stateName(node);

@@ -21,6 +21,12 @@ const DEFAULTS = {
   bias: false,
   /** Starts each layer with a convolution and a gated delta net. */
   recurrent: false,
+  /** For each layer, its sliding window; 0, or none, for a layer that sees every key. */
+  windows: [] as number[],
+  /** How many positions a row can have for rope. */
+  axes: 1,
+  /** How many LoRA adapters each layer's queries have. */
+  adapters: 0,
   pairing: "half" as ir.Rope["pairing"],
 };
 
@@ -60,17 +66,33 @@ export function tinyModel(options: TinyOptions = {}): TinyModel {
   }
 
   const frequencies = Array.from({ length: headDim / 2 }, (_, pair) => 10000 ** ((-2 * pair) / headDim));
-  const rope = { headDim, pairing, frequencies, magnitude: 1 };
+  const axes = settings.axes > 1 && { axes: frequencies.map((_, pair) => pair % settings.axes) };
+  const rope = { headDim, pairing, frequencies, magnitude: 1, ...axes };
+  let layer = 0;
+
+  function adapted(base: ir.Value, x: ir.Value): ir.Value {
+    const { adapters } = settings;
+    const table = [adapters, 0, ...Array.from({ length: adapters }, (_, index) => [index, 1]).flat()];
+    const routes = ir.embed(
+      builder,
+      weight("routes", "f32", adapters + 1, 2, () => table.shift() as number),
+      "adapter",
+    );
+    const a = weight("lora_a", "f32", 8 * adapters, x.width, uniform);
+    return ir.lora(base, x, routes, a, weight("lora_b", "f32", base.width * adapters, 8, uniform));
+  }
 
   function attention(x: ir.Value): ir.Value {
     let q = ir.linear(x, projection("q", heads * headDim, width, settings.bias), "q");
     let k = ir.linear(x, projection("k", kvHeads * headDim, width, settings.bias), "k");
     const v = ir.linear(x, projection("v", kvHeads * headDim, width, settings.bias), "v");
+    if (settings.adapters > 0) q = adapted(q, x);
     if (settings.qkNorm) {
       q = ir.qkNorm(q, norm("q_norm", headDim));
       k = ir.qkNorm(k, norm("k_norm", headDim));
     }
-    const attended = ir.pagedAttention(ir.rope(q, rope), ir.kvWrite(ir.rope(k, rope), v, headDim));
+    const mask = settings.windows[layer] ? { window: settings.windows[layer] } : "causal";
+    const attended = ir.pagedAttention(ir.rope(q, rope), ir.kvWrite(ir.rope(k, rope), v, headDim), undefined, mask);
     return ir.linear(attended, projection("o", width, heads * headDim), "o");
   }
   function feedForward(x: ir.Value): ir.Value {
@@ -99,7 +121,7 @@ export function tinyModel(options: TinyOptions = {}): TinyModel {
   }
 
   let x = ir.embed(builder, weight("embedding", format, vocabulary, width, uniform));
-  for (let layer = 0; layer < settings.layers; layer++) x = builder.scope(`blk.${layer}`, () => block(x));
+  for (; layer < settings.layers; layer++) x = builder.scope(`blk.${layer}`, () => block(x));
   const last = ir.finalNorm(ir.outputRows(x), norm("output_norm", width));
   const logits = ir.lmHead(last, projection("output", vocabulary, width)).named("logits");
 

@@ -1,5 +1,5 @@
 import { baseOf, PlumblineError } from "@plumbline/vocab";
-import type { Graph, Node, Operation, RowSet } from "./graph.js";
+import { type Graph, type Node, type Operation, type RowSet, reachOf } from "./graph.js";
 
 export class GraphError extends PlumblineError<"shape-mismatch" | "bad-graph"> {}
 
@@ -22,6 +22,21 @@ export class Value {
     this.name = this.graph.scoped(name);
     return this;
   }
+}
+
+/** A cache that only sliding windows read keeps as much as the widest of them. */
+function withWindows(nodes: readonly Node[]): Node[] {
+  const keeps = new Map<string, number>();
+  for (const node of nodes) {
+    if (node.op !== "paged_attention") continue;
+    const { before, after } = reachOf(node.mask);
+    keeps.set(node.inputs[1], Math.max(keeps.get(node.inputs[1]) ?? 0, after > 0 ? Infinity : before + 1));
+  }
+  return nodes.map((node) => {
+    if (node.op !== "kv_write" && node.op !== "paged_attention") return node;
+    const keep = keeps.get(node.op === "kv_write" ? node.name : node.inputs[1]);
+    return Number.isFinite(keep) ? { ...node, keep } : node;
+  });
 }
 
 /** Collects nodes in the order in which they are made, which is the order in which they run. */
@@ -68,6 +83,6 @@ export class GraphBuilder {
       names.add(name);
       return { ...operation, name, inputs: inputs.map((input) => input.name), rows, width };
     });
-    return { nodes, outputs: outputs.map((output) => output.name) };
+    return { nodes: withWindows(nodes), outputs: outputs.map((output) => output.name) };
   }
 }

@@ -19,6 +19,7 @@ export function topK(logits: Value, { used, scoring, renormalize, scale }: Routi
 }
 
 function routingOf({ name, operation, inputs }: Value): { experts: number; used: number } {
+  if (operation.op === "embed" && operation.by === "adapter") return { experts: operation.weight.rows - 1, used: 1 };
   if (operation.op !== "top_k") throw new GraphError("bad-graph", `${name} is not routes.`, "pass the result of topK.");
   return { experts: inputs[0].width, used: operation.used };
 }
@@ -67,6 +68,16 @@ export function blend(results: Value, routes: Value, shared?: Value, gate?: Valu
 
 export function epReduce(a: Value, b: Value): Value {
   return elementwise("ep_reduce", a, b);
+}
+
+/**
+ * LoRA: `base` plus scale·B·A·x, with the matrices of each row's adapter. Adapters are routed as experts are: `a` and
+ * `b` have one adapter's rows after another's, and `routes` is an `embed` by "adapter". For n adapters its table has
+ * (n, 0) in row 0, which applies none, and (i − 1, the scale) in row i. Pad the rank with zeros to a multiple of 8.
+ */
+export function lora(base: Value, x: Value, routes: Value, a: Weight, b: Weight): Value {
+  expectShape(routes.width === 2, `${routes.name} has ${routes.width} values; expected an adapter and its scale.`);
+  return blend(expertDown(expertGateUp(x, routes, a), routes, b), routes, base);
 }
 
 export function receive(graph: GraphBuilder, width: number, ...sent: Value[]): Value {

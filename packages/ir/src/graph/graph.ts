@@ -36,6 +36,8 @@ export interface Rope {
   readonly pairing: "half" | "adjacent";
   /** Radians per position for each pair, with any scaling applied. */
   readonly frequencies: readonly number[];
+  /** For each pair, which of a row's positions turns it, where a row has several: an image's row and column, say. */
+  readonly axes?: readonly number[];
   /** Multiplies cosine and sine, as YaRN does. */
   readonly magnitude: number;
 }
@@ -101,24 +103,36 @@ export interface Scan {
   readonly stepLimits: readonly [least: number, most: number];
 }
 
-/**
- * The keys that a row attends to: those up to its own position; those up to the last of its sequence in the step; or
- * the `window` that ends with its own.
- */
-export type Mask = "causal" | "bidirectional" | { readonly window: number };
+/** How many keys a row attends to on each side of its own. It never sees past the last row of its span. */
+export interface Reach {
+  readonly before: number;
+  readonly after: number;
+}
 
-/** The most keys that a mask lets a row attend to. */
-export function windowOf(mask: Mask): number {
-  return typeof mask === "string" ? Number.POSITIVE_INFINITY : mask.window;
+/** "causal" reaches all keys before, and "bidirectional" all on both sides. A `window` ends with the row's own key. */
+export type Mask = "causal" | "bidirectional" | { readonly window: number } | Reach;
+
+export function reachOf(mask: Mask): Reach {
+  if (typeof mask === "string") return { before: Infinity, after: mask === "causal" ? 0 : Infinity };
+  return "window" in mask ? { before: mask.window - 1, after: 0 } : mask;
+}
+
+/** What a KV cache holds for each head. */
+export interface CacheSpec {
+  /** The size of a key, and of a query. */
+  readonly headDim: number;
+  readonly valueDim: number;
+  /** How many of the latest positions any attention reads; all, if absent. `GraphBuilder.finish` works it out. */
+  readonly keep?: number;
 }
 
 /** What a node computes. `Node.inputs` lists the operands in the order given here. */
 export type Operation =
-  /** () → the table's row for each token or each position; or its first, for every token alike. Times any `scale`. */
+  /** () → the table's row for each token, its position or its span's adapter; or its first. Times any `scale`. */
   | {
       readonly op: "embed";
       readonly weight: Weight;
-      readonly by: "token" | "position" | "first";
+      readonly by: "token" | "position" | "adapter" | "first";
       readonly scale?: number;
     }
   /** (x) → x·Wᵀ + bias. */
@@ -148,16 +162,19 @@ export type Operation =
   /** (x) → each head rotated by its row's position. */
   | { readonly op: "rope"; readonly rope: Rope }
   /** (k, v) → a cache of this node's own, with the rows added at their positions. It has no width. */
-  | { readonly op: "kv_write"; readonly heads: number; readonly headDim: number }
-  /** (q, cache) → attention. Query head h reads cache head ⌊h · kvHeads / heads⌋. */
-  | {
+  | ({ readonly op: "kv_write"; readonly heads: number } & CacheSpec)
+  /** (q, cache) → attention. Query head h reads cache head ⌊h · kvHeads / heads⌋. The spec is the cache's. */
+  | ({
       readonly op: "paged_attention";
       readonly heads: number;
       readonly kvHeads: number;
-      readonly headDim: number;
       readonly scale: number;
       readonly mask: Mask;
-    }
+      /** Turns each scaled score s into softcap·tanh(s / softcap). */
+      readonly softcap?: number;
+      /** For each query head, the score of one more key, whose value is zero. It is neither scaled nor capped. */
+      readonly sinks?: Weight;
+    } & CacheSpec)
   | ElementwiseOperation
   | RecurrentOperation
   /** (x) → the `outputs` rows of x. */

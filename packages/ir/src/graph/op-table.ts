@@ -56,7 +56,7 @@ const OPS = {
   l2_norm: PLAIN,
   rope: POSITIONAL,
   kv_write: POSITIONAL,
-  paged_attention: POSITIONAL,
+  paged_attention: { ...POSITIONAL, weights: { sinks: "vector" } },
   state_snapshot: { weights: {}, traits: STATEFUL },
   conv1d_update: { weights: { taps: "vector", bias: "vector" }, traits: STATEFUL },
   gdn_gates: { weights: { rates: "vector", bias: "vector" }, traits: [] },

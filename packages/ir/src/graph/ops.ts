@@ -1,7 +1,7 @@
 import type { Role } from "@plumbline/vocab";
 import { type GraphBuilder, GraphError, type Value } from "./builder.js";
 import { ELEMENTWISE, type ElementwiseOp, type ElementwiseOperation } from "./elementwise.js";
-import { type Mask, type NodeOf, type Rope, type Weight, windowOf } from "./graph.js";
+import { type Mask, type NodeOf, type Rope, reachOf, type Weight } from "./graph.js";
 import { expectAlike, expectShape, expectTokenRows, headCount, plain, vector } from "./shapes.js";
 
 export interface Projection {
@@ -106,6 +106,10 @@ export function gelu(x: Value, form: NodeOf<"gelu">["form"] = "tanh"): Value {
   return x.graph.append({ op: "gelu", form }, [x], x.width);
 }
 
+function isCount(value: number): boolean {
+  return Number.isInteger(value) && value >= 0;
+}
+
 export function rope(x: Value, settings: Rope): Value {
   const rotated = 2 * settings.frequencies.length;
   expectTokenRows("rope", x);
@@ -114,27 +118,44 @@ export function rope(x: Value, settings: Rope): Value {
     rotated > 0 && rotated <= settings.headDim,
     `rope turns ${rotated} dimensions of a head of ${settings.headDim}.`,
   );
+  const { axes, frequencies } = settings;
+  const hasAxes = !axes || (axes.length === frequencies.length && axes.every(isCount));
+  expectShape(hasAxes, `rope has the axes [${axes}]; expected a whole number for each of ${frequencies.length} pairs.`);
   return x.graph.append({ op: "rope", rope: settings }, [x], x.width);
 }
 
+/** A value may be of another size than a key. Any number of `pagedAttention`s can share the cache. */
 export function kvWrite(k: Value, v: Value, headDim: number): Value {
   expectTokenRows("kv_write", k);
-  expectAlike("kv_write", k, v);
-  return k.graph.append({ op: "kv_write", heads: headCount(k, headDim), headDim }, [k, v], 0);
+  expectTokenRows("kv_write", v);
+  const heads = headCount(k, headDim);
+  const valueDim = v.width / heads;
+  expectShape(isCount(valueDim - 1), `${v.name} has ${v.width} values, which ${heads} heads cannot share.`);
+  return k.graph.append({ op: "kv_write", heads, headDim, valueDim }, [k, v], 0);
 }
 
 /** `scale` multiplies the scores; it defaults to 1/√headDim. */
-export function pagedAttention(q: Value, cache: Value, scale?: number, mask: Mask = "causal"): Value {
+export function pagedAttention(
+  q: Value,
+  cache: Value,
+  scale?: number,
+  mask: Mask = "causal",
+  { softcap, sinks }: Pick<NodeOf<"paged_attention">, "softcap" | "sinks"> = {},
+): Value {
   if (cache.operation.op !== "kv_write") {
     throw new GraphError("bad-graph", `${cache.name} is not a cache.`, "pass the result of kvWrite.");
   }
-  const { heads: kvHeads, headDim } = cache.operation;
+  const { heads: kvHeads, headDim, valueDim } = cache.operation;
   const heads = headCount(q, headDim);
+  const { before, after } = reachOf(mask);
   expectTokenRows("paged_attention", q);
-  expectShape(windowOf(mask) >= 1, `A window of ${windowOf(mask)} leaves no key to attend to.`);
+  const reaches = typeof mask === "string" || (isCount(before) && isCount(after));
+  expectShape(reaches, `The mask ${JSON.stringify(mask)} does not reach a whole number of keys, with the row's own.`);
   expectShape(heads % kvHeads === 0, `${heads} query heads cannot share ${kvHeads} key heads evenly.`);
-  const operation = { op: "paged_attention", heads, kvHeads, headDim, scale: scale ?? headDim ** -0.5, mask } as const;
-  return q.graph.append(operation, [q, cache], q.width);
+  expectShape(softcap === undefined || (softcap > 0 && softcap < Infinity), `A softcap of ${softcap} is not positive.`);
+  const scoring = { scale: scale ?? headDim ** -0.5, mask, ...(softcap && { softcap }) };
+  const operation = { op: "paged_attention", heads, kvHeads, headDim, valueDim, ...scoring } as const;
+  return q.graph.append({ ...operation, ...(sinks && { sinks: vector(sinks, heads) }) }, [q, cache], heads * valueDim);
 }
 
 /** Keeps the rows whose result is wanted, so that a prompt pays for the head only once. */

@@ -4,7 +4,7 @@ import { cases, NUMERICS } from "../define.js";
 import { type Fill, tokensOf } from "../fills.js";
 import type { Random } from "../random.js";
 import { ropeOf, type Scene } from "../scene.js";
-import { type Script, spanOf, withHistory } from "../steps.js";
+import { type Script, spanOf, withHistory, withWindowPool } from "../steps.js";
 
 /** Each side of a page, of a chunk of keys, of the length past which keys are split, and of a tile of queries. */
 const ONE_ROW = ["0+1", "1+1", "31+1", "32+1", "127+1", "128+1", "511+1", "512+1", "1100+1"];
@@ -20,18 +20,20 @@ function script(point: { batch: string; fill?: Fill; earlier?: Fill }, random: R
   return [...steps, [spanOf(tokensOf(random, fill, 1), { position: position + tokens.length, sequence, pages })]];
 }
 
-/** `layout` is query heads, key heads and a head's size: `4x2x32`. */
+/** `layout` is query heads, key heads and a head's size, and then any other size of its values: `4x2x32`. */
 export function attention(
   scene: Scene,
   layout: string,
   prepare: "none" | "rope" | "norm_rope" = "none",
   mask?: Mask,
+  { softcap, sinks }: { softcap?: number; sinks?: number } = {},
 ): Value {
-  const [heads, kvHeads, headDim] = layout.split("x").map(Number);
-  let [q, k, v] = [heads, kvHeads, kvHeads].map((count) => scene.input(count * headDim));
+  const [heads, kvHeads, headDim, valueDim = headDim] = layout.split("x").map(Number);
+  let [q, k, v] = [heads * headDim, kvHeads * headDim, kvHeads * valueDim].map((width) => scene.input(width));
   if (prepare === "norm_rope") [q, k] = [q, k].map((x) => qkNorm(x, scene.norm(headDim)));
   if (prepare !== "none") [q, k] = [q, k].map((x) => rope(x, ropeOf(headDim, "half")));
-  return pagedAttention(q, kvWrite(k, v, headDim), undefined, mask);
+  const scoring = { softcap, sinks: sinks === undefined ? undefined : scene.vector(heads, sinks) };
+  return pagedAttention(q, kvWrite(k, v, headDim), undefined, mask, scoring);
 }
 
 export const attentionCases = [
@@ -73,6 +75,46 @@ export const attentionCases = [
     shapes: { window: [1, 5, 40, 600], numerics: ["exact"] },
     inputs: { batch: ["0+1", "4+1", "5+1", "40+1", "131+1", "800+1", "30+4,700+2", "0+65", "125+35", "660+33"] },
     build: ({ window }, scene) => attention(scene, "4x2x16", "rope", { window }),
+    script,
+  }),
+  ...cases("paged_attention.reach", {
+    shapes: { reach: ["0-3", "5-1", "40-70"] },
+    inputs: { batch: ["0+1", "0+2", "0+65", "0+5,0+1,0+34", "61+35", "130+70"] },
+    build({ reach }, scene) {
+      const [before, after] = reach.split("-").map(Number);
+      return attention(scene, "4x2x16", "none", { before, after });
+    },
+    script,
+  }),
+  // Two windows share one cache, which has a pool of its own, beside a cache that keeps everything.
+  ...cases("paged_attention.pools", {
+    shapes: { pool: [1, 40] },
+    inputs: { batch: ["0+1", "32+1", "100+1", "131+1", "800+1", "30+4,700+2", "125+35", "200+33"] },
+    build({ pool: window }, scene) {
+      const whole = attention(scene, "2x1x16", "rope");
+      const cache = kvWrite(scene.input(16), scene.input(16), 16);
+      const sliding = (size: number): Value => pagedAttention(scene.input(32), cache, undefined, { window: size });
+      return [whole, sliding(window), sliding(1), attention(scene, "2x1x16", "rope", { window })];
+    },
+    script: (point, random) => withWindowPool(script(point, random), point.pool),
+  }),
+  ...cases("paged_attention.softcap", {
+    shapes: { softcap: [0.5, 50], numerics: NUMERICS },
+    inputs: { batch: ["0+1", "131+1", "520+1", "30+4,0+2", "3+34"], fill: ["normal", "outliers"] },
+    build: ({ softcap }, scene) => attention(scene, "4x2x16", "rope", "causal", { softcap }),
+    script,
+  }),
+  // A sink of 100 takes all the weight, and overflows a softmax that leaves it out of the peak.
+  ...cases("paged_attention.sinks", {
+    shapes: { sinks: [2, 100], numerics: NUMERICS },
+    inputs: { batch: ["0+1", "131+1", "520+1", "30+4,0+2", "3+34"], fill: ["normal", "outliers"] },
+    build: ({ sinks }, scene) => attention(scene, "4x2x16", "rope", "causal", { sinks }),
+    script,
+  }),
+  ...cases("paged_attention.values", {
+    shapes: { heads: ["4x2x10x70", "2x1x72x32"], kv: ["f32", "f16", "q8_0", "fp8"] },
+    inputs: { batch: ["0+1", "33+1", "520+1", "30+4,0+2", "3+34"] },
+    build: ({ heads }, scene) => attention(scene, heads, "rope"),
     script,
   }),
   ...cases("paged_attention.heads", {

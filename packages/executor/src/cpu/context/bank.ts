@@ -16,6 +16,9 @@ export function allocating<T>(allocate: () => T): T {
 export class Bank {
   /** This thread's scratch memory. */
   readonly scratch: Address;
+  /** For each pool, each page's distance from `map.pagesAt`. Every thread sees every step, so all have the same. */
+  readonly pageOffsets: Record<number, number[]>;
+  #pagesEnd = 0;
 
   constructor(
     readonly memory: WebAssembly.Memory,
@@ -25,6 +28,7 @@ export class Bank {
     thread: number,
   ) {
     this.scratch = workspace.threadsAt + thread * workspace.threadBytes;
+    this.pageOffsets = Object.fromEntries(workspace.pools.map((pool) => [pool, []]));
   }
 
   bytes(at: Address, length: number): Uint8Array {
@@ -39,9 +43,17 @@ export class Bank {
     return new Int32Array(this.memory.buffer, at, length);
   }
 
-  /** Makes room for this many cache pages. Only one thread may call it at a time. */
-  grow(pages: number): void {
-    const missing = wasmPages(bankBytes(this.map, pages)) - this.refresh();
+  /** Gives a place to a pool's pages below `count`, and says whether any is new. */
+  place(pool: number, count: number): boolean {
+    const offsets = this.pageOffsets[pool];
+    const isNew = offsets.length < count;
+    for (; offsets.length < count; this.#pagesEnd += this.map.pageBytes[pool] ?? 0) offsets.push(this.#pagesEnd);
+    return isNew;
+  }
+
+  /** Makes room for the pages that have a place. Only one thread may call it at a time. */
+  grow(): void {
+    const missing = wasmPages(bankBytes(this.map, (pool) => this.pageOffsets[pool].length)) - this.refresh();
     if (missing > 0) allocating(() => this.memory.grow(missing));
   }
 

@@ -67,9 +67,10 @@ export class Site {
     return { at: this.bank.map.states[node.name], rowBytes: stateBytes(node) };
   }
 
-  /** Where page 0 holds a cache's first head. */
-  cache(name: string): Address {
-    return this.bank.map.pagesAt + this.bank.map.caches[name];
+  /** A cache's pool, and where its first head would be in a page at offset 0. */
+  cache(name: string): { readonly pool: number; readonly at: Address } {
+    const { pool, offset } = this.bank.map.caches[name];
+    return { pool, at: this.bank.map.pagesAt + offset };
   }
 }
 

@@ -1,9 +1,10 @@
-import { type Mask, type NodeOf, windowOf } from "@plumbline/ir";
+import { type Mask, type NodeOf, reachOf } from "@plumbline/ir";
 import { CACHE_FORMATS, pipelineOf } from "@plumbline/vocab";
 import { PAGE_TOKENS } from "../../backend/backend.js";
 import { cacheFormatOf } from "../../backend/cache-format.js";
 import { roundUp } from "../../base/counting.js";
 import type { Group, PlannedNode } from "../../plan/plan.js";
+import { tableAt } from "../addresses.js";
 import type { Batch, Row } from "../context/batch.js";
 import { cell, type Site } from "../context/site.js";
 import { onlyIf, type Phase } from "../context/team.js";
@@ -45,8 +46,9 @@ interface Schedule {
 function tilesOf(row: Row, tileRows: number, mask: Mask): Tile[] {
   const left = row.span.position + row.span.tokens.length - row.position;
   const rows = Math.min(tileRows, left);
-  const start = Math.floor(Math.max(0, row.position + 1 - windowOf(mask)) / PAGE_TOKENS) * PAGE_TOKENS;
-  const end = row.position + (mask === "bidirectional" ? left : rows);
+  const { before, after } = reachOf(mask);
+  const start = Math.floor(Math.max(0, row.position - before) / PAGE_TOKENS) * PAGE_TOKENS;
+  const end = row.position + Math.min(left, rows + after);
   const keys = end - start;
   const partKeys = row.span.tokens.length > 1 ? keys : Math.max(MIN_PART_KEYS, roundUp(keys / MAX_PARTS, PAGE_TOKENS));
   const parts = Math.ceil(keys / partKeys);
@@ -77,15 +79,17 @@ function shapeOf({ nodes }: Group): { node: AttentionNode; group: number; tileRo
   const node = nodes[nodes.length - 1] as AttentionNode;
   const group = node.heads / node.kvHeads;
   // See assembly/attention.ts.
-  const stateBytes = 4 * roundUp(node.headDim, PAGE_TOKENS) + 16;
+  const stateBytes = 4 * roundUp(node.valueDim, PAGE_TOKENS) + 16;
   return { node, group, tileRows: Math.ceil(TILE_QUERIES / group), stateBytes };
 }
 
 function bind(nodes: Group, site: Site): Phase[] {
   const { wasm, bank } = site;
-  const { tablesAt, tableBytes, exchangeAt } = bank.workspace;
+  const { exchangeAt } = bank.workspace;
   const { node, group, tileRows, stateBytes } = shapeOf(nodes);
-  const { kvHeads, headDim, scale, mask } = node;
+  const { kvHeads, headDim, valueDim, scale, softcap = 0, mask } = node;
+  const reach = reachOf(mask);
+  const sinks = node.sinks && site.vector(node.sinks);
   const y = site.place(node.name);
   const q = site.place(node.inputs[0]);
   const cache = site.cache(node.inputs[1]);
@@ -99,33 +103,35 @@ function bind(nodes: Group, site: Site): Phase[] {
   const partsAt = ({ spanIndex }: Row, head: number): number =>
     exchangeAt + (spanIndex * kvHeads + head) * MAX_PARTS * rowStateBytes;
 
+  function finish(row: number, head: number, states: number, parts: number): void {
+    const sinksAt = sinks ? sinks + 4 * head * group : 0;
+    wasm.finishAttention(cell(y, row, head * group * valueDim), states, parts, group, valueDim, sinksAt);
+  }
+
   function attend({ row, rows, firstKey, endKey, part, parts }: Tile, head: number): void {
-    const column = head * group * headDim;
     const states = parts > 1 ? partsAt(row, head) + part * rowStateBytes : bank.scratch;
-    const table = tablesAt + row.spanIndex * tableBytes;
     wasm.attend(
       states,
-      cell(q, row.index, column),
+      cell(q, row.index, head * group * headDim),
       q.rowBytes,
       rows,
       group,
       headDim,
+      valueDim,
       scale,
-      // Rows that stand past the last key see them all.
-      mask === "bidirectional" ? endKey : row.position,
-      Math.min(windowOf(mask), MOST_KEYS),
+      softcap,
+      row.position,
+      Math.min(reach.before, MOST_KEYS),
+      Math.min(reach.after, MOST_KEYS),
       firstKey,
       endKey,
-      table,
-      cache + head * headBytes,
-      bank.map.pageBytes,
+      tableAt(bank.workspace, row.spanIndex, cache.pool),
+      cache.at + head * headBytes,
       format,
       work,
     );
     if (parts > 1) return;
-    for (let offset = 0; offset < rows; offset++) {
-      wasm.finishAttention(cell(y, row.index + offset, column), states + offset * rowStateBytes, 1, group, headDim);
-    }
+    for (let offset = 0; offset < rows; offset++) finish(row.index + offset, head, states + offset * rowStateBytes, 1);
   }
 
   const attending: Phase = {
@@ -147,7 +153,7 @@ function bind(nodes: Group, site: Site): Phase[] {
       for (let item = first; item < end; item++) {
         const { row, parts } = scheduleOf(batch, tileRows, mask).split[Math.floor(item / kvHeads)];
         const head = item % kvHeads;
-        wasm.finishAttention(cell(y, row.index, head * group * headDim), partsAt(row, head), parts, group, headDim);
+        finish(row.index, head, partsAt(row, head), parts);
       }
     },
   };

@@ -3,6 +3,8 @@ import { type BaseOp, baseOf, CACHE_FORMATS, type Pipeline, pipelineOf } from "@
 import { LAST_SAMPLED, PAGE_TOKENS } from "../../backend/backend.js";
 import { cacheFormatOf } from "../../backend/cache-format.js";
 import { declareEmbed } from "../../backend/declare.js";
+import { blockTableOf } from "../../backend/pools.js";
+import { embeddingAt } from "../../backend/rows.js";
 import type { PlannedNode } from "../../plan/plan.js";
 import type { Batch } from "../context/batch.js";
 import { cell, type Place, type Site } from "../context/site.js";
@@ -126,7 +128,8 @@ const ROW_OPS = {
 
   embed: {
     declare: declareEmbed,
-    bind({ name, weight, by, scale }, site) {
+    bind(node, site) {
+      const { name, weight, by, scale } = node;
       const { wasm, bank, lastSampled } = site;
       const y = site.place(name);
       const tiles = site.tiles(weight);
@@ -134,7 +137,11 @@ const ROW_OPS = {
       const expand = wasm[`expand_${weight.format}`];
       return (batch, row) => {
         const { span, position } = batch.tokens[row];
-        const given = { token: span.tokens[position - span.position], position, first: 0 }[by];
+        const supplied = embeddingAt(node, span, position);
+        if (supplied) return bank.floats(cell(y, row), node.width).set(supplied);
+        const given = { token: span.tokens[position - span.position], position, adapter: span.adapter ?? 0, first: 0 }[
+          by
+        ];
         const index = given === LAST_SAMPLED ? lastSampled[span.sequence] : given;
         expand(bank.scratch, tiles + Math.floor(index / TILE_ROWS) * bytesPerTile, weight.columns);
         wasm.pickRow(cell(y, row), bank.scratch, index % TILE_ROWS, weight.columns);
@@ -228,17 +235,18 @@ const ROW_OPS = {
   kv_write: {
     declare: () => CACHE_FORMATS.map((cache) => pipelineOf("kv_write", { cache })),
     bind(node, site) {
-      const { headDim } = node;
+      const { headDim, valueDim } = node;
       const [k, v] = node.inputs.map((name) => site.place(name));
-      const cache = site.cache(node.name);
+      const { pool, at: cache } = site.cache(node.name);
+      const offsets = site.bank.pageOffsets[pool];
       const headBytes = cacheHeadBytes(node);
       const format = FORMAT_CODES[cacheFormatOf(node)];
       return (batch, row, column, count) => {
         const { span, position } = batch.tokens[row];
-        const page = cache + span.pages[Math.floor(position / PAGE_TOKENS)] * site.bank.map.pageBytes;
-        for (let at = column; at < column + count; at += headDim) {
-          const head = page + (at / headDim) * headBytes;
-          site.wasm.writeCache(head, position % PAGE_TOKENS, cell(k, row, at), cell(v, row, at), headDim, format);
+        const page = cache + offsets[blockTableOf(span, pool)[Math.floor(position / PAGE_TOKENS)]];
+        for (let head = column / headDim; head < (column + count) / headDim; head++) {
+          const [key, value] = [cell(k, row, head * headDim), cell(v, row, head * valueDim)];
+          site.wasm.writeCache(page + head * headBytes, position % PAGE_TOKENS, key, value, headDim, valueDim, format);
         }
       };
     },

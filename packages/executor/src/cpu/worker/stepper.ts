@@ -1,5 +1,6 @@
 import { yieldsTokens } from "@plumbline/ir";
 import type { Step, StepResult } from "../../backend/backend.js";
+import { blockTableOf } from "../../backend/pools.js";
 import { nodesOf, type Plan, type PlannedNode, type Stage, stagesFor } from "../../plan/plan.js";
 import type { MemoryMap } from "../addresses.js";
 import type { Bank } from "../context/bank.js";
@@ -20,7 +21,6 @@ export class Stepper {
   readonly #phases: ReadonlyMap<Stage, Phase[][]>;
   /** Where the sampled tokens are, if the plan samples. */
   #tokens?: { readonly bank: Bank; readonly at: number };
-  #pages = 0;
 
   constructor(
     private readonly plan: Plan,
@@ -92,12 +92,16 @@ export class Stepper {
   }
 
   #growCache(batch: Batch): void {
-    let pages = this.#pages;
-    for (const span of batch.step.spans) for (const page of span.pages) pages = Math.max(pages, page + 1);
-    if (pages === this.#pages) return;
-    this.#pages = pages;
+    let isNew = false;
+    for (const pool of this.map.workspace.pools) {
+      let pages = 0;
+      for (const span of batch.step.spans)
+        for (const page of blockTableOf(span, pool)) pages = Math.max(pages, page + 1);
+      for (const bank of this.banks) if (bank.place(pool, pages)) isNew = true;
+    }
+    if (!isNew) return;
     const grow = (): void => {
-      for (const bank of this.banks) bank.grow(pages);
+      for (const bank of this.banks) bank.grow();
     };
     this.#team.run([single(grow)], batch);
     for (const bank of this.banks) bank.refresh();

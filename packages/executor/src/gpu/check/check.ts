@@ -2,7 +2,7 @@ import type { WeightReader } from "../../backend/backend.js";
 import { nodesOf } from "../../plan/plan.js";
 import type { GpuRunner } from "../runner.js";
 import type { Launch } from "../site.js";
-import { Examination } from "./examination.js";
+import { TrialRun } from "./trial-run.js";
 import { trialsOf } from "./trials.js";
 import { WeightSample } from "./weights.js";
 
@@ -23,10 +23,10 @@ export async function checkKernels(
   for (const [stage, launches] of runner.launches) {
     signal?.throwIfAborted();
     const trials = trialsOf(launches, { stage, limits: plan.limits, capabilities }, tried);
-    const examinations = trials.map((trial) => new Examination(trial, runner, nodes));
-    for (const examination of examinations) await examination.fetch(weights);
+    const runs = trials.map((trial) => new TrialRun(trial, runner, nodes));
+    for (const run of runs) await run.fetch(weights);
     // A stage's trials are all under way at once, since some browsers take 100 ms over each read-back.
-    const problems = await Promise.all(examinations.map((examination) => examination.run(weights)));
+    const problems = await Promise.all(runs.map((run) => run.run(weights)));
     for (const [index, problem] of problems.entries()) {
       const { kernel } = trials[index].group;
       if (problem && !failures.has(kernel)) failures.set(kernel, problem);

@@ -1,4 +1,4 @@
-import { hasTrait, isOp, type Weight, windowOf } from "@plumbline/ir";
+import { hasTrait, isOp, reachOf, type Weight } from "@plumbline/ir";
 import { GREEDY, PAGE_TOKENS, type Sampling, type Span } from "../../backend/backend.js";
 import { stateName } from "../../backend/recurrence.js";
 import { ceilDiv, times } from "../../base/counting.js";
@@ -103,7 +103,7 @@ function statefulSpans({ op }: PlannedNode, span: Span, { stage, limits }: Setti
 /** The keys in a group's sliding window, if a context can outgrow it: only a longer one tries its edge. */
 function slidingKeys({ nodes }: Group, limits: Limits): number {
   const attention = nodes.find((node) => isOp(node, "paged_attention"));
-  const window = attention ? windowOf(attention.mask) : 0;
+  const window = attention ? reachOf(attention.mask).before + 1 : 0;
   return window < longestContext(limits) ? window : 0;
 }
 
@@ -121,6 +121,7 @@ function spansFor(group: Group, launches: readonly Launch[], setting: Setting): 
       tokens: short.tokens.map((_, i) => firstRow + rows - 1 - ((i * mix(rows)) % rows)),
     }));
   }
+  if (first.op === "embed" && first.by === "adapter") return [{ ...short, adapter: first.weight.rows - 1 }];
   const last = group.nodes[group.nodes.length - 1];
   if (stateName(last)) return statefulSpans(last, short, setting);
   const isIdle = (span: Span, launch: Launch): boolean => !launch.workgroups(stepShape([span]));

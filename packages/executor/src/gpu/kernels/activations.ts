@@ -1,7 +1,7 @@
 import { type BufferRef, type Expr, type ProgramBuilder, type Weight, wgsl } from "@plumbline/ir";
 import type { Format } from "@plumbline/vocab";
-import { isEmulated } from "../../backend/emulation.js";
 import { ceilDiv, roundUp, times } from "../../base/counting.js";
+import { ActivationLayout, HALF_LANES } from "../layouts/activations.js";
 import { BLOCK } from "../packing.js";
 import type { Io } from "../site.js";
 import { type F32, ifBelow, isNonFinite, lanesOf, magnitudeBits, type Quad, type U32, wordAt } from "./arithmetic.js";
@@ -12,10 +12,9 @@ const { bitcast, f32, max, min, pack2x16float, pack4x8snorm, select, u32, vec2f,
 /** Quads in a block. */
 export const QUADS = BLOCK / 4;
 
-/** `int8/g32`: every row's codes, then a scale for each block. `f16`: every row in whole blocks, then a scale a row. */
-export function convertedBytes(format: Format, rows: number, width: number): number {
-  if (isEmulated(format)) return 4 * rows * width;
-  return rows * (format === "f16" ? 2 * roundUp(width, BLOCK) + 4 : width + (4 * width) / BLOCK);
+/** How a converted value of this group lies in its slot. */
+export function layoutOfValue({ site: { stage } }: Io, name: string, format: Format): ActivationLayout {
+  return new ActivationLayout(format, stage.maxRows, stage.slots[name].width);
 }
 
 /** `length` consecutive floats, which are `aligned` if they start and end on a quad. */
@@ -79,12 +78,10 @@ export function storeQuad(io: Io, name: string, index: U32, length: number, quad
   }
 }
 
-/**
- * A quad as two words of f16: its first and third values, then the other two. Weights come out of their bytes most
- * cheaply in that order, and a matmul only needs both operands to agree.
- */
-export function crossedHalves({ x, y, z, w }: Quad): U32[] {
-  return [pack2x16float(vec2f(x, z)), pack2x16float(vec2f(y, w))];
+/** A quad as two words of f16, in the order of `HALF_LANES`. */
+export function crossedHalves(quad: Quad): U32[] {
+  const [a, b, c, d] = HALF_LANES.map((lane) => lanesOf(quad)[lane]);
+  return [pack2x16float(vec2f(a, b)), pack2x16float(vec2f(c, d))];
 }
 
 /** Four int8 codes and their block's scale, given the block's `magnitudeBits`. */
@@ -99,16 +96,16 @@ export const TO_INT8 = { compute: "f32", output: "int8/g32" } as const;
 
 /** Quantizes one quad of a row of an `int8/g32` output. `valuesAt` gives any quad of the same block, by place. */
 export function storeQuantized(io: Io, name: string, row: U32, quad: U32, valuesAt: (place: U32) => Quad): void {
-  const { k, site } = io;
-  const { width } = site.stage.slots[name];
+  const { k } = io;
+  const layout = layoutOfValue(io, name, "int8/g32");
   const { buffer, start } = io.output(name, "u32");
   const blockBits = foldOver(io, "blockBits", QUADS, u32(0), (bits, place) =>
     max(bits, magnitudeBits(k, valuesAt(place))),
   );
   const { codes, scale } = quantize(valuesAt(k.let("place", quad.mod(QUADS))), blockBits);
-  const word = k.let("word", row.mul(width / 4).add(quad));
+  const word = k.let("word", layout.codes.index({ row, word: quad }));
   buffer.store(word.add(start), codes);
-  const scalesStart = start + (site.stage.maxRows * width) / 4;
+  const scalesStart = start + layout.scales.start;
   k.if(quad.mod(QUADS).eq(0), () => buffer.store(word.div(QUADS).add(scalesStart), bitcast("u32", scale)));
   io.flagNonFinite(isNonFinite(blockBits));
 }
@@ -121,11 +118,10 @@ export interface CodeBlock {
 
 /** A block of run number `run` of an `int8/g32` input cut into runs of `length`. */
 export function loadCodeBlock(io: Io, name: string, run: U32, length: number, block: U32): CodeBlock {
-  const { k, site } = io;
-  const { width } = site.stage.slots[name];
+  const { k } = io;
   const buffer = io.input(name, "vec4u");
   const index = k.let("codeBlock", run.mul(length / BLOCK).add(block));
-  const scaleWord = k.let("scaleWord", index.add((site.stage.maxRows * width) / 4));
+  const scaleWord = k.let("scaleWord", index.add(layoutOfValue(io, name, "int8/g32").scales.start));
   return {
     codes: [k.let("codes", buffer.at(index.mul(2))), k.let("codes", buffer.at(index.mul(2).add(1)))],
     scale: k.let("codeScale", bitcast("f32", wordAt(buffer, scaleWord))),

@@ -1,8 +1,10 @@
-import { type BufferRef, isOp, type NodeOf, type ProgramBuilder, type Var, wgsl, windowOf } from "@plumbline/ir";
+import { isOp, type NodeOf, type ProgramBuilder, reachOf, type Var, wgsl } from "@plumbline/ir";
 import { CACHE_FORMATS } from "@plumbline/vocab";
 import { declaring } from "../../backend/declare.js";
 import { ceilDiv, times } from "../../base/counting.js";
 import type { Group, PlannedNode } from "../../plan/plan.js";
+import { CACHE_PARTS } from "../layouts/kv-cache.js";
+import { Strided } from "../layouts/strided.js";
 import { BLOCK } from "../packing.js";
 import type { GpuKernel, Io, Site } from "../site.js";
 import type { StepShape } from "../step-data.js";
@@ -13,6 +15,7 @@ import { HeadCache, storesQuadsAlone } from "./cache.js";
 import { FEW_ROWS } from "./gemv.js";
 import { cachePaths, type HeadPath, headPath, headQuad } from "./heads.js";
 import { rolled, sumOver } from "./loops.js";
+import { sinkOf, softcapped, withinKeys } from "./softmax.js";
 
 const { exp, f32, fma, max, min, select, u32, vec2f, vec4f } = wgsl;
 
@@ -32,6 +35,8 @@ interface Attention {
   /** The row's own key and value, if this group is to make them. */
   readonly fresh: readonly HeadPath[];
   readonly output: string;
+  /** The quads in a key or a query, and in a value or a result. */
+  readonly keyQuads: number;
   readonly quads: number;
   /** Threads across a head's quads; the rest of the workgroup divides the keys. */
   readonly lanes: number;
@@ -41,15 +46,16 @@ function attentionOf(group: Group): Attention | undefined {
   const node = group.nodes.find((each) => isOp(each, "paged_attention")) as Attention["node"];
   const write = group.nodes.find((each) => isOp(each, "kv_write"));
   const last = group.nodes[group.nodes.length - 1];
-  const query = headPath(group, node.inputs[0], node.width, node.headDim);
+  const query = headPath(group, node.inputs[0], node.heads * node.headDim, node.headDim);
   const fresh = write ? cachePaths(group, write) : [];
   const wired = group.outputs.join() === last.name && (!write || node.inputs[1] === write.name);
-  const quantizable = last === node || (last.inputs[0] === node.name && node.headDim % BLOCK === 0);
-  if (!query || !wired || !quantizable || node.headDim > MOST_HEAD_DIM) return undefined;
-  if (node.mask === "bidirectional" || (write && !storesQuadsAlone(node))) return undefined;
+  const quantizable = last === node || (last.inputs[0] === node.name && node.valueDim % BLOCK === 0);
+  if (!query || !wired || !quantizable || Math.max(node.headDim, node.valueDim) > MOST_HEAD_DIM) return undefined;
+  if (reachOf(node.mask).after > 0 || (write && !storesQuadsAlone(node))) return undefined;
   if (!fresh.every((path) => path !== undefined)) return undefined;
-  const quads = ceilDiv(node.headDim, 4);
-  return { node, query, fresh, output: last.name, quads, lanes: Math.max(8, 2 ** Math.ceil(Math.log2(quads))) };
+  const [keyQuads, quads] = [ceilDiv(node.headDim, 4), ceilDiv(node.valueDim, 4)];
+  const lanes = Math.max(8, 2 ** Math.ceil(Math.log2(Math.max(keyQuads, quads))));
+  return { node, query, fresh, output: last.name, keyQuads, quads, lanes };
 }
 
 /** A key with its score and value; or, with a total, the state of a softmax over other keys. */
@@ -60,7 +66,7 @@ interface Share {
 }
 
 /** An online softmax's state for one quad of one head. */
-class Running {
+class OnlineSoftmax {
   readonly peak: Var<"f32">;
   readonly total: Var<"f32">;
   readonly sum: Var<"vec4f">;
@@ -88,25 +94,27 @@ class Running {
 function mergeSlices(
   io: Io,
   { quads, lanes }: Attention,
-  states: readonly Running[],
-  use: (head: U32, quad: U32, merged: Running) => void,
+  states: readonly OnlineSoftmax[],
+  use: (head: U32, quad: U32, merged: OnlineSoftmax) => void,
 ): void {
   const { k } = io;
   const t = k.localIndex;
   const slices = THREADS / lanes;
-  const sums = k.workgroup("sums", "vec4f", states.length * THREADS);
-  const totals = k.workgroup("totals", "vec2f", states.length * slices);
+  const byLane = new Strided({ head: states.length, slice: slices, lane: lanes });
+  const bySlice = new Strided({ head: states.length, slice: slices });
+  const sums = k.workgroup("sums", "vec4f", byLane.end);
+  const totals = k.workgroup("totals", "vec2f", bySlice.end);
   for (const [head, { peak, total, sum }] of states.entries()) {
-    sums.store(t.add(head * THREADS), sum);
-    k.if(t.mod(lanes).eq(0), () => totals.store(t.div(lanes).add(head * slices), vec2f(peak, total)));
+    sums.store(byLane.index({ head }, t), sum);
+    k.if(t.mod(lanes).eq(0), () => totals.store(bySlice.index({ head, slice: t.div(lanes) }), vec2f(peak, total)));
   }
   k.barrier();
   k.if(t.lt(states.length * quads), () => {
     const [head, quad] = [k.let("head", t.div(quads)), k.let("quad", t.mod(quads))];
-    const merged = new Running(k);
+    const merged = new OnlineSoftmax(k);
     const part = (slice: U32): Share => {
-      const pair = k.let("pair", totals.at(head.mul(slices).add(slice)));
-      return { peak: pair.x, total: pair.y, sum: sums.at(head.mul(THREADS).add(quad.add(slice.mul(lanes)))) };
+      const pair = k.let("pair", totals.at(bySlice.index({ head, slice })));
+      return { peak: pair.x, total: pair.y, sum: sums.at(byLane.index({ head, slice, lane: quad })) };
     };
     if (io.site.capabilities.compact)
       k.for("slice", { below: rolled(io, slices) }, (slice) => merged.add([part(slice)]));
@@ -116,13 +124,16 @@ function mergeSlices(
 }
 
 /** Merges one head's slices and stores the result, as floats or as int8. */
-function storeHead(io: Io, attention: Attention, state: Running, row: U32, head: U32): void {
+function storeHead(io: Io, attention: Attention, state: OnlineSoftmax, row: U32, head: U32): void {
   const { k } = io;
   const { node, output, quads } = attention;
   const staged = output === node.name ? undefined : k.workgroup("attended", "vec4f", quads);
-  mergeSlices(io, attention, [state], (_head, quad, { sum, total }) => {
+  mergeSlices(io, attention, [state], (_head, quad, merged) => {
+    const { sum, total } = merged;
+    const sink = sinkOf(io, node, head);
+    if (sink) merged.add([{ peak: sink, sum: vec4f(0) }]);
     if (staged) staged.store(quad, sum.div(total));
-    else storeQuad(io, output, row.mul(node.heads).add(head), node.headDim, quad, sum.div(total));
+    else storeQuad(io, output, row.mul(node.heads).add(head), node.valueDim, quad, sum.div(total));
   });
   if (!staged) return;
   const t = k.localIndex;
@@ -132,108 +143,112 @@ function storeHead(io: Io, attention: Attention, state: Running, row: U32, head:
   });
 }
 
-/** Puts the scaled queries in workgroup memory, and after them the row's own key and value if it makes them. */
+/** Gives a quad of one of the staged heads: the scaled queries, and after them the row's own key and value. */
+type Staged = (slot: number, quad: U32) => Quad;
+
+/** Puts those heads in workgroup memory. One workgroup also writes the key and the value to the KV cache. */
 function stageHeads(
   io: Io,
   attention: Attention,
   cache: HeadCache,
+  position: U32,
   heads: number,
   firstHead: U32,
-  kvHead: U32,
-): BufferRef<"vec4f"> {
+): Staged {
   const { k } = io;
-  const { node, query, fresh, quads, lanes } = attention;
+  const { node, query, fresh, keyQuads, lanes } = attention;
   const row = k.workgroupId.y;
-  const staged = k.workgroup("staged", "vec4f", (heads + fresh.length) * quads);
+  const layout = new Strided({ slot: heads + fresh.length, quad: Math.max(keyQuads, attention.quads) });
+  const staged = k.workgroup("staged", "vec4f", layout.end);
   // A run of 32 threads for each path, where they fit, so that no subgroup walks two.
   const run = (heads + fresh.length) * 32 <= THREADS ? Math.max(lanes, 32) : lanes;
-  const [index, quad] = [k.let("index", k.localIndex.div(run)), k.let("quad", k.localIndex.mod(run))];
-  const store = (values: Quad): void => staged.store(index.mul(quads).add(quad), values);
-  k.if(quad.lt(quads), () => {
-    k.if(index.lt(heads), () => store(headQuad(io, query, row, firstHead.add(index), quad).mul(node.scale)));
-    for (const [isValue, path] of fresh.entries()) {
-      k.if(index.eq(heads + isValue), () => {
-        const values = headQuad(io, path, row, kvHead, quad);
-        store(cache.rounded(values));
-        k.if(
-          firstHead
-            .mod(node.heads / node.kvHeads)
-            .eq(0)
-            .and(k.workgroupId.z.eq(0)),
-          () => {
-            const { position, pageOf } = tokenRow(io, row);
-            const start = cache.start(pageOf(position));
-            cache.store(
-              isValue ? cache.valueIndex(start, position, quad) : cache.keyIndex(start, position, quad),
-              values,
-            );
-          },
-        );
-      });
-    }
+  const [slot, quad] = [k.let("slot", k.localIndex.div(run)), k.let("quad", k.localIndex.mod(run))];
+  const stage = (values: Quad): void => staged.store(layout.index({ slot, quad }), values);
+  const writesCache = firstHead
+    .mod(node.heads / node.kvHeads)
+    .eq(0)
+    .and(k.workgroupId.z.eq(0));
+  k.if(slot.lt(heads).and(quad.lt(keyQuads)), () => {
+    stage(headQuad(io, query, row, firstHead.add(slot), quad).mul(node.scale));
   });
+  for (const [index, path] of fresh.entries()) {
+    const part = CACHE_PARTS[index];
+    k.if(slot.eq(heads + index).and(quad.lt(cache.layout.quads[part])), () => {
+      const values = headQuad(io, path, row, cache.head, quad);
+      stage(cache.rounded(values));
+      k.if(writesCache, () => cache.store(cache.entry(part, position), quad, () => values));
+    });
+  }
   k.barrier();
-  return staged;
+  return (slot, quad) => staged.at(layout.index({ slot, quad }));
 }
 
 /** Attends from `heads` query heads of one row to this workgroup's share of the keys: every `z`-th chunk. */
-function attend(io: Io, attention: Attention, heads: number): Running[] {
+function attend(io: Io, attention: Attention, heads: number): OnlineSoftmax[] {
   const { k } = io;
-  const { node, fresh, quads, lanes } = attention;
+  const { node, fresh, keyQuads, quads, lanes } = attention;
   const t = k.localIndex;
   const firstHead = k.let("firstHead", k.workgroupId.x.mul(heads));
-  const kvHead = k.let("kvHead", firstHead.div(node.heads / node.kvHeads));
-  const cache = new HeadCache(io, node, node.kvHeads, kvHead);
-  const { position, pageOf } = tokenRow(io, k.workgroupId.y);
+  const row = tokenRow(io, k.workgroupId.y);
+  const { position } = row;
+  const cache = new HeadCache(io, node, row, k.let("kvHead", firstHead.div(node.heads / node.kvHeads)));
   // Another workgroup writes the row's own key in this dispatch, so that one comes from workgroup memory instead.
   const keys = k.let("keys", fresh.length > 0 ? position : position.add(1));
-  const staged = stageHeads(io, attention, cache, heads, firstHead, kvHead);
-  const scores = k.workgroup("scores", "f32", heads * THREADS);
-  const states = times(heads, () => new Running(k));
+  const staged = stageHeads(io, attention, cache, position, heads, firstHead);
+  // Thread t scores one half of one key.
+  const halfScores = new Strided({ head: heads, half: 2, key: CHUNK });
+  const scores = k.workgroup("scores", "f32", halfScores.end);
+  const states = times(heads, () => new OnlineSoftmax(k));
   const quad = k.let("quad", min(t.mod(lanes), quads - 1));
   const sliceKeys = (CHUNK * lanes) / THREADS;
-  const halfQuads = ceilDiv(quads, 2);
+  const halfQuads = ceilDiv(keyQuads, 2);
 
   const oldest = windowStart(io, node.mask, position);
+  const loadable = (key: U32): U32 => withinKeys(key, oldest, keys.sub(1));
   const firstChunk = oldest ? k.workgroupId.z.add(oldest.div(CHUNK)) : k.workgroupId.z;
   const chunks = { from: firstChunk.mul(CHUNK), below: keys, step: k.workgroupCount.z.mul(CHUNK) };
   k.for("chunk", chunks, (chunk) => {
-    const key = k.let("key", min(chunk.add(t.mod(CHUNK)), keys.sub(1)));
-    const keyStart = cache.start(pageOf(key));
-    const firstKey = k.let("firstKey", t.div(lanes).mul(sliceKeys));
-    const valueAt = (i: number): U32 => min(chunk.add(firstKey.add(i)), keys.sub(1));
-    const valueStart = cache.start(pageOf(valueAt(0)));
-    const ownQuads = times(halfQuads, (i) => t.div(CHUNK).mul(halfQuads).add(i));
-    const inside = ownQuads.map((each) => (quads % 2 === 0 ? each : min(each, quads - 1)));
-    const keyQuads = inside.map((each) => cache.load("k", cache.keyIndex(keyStart, key, each)));
-    // The values do not depend on the scores, so they load meanwhile.
-    const values = times(sliceKeys, (i) => cache.load("v", cache.valueIndex(valueStart, valueAt(i), quad)));
-    const partial = times(heads, () => k.var("score", f32(0)));
-    for (const [i, loaded] of keyQuads.entries()) {
-      const keyQuad = k.let("keyQuad", quads % 2 === 0 ? loaded : select(vec4f(0), loaded, ownQuads[i].lt(quads)));
-      for (const [head, score] of partial.entries()) {
-        score.set(addDot(score, k.let("q", staged.at(inside[i].add(head * quads))), keyQuad));
-      }
-    }
     const place = chunk.add(t.mod(CHUNK));
+    const key = cache.entry("key", k.let("key", loadable(place)));
+    const firstKey = k.let("firstKey", t.div(lanes).mul(sliceKeys));
+    const valueAt = (i: number): U32 => loadable(chunk.add(firstKey.add(i)));
+    const valuePage = cache.pageStart(valueAt(0));
+    const ownQuads = times(halfQuads, (i) => t.div(CHUNK).mul(halfQuads).add(i));
+    const inside = ownQuads.map((each) => (keyQuads % 2 === 0 ? each : min(each, keyQuads - 1)));
+    const loadedKey = inside.map((each) => cache.load(key, each));
+    // The values do not depend on the scores, so they load meanwhile.
+    const values = times(sliceKeys, (i) => cache.load(cache.entry("value", valueAt(i), valuePage), quad));
+    const partial = times(heads, () => k.var("score", f32(0)));
+    for (const [i, loaded] of loadedKey.entries()) {
+      const keyQuad = k.let(
+        "keyQuad",
+        keyQuads % 2 === 0 ? loaded : select(vec4f(0), loaded, ownQuads[i].lt(keyQuads)),
+      );
+      for (const [head, score] of partial.entries())
+        score.set(addDot(score, k.let("q", staged(head, inside[i])), keyQuad));
+    }
     const isKey = oldest ? place.lt(keys).and(place.ge(oldest)) : place.lt(keys);
-    for (const [head, score] of partial.entries())
-      scores.store(t.add(head * THREADS), select(f32(LOWEST), score, isKey));
+    for (const [head, score] of partial.entries()) {
+      scores.store(halfScores.index({ head }, t), select(f32(LOWEST), score, isKey));
+    }
     k.barrier();
     const sums = values.map((value) => k.let("value", value));
-    for (const [head, state] of states.entries()) {
-      const halves = (i: number): F32[] =>
-        times(2, (half) => scores.at(firstKey.add(head * THREADS + half * CHUNK + i)));
-      state.add(sums.map((sum, i) => ({ peak: k.let("score", sumOf(halves(i))), sum })));
-    }
+    const scoreOf = (head: number, i: number): F32 => {
+      const score = k.let(
+        "score",
+        sumOf(times(2, (half) => scores.at(halfScores.index({ head, half, key: i }, firstKey)))),
+      );
+      return node.softcap ? k.let("capped", select(softcapped(io, node, score), score, score.le(LOWEST))) : score;
+    };
+    for (const [head, state] of states.entries()) state.add(sums.map((sum, i) => ({ peak: scoreOf(head, i), sum })));
     k.barrier();
   });
 
   if (fresh.length === 0) return states;
   k.if(t.lt(lanes).and(k.workgroupId.z.eq(0)), () => {
     for (const [head, state] of states.entries()) {
-      const term = (i: U32): F32 => wgsl.dot(staged.at(i.add(head * quads)), staged.at(i.add(heads * quads)));
-      state.add([{ peak: sumOver(io, "ownScore", quads, term), sum: staged.at(quad.add((heads + 1) * quads)) }]);
+      const score = sumOver(io, "ownScore", keyQuads, (i) => wgsl.dot(staged(head, i), staged(heads, i)));
+      state.add([{ peak: softcapped(io, node, score), sum: staged(heads + 1, quad) }]);
     }
   });
   return states;
@@ -241,18 +256,10 @@ function attend(io: Io, attention: Attention, heads: number): Running[] {
 
 /** Each split's state for a head: its sums, then a quad with its peak and total. */
 function splitStates(io: Io, { node, quads }: Attention, access: "read" | "read_write") {
-  const scratch = io.scratch("vec4f", access, 16 * io.site.stage.maxRows * node.heads * MOST_SPLITS * (quads + 1));
+  const layout = new Strided({ row: io.site.stage.maxRows, head: node.heads, split: MOST_SPLITS, quad: quads + 1 });
   const first = (head: U32, split: U32): U32 =>
-    io.k.let(
-      "state",
-      io.k.workgroupId.y
-        .mul(node.heads)
-        .add(head)
-        .mul(MOST_SPLITS)
-        .add(split)
-        .mul(quads + 1),
-    );
-  return { scratch, first };
+    io.k.let("state", layout.index({ row: io.k.workgroupId.y, head, split }));
+  return { scratch: io.scratch("vec4f", access, 16 * layout.end), first };
 }
 
 function attendSplit(io: Io, attention: Attention, heads: number): void {
@@ -271,7 +278,7 @@ function joinSplits(io: Io, attention: Attention): void {
   const { x: head, y: row } = k.workgroupId;
   const { scratch, first } = splitStates(io, attention, "read");
   const splits = k.let("splits", u32(scratch.at(first(head, u32(0)).add(quads)).z));
-  const state = new Running(k);
+  const state = new OnlineSoftmax(k);
   k.for("split", { from: k.localIndex.div(lanes), below: splits, step: THREADS / lanes }, (split) => {
     const start = first(head, split);
     const pair = k.let("pair", scratch.at(start.add(quads)));
@@ -289,7 +296,7 @@ function sharedHeads({ node, lanes }: Attention, { capabilities }: Site): number
   return [4, 3, 2].find(fits) ?? 1;
 }
 
-/** Attention for a few rows. A short context takes one dispatch; a long one is split over workgroups and joined. */
+/** Flash attention for decoding, and for a few rows. A short context takes one dispatch; a long one is split over workgroups and joined. */
 export const attentionRowKernel: GpuKernel = {
   id: "attention_row",
   ops: ["paged_attention"],
@@ -306,7 +313,7 @@ export const attentionRowKernel: GpuKernel = {
     const attention = attentionOf(site.group) as Attention;
     const allHeads = attention.node.heads;
     const heads = sharedHeads(attention, site);
-    const keys = ({ longest }: StepShape): number => Math.min(longest, windowOf(attention.node.mask));
+    const keys = ({ longest }: StepShape): number => Math.min(longest, reachOf(attention.node.mask).before + 1);
     const isLong = (step: StepShape): boolean => keys(step) > LONG_CONTEXT;
     const splits = (step: StepShape): number =>
       Math.min(MOST_SPLITS, ceilDiv(keys(step), CHUNK), ceilDiv(SPLIT_WORKGROUPS, (step.tokens * allHeads) / heads));

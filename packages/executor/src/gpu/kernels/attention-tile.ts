@@ -1,26 +1,48 @@
-import { type Expr, type NodeOf, wgsl, windowOf } from "@plumbline/ir";
+import { type Expr, type Mask, type NodeOf, reachOf, wgsl } from "@plumbline/ir";
 import { CACHE_FORMATS } from "@plumbline/vocab";
-import { PAGE_TOKENS } from "../../backend/backend.js";
 import { declaring } from "../../backend/declare.js";
 import { ceilDiv, times } from "../../base/counting.js";
 import type { PlannedNode } from "../../plan/plan.js";
 import type { Capabilities } from "../device.js";
+import { Strided } from "../layouts/strided.js";
 import type { GpuKernel, Io } from "../site.js";
 import { QUERY_TILE } from "../step-data.js";
 import { inputRun, storeQuad } from "./activations.js";
 import { addDot, LOWEST, lanesOf, maxOf, type Quad, sumOf, type U32 } from "./arithmetic.js";
-import { queryTile, tokenRow, windowStart } from "./batch.js";
+import { queryTile, type TokenRow, tokenRow, windowStart } from "./batch.js";
 import { HeadCache } from "./cache.js";
 import { foldOver, rolled } from "./loops.js";
+import { sinkOf, softcapped, withinKeys } from "./softmax.js";
 
 const { exp, f32, fma, max, min, select, vec4f, vec4u } = wgsl;
 
 /** Teams in a workgroup. Each has four queries. */
 const TEAMS = QUERY_TILE / 4;
 
+/** More than any context, and safe to add to a position. */
+const MOST_KEYS = 2 ** 30;
+
 /** Threads in a team. They divide the keys to score them, then the head's quads to sum values. */
 function lanesFor({ headDim }: NodeOf<"paged_attention">, { workgroupBytes, compact }: Capabilities): number {
   return headDim >= 128 && workgroupBytes >= 32_768 && !compact ? 32 : 16;
+}
+
+/** What a tile's `rows` queries see between them, and which of this thread's four, at `inTile`, see a key. */
+function maskOf(io: Io, mask: Mask, first: TokenRow, rows: U32, inTile: Expr<"vec4u">) {
+  const { k } = io;
+  const { before, after } = reachOf(mask);
+  const ahead = Math.min(after, MOST_KEYS);
+  const lastRow = first.position.add(rows).sub(1);
+  const lastKey = k.let("lastKey", after === 0 ? lastRow : min(lastRow.add(ahead), first.span().lastPosition));
+  const positions = k.let("positions", inTile.add(first.position));
+  const newest = after === 0 ? positions : k.let("newest", min(positions.add(ahead), lastKey));
+  const oldest = windowStart(io, mask, first.position);
+  const sees = (key: U32): Expr<"vec4b"> => {
+    if (!oldest) return newest.ge(key);
+    // A later key wraps around, and so fails the same test as one before the window.
+    return after === 0 ? newest.sub(key).le(before) : newest.sub(key).le(newest.sub(positions).add(before));
+  };
+  return { oldest, lastKey, sees };
 }
 
 /** Online softmax for a tile of one head's queries. Vectors run across a thread's four queries. */
@@ -30,48 +52,41 @@ function attend(io: Io, node: NodeOf<"paged_attention"> & PlannedNode, lanes: nu
   const chunkKeys = 4 * lanes;
   const t = k.localIndex;
   const head = k.workgroupId.x;
-  const cache = new HeadCache(io, node, node.kvHeads, k.let("kvHead", head.div(node.heads / node.kvHeads)));
   // Last tiles first: they have the most keys, and should not be what the dispatch ends on.
   const { firstRow, rows } = queryTile(io, k.workgroupCount.y.sub(1).sub(k.workgroupId.y));
-  const { position: firstPosition, pageOf, lastPosition } = tokenRow(io, firstRow);
-  const seesAll = node.mask === "bidirectional";
-  const lastKey = k.let("lastKey", seesAll ? lastPosition() : firstPosition.add(rows).sub(1));
+  const row = tokenRow(io, firstRow);
+  const cache = new HeadCache(io, node, row, k.let("kvHead", head.div(node.heads / node.kvHeads)));
+  const { key: keyQuads, value: valueQuads } = cache.layout.quads;
   const lane = k.let("lane", t.mod(lanes));
   const team = k.let("team", t.div(lanes));
   const wanted = k.let("wanted", vec4u(0, 1, 2, 3).add(team.mul(4)));
   const inTile = k.let("inTile", min(wanted, rows.sub(1)));
-  // Queries that stand at the last key see them all.
-  const positions = k.let("positions", seesAll ? vec4u(lastKey) : inTile.add(firstPosition));
-  const runs = lanesOf(inTile).map((row) => k.let("run", firstRow.add(row).mul(node.heads).add(head)));
+  const { oldest, lastKey, sees } = maskOf(io, node.mask, row, rows, inTile);
+  const loadable = (key: U32): U32 => withinKeys(key, oldest, lastKey);
+  const runs = lanesOf(inTile).map((offset) => k.let("run", firstRow.add(offset).mul(node.heads).add(head)));
   const queries = runs.map((run) => inputRun(io, node.inputs[0], run, node.headDim));
-  const ownQuads = times(ceilDiv(cache.quads, lanes), (i) => k.let("ownQuad", lane.add(i * lanes)));
+  const ownQuads = times(ceilDiv(valueQuads, lanes), (i) => k.let("ownQuad", lane.add(i * lanes)));
 
   const exchange = k.workgroup("exchange", "vec4f", TEAMS * lanes);
-  const weights = k.workgroup("weights", "vec4f", TEAMS * (chunkKeys + 1));
+  // The spare key keeps the teams' rows in different banks of workgroup memory.
+  const byTeam = new Strided({ team: TEAMS, key: chunkKeys + 1 });
+  const weights = k.workgroup("weights", "vec4f", byTeam.end);
   const overTeam = (name: string, initial: Quad, combine: (a: Quad, b: Quad) => Quad): Quad =>
     foldOver(io, name, lanes, initial, (total, other) => combine(total, exchange.at(team.mul(lanes).add(other))));
   const { compact } = io.site.capabilities;
-  const weightIndex = (key: U32): U32 => team.mul(chunkKeys + 1).add(key);
+  const weightIndex = (key: U32): U32 => byTeam.index({ team, key });
   const peak = k.var("peak", vec4f(LOWEST));
   const total = k.var("total", vec4f(0));
   const sums = times(4, () => ownQuads.map(() => k.var("sum", vec4f(0))));
 
-  const oldest = windowStart(io, node.mask, firstPosition);
-  const sees = (key: U32): Expr<"vec4b"> =>
-    // A later key wraps around, and so fails the same test as one before the window.
-    oldest ? positions.sub(key).lt(windowOf(node.mask)) : positions.ge(key);
-
   k.for("chunk", { from: oldest?.div(chunkKeys).mul(chunkKeys), below: lastKey.add(1), step: chunkKeys }, (chunk) => {
     const keys = times(4, (j) => k.let("key", chunk.add(lane.add(j * lanes))));
-    const keyStarts = keys.map((key) => {
-      const inside = k.let("inside", min(key, lastKey));
-      return k.let("keyStart", cache.keyIndex(cache.start(pageOf(inside)), inside, wgsl.u32(0)));
-    });
+    const entries = keys.map((key) => cache.entry("key", k.let("inside", loadable(key))));
     const dots = keys.map(() => queries.map(() => k.var("score", f32(0))));
-    const unrolled = compact ? 1 : ([8, 4].find((count) => cache.quads % count === 0) ?? 1);
-    k.for("first", { below: rolled(io, cache.quads), step: unrolled }, (first) => {
+    const unrolled = compact ? 1 : ([8, 4].find((count) => keyQuads % count === 0) ?? 1);
+    k.for("first", { below: rolled(io, keyQuads), step: unrolled }, (first) => {
       const quads = times(unrolled, (i) => first.add(i));
-      const loaded = quads.map((quad) => keyStarts.map((start) => cache.load("k", start.add(quad.mul(PAGE_TOKENS)))));
+      const loaded = quads.map((quad) => entries.map((entry) => cache.load(entry, quad)));
       for (const [place, quad] of quads.entries()) {
         const q = queries.map((query) => k.let("q", query.quad(quad)));
         for (const [j, load] of loaded[place].entries()) {
@@ -80,9 +95,10 @@ function attend(io: Io, node: NodeOf<"paged_attention"> & PlannedNode, lanes: nu
         }
       }
     });
-    const scores = keys.map((key, j) =>
-      k.let("scores", select(vec4f(LOWEST), vec4f(...dots[j]).mul(node.scale), sees(key))),
-    );
+    const scores = keys.map((key, j) => {
+      const scaled = vec4f(...dots[j].map((dot) => softcapped(io, node, dot.mul(node.scale))));
+      return k.let("scores", select(vec4f(LOWEST), scaled, sees(key)));
+    });
     exchange.store(t, maxOf(scores));
     k.barrier();
 
@@ -97,10 +113,11 @@ function attend(io: Io, node: NodeOf<"paged_attention"> & PlannedNode, lanes: nu
 
     const keysUnrolled = compact ? 1 : 16;
     k.for("first", { below: min(lastKey.add(1).sub(chunk), chunkKeys), step: keysUnrolled }, (first) => {
-      const start = cache.start(pageOf(chunk.add(first)));
+      const page = cache.pageStart(oldest ? loadable(chunk.add(first)) : chunk.add(first));
       const loaded = times(keysUnrolled, (i) => {
-        const position = k.let("position", min(chunk.add(first.add(i)), lastKey));
-        return ownQuads.map((quad) => cache.load("v", cache.valueIndex(start, position, min(quad, cache.quads - 1))));
+        const position = k.let("position", loadable(chunk.add(first.add(i))));
+        const entry = cache.entry("value", position, page);
+        return ownQuads.map((quad) => cache.load(entry, min(quad, valueQuads - 1)));
       });
       for (const [place, loads] of loaded.entries()) {
         const weight = k.let("weight", weights.at(weightIndex(first.add(place))));
@@ -114,17 +131,24 @@ function attend(io: Io, node: NodeOf<"paged_attention"> & PlannedNode, lanes: nu
 
   exchange.store(t, total);
   k.barrier();
-  const totals = overTeam("totals", vec4f(0), (a, b) => a.add(b));
+  let totals = overTeam("totals", vec4f(0), (a, b) => a.add(b));
+  const sink = sinkOf(io, node, head);
+  if (sink) {
+    const top = k.let("top", max(peak, vec4f(sink)));
+    const fade = k.let("fade", exp(peak.sub(top)));
+    totals = k.let("withSink", fma(totals, fade, exp(vec4f(sink).sub(top))));
+    for (const [i, row] of sums.entries()) for (const sum of row) sum.set(sum.mul(fade.at(i)));
+  }
   for (const [i, run] of runs.entries()) {
     for (const [j, quad] of ownQuads.entries()) {
-      k.if(wanted.at(i).lt(rows).and(quad.lt(cache.quads)), () =>
-        storeQuad(io, node.name, run, node.headDim, quad, sums[i][j].div(totals.at(i))),
+      k.if(wanted.at(i).lt(rows).and(quad.lt(valueQuads)), () =>
+        storeQuad(io, node.name, run, node.valueDim, quad, sums[i][j].div(totals.at(i))),
       );
     }
   }
 }
 
-/** Attention for a prompt: each load of a key or a value serves four queries. */
+/** Flash attention for prefill: each load of a key or a value serves four queries. */
 export const attentionTileKernel: GpuKernel = {
   id: "attention_tile",
   ops: ["paged_attention"],

@@ -1,12 +1,12 @@
-import { type Expr, type NodeOf, wgsl } from "@plumbline/ir";
-import type { CacheFormat } from "@plumbline/vocab";
+import { type Expr, wgsl } from "@plumbline/ir";
 import { PAGE_TOKENS } from "../../backend/backend.js";
-import { cachedBytes, cacheFormatOf, isScaled, SCALED_RUN, scaleWords } from "../../backend/cache-format.js";
-import { ceilDiv, roundUp } from "../../base/counting.js";
+import { cacheFormatOf, isScaled, SCALED_RUN } from "../../backend/cache-format.js";
 import type { PlannedNode } from "../../plan/plan.js";
+import { CacheLayout, type CachePart, type CacheUser } from "../layouts/kv-cache.js";
 import type { Io } from "../site.js";
 import { QUADS, quantize } from "./activations.js";
 import { isNonFinite, magnitudeBits, type Quad, type U32 } from "./arithmetic.js";
+import type { TokenRow } from "./batch.js";
 import { rolled } from "./loops.js";
 import { E4M3, fromCodes, packBytes, spreadBytes, toScaledCodes } from "./minifloats.js";
 
@@ -28,116 +28,88 @@ function unpacked(words: Expr<"vec2u">): Quad {
   return vec4f(unpack2x16float(words.x), unpack2x16float(words.y));
 }
 
-export function pageBytes(node: NodeOf<"kv_write"> & PlannedNode): number {
-  return 2 * node.heads * PAGE_TOKENS * cachedBytes(cacheFormatOf(node), roundUp(node.headDim, 4));
-}
-
-/** Whether each quad is stored without regard to its neighbours, so that `store` and `rounded` will do. */
+/** Whether each quad is stored without regard to its neighbours, so that `rounded` will do. */
 export function storesQuadsAlone(node: PlannedNode): boolean {
   return !isScaled(cacheFormatOf(node));
 }
 
-/**
- * One head's keys and values. A page holds, for each head, its keys by quad and then token, since neighbouring
- * threads score neighbouring keys; and its values by token and then quad, since they sum neighbouring quads.
- * Any scales come after them: for each run, a word for each token's key and then for each token's value. An index
- * counts quads alone, whatever the format.
- */
+/** Where one key, or one value, is. */
+export interface CacheEntry {
+  readonly part: CachePart;
+  /** The index of its first quad, and of its first word of scales. */
+  readonly codes: U32;
+  readonly scales: U32;
+}
+
+/** One head's keys and values, in the sequence of one row. */
 export class HeadCache {
-  readonly quads: number;
-  readonly #format: CacheFormat;
+  readonly layout: CacheLayout;
 
   constructor(
     private readonly io: Io,
-    node: PlannedNode & { readonly headDim: number },
-    private readonly heads: number,
-    private readonly head: U32,
+    private readonly node: CacheUser,
+    private readonly row: TokenRow,
+    readonly head: U32,
   ) {
-    this.quads = ceilDiv(node.headDim, 4);
-    this.#format = cacheFormatOf(node);
+    this.layout = new CacheLayout(node);
   }
 
-  /** Where this head starts within a page. */
-  start(page: U32): U32 {
-    return this.io.k.let(
-      "headStart",
-      page
-        .mul(this.heads)
-        .add(this.head)
-        .mul(2 * PAGE_TOKENS * this.quads),
-    );
+  /** Where this head starts in the page that holds a position. */
+  pageStart(position: U32): U32 {
+    const page = this.row.pageOf(this.node, position);
+    return this.io.k.let("headStart", this.layout.shares.index({ page, head: this.head }));
   }
 
-  keyIndex(start: U32, position: U32, quad: U32): U32 {
-    return start.add(position.mod(PAGE_TOKENS)).add(quad.mul(PAGE_TOKENS));
+  /** Neighbouring positions can share one `pageStart`. */
+  entry(part: CachePart, position: U32, pageStart = this.pageStart(position)): CacheEntry {
+    const token = position.mod(PAGE_TOKENS);
+    const codes = this.io.k.let(`${part}Start`, this.layout.codes[part].index({ token }, pageStart));
+    return { part, codes, scales: this.layout.scales[part].index({ token }, pageStart) };
   }
 
-  valueIndex(start: U32, position: U32, quad: U32): U32 {
-    return start.add(position.mod(PAGE_TOKENS).add(PAGE_TOKENS).mul(this.quads)).add(quad);
+  #codesAt({ part, codes }: CacheEntry, quad: U32): U32 {
+    return this.layout.codes[part].step(codes, "quad", quad);
+  }
+
+  #scalesAt({ part, scales }: CacheEntry, quad: U32): U32 {
+    return this.layout.scales[part].step(scales, "run", quad.div(RUN_QUADS));
   }
 
   /** Issues the load; the result is widened where it is used. */
-  load(name: string, index: U32): Quad {
+  load(entry: CacheEntry, quad: U32): Quad {
     const { io } = this;
-    if (isScaled(this.#format)) return this.#loadScaled(name, index);
-    if (this.#format === "f32") return io.k.let(name, io.cache("vec4f").at(index));
-    return unpacked(io.k.let(name, io.cache("vec2u").at(index)));
-  }
-
-  store(index: U32, values: Quad): void {
-    const { io } = this;
-    if (this.#format === "f16") {
-      io.flagNonFinite(magnitudeBits(io.k, values).gt(F16_MAX_BITS));
-      io.cache("vec2u").store(index, packed(values));
-    } else io.cache("vec4f").store(index, values);
+    const { k } = io;
+    const { format } = this.layout;
+    const [name, index] = [entry.part[0], this.#codesAt(entry, quad)];
+    if (format === "f32") return k.let(name, io.cache("vec4f").at(index));
+    if (format === "f16") return unpacked(k.let(name, io.cache("vec2u").at(index)));
+    const bytes = spreadBytes(k, k.let(name, io.cache("u32").at(index)));
+    const scales = io.cache("u32").at(this.#scalesAt(entry, quad));
+    if (format === "fp8") return fromCodes(k, E4M3, bytes).mul(bitcast("f32", scales));
+    return vec4f(bitcast("vec4i", bytes.shl(24)).shr(24)).mul(unpack2x16float(scales).at(quad.div(QUADS).and(1)));
   }
 
   /** The values as a later step would load them. */
   rounded(values: Quad): Quad {
-    return this.#format === "f16" ? unpacked(this.io.k.let("halves", packed(values))) : values;
+    return this.layout.format === "f16" ? unpacked(this.io.k.let("halves", packed(values))) : values;
   }
 
-  /** Stores one quad of a key or a value in any format. `quadAt` gives any of its quads, for the sake of a scale. */
-  write(index: U32, quad: U32, quadAt: (quad: U32) => Quad): void {
-    if (isScaled(this.#format)) this.#storeScaled(index, quad, quadAt);
-    else this.store(index, quadAt(quad));
+  /** Stores one quad of a key or a value. `quadAt` gives any of its quads, for the sake of a scale. */
+  store(entry: CacheEntry, quad: U32, quadAt: (quad: U32) => Quad): void {
+    const { io } = this;
+    if (isScaled(this.layout.format)) this.#storeScaled(entry, quad, quadAt);
+    else if (this.layout.format === "f32") io.cache("vec4f").store(this.#codesAt(entry, quad), quadAt(quad));
+    else {
+      const values = quadAt(quad);
+      io.flagNonFinite(magnitudeBits(io.k, values).gt(F16_MAX_BITS));
+      io.cache("vec2u").store(this.#codesAt(entry, quad), packed(values));
+    }
   }
 
-  /** The words that hold an index's codes and scales, and which quad of its head it is. */
-  #locate(index: U32): { codes: U32; scales: U32; quad: U32 } {
-    const {
-      io: { k },
-      quads,
-    } = this;
-    const partWords = PAGE_TOKENS * quads;
-    const allScales = 2 * PAGE_TOKENS * scaleWords(this.#format, 4 * quads);
-    const part = k.let("part", index.div(partWords));
-    const place = k.let("place", index.mod(partWords));
-    const isValue = k.let("isValue", part.and(1).eq(1));
-    const quad = k.let("quadOfHead", select(place.div(PAGE_TOKENS), place.mod(quads), isValue));
-    const token = select(place.mod(PAGE_TOKENS), place.div(quads).add(PAGE_TOKENS), isValue);
-    const share = k.let("share", part.shr(1));
-    const firstScale = share.mul(2 * partWords + allScales).add(2 * partWords);
-    return {
-      codes: index.add(share.mul(allScales)),
-      scales: firstScale.add(quad.div(RUN_QUADS).mul(2 * PAGE_TOKENS)).add(token),
-      quad,
-    };
-  }
-
-  #loadScaled(name: string, index: U32): Quad {
-    const { k } = this.io;
-    const words = this.io.cache("u32");
-    const { codes, scales, quad } = this.#locate(k.let("index", index));
-    const bytes = spreadBytes(k, k.let(name, words.at(codes)));
-    if (this.#format === "fp8") return fromCodes(k, E4M3, bytes).mul(bitcast("f32", words.at(scales)));
-    const scale = unpack2x16float(words.at(scales)).at(quad.div(QUADS).and(1));
-    return vec4f(bitcast("vec4i", bytes.shl(24)).shr(24)).mul(scale);
-  }
-
-  #storeScaled(index: U32, quad: U32, quadAt: (quad: U32) => Quad): void {
-    const { io, quads } = this;
+  #storeScaled(entry: CacheEntry, quad: U32, quadAt: (quad: U32) => Quad): void {
+    const { io } = this;
     const { k } = io;
+    const quads = this.layout.quads[entry.part];
     const first = k.let("firstOfRun", quad.sub(quad.mod(RUN_QUADS)));
     const own = k.var("own", vec4f(0));
     /** The `magnitudeBits` of each half of the run. */
@@ -153,7 +125,7 @@ export class HeadCache {
     const runBits = k.let("runBits", max(halves.x, halves.y));
     const largest = bitcast("f32", runBits);
     const stored =
-      this.#format === "fp8"
+      this.layout.format === "fp8"
         ? {
             codes: packBytes(toScaledCodes(k, own, largest)),
             scales: bitcast("u32", largest.div(E4M3.largest)),
@@ -164,9 +136,8 @@ export class HeadCache {
             scales: pack2x16float(bitcast("vec2f", halves).div(127)),
             overflows: runBits.gt(Q8_MAX_BITS),
           };
-    const { codes, scales } = this.#locate(k.let("index", index));
-    io.cache("u32").store(codes, stored.codes);
-    k.if(quad.eq(first), () => io.cache("u32").store(scales, stored.scales));
+    io.cache("u32").store(this.#codesAt(entry, quad), stored.codes);
+    k.if(quad.eq(first), () => io.cache("u32").store(this.#scalesAt(entry, quad), stored.scales));
     io.flagNonFinite(stored.overflows);
   }
 }

@@ -16,8 +16,11 @@ function gather(io: Io, node: NodeOf<"embed">, part: Part, partIndex: number): v
   const { k } = io;
   const packing = packingOf(node.weight);
   const { x: block, y: row } = k.globalId;
-  const { token, position, sequence } = tokenRow(io, row);
-  const index = k.var("index", { token, position, first: wgsl.u32(0) }[node.by]);
+  const { token, position, sequence, span } = tokenRow(io, row);
+  const index = k.var(
+    "index",
+    node.by === "adapter" ? span().adapter : { token, position, first: wgsl.u32(0) }[node.by],
+  );
   if (node.by === "token") {
     k.if(token.eq(LAST_SAMPLED >>> 0), () => index.set(io.results.atomicLoad(sequence.add(io.site.lastSampledWord))));
   }

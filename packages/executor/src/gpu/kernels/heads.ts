@@ -3,6 +3,7 @@ import { CACHE_FORMATS } from "@plumbline/vocab";
 import { declaring } from "../../backend/declare.js";
 import { ceilDiv, times } from "../../base/counting.js";
 import type { Group, PlannedNode } from "../../plan/plan.js";
+import { CACHE_PARTS } from "../layouts/kv-cache.js";
 import type { GpuKernel, Io } from "../site.js";
 import { inputRun, storeQuad, vectorOf } from "./activations.js";
 import { type F32, isNonFinite, lanesOf, type Quad, sumOf, type U32 } from "./arithmetic.js";
@@ -37,8 +38,8 @@ export function headPath({ nodes }: Group, name: string, width: number, size?: n
 }
 
 /** The paths of a `kv_write`'s keys and values. */
-export function cachePaths(group: Group, { inputs, heads, headDim }: NodeOf<"kv_write">): (HeadPath | undefined)[] {
-  return inputs.map((name) => headPath(group, name, heads * headDim, headDim));
+export function cachePaths(group: Group, write: NodeOf<"kv_write">): (HeadPath | undefined)[] {
+  return [write.headDim, write.valueDim].map((size, i) => headPath(group, write.inputs[i], write.heads * size, size));
 }
 
 /**
@@ -107,14 +108,12 @@ function segmentsOf(group: Group): Segment[] {
   const write: (NodeOf<"kv_write"> & PlannedNode) | undefined = group.nodes.find((node) => isOp(node, "kv_write"));
   if (!write) return stored;
   const cached = cachePaths(group, write).map(
-    (path, isValue): Segment => ({
+    (path, index): Segment => ({
       path,
       store(io, row, head, quad, quadAt) {
-        const { position, pageOf } = tokenRow(io, row);
-        const cache = new HeadCache(io, write, write.heads, head);
-        const start = cache.start(pageOf(position));
-        const index = isValue ? cache.valueIndex(start, position, quad) : cache.keyIndex(start, position, quad);
-        cache.write(index, quad, quadAt);
+        const own = tokenRow(io, row);
+        const cache = new HeadCache(io, write, own, head);
+        cache.store(cache.entry(CACHE_PARTS[index], own.position), quad, quadAt);
       },
     }),
   );
@@ -153,7 +152,7 @@ export const headsKernel: GpuKernel = {
   accepts(group) {
     // The outputs share a binding, so they must agree on whether it is one of quads.
     const paths = segmentsOf(group).map(({ path }) => path);
-    return paths.every((path) => path && path.headDim === paths[0]?.headDim);
+    return paths.every((path, i) => path && (i >= group.outputs.length || path.headDim === paths[0]?.headDim));
   },
   launches(site) {
     const segments = segmentsOf(site.group);

@@ -4,6 +4,7 @@ import { ceilDiv, times } from "../../base/counting.js";
 import type { Capabilities } from "../device.js";
 import { BLOCK } from "../packing.js";
 import type { GpuKernel, Io } from "../site.js";
+import { layoutOfValue } from "./activations.js";
 import { sumOf, type U32, wordAt } from "./arithmetic.js";
 import { FORMULAS } from "./formulas.js";
 import { FEW_ROWS } from "./gemv.js";
@@ -51,7 +52,7 @@ class MatrixTile {
   ) {
     const { k } = io;
     const { rows, columns, depth, side, down, across, layers } = shape;
-    this.#rowOctets = (ceilDiv(projection.columns, BLOCK) * BLOCK) / OCTET;
+    this.#rowOctets = layoutOfValue(io, projection.source, "f16").codes.strides.row / 4;
     this.#stepOctets = (depth * BLOCK) / OCTET;
     this.#stride = this.#stepOctets + 1;
     this.#resultStride = columns / 4 + 1;
@@ -145,7 +146,7 @@ class MatrixTile {
       const stores = times(batch, (i) => {
         const rowInBand = k.let("rowInBand", first.add(i * rowsAtOnce));
         const row = k.let("row", share.output(rowInBand.add(firstRow)));
-        const scaleWord = k.let("scaleWord", row.add(io.site.stage.maxRows * this.#rowOctets * 4));
+        const scaleWord = k.let("scaleWord", layoutOfValue(io, projection.source, "f16").scales.index({ row }));
         const scale = k.let("rowScale", bitcast("f32", wordAt(this.#x, scaleWord)));
         const finish = prepareEpilogue(io, projection, job, row, column);
         return () => {

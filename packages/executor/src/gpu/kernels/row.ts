@@ -7,6 +7,7 @@ import {
   crossedHalves,
   type Floats,
   inputRun,
+  layoutOfValue,
   QUADS,
   storeQuad,
   storeQuantized,
@@ -66,14 +67,14 @@ function storeHalves(io: Io, name: string, row: U32, width: number, values: RowV
   io.flagNonFinite(isNonFinite(bits));
   const exponent = k.let("exponent", bits.sub(F16_CEILING_BITS).add(0x7fffff).shr(23));
   const shrink = k.let("shrink", bitcast("f32", u32(127).sub(exponent).shl(23)));
+  const { codes, scales } = layoutOfValue(io, name, "f16");
   const { buffer, start } = io.output(name, "u32");
   eachQuad(io, quads, (quad) => {
     const scaled = k.let("scaled", values(quad, quads).mul(shrink));
-    const word = k.let("word", row.mul(quads).add(quad).mul(2).add(start));
+    const word = k.let("word", codes.index({ row, word: quad.mul(2) }).add(start));
     for (const [index, pair] of crossedHalves(scaled).entries()) buffer.store(word.add(index), pair);
   });
-  const scalesStart = start + 2 * io.site.stage.maxRows * quads;
-  k.if(k.localIndex.eq(0), () => buffer.store(row.add(scalesStart), exponent.add(127).shl(23)));
+  k.if(k.localIndex.eq(0), () => buffer.store(scales.index({ row }).add(start), exponent.add(127).shl(23)));
 }
 
 function transformRow(io: Io): void {

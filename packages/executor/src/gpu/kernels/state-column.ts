@@ -1,7 +1,8 @@
 import { type Var, wgsl } from "@plumbline/ir";
 import type { StateFormat } from "@plumbline/vocab";
-import { columnWords, hasScales, type State, VALUE_BYTES } from "../../backend/recurrence.js";
+import { type State, VALUE_BYTES } from "../../backend/recurrence.js";
 import { times } from "../../base/counting.js";
+import { StateLayout } from "../layouts/state.js";
 import type { Io } from "../site.js";
 import { type F32, ifBelow, lanesOf, magnitudeBits, maxOf, type Quad, type U32 } from "./arithmetic.js";
 import {
@@ -28,12 +29,10 @@ export interface Rows {
   readonly most: number;
 }
 
-/**
- * One column of a recurrent state, whose neighbouring rows share words, so that a thread which owns four rows owns
- * whole words. A matrix has its columns' first words side by side, then their second, and last any scales.
- */
+/** One column of a recurrent state. */
 export class StateColumn {
   readonly #narrow: Minifloat | undefined;
+  readonly #layout: StateLayout;
   readonly #top: U32;
   /** The magnitude that the largest code stands for, if there is a scale. */
   readonly #largest: Var<"f32"> | undefined;
@@ -46,21 +45,22 @@ export class StateColumn {
     column: U32,
   ) {
     this.#narrow = NARROW[format];
-    this.#top = io.k.let("top", matrix.mul(columnWords(shape, format) * shape.columns).add(column));
-    this.#largest = hasScales(shape, format) ? io.k.var("largest", f32(0)) : undefined;
+    this.#layout = new StateLayout(shape, format);
+    this.#top = io.k.let("top", this.#layout.words.index({ matrix, column }));
+    this.#largest = this.#layout.scaleWord === undefined ? undefined : io.k.var("largest", f32(0));
   }
 
   get #scalePlace(): U32 {
-    return this.#top.add((columnWords(this.shape, this.format) - 1) * this.shape.columns);
+    return this.#layout.words.index({ word: this.#layout.scaleWord }, this.#top);
   }
 
   /** Visits those of the rows' words that are not past the column's end. */
   #eachWord({ first, least, most }: Rows, visit: (word: number, place: U32) => void): void {
-    const { height, columns } = this.shape;
-    const perWord = 4 / VALUE_BYTES[this.format];
+    const { height } = this.shape;
+    const { words, rowsPerWord: perWord } = this.#layout;
     for (let offset = 0; offset < 4 && least + offset < height; offset += perWord) {
       const row = first.add(offset);
-      const place = this.#top.add(row.div(perWord).mul(columns));
+      const place = words.step(this.#top, "word", row.div(perWord));
       ifBelow(this.io.k, row, height, most + offset + 1, () => visit(offset / perWord, place));
     }
   }

@@ -1,36 +1,45 @@
-import { type NodeOf, windowOf } from "@plumbline/ir";
+import { type NodeOf, reachOf } from "@plumbline/ir";
 import type { Span } from "../../backend/backend.js";
-import { type Bounded, bounded, DIVISION, expError, roundings, slice, TINY, ULP, unknown } from "../bounded.js";
+import { type Bounded, bounded, DIVISION, exact, expError, roundings, slice, TINY, ULP, unknown } from "../bounded.js";
 import { dot } from "../math.js";
 import { type CacheEntry, type Context, type ReferenceOp, type Row, rowByRow } from "../op.js";
 import { cacheIndex } from "./kv-write.js";
 
+type Attention = NodeOf<"paged_attention">;
+
 /** The `cacheIndex` of each key that a row attends to. */
-function visibleKeys({ mask }: NodeOf<"paged_attention">, span: Span, position: number): number[] {
-  const end = mask === "bidirectional" ? span.position + span.tokens.length : position + 1;
-  const length = Math.min(end, windowOf(mask));
-  return Array.from({ length }, (_, index) => cacheIndex(span, end - length + index));
+function visibleKeys(node: Attention, span: Span, position: number): number[] {
+  const { before, after } = reachOf(node.mask);
+  const first = Math.max(0, position - before);
+  const last = Math.min(span.position + span.tokens.length - 1, position + after);
+  return Array.from({ length: last + 1 - first }, (_, index) => cacheIndex(node, span, first + index));
+}
+
+function capped({ softcap }: Attention, score: number): number {
+  return softcap ? softcap * Math.tanh(score / softcap) : score;
 }
 
 /** `history` has an entry for each position that the query attends to. */
 export function attention(
-  node: NodeOf<"paged_attention">,
+  node: Attention,
   query: Float32Array,
   history: readonly CacheEntry[],
+  sinks?: ArrayLike<number>,
 ): Float32Array {
-  const { heads, kvHeads, headDim, scale } = node;
-  const out = new Float32Array(query.length);
+  const { heads, kvHeads, headDim, valueDim, scale } = node;
+  const out = new Float32Array(heads * valueDim);
   for (let head = 0; head < heads; head++) {
     const q = query.subarray(head * headDim, (head + 1) * headDim);
-    const start = Math.floor((head * kvHeads) / heads) * headDim;
-    const scores = history.map(({ key }) => dot(q, key.subarray(start, start + headDim)) * scale);
+    const kvHead = Math.floor((head * kvHeads) / heads);
+    const scores = history.map(({ key }) => capped(node, dot(q, key.subarray(kvHead * headDim)) * scale));
+    if (sinks) scores.push(sinks[head]);
     const highest = scores.reduce((a, b) => Math.max(a, b));
     const masses = scores.map((score) => Math.exp(score - highest));
     const total = masses.reduce((a, b) => a + b);
-    for (let i = 0; i < headDim; i++) {
+    for (let i = 0; i < valueDim; i++) {
       let sum = 0;
-      for (let t = 0; t < history.length; t++) sum += masses[t] * history[t].value[start + i];
-      out[head * headDim + i] = sum / total;
+      for (let t = 0; t < history.length; t++) sum += masses[t] * history[t].value[kvHead * valueDim + i];
+      out[head * valueDim + i] = sum / total;
     }
   }
   return out;
@@ -43,7 +52,8 @@ interface Share {
   readonly most: number;
 }
 
-function scoreOf(query: Bounded, key: Bounded, scale: number): { score: number; error: number } {
+function scoreOf(node: Attention, query: Bounded, key: Bounded): { score: number; error: number } {
+  const { scale, softcap = 0 } = node;
   const { length } = query.values;
   let score = 0;
   let magnitude = 0;
@@ -54,14 +64,15 @@ function scoreOf(query: Bounded, key: Bounded, scale: number): { score: number; 
     magnitude += Math.abs(term);
     most += (Math.abs(query.values[i]) + query.errors[i]) * (Math.abs(key.values[i]) + key.errors[i]);
   }
-  return { score: score * scale, error: (most - magnitude + roundings(length + 4) * most) * Math.abs(scale) };
+  const error = (most - magnitude + roundings(length + 4) * most) * Math.abs(scale);
+  // tanh never steepens an error. Kernels make it of (1 − e)/(1 + e), whose own error is absolute: e is at most 1.
+  return { score: capped(node, score * scale), error: error + softcap * (expError(1) + roundings(DIVISION + 8)) };
 }
 
-function sharesOf(query: Bounded, history: readonly CacheEntry<Bounded>[], scale: number): Share[] {
-  const scored = history.map(({ key }) => scoreOf(query, key, scale));
+function sharesOf(scored: readonly { score: number; error: number }[]): Share[] {
   const highest = scored.reduce((most, { score }) => Math.max(most, score), -Infinity);
   // An online softmax may rescale a weight once for each key, by factors whose exponents add up to its gap.
-  const rescaling = history.length * (expError(0) + ULP);
+  const rescaling = scored.length * (expError(0) + ULP);
   return scored.map(({ score, error }) => {
     const gap = highest - score;
     const drift = error + expError(gap) + ULP * gap + rescaling;
@@ -69,14 +80,21 @@ function sharesOf(query: Bounded, history: readonly CacheEntry<Bounded>[], scale
   });
 }
 
-function attendHead(node: NodeOf<"paged_attention">, query: Bounded, history: readonly CacheEntry<Bounded>[]): Bounded {
+function attendHead(
+  node: Attention,
+  query: Bounded,
+  history: readonly CacheEntry<Bounded>[],
+  sinks: number[],
+): Bounded {
   const entries = history.map(({ key, value }) => ({ key: key.values, value: value.values }));
-  const out = attention({ ...node, heads: 1, kvHeads: 1 }, query.values, entries);
-  const shares = sharesOf(query, history, node.scale);
-  const summing = roundings(2 * history.length + DIVISION + 2);
+  const out = attention({ ...node, heads: 1, kvHeads: 1 }, query.values, entries, sinks.length > 0 ? sinks : undefined);
+  const scored = history.map(({ key }) => scoreOf(node, query, key));
+  const shares = sharesOf([...scored, ...sinks.map((score) => ({ score, error: TINY }))]);
+  const zeros = exact(new Float32Array(out.length));
+  const summing = roundings(2 * shares.length + DIVISION + 2);
   const sums = new Float64Array(out.length);
   for (const [t, { mass, most }] of shares.entries()) {
-    const { values, errors } = history[t].value;
+    const { values, errors } = history[t]?.value ?? zeros;
     for (let i = 0; i < out.length; i++) {
       // Shares add up to 1, so a wrong one matters only as far as its value is from the result.
       const moved = (most - mass) * Math.abs(values[i] - out[i]);
@@ -89,28 +107,29 @@ function attendHead(node: NodeOf<"paged_attention">, query: Bounded, history: re
 
 /** The outputs of heads that are not chosen get an infinite error. */
 export function attentionBound(
-  node: NodeOf<"paged_attention">,
+  node: Attention,
   query: Bounded,
   history: readonly CacheEntry<Bounded>[],
+  sinks?: ArrayLike<number>,
   chosen: readonly number[] = Array.from({ length: node.heads }, (_, head) => head),
 ): Bounded {
-  const { heads, kvHeads, headDim } = node;
+  const { heads, kvHeads, headDim, valueDim } = node;
   const out = unknown(node.width);
   for (const head of chosen) {
-    const start = Math.floor((head * kvHeads) / heads) * headDim;
+    const kvHead = Math.floor((head * kvHeads) / heads);
     const own = history.map(({ key, value }) => ({
-      key: slice(key, start, headDim),
-      value: slice(value, start, headDim),
+      key: slice(key, kvHead * headDim, headDim),
+      value: slice(value, kvHead * valueDim, valueDim),
     }));
-    const { values, errors } = attendHead(node, slice(query, head * headDim, headDim), own);
-    out.values.set(values, head * headDim);
-    out.errors.set(errors, head * headDim);
+    const { values, errors } = attendHead(node, slice(query, head * headDim, headDim), own, sinks ? [sinks[head]] : []);
+    out.values.set(values, head * valueDim);
+    out.errors.set(errors, head * valueDim);
   }
   return out;
 }
 
 function historyOf<Value>(
-  node: NodeOf<"paged_attention">,
+  node: Attention,
   { caches }: Context<Value>,
   { span, position }: Row<Value>,
 ): CacheEntry<Value>[] {
@@ -118,9 +137,15 @@ function historyOf<Value>(
   return visibleKeys(node, span, position).map((index) => cache[index]);
 }
 
+function sinksOf({ sinks }: Attention, { weights }: Context<unknown>): Float32Array | undefined {
+  return sinks && weights(sinks, 0);
+}
+
 export const attentionOp: ReferenceOp<"paged_attention"> = {
-  compute: rowByRow((node, [query], context, row) => attention(node, query, historyOf(node, context, row))),
+  compute: rowByRow((node, [query], context, row) =>
+    attention(node, query, historyOf(node, context, row), sinksOf(node, context)),
+  ),
   bound: rowByRow((node, [query], context, row) =>
-    attentionBound(node, query, historyOf(node, context, row), context.chosenHeads?.(node)),
+    attentionBound(node, query, historyOf(node, context, row), sinksOf(node, context), context.chosenHeads?.(node)),
   ),
 };

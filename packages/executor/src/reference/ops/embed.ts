@@ -1,11 +1,12 @@
 import type { NodeOf } from "@plumbline/ir";
-import { type Bounded, bounded, roundings } from "../bounded.js";
-import { type ReferenceOp, rowByRow, type WeightRows } from "../op.js";
+import { embeddingAt } from "../../backend/rows.js";
+import { type Bounded, bounded, exact, roundings } from "../bounded.js";
+import { type ReferenceOp, type Row, rowByRow, type WeightRows } from "../op.js";
 import { offsetReach, weightError } from "../weight-error.js";
 
 /** The row of its table that an `embed` reads. */
-export function tableRow({ by }: NodeOf<"embed">, row: { readonly token: number; readonly position: number }): number {
-  return by === "first" ? 0 : row[by];
+export function tableRow({ by }: NodeOf<"embed">, { token, position, span }: Row<unknown>): number {
+  return { token, position, adapter: span.adapter ?? 0, first: 0 }[by];
 }
 
 function embed({ weight, scale = 1 }: NodeOf<"embed">, index: number, weights: WeightRows): Float32Array {
@@ -24,6 +25,12 @@ function embedBound(node: NodeOf<"embed">, index: number, weights: WeightRows): 
 }
 
 export const embedOp: ReferenceOp<"embed"> = {
-  compute: rowByRow((node, _, { weights }, row) => embed(node, tableRow(node, row), weights)),
-  bound: rowByRow((node, _, { weights }, row) => embedBound(node, tableRow(node, row), weights)),
+  compute: rowByRow(
+    (node, _, { weights }, row) =>
+      embeddingAt(node, row.span, row.position) ?? embed(node, tableRow(node, row), weights),
+  ),
+  bound: rowByRow((node, _, { weights }, row) => {
+    const supplied = embeddingAt(node, row.span, row.position);
+    return supplied ? exact(supplied) : embedBound(node, tableRow(node, row), weights);
+  }),
 };

@@ -1,6 +1,6 @@
 // What a KV cache gives back of the values that it is given.
 
-import type { NodeOf } from "@plumbline/ir";
+import type { CacheSpec, NodeOf } from "@plumbline/ir";
 import type { CacheFormat } from "@plumbline/vocab";
 import { PAGE_TOKENS, type Span } from "../../backend/backend.js";
 import { cacheFormatOf, SCALED_RUN } from "../../backend/cache-format.js";
@@ -12,7 +12,8 @@ import { f16Spacing, INT8_GROUP, largestMagnitude, roundHalfToEven, roundToF16, 
 
 type CacheWriter = NodeOf<"kv_write"> & PlannedNode;
 
-export function cacheIndex({ pages }: Span, position: number): number {
+export function cacheIndex({ keep = 0 }: CacheSpec, span: Span, position: number): number {
+  const pages = span.windowPages?.[keep] ?? span.pages;
   return pages[Math.floor(position / PAGE_TOKENS)] * PAGE_TOKENS + (position % PAGE_TOKENS);
 }
 
@@ -30,13 +31,13 @@ const CACHE_ROUNDINGS: Record<CacheFormat, (run: Float32Array) => Float32Array> 
 };
 
 /** The runs of a key or a value that are rounded together. None crosses from one head into the next. */
-function cacheRuns(node: CacheWriter): { start: number; end: number }[] {
-  const { heads, headDim } = node;
+function cacheRuns(node: CacheWriter, width: number): { start: number; end: number }[] {
+  const size = width / node.heads;
   const length = cacheFormatOf(node) === "q8_0" ? INT8_GROUP : SCALED_RUN;
   const runs = [];
-  for (let head = 0; head < heads * headDim; head += headDim) {
-    for (let start = head; start < head + headDim; start += length) {
-      runs.push({ start, end: Math.min(start + length, head + headDim) });
+  for (let head = 0; head < width; head += size) {
+    for (let start = head; start < head + size; start += length) {
+      runs.push({ start, end: Math.min(start + length, head + size) });
     }
   }
   return runs;
@@ -46,7 +47,7 @@ function kvWrite(node: CacheWriter, key: Float32Array, value: Float32Array): Cac
   const round = CACHE_ROUNDINGS[cacheFormatOf(node)];
   const stored = (row: Float32Array): Float32Array => {
     const out = new Float32Array(row.length);
-    for (const { start, end } of cacheRuns(node)) out.set(round(row.subarray(start, end)), start);
+    for (const { start, end } of cacheRuns(node, row.length)) out.set(round(row.subarray(start, end)), start);
     return out;
   };
   return { key: stored(key), value: stored(value) };
@@ -76,7 +77,7 @@ function kvWriteBound(node: CacheWriter, key: Bounded, value: Bounded): CacheEnt
   const bound = CACHE_BOUNDS[cacheFormatOf(node)];
   const stored = (row: Bounded): Bounded => {
     const out = unknown(row.values.length);
-    for (const { start, end } of cacheRuns(node)) {
+    for (const { start, end } of cacheRuns(node, row.values.length)) {
       const { values, errors } = bound(slice(row, start, end - start));
       out.values.set(values, start);
       out.errors.set(errors, start);
@@ -94,7 +95,7 @@ function writing<Value>(
     caches.set(node.name, cache);
     for (const row of rows) {
       const [key, value] = operands(node, row);
-      cache[cacheIndex(row.span, row.position)] = entryOf(node, key, value);
+      cache[cacheIndex(node, row.span, row.position)] = entryOf(node, key, value);
     }
     return [];
   };

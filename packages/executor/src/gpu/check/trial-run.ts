@@ -1,9 +1,11 @@
 import { hasTrait, isOp, type NodeOf, type OpWith, opsWith, weightsOf, yieldsTokens } from "@plumbline/ir";
 import { PAGE_TOKENS, type Span } from "../../backend/backend.js";
-import { cacheFormatOf, isScaled } from "../../backend/cache-format.js";
+import { isScaled } from "../../backend/cache-format.js";
+import { type State, stateFormatOf, stateName, stateWords } from "../../backend/recurrence.js";
 import { times } from "../../base/counting.js";
 import { mix } from "../../base/gumbel.js";
 import type { PlannedNode } from "../../plan/plan.js";
+import { slice } from "../../reference/bounded.js";
 import {
   type Bounded,
   type BoundedEntry,
@@ -14,20 +16,36 @@ import {
 } from "../../reference/bounds.js";
 import { tableRow } from "../../reference/ops/embed.js";
 import { cacheIndex } from "../../reference/ops/kv-write.js";
+import { ActivationLayout } from "../layouts/activations.js";
+import { CACHE_PARTS, CacheLayout } from "../layouts/kv-cache.js";
+import { StateLayout } from "../layouts/state.js";
 import { BLOCK } from "../packing.js";
-import type { GpuRunner, GroupRun } from "../runner.js";
-import { coarseRow, denseRow, logitsRow, routesRow, sparseRow } from "./inputs.js";
-import { StoredValue } from "./layouts.js";
-import { StateTrial } from "./states.js";
-import { StoredCache } from "./stored-cache.js";
+import type { GpuRunner, GroupRun, Piece } from "../runner.js";
+import { RowCodec } from "./codec.js";
+import { CODE_SCALE, coarseRow, coarseScale, denseRow, logitsRow, routesRow, sparseRow } from "./inputs.js";
 import { chosenRows, dependsOnPlace, type Trial } from "./trials.js";
 import type { WeightSample } from "./weights.js";
 
 /** An input's rows repeat after this many, so that the reference computes a few and every row can be compared. */
 const PATTERNS = 3;
-const PARTS = ["key", "value"] as const;
 
 type Cache = NodeOf<"kv_write"> & PlannedNode;
+type Write = GroupRun["writes"][number];
+type Problem = string | undefined;
+/** For a row, the evaluated row that it must agree with, if there is one. */
+type Expected = (row: BoundedRow) => BoundedRow | undefined;
+
+/** Something that the group stores, and how to judge what is read back of it. */
+interface Probe {
+  readonly piece: Piece;
+  judge(data: ArrayBuffer, expected: Expected): Problem[];
+}
+
+function written(piece: Piece, fill: (data: ArrayBuffer) => void): Write {
+  const data = new Uint8Array(piece.bytes);
+  fill(data.buffer);
+  return { ...piece, data };
+}
 
 /** Seeded values are never subnormal, so they carry no error. */
 function given(values: Float32Array): Bounded {
@@ -54,10 +72,10 @@ function mismatch(place: string, expected: Bounded, actual: ArrayLike<number>): 
 }
 
 /** One trial's inputs, for the device and for the reference, and the comparison of what each makes of them. */
-export class Examination {
+export class TrialRun {
   readonly #rows: BoundedRow[];
   readonly #caches = new Map<string, BoundedEntry[]>();
-  readonly #state: StateTrial;
+  readonly #states = new Map<string, Bounded[]>();
 
   constructor(
     private readonly trial: Trial,
@@ -66,35 +84,31 @@ export class Examination {
     private readonly nodes: ReadonlyMap<string, PlannedNode>,
   ) {
     this.#rows = rowsOf([trial.span]);
-    this.#state = new StateTrial(trial, nodes);
   }
 
   /** Describes the first value that leaves its bound, if any does. */
   async run(weights: WeightSample): Promise<string | undefined> {
     const { stage, group, span } = this.trial;
-    const outputs = group.nodes.filter((node) => group.outputs.includes(node.name) && !yieldsTokens(node));
-    const stored = outputs.map((node) => this.#stored(node));
-    const writer = group.nodes.find((node): node is Cache => node.op === "kv_write");
-    const cache = writer && new StoredCache(writer, pageCount(span));
+    const state = this.nodes.get(stateName(group.nodes[group.nodes.length - 1]) ?? "") as
+      | (State & PlannedNode)
+      | undefined;
     const writes = [
-      ...group.inputs.flatMap((name, index) => this.#fillInput(name, index)),
+      ...group.inputs.map((name, index) => this.#fillInput(name, index)),
       ...this.#fillCache(),
-      ...this.#state.writes,
+      ...(state ? [this.#fillState(state)] : []),
     ];
-    const reads = [...stored.flatMap(({ pieces }) => pieces), ...(cache ? [cache.piece] : []), ...this.#state.reads];
+    const probes = group.nodes.flatMap((node) => {
+      if (node.op === "kv_write") return this.#cacheProbe(node);
+      return group.outputs.includes(node.name) && !yieldsTokens(node) ? this.#outputProbe(node) : [];
+    });
+    if (state) probes.push(this.#stateProbe(state));
+    const reads = probes.map(({ piece }) => piece);
     const { tokens, data } = await this.runner.runGroup({ stage, group, span, writes, reads });
 
     const expected = this.#evaluate(weights);
-    const problems = outputs.flatMap((node, index) => {
-      const own = data.splice(0, stored[index].pieces.length);
-      return this.#compare(node, expected, (row) => stored[index].decode(own, row));
-    });
+    const problems = probes.flatMap(({ judge }, index) => judge(data[index], expected));
     const sampler = group.nodes.find(yieldsTokens);
     if (sampler) problems.push(...this.#compare(sampler, expected, (row) => [tokens[row]]));
-    if (writer && cache) problems.push(...this.#compareCache(writer, cache, data[0], this.#rows.filter(expected)));
-    for (const [name, states] of this.#state.expected) {
-      problems.push(...states.map((state, sequence) => mismatch(name, state, this.#state.decode(data[sequence]))));
-    }
     return problems.find((problem) => problem !== undefined);
   }
 
@@ -106,8 +120,11 @@ export class Examination {
     return this.#rows.filter((row) => rows === "tokens" || row.isOutput);
   }
 
-  #stored(node: PlannedNode): StoredValue {
-    return new StoredValue(node, this.#rowsOf(node).length, this.trial.stage.maxRows);
+  #stored(node: PlannedNode): { piece: Piece; codec: RowCodec } {
+    const format = isOp(node, "act_quant") ? node.pipeline.output : "f32";
+    const layout = new ActivationLayout(format, this.trial.stage.maxRows, node.width);
+    const piece = { value: node.name, offset: 0, bytes: layout.bytesOf(this.#rowsOf(node).length) };
+    return { piece, codec: new RowCodec(layout.rows) };
   }
 
   /** Counted from the last row, since the last rows are the output rows. */
@@ -134,7 +151,7 @@ export class Examination {
     }
   }
 
-  #fillInput(name: string, index: number): GroupRun["writes"] {
+  #fillInput(name: string, index: number): Write {
     const { group, span, seed } = this.trial;
     const node = this.nodes.get(name) as PlannedNode;
     const fillOf = (pattern: number): typeof denseRow => {
@@ -161,37 +178,59 @@ export class Examination {
       ),
     );
     for (const row of rows) row.values.set(name, patterns[this.#patternOf(row)]);
-    return this.#stored(node).encode(rows.map((row) => patterns[this.#patternOf(row)].values));
+    const { piece, codec } = this.#stored(node);
+    const values = rows.map((row) => patterns[this.#patternOf(row)].values);
+    return written(piece, (data) => codec.encode(data, values, node.op === "act_quant:f16" ? 2 : CODE_SCALE));
   }
 
   /** Gives attention a key and a value at every position: windows on one long row, which is quick to make. */
-  #fillCache(): GroupRun["writes"] {
+  #fillCache(): Write[] {
     const { group, span, seed } = this.trial;
     const attention = group.nodes.find(({ op }) => op === "paged_attention");
     if (!attention) return [];
     const writer = this.nodes.get(attention.inputs[1]) as Cache;
-    const width = writer.heads * writer.headDim;
+    const layout = new CacheLayout(writer);
     const length = pageCount(span) * PAGE_TOKENS;
-    const fill = isScaled(cacheFormatOf(writer)) ? coarseRow : denseRow;
-    const { values, errors } = given(fill(width + 2 * length, seed));
-    const from = (start: number): Bounded => ({ values: values.subarray(start, start + width), errors });
-    const cache = new StoredCache(writer, pageCount(span));
-    const entries = times(length, (index) => ({ key: from(index), value: from(length + index) }));
-    for (const [index, entry] of entries.entries()) {
-      for (const part of PARTS) cache.set(part, index, entry[part].values);
-    }
-    this.#caches.set(writer.name, entries);
-    return [cache.encode()];
+    const fill = isScaled(layout.format) ? coarseRow : denseRow;
+    const [keys, values] = CACHE_PARTS.map((part, index) => {
+      const width = writer.heads * layout.sizes[part];
+      const { values, errors } = given(fill(width + length, mix(seed + index)));
+      return times(length, (start): Bounded => ({ values: values.subarray(start, start + width), errors }));
+    });
+    this.#caches.set(
+      writer.name,
+      times(length, (index) => ({ key: keys[index], value: values[index] })),
+    );
+    const encode = (data: ArrayBuffer): void => {
+      for (const [index, rows] of [keys, values].entries()) {
+        new RowCodec(layout.rowsOf(CACHE_PARTS[index])).encode(
+          data,
+          rows.map((row) => row.values),
+          coarseScale,
+        );
+      }
+    };
+    return [written({ offset: 0, bytes: pageCount(span) * layout.pageBytes }, encode)];
   }
 
-  /** Returns, for a row, the evaluated row that it must agree with, if there is one. */
-  #evaluate(weights: WeightSample): (row: BoundedRow) => BoundedRow | undefined {
+  /** Gives the trial's sequence a seeded recurrent state. */
+  #fillState(node: State & PlannedNode): Write {
+    const format = stateFormatOf(node);
+    const { rows } = new StateLayout(node, format);
+    const values = (format === "fp8" ? coarseRow : denseRow)(node.matrices * rows.width, this.trial.seed);
+    const matrices = times(node.matrices, (index) => values.subarray(index * rows.width, (index + 1) * rows.width));
+    this.#states.set(node.name, [given(values)]);
+    const piece = { offset: 0, bytes: 4 * stateWords(node, format) };
+    return written(piece, (data) => new RowCodec(rows).encode(data, matrices, coarseScale));
+  }
+
+  #evaluate(weights: WeightSample): Expected {
     const { group } = this.trial;
     const evaluate = (rows: readonly BoundedRow[]): void =>
       evaluateNodes(group.nodes, rows, {
         weights: weights.row,
         caches: this.#caches,
-        states: this.#state.expected,
+        states: this.#states,
         chosen: ({ weight }) => chosenRows(this.trial.group, weight, this.runner.capabilities),
         chosenHeads: ({ heads }) => [...new Set([this.trial.seed % heads, heads - 1])],
       });
@@ -202,34 +241,50 @@ export class Examination {
     }
     // The first row has keys to leave out, and the last lies in another tile. Attention and states need the rows between.
     const all = this.#rowsOf(group.nodes[0]);
-    const needsAll = this.#state.expected.size > 0 || (this.#has("kv_write") && this.#has("paged_attention"));
+    const needsAll = this.#states.size > 0 || (this.#has("kv_write") && this.#has("paged_attention"));
     const rows = needsAll ? all : [...new Set([all[0], all[all.length - 1]])];
     evaluate(rows);
     return (row) => (rows.includes(row) ? row : undefined);
   }
 
-  #compare(
-    node: PlannedNode,
-    expected: (row: BoundedRow) => BoundedRow | undefined,
-    actual: (row: number) => ArrayLike<number>,
-  ): (string | undefined)[] {
+  #compare(node: PlannedNode, expected: Expected, actual: (row: number) => ArrayLike<number>): Problem[] {
     return this.#rowsOf(node).map((row, index) => {
       const bound = expected(row)?.values.get(node.name);
       return bound && mismatch(node.name, bound, actual(index));
     });
   }
 
-  #compareCache(
-    writer: Cache,
-    cache: StoredCache,
-    data: ArrayBuffer,
-    rows: readonly BoundedRow[],
-  ): (string | undefined)[] {
-    const entries = this.#caches.get(writer.name) as BoundedEntry[];
-    cache.decode(data);
-    return rows.flatMap(({ span, position }) => {
-      const index = cacheIndex(span, position);
-      return PARTS.map((part) => mismatch(writer.name, entries[index][part], cache.get(part, index)));
-    });
+  #outputProbe(node: PlannedNode): Probe {
+    const { piece, codec } = this.#stored(node);
+    return { piece, judge: (data, expected) => this.#compare(node, expected, (row) => codec.decode(data, row)) };
+  }
+
+  #cacheProbe(writer: Cache): Probe {
+    const { span } = this.trial;
+    const layout = new CacheLayout(writer);
+    const judge: Probe["judge"] = (data, expected) => {
+      const entries = this.#caches.get(writer.name) as BoundedEntry[];
+      const indices = this.#rows.filter(expected).map(({ position }) => cacheIndex(writer, span, position));
+      return CACHE_PARTS.flatMap((part) => {
+        const codec = new RowCodec(layout.rowsOf(part));
+        return indices.map((index) => mismatch(writer.name, entries[index][part], codec.decode(data, index)));
+      });
+    };
+    return { piece: { offset: 0, bytes: pageCount(span) * layout.pageBytes }, judge };
+  }
+
+  /** Reads the state of each sequence that the trial leaves one in. */
+  #stateProbe(node: State & PlannedNode): Probe {
+    const format = stateFormatOf(node);
+    const { rows } = new StateLayout(node, format);
+    const codec = new RowCodec(rows);
+    const judge: Probe["judge"] = (data) =>
+      (this.#states.get(node.name) as Bounded[]).flatMap((state, sequence) =>
+        times(node.matrices, (matrix) => {
+          const own = slice(state, matrix * rows.width, rows.width);
+          return mismatch(node.name, own, codec.decode(data, sequence * node.matrices + matrix));
+        }),
+      );
+    return { piece: { offset: 0, bytes: 4 * stateWords(node, format) * (1 + (this.trial.span.snapshot ?? 0)) }, judge };
   }
 }

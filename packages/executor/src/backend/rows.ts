@@ -1,0 +1,22 @@
+// What a span says of one of its rows.
+import type { Node, Rope } from "@plumbline/ir";
+import type { Span } from "./backend.js";
+
+/** The angle by which rope turns each pair. It is an f64: in f32, one at position 30,000 would be off in its third digit. */
+export function anglesOf({ frequencies, axes }: Rope, span: Span, position: number): number[] {
+  const place = span.ropePositions?.[position - span.position] ?? [position];
+  return frequencies.map((frequency, pair) => frequency * (place[axes?.[pair] ?? 0] ?? place[0]));
+}
+
+/** The row that the host supplies in place of an `embed`'s result, if it does. */
+export function embeddingAt(
+  { name, width }: Node,
+  { embeddings = [] }: Span,
+  position: number,
+): Float32Array | undefined {
+  for (const { node, position: first, rows } of embeddings) {
+    const start = (position - first) * width;
+    if (node === name && start >= 0 && start < rows.length) return rows.subarray(start, start + width);
+  }
+  return undefined;
+}

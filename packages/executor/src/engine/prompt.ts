@@ -1,0 +1,102 @@
+import { type Graph, isOp } from "@plumbline/ir";
+import type { Embeddings, Span } from "../backend/backend.js";
+import { expectInput, expectInteger } from "../base/checks.js";
+import { times } from "../base/counting.js";
+import { tableRows } from "../cascade/sizing.js";
+
+/** All of a request that decides one position's values, beside the positions before it. For plain text, its token. */
+export type Key = number | string;
+
+/** What a request can give beside its tokens. */
+export interface PromptOptions {
+  /** Rows, side by side, that take the place of the token embeddings from `position` on: an image's, for example. */
+  readonly embeddings?: readonly { readonly position: number; readonly rows: Float32Array }[];
+  /**
+   * For each token of the prompt, its position for rope: a number, or one for each of the rope's axes. Generated tokens
+   * go on from the highest. By default 0, 1, 2 and so on.
+   */
+  readonly ropePositions?: readonly (number | readonly number[])[];
+  /** Which of the graph's adapters to apply, counted from 1. By default 0, which is none. */
+  readonly adapter?: number;
+}
+
+/** A request's inputs other than tokens, checked and copied: they stay on the host, so a fallback can replay them. */
+export class PromptInputs {
+  readonly #adapter: number;
+  readonly #embeddings: Embeddings[] = [];
+  /** By position. The row itself, not a hash of it, so that two images can never be taken for each other. */
+  readonly #rowKeys = new Map<number, string>();
+  readonly #ropePositions: number[][] = [];
+  #width = 0;
+  /** What a generated token's position for rope is ahead of its own. */
+  #ropeShift = 0;
+
+  constructor(graph: Graph, length: number, { embeddings = [], ropePositions, adapter = 0 }: PromptOptions) {
+    const adapters = tableRows(graph, "adapter");
+    expectInteger("adapter", adapter, 0, Number.isFinite(adapters) ? adapters - 1 : 0);
+    this.#adapter = adapter;
+    for (const [index, run] of embeddings.entries()) this.#addEmbeddings(graph, length, `embeddings[${index}]`, run);
+    if (ropePositions) this.#addRopePositions(graph, length, ropePositions);
+  }
+
+  #addEmbeddings({ nodes }: Graph, length: number, name: string, run: Omit<Embeddings, "node">): void {
+    const { position, rows } = run;
+    const { name: node = "", width = 0 } = nodes.find((each) => isOp(each, "embed") && each.by === "token") ?? {};
+    const isFloats = rows instanceof Float32Array && rows.every(Number.isFinite);
+    expectInput(isFloats, `${name}.rows`, "something else", "a Float32Array of finite numbers");
+    const count = rows.length / width;
+    const fits = Number.isInteger(count) && count >= 1 && count <= length;
+    expectInput(fits, `${name}.rows.length`, rows.length, `1 to ${length} rows of ${width} values`);
+    expectInteger(`${name}.position`, position, 0, length - count);
+    const copy = rows.slice();
+    for (let row = 0; row < count; row++) {
+      expectInput(!this.#rowKeys.has(position + row), `${name}.position`, position, "rows that overlap no others");
+      const units = new Uint16Array(copy.buffer, 4 * row * width, 2 * width);
+      this.#rowKeys.set(position + row, Reflect.apply(String.fromCharCode, undefined, units));
+    }
+    this.#embeddings.push({ node, position, rows: copy });
+    this.#width = width;
+  }
+
+  #addRopePositions({ nodes }: Graph, length: number, given: Required<PromptOptions>["ropePositions"]): void {
+    const ropes = nodes.filter((node) => isOp(node, "rope"));
+    const axes = Math.max(1, ...ropes.map(({ rope }) => 1 + Math.max(...(rope.axes ?? [0]))));
+    expectInput(ropes.length > 0, "ropePositions", "given", "none, since this model has no rope");
+    expectInput(given.length === length, "ropePositions.length", given.length, `${length}, one for each token`);
+    let highest = 0;
+    for (const [index, each] of given.entries()) {
+      const place = [each].flat();
+      const isValid = [1, axes].includes(place.length) && place.every((at) => Number.isFinite(at) && at >= 0);
+      expectInput(isValid, `ropePositions[${index}]`, each, `a number of at least 0, or ${axes} of them`);
+      this.#ropePositions.push(place.every((at) => at === place[0]) ? [place[0]] : place);
+      highest = Math.max(highest, ...place);
+    }
+    this.#ropeShift = highest + 1 - length;
+  }
+
+  #ropeAt(position: number): number[] {
+    return this.#ropePositions[position] ?? [position + this.#ropeShift];
+  }
+
+  keyOf(token: number, position: number): Key {
+    const rope = this.#ropeAt(position);
+    const row = this.#rowKeys.get(position) ?? "";
+    const isPlain = this.#adapter === 0 && !row && rope.length === 1 && rope[0] === position;
+    return isPlain ? token : `${token} ${this.#adapter} ${rope} ${row}`;
+  }
+
+  /** What the span with these rows carries. */
+  within(position: number, count: number): Pick<Span, "embeddings" | "ropePositions" | "adapter"> {
+    const embeddings = this.#embeddings.flatMap(({ node, position: start, rows }) => {
+      const first = Math.max(start, position);
+      const end = Math.max(first, position + count);
+      const own = rows.slice((first - start) * this.#width, (end - start) * this.#width);
+      return own.length > 0 ? { node, position: first, rows: own } : [];
+    });
+    return {
+      ...(embeddings.length > 0 && { embeddings }),
+      ...(this.#ropePositions.length > 0 && { ropePositions: times(count, (row) => this.#ropeAt(position + row)) }),
+      ...(this.#adapter > 0 && { adapter: this.#adapter }),
+    };
+  }
+}

@@ -1,0 +1,95 @@
+// The host's codec for any `CodedRows`. It knows no layout: places come from the one that the kernels index by.
+import { decodeValues, encodeValues, getCodec } from "@plumbline/codecs";
+import type { CodedRows } from "../layouts/strided.js";
+
+type Format = CodedRows["codes"];
+type Bits = Uint8Array | Uint16Array | Uint32Array;
+
+const BITS = { f32: Uint32Array, f16: Uint16Array, bf16: Uint16Array, fp8: Uint8Array, int8: Uint8Array };
+
+function bitsOf(format: Format, values: Float32Array): Bits {
+  if (format === "int8") return new Uint8Array(new Int8Array(values).buffer);
+  const bytes = format === "fp8" ? (getCodec("e4m3").encode(values) as Uint8Array) : encodeValues(format, values);
+  return new BITS[format](bytes.buffer as ArrayBuffer, bytes.byteOffset, values.length);
+}
+
+function valuesOf(format: Format, { buffer }: Bits): Float32Array {
+  if (format === "int8") return new Float32Array(new Int8Array(buffer));
+  const bytes = new Uint8Array(buffer);
+  return format === "fp8" ? (getCodec("e4m3").decode(bytes) as Float32Array) : decodeValues(format, bytes);
+}
+
+/** The codes or the scales. A row's places are those of row 0, moved on. */
+class Plane {
+  readonly #places: Uint32Array;
+
+  constructor(
+    readonly format: Format,
+    width: number,
+    private readonly at: (row: number, column: number) => number,
+  ) {
+    this.#places = new Uint32Array(width).map((_, column) => at(0, column));
+  }
+
+  #view(data: ArrayBuffer, row: number): Bits {
+    return new BITS[this.format](data).subarray(this.at(row, 0) - this.#places[0]);
+  }
+
+  /** For each column, a number that follows from its place alone. */
+  map(row: number, make: (place: number) => number): Float32Array {
+    const shift = this.at(row, 0) - this.#places[0];
+    return new Float32Array(this.#places.length).map((_, column) => make(shift + this.#places[column]));
+  }
+
+  write(data: ArrayBuffer, row: number, bits: Bits): void {
+    const [view, places] = [this.#view(data, row), this.#places];
+    for (let i = 0; i < places.length; i++) view[places[i]] = bits[i];
+  }
+
+  read(data: ArrayBuffer, row: number): Float32Array {
+    const [view, places] = [this.#view(data, row), this.#places];
+    const bits = new BITS[this.format](places.length);
+    for (let i = 0; i < places.length; i++) bits[i] = view[places[i]];
+    return valuesOf(this.format, bits);
+  }
+}
+
+export class RowCodec {
+  readonly #codes: Plane;
+  readonly #scales: Plane | undefined;
+
+  constructor({ width, codes, codeAt, scales }: CodedRows) {
+    this.#codes = new Plane(codes, width, codeAt);
+    this.#scales = scales && new Plane(scales.format, width, scales.at);
+  }
+
+  /**
+   * `scale` is that of every value, or follows from a scale's place. The format must hold each value over its scale
+   * exactly. With one scale, a row that is given more than once is encoded once.
+   */
+  encode(data: ArrayBuffer, rows: readonly Float32Array[], scale: number | ((place: number) => number)): void {
+    const encoded = new Map<Float32Array, [codes: Bits, scales?: Bits]>();
+    const encodeRow = (values: Float32Array, row: number): [Bits, Bits?] => {
+      if (!this.#scales) return [bitsOf(this.#codes.format, values)];
+      const scales = this.#scales.map(row, typeof scale === "number" ? () => scale : scale);
+      const codes = values.map((value, column) => value / scales[column]);
+      return [bitsOf(this.#codes.format, codes), bitsOf(this.#scales.format, scales)];
+    };
+    for (const [row, values] of rows.entries()) {
+      const [codes, scales] = encoded.get(values) ?? encodeRow(values, row);
+      if (typeof scale === "number") encoded.set(values, [codes, scales]);
+      this.#codes.write(data, row, codes);
+      if (scales) this.#scales?.write(data, row, scales);
+    }
+  }
+
+  /** In f64, so that a code times its scale is exact. */
+  decode(data: ArrayBuffer, row: number): Float32Array | Float64Array {
+    const codes = this.#codes.read(data, row);
+    if (!this.#scales) return codes;
+    const scales = this.#scales.read(data, row);
+    const values = new Float64Array(codes);
+    for (let i = 0; i < values.length; i++) values[i] *= scales[i];
+    return values;
+  }
+}

@@ -1,0 +1,52 @@
+import type { Format } from "@plumbline/vocab";
+import { ceilDiv } from "../../base/counting.js";
+import { BLOCK } from "../packing.js";
+import { type CodedRows, Strided } from "./strided.js";
+
+/**
+ * The order of a quad's values as f16. Weights come out of their bytes most cheaply in that order, and a matmul only
+ * needs both operands to agree.
+ */
+export const HALF_LANES = [0, 2, 1, 3] as const;
+
+/**
+ * A value on the GPU, in words: the codes of all the rows that its stage has room for, then their scales. `int8/g32`
+ * has a scale for each block. `f16` has whole blocks, and one scale for a row. Any other format is held as f32.
+ */
+export class ActivationLayout {
+  readonly codes: Strided<"row" | "word">;
+  readonly scales: Strided<"row" | "block">;
+
+  constructor(
+    private readonly format: Format | undefined,
+    row: number,
+    private readonly width: number,
+  ) {
+    const blocks = ceilDiv(width, BLOCK);
+    const [word, block] =
+      format === "f16" ? [(blocks * BLOCK) / 2, 1] : format === "int8/g32" ? [width / 4, blocks] : [width, 0];
+    this.codes = new Strided({ row, word });
+    this.scales = new Strided({ row, block }, this.codes.end);
+  }
+
+  /** From its start to the last word of this many rows. */
+  bytesOf(row: number): number {
+    const { codes, scales } = this;
+    return 4 * (scales.end > scales.start ? scales.offset({ row, block: 0 }) : codes.offset({ row, word: 0 }));
+  }
+
+  get rows(): CodedRows {
+    const { format, width } = this;
+    const first = (row: number): number => this.codes.offset({ row, word: 0 });
+    const scalesOf = (run: number): CodedRows["scales"] => ({
+      format: "f32",
+      at: (row, column) => this.scales.offset({ row, block: Math.floor(column / run) }),
+    });
+    if (format === "f16") {
+      const codeAt = (row: number, i: number): number => 2 * first(row) + i - (i % 4) + HALF_LANES[i % 4];
+      return { width, codes: "f16", codeAt, scales: scalesOf(width) };
+    }
+    if (format !== "int8/g32") return { width, codes: "f32", codeAt: (row, column) => first(row) + column };
+    return { width, codes: "int8", codeAt: (row, column) => 4 * first(row) + column, scales: scalesOf(BLOCK) };
+  }
+}

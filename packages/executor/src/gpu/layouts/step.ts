@@ -1,0 +1,41 @@
+// The step buffer: all that kernels know about a step, in one upload. It is made of quads, in this order:
+//
+//     HEADER
+//     for each token row    ROW, then a cosine and a sine for each rotary pair
+//     for each output row   OUTPUT and SAMPLING
+//     for each query tile   TILE. Each span's first tile comes before any other.
+//     for each span         SPAN, then for each of its pages a number from each pool
+import type { Expr } from "@plumbline/ir";
+
+/** Up to four named words of one quad. */
+class QuadRecord<Field extends string> {
+  readonly #fields: readonly Field[];
+
+  constructor(...fields: Field[]) {
+    this.#fields = fields;
+  }
+
+  write(words: Uint32Array | Float32Array, quad: number, values: Readonly<Record<Field, number>>): void {
+    for (const [lane, field] of this.#fields.entries()) words[4 * quad + lane] = values[field];
+  }
+
+  read<T extends "vec4u" | "vec4f">(quad: Expr<T>): Record<Field, Expr<T>["x"]> {
+    const lanes = [quad.x, quad.y, quad.z, quad.w];
+    return Object.fromEntries(this.#fields.map((field, lane) => [field, lanes[lane]])) as Record<Field, Expr<T>["x"]>;
+  }
+}
+
+/** The row counts, and the quads at which two of the sections start. */
+export const HEADER = new QuadRecord("tokens", "outputs", "firstOutput", "firstTile");
+/** `table` is the word just past its span's SPAN. */
+export const ROW = new QuadRecord("token", "position", "table", "sequence");
+export const OUTPUT = new QuadRecord("row", "sequence", "drawKey", "topK");
+/** These are floats. */
+export const SAMPLING = new QuadRecord("temperature", "topP", "minP");
+/** In a span's first tile, `spanRows` counts all the span's rows and `snapshot` is 1 + `Span.snapshot`; else 0. */
+export const TILE = new QuadRecord("firstRow", "rows", "spanRows", "snapshot");
+export const SPAN = new QuadRecord("lastPosition", "adapter");
+
+/** The quad of the first ROW. */
+export const FIRST_ROW = 1;
+export const OUTPUT_QUADS = 2;
