@@ -13,6 +13,7 @@ import { normCases } from "./suites/norms.js";
 import { recurrentCases } from "./suites/recurrent.js";
 import { ropeCases } from "./suites/rope.js";
 import { sampleCases } from "./suites/sample.js";
+import { stepInputCases } from "./suites/step-inputs.js";
 import { trapCases } from "./suites/traps.js";
 
 /** A test fails if some kernel, op or fusion rule of a backend is in none of these shapes' plans. */
@@ -24,6 +25,7 @@ export const SHAPES: readonly Shape[] = [
   ...elementwiseCases,
   ...copyCases,
   ...ropeCases,
+  ...stepInputCases,
   ...attentionCases,
   ...recurrentCases,
   ...fusionCases,

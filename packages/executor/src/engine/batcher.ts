@@ -76,7 +76,7 @@ export class Batcher {
       const room = Math.min(tokens - batch.rows, silentRows + outputs - batch.outputs);
       const chunk = job.tokens.slice(
         fed,
-        fed + Math.min(room, job.pieceRows, this.#sequences.rowsBeforeSnapshot(sequence)),
+        fed + Math.min(room, job.chunkRows, this.#sequences.rowsBeforeSnapshot(sequence)),
       );
       // Only a window pool can be short here. Nobody gives way once the step has a span, which might be theirs.
       const fits = this.#sequences.reserve(sequence, chunk.length);

@@ -6,7 +6,7 @@ import type { Key, PromptInputs } from "./prompt.js";
 
 /** How far a request gets ahead of a consumer that has stopped reading. */
 const TOKENS_AHEAD = 16;
-const PIECES_AHEAD = 2;
+const CHUNKS_AHEAD = 2;
 /** With the token before them, they fill the output rows of a step. */
 const MOST_DRAFTS = 31;
 
@@ -25,6 +25,7 @@ export interface Evaluation {
  */
 export abstract class Job<Item = unknown> {
   readonly #outbox: Item[] = [];
+  readonly #keys: Key[] = [];
   #waiter: PromiseResolvers<Item | undefined> | undefined;
   #failure: { readonly error: unknown; readonly atOnce: boolean } | undefined;
   #ended = false;
@@ -42,7 +43,7 @@ export abstract class Job<Item = unknown> {
   abstract readonly tokens: readonly number[];
   /** The most rows that it will ever feed. */
   abstract readonly totalRows: number;
-  abstract readonly pieceRows: number;
+  abstract readonly chunkRows: number;
   abstract readonly sampling: Sampling;
   abstract readonly read: readonly string[];
   /** The first position whose result it still needs. */
@@ -59,7 +60,10 @@ export abstract class Job<Item = unknown> {
   requestDrafts(): void {}
 
   /** The prefix cache's key for one of `tokens`. */
-  readonly keyAt = (position: number): Key => this.inputs.keyOf(this.tokens[position], position);
+  readonly keyAt = (position: number): Key => {
+    this.#keys[position] ??= this.inputs.keyOf(this.tokens[position], position);
+    return this.#keys[position];
+  };
 
   get ended(): boolean {
     return this.#ended;
@@ -135,7 +139,7 @@ export interface GenerationSettings {
 export class GenerationJob extends Job<number> {
   readonly tokens: number[];
   readonly totalRows: number;
-  readonly pieceRows = Number.POSITIVE_INFINITY;
+  readonly chunkRows = Number.POSITIVE_INFINITY;
   readonly sampling: Sampling;
   readonly read: readonly string[];
   readonly #settings: GenerationSettings;
@@ -232,14 +236,14 @@ export class EvaluationJob extends Job<Evaluation> {
     readonly tokens: readonly number[],
     inputs: PromptInputs,
     readonly read: readonly string[],
-    readonly pieceRows: number,
+    readonly chunkRows: number,
   ) {
     super(inputs);
     this.totalRows = tokens.length;
   }
 
   get demand(): number {
-    return PIECES_AHEAD - this.unread;
+    return CHUNKS_AHEAD - this.unread;
   }
 
   accept(evaluation: Evaluation): void {

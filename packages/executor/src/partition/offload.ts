@@ -3,6 +3,7 @@ import { type Graph, type Node, weightsOf } from "@plumbline/ir";
 import type { LoadOptions, Runner, WeightReader } from "../backend/backend.js";
 import { storedBytes } from "../backend/weight-bytes.js";
 import { expectInteger } from "../base/checks.js";
+import { inDataflowOrder } from "../plan/dataflow.js";
 import { nodesOf, type Plan } from "../plan/plan.js";
 import { type DividedExperts, divideExperts, shareReader } from "./experts.js";
 import { partition, type Segment } from "./partition.js";
@@ -33,10 +34,12 @@ function firstLayers({ nodes }: Graph, gpuLayers: number): Node[] {
 export function offloadOf(graph: Graph, { cpuExperts = 0, gpuLayers }: OffloadOptions): Offload | undefined {
   if (gpuLayers !== undefined) expectInteger("gpuLayers", gpuLayers, 0);
   const first = new Set(firstLayers(graph, gpuLayers ?? Number.POSITIVE_INFINITY).map(({ name }) => name));
-  const divided = cpuExperts === 0 ? undefined : divideExperts(graph, cpuExperts, ({ name }) => !first.has(name));
+  // So that no segment depends on the order in which independent nodes were made.
+  const ordered = inDataflowOrder(graph);
+  const divided = cpuExperts === 0 ? undefined : divideExperts(ordered, cpuExperts, ({ name }) => !first.has(name));
   if (!divided && first.size === 0) return undefined;
   const sideOf = ({ name }: Node): Side => (first.has(name) || divided?.onCpu.has(name) ? "cpu" : "gpu");
-  const segments = partition(divided?.graph ?? graph, sideOf);
+  const segments = partition(divided?.graph ?? ordered, sideOf);
   return { segments, conversions: divided?.conversions, whole: divided?.whole };
 }
 

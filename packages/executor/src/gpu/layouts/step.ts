@@ -16,7 +16,7 @@ class QuadRecord<Field extends string> {
   }
 
   write(words: Uint32Array | Float32Array, quad: number, values: Readonly<Record<Field, number>>): void {
-    for (const [lane, field] of this.#fields.entries()) words[4 * quad + lane] = values[field];
+    for (let lane = 0; lane < this.#fields.length; lane++) words[4 * quad + lane] = values[this.#fields[lane]];
   }
 
   read<T extends "vec4u" | "vec4f">(quad: Expr<T>): Record<Field, Expr<T>["x"]> {

@@ -1,0 +1,58 @@
+// What a span can carry beside its tokens.
+import { add, embed, lora, rope } from "@plumbline/ir";
+import { cases } from "../define.js";
+import { ropeOf } from "../scene.js";
+import { batchOf } from "../steps.js";
+
+export const stepInputCases = [
+  // The host's rows replace one table's, unscaled, in the last rows but one of each span. The other table is still read.
+  ...cases("embed.supplied", {
+    shapes: {},
+    inputs: { batch: ["0+1", "4+35", "31+2,0+4,60+7"] },
+    build: (_, scene) => add(embed(scene.graph, scene.matrix("f16", 1000, 45), "token", 3).named("x"), scene.input(45)),
+    script: ({ batch }, random) => [
+      batchOf(random, batch, "normal").map((span) => {
+        const count = Math.ceil(span.tokens.length / 2);
+        const rows = Float32Array.from({ length: count * 45 }, () => random.normal());
+        const position = span.position + Math.max(0, span.tokens.length - count - 1);
+        return { ...span, embeddings: [{ node: "x", position, rows }] };
+      }),
+    ],
+  }),
+  // Spans take no adapter, the first and the second in turn.
+  ...cases("embed.adapter", {
+    shapes: {},
+    inputs: { batch: ["0+1", "0+2,0+1,5+3", "0+1,0+34,0+2"], first: [0, 2] },
+    build(_, scene) {
+      const x = scene.input(64);
+      const routes = embed(scene.graph, scene.weight("f32", 2, [2, 0, 0, 0.5, 1, 2]), "adapter");
+      return lora(
+        scene.linear(x, "q8_0", 24),
+        x,
+        routes,
+        scene.matrix("f32", 2 * 8, 64),
+        scene.matrix("f32", 2 * 24, 8),
+      );
+    },
+    script: ({ batch, first }, random) => [
+      batchOf(random, batch, "normal").map((span, index) => ({ ...span, adapter: (first + index) % 3 })),
+    ],
+  }),
+  // Each row has three positions that are not its place in the cache, and the pairs take turns among them.
+  ...cases("rope.positions", {
+    shapes: {},
+    inputs: { batch: ["0+1", "3+33", "5+2,40+3"], axes: [1, 3] },
+    build(_, scene) {
+      const settings = ropeOf(16, "half");
+      return rope(scene.input(32), { ...settings, axes: settings.frequencies.map((_, pair) => pair % 3) });
+    },
+    script: ({ batch, axes }, random) => [
+      batchOf(random, batch, "normal").map((span) => ({
+        ...span,
+        ropePositions: span.tokens.map(() => Array.from({ length: axes }, () => random.below(5000))),
+      })),
+      // No angle of that step may be remembered for these positions.
+      batchOf(random, batch, "normal"),
+    ],
+  }),
+];
