@@ -1,15 +1,18 @@
 import type { Generation, Model } from "@plumbline/llm";
-import { formatCount, note, printable } from "./terminal.js";
+import { formatCount, note, print, printable, settings, warn } from "./terminal.js";
 
 /** Text that arrives in pieces. A pipe gets it exactly; a terminal, made safe. */
 class Passage {
   #lineIsOpen = false;
 
-  constructor(private readonly stream: NodeJS.WriteStream) {}
+  constructor(
+    private readonly isTerminal: boolean,
+    private readonly send: (text: string) => void,
+  ) {}
 
   write(text: string): void {
     if (text === "") return;
-    this.stream.write(this.stream.isTTY ? printable(text) : text);
+    this.send(this.isTerminal ? printable(text) : text);
     this.#lineIsOpen = !text.endsWith("\n");
   }
 
@@ -20,7 +23,9 @@ class Passage {
 
 /** Streams an answer's text and calls to stdout, and its reasoning and figures to stderr. */
 export async function printAnswer(model: Model, answer: Generation): Promise<void> {
-  const [output, thoughts] = [new Passage(process.stdout), new Passage(process.stderr)];
+  const output = new Passage(process.stdout.isTTY, print);
+  const thoughts = new Passage(process.stderr.isTTY, (text) => settings.isQuiet || process.stderr.write(text));
+  const { parseJson, stringifyJson } = await import("@plumbline/llm");
   try {
     for await (const { text, reasoning = "" } of answer) {
       thoughts.write(reasoning);
@@ -32,11 +37,19 @@ export async function printAnswer(model: Model, answer: Generation): Promise<voi
     output.endLine();
     if (answer.result?.finishReason === "tool-calls") {
       for (const call of answer.result.toolCalls) {
-        output.write(`${JSON.stringify({ name: call.name, arguments: JSON.parse(call.arguments) })}\n`);
+        output.write(`${stringifyJson({ name: call.name, arguments: parseJson(call.arguments) })}\n`);
       }
     }
-    if (answer.result) note(closingLine(model, answer.result));
+    // Nobody asked for the context's limit, so an answer that it cuts off must not pass for whole.
+    if (answer.result)
+      (answer.result.finishReason === "length" && isContextFull(model, answer.result) ? warn : note)(
+        closingLine(model, answer.result),
+      );
   }
+}
+
+function isContextFull({ contextLength }: Model, { usage }: NonNullable<Generation["result"]>): boolean {
+  return usage.promptTokens + usage.completionTokens >= contextLength;
 }
 
 function closingLine(model: Model, { usage, timings, finishReason }: NonNullable<Generation["result"]>): string {

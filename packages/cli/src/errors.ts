@@ -1,20 +1,36 @@
-import { inspect } from "node:util";
 import { PlumblineError } from "@plumbline/vocab";
-import { CommanderError } from "commander";
-import { note } from "./terminal.js";
+import type { Command } from "commander";
 
 export class CliError extends PlumblineError<"bad-usage" | "bad-input" | "cannot-write"> {}
 
-/** Typed errors that are the machine's doing, not the input's. */
-const BACKEND_FAILURES = new Set(["gpu-failed", "cpu-failed"]);
+/** The library's names for what a flag of another name sets. */
+const RENAMED: Readonly<Record<string, string>> = {
+  generate: "raw",
+  embedding: "embed",
+  maxBytes: "size",
+  overrides: "override",
+  calibration: "calibrate",
+  calibrationTokens: "calibrateTokens",
+};
 
-/** Says what went wrong, and gives the exit code. Only a bug in Plumbline gets a stack trace. */
-export function reportFailure(error: unknown): number {
-  if (error instanceof CommanderError) return error.exitCode === 0 ? 0 : 2;
-  if (error instanceof PlumblineError) {
-    note(`error (${error.code}): ${error.message}`);
-    return BACKEND_FAILURES.has(error.code) ? 1 : 2;
-  }
-  note(inspect(error));
-  return 1;
+/** Where a message names an option: in backticks, in camel case, at its start, or after "change". Quoted text is data. */
+const OPTION =
+  /"(?:[^"\\]|\\.)*"|`(\w+)(?:: "?([^`"]+)"?)?`|\b([a-z]+[A-Z]\w*)|^([a-z]+)(?= is )|(?<=Fix: (?:change|correct) )([a-z]+)(?=[,.])/g;
+
+let flags: ReadonlyMap<string, string> = new Map();
+
+/** From now on, errors speak of this command's flags. */
+export function useFlagsOf({ options }: Command): void {
+  flags = new Map(options.flatMap((option) => (option.negate ? [] : [[option.attributeName(), `--${option.name()}`]])));
+}
+
+/** An error's message, with each of the library's options as the flag that sets it. */
+export function describeError(error: PlumblineError): string {
+  if (error instanceof CliError) return error.message;
+  return error.message.replace(OPTION, (found, quoted, value, ...bare) => {
+    const name: string = quoted ?? bare.slice(0, 3).find(Boolean);
+    const flag = flags.get(name) ?? flags.get(RENAMED[name]);
+    if (!flag || value === "false") return found;
+    return value === undefined || value === "true" ? flag : `${flag} ${value}`;
+  });
 }

@@ -36,7 +36,7 @@ export function collect(value: string, earlier: readonly string[] = []): string[
   return [...earlier, value];
 }
 
-const SOURCES = "a file, a folder, a URL, or owner/repo[:quant] on the Hub";
+const SOURCES = "a file, a folder, a URL, owner/repo[:quant] on the Hub, or a name from `plumb list`";
 export const SOURCE_HELP = `${SOURCES} (default: SmolLM2 135M)`;
 
 export function backendOption(flags: string, help: string): Option {

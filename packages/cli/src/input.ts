@@ -29,9 +29,9 @@ export function readTextFile(path: string): Promise<string> {
 }
 
 export async function readJsonFile(path: string): Promise<unknown> {
-  const text = await readTextFile(path);
+  const [text, { parseJson }] = await Promise.all([readTextFile(path), import("@plumbline/llm")]);
   try {
-    return JSON.parse(text);
+    return parseJson(text);
   } catch (cause) {
     throw new CliError("bad-input", `${path} is not JSON: ${(cause as Error).message}.`, "correct it.", { cause });
   }

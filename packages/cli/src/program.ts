@@ -12,7 +12,8 @@ import { addPlan } from "./commands/plan.js";
 import { addQuantize } from "./commands/quantize.js";
 import { addRun } from "./commands/run.js";
 import { addServe } from "./commands/serve.js";
-import { printable } from "./terminal.js";
+import { useFlagsOf } from "./errors.js";
+import { print, printable, settings } from "./terminal.js";
 
 /** In the order of the help. */
 const COMMANDS = [
@@ -37,7 +38,13 @@ export function program(): Command {
   const plumb = new Command("plumb")
     .description("Run, serve, inspect and measure language models.")
     .version(version)
-    .configureOutput({ outputError: (message, write) => write(printable(message)) })
+    .option("-q, --quiet", "show only the result, errors, and warnings that bear on the result")
+    .hook("preAction", (root, command) => {
+      settings.isQuiet = root.opts().quiet === true;
+      useFlagsOf(command);
+    })
+    .configureHelp({ showGlobalOptions: true })
+    .configureOutput({ writeOut: print, outputError: (message, write) => write(printable(message)) })
     .showHelpAfterError("Fix: add --help to see what the command takes.")
     .exitOverride();
   for (const add of COMMANDS) add(plumb);

@@ -1,5 +1,5 @@
 import { SingleBar } from "cli-progress";
-import { formatBytes, formatCount, note } from "./terminal.js";
+import { formatBytes, formatCount, note, settings } from "./terminal.js";
 
 const tokens = (count: number): string => `${formatCount(count)} tokens`;
 
@@ -20,7 +20,7 @@ interface Progress {
 }
 
 /** One bar on stderr for the phase under way. A log gets a line every few seconds instead. */
-export class ProgressBar {
+class ProgressBar {
   #phase: Progress["phase"] | undefined;
   readonly #bar = new SingleBar({
     format: "{label} {bar} {percentage}%  {done} of {size}",
@@ -37,7 +37,7 @@ export class ProgressBar {
   update({ phase, loaded, total }: Progress): void {
     if (phase !== this.#phase) this.stop();
     // Loading comes with every command and is quick, so it stays out of logs.
-    if (phase === "load" && !process.stderr.isTTY) return;
+    if (settings.isQuiet || (phase === "load" && !process.stderr.isTTY)) return;
     const { label, show } = PHASES[phase];
     const payload = { label, done: show(loaded), size: show(total) };
     if (!this.#phase) this.#bar.start(total, loaded, payload);
@@ -65,5 +65,10 @@ export function withProgress<Result>(work: (hooks: Hooks) => Promise<Result>): P
     bar.stop();
     note(notice);
   };
-  return work({ onProgress: (progress) => bar.update(progress), onNotice }).finally(() => bar.stop());
+  // A fallback loads the weights again after `work`, in the middle of an answer that a bar would overwrite.
+  let isWorking = true;
+  return work({ onProgress: (progress) => isWorking && bar.update(progress), onNotice }).finally(() => {
+    isWorking = false;
+    bar.stop();
+  });
 }

@@ -12,16 +12,25 @@ export const PLUMB = fileURLToPath(new URL("../dist/plumb.js", import.meta.url))
 export const scratch = mkdtempSync(join(tmpdir(), "plumb-"));
 afterAll(() => rmSync(scratch, { recursive: true }));
 
+/** Offline, with caches and a history of its own. */
+export const ENV = {
+  ...process.env,
+  HF_HUB_OFFLINE: "1",
+  HF_HOME: scratch,
+  PLUMBLINE_CACHE: scratch,
+  PLUMBLINE_HISTORY: join(scratch, "history"),
+  OLLAMA_MODELS: join(scratch, "ollama"),
+};
+
 export interface Outcome {
   readonly status: number | null;
   readonly stdout: string;
   readonly stderr: string;
 }
 
-/** Starts Node offline, with caches of its own. It is killed if it has not left in time. */
+/** Starts Node. It is killed if it has not left in time. */
 export function startNode(args: readonly string[], timeout = 60_000): ChildProcessWithoutNullStreams {
-  const env = { ...process.env, HF_HUB_OFFLINE: "1", HF_HOME: scratch, PLUMBLINE_CACHE: scratch };
-  return spawn(process.execPath, args, { env, cwd: fileURLToPath(new URL("..", import.meta.url)), timeout });
+  return spawn(process.execPath, args, { env: ENV, cwd: fileURLToPath(new URL("..", import.meta.url)), timeout });
 }
 
 export async function node(args: readonly string[], stdin: string | Uint8Array = ""): Promise<Outcome> {
@@ -33,6 +42,15 @@ export async function node(args: readonly string[], stdin: string | Uint8Array =
 
 export function plumb(args: readonly string[], stdin?: string | Uint8Array): Promise<Outcome> {
   return node([PLUMB, ...args], stdin);
+}
+
+/** Runs a line of shell, in which `plumb` is a command, in the scratch folder. */
+export async function shell(line: string): Promise<Outcome> {
+  const script = `plumb() { "$0" "${PLUMB}" "$@"; }; ${line}`;
+  const child = spawn("bash", ["-c", script, process.execPath], { env: ENV, cwd: scratch, timeout: 100_000 });
+  child.stdin.end();
+  const [stdout, stderr, [status]] = await Promise.all([text(child.stdout), text(child.stderr), once(child, "close")]);
+  return { status, stdout, stderr };
 }
 
 export function expectRefusal({ status, stdout, stderr }: Outcome, cause: RegExp): void {

@@ -1,5 +1,5 @@
 import { once } from "node:events";
-import { writeFileSync } from "node:fs";
+import { cpSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { text } from "node:stream/consumers";
 import { type Generation, loadModel } from "@plumbline/llm";
@@ -47,6 +47,28 @@ describe("plumb run", () => {
     const { stdout, stderr } = await plumb([...SHORT, "--raw"], "\uFEFFthe\r\nriver\r");
     expect(stdout).toBe(await lineOf(model.generate("the\nriver", options)));
     expect(stderr).toContain(`prompt of ${(await model.tokenize("the\nriver")).length} `);
+  });
+
+  it("takes a model as its first word, says so, and puts piped text before the question", async () => {
+    const { stdout, stderr } = await plumb(["run", SOURCE, ...SHORT.slice(3), "What is the word?"], "It is PELICAN.\n");
+    const messages = [{ role: "user", content: "It is PELICAN.\n\nWhat is the word?" }];
+    expect(stdout).toBe(await lineOf(model.chat(messages, options)));
+    expect(stderr).toContain(`Answering with ${SOURCE}.`);
+    expect(stderr).toContain(`prompt of ${(await model.tokenize(messages)).length} `);
+  });
+
+  it("samples as the model recommends where no flag says otherwise, and is silent under --quiet", async () => {
+    const folder = join(scratch, "recommending");
+    cpSync(SOURCE, folder, { recursive: true });
+    writeFileSync(join(folder, "generation_config.json"), '{"do_sample": true, "temperature": 50, "top_k": 2}');
+    const flags = ["--backend", "reference", "--seed", "3", "--max-tokens", "8", "--ignore-eos", "--top-k", "40"];
+    const expected = await lineOf(model.generate("a", { ...options, temperature: 50, topK: 40 }));
+    expect(await plumb(["run", folder, "a", "--raw", "-q", ...flags])).toEqual({
+      status: 0,
+      stdout: expected,
+      stderr: "",
+    });
+    expect(expected).not.toBe(await lineOf(model.generate("a", { ...options, temperature: 0 })));
   });
 
   it("chats on a terminal, with the earlier turns until /clear, and past a turn that is too long", async () => {
@@ -106,6 +128,7 @@ describe("plumb run", () => {
 
   it("leaves quietly when its reader does", async () => {
     const child = startNode([PLUMB, ...RUN, "--raw", "a"]);
+    child.stdin.end();
     child.stdout.destroy();
     const [stderr, [status]] = await Promise.all([text(child.stderr), once(child, "close")]);
     expect(status).toBe(0);
@@ -113,7 +136,7 @@ describe("plumb run", () => {
   });
 
   it.each([
-    [["--top-p", "2", "a"], "", /topP is 2; expected a number from 0 to 1/],
+    [["--top-p", "2", "a"], "", /--top-p is 2; expected a number from 0 to 1. Fix: change --top-p,/],
     [["--max-tokens", "many", "a"], "", /--max-tokens.*'many'/],
     [["--raw", "--system", "x", "a"], "", /--raw.*--system/],
     [["--chat-template", "absent.jinja", "a"], "", /absent\.jinja/],

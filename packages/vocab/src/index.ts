@@ -45,3 +45,4 @@ export {
   type StepValue,
   shapeOf,
 } from "./steps.js";
+export { wasmMemoryFailure } from "./wasm-memory.js";

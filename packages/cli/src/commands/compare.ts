@@ -1,5 +1,6 @@
 import type { Comparison, Estimate, ModelScore, Score } from "@plumbline/llm/compare";
 import type { Command } from "commander";
+import { hushDawn } from "../dawn.js";
 import { backendOption, type ModelFlags, number, numericsOption } from "../flags.js";
 import { readTextFile } from "../input.js";
 import { plot } from "../plot.js";
@@ -46,6 +47,7 @@ async function action(listed: string[], flags: CompareFlags): Promise<void> {
     import("@plumbline/llm/compare"),
     import("../progress.js"),
   ]);
+  await hushDawn(backend, flags.baseBackend);
   const base = { source: flags.base, backend: flags.baseBackend, numerics: flags.baseNumerics };
   const models = sources.map((source) => ({ source, backend, numerics, quant }));
   const result = await withProgress((hooks) =>

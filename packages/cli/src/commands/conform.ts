@@ -1,12 +1,12 @@
-import { createReadStream } from "node:fs";
 import { setImmediate } from "node:timers/promises";
 import type * as Conform from "@plumbline/conform";
 import { type Command, Option } from "commander";
 import { version } from "../../package.json";
+import { hushDawn } from "../dawn.js";
 import { CliError } from "../errors.js";
 import { number } from "../flags.js";
-import { readText } from "../input.js";
-import { writeAtomically } from "../output.js";
+import { readTextFile } from "../input.js";
+import { checkOutputs, writeAtomically } from "../output.js";
 import { formatCount, note, report, table } from "../terminal.js";
 
 interface ConformFlags {
@@ -70,6 +70,9 @@ function checkCompanions(flags: ConformFlags): void {
 
 async function action(flags: ConformFlags): Promise<void> {
   checkCompanions(flags);
+  const model = flags.model === undefined ? undefined : { source: flags.model };
+  await checkOutputs({ "--report": flags.report, "--html": flags.html }, { files: [flags.replay], model });
+  await hushDawn(flags.backend ?? "auto");
   const conform = await import("@plumbline/conform");
   const subject = await conform.openSubject(flags);
   note(`Testing ${subject.name}${subject.adapter ? ` on ${subject.adapter.name}` : ""}.`);
@@ -81,10 +84,14 @@ async function action(flags: ConformFlags): Promise<void> {
     platform: `${process.platform} ${process.arch}`,
   };
   const outcome = conform.reportOf(subject, results, versions);
-  report(flags.json, outcome, linesOf(outcome));
-  if (flags.report) await writeAtomically(flags.report, [`${JSON.stringify(outcome, null, 2)}\n`]);
-  if (flags.html) await writeAtomically(flags.html, [conform.reportHtml(outcome)]);
   if (outcome.failed > 0) process.exitCode = 1;
+  // The files come first, since a reader of stdout that leaves early ends the process.
+  try {
+    if (flags.report) await writeAtomically(flags.report, [`${JSON.stringify(outcome, null, 2)}\n`]);
+    if (flags.html) await writeAtomically(flags.html, [conform.reportHtml(outcome)]);
+  } finally {
+    report(flags.json, outcome, linesOf(outcome));
+  }
 }
 
 async function resultsOf(
@@ -127,7 +134,7 @@ async function gather<Result>(run: Conform.CaseRun<Result>): Promise<Result[]> {
 }
 
 async function readCase(path: string): Promise<unknown> {
-  const text = await readText(createReadStream(path), path);
+  const text = await readTextFile(path);
   try {
     return JSON.parse(text);
   } catch (cause) {

@@ -1,8 +1,8 @@
 import { type Command, Option } from "commander";
 import { CliError } from "../errors.js";
 import { type ModelFlags, numbers, withModelFlags } from "../flags.js";
-import { readText } from "../input.js";
 import { withModel } from "../model.js";
+import { readPipedIfAny, withPiped } from "../piped.js";
 import { report } from "../terminal.js";
 
 const DEFAULT_MODEL = "sentence-transformers/all-MiniLM-L6-v2";
@@ -20,7 +20,7 @@ export function addEmbed(plumb: Command): void {
   const embed = plumb
     .command("embed")
     .description("Print a vector for each text.")
-    .argument("[text...]", "the texts (default: each line of stdin)");
+    .argument("[text...]", "the texts; each line of stdin is one more");
   const tokens = new Option("--tokens <ids>", "token ids in place of a text, separated by commas; may be repeated");
   withModelFlags(embed, DEFAULT_MODEL)
     .addOption(tokens.argParser(collect).conflicts(["as", "prompt"]))
@@ -37,12 +37,12 @@ function collect(text: string, earlier: readonly number[][] = []): number[][] {
   return [...earlier, numbers(text)];
 }
 
-async function inputsOf(texts: string[], { tokens }: EmbedFlags): Promise<string[] | number[][]> {
+async function inputsOf(given: string[], { tokens }: EmbedFlags): Promise<string[] | number[][]> {
+  const { words, piped } = tokens ? { words: given, piped: await readPipedIfAny() } : await withPiped(given);
+  const texts = [...words, ...(piped === "" ? [] : piped.split("\n"))];
   if (tokens && texts.length > 0)
     throw new CliError("bad-usage", "There are both texts and --tokens.", "pass one kind.");
   if (tokens || texts.length > 0) return tokens ?? texts;
-  const piped = process.stdin.isTTY ? "" : await readText(process.stdin, "stdin");
-  if (piped !== "") return piped.split("\n");
   throw new CliError("bad-usage", "There is no text to embed.", "pass texts, or pipe them to stdin, one a line.");
 }
 

@@ -1,7 +1,8 @@
 import type { ModelInfo, TensorInfo } from "@plumbline/llm";
 import type { Command } from "commander";
 import { type SourceFlags, withSourceFlags } from "../flags.js";
-import { formatBytes, formatCount, note, report, table } from "../terminal.js";
+import { oneModel } from "../model-argument.js";
+import { formatBytes, formatCount, report, table, warn } from "../terminal.js";
 
 interface InspectFlags extends SourceFlags {
   readonly json?: boolean;
@@ -17,11 +18,11 @@ export function addInspect(plumb: Command): void {
 
 async function action(source: string | undefined, flags: InspectFlags): Promise<void> {
   const { inspectModel } = await import("@plumbline/llm");
-  const info = await inspectModel(source ?? flags.model, { quant: flags.quant });
+  const info = await inspectModel(oneModel(source, flags.model), { quant: flags.quant });
   const heading = ["tensor", "format", "shape", "bytes"];
   report(flags.json, info, [...table(summary(info)), "", ...table([heading, ...info.tensors.map(tensorRow)])]);
   if (info.refusal === null) return;
-  note(`This model will not load. ${info.refusal}`);
+  warn(`This model will not load. ${info.refusal}`);
   process.exitCode = 2;
 }
 

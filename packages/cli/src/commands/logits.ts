@@ -1,7 +1,8 @@
 import type { Command } from "commander";
 import { type ModelFlags, number, numbers, withModelFlags } from "../flags.js";
+import { interruptible } from "../interrupt.js";
 import { withModel } from "../model.js";
-import { writeAtomically } from "../output.js";
+import { checkOutputs, writeAtomically } from "../output.js";
 import { report } from "../terminal.js";
 
 interface LogitsFlags extends ModelFlags {
@@ -21,11 +22,14 @@ export function addLogits(plumb: Command): void {
     .action(action);
 }
 
-function action(flags: LogitsFlags): Promise<void> {
+async function action(flags: LogitsFlags): Promise<void> {
   const { tokens, out, chunk } = flags;
-  return withModel(flags, { fallback: false, tokenizer: false, greedy: true }, async (model) => {
+  await checkOutputs({ "--out": out }, { model: { source: flags.model } });
+  await withModel(flags, { fallback: false, tokenizer: false, greedy: true }, async (model) => {
     const shape = [tokens.length, model.vocabularySize];
-    await writeAtomically(out, safetensors("logits", shape, model.logits(tokens, { chunk })));
+    await interruptible((signal) =>
+      writeAtomically(out, safetensors("logits", shape, model.logits(tokens, { chunk, signal }))),
+    );
     const { backend } = model;
     report(flags.json, { backend, out, shape }, [`${out}: logits of ${shape.join(" × ")}, from ${backend}`]);
   });

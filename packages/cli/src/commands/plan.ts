@@ -1,4 +1,5 @@
 import type { Command } from "commander";
+import { hushDawn } from "../dawn.js";
 import { drawProfile } from "../draw-profile.js";
 import { loadOptionsOf, type ModelFlags, withModelFlags } from "../flags.js";
 import { note, report } from "../terminal.js";
@@ -18,6 +19,7 @@ export function addPlan(plumb: Command): void {
 
 async function action(flags: PlanFlags): Promise<void> {
   const [{ planModel }, { drawPlan }] = await Promise.all([import("@plumbline/llm"), import("../draw-plan.js")]);
+  await hushDawn(flags.backend);
   const { plan, memory, profile } = await planModel(flags.model, {
     ...loadOptionsOf(flags),
     profile: flags.profile,

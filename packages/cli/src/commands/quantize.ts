@@ -1,10 +1,12 @@
-import { realpath } from "node:fs/promises";
 import type { QuantizeResult } from "@plumbline/llm/quantize";
 import { type Command, InvalidArgumentError } from "commander";
+import { hushDawn } from "../dawn.js";
 import { CliError } from "../errors.js";
 import { backendOption, type ModelFlags, number, SOURCE_HELP } from "../flags.js";
 import { readTextFile } from "../input.js";
 import { interruptible } from "../interrupt.js";
+import { oneModel } from "../model-argument.js";
+import { checkOutputs } from "../output.js";
 import { formatBytes, formatCount, report, table } from "../terminal.js";
 
 interface QuantizeFlags extends Pick<ModelFlags, "model" | "backend" | "threads"> {
@@ -51,20 +53,15 @@ function override(text: string, earlier: [string, string][] = []): [string, stri
   return [...earlier.filter(([other]) => other !== pattern), [pattern, format]];
 }
 
-async function checkPaths({ out, dryRun, calibrate }: QuantizeFlags): Promise<void> {
+async function action(argument: string | undefined, flags: QuantizeFlags): Promise<void> {
+  const { out, type, pure, dryRun = false, backend, threads } = flags;
+  const source = oneModel(argument, flags.model);
   if (out === undefined && !dryRun) {
     throw new CliError("bad-usage", "There is no file to write.", "add --out model.gguf, or --dry-run.");
   }
-  if (out === undefined || calibrate === undefined) return;
-  const [written, read] = await Promise.all([out, calibrate].map((path) => realpath(path).catch(() => undefined)));
-  if (written && written === read) {
-    throw new CliError("bad-usage", `${out} is the calibration text.`, "give --out another file.");
-  }
-}
-
-async function action(source: string | undefined, flags: QuantizeFlags): Promise<void> {
-  await checkPaths(flags);
-  const { out, type, pure, dryRun = false, backend, threads } = flags;
+  // The library looks after the model's own files.
+  await checkOutputs({ "--out": out }, { files: [flags.calibrate] });
+  if (flags.calibrate !== undefined || flags.size !== undefined) await hushDawn(backend);
   const calibration = flags.calibrate === undefined ? undefined : await readTextFile(flags.calibrate);
   const [{ quantizeModel }, { withProgress }] = await Promise.all([
     import("@plumbline/llm/quantize"),
@@ -77,7 +74,7 @@ async function action(source: string | undefined, flags: QuantizeFlags): Promise
     calibrationTokens: flags.calibrateTokens,
   };
   const result = await interruptible((signal) =>
-    withProgress((hooks) => quantizeModel(source ?? flags.model, { ...options, ...hooks, signal })),
+    withProgress((hooks) => quantizeModel(source, { ...options, ...hooks, signal })),
   );
   const lines = [
     ...(dryRun ? tensorTable(result) : formatTable(result)),

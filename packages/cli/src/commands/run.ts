@@ -1,11 +1,13 @@
-import type { ChatOptions, Model, Schema, Tool } from "@plumbline/llm";
+import type { ChatMessage, ChatOptions, Model, Schema, Tool } from "@plumbline/llm";
 import { type Command, Option } from "commander";
 import { printAnswer } from "../answer.js";
-import { type Ask, chat } from "../chat.js";
+import { chat, type Speaker } from "../chat/chat.js";
 import { CliError } from "../errors.js";
 import { collect, loadOptionsOf, type ModelFlags, number, withModelFlags } from "../flags.js";
-import { readJsonFile, readText } from "../input.js";
+import { readJsonFile } from "../input.js";
 import { withModel } from "../model.js";
+import { takeModel } from "../model-argument.js";
+import { withPiped } from "../piped.js";
 import { templateOptionsOf, withTemplateFlags } from "../template-flags.js";
 import { note } from "../terminal.js";
 
@@ -31,8 +33,9 @@ const CHAT_FLAGS = [
 export function addRun(plumb: Command): void {
   const run = plumb
     .command("run")
-    .description("Stream an answer. With no prompt, read it from stdin, or chat on a terminal.")
-    .argument("[prompt...]");
+    .description("Stream an answer to a prompt, to piped text, or to both. With neither, chat.")
+    .usage("[options] [model] [prompt...]")
+    .argument("[prompt...]", "the question; if the first word names a model, that model answers the rest");
   const raw = new Option("--raw", "continue the prompt as plain text, with no chat template");
   withTemplateFlags(withModelFlags(run))
     .option("--system <text>", "a system message")
@@ -40,9 +43,18 @@ export function addRun(plumb: Command): void {
     .option("--schema <file>", "answer in JSON that is valid under this JSON Schema")
     .option("--tools <file>", "a JSON list of tools; each call is printed as a line of JSON")
     .option("--tool-choice <choice>", "auto, none, required, or a tool's name", toolChoice)
-    .addOption(new Option("--overflow <way>", "when a chat outgrows the context").choices(["error", "drop-oldest"]))
+    .addOption(
+      new Option("--overflow <way>", "when a chat outgrows the context (default: drop-oldest)").choices([
+        "error",
+        "drop-oldest",
+      ]),
+    )
     .option("--max-tokens <n>", "the longest answer (default: until the context is full)", number)
-    .option("--temperature <t>", "0, the default, always takes the likeliest token", number)
+    .option(
+      "--temperature <t>",
+      "0 always takes the likeliest token (default: the model's own setting, or else 0)",
+      number,
+    )
     .option("--top-k <n>", "sample among the n likeliest tokens", number)
     .option("--top-p <p>", "sample among the likeliest tokens that together have probability p", number)
     .option("--min-p <p>", "drop tokens less likely than p times the likeliest", number)
@@ -60,26 +72,38 @@ function toolChoice(text: string): ChatOptions["toolChoice"] {
   return text === "auto" || text === "none" || text === "required" ? text : { name: text };
 }
 
-async function action(words: readonly string[], flags: RunFlags): Promise<void> {
-  const prompt = await readPrompt(words);
+async function action(given: readonly string[], flags: RunFlags): Promise<void> {
+  const { model: source, words } = flags.model === undefined ? await takeModel(given) : { ...flags, words: given };
+  const options = await requestOptions(flags);
+  const prompt = await readPrompt(words, flags);
   if (prompt?.trim() === "" && !flags.raw) {
     throw new CliError("bad-usage", "The prompt is empty; expected a question.", "pass one, or pipe one to stdin.");
   }
   if (prompt === undefined && flags.tools !== undefined) {
     throw new CliError("bad-usage", "--tools needs a prompt, since a chat has nothing to run the calls.", "pass one.");
   }
-  const options = await requestOptions(flags);
-  await withModel(flags, { greedy: !flags.temperature }, async (model) => {
-    const ask = asking(model, flags, options);
-    if (prompt === undefined) await chat(model, ask);
-    else await printAnswer(model, ask([{ role: "user", content: prompt }]));
+  await withModel({ ...flags, model: source }, { greedy: flags.temperature === 0 }, async (model) => {
+    const sampling = { ...model.recommendedSampling, ...options };
+    note(introduction(model, source === undefined, options));
+    const speaker = speakerOf(model, flags, sampling);
+    if (prompt === undefined) await chat(model, speaker);
+    else await printAnswer(model, speaker.ask([{ role: "user", content: prompt }]));
   });
 }
 
-/** Gives `undefined` when there is a person to ask. */
-async function readPrompt(words: readonly string[]): Promise<string | undefined> {
-  if (words.length > 0) return words.join(" ");
-  return process.stdin.isTTY ? undefined : readText(process.stdin, "stdin");
+function introduction({ name, recommendedSampling }: Model, isDefault: boolean, given: ChatOptions): string {
+  const taken = Object.entries(recommendedSampling).filter(([setting]) => !(setting in given));
+  const flags = taken.map(([setting, value]) => `--${setting.replace(/[A-Z]/g, "-$&").toLowerCase()} ${value}`);
+  const sampling = flags.length > 0 ? `, with its own settings ${flags.join(" ")}` : "";
+  return `Answering with ${isDefault ? "the default model, " : ""}${name}${sampling}.`;
+}
+
+/** Piped text comes first, as a document before the question about it. It is `undefined` when there is a person to ask. */
+async function readPrompt(given: readonly string[], { schema, tools }: RunFlags): Promise<string | undefined> {
+  if (schema === "-" || tools === "-") return given.join(" ");
+  if (given.length === 0 && process.stdin.isTTY) return undefined;
+  const { words, piped } = await withPiped(given);
+  return [piped, words.join(" ")].filter((part) => part !== "").join("\n\n");
 }
 
 async function requestOptions(flags: RunFlags): Promise<ChatOptions> {
@@ -98,12 +122,27 @@ function unwrapped(tools: unknown): Tool[] {
   return [tools as Tool & { function?: Tool }].flat().map((tool) => tool?.function ?? tool);
 }
 
-function asking(model: Model, flags: RunFlags, options: ChatOptions): Ask {
-  const { system, raw } = flags;
+function speakerOf(model: Model, flags: RunFlags, options: ChatOptions): Speaker {
+  const { system, raw, overflow = "drop-oldest" } = flags;
   if (raw || !(model.hasChatTemplate || CHAT_FLAGS.some((name) => flags[name] !== undefined))) {
     if (!raw) note("This model has no chat template, so it continues the prompt as plain text.");
-    return (turns, signal) => model.generate(turns[turns.length - 1].content, { ...options, signal });
+    return {
+      ask: (turns, signal) => model.generate(turns[turns.length - 1].content, { ...options, signal }),
+      fit: async (turns) => turns,
+    };
   }
   const opening = system === undefined ? [] : [{ role: "system", content: system }];
-  return (turns, signal) => model.chat([...opening, ...turns], { ...options, signal });
+  const count = async (turns: readonly ChatMessage[], way: typeof overflow): Promise<number> =>
+    (await model.tokenize([...opening, ...turns], { ...options, overflow: way })).length;
+  return {
+    ask: (turns, signal) => model.chat([...opening, ...turns], { ...options, overflow, signal }),
+    async fit(turns) {
+      if (overflow === "error" || turns.length === 1) return turns;
+      // The library chooses what to keep, and says only how long that is.
+      const kept = await count(turns, overflow);
+      let first = 0;
+      while (first < turns.length - 1 && (await count(turns.slice(first), "error")) > kept) first += 2;
+      return turns.slice(first);
+    },
+  };
 }

@@ -1,17 +1,18 @@
+import { wasmMemoryFailure } from "@plumbline/vocab";
 import { ExecutorError } from "../base/errors.js";
 import type { Thread, Threads } from "../platform/threads.js";
 import type { Answers, Envelope, Reply, Request, Run, Time } from "./protocol.js";
 
 function outOfMemory(cause: Error): ExecutorError {
-  return new ExecutorError(
-    "out-of-memory",
-    `The CPU backend could not get the memory it needs (${cause.message}).`,
-    "use a smaller model or a shorter context.",
-    { cause },
-  );
+  const { problem, fix } = wasmMemoryFailure(cause) ?? {
+    problem: `The CPU backend could not get the memory it needs (${cause.message}).`,
+    fix: "use a smaller model or a shorter context.",
+  };
+  return new ExecutorError("out-of-memory", problem, fix, { cause });
 }
 
 export function cpuFailed(cause: Error, fix = "load the model again."): ExecutorError {
+  if (wasmMemoryFailure(cause)) return outOfMemory(cause);
   return new ExecutorError("cpu-failed", `A CPU worker failed (${cause.message}).`, fix, { cause });
 }
 

@@ -19,7 +19,7 @@ export function checkTokens(tokens: readonly number[], vocabulary: number, conte
     throw new ExecutorError(
       "context-exceeded",
       `The prompt has ${tokens.length} tokens; the context holds ${context}.`,
-      "shorten the prompt, or load the model with a longer context.",
+      "shorten the prompt, or load the model with a longer `context`.",
     );
   }
   const bad = tokens.findIndex((token) => !(Number.isInteger(token) && token >= 0 && token < vocabulary));

@@ -2,6 +2,6 @@ export { store } from "./browser-store.js";
 export { threads } from "./browser-threads.js";
 
 /** WebGPU for a runtime with no `navigator.gpu`, or a clause that says why there is none. */
-export async function nativeGpu(): Promise<GPU | string> {
+export async function nativeGpu(_acceptSoftware?: boolean): Promise<GPU | string> {
   return globalThis.isSecureContext ? "this browser has no WebGPU" : "WebGPU needs a page from HTTPS or localhost";
 }

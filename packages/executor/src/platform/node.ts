@@ -1,3 +1,5 @@
+import { readdirSync } from "node:fs";
+
 export { store } from "./node-store.js";
 export { threads } from "./node-threads.js";
 
@@ -10,10 +12,23 @@ const DAWN_OPTIONS = [
 /** Kept for the life of the process: Dawn crashes if this object is collected before its devices. */
 let dawn: GPU | undefined;
 
+/** Linux's drivers for a GPU: DRM, NVIDIA's and Tegra's, WSL's, Adreno's, Mali's, PowerVR's and Vivante's. */
+const GPU_DEVICE = /^(dri$|nv(idia|gpu|host|map)|dxg|kgsl|mali|pvr|galcore)/;
+
+function lacksGpuDevice(): boolean {
+  try {
+    return process.platform === "linux" && !readdirSync("/dev").some((name) => GPU_DEVICE.test(name));
+  } catch {
+    return false;
+  }
+}
+
 /** WebGPU for a runtime with no `navigator.gpu`, or a clause that says why there is none. */
-export async function nativeGpu(): Promise<GPU | string> {
+export async function nativeGpu(acceptSoftware = true): Promise<GPU | string> {
   const runtime = ["bun", "deno", "electron"].find((name) => name in process.versions);
   if (runtime) return `${runtime} has no navigator.gpu here, and the webgpu package is safe only in plain Node`;
+  // Dawn would take its time to find that out, and print warnings about drivers.
+  if (!acceptSoftware && lacksGpuDevice()) return "this machine has no GPU device";
   try {
     // It is a native addon, which a server's bundler, such as Next's, must leave for Node to find.
     const { create } = await import(/* webpackIgnore: true */ "webgpu");

@@ -42,7 +42,7 @@ export function isSoftware({ info }: GPUAdapter): boolean {
 /** Asks for the fastest adapter's device, with all that the kernels can use. It never rejects. */
 export async function probeGpu({ gpu, acceptSoftware }: ProbeOptions): Promise<Probe> {
   try {
-    const entry = gpu ?? globalThis.navigator?.gpu ?? (await nativeGpu());
+    const entry = gpu ?? globalThis.navigator?.gpu ?? (await nativeGpu(acceptSoftware));
     if (typeof entry === "string") return { reason: entry };
     const adapter = await entry.requestAdapter({ powerPreference: "high-performance" });
     if (!adapter) return { reason: "WebGPU found no adapter" };

@@ -31,7 +31,7 @@ export function unpacked(tensor: Tensor, { family, config, tensors }: StoredMode
 function checkContext(context: number, { maxContext }: ModelConfig): void {
   if (!Number.isInteger(context) || context < 1 || context > maxContext) {
     const problem = `context is ${quote(context)}; this model takes a whole number from 1 to ${maxContext}.`;
-    throw new LlmError("bad-option", problem, `set the context to ${maxContext} or less.`);
+    throw new LlmError("bad-option", problem, `set \`context\` to ${maxContext} or less.`);
   }
 }
 

@@ -35,7 +35,7 @@ function encoded(source: Tensor, format: BlockFormat): Tensor {
       } catch (cause) {
         if (!(cause instanceof CodecError)) throw cause;
         const problem = `${source.name} cannot be quantized to ${format}, counting from row ${first}. ${problemOf(cause)}`;
-        throw new LlmError("corrupt-model", problem, "check the checkpoint, or load it with quant none.", { cause });
+        throw new LlmError("corrupt-model", problem, "check the checkpoint, or load it with `quant: none`.", { cause });
       }
     }
     return bytes;

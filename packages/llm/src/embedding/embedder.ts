@@ -124,7 +124,7 @@ export class Embedder {
       const isText = typeof each === "string";
       const ids = isText ? yield* this.encoding(prompt + each, { most: truncate ? limit : countedUpTo(limit) }) : each;
       if (ids?.length > limit && !truncate) {
-        const fix = "split it, or set truncate to drop its end.";
+        const fix = "split it, or set `truncate` to drop its end.";
         throw new LlmError("context-exceeded", `Input ${index} ${excessOf(ids.length, limit)}.`, fix);
       }
       const tokens = checkTokens(ids, this.vocabularySize);

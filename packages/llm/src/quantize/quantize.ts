@@ -78,16 +78,16 @@ async function quantizeCheckpoint(
 ): Promise<Omit<QuantizeResult, "notices">> {
   const { out, dryRun, maxBytes, signal, onProgress, onNotice } = options;
   const { stored, config } = checkpoint;
-  if (out !== undefined) await checkOutput(out, stored.files);
   // Refuses weights that make no model. Any context will do for that.
   const { embedding } = buildModel(checkpoint, 1);
   const needsLogits = maxBytes !== undefined || options.calibration !== undefined;
   if (embedding && (needsLogits || stored.container !== "gguf")) {
     const problem =
       "This is an embedding model, which is quantized only from a GGUF, with no calibration or size limit.";
-    throw new LlmError("unsupported-model", problem, "use the quant option, which quantizes it as it loads.");
+    throw new LlmError("unsupported-model", problem, "use `quant`, which quantizes it as it loads.");
   }
   const contents = await contentsOf(stored, onNotice);
+  if (out !== undefined) await checkOutput(out, checkpoint.paths());
 
   const matrices = contents.tensors.filter(isMatrix);
   const asked = new Map([

@@ -45,7 +45,7 @@ export async function benchmark(model: Model, options: BenchmarkOptions = {}): P
   const needed = Math.max(prompt, depth + generate);
   if (needed > model.contextLength) {
     const problem = `The benchmark needs a context of ${needed} tokens; the model's is ${model.contextLength}.`;
-    throw new LlmError("bad-option", problem, "lower prompt, generate or depth, or raise the context.");
+    throw new LlmError("bad-option", problem, "lower `prompt`, `generate` or `depth`, or raise `context`.");
   }
   const request = { temperature, signal, ignoreEos: true, reusePrefix: false };
   const randomPrompts = (length: number): number[][] =>

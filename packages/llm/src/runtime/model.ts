@@ -221,7 +221,7 @@ export class Model {
         ? await inSlices(this.#tokenizer().encoding(prompt, { most: countedUpTo(context) }), signal)
         : prompt;
     if (tokens?.length > context) {
-      const fix = "shorten the prompt, or load the model with a longer context.";
+      const fix = "shorten the prompt, or load the model with a longer `context`.";
       throw new LlmError("context-exceeded", `The prompt ${excessOf(tokens.length, context)}.`, fix);
     }
     const checked = checkTokens(tokens, this.vocabularySize);
