@@ -1,3 +1,4 @@
+import { GpuError } from "@plumbline/executor";
 import { type Backend, referenceBackend, type StepResult } from "@plumbline/executor/backends";
 import { interpret, type Program } from "@plumbline/ir";
 import { describe, expect, it } from "vitest";
@@ -49,6 +50,18 @@ describe("at a real model's row lengths", () => {
       expect(results[0].reason, `column ${dropped}`).toMatch(/; expected .* ± /);
     }
   });
+});
+
+it("a lost device fails one case and ends the run", async () => {
+  let steps = 0;
+  const subject = spoilt((result: StepResult) => {
+    if (++steps > 2) throw new GpuError("lost", "The GPU device was lost.");
+    return result;
+  });
+  const run = runCases(subject, ["gelu"]);
+  const results = await collect(run);
+  expect(statuses(results)).toEqual(["passed", "passed", "failed"]);
+  expect(results[2]).toMatchObject({ deviceLost: true, reason: expect.stringContaining(`${run.total - 3} not run`) });
 });
 
 describe("a case", () => {

@@ -1,4 +1,4 @@
-import { ExecutorError } from "@plumbline/executor";
+import { ExecutorError, GpuError } from "@plumbline/executor";
 import type { Shape } from "../cases/define.js";
 import { selectShapes } from "../cases/index.js";
 import type { Subject } from "../subjects/subject.js";
@@ -11,6 +11,8 @@ export interface CaseResult {
   readonly status: "passed" | "failed" | "unsupported";
   /** Why it did not pass. */
   readonly reason?: string;
+  /** The GPU device was lost during this case, which says nothing of its values. */
+  readonly deviceLost?: true;
   /** How many values were held to a bound. */
   readonly checked: number;
   /** How many had no finite bound, such as a token that rounding could change. */
@@ -21,7 +23,9 @@ export interface CaseResult {
 
 function thrownResult(id: string, error: unknown): CaseResult {
   const status = error instanceof ExecutorError && error.code === "no-kernel" ? "unsupported" : "failed";
-  return { id, status, reason: error instanceof Error ? error.message : String(error), checked: 0, undecided: 0 };
+  const reason = error instanceof Error ? error.message : String(error);
+  const isLost = error instanceof GpuError && error.fault === "lost";
+  return { id, status, reason, ...(isLost && { deviceLost: true }), checked: 0, undecided: 0 };
 }
 
 /** Whatever goes wrong is a result, so that one failure hides no other. */
@@ -61,13 +65,25 @@ export interface CaseRun<Result = CaseResult> extends AsyncIterable<Result> {
   readonly total: number;
 }
 
-/** Runs the cases that match any of the filters; all, if there is none. A filter that matches nothing is an error. */
+/**
+ * Runs the cases that match any of the filters; all, if there is none. A filter that matches nothing is an error. A lost
+ * device fails one case and ends the run, since every later case would fail for that reason alone.
+ */
 export function runCases(subject: Subject, filters?: readonly string[]): CaseRun {
   const shapes = selectShapes(filters);
+  const total = shapes.reduce((sum, { cases }) => sum + cases.length, 0);
   return {
-    total: shapes.reduce((sum, { cases }) => sum + cases.length, 0),
+    total,
     async *[Symbol.asyncIterator]() {
-      for (const shape of shapes) yield* runShape(subject, shape);
+      let left = total;
+      for (const shape of shapes) {
+        for await (const result of runShape(subject, shape)) {
+          left--;
+          if (result.deviceLost)
+            return yield { ...result, reason: `The run ends, with ${left} not run. ${result.reason}` };
+          yield result;
+        }
+      }
     },
   };
 }
