@@ -80,6 +80,14 @@ describe("a model in a worker is a Model", () => {
     await expectSame(async (model) => model.detokenize(await model.tokenize(HELLO)));
   });
 
+  test.each([HELLO, "The river", [1, 5]].map((input) => ({ input })))("it prepares $input", async ({ input }) => {
+    const outcome = await expectSame(async (model) => {
+      const { tokens, start } = await model.prepare(input, { maxTokens: 4, temperature: 1 });
+      return { tokens, text: (await start({ seed: 5 }).collect()).text };
+    });
+    expect(outcome).toHaveProperty("text");
+  });
+
   test("a row of logits comes without the rest of its step", async () => {
     await expectSame((model) => all(model.logits([1, 5, 9])));
     for (const row of await all(remote.logits([1, 5, 9]))) expect(row.buffer.byteLength).toBe(row.byteLength);
@@ -127,7 +135,8 @@ describe("ending early", () => {
     };
     await expect(read()).rejects.toBe(reason);
     expect(chunks).toHaveLength(count);
-    expect(answer.result).toMatchObject({ finishReason: "abort", text: chunks.map(({ text }) => text).join("") });
+    const text = chunks.map((chunk) => chunk.text).join("");
+    expect(answer.result).toEqual(count === 0 ? undefined : expect.objectContaining({ finishReason: "abort", text }));
   });
 
   test("an abort stops a load, and ends its worker", async () => {
@@ -169,6 +178,7 @@ describe("errors keep their class, code and fix", () => {
     ["bad-option", (model) => model.chat(HELLO, { signal: "now" } as object).collect()],
     ["bad-prompt", (model) => model.chat([]).collect()],
     ["context-exceeded", (model) => model.generate(Array(model.contextLength + 1).fill(5)).collect()],
+    ["context-exceeded", (model) => model.prepare("a river ".repeat(model.contextLength))],
     ["wrong-task", (model) => model.embed(["a"])],
     ["bad-schema", (model) => model.chat(HELLO, { schema: z.date() }).collect()],
   ])("%s", async (code, scenario) => {

@@ -12,10 +12,11 @@ export function hostModel(port: Pick<MessagePort, "onmessage" | "postMessage">, 
   const calls = new Map<number, { readonly controller: AbortController; stream?: Generation }>();
   let model: Model;
 
-  const own: Pick<Members, "load" | "destroyDevice"> = {
+  const own: Pick<Members, "load" | "prepare" | "destroyDevice"> = {
     async load(source, options) {
       model = await loadModel(source, options);
     },
+    prepare: async (...args) => (await model.prepare(...args)).tokens,
     destroyDevice: async () => model.executor.gpuContext?.device.destroy(),
   };
 

@@ -34,6 +34,8 @@ type KindOf<Member> = Member extends (...args: infer Args) => infer Result
 
 /** The worker's end of the model, which a page reaches by name. */
 export interface Members extends Omit<Model, "executor" | "prepare"> {
+  /** Gives only the tokens. */
+  prepare(...args: Parameters<Model["prepare"]>): Promise<readonly number[]>;
   load(source: ModelSource | undefined, options: WorkerLoadOptions): Promise<void>;
   destroyDevice(): Promise<void>;
 }
@@ -58,6 +60,7 @@ export const MEMBERS: { readonly [Name in keyof Members]-?: KindOf<Members[Name]
   chat: "generation",
   logits: "stream",
   logprobs: "stream",
+  prepare: "promise",
   embed: "promise",
   dispose: "promise",
   load: "promise",

@@ -4,9 +4,10 @@ import { asGeneration } from "../generation/generation.js";
 import type { GenerateOptions } from "../generation/options.js";
 import type { Generation } from "../generation/result.js";
 import { parseOutput } from "../grammar/schema.js";
-import type { Model, PreparedPrompt } from "../runtime/model.js";
+import type { Model } from "../runtime/model.js";
 import { Connection, type StartWorker } from "./connection.js";
 import { MEMBERS, type Members } from "./members.js";
+import { copyOf } from "./wire.js";
 
 /** A `Model` that lives in a worker. Its `executor` cannot be reached from the page, and reading it is an error. */
 export interface WorkerModel extends Model {
@@ -14,7 +15,7 @@ export interface WorkerModel extends Model {
   destroyDevice(): Promise<void>;
 }
 
-function generationOf(connection: Connection, name: keyof Members, args: unknown[]): Generation {
+function generationOf<Output>(connection: Connection, name: keyof Members, args: unknown[]): Generation<Output> {
   return asGeneration((onEnd) =>
     connection.stream(name, args, async (result) => {
       // The worker had only the JSON Schema. A Standard Schema's own checks and transforms are code, and run here.
@@ -24,46 +25,41 @@ function generationOf(connection: Connection, name: keyof Members, args: unknown
   );
 }
 
-/** A prepared prompt cannot cross, so each of its answers is a request of its own. */
-async function prepare(model: Model, ...[input, options]: Parameters<Model["prepare"]>): Promise<PreparedPrompt> {
-  const isChat = Array.isArray(input) && typeof input[0] !== "number";
-  const tokens = isChat || typeof input === "string" ? await model.tokenize(input, options) : [...(input as number[])];
-  const start: PreparedPrompt["start"] = (changes) =>
-    isChat ? model.chat(input, { ...options, ...changes }) : model.generate(tokens, { ...options, ...changes });
-  // The worker words the refusal.
-  if (tokens.length > model.contextLength) await start().next();
-  return { tokens, start };
+/** The members that are more than a call in the worker. */
+function ownMembers(connection: Connection): Pick<Model, "executor" | "prepare" | "dispose"> {
+  return {
+    get executor(): never {
+      const problem = "This model's executor is in its worker, where the page cannot reach it.";
+      throw new LlmError("wrong-task", problem, "load the model with loadModel to use its executor.");
+    },
+    // Each answer is a request of its own, so that the worker keeps nothing that the page would have to free.
+    async prepare(given, options) {
+      const input = copyOf(given, (value) => value);
+      const tokens = (await connection.call("prepare", [input, options])) as number[];
+      const isChat = Array.isArray(input) && typeof input[0] !== "number";
+      const [name, prompt] = isChat ? (["chat", input] as const) : (["generate", tokens] as const);
+      return { tokens, start: (changes) => generationOf(connection, name, [prompt, { ...options, ...changes }]) };
+    },
+    async dispose() {
+      // Ending the worker frees everything, so there is no failure to report.
+      await connection.call("dispose", []).catch(() => {});
+      connection.close(new ExecutorError("disposed", "The model has been disposed of.", "load it again."));
+    },
+  };
 }
 
 function proxyOf(connection: Connection): WorkerModel {
-  const proxy = {};
+  const members = Object.getOwnPropertyDescriptors<object>(ownMembers(connection)) as PropertyDescriptorMap;
   for (const [name, kind] of Object.entries(MEMBERS) as [keyof Members, string][]) {
     const methods: Record<string, (...args: unknown[]) => unknown> = {
       promise: (...args) => connection.call(name, args),
       stream: (...args) => connection.stream(name, args),
       generation: (...args) => generationOf(connection, name, args),
     };
-    if (name === "load" || name === "dispose") continue;
-    const get = (): unknown => (kind === "value" ? connection.values[name] : methods[kind]);
-    Object.defineProperty(proxy, name, { get, configurable: true });
+    if (name !== "load") members[name] ??= { get: () => (kind === "value" ? connection.values[name] : methods[kind]) };
   }
-  return Object.defineProperties(proxy as WorkerModel, {
-    dispose: {
-      configurable: true,
-      async value(): Promise<void> {
-        // Ending the worker frees everything, so there is no failure to report.
-        await connection.call("dispose", []).catch(() => {});
-        connection.close(new ExecutorError("disposed", "The model has been disposed of.", "load it again."));
-      },
-    },
-    prepare: { value: (...args: Parameters<Model["prepare"]>) => prepare(proxy as Model, ...args) },
-    executor: {
-      get(): never {
-        const problem = "This model's executor is in its worker, where the page cannot reach it.";
-        throw new LlmError("wrong-task", problem, "load the model with loadModel to use its executor.");
-      },
-    },
-  });
+  // On the prototype, as a class has them, where nothing that copies or prints the model reads `executor`.
+  return Object.create(Object.defineProperties({}, members));
 }
 
 /** Starts a worker that runs `hostModel`, and loads a model there. If that fails, the worker is ended. */
