@@ -1,6 +1,7 @@
 import { defineConfig, type Plugin } from "vitepress";
 import { repositoryLinks } from "./links.js";
 import { literalBraces } from "./literal-braces.js";
+import { search } from "./search.js";
 import { sidebar } from "./sidebar.js";
 
 /** Cross-origin isolation gives the examples more than one CPU thread. VitePress's pages ignore `server.headers`. */
@@ -30,7 +31,7 @@ export default defineConfig({
   vite: {
     build: { target: "es2022", chunkSizeWarningLimit: 1500 },
     // Found only when a worker starts, a dependency would make the development server reload the page.
-    optimizeDeps: { entries: ["live/*/worker.ts"] },
+    optimizeDeps: { entries: ["live/*/{worker,editor,stored,use-chat}.ts"] },
     worker: { format: "es" },
     plugins: [isolation],
   },
@@ -44,6 +45,6 @@ export default defineConfig({
     ],
     sidebar,
     outline: [2, 3],
-    search: { provider: "local" },
+    search: { provider: "local", options: search },
   },
 });

@@ -1,21 +1,20 @@
 <script setup lang="ts">
-import { type GpuReport, inspectGpu } from "@plumbline/executor";
-import { computed, onMounted, ref } from "vue";
+import { computed, watch } from "vue";
+import { useGpu } from "./use-gpu.js";
 
 const props = defineProps<{ disabled?: boolean; acceptSoftware?: boolean }>();
 /** Undefined until the browser has said whether it has an adapter. */
 const backend = defineModel<"gpu" | "cpu">();
-const report = ref<GpuReport>();
+const report = useGpu();
 
 const gpuLabel = computed(() => {
   const adapter = report.value?.adapter;
-  if (!adapter) return "GPU (no WebGPU here)";
+  if (!adapter) return "GPU (none)";
   return adapter.software ? "GPU (software)" : "GPU";
 });
 
-onMounted(async () => {
-  report.value = await inspectGpu();
-  const { adapter } = report.value;
+watch(report, () => {
+  const adapter = report.value?.adapter;
   backend.value = adapter && (props.acceptSoftware || !adapter.software) ? "gpu" : "cpu";
 });
 </script>

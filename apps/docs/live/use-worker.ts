@@ -1,12 +1,11 @@
 import { type Remote, wrap } from "comlink";
 import { onUnmounted, type Ref, ref } from "vue";
+import { messageOf } from "./format.js";
 
 export interface WorkerHandle<Api> {
   readonly busy: Ref<boolean>;
   /** Why the latest task failed. */
   readonly error: Ref<string | undefined>;
-  /** Starts the worker if it is not running. */
-  api(): Remote<Api>;
   /** Hands a task's result to `use`, unless a later task has started. */
   run<Result>(task: (api: Remote<Api>) => Promise<Result>, use?: (result: Result) => void): Promise<void>;
   /** Ends the worker and whatever it is doing. */
@@ -39,7 +38,7 @@ export function useWorker<Api>(start: () => Worker): WorkerHandle<Api> {
       const result = await task(api());
       if (turn === latest) use?.(result);
     } catch (cause) {
-      if (turn === latest) error.value = cause instanceof Error ? cause.message : String(cause);
+      if (turn === latest) error.value = messageOf(cause);
     }
     if (turn === latest) busy.value = false;
   }
@@ -52,5 +51,5 @@ export function useWorker<Api>(start: () => Worker): WorkerHandle<Api> {
   }
 
   onUnmounted(terminate);
-  return { busy, error, api, run, terminate };
+  return { busy, error, run, terminate };
 }

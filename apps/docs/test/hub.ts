@@ -4,6 +4,8 @@ import { readFileSync } from "node:fs";
 import { createServer } from "node:http";
 import type { AddressInfo } from "node:net";
 import { join } from "node:path";
+import type { BrowserContext } from "playwright-core";
+import { onTestFinished } from "vitest";
 import { golden } from "../../../test/support/goldens.js";
 
 export const HUB = "https://huggingface.co";
@@ -30,33 +32,44 @@ const STAND_INS: Record<string, string> = {
 const TOOL_TEMPLATE = `{% for tool in tools or [] %}<tool_call>{{ tool.function.name }}{% endfor %}
 {% for message in messages %}{{ message.content }}{% endfor %}`;
 
-function contents(folder: string, path: string): Buffer {
+function contents(folder: string, path: string, config?: object): Buffer {
   const bytes = readFileSync(join(folder, path));
+  if (path === "config.json" && config) return Buffer.from(JSON.stringify({ ...JSON.parse(String(bytes)), ...config }));
   if (path !== "tokenizer_config.json" || folder !== STAND_INS["Qwen/Qwen3-0.6B"]) return bytes;
   return Buffer.from(JSON.stringify({ ...JSON.parse(String(bytes)), chat_template: TOOL_TEMPLATE }));
 }
 
-function listing(folder: string): object[] {
+function listing(folder: string, config?: object): object[] {
   return FILES.map((path) => {
-    const bytes = contents(folder, path);
+    const bytes = contents(folder, path, config);
     const oid = createHash("sha1").update(`blob ${bytes.length}\0`).update(bytes).digest("hex");
     return { type: "file", path, size: bytes.length, oid };
   });
 }
 
-/** A Hugging Face Hub on loopback, so that the snippets run as they stand with no network. */
-export async function startHub(): Promise<LocalHub> {
+/** A Hugging Face Hub on loopback, so that the snippets run as they stand with no network. `config` changes each model's. */
+export async function startHub(config?: object): Promise<LocalHub> {
   const requests: string[] = [];
   const server = createServer(({ url = "" }, response) => {
     requests.push(url);
     const [, repository = "", action, file] = url.match(/^(?:\/api\/models)?\/([^/]+\/[^/]+)\/(\w+)\/\w+\/?(.*)/) ?? [];
     const folder = STAND_INS[repository];
     if (folder && action === "revision") response.end(JSON.stringify({ sha: COMMIT }));
-    else if (folder && action === "tree") response.end(JSON.stringify(listing(folder)));
-    else if (folder && FILES.includes(file)) response.end(contents(folder, file));
+    else if (folder && action === "tree") response.end(JSON.stringify(listing(folder, config)));
+    else if (folder && FILES.includes(file)) response.end(contents(folder, file, config));
     else response.writeHead(404).end();
   });
   await once(server.listen(0, "127.0.0.1"), "listening");
   const { port } = server.address() as AddressInfo;
   return { origin: `http://127.0.0.1:${port}`, requests, close: () => server.close().closeAllConnections() };
+}
+
+/** Answers a browser's requests to the Hub from a local one, until the test ends. */
+export async function standInForHub(browser: BrowserContext, config?: object): Promise<LocalHub> {
+  const hub = await startHub(config);
+  await browser.route(`${HUB}/**`, async (route) => {
+    await route.fulfill({ response: await route.fetch({ url: route.request().url().replace(HUB, hub.origin) }) });
+  });
+  onTestFinished(() => browser.unrouteAll().then(hub.close));
+  return hub;
 }

@@ -6,9 +6,15 @@ import { promisify } from "node:util";
 import type { BrowserContext } from "playwright-core";
 import { afterAll, beforeAll, describe, expect, test } from "vitest";
 import { hasChromium, launchChromium } from "../../../test/support/chromium.js";
-import { type StaticServer, serveStatic } from "../../../test/support/static-server.js";
+import { serveStatic } from "../../../test/support/static-server.js";
 import { SITE } from "../.vitepress/paths.js";
-import { EXAMPLES, type Example, type Setting } from "./examples.js";
+import { CHAT } from "./examples/chat.js";
+import { CHECK } from "./examples/check.js";
+import { CODECS } from "./examples/codecs.js";
+import { MANUAL } from "./examples/manual.js";
+import { PLAN } from "./examples/plan.js";
+import { PLAYGROUND } from "./examples/playground.js";
+import { type Scenario, SETTINGS } from "./examples/reader.js";
 
 const BASE = "/manual/";
 const DIST = join(SITE, ".vitepress/dist");
@@ -47,27 +53,23 @@ describe("the built pages", () => {
   });
 });
 
-const SETTINGS: Setting[] = [true, false].flatMap((webgpu) => [true, false].map((isolated) => ({ webgpu, isolated })));
+const SCENARIOS = [...CHAT, ...CHECK, ...CODECS, ...PLAN, ...PLAYGROUND, ...MANUAL];
 
 const describeInChromium = describe.skipIf(!hasChromium).each(SETTINGS);
 
 describeInChromium("in Chromium, if found (WebGPU $webgpu, isolated $isolated)", (setting) => {
-  let server: StaticServer;
   let browser: BrowserContext;
 
   beforeAll(async () => {
-    server = await serveStatic({ [BASE]: DIST }, { isolated: setting.isolated });
     browser = await launchChromium({ webgpu: setting.webgpu, viewport: { width: 375, height: 740 } });
     browser.setDefaultTimeout(SLOW_MS / 2);
   });
-
-  afterAll(async () => {
-    await browser.close();
-    await server.close();
-  });
+  afterAll(() => browser.close());
 
   /** Also holds that the page throws nothing, asks no other host, and fits a phone. */
-  async function visit({ path, asks, drive }: Example): Promise<void> {
+  async function visit({ path, asks, drive }: Scenario): Promise<void> {
+    // A new origin has nothing stored.
+    const server = await serveStatic({ [BASE]: DIST }, { isolated: setting.isolated });
     const page = await browser.newPage();
     const complaints: string[] = [];
     const allowed = [server.origin + BASE, "blob:", "data:", asks ?? []].flat();
@@ -83,8 +85,11 @@ describeInChromium("in Chromium, if found (WebGPU $webgpu, isolated $isolated)",
       expect(complaints).toEqual([]);
     } finally {
       await page.close();
+      await server.close();
     }
   }
 
-  for (const example of EXAMPLES) test(example.name, () => visit(example), SLOW_MS);
+  for (const scenario of SCENARIOS.filter((each) => each.in.includes(setting))) {
+    test(scenario.name, () => visit(scenario), SLOW_MS);
+  }
 });

@@ -10,8 +10,8 @@ import LiveChat from "../../live/chat/LiveChat.vue";
         <img class="bob" :src="withBase('/logo.svg')" alt="">
         <h1>Language models that run true.</h1>
         <p class="lede">
-          Plumbline runs quantized models in TypeScript, on WebGPU or the CPU. It checks its kernels on your own GPU,
-          and finishes the answer if that GPU dies.
+          Plumbline is a TypeScript library that runs language models in Node and in the browser, on WebGPU or the CPU.
+          It checks its results on your own GPU, and finishes the answer if that GPU dies.
         </p>
         <p class="actions">
           <a class="main" :href="withBase('/guide/start.html')">Get started</a>

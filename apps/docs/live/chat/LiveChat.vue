@@ -1,58 +1,71 @@
 <script setup lang="ts">
-import { computed, ref, useTemplateRef, watch } from "vue";
+import { computed, nextTick, ref, useTemplateRef, watch } from "vue";
 import BackendChoice from "../BackendChoice.vue";
 import { formatCount } from "../format.js";
-import { tinyModelUrl } from "../tiny-model.js";
+import StartStop from "../StartStop.vue";
+import { useGpu } from "../use-gpu.js";
+import ChatTurn from "./ChatTurn.vue";
+import { MODELS } from "./models.js";
+import StoredModels from "./StoredModels.vue";
 import { useChat } from "./use-chat.js";
 
-const MODELS = {
-  toy: {
-    label: "Toy, bundled",
-    about: "A 0.4 MB toy that recites a dozen answers about Plumbline. It runs in this tab.",
-    questions: ["What happens if the GPU dies?", "What is Plumbline?", "Tell me a story."],
-  },
-  real: {
-    label: "SmolLM2, 270 MB",
-    about: "SmolLM2-135M-Instruct. Your first message downloads it from Hugging Face. It runs in this tab.",
-    questions: ["Why is the sky blue?", "Write a short story about a builder."],
-  },
-};
-
-const { state, busy, error, ask, stop, destroyDevice } = useChat();
-const model = ref<keyof typeof MODELS>("toy");
+const { saved, activity, ask, stop, destroyDevice, unload } = useChat();
+const gpu = useGpu();
 const backend = ref<"gpu" | "cpu">();
 const paced = ref(true);
-const draft = ref("");
 const log = useTemplateRef("log");
 
+const canAsk = computed(() => !activity.busy && backend.value !== undefined);
+const canSend = computed(() => canAsk.value && saved.value.draft.trim() !== "");
 const canDestroy = computed(
-  () => busy.value && state.backend === "gpu" && state.turns.at(-1)?.destroyedAt === undefined,
+  () => activity.busy && activity.backend === "gpu" && saved.value.turns.at(-1)?.destroyedAt === undefined,
 );
 
-function send(question: string): void {
-  if (busy.value || !backend.value || question.trim() === "") return;
-  const file =
-    model.value === "toy"
-      ? { source: tinyModelUrl(), quant: "none" }
-      : { source: "HuggingFaceTB/SmolLM2-135M-Instruct", quant: "q8_0" };
-  draft.value = "";
-  ask(question, { ...file, backend: backend.value }, paced.value);
+async function scrollToEnd(): Promise<void> {
+  await nextTick();
+  log.value?.scrollTo({ top: log.value.scrollHeight });
 }
 
-/** A suggestion vanishes when it is chosen, and would take the keyboard's focus with it. */
-function suggest(question: string): void {
+function put(question: string): void {
+  // With no real GPU the CPU is not the reader's choice, and `auto` has the library say why it was taken.
+  const cpu = gpu.value?.adapter?.software === false ? "cpu" : "auto";
+  ask(question, { model: saved.value.model, backend: backend.value === "gpu" ? "gpu" : cpu, paced: paced.value });
+  scrollToEnd();
+}
+
+function send(): void {
+  if (!canSend.value) return;
+  put(saved.value.draft);
+  saved.value.draft = "";
+}
+
+/** A button in the log vanishes when it is pressed, and would take the keyboard's focus with it. */
+function putFromLog(question: string): void {
   log.value?.focus({ preventScroll: true });
-  send(question);
+  put(question);
 }
 
-watch([model, backend], () => {
-  Object.assign(state, { turns: [], notices: [], backend: undefined, rate: undefined });
-  error.value = undefined;
-});
-watch(model, (chosen) => {
-  paced.value = chosen === "toy";
-});
-watch(state, () => log.value?.scrollTo({ top: log.value.scrollHeight }), { flush: "post" });
+function retry(question: string): void {
+  saved.value.turns.pop();
+  putFromLog(question);
+}
+
+watch(
+  () => saved.value.model,
+  (model) => {
+    paced.value = model === "toy";
+  },
+);
+watch([backend, () => saved.value.model], unload);
+// This runs before the new text is drawn: the log follows it only if the reader is at the end.
+watch(
+  [saved, activity],
+  () => {
+    const { scrollHeight = 0, scrollTop = 0, clientHeight = 0 } = log.value ?? {};
+    if (scrollHeight - scrollTop - clientHeight < 2) scrollToEnd();
+  },
+  { deep: true },
+);
 </script>
 
 <template>
@@ -60,60 +73,50 @@ watch(state, () => log.value?.scrollTo({ top: log.value.scrollHeight }), { flush
     <div class="controls">
       <label class="field">
         <span>Model</span>
-        <select v-model="model" :disabled="busy">
+        <select v-model="saved.model" :disabled="activity.busy">
           <option v-for="({ label }, name) in MODELS" :key="name" :value="name">{{ label }}</option>
         </select>
       </label>
-      <BackendChoice v-model="backend" :disabled="busy" />
-      <label class="check"><input v-model="paced" type="checkbox" :disabled="busy"> Reading pace</label>
+      <BackendChoice v-model="backend" :disabled="activity.busy" />
+      <label class="check"><input v-model="paced" type="checkbox" :disabled="activity.busy"> Reading pace</label>
     </div>
 
-    <div ref="log" class="log" role="log" aria-label="Conversation" :aria-busy="busy" tabindex="0">
-      <div v-if="state.turns.length === 0" class="welcome">
-        <p class="quiet">{{ MODELS[model].about }}</p>
+    <div ref="log" class="log" role="log" aria-label="Conversation" :aria-busy="activity.busy" tabindex="0">
+      <div v-if="saved.turns.length === 0" class="welcome">
+        <p class="quiet">{{ MODELS[saved.model].about }}</p>
         <button
-          v-for="each in MODELS[model].questions"
+          v-for="each in MODELS[saved.model].questions"
           :key="each"
           type="button"
-          :disabled="!backend"
-          @click="suggest(each)"
+          :disabled="!canAsk"
+          @click="putFromLog(each)"
         >
           {{ each }}
         </button>
       </div>
-      <template v-for="({ question, answer, destroyedAt }, index) in state.turns" :key="index">
-        <p class="question">{{ question }}</p>
-        <p class="answer">
-          <span>{{ answer.slice(0, destroyedAt) }}</span>
-          <template v-if="destroyedAt !== undefined">
-            <mark>device destroyed</mark>
-            <span>{{ answer.slice(destroyedAt) }}</span>
-          </template>
-        </p>
-      </template>
-      <p v-if="busy && state.waitingFor" class="quiet">{{ state.waitingFor }}</p>
-      <p v-if="error" class="error" role="alert">{{ error }}</p>
+      <ChatTurn
+        v-for="(turn, index) in saved.turns"
+        :key="index"
+        :turn="turn"
+        :writing="activity.busy && index === saved.turns.length - 1"
+        :can-retry="canAsk && index === saved.turns.length - 1"
+        @retry="retry(turn.question)"
+      />
+      <p v-if="activity.busy && activity.waitingFor" class="quiet">{{ activity.waitingFor }}</p>
     </div>
 
-    <form class="compose" @submit.prevent="send(draft)">
-      <input
-        v-model="draft"
-        type="text"
-        aria-label="Message"
-        placeholder="Ask something"
-        autocomplete="off"
-        maxlength="500"
-      >
-      <button type="button" class="primary" :disabled="!backend" @click="busy ? stop() : send(draft)">
-        {{ busy ? "Stop" : "Send" }}
-      </button>
+    <form class="compose" @submit.prevent="send">
+      <input v-model="saved.draft" type="text" aria-label="Message" placeholder="Ask something" autocomplete="off">
+      <StartStop label="Send" :can-start="canSend" :can-stop="activity.busy" @start="send" @stop="stop" />
     </form>
 
     <div class="footer">
       <p class="meter">
-        <template v-if="state.backend">
-          <strong role="status">{{ state.backend.toUpperCase() }}</strong>
-          <span v-if="state.rate">{{ formatCount(state.rate) }} tokens/s{{ state.paced ? ", paced" : "" }}</span>
+        <template v-if="activity.backend">
+          <strong role="status">{{ activity.backend.toUpperCase() }}</strong>
+          <span v-if="activity.rate"
+            >{{ formatCount(activity.rate) }} tokens/s{{ activity.paced ? ", paced" : "" }}</span
+          >
         </template>
         <span v-else-if="backend === 'cpu'" class="quiet">No GPU device in use</span>
       </p>
@@ -121,10 +124,12 @@ watch(state, () => log.value?.scrollTo({ top: log.value.scrollHeight }), { flush
         Destroy the GPU device
       </button>
     </div>
-    <details v-if="state.notices.length > 0" class="notices">
-      <summary>{{ state.notices.at(-1) }}</summary>
-      <p v-for="(notice, index) in state.notices" :key="index">{{ notice }}</p>
-    </details>
+    <p v-for="(notice, index) in activity.notices" :key="index" class="small-print notice">{{ notice }}</p>
+    <StoredModels :busy="activity.busy" :unload="unload" />
+    <p v-if="saved.turns.length > 0" class="small-print">
+      The conversation stays until you close this tab.
+      <button type="button" class="link" :disabled="activity.busy" @click="saved.turns = []">New chat</button>
+    </p>
   </section>
 </template>
 
@@ -153,30 +158,6 @@ watch(state, () => log.value?.scrollTo({ top: log.value.scrollHeight }), { flush
   padding-bottom: 8px;
 }
 
-.question,
-.answer {
-  overflow-wrap: anywhere;
-  white-space: pre-wrap;
-}
-
-.question {
-  align-self: flex-end;
-  max-width: 85%;
-  padding: 6px 12px;
-  border-radius: 12px 12px 2px;
-  background: var(--vp-c-default-soft);
-}
-
-mark {
-  margin: 0 2px 0 6px;
-  padding: 2px 6px;
-  border-radius: 4px;
-  color: var(--vp-c-danger-1);
-  background: var(--vp-c-danger-soft);
-  font: 500 12px var(--vp-font-family-mono);
-  white-space: nowrap;
-}
-
 .compose {
   display: flex;
   gap: 8px;
@@ -191,20 +172,5 @@ mark {
   display: flex;
   gap: 10px;
   font-variant-numeric: tabular-nums;
-}
-
-.notices {
-  padding: 0 16px 12px;
-  color: var(--vp-c-text-2);
-  background: var(--vp-c-bg-alt);
-  font-size: 12px;
-}
-
-.notices summary {
-  margin: 0;
-  overflow: hidden;
-  text-overflow: ellipsis;
-  white-space: nowrap;
-  cursor: pointer;
 }
 </style>

@@ -1,19 +1,26 @@
-import type { ChatMessage, Progress } from "@plumbline/llm";
-import { proxy } from "comlink";
-import { type Ref, reactive } from "vue";
-import { formatMegabytes } from "../format.js";
-import { useWorker } from "../use-worker.js";
-import type { ChatApi, ChatEvent, Setup } from "./worker.js";
+import type { Progress } from "@plumbline/llm";
+import { loadModelInWorker, type WorkerModel } from "@plumbline/llm/worker";
+import { useSessionStorage } from "@vueuse/core";
+import { onUnmounted, type Ref, reactive } from "vue";
+import { formatBytes, messageOf } from "../format.js";
+import { MODELS, type ModelName } from "./models.js";
+import { MAX_TOKENS, messagesOf, READING_MS, type Turn } from "./turn.js";
 
-export interface Turn {
-  readonly question: string;
-  answer: string;
-  /** How long the answer was when the reader destroyed the device. */
-  destroyedAt?: number;
+export interface Setup {
+  readonly model: ModelName;
+  readonly backend: "auto" | "gpu" | "cpu";
+  readonly paced: boolean;
 }
 
-export interface ChatState {
+/** What outlasts the page, until its tab is closed. */
+export interface Saved {
   turns: Turn[];
+  draft: string;
+  model: ModelName;
+}
+
+export interface Activity {
+  busy: boolean;
   /** What is happening before the first token. */
   waitingFor?: string;
   backend?: string;
@@ -24,59 +31,101 @@ export interface ChatState {
 }
 
 export interface Chat {
-  readonly state: ChatState;
-  readonly busy: Ref<boolean>;
-  readonly error: Ref<string | undefined>;
-  ask(question: string, setup: Setup, paced: boolean): Promise<void>;
+  readonly saved: Ref<Saved>;
+  readonly activity: Activity;
+  ask(question: string, setup: Setup): Promise<void>;
   stop(): void;
   destroyDevice(): void;
+  unload(): Promise<void>;
 }
 
 const PHASES = { download: "Downloading", quantize: "Quantizing", load: "Loading" };
 
 function describe({ phase, loaded, total }: Progress): string {
   if (phase === "load" && loaded === total) return "Preparing the kernels…";
-  return `${PHASES[phase]} ${formatMegabytes(loaded)} of ${formatMegabytes(total)}…`;
-}
-
-function messagesOf(turns: readonly Turn[]): ChatMessage[] {
-  return turns.flatMap(({ question, answer }): ChatMessage[] => [
-    { role: "user", content: question },
-    { role: "assistant", content: answer },
-  ]);
+  return `${PHASES[phase]} ${formatBytes(loaded)} of ${formatBytes(total)}…`;
 }
 
 export function useChat(): Chat {
-  const worker = useWorker<ChatApi>(() => new Worker(new URL("./worker.ts", import.meta.url), { type: "module" }));
-  const state = reactive<ChatState>({ turns: [], notices: [] });
+  const nothing: Saved = { turns: [], draft: "", model: "toy" };
+  const saved = useSessionStorage("plumbline-chat", nothing, { initOnMounted: true });
+  const activity = reactive<Activity>({ busy: false, notices: [] });
+  const lastTurn = (): Turn => saved.value.turns[saved.value.turns.length - 1];
+  let loaded: { readonly key: string; readonly model: WorkerModel } | undefined;
+  let request = new AbortController();
 
-  function hear(event: ChatEvent): void {
-    if (event.kind === "progress") state.waitingFor = describe(event.progress);
-    if (event.kind === "notice") state.notices.push(event.text);
-    if (event.kind !== "token") return;
-    state.turns[state.turns.length - 1].answer += event.text;
-    Object.assign(state, { waitingFor: undefined, backend: event.backend, rate: event.rate });
+  async function unload(): Promise<void> {
+    const model = loaded?.model;
+    loaded = undefined;
+    Object.assign(activity, { backend: undefined, rate: undefined, notices: [] });
+    await model?.dispose();
   }
 
-  return {
-    state,
-    busy: worker.busy,
-    error: worker.error,
+  async function modelFor({ model: name, backend }: Setup, signal: AbortSignal): Promise<WorkerModel> {
+    const key = `${name} ${backend}`;
+    if (loaded?.key === key) return loaded.model;
+    await unload();
+    const model = await loadModelInWorker(MODELS[name].source(), {
+      quant: MODELS[name].quant,
+      backend,
+      signal,
+      onProgress: (progress) => Object.assign(activity, { waitingFor: describe(progress) }),
+      onNotice: (notice) => activity.notices.push(notice),
+      onFallback({ cause }) {
+        // The notices told of the GPU, and the fix is what has just been done.
+        activity.notices = [];
+        Object.assign(lastTurn() ?? {}, { fallback: cause.message.replace(/ Fix: .*/s, "") });
+      },
+    });
+    // The reader may have left the page just as the load ended.
+    if (signal.aborted) await model.dispose();
+    signal.throwIfAborted();
+    loaded = { key, model };
+    return model;
+  }
 
-    async ask(question, setup, paced) {
-      state.turns = state.turns.filter(({ answer }) => answer !== "");
-      const messages: ChatMessage[] = [...messagesOf(state.turns), { role: "user", content: question }];
-      state.turns.push({ question, answer: "" });
-      Object.assign(state, { waitingFor: "Starting…", backend: undefined, rate: undefined, paced });
-      await worker.run((api) => api.answer(setup, messages, paced, proxy(hear)));
-    },
+  async function write(turn: Turn, model: WorkerModel, paced: boolean, signal: AbortSignal): Promise<void> {
+    const messages = messagesOf(saved.value.turns.slice(0, -1), turn.question);
+    const answer = model.chat(messages, { maxTokens: MAX_TOKENS, overflow: "drop-oldest", signal });
+    const arrivals: number[] = [];
+    for await (const { text } of answer) {
+      const now = performance.now();
+      arrivals.push(now);
+      const rate = now > arrivals[0] ? (1000 * (arrivals.length - 1)) / (now - arrivals[0]) : undefined;
+      turn.answer += text;
+      Object.assign(activity, { waitingFor: undefined, backend: model.backend, rate, paced });
+      // A stream runs only a few tokens ahead of its reader, so this slows the model itself.
+      if (paced) await new Promise((resolve) => setTimeout(resolve, READING_MS));
+    }
+    const { finishReason, usage } = await answer.collect();
+    if (finishReason !== "length") turn.ending = "whole";
+    else turn.ending = usage.completionTokens < MAX_TOKENS ? "context-full" : "token-limit";
+  }
 
-    stop: () => worker.api().stop(),
+  async function ask(question: string, setup: Setup): Promise<void> {
+    saved.value.turns.push({ question, answer: "" });
+    const turn = lastTurn();
+    request = new AbortController();
+    const { signal } = request;
+    Object.assign(activity, { busy: true, waitingFor: "Starting…", backend: undefined, rate: undefined });
+    try {
+      await write(turn, await modelFor(setup, signal), setup.paced, signal);
+    } catch (error) {
+      if (!signal.aborted) turn.error = messageOf(error);
+    }
+    // The next message loads the model afresh: on a new device to destroy, or in a new worker after a failure.
+    if (loaded && (turn.destroyedAt !== undefined || turn.error)) loaded = { ...loaded, key: "" };
+    activity.busy = false;
+  }
 
-    destroyDevice() {
-      const turn = state.turns[state.turns.length - 1];
-      turn.destroyedAt = turn.answer.length;
-      worker.api().destroyDevice();
-    },
-  };
+  function destroyDevice(): void {
+    lastTurn().destroyedAt = lastTurn().answer.length;
+    loaded?.model.destroyDevice();
+  }
+
+  onUnmounted(() => {
+    request.abort();
+    unload();
+  });
+  return { saved, activity, ask, stop: () => request.abort(), destroyDevice, unload };
 }

@@ -1,10 +1,13 @@
 <script setup lang="ts">
 import type { Report } from "@plumbline/conform";
 import { proxy } from "comlink";
-import { computed, ref, shallowRef } from "vue";
+import { computed, ref, shallowRef, watch } from "vue";
 import BackendChoice from "../BackendChoice.vue";
-import { formatCount } from "../format.js";
+import { countOf } from "../format.js";
+import StartStop from "../StartStop.vue";
+import { useGpu } from "../use-gpu.js";
 import { useWorker } from "../use-worker.js";
+import { verdictOf } from "./verdict.js";
 import type { CheckApi } from "./worker.js";
 
 const SAMPLE = ["linear.formats:format=q4_0", "rms_norm", "silu_mul", "rope"];
@@ -19,23 +22,39 @@ const report = shallowRef<Report>();
 const total = ref(0);
 const files = shallowRef<Record<string, string>>();
 
-const failures = computed(() => report.value?.cases.filter(({ status }) => status === "failed") ?? []);
+const gpu = useGpu();
+const stopped = ref(false);
+
+const failures = computed(
+  () => report.value?.cases.filter((each) => each.status === "failed" && !each.deviceLost) ?? [],
+);
+const failedIn = (suite: string): number => failures.value.filter(({ id }) => id.split(":")[0] === suite).length;
 const verdict = computed(() => {
-  if (!report.value) return busy.value ? "Starting…" : "Nothing has run yet.";
-  const { cases, passed, failed, unsupported } = report.value;
-  const done = `${formatCount(cases.length)} of ${formatCount(total.value)}`;
-  if (!files.value) return busy.value ? `Checked ${done} cases…` : `Stopped after ${done} cases.`;
-  return `${formatCount(passed)} passed, ${formatCount(failed)} failed, ${formatCount(unsupported)} unsupported.`;
+  const stage = busy.value ? "running" : files.value ? "done" : stopped.value || error.value ? "stopped" : "idle";
+  return verdictOf({ stage, gpu: gpu.value, backend: backend.value, report: report.value, total: total.value });
 });
 
+function clear(): void {
+  report.value = undefined;
+  files.value = undefined;
+  error.value = undefined;
+  stopped.value = false;
+}
+
+function stop(): void {
+  terminate();
+  stopped.value = true;
+}
+
 function update(soFar: Report, count: number): void {
+  // One may be on its way as the reader stops the check.
+  if (!busy.value) return;
   report.value = soFar;
   total.value = count;
 }
 
 function start(): void {
-  report.value = undefined;
-  files.value = undefined;
+  clear();
   const filters = scope.value === "sample" ? SAMPLE : [];
   run(
     (api) => api.check(backend.value ?? "cpu", filters, proxy(update)),
@@ -50,6 +69,8 @@ function download(extension: string, text: string): void {
   Object.assign(document.createElement("a"), { href, download: `plumbline-conformance.${extension}` }).click();
   URL.revokeObjectURL(href);
 }
+
+watch([backend, scope], clear);
 </script>
 
 <template>
@@ -63,17 +84,27 @@ function download(extension: string, text: string): void {
           <option value="all">All, in minutes</option>
         </select>
       </label>
-      <button type="button" class="primary end" :disabled="!backend" @click="busy ? terminate() : start()">
-        {{ busy ? "Stop" : "Run the check" }}
-      </button>
+      <StartStop
+        class="end"
+        :label="backend === 'cpu' ? 'Check the CPU' : 'Check the GPU'"
+        :can-start="!busy && backend !== undefined"
+        :can-stop="busy"
+        @start="start"
+        @stop="stop"
+      />
     </div>
 
     <div class="pane">
-      <p class="verdict" :class="{ quiet: !report }" role="status" :aria-busy="busy">{{ verdict }}</p>
-      <p v-if="report" class="quiet">On {{ report.adapter?.name ?? "the CPU" }}.</p>
+      <div role="status" :aria-busy="busy">
+        <p class="verdict" :class="verdict.tone">{{ verdict.sentence }}</p>
+        <p class="quiet">{{ verdict.detail }}</p>
+      </div>
       <progress v-if="busy && report" :value="report.cases.length" :max="total" aria-label="Cases checked" />
       <p v-if="error" class="error" role="alert">{{ error }}</p>
       <p v-for="{ id, reason } in failures.slice(0, SHOWN_FAILURES)" :key="id" class="error">{{ id }}: {{ reason }}</p>
+      <p v-if="failures.length > SHOWN_FAILURES" class="quiet">
+        The report has {{ countOf(failures.length - SHOWN_FAILURES, "more failure") }}.
+      </p>
     </div>
 
     <table v-if="report">
@@ -86,10 +117,10 @@ function download(extension: string, text: string): void {
         </tr>
       </thead>
       <tbody>
-        <tr v-for="{ suite, passed, failed, worstRatio } in report.suites" :key="suite">
-          <td class="mono">{{ suite }}</td>
+        <tr v-for="{ suite, passed, worstRatio } in report.suites" :key="suite">
+          <td class="mono suite">{{ suite }}</td>
           <td class="number">{{ passed }}</td>
-          <td class="number" :class="failed > 0 ? 'bad' : 'quiet'">{{ failed }}</td>
+          <td class="number" :class="failedIn(suite) > 0 ? 'bad' : 'quiet'">{{ failedIn(suite) }}</td>
           <td>
             <span class="ratio">
               <progress :value="Math.min(worstRatio, 1)" aria-hidden="true" />
@@ -116,12 +147,22 @@ function download(extension: string, text: string): void {
   font-variant-numeric: tabular-nums;
 }
 
+.suite {
+  width: 45%;
+}
+
 .ratio {
   display: flex;
   gap: 10px;
   align-items: center;
   white-space: nowrap;
   font-family: var(--vp-font-family-mono);
+}
+
+@media (max-width: 480px) {
+  .ratio progress {
+    display: none;
+  }
 }
 
 .footer span {

@@ -2,9 +2,10 @@
 import type { planModel } from "@plumbline/llm";
 import { computed, ref, shallowRef, watch } from "vue";
 import BackendChoice from "../BackendChoice.vue";
-import { formatMegabytes } from "../format.js";
+import { formatBytes } from "../format.js";
 import { tinyModelUrl } from "../tiny-model.js";
 import { useWorker } from "../use-worker.js";
+import { changesOf, describeChanges } from "./changes.js";
 import PlanGraph from "./PlanGraph.vue";
 import { groupsOf, layerCount, rowsOf } from "./rows.js";
 import type { PlanApi } from "./worker.js";
@@ -26,28 +27,48 @@ const policy = ref<keyof typeof POLICIES>("fast");
 const isPrompt = ref(false);
 const layer = ref(0);
 const dragging = ref(false);
-const planned = shallowRef<Awaited<ReturnType<typeof planModel>>>();
-const before = shallowRef<typeof planned.value>();
+/** A plan, the kind of step that is shown of it, and the settings that gave both. */
+interface View {
+  readonly planned: Awaited<ReturnType<typeof planModel>>;
+  readonly groups: ReturnType<typeof groupsOf>;
+  readonly settings: string;
+}
+const view = shallowRef<View>();
+const before = shallowRef<View>();
 
-const groupsIn = (result: typeof planned.value): ReturnType<typeof groupsOf> =>
-  result ? groupsOf(result.plan, isPrompt.value ? result.plan.limits.tokens : 1) : [];
-const groups = computed(() => groupsIn(planned.value));
+const rows = computed(() => rowsOf(view.value?.groups ?? [], layer.value));
+const changes = computed(() => before.value && changesOf(rowsOf(before.value.groups, layer.value), rows.value));
 
-function open(chosen: FileList | null | undefined): void {
-  dragging.value = false;
-  if (!chosen?.length) return;
-  files.value = [...chosen];
-  planned.value = undefined;
+function show(chosen: File[]): void {
+  files.value = chosen;
+  view.value = undefined;
   layer.value = 0;
 }
 
-watch([files, backend, policy], () => {
+function open(chosen: FileList | null | undefined): void {
+  dragging.value = false;
+  if (chosen?.length) show([...chosen]);
+}
+
+function choose({ target }: Event): void {
+  const input = target as HTMLInputElement;
+  open(input.files);
+  // Otherwise the browser would say nothing when the same file is chosen again.
+  input.value = "";
+}
+
+watch([files, backend, policy, isPrompt], () => {
   const source = files.value.length > 0 ? files.value : tinyModelUrl();
+  const settings = [backend.value?.toUpperCase(), policy.value, isPrompt.value ? "a prompt" : "one token"].join(" · ");
   run(
     (api) => api.plan(source, { backend: backend.value, ...POLICIES[policy.value] }),
-    (result) => {
-      before.value = planned.value;
-      planned.value = result;
+    (planned) => {
+      before.value = view.value;
+      view.value = {
+        planned,
+        groups: groupsOf(planned.plan, isPrompt.value ? planned.plan.limits.tokens : 1),
+        settings,
+      };
     },
   );
 });
@@ -81,35 +102,41 @@ watch([files, backend, policy], () => {
       <label class="field">
         <span>Layer</span>
         <select v-model="layer">
-          <option v-for="count in layerCount(groups)" :key="count" :value="count - 1">{{ count - 1 }}</option>
+          <option v-for="count in layerCount(view?.groups ?? [])" :key="count" :value="count - 1">
+            {{ count - 1 }}
+          </option>
         </select>
       </label>
       <label class="button end">
         Drop or choose a GGUF
-        <input type="file" class="visually-hidden" multiple @change="open(($event.target as HTMLInputElement).files)">
+        <input type="file" class="visually-hidden" multiple @change="choose">
       </label>
+      <button v-if="files.length > 0" type="button" @click="show([])">Back to the bundled model</button>
     </div>
 
     <p v-if="error" class="pane error" role="alert">{{ error }}</p>
-    <template v-else-if="planned">
+    <template v-else-if="view">
       <div class="pane">
         <h2>{{ files[0]?.name ?? "tiny.gguf, the chat's toy model" }}</h2>
         <dl class="figures">
           <div>
             <dt>nodes</dt>
-            <dd>{{ groups.flatMap((group) => group.nodes).length }}</dd>
+            <dd>{{ view.groups.flatMap((group) => group.nodes).length }}</dd>
           </div>
           <div>
             <dt>kernels run</dt>
-            <dd>{{ groups.length }}</dd>
+            <dd>{{ view.groups.length }}</dd>
           </div>
-          <div v-for="(bytes, part) in planned.memory" :key="part">
+          <div v-for="(bytes, part) in view.planned.memory" :key="part">
             <dt>{{ part }}</dt>
-            <dd>{{ formatMegabytes(bytes ?? 0) }}</dd>
+            <dd>{{ formatBytes(bytes ?? 0) }}</dd>
           </div>
         </dl>
+        <p v-if="changes" role="status">
+          In this layer, compared with {{ before?.settings }}: {{ describeChanges(changes) }}.
+        </p>
       </div>
-      <PlanGraph :groups="rowsOf(groups, layer)" :before="before && rowsOf(groupsIn(before), layer)" />
+      <PlanGraph :groups="rows" :changes="changes" />
     </template>
     <p v-else class="pane quiet">Reading the header…</p>
   </section>

@@ -1,6 +1,10 @@
 <script setup lang="ts">
-import { onMounted, ref, shallowRef, watch } from "vue";
+import { useLocalStorage } from "@vueuse/core";
+import { computed, onMounted, ref, shallowRef } from "vue";
+import StartStop from "../StartStop.vue";
 import { useWorker } from "../use-worker.js";
+import CodeEditor from "./CodeEditor.vue";
+import type { Problem } from "./evaluate.js";
 import product from "./programs/product.ts?raw";
 import race from "./programs/race.ts?raw";
 import softmax from "./programs/softmax.ts?raw";
@@ -11,26 +15,45 @@ const PRESETS = { Softmax: softmax, "A 4-bit product": product, "A race": race }
 const { busy, error, run, terminate } = useWorker<PlaygroundApi>(
   () => new Worker(new URL("./worker.ts", import.meta.url), { type: "module" }),
 );
-const preset = ref<keyof typeof PRESETS>("Softmax");
-const source = ref(softmax);
+type Preset = keyof typeof PRESETS;
+const nothing = { preset: "Softmax" as Preset, edits: {} as Partial<Record<Preset, string>> };
+const saved = useLocalStorage("plumbline-playground", nothing, { initOnMounted: true });
+const source = computed({
+  get: () => saved.value.edits[saved.value.preset] ?? PRESETS[saved.value.preset],
+  set(text) {
+    saved.value.edits[saved.value.preset] = text === PRESETS[saved.value.preset] ? undefined : text;
+  },
+});
 const outcome = shallowRef<Outcome>();
+const problem = shallowRef<Problem>();
+/** The text that the outcome or the problem is of. */
+const ran = ref("");
 
 function start(): void {
   // The last program may never end.
   if (busy.value) terminate();
   outcome.value = undefined;
+  problem.value = undefined;
+  ran.value = source.value;
   run(
-    (api) => api.run(source.value),
+    (api) => api.run(ran.value),
     (result) => {
-      outcome.value = result;
+      if ("problem" in result) problem.value = result;
+      else outcome.value = result;
     },
   );
 }
 
-watch(preset, (name) => {
-  source.value = PRESETS[name];
+function choose({ target }: Event): void {
+  saved.value.preset = (target as HTMLSelectElement).value as Preset;
   start();
-});
+}
+
+function reset(): void {
+  source.value = PRESETS[saved.value.preset];
+  start();
+}
+
 onMounted(start);
 </script>
 
@@ -38,26 +61,25 @@ onMounted(start);
   <section class="live" aria-label="Kernel playground" :aria-busy="busy">
     <div class="controls">
       <label class="field">
-        <span>Start from</span>
-        <select v-model="preset">
-          <option v-for="name in Object.keys(PRESETS)" :key="name">{{ name }}</option>
+        <span>Example</span>
+        <select :value="saved.preset" @change="choose">
+          <option v-for="(_, name) in PRESETS" :key="name" :value="name">
+            {{ name }}{{ saved.edits[name] === undefined ? "" : " (edited)" }}
+          </option>
         </select>
       </label>
-      <button type="button" class="primary end" @click="start">Run</button>
+      <button v-if="saved.edits[saved.preset] !== undefined" type="button" @click="reset">Reset</button>
+      <StartStop class="end" label="Run" can-start :can-stop="busy" @start="start" @stop="terminate" />
     </div>
-    <textarea
-      v-model="source"
-      class="mono"
-      aria-label="Program"
-      :rows="source.split('\n').length"
-      wrap="off"
-      spellcheck="false"
-      autocapitalize="off"
-      @keydown.enter.ctrl.prevent="start"
-      @keydown.enter.meta.prevent="start"
-    />
+    <CodeEditor :key="saved.preset" v-model="source" :problem="problem" @run="start" />
+    <p v-if="!busy && (outcome || problem) && ran !== source" class="pane quiet stale">
+      What follows is from before your last edit. Run the program again.
+    </p>
     <p v-if="error" class="pane error" role="alert">{{ error }}</p>
-    <p v-else-if="!outcome" class="pane quiet">Running…</p>
+    <p v-else-if="problem" class="pane error" role="alert">
+      {{ problem.line ? `Line ${problem.line}: ` : "" }}{{ problem.problem }}
+    </p>
+    <p v-else-if="!outcome" class="pane quiet" role="status">{{ busy || !ran ? "Running…" : "Stopped." }}</p>
     <template v-else>
       <p class="pane" :class="outcome.verdict.ok ? 'good' : 'error'" role="status">{{ outcome.verdict.text }}</p>
       <div class="columns">
@@ -89,15 +111,8 @@ onMounted(start);
 </template>
 
 <style scoped>
-textarea {
-  display: block;
-  width: 100%;
-  padding: 16px;
-  border: 0;
-  border-bottom: 1px solid var(--vp-c-divider);
-  background: none;
-  line-height: 1.6;
-  outline-offset: -2px;
+.live .stale {
+  padding-bottom: 0;
 }
 
 pre {

@@ -2,6 +2,7 @@ import { checkProgram, registerBackend, webGpuBackend, withEveryBackend } from "
 import { inspectGpu } from "@plumbline/executor";
 import * as ir from "@plumbline/ir";
 import { expose } from "comlink";
+import { evaluate, type Problem, problemIn, type Source } from "./evaluate.js";
 
 export interface Outcome {
   readonly wgsl: string;
@@ -12,23 +13,9 @@ export interface Outcome {
   readonly rows: readonly { readonly place: string; readonly values: string[] }[];
 }
 
-interface Source {
-  readonly program: ir.Program;
-  readonly inputs: ir.ProgramInput[];
-}
-
 const SHOWN_VALUES = 16;
 
 const gpuReady = inspectGpu().then(async ({ adapter }) => adapter && registerBackend(await webGpuBackend()));
-
-/** The reader's own module, with its import pointed at the package that this worker has. */
-async function evaluate(text: string): Promise<Source> {
-  Object.assign(globalThis, { ir });
-  const code = text.replace(/import\s*(\{[^}]*\})\s*from\s*["']@plumbline\/ir["']/g, "const $1 = globalThis.ir");
-  const source = await import(/* @vite-ignore */ `data:text/javascript,${encodeURIComponent(code)}`);
-  if (source.program && Array.isArray(source.inputs)) return source;
-  throw new Error("The module must export `program`, and an array `inputs` with one typed array for each buffer.");
-}
 
 /** Elements that are not 32 bits wide are shown as the words that hold them. */
 function valuesOf({ element }: ir.BufferDeclaration, bytes: Uint8Array): string[] {
@@ -51,30 +38,34 @@ async function judge({ program, inputs }: Source): Promise<Outcome["verdict"]> {
   }
 }
 
-const api = {
-  async run(text: string): Promise<Outcome> {
-    const source = await evaluate(text);
-    const { program, inputs } = source;
-    const verdict = await judge(source);
-    const written = program.buffers.filter(({ access }) => access === "read_write");
-    const rows = new Map<string, string[]>();
-    const backends: string[] = [];
-    await gpuReady;
-    await withEveryBackend(program, inputs, (name, { outputs }) => {
-      if (outputs) backends.push(name);
-      for (const [index, bytes] of outputs?.entries() ?? []) {
-        for (const [at, value] of valuesOf(written[index], bytes).entries()) {
-          const place = `${written[index].name}[${at}]`;
-          rows.set(place, [...(rows.get(place) ?? []), value]);
-        }
+async function outcomeOf(source: Source): Promise<Outcome> {
+  const { program, inputs } = source;
+  const verdict = await judge(source);
+  const written = program.buffers.filter(({ access }) => access === "read_write");
+  const rows = new Map<string, string[]>();
+  const backends: string[] = [];
+  await gpuReady;
+  await withEveryBackend(program, inputs, (name, { outputs }) => {
+    if (outputs) backends.push(name);
+    for (const [index, bytes] of outputs?.entries() ?? []) {
+      for (const [at, value] of valuesOf(written[index], bytes).entries()) {
+        const place = `${written[index].name}[${at}]`;
+        rows.set(place, [...(rows.get(place) ?? []), value]);
       }
-    });
-    return {
-      wgsl: ir.printWgsl(program),
-      verdict,
-      backends,
-      rows: [...rows].map(([place, values]) => ({ place, values })),
-    };
+    }
+  });
+  return {
+    wgsl: ir.printWgsl(program),
+    verdict,
+    backends,
+    rows: [...rows].map(([place, values]) => ({ place, values })),
+  };
+}
+
+const api = {
+  async run(text: string): Promise<Outcome | Problem> {
+    const source = await evaluate(text);
+    return "problem" in source ? source : outcomeOf(source).catch((error) => problemIn(text, error));
   },
 };
 
