@@ -1,4 +1,5 @@
-// How long a page's main thread is held while a model loads and answers, on a first visit and on a second.
+// How long a page's main thread is held while a model loads and answers, on a first visit and on a second, with the model
+// on that thread and in a worker.
 // usage: npm run bench:page -- FOLDER [QUANT] [BACKEND]
 import { mkdtemp, rm } from "node:fs/promises";
 import { tmpdir } from "node:os";
@@ -8,7 +9,8 @@ import { buildPage } from "../test/browser/build-page.js";
 import { launchChromium } from "../test/support/chromium.js";
 import { serveStatic } from "../test/support/static-server.js";
 
-const LONG_MS = 50;
+/** One frame at 60 Hz. */
+const FRAME_MS = 16;
 const [folder, quant = "q8_0", backend = "cpu"] = process.argv.slice(2);
 
 interface TraceEvent {
@@ -39,12 +41,13 @@ async function tasksDuring(page: Page, script: string): Promise<object> {
     .sort((a, b) => b - a);
   return {
     tasks: times.length,
-    long: times.filter((ms) => ms > LONG_MS).length,
+    overAFrame: times.filter((ms) => ms > FRAME_MS).length,
     longestMs: times.slice(0, 5).join(" "),
   };
 }
 
-const LOAD = `plumbline.loadModel("./model/", ${JSON.stringify({ quant, backend })}).then((m) => { self.model = m; })`;
+const loadWith = (loader: string): string =>
+  `plumbline.${loader}("./model/", ${JSON.stringify({ quant, backend })}).then((m) => { self.model = m; })`;
 const ANSWER = `(async () => {
   const messages = [{ role: "user", content: "Name three rivers." }];
   for await (const _ of model.chat(messages, { maxTokens: 32, ignoreEos: true }));
@@ -52,14 +55,18 @@ const ANSWER = `(async () => {
 
 const site = await mkdtemp(join(tmpdir(), "plumbline-bench-"));
 await buildPage(site);
-const server = await serveStatic({ "/": site, "/model/": folder }, { isolated: true });
 const browser = await launchChromium({ webgpu: backend === "gpu" });
 const page = await browser.newPage();
 const results: Record<string, object> = {};
-for (const visit of ["first", "second"]) {
-  await page.goto(server.origin);
-  results[`${visit} load`] = await tasksDuring(page, LOAD);
-  results[`${visit} answer`] = await tasksDuring(page, ANSWER);
+for (const loader of ["loadModel", "loadModelInWorker"]) {
+  // A new origin has an empty cache.
+  const server = await serveStatic({ "/": site, "/model/": folder }, { isolated: true });
+  for (const visit of ["first", "second"]) {
+    await page.goto(server.origin);
+    results[`${loader}, ${visit} load`] = await tasksDuring(page, loadWith(loader));
+    results[`${loader}, ${visit} answer`] = await tasksDuring(page, ANSWER);
+  }
+  await server.close();
 }
 console.table(results);
-await Promise.all([browser.close(), server.close(), rm(site, { recursive: true })]);
+await Promise.all([browser.close(), rm(site, { recursive: true })]);

@@ -4,7 +4,14 @@ import { loadModelInWorker } from "../../packages/llm/src/worker/index.js";
 import { logitsOf } from "../../packages/llm/test/golden-logits.js";
 import { answer } from "./answer.js";
 
-const page = { ...llm, logitsOf, answer, loadModelInWorker, chatThrough: () => import("./chat-through.js") };
+const page = {
+  ...llm,
+  logitsOf,
+  answer,
+  loadModelInWorker,
+  readGuide: () => import("../../apps/docs/snippets/browser/worker.js"),
+  chatThrough: () => import("./chat-through.js"),
+};
 
 declare global {
   var plumbline: typeof page;

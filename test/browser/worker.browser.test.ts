@@ -1,4 +1,5 @@
 import { describe, expect, test } from "vitest";
+import { standInForHub } from "../../apps/docs/test/hub.js";
 import { hasChromium } from "../support/chromium.js";
 import { EXPECTED } from "./expected.js";
 import { POLICY, useSite } from "./site.js";
@@ -57,6 +58,13 @@ describe.skipIf(!hasChromium)("a model in a worker, in Chromium where there is o
       return models.map((model) => model.vocabularySize);
     }, MODEL);
     expect(sizes).toEqual([384, 384, 384]);
+  });
+
+  test("the guide's example writes an answer into the page", async () => {
+    const page = await site.open(await site.serve());
+    await standInForHub(page.context());
+    await page.evaluate(async () => void (await plumbline.readGuide()));
+    expect(await page.locator("output").textContent()).toMatch(/./);
   });
 
   test("a policy without blob: is an error that names it", async () => {

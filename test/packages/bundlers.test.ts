@@ -2,6 +2,7 @@ import { join } from "node:path";
 import getPort from "get-port";
 import type { BrowserContext } from "playwright-core";
 import { afterAll, beforeAll, describe, expect, inject, onTestFinished, test } from "vitest";
+import { standInForHub } from "../../apps/docs/test/hub.js";
 import { hasChromium, launchChromium } from "../support/chromium.js";
 import { golden } from "../support/goldens.js";
 import { type StaticServer, serveStatic } from "../support/static-server.js";
@@ -63,11 +64,40 @@ describe.skipIf(!hasChromium)("under a sub-path, in Chromium where there is one"
     expect(strays).toEqual([]);
   }
 
+  /** The manual's `useChat` page. Each keystroke renders it again, and must not cost another load. */
+  async function expectChat(origin: string): Promise<void> {
+    const page = await browser.newPage();
+    onTestFinished(() => page.close());
+    await standInForHub(browser);
+    const loads: string[] = [];
+    page.on("console", (message) => message.text().includes("Running on the CPU") && loads.push(message.text()));
+    await page.goto(`${origin}${BASE}chat`, PATIENTLY);
+    for (const [turn, question] of ["Hello", "And then?"].entries()) {
+      // Until React has taken the page over, typing does not reach it.
+      await expect
+        .poll(async () => {
+          await page.getByRole("textbox").clear();
+          await page.getByRole("textbox").fill(question);
+          return page.getByRole("button", { name: "Send" }).isEnabled();
+        }, PATIENTLY)
+        .toBe(true);
+      await page.getByRole("button", { name: "Send" }).click();
+      await page
+        .getByText(/^assistant: ./)
+        .nth(turn)
+        .or(page.locator("p[role=alert]"))
+        .waitFor(PATIENTLY);
+      expect(await page.locator("p[role=alert]").allTextContents()).toEqual([]);
+    }
+    expect(loads).toHaveLength(1);
+  }
+
   /** Next also bundles the package for its server, where it takes Node's side. */
   async function expectTokensFromNext(origin: string): Promise<void> {
     await expectTokens(origin);
     const response = await fetch(`${origin}${BASE}api?${new URLSearchParams({ model: MODEL })}`);
     expect(await response.text()).toBe(EXPECTED);
+    await expectChat(origin);
   }
 
   test("Vite's development server", async () => {

@@ -64,7 +64,9 @@ describe.each(Object.entries(tarballs))("%s", (name, tarball) => {
     expect(existsSync(join(cwd, "node_modules/webgpu"))).toBe(/\/(llm|cli)$/.test(name));
 
     for (const entry of Object.keys(manifest.exports ?? {})) {
-      await run({ cwd })`node --input-type=module --eval ${`import "${name}${entry.slice(1)}";`}`;
+      // The transport is built on the AI SDK, an optional peer, which the project has.
+      const where = entry === "./chat-transport" ? inject("project") : cwd;
+      await run({ cwd: where })`node --input-type=module --eval ${`import "${name}${entry.slice(1)}";`}`;
     }
     if (manifest.bin) expect((await run({ cwd })`plumb --version`).stdout).toBe(manifest.version);
   });
