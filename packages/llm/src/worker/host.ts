@@ -51,6 +51,8 @@ export function hostModel(port: Pick<MessagePort, "onmessage" | "postMessage">, 
 
   const page = createBirpc<PageSide, WorkerSide>(side, {
     post: (message) => port.postMessage(seal(message, Object.fromEntries(VALUES.map((name) => [name, model?.[name]])))),
+    // A result that cannot be sent fails its call, which would otherwise wait for ever.
+    onGeneralError: () => true,
     on(receive) {
       port.onmessage = ({ data }) => receive(data);
     },

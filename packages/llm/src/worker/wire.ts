@@ -58,7 +58,7 @@ export function seal(original: unknown, values: Envelope["values"]): Envelope {
   const errors: Envelope["errors"] = [];
   function replace(value: unknown): unknown {
     // A clone takes a view's whole buffer, which for one row of logits is all the rows of a step.
-    if (value instanceof Float32Array && value.byteLength < value.buffer.byteLength) return value.slice();
+    if (ArrayBuffer.isView(value) && value.byteLength < value.buffer.byteLength) return (value as Uint8Array).slice();
     if (!(value instanceof PlumblineError)) return value;
     const error = Object.assign(new Error(value.message), { stack: value.stack });
     const type = ERROR_TYPES.findIndex((each) => value instanceof each);
