@@ -4,11 +4,11 @@ import type {
   LanguageModelV3ToolResultOutput,
   SharedV3Warning,
 } from "@ai-sdk/provider";
+import { isObject } from "../base/checks.js";
 import { LlmError, quote } from "../base/errors.js";
 import type { ChatMessage } from "../chat/messages.js";
 import type { ChatOptions } from "../chat/options.js";
 import type { Tool, ToolOptions } from "../chat/tools/tool.js";
-import { isObject } from "../hub/files.js";
 import type { Model } from "../runtime/model.js";
 
 /** The provider's name, and its key in `providerOptions` and `providerMetadata`. */

@@ -30,6 +30,10 @@ export function ofType(type: "string" | "object" | "function"): Rule {
   return { expected: `of type ${type}`, accepts: (value) => typeof value === type && value !== null };
 }
 
+export function isObject(value: unknown): value is Record<string, unknown> {
+  return typeof value === "object" && value !== null && !Array.isArray(value);
+}
+
 export const BOOLEAN: Rule = oneOf(true, false);
 export const SIGNAL: Rule = { expected: "an AbortSignal", accepts: (value) => value instanceof AbortSignal };
 

@@ -42,7 +42,7 @@ export async function fitChat(
 
   const [what, fix] =
     overflow === "error"
-      ? ["The chat", 'shorten it, load the model with a longer context, or pass `overflow: "drop-oldest"`.']
+      ? ["The chat", 'shorten it, load the model with a longer `context`, or pass `overflow: "drop-oldest"`.']
       : ["Without its earlier turns, the chat still", "shorten the last turn, or load with a longer `context`."];
   throw new LlmError("context-exceeded", `${what} ${excessOf(prompt.tokens.length, context)}.`, fix);
 }

@@ -34,7 +34,7 @@ export interface ChatPrompt {
 function templateOf({ chatTemplate, namedTemplates }: ChatFormat, hasTools: boolean): string {
   const source = hasTools ? (namedTemplates?.tool_use ?? chatTemplate) : chatTemplate;
   if (source !== undefined) return source;
-  const fix = "continue plain text with `generate` (--raw), or pass a `chatTemplate` (--chat-template).";
+  const fix = "continue plain text with `generate`, or pass a `chatTemplate`.";
   throw new LlmError("no-chat-template", "This model has no chat template.", fix);
 }
 

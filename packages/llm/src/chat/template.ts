@@ -11,7 +11,7 @@ export type Outcome = string | { readonly refusal: string } | { readonly failure
 const compiled = new Recent<ReturnType<typeof compile>>();
 
 export function templateError(what: string, why: string): LlmError {
-  const fix = "pass a working template as `chatTemplate` (--chat-template).";
+  const fix = "pass a working template as `chatTemplate`.";
   return new LlmError("bad-chat-template", `The chat template ${what}: ${quote(why)}.`, fix);
 }
 

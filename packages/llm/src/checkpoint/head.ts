@@ -1,17 +1,9 @@
 // Which head a checkpoint has, from its own files or from the caller.
 
+import { isObject } from "../base/checks.js";
 import { quote } from "../base/errors.js";
 import { Settings, unsupported } from "../formats/settings.js";
-import {
-  corrupt,
-  type Folder,
-  isObject,
-  type ModelFile,
-  readJson,
-  readText,
-  requireFile,
-  staysInside,
-} from "../hub/files.js";
+import { corrupt, type Folder, type ModelFile, readJson, readText, requireFile, staysInside } from "../hub/files.js";
 import type { Family } from "../models/parts/family.js";
 import type { EmbeddingConfig, Head, Pooling } from "../models/parts/head.js";
 import type { OpenOptions } from "./checkpoint.js";

@@ -1,5 +1,5 @@
+import { isObject } from "../base/checks.js";
 import { LlmError, quote } from "../base/errors.js";
-import { isObject } from "../hub/files.js";
 
 export function unsupported(problem: string, fix = "use a model without it."): LlmError {
   return new LlmError("unsupported-model", problem, fix);

@@ -1,4 +1,4 @@
-import { isObject } from "../hub/files.js";
+import { isObject } from "../base/checks.js";
 
 export type Container = "gguf" | "safetensors";
 

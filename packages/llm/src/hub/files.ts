@@ -1,3 +1,4 @@
+import { isObject } from "../base/checks.js";
 import { LlmError, quote } from "../base/errors.js";
 import { recognise, SNIFFED_BYTES } from "./impostors.js";
 
@@ -120,10 +121,6 @@ export async function readText(file: ModelFile): Promise<string> {
     throw corrupt(file, `has ${file.size} bytes; the limit for text is ${MAX_HEADER_BYTES}.`);
   }
   return new TextDecoder().decode(await file.read(0, file.size));
-}
-
-export function isObject(value: unknown): value is Record<string, unknown> {
-  return typeof value === "object" && value !== null && !Array.isArray(value);
 }
 
 /** Python writes an infinite number as a bare word, as in Nemotron-H's `time_step_limit`. */

@@ -1,7 +1,8 @@
+import { isObject } from "../base/checks.js";
 import { LlmError, quote } from "../base/errors.js";
 import { chooseEntries, shardName, tagOf } from "./choose.js";
 import { type Client, discard, labelOf } from "./client.js";
-import { isObject, MAX_HEADER_BYTES, staysInside } from "./files.js";
+import { MAX_HEADER_BYTES, staysInside } from "./files.js";
 import { type HubName, parseHubName, printHubName } from "./names.js";
 
 export const DEFAULT_ENDPOINT = "https://huggingface.co";

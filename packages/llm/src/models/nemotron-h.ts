@@ -14,9 +14,9 @@ import {
   ssmUpdate,
   type Value,
 } from "@plumbline/ir";
+import { isObject } from "../base/checks.js";
 import { inexpressible, type Settings } from "../formats/settings.js";
 import type { Tensor } from "../formats/tensor.js";
-import { isObject } from "../hub/files.js";
 import { attention } from "./parts/blocks.js";
 import { type LayerSpec, MAX_HEAD_DIM, MAX_LAYERS, type Mixture, type ModelConfig } from "./parts/config.js";
 import { decoder, LANGUAGE_HEADS } from "./parts/decoder.js";

@@ -1,7 +1,8 @@
 // Phi-3 and Phi-4, whose matrices are stored fused.
+
+import { isObject } from "../base/checks.js";
 import type { Settings } from "../formats/settings.js";
 import type { Tensor } from "../formats/tensor.js";
-import { isObject } from "../hub/files.js";
 import type { ModelConfig } from "./parts/config.js";
 import { DECODER, decoder, denseBlock, LANGUAGE_HEADS, withWindow } from "./parts/decoder.js";
 import type { Family, TransformersDialect } from "./parts/family.js";

@@ -1,7 +1,7 @@
+import { isObject } from "../base/checks.js";
 import { quote } from "../base/errors.js";
 import type { TextSource } from "../formats/source.js";
 import { textConfig } from "../formats/source.js";
-import { isObject } from "../hub/files.js";
 import { turnEnds } from "./end-tokens.js";
 import { portableStages, unsupportedTokenizer } from "./pre-tokenizers.js";
 import { samplingInConfig } from "./sampling.js";

@@ -100,7 +100,6 @@ export function callingOf(
 }
 
 export function noToolSupport(problem: string): LlmError {
-  const fix =
-    "use a model of a family that the guide to tool calls lists, or pass its `chatTemplate` (--chat-template).";
+  const fix = "use a model of a family that the guide to tool calls lists, or pass its `chatTemplate`.";
   return new LlmError("no-tool-support", `The chat template ${problem}.`, fix);
 }

@@ -1,15 +1,7 @@
+import { isObject } from "../../base/checks.js";
 import { quote } from "../../base/errors.js";
 import { CONFIG, SAFETENSORS, SAFETENSORS_INDEX, shardCount, shardName } from "../../hub/choose.js";
-import {
-  corrupt,
-  type Folder,
-  isObject,
-  type ModelFile,
-  readJson,
-  readText,
-  requireFile,
-  staysInside,
-} from "../../hub/files.js";
+import { corrupt, type Folder, type ModelFile, readJson, readText, requireFile, staysInside } from "../../hub/files.js";
 import type { Settings } from "../settings.js";
 import type { TextSource } from "../source.js";
 import type { Tensor } from "../tensor.js";

@@ -1,6 +1,7 @@
 import type { WeightFormat } from "@plumbline/ir";
+import { isObject } from "../../base/checks.js";
 import { quote } from "../../base/errors.js";
-import { corrupt, expectSize, isObject, MAX_HEADER_BYTES, type ModelFile } from "../../hub/files.js";
+import { corrupt, expectSize, MAX_HEADER_BYTES, type ModelFile } from "../../hub/files.js";
 import { unsupported } from "../settings.js";
 import { expectContainer } from "../sniff.js";
 import { storedTensor, type Tensor, tensorBytes } from "../tensor.js";

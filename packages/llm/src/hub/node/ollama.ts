@@ -1,6 +1,7 @@
 import { basename, dirname, join } from "node:path";
+import { isObject } from "../../base/checks.js";
 import { LlmError, quote } from "../../base/errors.js";
-import { type CachedItem, isObject, type Location } from "../files.js";
+import type { CachedItem, Location } from "../files.js";
 import { diskFolder, modifiedAt, namesUnder, readIfThere, sizeOf } from "./disk.js";
 import { ollamaFolders } from "./environment.js";
 

@@ -1,5 +1,5 @@
+import { isObject } from "../../base/checks.js";
 import type { Settings } from "../../formats/settings.js";
-import { isObject } from "../../hub/files.js";
 import { MAX_HEAD_DIM, MAX_LAYERS, type ModelConfig } from "./config.js";
 import type { Family, TransformersDialect } from "./family.js";
 import { extendedContext, type RopeSettings, yarnMagnitude } from "./rope.js";
