@@ -5,7 +5,10 @@ export function unsupported(problem: string, fix = "use a model without it."): L
   return new LlmError("unsupported-model", problem, fix);
 }
 
-/** Typed access to a config's values. `null` counts as absent, and an absent value with no fallback is an error. */
+/**
+ * Typed access to a config's values. An absent value with no fallback is an error. `null` never takes the fallback, as in
+ * Python: it is a false flag, and otherwise an error unless the caller has asked `has`.
+ */
 export class Settings {
   readonly #read = new Set<string>();
   readonly #restated = new Map<string, unknown>();
@@ -25,9 +28,19 @@ export class Settings {
     return this.prefix + key;
   }
 
-  get(key: string): unknown {
+  #valueOr(key: string, fallback?: unknown): unknown {
     this.#read.add(key);
-    return (this.#restated.has(key) ? this.#restated.get(key) : this.lookUp(key)) ?? undefined;
+    const value = this.#restated.has(key) ? this.#restated.get(key) : this.lookUp(key);
+    return value === undefined ? fallback : value;
+  }
+
+  get(key: string): unknown {
+    return this.#valueOr(key) ?? undefined;
+  }
+
+  /** Whether it is there at all, even as `null`. */
+  states(key: string): boolean {
+    return this.#valueOr(key) !== undefined;
   }
 
   /** These values take the place of the file's. */
@@ -40,7 +53,7 @@ export class Settings {
   }
 
   invalid(key: string, expected: string): LlmError {
-    const found = this.has(key) ? `is ${quote(this.get(key))}` : "is missing";
+    const found = this.states(key) ? `is ${quote(this.#valueOr(key))}` : "is missing";
     const problem = `${this.nameOf(key)} ${found} in ${quote(this.label)}; expected ${expected}.`;
     return new LlmError("corrupt-model", problem, "correct it, or download the model again.");
   }
@@ -53,13 +66,13 @@ export class Settings {
   }
 
   count(key: string, fallback?: number, limit = 2 ** 31): number {
-    const value = this.get(key) ?? fallback;
+    const value = this.#valueOr(key, fallback);
     if (typeof value === "number" && Number.isInteger(value) && value >= 1 && value <= limit) return value;
     throw this.invalid(key, `a whole number from 1 to ${limit}`);
   }
 
   positive(key: string, fallback?: number): number {
-    const value = this.get(key) ?? fallback;
+    const value = this.#valueOr(key, fallback);
     if (typeof value === "number" && value > 0 && Number.isFinite(value)) return value;
     throw this.invalid(key, "a positive number");
   }
@@ -69,14 +82,14 @@ export class Settings {
   }
 
   flag(key: string, fallback = false): boolean {
-    const value = this.get(key) ?? fallback;
+    const value = this.#valueOr(key, fallback) ?? false;
     if (typeof value === "boolean") return value;
     throw this.invalid(key, "true or false");
   }
 
   /** The entry of `table` that the value names. */
   pick<T>(key: string, table: Readonly<Record<string, T>>, fallback?: string): T {
-    const value = this.get(key) ?? fallback;
+    const value = this.#valueOr(key, fallback);
     if (typeof value !== "string") throw this.invalid(key, `one of ${Object.keys(table).join(", ")}`);
     if (!Object.hasOwn(table, value)) throw this.unsupported(key, Object.keys(table));
     return table[value];

@@ -54,6 +54,23 @@ export function storedTensor(
   return { ...weight, read: (firstRow, rowCount) => file.read(offset + firstRow * stride, rowCount * stride) };
 }
 
+/** Where a tensor lies in its file. */
+export interface Extent {
+  readonly name: string;
+  readonly offset: number;
+  readonly length: number;
+}
+
+/** No writer lets two tensors share bytes, so a header that does is damaged. */
+export function expectApart(file: ModelFile, extents: readonly Extent[]): void {
+  const ordered = extents.filter(({ length }) => length > 0).sort((a, b) => a.offset - b.offset);
+  for (const [index, { name, offset }] of ordered.entries()) {
+    const before = ordered[index - 1];
+    if (!before || before.offset + before.length <= offset) continue;
+    throw corrupt(file, `has the tensors ${quote(before.name)} and ${quote(name)} at offsets that overlap.`);
+  }
+}
+
 export function byName<T extends { readonly name: string }>(
   tensors: readonly T[],
   owner: { readonly label: string },

@@ -26,13 +26,13 @@ function restate(config: Settings): Record<string, unknown> {
   local.allowOnly({ rope_type: ["default"] });
   return {
     rope_parameters: ropes.get("full_attention"),
-    rope_local_base_freq: local.get("rope_theta") ?? config.get("rope_local_base_freq"),
+    rope_local_base_freq: local.positive("rope_theta", config.positive("rope_local_base_freq", LOCAL_BASE)),
   };
 }
 
 function read(config: Settings, usual: ModelConfig): ModelConfig {
   const scale = config.positive("query_pre_attn_scalar") ** -0.5;
-  const [window, base] = [config.count("sliding_window"), config.optionalPositive("rope_local_base_freq")];
+  const [window, base] = [config.count("sliding_window"), config.positive("rope_local_base_freq")];
   const slides = slidingLayers(
     config,
     usual,

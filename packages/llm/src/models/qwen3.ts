@@ -32,6 +32,7 @@ const mixture: TransformersDialect = {
     hidden_size: 2048,
     num_hidden_layers: 24,
     num_key_value_heads: 4,
+    max_window_layers: 0,
     num_experts: 128,
     num_experts_per_tok: 8,
   },

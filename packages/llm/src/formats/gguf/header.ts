@@ -4,7 +4,7 @@ import { quote } from "../../base/errors.js";
 import { corrupt, expectSize, MAX_HEADER_BYTES, type ModelFile } from "../../hub/files.js";
 import { unsupported } from "../settings.js";
 import { expectContainer } from "../sniff.js";
-import { storedTensor, type Tensor, tensorBytes } from "../tensor.js";
+import { expectApart, storedTensor, type Tensor, tensorBytes } from "../tensor.js";
 import { Cursor, OutOfBytes } from "./cursor.js";
 import { Metadata } from "./metadata.js";
 import { alignUp, DEFAULT_ALIGNMENT, OTHER_TENSOR_TYPES } from "./types.js";
@@ -32,7 +32,7 @@ export interface GgufHeader {
   /** By tensor, outermost dimension first. */
   readonly shapes: ReadonlyMap<string, readonly number[]>;
   /** Checks and gives the tensors. It is a step of its own so that an unknown architecture is named first. */
-  tensors(): Tensor[];
+  tensors(ignored?: RegExp): Tensor[];
 }
 
 function readCount(file: ModelFile, cursor: Cursor, what: string): number {
@@ -98,7 +98,14 @@ function parse(file: ModelFile, bytes: Uint8Array): GgufHeader {
   }
   const dataStart = alignUp(cursor.at, alignment);
   const shapes = new Map(entries.map(({ name, shape }) => [name, shape]));
-  return { file, metadata, shapes, tensors: () => entries.map((entry) => tensorOf(file, dataStart, alignment, entry)) };
+  function tensors(ignored?: RegExp): Tensor[] {
+    const wanted = entries.filter(({ name }) => !ignored?.test(name));
+    const found = wanted.map((entry) => tensorOf(file, dataStart, alignment, entry));
+    const extents = wanted.map((entry, index) => ({ ...entry, length: tensorBytes(found[index]) }));
+    expectApart(file, extents);
+    return found;
+  }
+  return { file, metadata, shapes, tensors };
 }
 
 /** A header does not state its length, so this parses ever longer starts of the file; a pass takes milliseconds. */

@@ -4,7 +4,7 @@ import { quote } from "../../base/errors.js";
 import { corrupt, expectSize, MAX_HEADER_BYTES, type ModelFile } from "../../hub/files.js";
 import { unsupported } from "../settings.js";
 import { expectContainer } from "../sniff.js";
-import { storedTensor, type Tensor, tensorBytes } from "../tensor.js";
+import { type Extent, expectApart, storedTensor, type Tensor, tensorBytes } from "../tensor.js";
 
 const FORMATS = new Map<unknown, WeightFormat>([
   ["F32", "f32"],
@@ -32,13 +32,10 @@ async function readEntries(file: ModelFile): Promise<{ entries: Record<string, u
 }
 
 /** A tensor as its file's header gives it. */
-export interface Entry {
+export interface Entry extends Extent {
   readonly file: ModelFile;
-  readonly name: string;
   readonly dtype: unknown;
   readonly shape: readonly number[];
-  readonly offset: number;
-  readonly length: number;
 }
 
 /** The tensors of a file under their stored names, less those that are `ignored`. */
@@ -52,10 +49,10 @@ export async function readSafetensors(file: ModelFile, ignored?: RegExp): Promis
       throw corrupt(file, `gives tensor ${quote(name)} no valid shape and offsets.`);
     }
     expectSize(file, dataStart + offsets[1]);
-    if (ignored?.test(name)) continue;
     found.push({ file, name, dtype, shape, offset: dataStart + offsets[0], length: offsets[1] - offsets[0] });
   }
-  return found;
+  expectApart(file, found);
+  return found.filter(({ name }) => !ignored?.test(name));
 }
 
 export function valueCount(shape: readonly number[]): number {

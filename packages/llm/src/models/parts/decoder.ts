@@ -68,7 +68,8 @@ export function withWindow(config: Settings, usual: ModelConfig): ModelConfig {
 export function withWindowInUse(
   config: Settings,
   usual: ModelConfig,
-  usually = (layer: number): boolean => layer >= Number(config.get("max_window_layers") ?? 0),
+  usually = (layer: number): boolean =>
+    config.get("max_window_layers") === 0 || layer >= config.count("max_window_layers"),
 ): ModelConfig {
   if (!config.flag("use_sliding_window") || !config.has("sliding_window")) return usual;
   const slides = slidingLayers(config, usual, usually);

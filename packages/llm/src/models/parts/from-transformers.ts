@@ -20,8 +20,13 @@ const LAYER_TYPES = ["full_attention", "sliding_attention"];
 
 type Scaled = Pick<RopeSettings, "scaling" | "magnitude" | "divisors" | "long">;
 
+/** For the settings whose `null` means that they are derived. */
+function positiveOr(settings: Settings, key: string, derived: number): number {
+  return settings.has(key) ? settings.positive(key) : derived;
+}
+
 function yarn(rope: Settings, originalContext: number, context: number): Scaled {
-  const factor = rope.positive("factor", context / originalContext);
+  const factor = positiveOr(rope, "factor", context / originalContext);
   const [weight, weightOfAll] = [rope.optionalPositive("mscale"), rope.optionalPositive("mscale_all_dim")];
   const derived =
     weight && weightOfAll ? yarnMagnitude(factor, weight) / yarnMagnitude(factor, weightOfAll) : yarnMagnitude(factor);
@@ -29,7 +34,7 @@ function yarn(rope: Settings, originalContext: number, context: number): Scaled 
   const betaSlow = rope.optionalPositive("beta_slow") ?? 1;
   return {
     scaling: { type: "yarn", factor, originalContext, betaFast, betaSlow, truncate: rope.flag("truncate", true) },
-    magnitude: rope.positive("attention_factor", derived),
+    magnitude: positiveOr(rope, "attention_factor", derived),
   };
 }
 
@@ -40,8 +45,8 @@ function longRope(rope: Settings, originalContext: number, context: number, pair
     if (!fits) throw rope.invalid(key, `a list of ${pairs} positive numbers`);
     return Float32Array.from(listed);
   });
-  const factor = Math.max(1, rope.positive("factor", context / originalContext));
-  const magnitude = rope.positive("attention_factor", Math.sqrt(1 + Math.log(factor) / Math.log(originalContext)));
+  const factor = Math.max(1, positiveOr(rope, "factor", context / originalContext));
+  const magnitude = positiveOr(rope, "attention_factor", Math.sqrt(1 + Math.log(factor) / Math.log(originalContext)));
   return { divisors: short, long: { past: originalContext, divisors: long }, magnitude };
 }
 
@@ -68,16 +73,16 @@ function readRope(config: Settings, headDim: number, context: number): RopeSetti
   const rope = ropeSection(config);
   rope.allowOnly({ full_attention: [], sliding_attention: [] });
 
-  const holder = (key: string): Settings => (rope.has(key) ? rope : config);
+  const holder = (key: string): Settings => (rope.states(key) ? rope : config);
   const base = holder("rope_theta").positive("rope_theta", 10000);
   const partial = "partial_rotary_factor";
-  const rotated = Math.floor(headDim * holder(partial).positive(partial, 1));
+  const rotated = Math.floor(headDim * positiveOr(holder(partial), partial, 1));
   if (rotated < 2 || rotated > headDim || rotated % 2 !== 0) {
     throw holder(partial).invalid(partial, `a share that is an even number of a head's ${headDim} dimensions`);
   }
   const original = "original_max_position_embeddings";
   const originalContext = (config.has(original) ? config : rope).count(original, context);
-  const scale = rope.pick(rope.has("rope_type") ? "rope_type" : "type", ROPE_TYPES, "default");
+  const scale = rope.pick(rope.states("rope_type") ? "rope_type" : "type", ROPE_TYPES, "default");
   return { headDim, pairing: "half", rotated, base, ...scale(rope, originalContext, context, rotated / 2) };
 }
 
@@ -90,6 +95,10 @@ export function readTransformersConfig(
   settings.restate(dialect.restate?.(settings));
   if (!family.rope?.sections) ropeSection(settings).allowOnly({ mrope_section: [] });
   settings.allowOnly(dialect.only);
+  const unnamed = Object.keys(dialect.only).find(
+    (key) => /act/.test(key) && settings.states(key) && !settings.has(key),
+  );
+  if (unnamed) throw settings.invalid(unnamed, "the name of an activation");
   const layerTypes = settings.get("layer_types") ?? [];
   const knownTypes = dialect.layerTypes ?? LAYER_TYPES;
   if (!Array.isArray(layerTypes) || layerTypes.some((type) => !knownTypes.includes(type))) {
@@ -99,10 +108,12 @@ export function readTransformersConfig(
   const field = (name: string): string => (settings.has(name) ? name : (dialect.fields?.[name] ?? name));
   const hidden = settings.count(field("hidden_size"));
   const heads = settings.count(field("num_attention_heads"));
-  const headDim = settings.count("head_dim", Math.floor(hidden / heads), MAX_HEAD_DIM);
+  if (!settings.has("head_dim")) settings.restate({ head_dim: Math.floor(hidden / heads) });
+  if (!settings.has("num_key_value_heads")) settings.restate({ num_key_value_heads: heads });
+  const headDim = settings.count("head_dim", undefined, MAX_HEAD_DIM);
   const context = settings.count(field("max_position_embeddings"));
   const rope = family.rope && readRope(settings, headDim, context);
-  const spec = { heads, kvHeads: settings.count("num_key_value_heads", heads), headDim, rope };
+  const spec = { heads, kvHeads: settings.count("num_key_value_heads"), headDim, rope };
   const usual = {
     ...known,
     hidden,
