@@ -52,7 +52,7 @@ function outputsOf(result: Value, { head }: ModelConfig, greedy: boolean): Value
 
 /** Needs only a checkpoint's headers, so a model that cannot run is refused before its weights are fetched. */
 export function buildModel(
-  checkpoint: Pick<Checkpoint, "family" | "config" | "weights">,
+  checkpoint: Pick<Checkpoint, "container" | "family" | "config" | "weights">,
   wantedContext?: number,
   { greedy = false }: { readonly greedy?: boolean } = {},
 ): BuiltModel {
@@ -64,7 +64,7 @@ export function buildModel(
   const context = wantedContext ?? Math.min(config.maxContext, usual ?? DEFAULT_CONTEXT, DEFAULT_CONTEXT);
   checkContext(context, config);
 
-  const weights = new Weights(checkpoint.weights, config.epsilon);
+  const weights = new Weights(checkpoint.weights, config.epsilon, checkpoint.container);
   const sized = withLayers(config, (_, { rope }) => ({ rope: rope && ropeFor(context, rope) }));
   const hidden = family.body(new GraphBuilder(), weights, sized);
   const result = family.heads[config.head.task]?.(hidden, weights) as Value;

@@ -68,7 +68,12 @@ export class Settings {
   count(key: string, fallback?: number, limit = 2 ** 31): number {
     const value = this.#valueOr(key, fallback);
     if (typeof value === "number" && Number.isInteger(value) && value >= 1 && value <= limit) return value;
-    throw this.invalid(key, `a whole number from 1 to ${limit}`);
+    if (!Array.isArray(value) && !(Number.isInteger(value) && Number(value) > limit)) {
+      throw this.invalid(key, `a whole number from 1 to ${limit}`);
+    }
+    throw unsupported(
+      `${this.nameOf(key)} is ${quote(value)} in ${quote(this.label)}; supported: one number, up to ${limit}.`,
+    );
   }
 
   positive(key: string, fallback?: number): number {
@@ -109,7 +114,12 @@ export class Settings {
     }
   }
 
-  /** Likewise, but a setting that has been read is taken to be applied. */
+  /** Counts these as read: they change nothing. */
+  passOver(keys: readonly string[]): void {
+    for (const key of keys) this.#read.add(key);
+  }
+
+  /** As `allowOnly`, but a setting that has been read is taken to be applied. */
   allowUnread(allowed: Readonly<Record<string, readonly unknown[]>>): void {
     this.allowOnly(Object.fromEntries(Object.entries(allowed).filter(([key]) => !this.#read.has(key))));
   }

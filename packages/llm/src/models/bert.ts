@@ -6,6 +6,11 @@ import { ATTENTION_MODULES } from "./parts/decoder.js";
 import type { Family, TransformersDialect } from "./parts/family.js";
 import type { Weights } from "./parts/weights.js";
 
+interface Config extends ModelConfig {
+  /** llama.cpp also converts DistilBERT, which has no token types, to this architecture. */
+  readonly mayLackTypes?: boolean;
+}
+
 const bert: TransformersDialect = {
   defaults: {
     hidden_size: 768,
@@ -61,15 +66,23 @@ function block(x: Value, layer: Weights, spec: LayerSpec): Value {
 }
 
 /** A text is embedded alone, so all its tokens are of the first type. */
-function body(graph: GraphBuilder, weights: Weights, config: ModelConfig): Value {
-  const typed = add(embedTokens(graph, weights, config), embed(graph, weights.get("token_types.weight"), "first"));
+function body(graph: GraphBuilder, weights: Weights, config: Config): Value {
+  const tokens = embedTokens(graph, weights, config);
+  const isUntyped = config.mayLackTypes && !weights.has("token_types");
+  const typed = isUntyped ? tokens : add(tokens, embed(graph, weights.get("token_types.weight"), "first"));
   const placed = add(typed, embedPositions(graph, weights, config));
   return stack(layerNorm(placed, weights.biasedNorm("token_embd_norm")), weights, config, block);
 }
 
 export default {
   transformers: { bert },
-  gguf: { epsilonKey: "attention.layer_norm_epsilon" },
+  gguf: {
+    epsilonKey: "attention.layer_norm_epsilon",
+    read(metadata, usual) {
+      metadata.allowOnly({ "attention.sliding_window": [0] });
+      return { ...usual, mayLackTypes: true };
+    },
+  },
   body,
   heads: { embed: (hidden) => hidden },
-} satisfies Family;
+} satisfies Family<Config>;

@@ -1,5 +1,6 @@
 // Gemma 3, without its vision tower.
 import { add, geluMul, rmsNorm, type Value } from "@plumbline/ir";
+import type { MetadataValues } from "../formats/gguf/writer.js";
 import type { Settings } from "../formats/settings.js";
 import { recomputed } from "../formats/tensor.js";
 import { gatedFeedForward, normedAttention } from "./parts/blocks.js";
@@ -13,6 +14,8 @@ const PERIOD = 6;
 const LOCAL_BASE = 10_000;
 /** A GGUF does not store the scale of attention, and only the 27B model has one of its own. */
 const LAYERS_OF_27B = 62;
+/** The layers of the published models whose rope is scaled. */
+const SCALED_SIZES = [34, 48, LAYERS_OF_27B];
 
 /** A sliding layer has a rope of its own, which is never scaled. */
 function sliding({ headDim }: LayerSpec, window: number, base = LOCAL_BASE): Partial<LayerSpec> {
@@ -72,12 +75,42 @@ const dialect: TransformersDialect = {
   biased: attentionBiases,
 };
 
+/** For Ollama's files, which have none. Gemma has no system turn, so that text leads the first one. */
+const CHAT_TEMPLATE =
+  "{{ bos_token }}{% set system = messages[0].content + '\\n\\n' if messages[0].role == 'system' else '' %}" +
+  "{% for turn in (messages[1:] if system else messages) %}" +
+  "{{ '<start_of_turn>' + ('model' if turn.role == 'assistant' else turn.role) + '\\n' + (system if loop.first else '') }}" +
+  "{{ turn.content | trim }}{{ '<end_of_turn>\\n' }}{% endfor %}" +
+  "{% if add_generation_prompt %}{{ '<start_of_turn>model\\n' }}{% endif %}";
+
+/** Ollama has its own names for the ropes, and leaves out what all the published models share. */
+function restateOllama(metadata: Settings): MetadataValues {
+  const own = ["rope.global.freq_base", "rope.local.freq_base", "mm.tokens_per_image", "vision.block_count"];
+  if (!own.some((key) => metadata.has(key)) && metadata.has("attention.layer_norm_rms_epsilon")) return {};
+  const isScaled = metadata.count("context_length") >= 131072 || SCALED_SIZES.includes(metadata.count("block_count"));
+  const hasFalseCap = metadata.has("rope.global.freq_base") && metadata.get("final_logit_softcapping") === 30;
+  return {
+    "attention.layer_norm_rms_epsilon": { f32: 1e-6 },
+    "rope.freq_base": { f32: metadata.positive("rope.global.freq_base", 1e6) },
+    "rope.freq_base_swa": { f32: metadata.positive("rope.local.freq_base", LOCAL_BASE) },
+    "rope.global.freq_base": undefined,
+    "rope.local.freq_base": undefined,
+    ...(isScaled && { "rope.scaling.type": "linear", "rope.scaling.factor": { f32: 8 } }),
+    // Its first converter wrote 30 for a model with no cap.
+    ...(hasFalseCap && { final_logit_softcapping: undefined }),
+    "tokenizer.chat_template": CHAT_TEMPLATE,
+  };
+}
+
 function readGguf(metadata: Settings, usual: ModelConfig): ModelConfig {
-  const period = metadata.count("attention.sliding_window_pattern", PERIOD);
+  const key = "attention.sliding_window_pattern";
+  const pattern = metadata.get(key);
+  const slides = (layer: number): boolean =>
+    Array.isArray(pattern) ? Boolean(pattern[layer]) : (layer + 1) % metadata.count(key, PERIOD) !== 0;
   const base = metadata.optionalPositive("rope.freq_base_swa");
   return withLayers(usual, (layer, spec) => ({
     ...(usual.layers.length === LAYERS_OF_27B && { scale: (usual.hidden / spec.heads) ** -0.5 }),
-    ...(spec.window && (layer + 1) % period !== 0 ? sliding(spec, spec.window, base) : { window: undefined }),
+    ...(spec.window && slides(layer) ? sliding(spec, spec.window, base) : { window: undefined }),
   }));
 }
 
@@ -92,6 +125,7 @@ export default {
   rope: { pairing: "half" },
   transformers: { gemma3: dialect, gemma3_text: dialect },
   gguf: {
+    restate: restateOllama,
     read: readGguf,
     holds: ["window", "linear", "yarn"],
     write: ({ layers }) => ({

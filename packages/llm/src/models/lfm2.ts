@@ -5,7 +5,7 @@ import { gatedFeedForward, normedAttention } from "./parts/blocks.js";
 import type { LayerSpec, ModelConfig } from "./parts/config.js";
 import { decoder, LANGUAGE_HEADS } from "./parts/decoder.js";
 import type { Family, TransformersDialect } from "./parts/family.js";
-import { inParts } from "./parts/fused.js";
+import { inParts, unfused } from "./parts/fused.js";
 import { asVector, convolution, kvHeadsByLayer, tapsOf } from "./parts/recurrent.js";
 import type { Weights } from "./parts/weights.js";
 
@@ -46,8 +46,9 @@ const lfm2: TransformersDialect = {
   biased: (config) => (config.flag("conv_bias") ? ["shortconv.in_proj", "shortconv.conv", "shortconv.out_proj"] : []),
 };
 
-function unpack(tensor: Tensor, { hidden }: ModelConfig): Tensor[] {
-  if (!tensor.name.includes(".in_proj.")) return [asVector(tensor)];
+function unpack(tensor: Tensor, config: ModelConfig): Tensor[] {
+  const { hidden } = config;
+  if (!tensor.name.includes(".in_proj.")) return unfused(asVector(tensor), config);
   return inParts(tensor, { in_proj_b: hidden, in_proj_c: hidden, in_proj_x: hidden });
 }
 
@@ -73,6 +74,7 @@ export default {
   rope: { pairing: "half" },
   transformers: { lfm2 },
   gguf: {
+    rename: (name) => name.replace(/^output_norm\./, "token_embd_norm."),
     write: (config, tensors) => ({
       "shortconv.l_cache": tapsOf(tensors),
       "attention.head_count_kv": kvHeadsByLayer(config, tensors),

@@ -21,7 +21,7 @@ import { attention } from "./parts/blocks.js";
 import { type LayerSpec, MAX_HEAD_DIM, MAX_LAYERS, type Mixture, type ModelConfig } from "./parts/config.js";
 import { decoder, LANGUAGE_HEADS } from "./parts/decoder.js";
 import type { Family, GgufDialect, TransformersDialect } from "./parts/family.js";
-import { inParts } from "./parts/fused.js";
+import { inParts, unfused } from "./parts/fused.js";
 import { route, routingOf } from "./parts/mixture.js";
 import {
   asVector,
@@ -152,6 +152,11 @@ const dialect: TransformersDialect<Config> = {
 };
 
 const gguf: GgufDialect<Config> = {
+  restate(metadata) {
+    const epsilon = metadata.optionalPositive("attention.layer_norm_epsilon");
+    return epsilon ? { "attention.layer_norm_rms_epsilon": { f32: epsilon } } : {};
+  },
+  rename: (name) => name.replace(".ffn_latent_in.", ".ffn_latent_down.").replace(".ffn_latent_out.", ".ffn_latent_up."),
   read(metadata, usual) {
     const dense = { ...usual, recurrent: readGgufHeads(metadata) };
     if (usual.architecture !== MOE) return dense;
@@ -166,6 +171,7 @@ const gguf: GgufDialect<Config> = {
       tensors.get(`blk.${layer}.ffn_down.weight`) ?? tensors.get(`blk.${layer}.ffn_down_exps.weight`);
     return {
       ...ggufHeadKeys(config.recurrent, tensors),
+      "attention.layer_norm_epsilon": { f32: config.epsilon },
       feed_forward_length: Int32Array.from(config.layers, (_, layer) => down(layer)?.columns ?? 0),
       moe_latent_size: [...tensors.values()].find(({ name }) => name.endsWith(".ffn_latent_up.weight"))?.columns,
       "attention.head_count_kv": kvHeadsByLayer(config, tensors),
@@ -178,8 +184,9 @@ const gguf: GgufDialect<Config> = {
 };
 
 /** Parts Mamba2's input projection into the gate's, the convolution's and the time step's. */
-function unpack(tensor: Tensor, { recurrent: shape }: Config): Tensor[] {
-  if (!tensor.name.includes(".ssm_in.")) return [asVector(tensor)];
+function unpack(tensor: Tensor, config: Config): Tensor[] {
+  const { recurrent: shape } = config;
+  if (!tensor.name.includes(".ssm_in.")) return unfused(asVector(tensor), config);
   return inParts(tensor, {
     ssm_in_z: shape.heads * shape.valueDim,
     ssm_in_xbc: channelsOf(shape),

@@ -16,11 +16,12 @@ import {
   type Value,
 } from "@plumbline/ir";
 import { inexpressible, type Settings } from "../formats/settings.js";
-import { divisibleInto, recomputed, type Tensor, tensorBytes } from "../formats/tensor.js";
+import { divisibleInto, recomputed, type Tensor, type Tensors, tensorBytes } from "../formats/tensor.js";
 import { attendHeads, normHeads } from "./parts/blocks.js";
-import { type LayerSpec, MAX_HEAD_DIM, type ModelConfig } from "./parts/config.js";
+import { type LayerSpec, layerOf, MAX_HEAD_DIM, type ModelConfig } from "./parts/config.js";
 import { attentionBiases, DECODER, decoder, LANGUAGE_HEADS, QK_NORM_MODULES } from "./parts/decoder.js";
 import type { Family, GgufDialect, TransformersDialect } from "./parts/family.js";
+import { unfused } from "./parts/fused.js";
 import { feedForward, ggufSoftmaxRouting, MIXTURE_MODULES, routingOf } from "./parts/mixture.js";
 import {
   asVector,
@@ -156,11 +157,14 @@ const mixture: TransformersDialect<RecurrentConfig> = {
 };
 
 const gguf: GgufDialect<RecurrentConfig> = {
-  read: (metadata, usual) => ({
-    ...usual,
-    recurrent: readGgufHeads(metadata),
-    ...(usual.architecture === MOE && { routing: ggufSoftmaxRouting(metadata) }),
-  }),
+  rename: (name) => name.replace(/\.ssm_dt$/, ".ssm_dt.bias"),
+  read(metadata, usual) {
+    metadata.allowOnly({ "ssm.v_head_reordered": [true] });
+    // A layer's tensors say what kind it is.
+    metadata.passOver(["attention.recurrent_layers"]);
+    const dense = { ...usual, recurrent: readGgufHeads(metadata) };
+    return usual.architecture === MOE ? { ...dense, routing: ggufSoftmaxRouting(metadata) } : dense;
+  },
   write({ layers, recurrent }, tensors) {
     const attends = layers.map((_, layer) => tensors.has(`blk.${layer}.attn_q.weight`));
     const interval = attends.indexOf(true) + 1 || layers.length + 1;
@@ -176,6 +180,11 @@ const gguf: GgufDialect<RecurrentConfig> = {
     };
   },
 };
+
+/** A recurrent layer's `attn_qkv` is read whole. */
+function unpack(tensor: Tensor, config: ModelConfig, stored: Tensors): Tensor[] {
+  return stored.has(`blk.${layerOf(tensor)}.ssm_out.weight`) ? [asVector(tensor)] : unfused(tensor, config, 2);
+}
 
 /** Fixed in transformers, whatever the other norms take. */
 const L2_EPSILON = 1e-6;
@@ -221,7 +230,7 @@ export default {
   rope: { pairing: "half", sections: true },
   transformers: { qwen3_5: dense, qwen3_5_text: dense, qwen3_5_moe: mixture, qwen3_5_moe_text: mixture },
   gguf,
-  unpack: (tensor) => [asVector(tensor)],
+  unpack,
   body: decoder(block),
   heads: LANGUAGE_HEADS,
 } satisfies Family<RecurrentConfig>;

@@ -1,4 +1,5 @@
 import type { StoredModel } from "../checkpoint/checkpoint.js";
+import { standardGguf } from "../checkpoint/gguf.js";
 import { readGgufHeader } from "../formats/gguf/header.js";
 import type { MetadataValues, ShapedTensor } from "../formats/gguf/writer.js";
 import type { Tensor } from "../formats/tensor.js";
@@ -13,23 +14,17 @@ export interface Contents {
 }
 
 /** What was true only of the files that are read. */
-const STALE_KEYS = /^(split\.|quantize\.|general\.alignment$)/;
+const STALE_KEYS = /^(split\.|quantize\.|general\.(alignment$|tensor_extra\.)|\w+\.(vision|audio|mm)\.)/;
 
 export function contentsOf(stored: StoredModel, warn: (message: string) => void): Promise<Contents> {
   return stored.container === "gguf" ? copied(stored) : converted(stored, warn);
 }
 
 /** Goes back to the headers, so that what the reader has no use for is kept too. */
-async function copied({ files }: StoredModel): Promise<Contents> {
-  const headers = await Promise.all(files.map(readGgufHeader));
-  const [{ metadata }] = headers;
+async function copied({ files, family }: StoredModel): Promise<Contents> {
+  const { metadata, tensors } = standardGguf(await Promise.all(files.map(readGgufHeader)), family);
   const keys = metadata.keys().filter((key) => !STALE_KEYS.test(key));
-  return {
-    metadata: Object.fromEntries(keys.map((key) => [key, { stored: metadata.stored(key) }])),
-    tensors: headers.flatMap(({ tensors, shapes }) =>
-      tensors().map((each) => ({ ...each, shape: shapes.get(each.name) })),
-    ),
-  };
+  return { metadata: Object.fromEntries(keys.map((key) => [key, metadata.copy(key)])), tensors };
 }
 
 async function converted(stored: StoredModel, warn: (message: string) => void): Promise<Contents> {

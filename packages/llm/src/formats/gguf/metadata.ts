@@ -2,6 +2,7 @@ import { quote } from "../../base/errors.js";
 import { corrupt } from "../../hub/files.js";
 import type { GgufMetadata } from "../source.js";
 import { Cursor } from "./cursor.js";
+import { type MetadataValue, type MetadataValues, plainValue } from "./writer.js";
 
 /** Keeps a header's bytes, and decodes a value only when it is asked for. */
 export class Metadata implements GgufMetadata {
@@ -10,25 +11,34 @@ export class Metadata implements GgufMetadata {
     private readonly file: { readonly label: string },
     private readonly bytes: Uint8Array,
     private readonly places: ReadonlyMap<string, number>,
+    private readonly changes: ReadonlyMap<string, MetadataValue | undefined> = new Map(),
   ) {}
 
+  /** A copy with these values. `undefined` removes a key. */
+  with(changes: MetadataValues): Metadata {
+    return new Metadata(this.file, this.bytes, this.places, new Map([...this.changes, ...Object.entries(changes)]));
+  }
+
   keys(): string[] {
-    return [...this.places.keys()];
+    const all = new Set([...this.places.keys(), ...this.changes.keys()]);
+    return [...all].filter((key) => !this.changes.has(key) || this.changes.get(key) !== undefined);
   }
 
   get(key: string): unknown {
+    if (this.changes.has(key)) return plainValue(this.changes.get(key));
     const place = this.places.get(key);
     if (place === undefined) return undefined;
     const cursor = new Cursor(this.file, this.bytes, place);
     return cursor.value(cursor.u32());
   }
 
-  /** A value's type and contents as the file has them, for copying into another. */
-  stored(key: string): Uint8Array {
+  /** A value with the type that the file gives it, for copying into another. */
+  copy(key: string): MetadataValue | undefined {
+    if (this.changes.has(key)) return this.changes.get(key);
     const place = this.places.get(key) as number;
     const cursor = new Cursor(this.file, this.bytes, place);
     cursor.skip(cursor.u32());
-    return this.bytes.subarray(place, cursor.at);
+    return { stored: this.bytes.subarray(place, cursor.at) };
   }
 
   string(key: string): string | undefined {

@@ -1,8 +1,10 @@
 import { LlmError, quote } from "../../base/errors.js";
 import { shardName } from "../../hub/choose.js";
 import { corrupt, type Folder, type ModelFile, requireFile } from "../../hub/files.js";
-import { byName, type Tensor } from "../tensor.js";
+import { byName } from "../tensor.js";
 import { type GgufHeader, readGgufHeader } from "./header.js";
+import { withScales } from "./scaled.js";
+import type { ShapedTensor } from "./writer.js";
 
 function placeOf({ metadata }: GgufHeader): { number: number; count: number } {
   return { number: (metadata.number("split.no") ?? 0) + 1, count: metadata.number("split.count") || 1 };
@@ -39,13 +41,16 @@ export async function openShards(given: readonly ModelFile[], folder: Folder, na
   return gatherShards(await Promise.all(given.map(readGgufHeader)), folder, name);
 }
 
-export function tensorsIn(shards: readonly GgufHeader[]): Map<string, Tensor> {
+/** A model's tensors, less those that are `ignored`. */
+export function tensorsIn(shards: readonly GgufHeader[], ignored: RegExp): ShapedTensor[] {
   const [{ file, metadata }] = shards;
-  const tensors = byName(
-    shards.flatMap((shard) => shard.tensors()),
+  const stored = byName(
+    shards.flatMap((shard) => shard.tensors(ignored)),
     file,
   );
-  const promised = metadata.number("split.tensors.count") ?? tensors.size;
-  if (promised === tensors.size) return tensors;
-  throw corrupt(file, `promises ${promised} tensors, but its shards hold ${tensors.size}.`);
+  const shapes = new Map(shards.flatMap((shard) => [...shard.shapes]));
+  const promised = metadata.number("split.tensors.count") ?? shapes.size;
+  if (promised !== shapes.size)
+    throw corrupt(file, `promises ${promised} tensors, but its shards hold ${shapes.size}.`);
+  return withScales(file, stored).map((tensor) => ({ ...tensor, shape: shapes.get(tensor.name) }));
 }

@@ -17,6 +17,8 @@ export const OTHER_TENSOR_TYPES: Readonly<Record<number, string>> = {
   28: "f64",
   29: "iq1_m",
   41: "q1_0",
+  42: "q2_0",
+  43: "f8_e4m3",
 };
 
 export const UINT32 = 4;

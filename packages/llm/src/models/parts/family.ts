@@ -40,6 +40,13 @@ export interface TransformersDialect<Config extends ModelConfig = ModelConfig> {
 export interface GgufDialect<Config extends ModelConfig = ModelConfig> {
   /** By default `attention.layer_norm_rms_epsilon`. */
   readonly epsilonKey?: string;
+  /**
+   * The usual keys, for a file of another writer's that spells them its own way or leaves them out. A key that the file
+   * has keeps its value, but `undefined` removes it. A key under `tokenizer.` is whole.
+   */
+  restate?(metadata: Settings): MetadataValues;
+  /** The canonical name of a tensor that another writer calls this. */
+  rename?(name: string): string;
   /** Adds to what the usual keys say. */
   read?(metadata: Settings, usual: ModelConfig): Config;
   /** The optional parts of a layer's spec that can be written. By default linear and YaRN scaling. */

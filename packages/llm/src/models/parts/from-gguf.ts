@@ -21,6 +21,20 @@ const NEUTRAL = {
   "rope.scaling.yarn_ext_factor": [-1, 1],
 };
 
+/** Keys that converters copy from a config, and that mean nothing where they are not read. */
+const IDLE = [
+  ...["layer_norm_epsilon", "layer_norm_rms_epsilon"].map((key) => `attention.${key}`),
+  ...["dimension_count", "freq_base", "scale_linear"].map((key) => `rope.${key}`),
+  ...["finetuned", "original_context_length", "yarn_beta_fast", "yarn_beta_slow", "yarn_truncate"].map(
+    (key) => `rope.scaling.${key}`,
+  ),
+  // It holds Qwen's `attn_factor`, which transformers passes over, as llama.cpp does this key.
+  "rope.scaling.yarn_attn_factor",
+];
+
+/** How an image's axes share the rope, in llama.cpp's words and in Ollama's. */
+const SECTIONS = ["rope.dimension_sections", "rope.section_order", "rope.mrope_section", "rope.mrope_interleaved"];
+
 /** GGUF has no keys for llama3 scaling or LongRoPE; it stores what each frequency is divided by. */
 export const ROPE_TENSORS = {
   llama3: "rope_freqs.weight",
@@ -37,9 +51,10 @@ function yarn(settings: Settings, factor: number, context: number): Scaled {
   const originalContext = settings.optionalPositive("rope.scaling.original_context_length") ?? context;
   const betaFast = settings.positive("rope.scaling.yarn_beta_fast", 32);
   const betaSlow = settings.positive("rope.scaling.yarn_beta_slow", 1);
+  const truncate = settings.flag("rope.scaling.yarn_truncate", true);
   return {
-    scaling: { type: "yarn", factor, originalContext, betaFast, betaSlow, truncate: true },
-    magnitude: settings.positive("rope.scaling.yarn_attn_factor", yarnMagnitude(factor)),
+    scaling: { type: "yarn", factor, originalContext, betaFast, betaSlow, truncate },
+    magnitude: yarnMagnitude(factor),
   };
 }
 
@@ -63,9 +78,13 @@ function readRope(
   }
   const divisors = tensors.get(ROPE_TENSORS.short) ?? tensors.get(ROPE_TENSORS.llama3);
   const longDivisors = tensors.get(ROPE_TENSORS.long);
-  const long = longDivisors && { past: settings.count("rope.scaling.original_context_length"), divisors: longDivisors };
+  const long = longDivisors && {
+    past: settings.count("rope.scaling.original_context_length", context),
+    divisors: longDivisors,
+  };
   const factor = settings.optionalPositive("rope.scaling.factor") ?? settings.optionalPositive("rope.scale_linear");
-  const scaled = settings.pick("rope.scaling.type", ROPE_TYPES, "linear")(settings, factor ?? 1, context);
+  const types = long ? { ...ROPE_TYPES, longrope: ROPE_TYPES.none } : ROPE_TYPES;
+  const scaled = settings.pick("rope.scaling.type", types, "linear")(settings, factor ?? 1, context);
   const base = settings.positive("rope.freq_base", 10000);
   const magnitude = scaled.magnitude * settings.positive("rope.scaling.attn_factor", 1);
   return { ...known, divisors, long, rotated, base, scaling: scaled.scaling, magnitude };
@@ -111,11 +130,11 @@ export function readGgufConfig(
   const maxContext = extendedContext(context, rope?.scaling);
   const usual = { ...known, hidden, maxContext, epsilon: settings.positive(epsilonKeyOf(family)), layers };
   const config = family.gguf.read?.(settings, usual) ?? usual;
+  settings.passOver(family.rope?.sections ? [...IDLE, ...SECTIONS] : IDLE);
   settings.allowUnread({
     ...NEUTRAL,
     "attention.causal": [family.heads.generate !== undefined],
     "attention.value_length": [headDim],
-    ...(!family.rope?.sections && { "rope.dimension_sections": [] }),
   });
   return config;
 }

@@ -31,9 +31,10 @@ export function routingOf(settings: Settings, experts: string, used: string, res
   return { ...counts, scoring: "softmax", renormalize: true, scale: 1, ...rest };
 }
 
+/** `norm_top_k_prob` is Ollama's key. */
 export function ggufSoftmaxRouting(metadata: Settings): Mixture {
   metadata.allowOnly({ expert_gating_func: [0, 1], expert_weights_scale: [0, 1] });
-  const renormalize = metadata.flag("expert_weights_norm", true);
+  const renormalize = metadata.flag("expert_weights_norm", metadata.flag("norm_top_k_prob", true));
   return routingOf(metadata, "expert_count", "expert_used_count", { renormalize });
 }
 
