@@ -114,7 +114,7 @@ describe("what a checkpoint says about text", () => {
     [ggufWith({ model: "gpt2", pre: "novel-bpe" }), "unsupported-tokenizer", /"novel-bpe"; supported: gpt-2/],
     [ggufWith({ model: "gpt2" }), "unsupported-tokenizer", /tokenizer.ggml.pre\) is nothing/],
     [ggufWith({ model: "rwkv" }), "unsupported-tokenizer", /"rwkv"/],
-    [ggufWith({ model: "llama", tokens: [] }), "corrupt-model", /tokenizer.ggml.scores/],
+    [ggufWith({ model: "llama", tokens: [] }), "unsupported-tokenizer", /tokenizer.ggml.scores/],
     [folderWith({ "tokenizer.json": { model: { type: "Unigram" } } }), "unsupported-tokenizer", /"Unigram"/],
     [folderWith({ "tokenizer.json": { model: { vocab: {} } } }), "corrupt-model", /tokenizer is not in the form/],
   ])("refuses a tokenizer that it cannot reproduce (%#)", async (source, code, message) => {

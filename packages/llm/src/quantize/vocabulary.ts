@@ -2,7 +2,7 @@ import { SequencePreTokenizer } from "@huggingface/tokenizers";
 import { LlmError, quote } from "../base/errors.js";
 import type { MetadataValues } from "../formats/gguf/writer.js";
 import { CHAT_TEMPLATE, NAMED_TOKENS, STRIPPING, TOKEN_TYPE } from "../text/from-gguf.js";
-import { BYTES, isolate, NAMED, type NamedPreTokenizer } from "../text/pre-tokenizers.js";
+import { BYTES, isolate, NAMED } from "../text/pre-tokenizers.js";
 import { samplingMetadata } from "../text/sampling.js";
 import type { Stage, TextSpec, TokenizerSpec } from "../text/spec.js";
 import { BYTE_PIECE } from "../text/tokenizer.js";
@@ -29,7 +29,7 @@ function normalizersOf(stage: Stage | null): string[] {
 }
 
 /** One pattern has many spellings, so a pre-tokenizer is known by what it does. */
-function preTokenizerName(spec: TokenizerSpec, warn: (message: string) => void): string {
+function preTokenizerKeys(spec: TokenizerSpec, warn: (message: string) => void): MetadataValues {
   const normalizers = normalizersOf(spec.normalizer);
   const other = normalizers.find((type) => type !== "NFC");
   if (other) throw unwritable(`tokenizer.json has the normalizer ${quote(other)}; a GGUF can have only NFC.`);
@@ -39,12 +39,12 @@ function preTokenizerName(spec: TokenizerSpec, warn: (message: string) => void):
   if (alike.length === 0) {
     throw unwritable("tokenizer.json splits text in a way that no supported name for tokenizer.ggml.pre stands for.");
   }
-  const isSame = ({ nfc = false, wholeWords = false }: NamedPreTokenizer): boolean =>
-    nfc === normalizers.includes("NFC") && wholeWords === spec.wholeWords;
-  const same = alike.find(isSame);
-  const [name] = (same ?? alike[0]).names;
-  if (!same) warn(`The nearest pre-tokenizer, ${name}, differs in NFC or ignore_merges: rare text may get other ids.`);
-  return name;
+  const nfc = normalizers.includes("NFC");
+  const same = alike.filter(({ wholeWords = false }) => wholeWords === spec.wholeWords);
+  const [pre] = (same.find((each) => Boolean(each.nfc) === nfc) ?? same[0] ?? alike[0]).names;
+  if (same.length === 0)
+    warn(`The nearest pre-tokenizer, ${pre}, differs in ignore_merges: rare text may get other ids.`);
+  return { pre, "normalizer.nfc": nfc };
 }
 
 /** SentencePiece first joins the pair that makes the best-scored token, so a token scores by its earliest merge. */
@@ -95,7 +95,7 @@ function tokenizerMetadata(text: TextSpec, size: number, warn: (message: string)
   const merges = "merges" in spec.order ? spec.order.merges : [];
   const model =
     spec.alphabet === "byte-level"
-      ? { model: "gpt2", pre: preTokenizerName(spec, warn), merges: [...merges] }
+      ? { model: "gpt2", ...preTokenizerKeys(spec, warn), merges: [...merges] }
       : { model: "llama", scores: scoresOf(tokens, merges), add_space_prefix: spec.addsSpace };
   const types = typesOf(spec, size);
   return { ...model, tokens, token_type: types, ...specialIds(text, spec), add_bos_token: spec.bos !== undefined };

@@ -1,4 +1,4 @@
-import { LlmError, quote } from "../base/errors.js";
+import { quote } from "../base/errors.js";
 import type { GgufMetadata } from "../formats/source.js";
 import { ggufEnds } from "./end-tokens.js";
 import { BYTES, isolate, preTokenizerNamed, unsupportedTokenizer } from "./pre-tokenizers.js";
@@ -73,12 +73,16 @@ function readTokenizer(metadata: GgufMetadata): TokenizerSpec | undefined {
 }
 
 function byteLevel(metadata: GgufMetadata): TokenizerSpec {
-  const named = preTokenizerNamed(metadata.string("tokenizer.ggml.pre"));
+  const stated = metadata.string("tokenizer.ggml.pre");
+  // The first Llama 3 files, and Ollama's, are older than the name of its pre-tokenizer.
+  const isLlama3 =
+    (stated || "default") === "default" && metadata.strings("tokenizer.ggml.tokens")?.includes("<|eot_id|>");
+  const named = preTokenizerNamed(isLlama3 ? "llama-bpe" : stated);
   return {
     ...readVocabulary(metadata, named.addsBos ?? false),
     alphabet: "byte-level",
     order: { merges: metadata.strings("tokenizer.ggml.merges") ?? missing("merges") },
-    normalizer: named.nfc ? { type: "NFC" } : null,
+    normalizer: (metadata.boolean("tokenizer.ggml.normalizer.nfc") ?? named.nfc) ? { type: "NFC" } : null,
     preTokenizers: [...named.patterns.map(isolate), BYTES],
     wholeWords: named.wholeWords ?? false,
     addsSpace: false,
@@ -149,6 +153,5 @@ function readVocabulary(
 }
 
 function missing(part: string): never {
-  const problem = `The GGUF names a tokenizer, but has no tokenizer.ggml.${part}.`;
-  throw new LlmError("corrupt-model", problem, "download or convert the model again.");
+  throw unsupportedTokenizer(`The GGUF names a tokenizer, but has no tokenizer.ggml.${part}.`);
 }

@@ -22,6 +22,23 @@ const DEEPSEEK_V3 = [
   "[一-龥぀-ゟ゠-ヿ]+",
   String.raw`[!-/:-@\[-\x60{-~][A-Za-z]+|[^\r\n\p{L}\p{P}\p{S}]?[\p{L}\p{M}]+| ?[\p{P}\p{S}]+[\r\n]*|${SPACES}`,
 ];
+/** The letters that have a case, as of the Unicode version that DeepSeek listed. */
+const CASED =
+  "A-Za-zµÀ-ÖØ-öø-ƺƼ-ƿǄ-ʓʕ-ʯͰ-ͳͶͷͻ-ͽͿΆΈ-ΊΌΎ-ΡΣ-ϵϷ-ҁҊ-ԯԱ-ՖႠ-ჅᎠ-Ᏽᏸ-ᏽᲐ-ᲺᲽ-Ჿᴀ-ᴫᵫ-ᵷᵹ-ᶚḀ-ἕἘ-Ἕἠ-ὅὈ-Ὅὐ-ὗὙὛὝὟ-\u{1f7d}ᾀ-ᾴᾶ-ᾼ\u{1fbe}ῂ-ῄῆ-ῌῐ-\u{1fd3}ῖ-\u{1fdb}ῠ-Ῥῲ-ῴῶ-ῼℂℇℊ-ℓℕℙ-ℝℤ\u{2126}ℨ\u{212a}-ℭℯ-ℴℹℼ-ℿⅅ-ⅉⅎↃↄⰀ-ⱻⱾ-ⳤⳫ-ⳮⳲⳳꙀ-ꙭꚀ-ꚛꜢ-ꝯꝱ-ꞇꞋ-ꞎꭰ-ꮿﬀ-ﬆﬓ-ﬗＡ-Ｚａ-ｚ𐐀-𐑏𐒰-𐓓𐓘-𐓻\u{10c80}-\u{10cb2}\u{10cc0}-\u{10cf2}𑢠-𑣟\u{1e900}-\u{1e943}";
+const DEEPSEEK_LLM = [
+  String.raw`[\r\n]`,
+  String.raw`\s?[${CASED}]+`,
+  "\\s?[!-/:-~！-／：-～‘-‟\u3000-。]+",
+  // Here and below, a look-behind keeps the search linear in a long run.
+  String.raw`(?<!\s)\s+$`,
+  "[一-龥ࠀ-一가-퟿]+",
+  `${DIGIT}+`,
+];
+const THOUSANDS = String.raw`(?<!\p{N})\p{N}{1,3}(?=(?:\p{N}{3})*(?!\p{N}))|\p{N}{3}`;
+const BLOOM = " ?[^(\\s|.,!?…。，、।\u06d4\u060c)]+";
+const MINICPM5 = [String.raw`\p{N}{1,3}`, GPT4];
+const FALCON = [String.raw`[\p{P}$+<=>^~|\x60]+`, GPT2, "[0-9]{3}"];
+const LLAMA_CPP_DEFAULT = [String.raw`[\p{P}$+<=>^~|]+`, GPT2, `${DIGIT}+`, "[0-9]{3}"];
 
 /** What a GGUF leaves out of its tokenizer, and stands for with a name. */
 export interface NamedPreTokenizer {
@@ -34,19 +51,39 @@ export interface NamedPreTokenizer {
   readonly addsBos?: boolean;
 }
 
+function named(names: string, patterns: readonly string[], more: Partial<NamedPreTokenizer> = {}): NamedPreTokenizer {
+  return { names: names.split(" "), patterns, ...more };
+}
+
+const WHOLE = { wholeWords: true };
+const WHOLE_AFTER_BOS = { wholeWords: true, addsBos: true };
+
+/** A new GGUF takes the first name that splits as its tokenizer does. */
 export const NAMED: readonly NamedPreTokenizer[] = [
-  { names: ["gpt-2", "phi-2", "gigachat", "mellum", "jais", "trillion", "granite-docling"], patterns: [GPT2] },
-  { names: ["mpt", "olmo"], patterns: [GPT2], nfc: true },
-  { names: ["smollm", "starcoder", "refact", "codeshell", "command-r", "minerva-7b"], patterns: [DIGIT, GPT2] },
-  { names: ["llama-bpe", "llama3", "llama-v3", "falcon3", "lfm2"], patterns: [GPT4], wholeWords: true, addsBos: true },
-  { names: ["dbrx", "smaug-bpe", "glm4", "chatglm-bpe"], patterns: [GPT4] },
-  { names: ["gpt-4o", "llama4"], patterns: [GPT4O] },
-  { names: ["qwen2", "deepseek-r1-qwen"], patterns: [QWEN2], nfc: true },
-  { names: ["stablelm2", "hunyuan"], patterns: [QWEN2] },
-  { names: ["qwen35"], patterns: [QWEN35], nfc: true },
-  { names: ["tekken"], patterns: [TEKKEN], wholeWords: true, addsBos: true },
-  { names: ["deepseek-coder"], patterns: DEEPSEEK_CODER },
-  { names: ["deepseek-v3"], patterns: DEEPSEEK_V3 },
+  named("gpt-2 phi-2 gigachat mellum jais trillion granite-docling a.x-4.0 exaone4 modern-bert", [GPT2]),
+  named("roberta-bpe jina-es jina-de jina-v1-en jina-v2-es jina-v2-de jina-v2-code", [GPT2]),
+  named("mpt olmo", [GPT2], { nfc: true }),
+  named("smollm starcoder refact codeshell command-r minerva-7b exaone mellum2", [DIGIT, GPT2]),
+  named("llama-bpe llama3 llama-v3 falcon3 falcon-h1 lfm2 midm-2.0 jina-v5-nano", [GPT4], WHOLE_AFTER_BOS),
+  named("dbrx smaug-bpe chatglm-bpe", [GPT4]),
+  named("glm4 glm5", [GPT4], WHOLE),
+  named("gpt-4o llama4 kanana2 talkie minimax-m2", [GPT4O]),
+  named("granite-embed-multi-97m", [GPT4O], WHOLE),
+  named("qwen2 deepseek-r1-qwen f2llmv2", [QWEN2], { nfc: true }),
+  named("stablelm2 hunyuan kormo megrez solar-open grok-2 bailingmoe bailingmoe2 llada-moe", [QWEN2]),
+  named("qwen35", [QWEN35], { nfc: true }),
+  named("tekken pixtral nemotron-3.5-embed", [TEKKEN], WHOLE_AFTER_BOS),
+  named("tekken-num3", [`${THOUSANDS}|${TEKKEN}`], WHOLE_AFTER_BOS),
+  named("deepseek-coder", DEEPSEEK_CODER),
+  named("deepseek-llm", DEEPSEEK_LLM),
+  named("deepseek-v3 hunyuan-dense joyai-llm hy_v4", DEEPSEEK_V3),
+  named("minicpm5", MINICPM5, WHOLE),
+  named("seed-coder", [String.raw`(?i:${CONTRACTION})|${LEAD}\p{L}+|\p{N}|${SYMBOLS}|${SPACES}`]),
+  named("ufakzeka", [String.raw`${LEAD}\p{L}+|\p{N}|${SYMBOLS}[\r\n]*|${SPACES}`]),
+  named("bloom poro-chat gpt3-finnish", [BLOOM]),
+  named("viking", [BLOOM, DIGIT]),
+  named("falcon", FALCON),
+  named("default", LLAMA_CPP_DEFAULT),
 ];
 
 export const BYTES: Stage = { type: "ByteLevel", use_regex: false };
@@ -60,8 +97,9 @@ export function unsupportedTokenizer(problem: string): LlmError {
 export function preTokenizerNamed(name: string | undefined): NamedPreTokenizer {
   const found = NAMED.find(({ names }) => name !== undefined && names.includes(name));
   if (found) return found;
-  const known = NAMED.flatMap(({ names }) => names).join(", ");
-  throw unsupportedTokenizer(`The pre-tokenizer (tokenizer.ggml.pre) is ${quote(name)}; supported: ${known}.`);
+  const known = NAMED.map(({ names }) => names[0]).join(", ");
+  const stated = `The pre-tokenizer (tokenizer.ggml.pre) is ${quote(name)}`;
+  throw unsupportedTokenizer(`${stated}; supported: ${known} and their other names.`);
 }
 
 export function isolate(pattern: string): Stage {
