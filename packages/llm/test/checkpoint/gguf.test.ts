@@ -77,6 +77,21 @@ describe("a header", () => {
   });
 });
 
+test("no flipped bit of a tensor's offset goes unnoticed", async () => {
+  const original = goldenBytes("qwen2/model.gguf");
+  const name = "blk.1.attn_k.weight";
+  // The name is followed by two dimensions and the type.
+  const at = original.indexOf(name) + name.length + 4 + 2 * 8 + 4;
+  const refusals = [];
+  for (let bit = 0; bit < 24; bit++) {
+    const damaged = Buffer.from(original);
+    damaged[at + (bit >> 3)] ^= 1 << (bit & 7);
+    refusals.push(await refusalOf(new Blob([damaged])));
+  }
+  expect(refusals.filter((refusal) => !refusal.startsWith("corrupt-model"))).toEqual([]);
+  expect(refusals[5]).toMatch(/"blk.1.attn_k.weight".* overlap/);
+});
+
 describe("a split model", () => {
   const name = (number: number): string => `model-0000${number}-of-00004.gguf`;
   const blobs = (...numbers: number[]): Blob[] => numbers.map((n) => new Blob([goldenBytes(`llama-split/${name(n)}`)]));

@@ -98,6 +98,13 @@ describe("weights", () => {
   });
 
   const scalar = (dtype: string, length: number): RawTensor => ({ dtype, shape: [1], bytes: new Uint8Array(length) });
+  const overlapping = (): Uint8Array =>
+    Buffer.from(
+      safetensors({ a: scalar("F32", 4), b: scalar("F32", 4) })
+        .toString("latin1")
+        .replace("[4,8]", "[2,6]"),
+      "latin1",
+    );
   const withExtra = (extra: Tensors): Uint8Array => safetensors({ ...tensorsOf("llama"), ...extra });
 
   test.each<[string, Uint8Array | string, RegExp]>([
@@ -107,6 +114,7 @@ describe("weights", () => {
     ["a broken header", "\x02\0\0\0\0\0\0\0{]", /header that is not JSON/],
     ["an unused tensor", withExtra({ "score.weight": scalar("F32", 4) }), /^unsupported-model: .*"score.weight"/],
     ["an unsupported type", withExtra({ w: scalar("F8_E4M3", 1) }), /^unsupported-model: .*"F8_E4M3"/],
+    ["tensors that overlap", overlapping(), /^corrupt-model: .*"a" and "b" at offsets that overlap/],
     ["a wrong length", withExtra({ w: scalar("F32", 2) }), /2 bytes; its shape needs 4/],
   ])("are refused for %s", async (_what, bytes, expected) => {
     const folder = edited("llama");
@@ -137,6 +145,21 @@ describe("a config", () => {
     });
     expect((await configOf("qwen3", bare)).layers[0]).toMatchObject({ headDim: 128, kvHeads: 32 });
     expect((await configOf("llama", { model_type: "mistral" })).layers[2].window).toBe(4096);
+  });
+
+  test.each<[string, Record<string, unknown>, Record<string, unknown>]>([
+    ["llama", { num_key_value_heads: null, head_dim: null }, { num_key_value_heads: 4, head_dim: 16 }],
+    ["llama", { model_type: "mistral", sliding_window: null }, {}],
+    ["qwen2", { max_window_layers: null, partial_rotary_factor: null, rope_scaling: null }, {}],
+    ["gpt2", { scale_attn_weights: null }, { scale_attn_weights: false }],
+    ["nemotron_h_moe", { norm_topk_prob: null }, { norm_topk_prob: false }],
+    [
+      "qwen3",
+      { rope_scaling: { type: "yarn", factor: 4, attention_factor: null, beta_fast: null, truncate: null } },
+      { rope_scaling: { type: "yarn", factor: 4, truncate: false } },
+    ],
+  ])("of %s reads the nulls of %j as Python does", async (model, nulls, meaning) => {
+    expect(await configOf(model, nulls)).toEqual(await configOf(model, meaning));
   });
 
   test("may spell rope as transformers 5 does", async () => {
@@ -193,6 +216,13 @@ describe("a config", () => {
     ["qwen3", { layer_types: ["full_attention", "linear_attention"] }, /^unsupported-model: layer_types/],
     ["gpt2", { scale_attn_by_inverse_layer_idx: true }, /^unsupported-model: scale_attn_by_inverse_layer_idx/],
     ["gpt2", { activation_function: "gelu" }, /^unsupported-model: activation_function is "gelu"/],
+    ["qwen3", { rope_theta: null }, /rope_theta is null/],
+    ["qwen3", { rope_parameters: { rope_theta: null } }, /rope_parameters.rope_theta is null/],
+    ["llama", { rope_scaling: { rope_type: null, factor: 8 } }, /rope_type is null/],
+    ["llama", { hidden_act: null }, /hidden_act is null/],
+    ["gemma3", { rope_local_base_freq: null }, /rope_local_base_freq is null/],
+    ["nemotron_h_moe", { routed_scaling_factor: null }, /routed_scaling_factor is null/],
+    ["qwen2", { use_sliding_window: true, sliding_window: 8, max_window_layers: null }, /max_window_layers is null/],
     ["llama", { num_hidden_layers: 2 }, /no use for blk.2/],
     ["llama", { num_hidden_layers: 4 }, /lacks the tensor blk.3/],
     ["llama", { num_hidden_layers: 1e9 }, /num_hidden_layers is 1000000000/],
