@@ -54,7 +54,12 @@ export async function renderChat(
 ): Promise<RenderedChat> {
   const probe = Probe.of(source, variables);
   const switches: Dict = dictOf({ enable_thinking: thinking, thinking });
-  const chat = { turns: await fitInstructions(turns, probe), tools, variables: new Map([...variables, ...switches]) };
+  const chat = {
+    turns: await fitInstructions(turns, probe),
+    tools,
+    variables: new Map([...variables, ...switches]),
+    shape: await probe.shape(),
+  };
   const usesTools = tools !== undefined || turns.some(({ calls, answers }) => calls || answers);
   const habits = usesTools ? await probe.ask(findToolHabits) : undefined;
   const text = await renderSomeForm(source, habits ? fitTools(chat, habits) : chat, habits?.syntax);

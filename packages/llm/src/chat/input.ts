@@ -2,8 +2,12 @@ import { toJson } from "./jinja/print.js";
 import type { Dict, List, Value } from "./jinja/values.js";
 import { dictOf, type Turn } from "./messages.js";
 
-/** How a template wants the calls of earlier turns, where that is not as transformers documents them. */
-export interface CallShape {
+/** How a template wants its messages, where that is not as transformers documents them. */
+export interface Shape {
+  /** Content is a list of parts, as for most models that also take images. */
+  readonly contentAsParts?: boolean;
+  /** Each of the assistant's turns has its reasoning, even if that is empty. */
+  readonly emptyReasoning?: boolean;
   readonly argumentsAsText?: boolean;
   /** A turn with calls has `None` for its content. */
   readonly noContent?: boolean;
@@ -17,7 +21,7 @@ export interface Chat {
   /** Each is `{ type: "function", function: { name, description, parameters } }`. */
   readonly tools?: List;
   readonly variables?: Dict;
-  readonly shape?: CallShape;
+  readonly shape?: Shape;
 }
 
 const SHORT_ID = /^[a-zA-Z0-9]{9}$/;
@@ -30,15 +34,19 @@ function shortener(): (id: string) => string {
   };
 }
 
-function messageOf(turn: Turn, shape: CallShape, idOf: (id: string) => string): Dict {
-  const { role, content, reasoning, calls, answers } = turn;
-  const fields = new Map([...(turn.fields ?? [])].filter(([, value]) => value !== null));
+function messageOf(turn: Turn, shape: Shape, idOf: (id: string) => string): Dict {
+  const { role, calls, answers, fields } = turn;
+  const content = shape.contentAsParts ? [dictOf({ type: "text", text: turn.content })] : turn.content;
+  const reasoning = turn.reasoning ?? (shape.emptyReasoning && role === "assistant" ? "" : undefined);
   // transformers fills in these two from one another. Other templates read `reasoning` or `thought`.
-  const known = reasoning ?? fields.get("reasoning_content") ?? fields.get("thinking");
+  const known = turn.reasoning ?? fields?.get("reasoning_content") ?? fields?.get("thinking") ?? reasoning;
   const message = dictOf({
     role,
     content: calls && shape.noContent ? null : content,
-    ...{ reasoning_content: known, thinking: known, reasoning, thought: reasoning },
+    reasoning_content: known,
+    thinking: known,
+    reasoning,
+    thought: reasoning,
     tool_calls: calls?.map(({ id, name, arguments: given }) => {
       const called = dictOf({ name, arguments: shape.argumentsAsText ? toJson(given) : given });
       return dictOf({ id: idOf(id), type: "function", function: called });
@@ -46,7 +54,8 @@ function messageOf(turn: Turn, shape: CallShape, idOf: (id: string) => string): 
     tool_call_id: answers && idOf(answers.id),
     name: answers?.name,
   });
-  return new Map([...message, ...fields]);
+  for (const [name, value] of fields ?? []) if (value !== null) message.set(name, value);
+  return message;
 }
 
 /** The variables that transformers gives a template, to ask for the assistant's next turn. */

@@ -2,7 +2,7 @@ import { LlmError, quote } from "../base/errors.js";
 import type { ToolCall } from "../generation/result.js";
 import type { ControlGuard } from "../text/control-guard.js";
 import { MAX_TEXT_LENGTH } from "../text/limits.js";
-import { parseArguments, toValue } from "./data.js";
+import { parseArguments, type Tally, toValue } from "./data.js";
 import { type Dict, isDict, type Value } from "./jinja/values.js";
 
 type Arguments = Readonly<Record<string, unknown>>;
@@ -43,6 +43,10 @@ export interface Guards {
   readonly toolGuard: ControlGuard;
 }
 
+export function isInstruction({ role }: { readonly role: string }): boolean {
+  return role === "system" || role === "developer";
+}
+
 const isText = (value: unknown): boolean => typeof value === "string";
 
 function refuse(index: number, found: unknown, expected: string): never {
@@ -76,13 +80,13 @@ function checkMessages(messages: readonly ChatMessage[]): void {
   }
 }
 
-export function turnsOf(messages: readonly ChatMessage[], guards: Guards): Turn[] {
+export function turnsOf(messages: readonly ChatMessage[], guards: Guards, tally: Tally): Turn[] {
   checkMessages(messages);
   const toolOfCall = new Map<string, string>();
   return messages.map(({ role, content, reasoning, toolCalls = [], toolCallId, ...rest }, index) => {
     const guard = role === "tool" ? guards.toolGuard : guards.guard;
     const calls = toolCalls.map(({ id, name, arguments: given }) => {
-      const parsed = typeof given === "string" ? parseArguments(given, guard) : toValue(given, guard);
+      const parsed = typeof given === "string" ? parseArguments(given, guard, tally) : toValue(given, guard, tally);
       if (!isDict(parsed)) refuse(index, given, `a JSON object as the arguments of ${quote(name)}`);
       toolOfCall.set(id, guard.hide(name));
       return { id: guard.hide(id), name: guard.hide(name), arguments: parsed };
@@ -93,12 +97,14 @@ export function turnsOf(messages: readonly ChatMessage[], guards: Guards): Turn[
       reasoning: reasoning ? guard.hide(reasoning) : undefined,
       calls: calls.length > 0 ? calls : undefined,
       answers: toolCallId ? { id: guard.hide(toolCallId), name: toolOfCall.get(toolCallId) } : undefined,
-      fields: toValue(rest, guard) as Dict,
+      fields: toValue(rest, guard, tally) as Dict,
     };
   });
 }
 
 /** Leaves out what is undefined, since templates test whether a field is there. */
-export function dictOf(fields: Readonly<Record<string, Value>>): Dict {
-  return new Map(Object.entries(fields).filter(([, value]) => value !== undefined));
+export function dictOf(fields: Readonly<Record<string, Value>>): Map<Value, Value> {
+  const dict = new Map<Value, Value>();
+  for (const name in fields) if (fields[name] !== undefined) dict.set(name, fields[name]);
+  return dict;
 }

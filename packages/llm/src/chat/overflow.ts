@@ -1,12 +1,10 @@
 import { LlmError } from "../base/errors.js";
 import { excessOf } from "../text/fit.js";
-import type { ChatMessage } from "./messages.js";
+import { type ChatMessage, isInstruction } from "./messages.js";
 import type { ChatPrompt } from "./prompt.js";
 
 /** Unless `maxTokens` says otherwise, this share of the context is kept free for the answer. */
 const ANSWER_SHARE = 1 / 8;
-
-const INSTRUCTING_ROLES = ["system", "developer"];
 
 interface Room {
   readonly context: number;
@@ -30,7 +28,7 @@ export async function fitChat(
     let [first, last] = [0, starts.length - 1];
     while (first <= last) {
       const middle = Math.floor((first + last) / 2);
-      const kept = messages.filter(({ role }, index) => index >= starts[middle] || INSTRUCTING_ROLES.includes(role));
+      const kept = messages.filter((message, index) => index >= starts[middle] || isInstruction(message));
       const shorter = await encode(kept);
       const fits = shorter.tokens.length <= budget;
       if (fits || prompt.tokens.length > budget) prompt = shorter;

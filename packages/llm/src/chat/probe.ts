@@ -1,6 +1,5 @@
-import { type Chat, variablesOf } from "./input.js";
-import { repr } from "./jinja/print.js";
-import type { Dict } from "./jinja/values.js";
+import { type Chat, type Shape, variablesOf } from "./input.js";
+import { type Dict, isDict, isList, type Value } from "./jinja/values.js";
 import { dictOf, type Turn } from "./messages.js";
 import { Recent } from "./recent.js";
 import { renderBriefly } from "./render.js";
@@ -53,6 +52,24 @@ export function sampleRound(texts: readonly string[], turn: Partial<Turn> = {}):
   return [QUESTION, { role: "assistant", content: "", calls, ...turn }, ...results];
 }
 
+export async function firstThat<Item>(
+  items: readonly Item[],
+  holds: (item: Item) => Promise<boolean>,
+): Promise<Item | undefined> {
+  for (const item of items) if (await holds(item)) return item;
+  return undefined;
+}
+
+const ABRIDGED_LENGTH = 64;
+
+/** The start of each text and list is enough to show what a template does with it, and keeps a probe quick. */
+function abridged(value: Value): Value {
+  if (typeof value === "string") return value.slice(0, ABRIDGED_LENGTH);
+  if (isList(value)) return value.slice(0, 2).map(abridged);
+  if (!isDict(value)) return value;
+  return new Map([...value].slice(0, ABRIDGED_LENGTH).map(([key, item]) => [abridged(key), abridged(item)]));
+}
+
 const probes = new Recent<Probe>();
 
 /** Finds out what a template does by giving it sample chats. Each question is asked of it once. */
@@ -66,15 +83,34 @@ export class Probe {
     this.#variables = variables;
   }
 
-  static of(source: string, variables: Dict): Probe {
-    return probes.get(repr(variables) + source, () => new Probe(source, variables));
+  static of(source: string, given: Dict): Probe {
+    const variables = abridged(given) as Dict;
+    const key = JSON.stringify(variables, (_key, each) =>
+      isDict(each) ? [...each] : typeof each === "bigint" ? [String(each)] : each,
+    );
+    return probes.get(key + source, () => new Probe(source, variables));
+  }
+
+  /** The shape in which the template takes an ordinary chat. */
+  shape(): Promise<Shape> {
+    return this.ask(Probe.#findShape);
+  }
+
+  static async #findShape(probe: Probe): Promise<Shape> {
+    const works = async (shape: Shape): Promise<boolean> =>
+      (await probe.#render({ turns: [QUESTION, ANSWER, QUESTION], shape }))?.includes(WORDS.question) ?? true;
+    return (await firstThat([{}, { contentAsParts: true }, { emptyReasoning: true }], works)) ?? {};
+  }
+
+  async #render(chat: Chat): Promise<string | undefined> {
+    const variables = new Map([...this.#variables, ...(chat.variables ?? [])]);
+    const outcome = await renderBriefly(this.#source, variablesOf({ ...chat, variables }));
+    return typeof outcome === "object" ? "" : outcome;
   }
 
   /** The chat's text, which is empty if the template refuses it, and undefined if the template is too slow to probe. */
   async render(chat: Chat): Promise<string | undefined> {
-    const variables = new Map([...this.#variables, ...(chat.variables ?? [])]);
-    const outcome = await renderBriefly(this.#source, variablesOf({ ...chat, variables }));
-    return typeof outcome === "object" ? "" : outcome;
+    return this.#render({ ...chat, shape: { ...(await this.shape()), ...chat.shape } });
   }
 
   /** Whether all of these words reach the prompt. A template that is too slow to probe is taken at its word. */

@@ -3,7 +3,7 @@ import { inSlices } from "../base/slices.js";
 import { NO_GUARD } from "../text/control-guard.js";
 import type { TextSpec } from "../text/spec.js";
 import type { Tokenizer } from "../text/tokenizer.js";
-import { toValue } from "./data.js";
+import { Tally, toValue } from "./data.js";
 import type { Dict, List } from "./jinja/values.js";
 import { type ChatMessage, turnsOf } from "./messages.js";
 import type { Reasoning } from "./reasoning.js";
@@ -47,13 +47,14 @@ export async function encodeChat(
   { most, signal }: { readonly most?: number; readonly signal?: AbortSignal } = {},
 ): Promise<ChatPrompt> {
   const guards = options.allowControlTokens ? { guard: NO_GUARD, toolGuard: NO_GUARD } : tokenizer;
-  const turns = turnsOf(messages, guards);
+  const tally = new Tally();
+  const turns = turnsOf(messages, guards, tally);
   const offered = offeredTools(options);
   const hasTools = offered.length > 0;
   const source = options.chatTemplate ?? templateOf(format, hasTools);
   const described = offered.map(({ strict: _strict, ...tool }) => ({ type: "function", function: tool }));
-  const tools = hasTools ? (toValue(described, guards.toolGuard) as List) : undefined;
-  const given = toValue(options.templateVariables ?? {}, guards.guard) as Dict;
+  const tools = hasTools ? (toValue(described, guards.toolGuard, tally) as List) : undefined;
+  const given = toValue(options.templateVariables ?? {}, guards.guard, tally) as Dict;
   const variables = new Map([...Object.entries(format.namedTokens), ...given]);
 
   const { renderChat } = await import("./conversation.js");

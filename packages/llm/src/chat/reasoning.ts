@@ -71,12 +71,12 @@ export async function findMarkers(probe: Probe): Promise<Markers | undefined> {
 
   const tags = Array.from(texts.join("").matchAll(THINK_TAG), ([, name]) => name).slice(0, 16);
   const candidates = [...Object.values(MARKERS), ...tags.map((name) => ({ open: `<${name}>`, close: `</${name}>` }))];
-  const shown = candidates.find(({ open, close, text: parts }: Markers) =>
-    texts.some(
-      (text) =>
-        (text.includes(open) && text.includes(close)) || text.endsWith(open) || (!parts && text.endsWith(close)),
-    ),
-  );
+  const shown = candidates.find(({ open, close, text: parts }: Markers) => {
+    const endings = [open, ...(parts?.opens ?? [close])];
+    return texts.some(
+      (text) => (text.includes(open) && text.includes(close)) || endings.some((end) => text.endsWith(end)),
+    );
+  });
   if (shown) return shown;
   const content = USUAL.open + reasoning + USUAL.close + WORDS.answer;
   const text = await probe.render({ turns: [QUESTION, { ...ANSWER, content }, FOLLOW_UP] });

@@ -1,12 +1,10 @@
 // Agents send more kinds of message, in more orders, than most templates were written for.
-import type { Turn } from "./messages.js";
+import { isInstruction, type Turn } from "./messages.js";
 import { ANSWER, FOLLOW_UP, type Probe, QUESTION, WORDS } from "./probe.js";
 
-export const isInstruction = ({ role }: { readonly role: string }): boolean =>
-  role === "system" || role === "developer";
-
 export function paragraphs(...texts: (string | undefined)[]): string {
-  return texts.filter((text) => text).join("\n\n");
+  // Unlike `join`, adding copies nothing, so that merging many turns takes linear time.
+  return texts.reduce<string>((all, text = "") => (all && text ? `${all}\n\n${text}` : all + text), "");
 }
 
 function merged(first: Turn, second: Turn): Turn {

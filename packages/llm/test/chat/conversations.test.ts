@@ -50,6 +50,16 @@ describe("instructions", () => {
   });
 });
 
+it.each([
+  ["reads only parts", "{% for m in messages %}{% for part in m.content %}{{ part.text }}{% endfor %}{% endfor %}"],
+  [
+    "wants reasoning in every answer",
+    `${refusing("m.role == 'assistant' and m.reasoning is undefined")}{{ messages | join(attribute='content') }}`,
+  ],
+])("a chat reaches a template that %s", async (_habit, chatTemplate) => {
+  expect(await promptOf({ chatTemplate }, [user("A"), assistant("B"), user("C")])).toBe("ABC");
+});
+
 describe("an earlier call", () => {
   const printed = (given: string | object) =>
     promptOf(
@@ -104,6 +114,12 @@ describe("an earlier call", () => {
     expect(printed(given)).rejects.toMatchObject({ code: "bad-prompt" }),
   );
 
+  it("counts towards one limit on values, with the variables", async () => {
+    const many = Array(130_000).fill(0);
+    const prompt = promptOf({ chatTemplate: HERMES, templateVariables: { many } }, [calls(JSON.stringify({ many }))]);
+    await expect(prompt).rejects.toMatchObject({ code: "bad-prompt", message: expect.stringContaining("250000") });
+  });
+
   it("needs no result, even where the template counts turns", async () => {
     const chatTemplate = refusing("m.tool_calls and loop.nextitem.role != 'tool'") + HERMES;
     expect(await promptOf({ chatTemplate }, [user("A"), calls('{"x": "cu'), user("B")])).toBe(
@@ -138,9 +154,9 @@ describe("tools", () => {
     const chat = [system("Be brief."), user("A"), calls({ x: 1 }, {}), result("B"), result("C", 1)];
     const prompt = await promptOf({ chatTemplate: ALTERNATING, tools: TOOLS }, chat);
     expect(prompt).toMatch(/^\[user\]Be brief\.\n\n.*"name": "weather".*"name": "clock".*\n\nA\[assistant\]/s);
-    expect(prompt.split("[assistant]")[1]).toBe(
-      '{"name": "f", "arguments": {"x": 1}}\n{"name": "f", "arguments": {}}[user]f returned: B\n\nf returned: C',
-    );
+    const [written, results] = prompt.split("[assistant]")[1].split("[user]");
+    expect(written).toBe('{"name": "f", "arguments": {"x": 1}}\n{"name": "f", "arguments": {}}');
+    expect(results).toMatch(/^The function f returned:\nB\n\nThe function f returned:\nC\n\nNow continue/);
   });
 
   it("are explained in the template's own syntax if it prints only calls", async () => {

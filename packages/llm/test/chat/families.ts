@@ -142,5 +142,5 @@ export const FAMILIES: Readonly<Record<string, Family>> = {
     ),
     answer: `<｜DSML｜function_calls>\n<｜DSML｜invoke name="weather">\n${tagged((key, value) => `<｜DSML｜parameter name="${key}" string="${key === "city"}">${value}</｜DSML｜parameter>\n`)}</｜DSML｜invoke>\n<｜DSML｜invoke name="clock">\n</｜DSML｜invoke>\n</｜DSML｜function_calls>`,
   },
-  "a model with no tools": { template: turns(), answer: `${first}\n${second}` },
+  "a model with no tools": { template: turns(), answer: first, calls: 1 },
 };

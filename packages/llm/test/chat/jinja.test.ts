@@ -1,13 +1,13 @@
 import { Template } from "@huggingface/jinja";
 import { describe, expect, it } from "vitest";
-import { parseArguments } from "../../src/chat/data.js";
+import { parseArguments, Tally } from "../../src/chat/data.js";
 import { OutOfSteps, withinSteps } from "../../src/chat/jinja/limits.js";
 import { compile } from "../../src/chat/jinja/statements.js";
 import { NO_GUARD } from "../../src/text/control-guard.js";
 import { goldenJson } from "../text-sources.js";
 
 const golden = goldenJson<{ variables: string; cases: [string, string | null][] }>("text/jinja.json");
-const variables = parseArguments(golden.variables, NO_GUARD) ?? new Map();
+const variables = parseArguments(golden.variables, NO_GUARD, new Tally()) ?? new Map();
 
 describe("a template", () => {
   it.each(golden.cases)("gives what transformers does, or fails with it: %j", (source, expected) => {

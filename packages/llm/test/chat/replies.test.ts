@@ -130,6 +130,16 @@ describe("tools", () => {
       { calls: ["get_all", "get"].map((name) => ({ name, arguments: {} })) },
     ));
 
+  it("are understood beside a variable that takes the template long to print", async () => {
+    const templateVariables = { documents: Array(5000).fill({ text: "word ".repeat(40) }) };
+    const { calling } = await encode({
+      tools: TOOLS,
+      templateVariables,
+      chatTemplate: `{{ documents | tojson | length }}${HERMES.template}`,
+    });
+    expect(calling?.syntax).toBe((await encode(options)).calling?.syntax);
+  });
+
   it("are not offered under toolChoice none", async () => {
     expect(await encode({ ...options, toolChoice: "none" })).toEqual(await encode({ chatTemplate: HERMES.template }));
   });

@@ -135,21 +135,23 @@ function singleTarget(tokens: Tokens): Assign {
   const field = tokens.name();
   return (scope, value) => {
     const namespace = scope.get(name);
-    if (!(namespace instanceof Attributes)) mistyped(`${name} to be a namespace`, namespace);
+    if (!(namespace instanceof Attributes) || !namespace.fields.set) mistyped(`${name} to be a namespace`, namespace);
     namespace.fields.set(field, value);
   };
 }
 
-function loopState(items: List, index: number): Attributes {
-  spend(8);
-  const [at, length] = [BigInt(index), BigInt(items.length)];
-  const cycle: Callable = (values) => values[index % values.length];
-  const fields = {
-    ...{ index0: at, index: at + 1n, revindex0: length - at - 1n, revindex: length - at, length, cycle },
-    ...{ first: at === 0n, last: at === length - 1n, previtem: items[index - 1], nextitem: items[index + 1] },
-  };
-  return new Attributes(new Map(Object.entries(fields)));
-}
+const LOOP_FIELDS: Readonly<Record<string, (items: List, index: number) => Value>> = {
+  index0: (_items, index) => BigInt(index),
+  index: (_items, index) => BigInt(index + 1),
+  revindex0: (items, index) => BigInt(items.length - index - 1),
+  revindex: (items, index) => BigInt(items.length - index),
+  length: (items) => BigInt(items.length),
+  first: (_items, index) => index === 0,
+  last: (items, index) => index === items.length - 1,
+  previtem: (items, index) => items[index - 1],
+  nextitem: (items, index) => items[index + 1],
+  cycle: (_items, index) => (values) => values[index % values.length],
+};
 
 function loop(tokens: Tokens): Statement {
   const assign = target(tokens);
@@ -168,7 +170,8 @@ function loop(tokens: Tokens): Statement {
     const items = condition ? all.filter((item) => isTruthy(condition(scopeOf(item)))) : all;
     for (const [index, item] of items.entries()) {
       const inner = scopeOf(item);
-      inner.variables.set("loop", loopState(items, index));
+      spend(4);
+      inner.variables.set("loop", new Attributes({ get: (name) => lookUp(LOOP_FIELDS, name)?.(items, index) }));
       if (body(inner, output) === "break") break;
     }
     return items.length === 0 ? otherwise?.(new Scope(scope), output) : undefined;

@@ -6,9 +6,9 @@ export type List = readonly Value[];
 export type Dict = ReadonlyMap<Value, Value>;
 export type Callable = (positional: List, named: Dict) => Value;
 
-/** A namespace, or a loop's `loop`. */
+/** A namespace, or a loop's `loop`, whose fields cannot be set. */
 export class Attributes {
-  constructor(readonly fields: Map<Value, Value>) {}
+  constructor(readonly fields: { get(name: Value): Value; set?(name: Value, value: Value): void }) {}
 }
 
 export const isList = (value: Value): value is List => Array.isArray(value);

@@ -1,8 +1,18 @@
-import type { CallShape, Chat } from "../input.js";
+import type { Chat, Shape } from "../input.js";
 import { toJson } from "../jinja/print.js";
 import type { Dict } from "../jinja/values.js";
 import { dictOf } from "../messages.js";
-import { ANSWER, FOLLOW_UP, type Probe, QUESTION, SAMPLE_TOOL, sampleArguments, sampleRound, WORDS } from "../probe.js";
+import {
+  ANSWER,
+  FOLLOW_UP,
+  firstThat,
+  type Probe,
+  QUESTION,
+  SAMPLE_TOOL,
+  sampleArguments,
+  sampleRound,
+  WORDS,
+} from "../probe.js";
 import { CallReader } from "./read.js";
 import { type CallSyntax, openingsOf } from "./syntax.js";
 import { PLAIN, SYNTAXES } from "./syntaxes.js";
@@ -14,7 +24,7 @@ export interface ToolHabits {
   /** Absent if the template has a syntax that is not known here. */
   readonly syntax?: CallSyntax;
   /** How it takes earlier calls. Absent if it prints none. */
-  readonly shape?: CallShape;
+  readonly shape?: Shape;
   readonly printsResults: boolean;
   readonly printsParallelCalls: boolean;
   /** Whether a turn with calls may have both text and reasoning. */
@@ -40,21 +50,13 @@ const PLACES: readonly ((chat: Chat) => Chat)[] = [
   },
 ];
 
-const SHAPES: readonly CallShape[] = [
+const SHAPES: readonly Shape[] = [
   {},
   { shortIds: true },
   { argumentsAsText: true },
   { noContent: true },
   { argumentsAsText: true, noContent: true },
 ];
-
-async function firstThat<Item>(
-  items: readonly Item[],
-  holds: (item: Item) => Promise<boolean>,
-): Promise<Item | undefined> {
-  for (const item of items) if (await holds(item)) return item;
-  return undefined;
-}
 
 const afterQuestion = (text: string): string => text.slice(text.lastIndexOf(WORDS.question));
 
@@ -76,7 +78,7 @@ export async function findToolHabits(probe: Probe): Promise<ToolHabits> {
   const tools = [SAMPLE_TOOL];
   const asking = { turns: [QUESTION], tools };
   const place = await firstThat(PLACES, (each) => probe.prints(each(asking), WORDS.tool));
-  const round = (shape: CallShape | undefined, ...sample: Parameters<typeof sampleRound>): Chat => ({
+  const round = (shape: Shape | undefined, ...sample: Parameters<typeof sampleRound>): Chat => ({
     turns: sampleRound(...sample),
     tools,
     shape,

@@ -2,8 +2,8 @@
 import type { Chat } from "../input.js";
 import { toJson } from "../jinja/print.js";
 import type { Dict } from "../jinja/values.js";
-import { dictOf, type Turn } from "../messages.js";
-import { alternating, isInstruction, paragraphs } from "../roles.js";
+import { dictOf, isInstruction, type Turn } from "../messages.js";
+import { alternating, paragraphs } from "../roles.js";
 import { functionsOf, type ToolHabits } from "./discover.js";
 import type { CallSyntax } from "./syntax.js";
 import { PLAIN } from "./syntaxes.js";
@@ -30,14 +30,17 @@ function withCallsAsText({ calls, ...turn }: Turn, syntax: CallSyntax): Turn {
   return { ...turn, content: [turn.content, writeCalls(syntax, calls)].filter((text) => text).join("\n") };
 }
 
-function withResultAsUser(turn: Turn): Turn {
+function withResultAsUser(turn: Turn, next: Turn | undefined): Turn {
   if (turn.role !== "tool") return turn;
-  return { role: "user", content: `${turn.answers?.name ?? "The function"} returned: ${turn.content}` };
+  const result = `${turn.answers?.name ? `The function ${turn.answers.name}` : "A function"} returned:\n${turn.content}`;
+  // Without this, a small model copies its last turn, and calls the same function again.
+  const request = next?.role === "tool" ? "" : "Now continue: answer in plain words if you can.";
+  return { role: "user", content: paragraphs(result, request) };
 }
 
 /** Calls and results as ordinary turns, which any template takes. */
 export function flattened(turns: readonly Turn[], syntax: CallSyntax = PLAIN): Turn[] {
-  return alternating(turns.map((turn) => withResultAsUser(withCallsAsText(turn, syntax))));
+  return alternating(turns.map((turn, index) => withResultAsUser(withCallsAsText(turn, syntax), turns[index + 1])));
 }
 
 /** Gives each call a turn of its own, followed by its result. */
@@ -48,7 +51,8 @@ function oneCallAtATime(turns: readonly Turn[]): Turn[] {
     const results = new Map<string | undefined, Turn[]>();
     for (let next = index + 1; turns[next]?.role === "tool"; next++) {
       const id = turns[next].answers?.id;
-      results.set(id, [...(results.get(id) ?? []), turns[next]]);
+      if (!results.has(id)) results.set(id, []);
+      results.get(id)?.push(turns[next]);
     }
     return turn.calls.flatMap((call, order) => {
       const result = results.get(call.id)?.splice(0, 1) ?? [];
@@ -65,8 +69,8 @@ function withTextAsReasoning(turn: Turn): Turn {
 
 function fitCalls(given: readonly Turn[], habits: ToolHabits): readonly Turn[] {
   const { shape, syntax = PLAIN, printsResults } = habits;
-  if (!given.some(({ calls }) => calls))
-    return printsResults || !given.some(({ role }) => role === "tool") ? given : flattened(given);
+  const hasCalls = given.some(({ calls }) => calls);
+  if (!hasCalls && (printsResults || !given.some(({ role }) => role === "tool"))) return given;
   // A model that was not trained to call tools does not know their role either.
   if (!printsResults || (!shape && syntax === PLAIN)) return flattened(given, syntax);
   if (!shape) {
@@ -78,7 +82,7 @@ function fitCalls(given: readonly Turn[], habits: ToolHabits): readonly Turn[] {
 }
 
 export function fitTools(chat: Chat, habits: ToolHabits): Chat {
-  const fitted = { ...chat, turns: fitCalls(chat.turns, habits), shape: habits.shape };
+  const fitted = { ...chat, turns: fitCalls(chat.turns, habits), shape: { ...chat.shape, ...habits.shape } };
   if (!chat.tools) return fitted;
   return habits.place?.(fitted) ?? withToolsInSystemPrompt(fitted, habits.syntax ?? PLAIN);
 }

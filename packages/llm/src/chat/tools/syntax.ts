@@ -85,19 +85,29 @@ export function anyArguments({ notation }: CallSyntax): Value {
   return value(true, { object: true, notation });
 }
 
+/** Forms that start alike share that start, so that it is checked once, and not for each form and tool. */
+function toAnyTool(forms: readonly Pattern[], tools: ReadonlyMap<string, Value>): Term {
+  const startOf = (form: Pattern): Pattern => form.slice(0, form.search(/\$name|\$arguments/));
+  const alternatives = Array.from(new Set(forms.map(startOf)), (start) => {
+    const rests = forms.filter((form) => startOf(form) === start).map((form) => form.slice(start.length));
+    const toOne = ([$name, $arguments]: [string, Value]): Term =>
+      choice(...rests.map((rest) => termOf(rest, { $name, $arguments })));
+    return [termOf(start), choice(...Array.from(tools, toOne))];
+  });
+  return choice(...alternatives);
+}
+
 /** The grammar of the calls of an answer, given the arguments of each tool by its name. */
 export function callsTerm(syntax: CallSyntax, tools: ReadonlyMap<string, Value>, parallel: boolean): Term {
   const { open = [""], call, separator, close = [""] } = syntax;
   const oneOf = (patterns: readonly Pattern[]): Term => choice(...patterns.map((pattern) => termOf(pattern)));
-  const toAnyTool = (patterns: readonly Pattern[]): Term =>
-    choice(...[...tools].flatMap(([$name, $arguments]) => patterns.map((each) => termOf(each, { $name, $arguments }))));
   const laidOut = (each: Pattern): Pattern[] =>
     startsOf(syntax, each)
       .flatMap(layoutsOf)
       .map((start) => `${start}~$arguments${halvesOf(each)[1]}`);
 
-  const any = toAnyTool(call);
-  const first = syntax.unmarked ? toAnyTool(call.flatMap(laidOut)) : [oneOf(open), any];
+  const any = toAnyTool(call, tools);
+  const first = syntax.unmarked ? toAnyTool(call.flatMap(laidOut), tools) : [oneOf(open), any];
   const others = parallel && separator !== undefined ? repeat([termOf(separator), any]) : "";
   return [first, others, oneOf(close), SPACE];
 }

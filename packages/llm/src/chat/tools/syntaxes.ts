@@ -8,6 +8,7 @@ const [NAME, ARGUMENTS, ID] = [member("name", '"$name"'), member("arguments", "$
 const PARAMETERS = member("parameters", "$arguments");
 const JSON_CALLS = [object(NAME, ARGUMENTS), object(ARGUMENTS, NAME)];
 const COHERE_NAME = member("tool_name", '"$name"');
+const PYTHON_CALL: Notation = { python: true, parameters: { open: "(", afterKey: "=", separator: ",", close: ")" } };
 
 /** Each call between two tags of its own. */
 function each(open: string, calls: readonly Pattern[], close: string, notation?: Notation): CallSyntax {
@@ -45,9 +46,9 @@ function invocations(block: string, prefix: string, more?: Partial<Parameters>):
   };
 }
 
-function dsml(block: string): CallSyntax {
+function dsml(block: string, prefix = "｜DSML｜"): CallSyntax {
   const typed = { afterKey: '" string="false">', afterKeyOfString: '" string="true">' };
-  return invocations(`｜DSML｜${block}`, "｜DSML｜", typed);
+  return invocations(prefix + block, prefix, typed);
 }
 
 function glm(gap: string): CallSyntax {
@@ -72,11 +73,10 @@ const HARMONY_CALLS = ["commentary", "analysis"].flatMap((channel) =>
   ]),
 );
 
-/** For a template with no place for tools: the whole answer is a call in JSON, or several. */
+/** For a template with no place for tools: the whole answer is one call. Given room for more, a small model repeats it. */
 export const PLAIN: CallSyntax = {
   open: ["", "```json\n"],
   call: [object(NAME, ARGUMENTS)],
-  separator: "~\n",
   close: ["", "~```"],
   unmarked: true,
 };
@@ -94,6 +94,7 @@ export const SYNTAXES: Readonly<Record<string, CallSyntax>> = {
   "DeepSeek-V3.1": deepSeek("$name<｜tool▁sep｜>~$arguments"),
   "DeepSeek-V3.2": dsml("function_calls"),
   "DeepSeek-V4": dsml("tool_calls"),
+  "DeepSeek-V4.1": dsml("calls", "｜DSML｜ "),
   "Gemma 4": {
     call: ["<|tool_call>call:$name$arguments<tool_call|>"],
     separator: "~",
@@ -135,9 +136,16 @@ export const SYNTAXES: Readonly<Record<string, CallSyntax>> = {
     separator: "~",
     close: ["", "<|calls|>"],
   },
+  "OLMo 3": {
+    open: ["<function_calls>~"],
+    call: ["$name$arguments"],
+    separator: "~\n",
+    close: ["~</function_calls>"],
+    notation: PYTHON_CALL,
+  },
   LFM2: {
     ...listed("<|tool_call_start|>", "~<|tool_call_end|>", ["$name$arguments"]),
-    notation: { python: true, parameters: { open: "(", afterKey: "=", separator: ",", close: ")" } },
+    notation: PYTHON_CALL,
     announcement: /<\|tool_list_start\|>|List of tools: \[/,
   },
   "Phi-4-mini": {
