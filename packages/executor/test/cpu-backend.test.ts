@@ -88,10 +88,11 @@ describe("the CPU backend", () => {
   it("starts a new memory when the next layer would not fit", () => {
     const plan = planOn(cpuBackend());
     const [whole] = mapMemory(plan, 2, MAX_BANK_BYTES).banks;
-    const capacity = whole.pagesAt + (LIMITS.pages * whole.pageBytes) / 2;
+    const capacity = whole.pagesAt + (LIMITS.pages * whole.pageBytes[0]) / 2;
     const { banks } = mapMemory(plan, 2, capacity);
     expect(banks.length).toBeGreaterThan(1);
-    for (const { pagesAt, pageBytes } of banks) expect(pagesAt + LIMITS.pages * pageBytes).toBeLessThan(capacity);
+    for (const { pagesAt, pageBytes } of banks)
+      expect(pagesAt + LIMITS.pages * (pageBytes[0] ?? 0)).toBeLessThan(capacity);
   });
 
   it("reads and keeps a tied table once, across memories too", async () => {

@@ -14,11 +14,6 @@ export const EQUIVALENTS: readonly { readonly mutants: RegExp; readonly reason: 
     reason: "The one query value past the head's end is multiplied by the zero that pads the key.",
   },
   {
-    mutants: /^attention_\w+: swapped operands: (value = … mod|keyQuad = … div)\(place, #\)$/,
-    reason:
-      "A scale's place is worked out both as a key's and as a value's. This is the one that the load passes over.",
-  },
-  {
     mutants: /^gated_rms_norm: off by one: normed = … lt\(element, #\)$/,
     reason: "It changes only the lane past the run's end, which is not stored.",
   },

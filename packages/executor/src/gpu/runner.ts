@@ -179,8 +179,10 @@ export class GpuRunner implements Runner {
     if (isPlain) return stages.flatMap((stage) => callsOf(this.#boundIn(stage), shape));
     const calls: Call<unknown>[] = [];
     for (const stage of stages) {
+      const launches = this.#boundIn(stage);
+      let next = 0;
       for (const group of stage.groups) {
-        calls.push(...this.#callsOfGroup(stage, group, shape));
+        while (launches[next]?.group === group) calls.push(...callsOf([launches[next++]], shape));
         const [node] = group.nodes;
         for (const [row, values] of suppliedRows(node, step)) {
           if (calls.length > 0) void this.device.run(calls.splice(0), []);
