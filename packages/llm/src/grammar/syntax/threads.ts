@@ -57,22 +57,22 @@ export function literal(text: string, rest: () => Next, at = 0): Next {
   };
 }
 
-const LINE_FEED = 0x0a;
-const MAX_SPACE = 128;
-const MAX_LINE_FEEDS = 3;
-/** Only indentation needs to be long. */
-const MAX_SPACE_IN_LINE = 16;
+const [TAB, LINE_FEED, CARRIAGE_RETURN, BLANK] = [0x09, 0x0a, 0x0d, 0x20];
+/** A run may be longer only by a line's indentation, of spaces or of tabs. */
+const MAX_SPACE = 8;
+const MAX_INDENTED_SPACE = 100;
 
 export function isSpace(code: number): boolean {
-  return code === 0x20 || code === LINE_FEED || code === 0x09 || code === 0x0d;
+  return code === BLANK || code === LINE_FEED || code === TAB || code === CARRIAGE_RETURN;
 }
 
-/** A run of white space, which `echo` makes part of the output. */
-export function space(rest: Next, echo = false, length = 0, lineFeeds = 0): Next {
+/** A run of white space, which `echo` makes part of the output. `indent` is what its last line is made of so far. */
+export function space(rest: Next, echo = false, length = 0, indent?: number): Next {
   const step = (code: number): Next => {
-    const feeds = lineFeeds + Number(code === LINE_FEED);
-    if (!isSpace(code) || feeds > MAX_LINE_FEEDS || length >= (feeds > 0 ? MAX_SPACE : MAX_SPACE_IN_LINE)) return;
-    return output(echo ? String.fromCharCode(code) : "", space(rest, echo, length + 1, feeds));
+    const isIndent = (code === BLANK || code === TAB) && (indent === code || indent === LINE_FEED);
+    if (!isSpace(code) || length >= (isIndent ? MAX_INDENTED_SPACE : MAX_SPACE)) return undefined;
+    const after = space(rest, echo, length + 1, isIndent || code === LINE_FEED ? code : undefined);
+    return echo ? output(String.fromCharCode(code), after) : after;
   };
   return rest && [rest, { step }];
 }
