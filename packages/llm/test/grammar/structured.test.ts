@@ -65,6 +65,39 @@ describe("a schema", () => {
     expect(object).toBe(scores.indexOf(Math.max(...scores)));
   });
 
+  it.each([{ topK: 3 }, { topP: 0.6 }, { minP: 0.5 }])("samples under %j as if the mask came first", async (cut) => {
+    const texts = await Promise.all(
+      Array.from({ length: model.vocabularySize }, (_, token) => model.detokenize([token])),
+    );
+    const ban = (isBanned: (text: string) => boolean) =>
+      Object.fromEntries(texts.flatMap((text, token) => (isBanned(text) ? [[token, -100]] : [])));
+    const schema = { type: "boolean" };
+    for (let seed = 0; seed < 10; seed++) {
+      const options = { ...cut, seed, temperature: 2, maxTokens: 1 };
+      const checked = await ask({ ...options, schema, logitBias: ban((text) => /^\s/.test(text)) });
+      const masked = await ask({
+        ...options,
+        logitBias: ban((text) => !text || !["true", "false"].some((word) => word.startsWith(text))),
+      });
+      expect(checked.text).toBe(masked.text);
+    }
+  });
+
+  it("leads a model out of a number that only an exponent could save", async () => {
+    const [[one], [zero]] = await Promise.all([model.tokenize("1"), model.tokenize("0")]);
+    const schema = { type: "integer", minimum: 1, maximum: 10 };
+    const [banned] = await model.tokenize("x");
+    const { text } = await ask({ schema, logitBias: { [banned]: 100, [zero]: 60, [one]: 30 }, maxTokens: 30 });
+    expect(text.trim()).toMatch(/^10(\.0*)?$/);
+  });
+
+  it("is never cut by a stop string, which counts after its value", async () => {
+    const [lineFeed] = await model.tokenize("\n");
+    const options = { schema: { const: { a: "}" } }, logitBias: { [lineFeed]: 100 }, stop: ["}", "\n\n"] };
+    const { text, object, finishReason } = await ask(options);
+    expect([text.at(-1), object, finishReason]).toEqual(["}", { a: "}" }, "stop"]);
+  });
+
   it("gives the same text again, with guesses, and among other requests", async () => {
     const { text } = await ask(seeded);
     const [again, guessing] = await Promise.all([
@@ -83,7 +116,7 @@ describe("a schema", () => {
     expect(await ask({ schema: { type: "null" }, chatTemplate, thinking: false })).toMatchObject({ object: null });
   });
 
-  it("that would take minutes fails at the limit, while others go on", async () => {
+  it("that would take minutes fails at a limit, while others go on", async () => {
     let settled = false;
     const slow = ask({ schema: { pattern: "^(a{1,90}){1,90}$", allOf: Array(40).fill({ anyOf: [{}, {}] }) } });
     const failure = slow
@@ -93,7 +126,7 @@ describe("a schema", () => {
       });
     const { finishReason } = await ask(seeded);
     expect({ finishReason, settled }).toEqual({ finishReason: "stop", settled: false });
-    expect(await failure).toMatchObject({ code: "bad-schema", message: expect.stringContaining("limit of 10000 ms") });
+    expect(await failure).toMatchObject({ code: "bad-schema", message: expect.stringContaining("limit of") });
     expect((await ask(seeded)).finishReason).toBe("stop");
   });
 
@@ -114,7 +147,6 @@ describe("a schema", () => {
 
   it.each([
     [{ schema: "{}" }, "bad-option"],
-    [{ schema: {}, stop: "}" }, "bad-option"],
     [{ schema: z.date() }, "bad-schema"],
     [{ schema: { "~standard": { vendor: "old", validate: () => ({}) } } }, "bad-schema"],
     [{ schema: { description: "a".repeat(500_000) } }, "bad-schema"],
