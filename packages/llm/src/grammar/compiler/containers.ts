@@ -72,40 +72,47 @@ function groupsOf(whole: Group, atoms: Case, cases: Cases): Group[] {
 
 export function objectShapes(given: Case, cases: Cases, unionOf: UnionOf): ObjectShape[] {
   const names = namesIn(given);
-  const unnamed = not(words(names));
+  const unnamed: Group = { keys: [not(words(names))], values: [] };
+  const [least, most] = sizeOf(given);
 
   function slotsOf(group: Group, isRequired: boolean): Slot[] {
     return groupsOf(group, given, cases).flatMap(({ keys, values }) =>
       cases.stringShapes(keys).map((key) => ({ key, value: unionOf(values), required: isRequired })),
     );
   }
-  const others = slotsOf({ keys: [unnamed], values: [] }, false);
+  const others = slotsOf(unnamed, false);
 
-  /** A property that must exist is one of those that have names, or else gets a required slot of its own. */
-  function shapesWith(atoms: Case, owed: readonly Slot[], demands: readonly AtomOf<"member">[]): ObjectShape[] {
+  function shapeOf(atoms: Case, owed: readonly Slot[]): ObjectShape {
     spend(10 + names.size);
-    if (demands.length > 0) {
-      const [{ keys, value }, ...rest] = demands;
-      const fits = (name: string): boolean =>
-        cases.mayMatch(keys, name) && !cases.areImpossible([...cases.propertyFormulas(atoms, name), value]);
-      return [
-        ...[...names]
-          .filter(fits)
-          .flatMap((name) => shapesWith([...atoms, required(name), property(name, value)], owed, rest)),
-        ...slotsOf({ keys: [unnamed, keys], values: [value] }, true).flatMap((slot) =>
-          shapesWith(atoms, [...owed, slot], rest),
-        ),
-      ];
-    }
     const needed = requiredIn(atoms);
     const named = [...names].map((name) => ({
       key: cases.strings.word(name),
       value: unionOf(cases.propertyFormulas(atoms, name)),
       required: needed.has(name),
     }));
-    const [least, most] = sizeOf(atoms);
     const free = others.filter(({ key }) => key.type !== "word" || !owed.some((slot) => slot.key === key));
-    return [{ type: "object", slots: [...named, ...free, ...owed], least, most, except: [] }];
+    return { type: "object", slots: [...named, ...free, ...owed], least, most, except: [] };
+  }
+
+  /** A property that must exist is one of those that have names, or else gets a required slot. Two may share one. */
+  function shapesWith(atoms: Case, owed: readonly Group[], demands: readonly AtomOf<"member">[]): ObjectShape[] {
+    if (demands.length === 0) {
+      const picks = owed.reduce(
+        (lists: Slot[][], group) => slotsOf(group, true).flatMap((slot) => lists.map((list) => [...list, slot])),
+        [[]],
+      );
+      return picks.map((slots) => shapeOf(atoms, slots));
+    }
+    const [{ keys, value }, ...rest] = demands;
+    const fits = (name: string): boolean =>
+      cases.mayMatch(keys, name) && !cases.areImpossible([...cases.propertyFormulas(atoms, name), value]);
+    const narrowed = (group: Group): Group => ({ keys: [...group.keys, keys], values: [...group.values, value] });
+    const shared = most < Infinity ? owed.map((group, index) => owed.with(index, narrowed(group))) : [];
+    const ways = slotsOf(narrowed(unnamed), true).length > 0 ? [[...owed, narrowed(unnamed)], ...shared] : [];
+    return [
+      ...[...names].filter(fits).flatMap((name) => shapesWith([...atoms, required(name), property(name, value)], owed, rest)),
+      ...ways.flatMap((groups) => shapesWith(atoms, groups, rest)),
+    ];
   }
   return shapesWith(given, [], atomsOf(given, "member"));
 }
