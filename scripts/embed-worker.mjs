@@ -8,8 +8,7 @@ const [entry, output] = process.argv.slice(2);
 const { outputFiles } = await build({
   entryPoints: [entry],
   conditions: ["plumbline-source"],
-  // The last two are named, and never loaded, by the grammar library.
-  external: ["node:*", "module", "url"],
+  external: ["node:*"],
   // Node, Bun and Deno each give a worker's script these in their own way, and a browser not at all.
   define: { process: "undefined", module: "undefined", exports: "undefined" },
   bundle: true,

@@ -7,8 +7,8 @@ import type { Term } from "./terms.js";
 import { MAX_CODE } from "./values/automaton.js";
 import { metered, Overspent } from "./values/meter.js";
 
-/** For one token. A step is about a tenth of a microsecond to one, and an ordinary token takes a few dozen. */
-const MAX_STEPS = 100_000;
+/** For one token. A step takes up to about a microsecond, and an ordinary token a few dozen. */
+const MAX_STEPS = 50_000;
 /** The lowest code point that takes this many continuation bytes. */
 const FIRST_CODES = [0, 0x80, 0x800, 0x10000];
 
@@ -54,7 +54,8 @@ export class Matcher {
     try {
       return metered(MAX_STEPS, () => this.#after(bytes));
     } catch (cause) {
-      if (!(cause instanceof Overspent)) throw cause;
+      // Comparing deeply nested items for `uniqueItems` can exhaust the stack.
+      if (!(cause instanceof Overspent || cause instanceof RangeError)) throw cause;
       const problem = `Checking one token against the schema takes more than the limit of ${MAX_STEPS} steps.`;
       throw new LlmError("bad-schema", problem, "use fewer alternatives, or give long lists a maxItems.");
     }

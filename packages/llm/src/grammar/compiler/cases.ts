@@ -1,4 +1,4 @@
-import { metered, Overspent, spend } from "../values/meter.js";
+import { ifAffordable, Overspent, spend } from "../values/meter.js";
 import type { StringShape, Word } from "../values/shapes.js";
 import { allowsString } from "../values/strings.js";
 import { ALWAYS, type Clause, Clauses, joined } from "./clauses.js";
@@ -23,6 +23,10 @@ export type Case = readonly Atom[];
 /** How far into required properties and items a contradiction is looked for, before cases are made. */
 const LOOK_DEPTH = 3;
 const MAX_STEPS = 2_000_000;
+const MAX_LENDERS = 64;
+const MAX_CASES = 2048;
+
+export const TOO_INTRICATE = `a value past the limit of ${MAX_CASES} cases, or of the work to list them`;
 
 interface Attempt {
   readonly maxCases: number;
@@ -35,8 +39,8 @@ interface Attempt {
 /** Cases can be exponentially many. Each attempt gives up something to have fewer. */
 const ATTEMPTS: readonly Attempt[] = [
   { maxCases: 256, borrows: true },
-  { maxCases: 2048 },
-  { maxCases: 2048, drops: ["exclusions"] },
+  { maxCases: MAX_CASES },
+  { maxCases: MAX_CASES, drops: ["exclusions"] },
   { maxCases: 1, drops: ["exclusions", "choices"] },
 ];
 
@@ -128,13 +132,11 @@ export class Cases {
   }
 
   #attempt(clause: Clause, type: Type): Case[] {
-    for (const attempt of ATTEMPTS) {
-      if (attempt.drops) this.#cannotEnforce(`more than the limit of ${ATTEMPTS[1].maxCases} cases for one value`);
-      try {
-        return metered(MAX_STEPS, () => this.#search(clause, type, attempt));
-      } catch (error) {
-        if (!(error instanceof Overspent)) throw error;
-      }
+    const isWide = clause.choices.some(({ length }) => length > MAX_LENDERS);
+    for (const attempt of ATTEMPTS.filter(({ borrows }) => !(borrows && isWide))) {
+      if (attempt.drops) this.#cannotEnforce(TOO_INTRICATE);
+      const cases = ifAffordable(MAX_STEPS, () => this.#search(clause, type, attempt));
+      if (cases) return cases;
     }
     return [[]];
   }

@@ -2,16 +2,17 @@ import { LlmError } from "../../base/errors.js";
 import { parseJson } from "../../base/json.js";
 import type { JsonSchema } from "../json-schema.js";
 import { canFinish, lengthsOf } from "../values/automaton.js";
-import { metered, Overspent } from "../values/meter.js";
+import { ifAffordable, metered, Overspent } from "../values/meter.js";
 import { countNumbers } from "../values/ranges.js";
 import type { ArrayShape, ObjectShape, Shape, Union } from "../values/shapes.js";
-import { Cases } from "./cases.js";
+import { type Case, Cases, TOO_INTRICATE } from "./cases.js";
 import { type ArrayDraft, arrayDraft, objectShapes } from "./containers.js";
-import { type Formula, keyOf, ofType, TRUE } from "./formula.js";
+import { type Formula, keyOf, ofType, TRUE, type Type } from "./formula.js";
 import { numberShapes } from "./scalars.js";
 import { translate } from "./translate.js";
 
 const MAX_STEPS = 5_000_000;
+const MAX_CONTAINER_STEPS = 500_000;
 /** The result is copied to the main thread in one piece, which must not hold that for long. */
 const MAX_PARTS = 50_000;
 const MAX_TABLE_BYTES = 32 * 2 ** 20;
@@ -41,7 +42,8 @@ function refuse(what: string): never {
 }
 
 /** Every union that the root leads to, with the shapes that it has if their parts can be written. */
-function draftsOf(root: readonly Formula[], cases: Cases): Map<Union, Draft[]> {
+function draftsOf(root: readonly Formula[], cannotEnforce: (what: string) => void): Map<Union, Draft[]> {
+  const cases = new Cases(cannotEnforce);
   const found = new Map<string, [Union, readonly Formula[]]>();
   const unionOf = (given: readonly Formula[]): Union => {
     const formulas = given.filter((formula) => formula !== TRUE);
@@ -50,6 +52,12 @@ function draftsOf(root: readonly Formula[], cases: Cases): Map<Union, Draft[]> {
     found.set(key, entry);
     return entry[0];
   };
+  function containers(formulas: readonly Formula[], type: Type, build: (atoms: Case) => Draft[]): Draft[] {
+    const each = cases.of(formulas, type);
+    const built = ifAffordable(MAX_CONTAINER_STEPS, () => each.flatMap(build));
+    if (!built) cannotEnforce(TOO_INTRICATE);
+    return built ?? build([]);
+  }
   const constants = [null, true, false].map((value) => ({ type: "constant", value }) as const);
   const drafts = new Map<Union, Draft[]>();
   unionOf(root);
@@ -59,8 +67,8 @@ function draftsOf(root: readonly Formula[], cases: Cases): Map<Union, Draft[]> {
       ...constants.filter(({ value }) => cases.of(formulas, `${value}`).length > 0),
       ...cases.of(formulas, "number").flatMap(numberShapes),
       ...new Set(cases.stringShapes(formulas)),
-      ...cases.of(formulas, "array").map((atoms) => arrayDraft(atoms, unionOf)),
-      ...cases.of(formulas, "object").flatMap((atoms) => objectShapes(atoms, cases, unionOf)),
+      ...containers(formulas, "array", (atoms) => [arrayDraft(atoms, unionOf)]),
+      ...containers(formulas, "object", (atoms) => objectShapes(atoms, cases, unionOf)),
     ]);
   }
   return drafts;
@@ -141,7 +149,7 @@ function bytesOf(shapes: readonly (readonly Shape[])[]): number {
 
 function compile({ schema, strict, object }: Call): Compiled {
   const root = [object ? ofType("object") : TRUE, translate(parseJson(schema) as JsonSchema)];
-  const drafts = draftsOf(root, new Cases(strict ? refuse : () => {}));
+  const drafts = draftsOf(root, strict ? refuse : () => {});
   const pruning = new Pruning(drafts);
   const shapes = [...drafts.values()].map((each) => each.flatMap((draft) => pruning.finish(draft) ?? []));
   if (shapes[0].length === 0) {

@@ -1,4 +1,4 @@
-import { spend } from "../values/meter.js";
+import { Overspent, spend } from "../values/meter.js";
 import type { ArrayShape, ObjectShape, Slot, Union } from "../values/shapes.js";
 import { type Case, type Cases, itemFormulas, namesIn, requiredIn } from "./cases.js";
 import { type AtomOf, atomsOf, FALSE, type Formula, not, property, required, sizeOf, words } from "./formula.js";
@@ -47,6 +47,9 @@ export function arrayDraft(atoms: Case, unionOf: UnionOf): ArrayDraft {
   return { type: "draft", edges, final, least, most, unique: atomsOf(atoms, "unique").length > 0, except: [] };
 }
 
+/** Patterns that can match the same key double the groups. */
+const MAX_GROUPS = 128;
+
 /** Properties whose keys meet some formulas, and whose values must meet others. */
 interface Group {
   readonly keys: readonly Formula[];
@@ -59,7 +62,7 @@ function groupsOf(whole: Group, atoms: Case, cases: Cases): Group[] {
   // What is forbidden goes first, since it leaves the least to split.
   const patterns = atomsOf(atoms, "members").sort((a, b) => Number(b.value === FALSE) - Number(a.value === FALSE));
   for (const { keys: pattern, value } of patterns) {
-    spend(groups.length * 100);
+    if (groups.length > MAX_GROUPS) throw new Overspent();
     groups = groups
       .flatMap(({ keys, values }) => [
         { keys: [...keys, pattern], values: [...values, value] },
@@ -110,7 +113,9 @@ export function objectShapes(given: Case, cases: Cases, unionOf: UnionOf): Objec
     const shared = most < Infinity ? owed.map((group, index) => owed.with(index, narrowed(group))) : [];
     const ways = slotsOf(narrowed(unnamed), true).length > 0 ? [[...owed, narrowed(unnamed)], ...shared] : [];
     return [
-      ...[...names].filter(fits).flatMap((name) => shapesWith([...atoms, required(name), property(name, value)], owed, rest)),
+      ...[...names]
+        .filter(fits)
+        .flatMap((name) => shapesWith([...atoms, required(name), property(name, value)], owed, rest)),
       ...ways.flatMap((groups) => shapesWith(atoms, groups, rest)),
     ];
   }

@@ -1,11 +1,16 @@
+import { significandOf } from "../../base/json.js";
 import { ANY_TEXT, type Automaton, lengthsOf } from "../values/automaton.js";
-import { leastCommonMultiple, spell } from "../values/decimal.js";
+import { type Decimal, leastCommonMultiple, spell } from "../values/decimal.js";
 import { spend } from "../values/meter.js";
 import { allowsNumber, hasNumber, type Side, tighter } from "../values/ranges.js";
 import type { Bound, NumberShape, StringShape, Word } from "../values/shapes.js";
 import { allowsString, hasString } from "../values/strings.js";
 import { intersection, successorsOf } from "./automata.js";
 import { type Atom, atomsOf, keyOf, sizeOf } from "./formula.js";
+
+function digitsOf({ units }: Decimal): string {
+  return significandOf(String(units)).digits;
+}
 
 export function numberShapes(atoms: readonly Atom[]): NumberShape[] {
   const tightest = (side: Side): Bound | undefined =>
@@ -31,13 +36,21 @@ export function numberShapes(atoms: readonly Atom[]): NumberShape[] {
   return listed
     .filter((value) => allowsNumber(shape, value) && sets.every((set) => set.has(spell(value))))
     .map((value) => ({ value, exclusive: false }))
-    .map((point) => ({ type: "number", lower: point, upper: point, nonSteps: [], except }));
+    .map((point) => ({
+      type: "number",
+      lower: point,
+      upper: point,
+      digits: digitsOf(point.value),
+      nonSteps: [],
+      except,
+    }));
 }
 
 /** Makes string shapes. Equal words and tables are one object, so that the validator follows each once. */
 export class Strings {
   readonly #words = new Map<string, Word>();
   readonly #tables = new Map<string, Pick<StringShape, "automaton" | "lengths">>();
+  readonly #products = new Map<string, Automaton>();
   readonly #shapes = new Map<string, (Word | StringShape)[]>();
 
   word(value: string): Word {
@@ -69,11 +82,17 @@ export class Strings {
       .map((text) => this.word(text));
   }
 
+  #product(a: Automaton, b: Automaton): Automaton {
+    const product = this.#products.get(keyOf([a, b])) ?? intersection(a, b);
+    this.#products.set(keyOf([a, b]), product);
+    return product;
+  }
+
   #table(automata: readonly Automaton[], least: number, most: number): Pick<StringShape, "automaton" | "lengths"> {
     const key = `${keyOf(automata)} ${least}`;
     let table = this.#tables.get(key);
     if (!table) {
-      const automaton = automata.length > 0 ? [...new Set(automata)].reduce(intersection) : ANY_TEXT;
+      const automaton = automata.length > 0 ? [...new Set(automata)].reduce((a, b) => this.#product(a, b)) : ANY_TEXT;
       table = { automaton, lengths: lengthsOf(successorsOf(automaton), automaton.final, least, most) };
       this.#tables.set(key, table);
     }

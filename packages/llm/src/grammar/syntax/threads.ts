@@ -47,6 +47,18 @@ export function stepAll(threads: readonly Thread[], code: number): Thread[] {
   return threadsOf(threads.length === 1 ? threads[0].step(code) : threads.map((thread) => thread.step(code)));
 }
 
+/** Works out what follows only once a character is tried on it. It must not be the end of the text. */
+export function deferred(rest: () => Next): Thread {
+  return {
+    step(code) {
+      const readings: Next[] = [];
+      walk(rest(), (thread, json) => readings.push(output(json, thread.step(code))));
+      return readings;
+    },
+    admits: (low, high) => threadsOf(rest()).some((thread) => thread.admits?.(low, high)),
+  };
+}
+
 /** A text as it stands. What follows is worked out only once it has been read. */
 export function literal(text: string, rest: () => Next, at = 0): Next {
   const expected = text.codePointAt(at);

@@ -4,7 +4,7 @@ import { NumberCursor } from "../values/numbers.js";
 import { outcomeOf, type Shape } from "../values/shapes.js";
 import { StringCursor } from "../values/strings.js";
 import { bare, type Done, Quoted, type Quoting } from "./strings.js";
-import { literal, type Next, output, space } from "./threads.js";
+import { deferred, literal, type Next, output, space } from "./threads.js";
 
 const JSON_WORDS: Record<string, boolean | null> = { true: true, false: false, null: null };
 const PYTHON_WORDS = { ...JSON_WORDS, True: true, False: false, None: null };
@@ -94,7 +94,8 @@ export class ValueSyntax {
   }
 
   #filling<After>({ shapes, fill }: Opening<After>, rest: (after: After) => Next): Next {
-    return this.value(shapes, (outcome) => rest(fill(outcome)));
+    // A number could end after each of its digits, and mostly does not.
+    return this.value(shapes, (outcome) => deferred(() => rest(fill(outcome))));
   }
 
   /** What follows an opening bracket or an entry: the closing bracket, or one more entry. */

@@ -1,4 +1,5 @@
 import { significandOf } from "../../base/json.js";
+import { spend } from "./meter.js";
 
 /** `units` × 10 to the `exponent`, exactly. In doubles 0.3 is no multiple of 0.1, and 2⁵³ + 1 is within a bound of 2⁵³. */
 export interface Decimal {
@@ -34,11 +35,14 @@ export function orderOf({ units, exponent }: Decimal): number {
   return String(units).length + exponent;
 }
 
+const SMALL_POWERS = Array.from({ length: 32 }, (_, power) => 10n ** BigInt(power));
+
 /** Both as counts of the same unit. */
 function aligned(a: Decimal, b: Decimal): [bigint, bigint] {
   const shift = a.exponent - b.exponent;
   if (shift === 0) return [a.units, b.units];
-  const scale = 10n ** BigInt(Math.abs(shift));
+  spend(Math.abs(shift) / 32);
+  const scale = SMALL_POWERS[Math.abs(shift)] ?? 10n ** BigInt(Math.abs(shift));
   return shift > 0 ? [a.units * scale, b.units] : [a.units, b.units * scale];
 }
 

@@ -18,3 +18,13 @@ export function metered<Result>(steps: number, work: () => Result): Result {
     allowance = outer;
   }
 }
+
+/** As `metered`, but undefined if the work takes more. */
+export function ifAffordable<Result>(steps: number, work: () => Result): Result | undefined {
+  try {
+    return metered(steps, work);
+  } catch (error) {
+    if (error instanceof Overspent) return undefined;
+    throw error;
+  }
+}

@@ -9,12 +9,13 @@ import {
   isSmallEnough,
   mirrored,
 } from "./ranges.js";
-import { type NumberShape, type Outcome, outcomeOf, type Shape } from "./shapes.js";
+import { type Bound, type NumberShape, type Outcome, outcomeOf, type Shape } from "./shapes.js";
 
 /** The most digits that a number of a schema may have on either side of its point. */
 export const MAX_SCHEMA_DIGITS = 400;
 /** Doubles reach a little further. */
 const USUAL_ORDER = 300;
+const NEAR = 16;
 
 const PREFIX = /^-?(?:(0|[1-9]\d*)(?:(\.)(\d*))?(?:(?<!\.)([eE])([+-]?)(\d*))?)?$/;
 
@@ -41,14 +42,18 @@ function hasDigits(shape: NumberShape, units: bigint, exponent = -Infinity): boo
 
 /** The first integer within `reach` of 0 from which on `holds` is true. */
 function threshold(holds: (power: number) => boolean, reach: number): number {
-  let [low, high] = [-reach, reach + 1];
+  // Most are near, where arithmetic is cheap.
+  const span = holds(NEAR) && !holds(-NEAR) ? NEAR : reach;
+  let [low, high] = [-span, span + 1];
+  if (holds(low)) return -Infinity;
+  if (!holds(span)) return Infinity;
   while (low < high) {
-    spend(8);
+    spend(2);
     const middle = (low + high) >> 1;
     if (holds(middle)) high = middle;
     else low = middle + 1;
   }
-  return Math.abs(low) < reach ? low : low * Infinity;
+  return low;
 }
 
 /** The start of a number in any of JSON's spellings, with the shapes that it can still come to have. */
@@ -61,29 +66,31 @@ export class NumberCursor {
 
   private constructor(parts: RegExpExecArray, tracks: readonly Track[]) {
     const [text, whole = "", , fraction = "", e] = parts;
-    spend(tracks.length * (1 + text.length / 16));
+    spend(text.length / 16);
     this.#text = text;
     this.#parts = parts;
     this.#mantissa = { units: BigInt(whole + fraction), exponent: -fraction.length };
-    const signed: readonly Track[] =
-      text === "-" ? tracks.map(({ shape }) => ({ shape, unsigned: mirrored(shape) })) : tracks;
-    const scaled = e ? signed.map((track) => ({ ...track, powers: track.powers ?? this.#powers(track) })) : signed;
-    this.#tracks = scaled.filter((track) => this.#isViable(track));
+    const scaled = e ? tracks.map((track) => ({ ...track, powers: track.powers ?? this.#powers(track) })) : tracks;
+    const digits = (whole + fraction).replace(/^0+/, "");
+    this.#tracks = scaled.filter((track) => this.#isViable(track, digits));
   }
 
   static open(shapes: readonly Shape[], code: number): NumberCursor | undefined {
-    const tracks = shapes.filter((shape) => shape.type === "number").map((shape) => ({ shape, unsigned: shape }));
-    return NumberCursor.#of(String.fromCodePoint(code), tracks);
+    const parts = PREFIX.exec(String.fromCodePoint(code));
+    if (!parts) return undefined;
+    const numbers = shapes.filter((shape) => shape.type === "number");
+    const tracks = numbers.map((shape) => ({ shape, unsigned: parts[0] === "-" ? mirrored(shape) : shape }));
+    return NumberCursor.#of(parts, tracks);
   }
 
-  static #of(text: string, tracks: readonly Track[]): NumberCursor | undefined {
-    const parts = PREFIX.exec(text);
-    const cursor = parts ? new NumberCursor(parts, tracks) : undefined;
-    return cursor && cursor.#tracks.length > 0 ? cursor : undefined;
+  static #of(parts: RegExpExecArray, tracks: readonly Track[]): NumberCursor | undefined {
+    const cursor = new NumberCursor(parts, tracks);
+    return cursor.#tracks.length > 0 ? cursor : undefined;
   }
 
   push(code: number): NumberCursor | undefined {
-    return NumberCursor.#of(this.#text + String.fromCodePoint(code), this.#tracks);
+    const parts = PREFIX.exec(this.#text + String.fromCodePoint(code));
+    return parts ? NumberCursor.#of(parts, this.#tracks) : undefined;
   }
 
   end(): Outcome | undefined {
@@ -112,10 +119,15 @@ export class NumberCursor {
     return some((track) => this.#hasExponent({ ...track, powers: this.#powers(track) })) ? 1 : 2;
   }
 
-  #isViable(track: Track): boolean {
+  #isViable(track: Track, digits: string): boolean {
     const { unsigned, powers } = track;
     const { units } = this.#mantissa;
     if (powers) return this.#hasExponent(track);
+    spend((1 + digits.length / 16) / 8);
+    if (unsigned.digits !== undefined) {
+      const sign = (unsigned.lower as Bound).value.units;
+      return sign >= 0n && unsigned.digits.padEnd(digits.length, "0").startsWith(digits);
+    }
     if (units === 0n) return allowsNumber(unsigned, ZERO) || hasPositive(unsigned);
     return allowsNumber(unsigned, this.#mantissa) || hasDigits(unsigned, units);
   }

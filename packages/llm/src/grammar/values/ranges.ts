@@ -27,14 +27,14 @@ export function isExcepted({ except }: NumberShape, value: Decimal): boolean {
 }
 
 export function allowsNumber(shape: NumberShape, value: Decimal): boolean {
-  spend(4);
+  spend(1 + shape.nonSteps.length);
   return isLargeEnough(shape, value) && isSmallEnough(shape, value) && !isExcepted(shape, value);
 }
 
 /** The negatives of a shape's numbers. */
 export function mirrored(shape: NumberShape): NumberShape {
   const mirror = (bound?: Bound): Bound | undefined => bound && { ...bound, value: negated(bound.value) };
-  spend(shape.except.size / 4);
+  spend(1 + shape.except.size / 2);
   const except = new Set([...shape.except].map((text) => (text === "0" ? text : `-${text}`.replace("--", ""))));
   return { ...shape, lower: mirror(shape.upper), upper: mirror(shape.lower), except };
 }

@@ -41,6 +41,8 @@ export interface NumberShape {
   readonly type: "number";
   readonly lower?: Bound;
   readonly upper?: Bound;
+  /** If it is one number: its digits, with no zero at either end. A long `enum` is searched by them. */
+  readonly digits?: string;
   /** What it is a multiple of, and what it is not. */
   readonly step?: Decimal;
   readonly nonSteps: readonly Decimal[];

@@ -16,6 +16,7 @@ interface Track {
 
 function canEnd({ shape, state, text, count, except }: Track): boolean {
   if (!isFinished(shape.lengths, state, count) || except.some((word) => word.length === text.length)) return false;
+  spend(shape.checks.length * text.length * 4);
   return shape.checks.every(({ name, holds }) => CHECKS[name](text, true) === holds);
 }
 
