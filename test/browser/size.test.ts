@@ -5,7 +5,7 @@ import { build } from "esbuild";
 import { expect, test } from "vitest";
 
 const LIMIT_BYTES = 350_000;
-const GRAMMAR_LIBRARY = "grammar/generated/";
+const SCHEMA_COMPILER = "grammar/generated/";
 
 const { metafile, outputFiles } = await build({
   stdin: {
@@ -42,8 +42,8 @@ test("a page that does not ask for a worker has none of it", () => {
   expect(Object.keys(metafile.inputs).filter((input) => /llm\/src\/worker\/|birpc/.test(input))).toEqual([]);
 });
 
-test("the grammar library is loaded only on use, and the quantizer is left out", () => {
+test("the schema compiler is loaded only on use, and the quantizer is left out", () => {
   const loaded = [...chunks].flatMap((chunk) => Object.keys(metafile.outputs[chunk].inputs));
-  expect(Object.keys(metafile.inputs).some((input) => input.includes(GRAMMAR_LIBRARY))).toBe(true);
-  expect(loaded.filter((input) => input.includes(GRAMMAR_LIBRARY) || input.includes("llm/src/quantize/"))).toEqual([]);
+  expect(Object.keys(metafile.inputs).some((input) => input.includes(SCHEMA_COMPILER))).toBe(true);
+  expect(loaded.filter((input) => input.includes(SCHEMA_COMPILER) || input.includes("llm/src/quantize/"))).toEqual([]);
 });

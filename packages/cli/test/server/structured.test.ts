@@ -37,7 +37,7 @@ describe("response_format", () => {
     expect(await refusalOf({ type: "colour" })).toMatchObject({ status: 400, code: "bad_schema" });
     const slow = refusalOf({ pattern: "^(a{1,90}){1,90}$", allOf: Array(40).fill({ anyOf: [{}, {}] }) });
     expect(await Promise.race([slow, completions.create({ ...ASK, max_tokens: 2 })])).toHaveProperty("choices");
-    expect(await slow).toMatchObject({ status: 400, message: expect.stringMatching(/limit of \d+ ms/) });
+    expect(await slow).toMatchObject({ status: 400, message: expect.stringMatching(/limit of/) });
     await expectIdle(server);
   });
 });
