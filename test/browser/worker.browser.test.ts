@@ -1,5 +1,6 @@
 import { describe, expect, test } from "vitest";
 import { standInForHub } from "../../apps/docs/test/hub.js";
+import { TOOL_TEMPLATE } from "../../packages/llm/test/tool-template.js";
 import { hasChromium } from "../support/chromium.js";
 import { EXPECTED } from "./expected.js";
 import { POLICY, useSite } from "./site.js";
@@ -65,6 +66,26 @@ describe.skipIf(!hasChromium)("a model in a worker, in Chromium where there is o
     await standInForHub(page.context());
     await page.evaluate(async () => void (await plumbline.readGuide()));
     expect(await page.locator("output").textContent()).toMatch(/./);
+  });
+
+  test("the grammar's data is fetched by the first request that needs it, whichever that is", async () => {
+    const origin = await site.serve({ headers: STRICT });
+    const tools = [{ name: "open", parameters: { properties: { host: { const: "a.b" } }, required: ["host"] } }];
+    for (const [options, expected] of [
+      [{ schema: { format: "idn-hostname", enum: ["-é", "é.fr"] } }, { object: "é.fr" }],
+      [{ tools, toolChoice: { name: "open" }, chatTemplate: TOOL_TEMPLATE }, { toolCalls: [{ name: "open" }] }],
+    ]) {
+      const page = await site.open(origin);
+      const fetched: string[] = [];
+      page.on("request", (request) => request.url().includes("/compiler-") && fetched.push(request.url()));
+      const model = await page.evaluateHandle((source) => plumbline.loadModelInWorker(source), MODEL);
+      const ask = (more) =>
+        model.evaluate((own, settings) => own.chat([{ role: "user", content: "Hi" }], settings).collect(), more);
+      await ask({ maxTokens: 1 });
+      expect(fetched).toEqual([]);
+      expect(await ask(options)).toMatchObject(expected);
+      expect(fetched).toHaveLength(1);
+    }
   });
 
   test("a policy without blob: is an error that names it", async () => {

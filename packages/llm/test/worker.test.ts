@@ -24,11 +24,11 @@ function fakeWorker() {
       hostModel(port2, () => {});
       port1.onmessage = ({ data }) => onMessage(data);
       worker.crash = onCrash;
-      async function stop() {
+      function stop() {
         worker.stopped = true;
         port1.close();
       }
-      return { post: (message) => port1.postMessage(message), holdOpen() {}, stop };
+      return { post: (message) => port1.postMessage(message), stop };
     },
   };
   return worker;

@@ -1,12 +1,17 @@
-import type { Thread, threads } from "@plumbline/executor/backends";
 import { type BirpcReturn, createBirpc } from "birpc";
 import { LlmError, quote } from "../base/errors.js";
 import type { GenerationResult } from "../generation/result.js";
 import { jsonSchemaOf, type StandardSchema } from "../grammar/schema.js";
+import { PIECES } from "./generated/pieces.js";
 import type { Members } from "./members.js";
 import { type Call, copyOf, type Envelope, type PageSide, unseal, type WorkerSide } from "./wire.js";
 
-export type StartWorker = (events: Parameters<typeof threads.start>[1]) => Thread;
+interface Thread {
+  post(message: unknown): void;
+  stop(): void;
+}
+
+export type StartWorker = (events: { onMessage(message: unknown): void; onCrash(cause: Error): void }) => Thread;
 
 interface Started {
   readonly id: number;
@@ -45,8 +50,11 @@ export class Connection {
         this.close(new LlmError("worker-failed", problem, fix, { cause }));
       },
     });
-    // A listener that throws is the page's own uncaught error, as an event handler's would be.
-    const page: PageSide = { tell: (listener, args) => queueMicrotask(() => this.#listeners[listener](...args)) };
+    const page: PageSide = {
+      // A listener that throws is the page's own uncaught error, as an event handler's would be.
+      tell: (listener, args) => queueMicrotask(() => this.#listeners[listener](...args)),
+      piece: async (name) => (await PIECES[name]().catch(() => undefined))?.data,
+    };
     this.#worker = createBirpc<WorkerSide, PageSide>(page, {
       post: (message) => this.#post(message),
       on(listener) {
@@ -96,7 +104,7 @@ export class Connection {
   close(reason: Error): void {
     this.#closed ??= reason;
     this.#worker.$rejectPendingCalls(({ reject }) => reject(reason));
-    void this.#thread.stop();
+    this.#thread.stop();
   }
 
   #start(name: keyof Members, given: unknown[]): Started {

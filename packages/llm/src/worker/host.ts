@@ -8,7 +8,10 @@ import { type Call, type PageSide, seal, type WorkerSide } from "./wire.js";
 const VALUES = Object.entries(MEMBERS).flatMap(([name, kind]) => (kind === "value" ? (name as keyof Model) : []));
 
 /** The worker's end: loads one model, and runs the page's calls on it. */
-export function hostModel(port: Pick<MessagePort, "onmessage" | "postMessage">, setBase: (url: string) => void): void {
+export function hostModel(
+  port: Pick<MessagePort, "onmessage" | "postMessage">,
+  setBase: (url: string) => void,
+): Pick<PageSide, "piece"> {
   const calls = new Map<number, { readonly controller: AbortController; stream?: Generation }>();
   let model: Model;
 
@@ -51,10 +54,12 @@ export function hostModel(port: Pick<MessagePort, "onmessage" | "postMessage">, 
 
   const page = createBirpc<PageSide, WorkerSide>(side, {
     post: (message) => port.postMessage(seal(message, Object.fromEntries(VALUES.map((name) => [name, model?.[name]])))),
+    timeout: -1,
     // A result that cannot be sent fails its call, which would otherwise wait for ever.
     onGeneralError: () => true,
     on(receive) {
       port.onmessage = ({ data }) => receive(data);
     },
   });
+  return page;
 }

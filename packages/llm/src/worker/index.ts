@@ -1,8 +1,9 @@
-import { threads } from "@plumbline/executor/backends";
 import { LlmError } from "../base/errors.js";
 import type { ModelSource } from "../checkpoint/checkpoint.js";
+import { blobWorker } from "./blob-worker.js";
 import type { WorkerLoadOptions } from "./members.js";
 import { connectModel, type WorkerModel } from "./proxy.js";
+import { scriptNotFetched } from "./wire.js";
 
 export type { WorkerLoadOptions, WorkerModel };
 
@@ -16,9 +17,8 @@ export async function loadModelInWorker(source?: ModelSource, options: WorkerLoa
     const fix = "in Node call loadModel, whose kernels are already off the event loop; in React, load from an effect.";
     throw new LlmError("worker-failed", problem, fix);
   }
-  const { workerSource } = await import("./generated/main.js").catch((cause) => {
-    const problem = "The script of the model's worker could not be fetched.";
-    throw new LlmError("download-failed", problem, "check the connection, and reload the page.", { cause });
-  });
-  return connectModel((events) => threads.start(workerSource, events), source, options);
+  const { workerSource } = await import("./generated/main.js").catch((cause) =>
+    Promise.reject(scriptNotFetched(cause)),
+  );
+  return connectModel(blobWorker(workerSource), source, options);
 }

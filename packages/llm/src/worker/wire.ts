@@ -25,6 +25,8 @@ export interface WorkerSide {
 
 export interface PageSide {
   tell(listener: number, args: unknown[]): void;
+  /** Data that the worker's script leaves out, or nothing if it cannot be fetched. */
+  piece(name: string): Promise<string | undefined>;
 }
 
 /** A message from the worker, with the model's values as they were when it was sent. */
@@ -52,6 +54,11 @@ export function copyOf(original: unknown, replace: (value: unknown) => unknown, 
   seen.set(value, copy);
   for (const [key, each] of Object.entries(value)) copy[key] = copyOf(each, replace, seen);
   return copy;
+}
+
+export function scriptNotFetched(cause?: unknown): LlmError {
+  const problem = "A script of the model's worker could not be fetched.";
+  return new LlmError("download-failed", problem, "check the connection, and reload the page.", { cause });
 }
 
 export function seal(original: unknown, values: Envelope["values"]): Envelope {
