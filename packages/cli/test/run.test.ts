@@ -103,17 +103,7 @@ describe("plumb run", () => {
 
   it("prints a tool call as a line of JSON", async () => {
     const tools = saved("tools.json", '[{"type": "function", "function": {"name": "clock"}}]');
-    const template = saved("tools.jinja", "<tool_call>{{ tools[0].function.name }}");
-    const { stdout } = await plumb([
-      ...RUN,
-      "--tools",
-      tools,
-      "--tool-choice",
-      "clock",
-      "--chat-template",
-      template,
-      "a",
-    ]);
+    const { stdout } = await plumb([...RUN, "--tools", tools, "--tool-choice", "clock", "a"]);
     expect(stdout).toBe('{"name":"clock","arguments":{}}\n');
   });
 
@@ -141,8 +131,8 @@ describe("plumb run", () => {
     [["--raw", "--system", "x", "a"], "", /--raw.*--system/],
     [["--chat-template", "absent.jinja", "a"], "", /absent\.jinja/],
     [["--schema", "-", "a"], "{type: 1}", /is not JSON/],
-    [["--schema", "-", "a"], '{"uniqueItems": true}', /uniqueItems/],
-    [["--tools", "-", "a"], '[{"name": "clock"}]', /no place for tools/],
+    [["--schema", "-", "a"], '{"type": "text"}', /bad-schema/],
+    [["--tools", "-", "a"], '[{"name": 1}]', /name/],
     [[], " \n", /prompt is empty/],
     [[], Uint8Array.of(0xff, 0xfe, 0x61, 0), /stdin.*utf-8/i],
   ])("refuses %j", async (args, stdin, cause) => {

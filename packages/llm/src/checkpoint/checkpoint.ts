@@ -37,6 +37,8 @@ export interface Checkpoint extends Pick<StoredModel, "container" | "family" | "
   readonly name: string;
   /** The format that its float matrices are quantized to as they are read. */
   readonly quant?: string;
+  /** Those of its Modelfile, if it is read from Ollama's store. */
+  readonly parameters?: Record<string, unknown>;
   /** Its files on this machine that have been opened so far. */
   paths(): string[];
   /** By canonical name, such as `blk.0.attn_q.weight`, in the formats that `read` yields. */

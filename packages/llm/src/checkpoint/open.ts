@@ -58,7 +58,7 @@ async function cachedCopies(
 }
 
 function checkpointOf(
-  { name, keep = (download) => download() }: Location & { readonly name: string },
+  { name, parameters, keep = (download) => download() }: Location & { readonly name: string },
   stored: StoredModel,
   folder: Folder,
   resources: Resources,
@@ -95,6 +95,7 @@ function checkpointOf(
 
   return {
     name,
+    parameters,
     quant: converted.length > 0 ? format : undefined,
     paths: () => resources.paths(),
     container,

@@ -34,6 +34,8 @@ export interface Location {
   readonly name?: string;
   /** The format of the quantized copy that the source named. */
   readonly quant?: string;
+  /** The parameters that Ollama keeps beside a model, such as `top_k`. */
+  readonly parameters?: Record<string, unknown>;
   /** Runs the download of the model's files, and records the model in the cache. */
   keep?(download: () => Promise<void>): Promise<void>;
 }

@@ -48,7 +48,7 @@ async function locateModel(source: string, session: Session): Promise<Location> 
 
   const spellings = [source, `${source}:latest`].map((each) => each.toLowerCase());
   const pulled = (await ollamaModels()).find((model) => spellings.includes(model.name.toLowerCase()));
-  if (pulled) return locateInOllama(pulled);
+  if (pulled) return locateInOllama(pulled, session);
 
   const absent = `There is no file or folder ${quote(resolve(path))}`;
   if (!name) {

@@ -14,6 +14,7 @@ import type { Checkpoint, ModelSource } from "../checkpoint/checkpoint.js";
 import { openCheckpoint } from "../checkpoint/open.js";
 import type { SourceOptions } from "../hub/files.js";
 import { buildTokenizer, readText } from "../text/read.js";
+import { samplingInOllama } from "../text/sampling.js";
 import { Model } from "./model.js";
 
 /** What `loadModel` loads when it is given no source. */
@@ -176,7 +177,11 @@ async function loadCheckpoint(checkpoint: Checkpoint, numerics: Policy, options:
       tokenizer,
       chatFormat,
       endTokens,
-      sampling: Object.freeze(options.greedy ? { ...sampling, temperature: 0 } : sampling),
+      sampling: Object.freeze({
+        ...sampling,
+        ...samplingInOllama(checkpoint.parameters),
+        ...(options.greedy && { temperature: 0 }),
+      }),
       embedding,
     });
   } catch (error) {

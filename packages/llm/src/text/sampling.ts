@@ -54,6 +54,12 @@ export function samplingInConfig(json: Record<string, unknown>): RecommendedSamp
   return settings.flag("do_sample") ? { temperature: 1, ...found } : { ...found, temperature: 0 };
 }
 
+/** Ollama spells all but one of them as transformers does. */
+export function samplingInOllama(parameters: Record<string, unknown> = {}): RecommendedSampling {
+  const json = { ...parameters, repetition_penalty: parameters.repeat_penalty };
+  return read(Settings.of("Ollama's parameters", json), "transformers");
+}
+
 export function samplingMetadata(sampling: RecommendedSampling): MetadataValues {
   const entries = Object.entries(sampling) as [keyof RecommendedSampling, number][];
   return Object.fromEntries(

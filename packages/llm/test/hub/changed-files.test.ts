@@ -11,9 +11,11 @@ import {
   writeFileSync,
 } from "node:fs";
 import { join } from "node:path";
-import { beforeEach, describe, expect, test } from "vitest";
+import { beforeEach, describe, expect, onTestFinished, test } from "vitest";
 import { golden } from "../../../../test/support/goldens.js";
+import { describeGpu } from "../../../../test/support/gpu.js";
 import type { ModelSource, OpenOptions } from "../../src/checkpoint/checkpoint.js";
+import { loadModel } from "../../src/index.js";
 import { filesUnder, goldenBytes, isolate, opened, refusalOf, saved, scratch } from "../checkpoint/fixtures.js";
 import { FileServer, MockHub } from "../checkpoint/servers.js";
 
@@ -72,6 +74,17 @@ describe("a loaded model's file", () => {
     const readAgain = await loaded(path);
     change(path);
     await readAgain();
+  });
+});
+
+describeGpu("a model whose file is overwritten, and whose GPU is then lost", () => {
+  test("fails, and does not go on with other weights", async () => {
+    const path = saved(MODEL);
+    const model = await loadModel(path, { backend: "gpu", check: false, greedy: true, onNotice() {} });
+    onTestFinished(() => model.dispose());
+    writeFileSync(path, ALTERED, { flag: "r+" });
+    model.executor.gpuContext?.device.destroy();
+    await expect(model.generate("Hello", { maxTokens: 4 }).collect()).rejects.toMatchObject(CHANGED);
   });
 });
 

@@ -177,6 +177,17 @@ describe("Ollama's store", () => {
     expect(filesUnder(home)).toEqual(before);
   });
 
+  test("gives a model its Modelfile's sampling settings, and says that its system message is not applied", async () => {
+    const params = '{"repeat_penalty":1.1,"stop":["x"],"temperature":0.6,"top_k":20}';
+    const manifest = ollamaManifest(store, { model: MODEL, system: "You are Mario.", params });
+    pullAsOllama(store, "manifests/registry.ollama.ai/library/mario/latest", manifest);
+    const onNotice = vi.fn();
+    const model = await loadModel("mario", { backend: "reference", onNotice });
+    await model.dispose();
+    expect(model.recommendedSampling).toEqual({ temperature: 0.6, topK: 20, repetitionPenalty: 1.1 });
+    expect(onNotice).toHaveBeenCalledWith(expect.stringContaining('is not applied: "You are Mario."'));
+  });
+
   test("has a model with an adapter refused, since it would run as its base", async () => {
     const manifest = ollamaManifest(store, { model: MODEL, adapter: "lora" });
     pullAsOllama(store, "manifests/registry.ollama.ai/library/tuned/latest", manifest);

@@ -1,7 +1,7 @@
 import { basename, dirname, join } from "node:path";
 import { isObject } from "../../base/checks.js";
 import { LlmError, quote } from "../../base/errors.js";
-import type { CachedItem, Location } from "../files.js";
+import type { CachedItem, Location, Session } from "../files.js";
 import { diskFolder, modifiedAt, namesUnder, readIfThere, sizeOf } from "./disk.js";
 import { ollamaFolders } from "./environment.js";
 
@@ -30,14 +30,19 @@ function blobsIn(store: string, list: unknown): { entry: Record<string, unknown>
     .map((entry) => ({ entry, path: join(store, "blobs", String(entry.digest).replace(":", "-")) }));
 }
 
+/** What cannot be read is passed over, as `ollama list` does. */
+async function readObject(path: string): Promise<Record<string, unknown> | undefined> {
+  try {
+    const value: unknown = JSON.parse((await readIfThere(path)) ?? "");
+    return isObject(value) ? value : undefined;
+  } catch {
+    return undefined;
+  }
+}
+
 /** None unless the manifest, or one that it lists for some runner, is of a GGUF. */
 async function layersOf(store: string, manifest: string, mayBeList = true): Promise<Layer[]> {
-  let document: { layers?: unknown; manifests?: unknown } | null;
-  try {
-    document = JSON.parse((await readIfThere(manifest)) ?? "");
-  } catch {
-    return [];
-  }
+  const document = await readObject(manifest);
   for (const { path } of mayBeList ? blobsIn(store, document?.manifests) : []) {
     const layers = await layersOf(store, path, false);
     if (layers.length > 0) return layers;
@@ -69,14 +74,22 @@ function weightsOf({ layers }: OllamaModel): string[] {
   return layers.filter(({ kind }) => kind === "model").map(({ path }) => path);
 }
 
-export function locateInOllama(model: OllamaModel): Location {
+export async function locateInOllama(model: OllamaModel, session: Session): Promise<Location> {
   const { name, layers } = model;
-  if (layers.some(({ kind }) => kind === "adapter")) {
+  const [adapter, system, params] = ["adapter", "system", "params"].map((wanted) =>
+    layers.find(({ kind }) => kind === wanted),
+  );
+  if (adapter) {
     const problem = `Ollama's ${quote(name)} has a LoRA adapter, which would be passed over.`;
     throw new LlmError("unsupported-model", problem, "merge the adapter into the weights, or run the base model.");
   }
+  if (system)
+    session.warn(
+      `Ollama's system message for ${quote(name)} is not applied: ${quote(await readIfThere(system.path))}.`,
+    );
+  const parameters = params && (await readObject(params.path));
   const weights = weightsOf(model);
-  return { folder: diskFolder(dirname(weights[0])), entries: weights.map((path) => basename(path)), name };
+  return { folder: diskFolder(dirname(weights[0])), entries: weights.map((path) => basename(path)), name, parameters };
 }
 
 export async function ollamaItems(): Promise<CachedItem[]> {
