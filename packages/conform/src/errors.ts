@@ -10,6 +10,7 @@ export type ConformErrorCode =
   | "output-size"
   | "output-too-large"
   | "hazard"
+  | "undecided"
   | "mismatch"
   | "overrun"
   | "timeout";

@@ -1,5 +1,5 @@
-// Builds what the CPU backend embeds: its kernels, with and without relaxed SIMD, and its worker as one string.
-// With arguments (`relaxed`, `plain`, `worker`), it builds only those.
+// Builds what the CPU backend embeds: its kernels, with and without relaxed SIMD, and its workers as strings.
+// With arguments (`relaxed`, `plain`, `worker`, `programs`), it builds only those.
 import { execFile } from "node:child_process";
 import { mkdir, writeFile } from "node:fs/promises";
 import { dirname } from "node:path";
@@ -18,15 +18,16 @@ async function embedKernels(name: string, features: string): Promise<void> {
   await promisify(execFile)(process.execPath, [...paths, "--enable", features, ...MEMORY]);
 }
 
-async function embedWorker(): Promise<void> {
-  const paths = ["../../scripts/embed-worker.mjs", "src/cpu/worker/main.ts", "src/cpu/generated/worker.ts"];
+async function embedWorker(entry: string, output: string): Promise<void> {
+  const paths = ["../../scripts/embed-worker.mjs", entry, output];
   await promisify(execFile)(process.execPath, paths);
 }
 
 const PARTS: Record<string, () => Promise<void>> = {
   relaxed: () => embedKernels("relaxed", "threads,relaxed-simd"),
   plain: () => embedKernels("plain", "threads"),
-  worker: embedWorker,
+  worker: () => embedWorker("src/cpu/worker/main.ts", "src/cpu/generated/worker.ts"),
+  programs: () => embedWorker("src/programs/worker.ts", "src/programs/generated/worker.ts"),
 };
 
 await write("assembly/generated/kernels.ts", specialisedSource());

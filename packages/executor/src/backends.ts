@@ -12,7 +12,6 @@ export {
   type StepResult,
   type WeightReader,
 } from "./backend/backend.js";
-export { runShader } from "./cascade/program-op.js";
 export { cpuBackend } from "./cpu/backend.js";
 export { programBackend } from "./gpu/backend.js";
 export { type BufferRange, type Call, type Capabilities, PORTABLE, type ProgramDevice } from "./gpu/device.js";
@@ -20,6 +19,7 @@ export { capabilitiesOf, WebGpuDevice } from "./gpu/webgpu.js";
 export { type Group, type Limits, nodesOf, type Plan, type Slot, type Stage, stagesFor } from "./plan/plan.js";
 export { planGraph } from "./plan/planner.js";
 export type { Thread } from "./platform/threads.js";
+export { runShaders } from "./programs/on-gpu.js";
 export { referenceBackend } from "./reference/backend.js";
 export {
   type Bounded,

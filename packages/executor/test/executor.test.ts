@@ -78,7 +78,7 @@ test("the cpu backend never touches WebGPU, and says so once on stderr", async (
   expect(stderr.mock.calls).toEqual([[expect.stringContaining("Running on the CPU")]]);
 });
 
-test("a program runs in the interpreter, and bad input on neither path", async () => {
+test("a program runs on the CPU, and bad input on neither path", async () => {
   const [executor] = await create({ backend: "cpu" });
   const outputs = await executor.run(scale, scaleInputs);
   expect(outputs.map((bytes) => [...new Uint32Array(bytes.buffer)])).toEqual([[3, 6, 9, 12], [4]]);

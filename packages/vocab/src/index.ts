@@ -1,3 +1,4 @@
+export { untilAborted } from "./abort.js";
 export { type ActivationChoice, type ActivationRange, parseActivations } from "./activations.js";
 export { PlumblineError, VocabError } from "./errors.js";
 export {

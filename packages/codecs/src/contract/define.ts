@@ -1,5 +1,6 @@
+import { untilAborted } from "@plumbline/vocab";
 import { CodecError } from "../errors.js";
-import { type Answer, after, untilAborted } from "./answer.js";
+import { type Answer, after } from "./answer.js";
 import { badState, checkDependencies, checkEnds, savedStateOf, unboundSlot } from "./checks.js";
 import type { CallOptions, Codec, CodecDefinition, Context, SavedState, Slots } from "./codec.js";
 import { checkPosition, type OtherThan, type Position, type Stored } from "./storage.js";

@@ -1,5 +1,7 @@
+import { programOp } from "@plumbline/executor";
 import { interpret, type Program, type ProgramInput } from "@plumbline/ir";
 import { ConformError } from "../errors.js";
+import { DEFAULT_TIMEOUT_MS } from "./deadline.js";
 import { copyInputs, expectLength, expectWithinCap, outputBuffers, outputLengths, sum } from "./sizes.js";
 
 export interface RawOutputs {
@@ -82,4 +84,12 @@ export function defineBackend(definition: BackendDefinition): ProgramBackend {
 export const referenceBackend: ProgramBackend = defineBackend({
   name: "reference",
   runWithByteLength: (program, inputs) => withByteLength(interpret(program, inputs).outputs),
+});
+
+/** What an executor falls back to. */
+export const wasmBackend: ProgramBackend = defineBackend({
+  name: "wasm",
+  async runWithByteLength(program, inputs) {
+    return withByteLength(await programOp(program).cpu(inputs, { signal: AbortSignal.timeout(DEFAULT_TIMEOUT_MS) }));
+  },
 });

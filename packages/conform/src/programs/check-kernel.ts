@@ -1,10 +1,11 @@
 // Checks for other people's kernels, which throw on failure and so suit any test runner.
 import type { ComputeOp } from "@plumbline/executor";
-import { runShader } from "@plumbline/executor/backends";
+import { runShaders } from "@plumbline/executor/backends";
 import type { Triple } from "@plumbline/ir";
+import { bytesOf } from "@plumbline/ir";
 import { ConformError } from "../errors.js";
 import { type Bound, boundOf, compareValues, EXACT, type Tolerance } from "./compare.js";
-import { bytesOf, expectWithinCap, sum } from "./sizes.js";
+import { expectWithinCap, sum } from "./sizes.js";
 import { attempt, contextOf, type DeviceOptions } from "./webgpu.js";
 
 export interface KernelOutput {
@@ -107,7 +108,11 @@ export async function checkKernel({ wgsl, workgroups, buffers, ...options }: Ker
 
   const context = await contextOf(options);
   const counts: Triple = typeof workgroups === "number" ? [workgroups, 1, 1] : workgroups;
-  const results = await attempt(context, () => runShader(context.device, { code: wgsl }, bound, counts));
+  const bindings = bound.map(({ binding }) => ({ binding, buffer: binding }));
+  const contents = new Map(bound.map(({ binding, bytes }) => [binding, bytes]));
+  const written = bound.flatMap(({ binding, isOutput }) => (isOutput ? binding : []));
+  const shader = { source: { code: wgsl }, workgroups: counts, bindings };
+  const results = await attempt(context, () => runShaders(context.device, [shader], contents, written));
   for (const [index, { name }] of bound.filter((buffer) => buffer.isOutput).entries()) {
     expectOutput(name, outputs[index], results[index].buffer);
   }

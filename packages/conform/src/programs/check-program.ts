@@ -93,10 +93,14 @@ export async function checkProgram(
 ): Promise<Verdict[]> {
   if (backends.every((backend) => backend === referenceBackend)) {
     const problem = "There is no backend to compare with the reference; expected at least one.";
-    throw new ConformError("bad-argument", problem, "call registerBackend(await webGpuBackend()) first.");
+    throw new ConformError("bad-argument", problem, "pass another backend, or leave backends out.");
   }
   const verdicts = await judge(program, inputs, expectationOf(program, inputs, tolerance), { backends, timeoutMs });
   const failures = verdicts.filter(({ status }) => status === "failed");
+  if (failures.length === 0 && verdicts.some(({ status, checked }) => status === "passed" && checked === 0)) {
+    const problem = `No output of ${program.name} could be checked: it has none, or WGSL allows any value for each.`;
+    throw new ConformError("undecided", problem, "use inputs that do not overflow or make a NaN, or pass a tolerance.");
+  }
   if (failures.length === 0) return verdicts;
   const problem = failures.map(({ backend, reason }) => `${program.name} fails on ${backend}: ${reason}`).join("\n");
   throw new ConformError("mismatch", problem, "correct the backend, or pass a tolerance if the bound does not apply.");

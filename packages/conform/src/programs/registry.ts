@@ -6,6 +6,7 @@ import {
   type ProgramBackend,
   type RawOutputs,
   referenceBackend,
+  wasmBackend,
 } from "./backend.js";
 import { DEFAULT_TIMEOUT_MS, withDeadline } from "./deadline.js";
 
@@ -21,9 +22,9 @@ export function registerBackend(definition: BackendDefinition): ProgramBackend {
   return backend;
 }
 
-/** `reference`, and then the others in the order of registration. */
+/** `reference`, then the others in the order of registration, and last `wasm`, the program compiled for the CPU. */
 export function backendRegistry(): ProgramBackend[] {
-  return [...registry.values()];
+  return [...registry.values(), ...(registry.has(wasmBackend.name) ? [] : [wasmBackend])];
 }
 
 export type BackendResult =

@@ -1,5 +1,5 @@
 import { programOp } from "@plumbline/executor";
-import { type BufferDeclaration, elementBytes, type Program, type ProgramInput } from "@plumbline/ir";
+import { type BufferDeclaration, bytesOf, elementBytes, type Program, type ProgramInput } from "@plumbline/ir";
 import { ConformError } from "../errors.js";
 
 /** Of all of a run's outputs together. */
@@ -12,12 +12,6 @@ export function boundBuffers({ buffers }: Program): BufferDeclaration[] {
 
 export function outputBuffers({ buffers }: Program): BufferDeclaration[] {
   return buffers.filter(({ access }) => access === "read_write");
-}
-
-export function bytesOf(data: ArrayBufferView | ArrayBuffer): Uint8Array {
-  return ArrayBuffer.isView(data)
-    ? new Uint8Array(data.buffer, data.byteOffset, data.byteLength)
-    : new Uint8Array(data);
 }
 
 export function sum(values: readonly number[]): number {

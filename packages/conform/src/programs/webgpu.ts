@@ -1,4 +1,4 @@
-import { Executor, type GpuContext, runProgram } from "@plumbline/executor";
+import { Executor, type GpuContext, programOp } from "@plumbline/executor";
 import { Device } from "@plumbline/executor/backends";
 import { requiredFeatures } from "@plumbline/ir";
 import { ConformError } from "../errors.js";
@@ -53,7 +53,7 @@ export async function webGpuBackend(options: DeviceOptions & { readonly name?: s
         const problem = `${program.name} needs ${missing.join(" and ")}, which the device of ${name} lacks.`;
         throw new ConformError("unsupported", problem, "request that feature with the device.");
       }
-      return withByteLength(await attempt(context, () => runProgram(context.device, program, inputs)));
+      return withByteLength(await attempt(context, () => programOp(program).gpu(context, inputs)));
     },
   });
 }

@@ -13,7 +13,7 @@ import {
 } from "@plumbline/executor/backends";
 import { interpret } from "@plumbline/ir";
 import { ConformError } from "../errors.js";
-import { referenceBackend as interpreter, type ProgramBackend } from "../programs/backend.js";
+import { referenceBackend as interpreter, type ProgramBackend, wasmBackend } from "../programs/backend.js";
 import { webGpuBackend } from "../programs/webgpu.js";
 import { GuardedDevice } from "./guarded-device.js";
 import { InterpreterDevice } from "./interpreter-device.js";
@@ -35,7 +35,7 @@ export interface Subject {
   readonly adapter?: AdapterFacts;
   /** `bindingBytes` lowers the binding limit, if the backend has one. */
   backend(bindingBytes?: number): Backend;
-  /** Where a `Program` runs. On the CPU that is the interpreter. */
+  /** Where a `Program` runs. On the CPU it is compiled to WebAssembly. */
   readonly programs: ProgramBackend;
   dispose(): void;
 }
@@ -58,13 +58,13 @@ function guardedBackend(own: Capabilities, open: () => ProgramDevice): Subject["
   };
 }
 
-function hostSubject(backend: Backend): Subject {
-  return { name: backend.name, backend: () => backend, programs: interpreter, dispose() {} };
+function hostSubject(backend: Backend, programs: ProgramBackend = wasmBackend): Subject {
+  return { name: backend.name, backend: () => backend, programs, dispose() {} };
 }
 
 /** Opens one backend. Once it is chosen, nothing falls back to another. */
 export async function openSubject({ backend = "auto", gpu, threads }: SubjectOptions = {}): Promise<Subject> {
-  if (backend === "reference") return hostSubject(referenceBackend);
+  if (backend === "reference") return hostSubject(referenceBackend, interpreter);
   if (backend === "interpreter") return interpretedSubject(PORTABLE);
   if (backend === "cpu") return hostSubject(cpuBackend({ threads }));
   const probe = await probeGpu({ gpu, acceptSoftware: backend === "gpu" });

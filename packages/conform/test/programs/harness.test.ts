@@ -18,7 +18,7 @@ const honest = tampering("honest", () => ({}));
 
 describe("the registry", () => {
   test("always holds the reference, and holds a name once", async () => {
-    expect(backendRegistry().map(({ name }) => name)).toEqual(["reference"]);
+    expect(backendRegistry().map(({ name }) => name)).toEqual(["reference", "wasm"]);
     for (const backend of [honest, honest, reference]) registerBackend(backend);
     backendRegistry().length = 0;
     const seen: unknown[] = [];
@@ -27,6 +27,7 @@ describe("the registry", () => {
     expect(seen).toEqual([
       ["reference", result],
       ["honest", result],
+      ["wasm", result],
     ]);
   });
 
@@ -113,6 +114,18 @@ describe("checkProgram", () => {
     await expect(check).rejects.toThrow(
       "doubling fails on off: out[2] is 7; expected 6 exactly (1 of 4 values differ).",
     );
+  });
+
+  test("does not pass a program of which no output can be checked", async () => {
+    const overflowing = defineProgram("overflowing", { workgroupSize: 1 }, (k) => {
+      const x = k.buffer("x", "f32", "read_write");
+      x.store(0, x.at(0).mul(x.at(0)));
+    });
+    await expect(checkProgram(overflowing, [Float32Array.of(1e30)])).rejects.toMatchObject({ code: "undecided" });
+    expect((await checkProgram(overflowing, [Float32Array.of(3)])).at(-1)).toMatchObject({
+      backend: "wasm",
+      checked: 1,
+    });
   });
 
   test("refuses a racy program, and a check of the reference against itself", async () => {

@@ -3,20 +3,14 @@ import type { Backend, LoadOptions, Runner, StepResult, WeightReader } from "../
 import { ExecutorError } from "../base/errors.js";
 import type { Plan } from "../plan/plan.js";
 import type { Threads } from "../platform/threads.js";
+import { cpuFailed, Pool } from "../workers/pool.js";
+import { checkThreads, type ThreadOptions, threadCount } from "../workers/thread-count.js";
 import { KERNELS, RULES } from "./kernels/index.js";
 import { loadWeights } from "./load-weights.js";
 import { MAX_BANK_BYTES, mapMemory } from "./memory-map.js";
 import { compileKernels } from "./module.js";
-import { cpuFailed, Pool } from "./pool.js";
-import type { Start } from "./protocol.js";
+import type { Start, StepPool } from "./protocol.js";
 import { activationRowBytes } from "./values.js";
-
-export interface CpuOptions {
-  /** By default every core of a small machine; on a larger one, all but one, up to 16. */
-  readonly threads?: number;
-  /** Told when fewer threads run than were wanted, and why. */
-  onNotice?(notice: string): void;
-}
 
 /** What the backend runs on. */
 export interface Machine {
@@ -25,23 +19,7 @@ export interface Machine {
   readonly bankBytes: number;
 }
 
-const MAX_THREADS = 256;
-
-/** Past this many, decoding gains little: memory is the limit. */
-const MAX_DEFAULT_THREADS = 16;
-
-function threadCount(platform: Threads, { threads, onNotice }: CpuOptions): number {
-  const cores = platform.parallelism();
-  const wanted = threads ?? (cores <= 4 ? cores : Math.min(cores - 1, MAX_DEFAULT_THREADS));
-  if (wanted === 1 || platform.sharesMemory()) return wanted;
-  onNotice?.(
-    `Running on 1 thread instead of ${wanted}, since this page cannot share memory between threads. Serve it with ` +
-      "the headers Cross-Origin-Opener-Policy: same-origin and Cross-Origin-Embedder-Policy: require-corp.",
-  );
-  return 1;
-}
-
-async function startThreads(pool: Pool, common: Pick<Start, "plan" | "map" | "module">): Promise<void> {
+async function startThreads(pool: StepPool, common: Pick<Start, "plan" | "map" | "module">): Promise<void> {
   const channels = Array.from({ length: pool.size - 1 }, () => new MessageChannel());
   const linksByThread = [channels.map(({ port1 }) => port1), ...channels.map(({ port2 }) => [port2])];
   await Promise.all(
@@ -51,7 +29,7 @@ async function startThreads(pool: Pool, common: Pick<Start, "plan" | "map" | "mo
   );
 }
 
-function runnerOf(plan: Plan, pool: Pool): Runner {
+function runnerOf(plan: Plan, pool: StepPool): Runner {
   let previous: Promise<unknown> = Promise.resolve();
   return {
     plan,
@@ -87,7 +65,7 @@ async function load(
   const { signal } = options;
   const { workerSource } = await import("./generated/worker.js");
   signal?.throwIfAborted();
-  const pool = new Pool(machine.threads, workerSource, threads);
+  const pool: StepPool = new Pool(machine.threads, workerSource, threads);
   const abort = (): void => void pool.close(signal?.reason);
   signal?.addEventListener("abort", abort);
   try {
@@ -106,15 +84,8 @@ async function load(
   }
 }
 
-export function cpuBackendOn(machine: Machine, options: CpuOptions): Backend {
-  const { threads = 1 } = options;
-  if (!Number.isInteger(threads) || threads < 1 || threads > MAX_THREADS) {
-    throw new ExecutorError(
-      "invalid-input",
-      `The number of threads is ${threads}; expected a whole number from 1 to ${MAX_THREADS}.`,
-      "give a number in that range, or none.",
-    );
-  }
+export function cpuBackendOn(machine: Machine, options: ThreadOptions): Backend {
+  checkThreads(options);
   return {
     name: "cpu",
     kernels: KERNELS,
@@ -128,6 +99,6 @@ export function cpuBackendOn(machine: Machine, options: CpuOptions): Backend {
 }
 
 /** Runs plans in WebAssembly, on a pool of workers. */
-export function cpuBackend(options: CpuOptions = {}): Backend {
+export function cpuBackend(options: ThreadOptions = {}): Backend {
   return cpuBackendOn({ threads: platformThreads, bankBytes: MAX_BANK_BYTES }, options);
 }

@@ -2,8 +2,7 @@ import type { LoadOptions, WeightReader } from "../backend/backend.js";
 import { storedBytes } from "../backend/weight-bytes.js";
 import { ExecutorError } from "../base/errors.js";
 import type { MemoryMap } from "./addresses.js";
-import type { Pool } from "./pool.js";
-import type { Store } from "./protocol.js";
+import type { StepPool, Store } from "./protocol.js";
 import { TILE_ROWS } from "./tiling.js";
 
 const CHUNK_BYTES = 2 ** 20;
@@ -33,7 +32,12 @@ function bytesOf({ resident, rowCount }: Chunk): number {
 }
 
 /** Reads the weights a chunk at a time, and has the workers repack them into their banks. */
-export async function loadWeights(pool: Pool, map: MemoryMap, read: WeightReader, options: LoadOptions): Promise<void> {
+export async function loadWeights(
+  pool: StepPool,
+  map: MemoryMap,
+  read: WeightReader,
+  options: LoadOptions,
+): Promise<void> {
   const chunks = chunksOf(map);
   const total = chunks.reduce((sum, chunk) => sum + bytesOf(chunk), 0);
   const largest = chunks.reduce((most, chunk) => Math.max(most, bytesOf(chunk)), 0);

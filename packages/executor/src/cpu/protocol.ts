@@ -1,5 +1,6 @@
 import type { Step, StepResult } from "../backend/backend.js";
 import type { Plan } from "../plan/plan.js";
+import type { Pool } from "../workers/pool.js";
 import type { MemoryMap, Resident } from "./addresses.js";
 
 export interface Start {
@@ -47,11 +48,4 @@ export interface Answers {
   readonly time: number[];
 }
 
-export interface Envelope {
-  readonly id: number;
-  readonly request: Request;
-}
-
-export type Reply =
-  | { readonly id: number; readonly answer: Answers[keyof Answers] }
-  | { readonly failure: "out-of-memory" | "crash"; readonly message: string };
+export type StepPool = Pool<Request, Answers>;

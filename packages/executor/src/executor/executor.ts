@@ -1,16 +1,18 @@
 import type { Graph, Program } from "@plumbline/ir";
+import { untilAborted } from "@plumbline/vocab";
 import type { Backend, Runner, WeightReader } from "../backend/backend.js";
 import { expectInput } from "../base/checks.js";
 import { ExecutorError } from "../base/errors.js";
-import type { ComputeOp } from "../cascade/compute-op.js";
+import type { ComputeOp, RunOptions } from "../cascade/compute-op.js";
 import { describeFallback, type FallbackEvent, fallbackOf } from "../cascade/fallback.js";
 import type { Backends, GpuLease } from "../cascade/placement.js";
-import { type ProgramInputs, type ProgramOutputs, programOp } from "../cascade/program-op.js";
 import { type Memory, memoryOf, Sizing, type SizingOptions } from "../cascade/sizing.js";
 import { Engine, type EngineOptions } from "../engine/engine.js";
 import type { CheckRequest } from "../gpu/check/strike.js";
 import type { Plan } from "../plan/plan.js";
 import type { StepProfile } from "../profile/profile.js";
+import type { Dispatch } from "../programs/chain.js";
+import { type ProgramInputs, type ProgramOutputs, programOp } from "../programs/ops.js";
 import { adapterName, type GpuContext, probeGpu } from "../webgpu/context.js";
 import { Device } from "../webgpu/device.js";
 import { checkWatchdog, DEFAULT_WATCHDOG_MS } from "../webgpu/watchdog.js";
@@ -91,22 +93,34 @@ export class Executor {
     return this.hasGpu;
   }
 
-  /** Tries the GPU, and after any failure reports it and runs the CPU's path. A program's is the interpreter. */
-  run<Input, Output>(op: ComputeOp<Input, Output>, input: Input): Promise<Output>;
-  run(program: Program, inputs: ProgramInputs): Promise<ProgramOutputs>;
-  async run(work: ComputeOp<unknown, unknown> | Program, input: unknown): Promise<unknown> {
-    this.#disposal.signal.throwIfAborted();
-    const op: ComputeOp<unknown, unknown> = "body" in work ? programOp(work) : work;
+  /** Tries the GPU, and after any failure reports it and runs the CPU's path. A program's is WebAssembly. */
+  run<Input, Output>(op: ComputeOp<Input, Output>, input: Input, options?: RunOptions): Promise<Output>;
+  run(
+    program: Program,
+    inputs: ProgramInputs,
+    options?: RunOptions & Pick<Dispatch, "workgroups">,
+  ): Promise<ProgramOutputs>;
+  async run(
+    work: ComputeOp<unknown, unknown> | Program,
+    input: unknown,
+    { workgroups, ...options }: RunOptions & Pick<Dispatch, "workgroups"> = {},
+  ): Promise<unknown> {
+    const disposal = this.#disposal.signal;
+    const signal = options.signal ? AbortSignal.any([options.signal, disposal]) : disposal;
+    signal.throwIfAborted();
+    const op: ComputeOp<unknown, unknown> = "body" in work ? programOp(work, { workgroups }) : work;
     op.validate?.(input);
     const device = this.#liveDevice;
     if (device) {
       try {
-        return await device.attempt(() => op.gpu(device.context, input), this.#watchdogMs);
+        const attempt = device.attempt(() => op.gpu(device.context, input), this.#watchdogMs);
+        return await untilAborted(attempt, options.signal);
       } catch (error) {
+        signal.throwIfAborted();
         this.#report(fallbackOf(op.name, error));
       }
     }
-    return op.cpu(input);
+    return untilAborted(op.cpu(input, { ...options, signal }), options.signal);
   }
 
   /** Makes a graph's weights resident. `read` is called again whenever the model moves to another backend. */

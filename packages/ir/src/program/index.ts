@@ -3,12 +3,12 @@ export { defineProgram, type LoopRange, type ProgramBuilder, type ProgramOptions
 export type { Expr, Index, Operand, Var } from "./builder/expr.js";
 export { wgsl } from "./builder/functions.js";
 export type { BuiltinName } from "./builtins/index.js";
+export { bytesOf, INPUT_FIX, inputProblem, type ProgramInput } from "./inputs.js";
 export type { Hazard, HazardKind } from "./interpret/hazards.js";
 export {
   type Interpretation,
   type InterpretOptions,
   interpret,
-  type ProgramInput,
   SUBGROUP_SIZES,
 } from "./interpret/interpret.js";
 export { PROGRAM_LIMITS } from "./limits.js";
@@ -35,4 +35,12 @@ export {
   widthOf,
 } from "./types.js";
 export { parseProgram, validateProgram } from "./validate/validate.js";
+export {
+  compileWasm,
+  dispatchTable,
+  instantiateWasm,
+  WASM_BASE,
+  type WasmProgram,
+  type WasmTask,
+} from "./wasm/compile.js";
 export { type GpuFeature, printWgsl, requiredFeatures } from "./wgsl/print.js";

@@ -3,7 +3,7 @@ import type { ScalarType } from "./types.js";
 const single = new Float32Array(1);
 const singleBits = new Uint32Array(single.buffer);
 
-const MAX_HALF = 65504;
+export const MAX_HALF = 65504;
 /** The gap between neighbouring halves, for each exponent field. */
 const HALF_SPACING = Float64Array.from({ length: 31 }, (_, exponent) => 2 ** (Math.max(exponent, 1) - 25));
 

@@ -2,6 +2,7 @@
 // workgroup memory is read between barriers, and each atomic buffer sees one commutative operation.
 import {
   type BufferRef,
+  bytesOf,
   defineProgram,
   type Expr,
   elementBytes,
@@ -14,7 +15,7 @@ import {
   widthOf,
 } from "@plumbline/ir";
 import { holdsFloats } from "../elements.js";
-import { boundBuffers, bytesOf } from "../sizes.js";
+import { boundBuffers } from "../sizes.js";
 import type { ProgramCase } from "./case.js";
 import type { Dice } from "./dice.js";
 import { asValue, expression, NUMBERS, type Scalar, type Value } from "./expressions.js";

@@ -1,6 +1,5 @@
-import { defineProgram, type Expr, wgsl } from "@plumbline/ir";
+import { bytesOf, defineProgram, type Expr, wgsl } from "@plumbline/ir";
 import fc from "fast-check";
-import { bytesOf } from "../sizes.js";
 import type { ProgramCase } from "./case.js";
 import { EDGE_WORDS } from "./dice.js";
 import { asValue, NUMBERS, type Value } from "./expressions.js";

@@ -1,9 +1,9 @@
-import { type Program, validateProgram } from "@plumbline/ir";
+import { bytesOf, type Program, validateProgram } from "@plumbline/ir";
 import { integer, list, oneOf, record } from "../../case-file.js";
 import type { CaseResult } from "../../run/run.js";
 import { type BackendDefinition, referenceBackend } from "../backend.js";
 import { judge } from "../check-program.js";
-import { bytesOf, outputBuffers } from "../sizes.js";
+import { outputBuffers } from "../sizes.js";
 import { caseExpectation, type ProgramCase } from "./case.js";
 import { LAW_NAMES } from "./laws.js";
 

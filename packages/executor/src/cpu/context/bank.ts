@@ -1,16 +1,6 @@
+import { allocating } from "../../workers/out-of-memory.js";
 import { type BankMap, bankBytes, type Workspace } from "../addresses.js";
 import { type Address, type Exports, wasmPages } from "../wasm.js";
-
-export class OutOfMemory extends Error {}
-
-/** Runs something that fails only for want of memory. */
-export function allocating<T>(allocate: () => T): T {
-  try {
-    return allocate();
-  } catch (error) {
-    throw new OutOfMemory((error as Error).message);
-  }
-}
 
 /** One thread's hold on a memory, with the instance of the kernels that works on it. */
 export class Bank {

@@ -1,13 +1,13 @@
 // A worker's entry. scripts/generate.ts bundles it into a string, so that users' bundlers need not know about it.
 
-import { allocating, Bank, OutOfMemory } from "../context/bank.js";
+import { allocating } from "../../workers/out-of-memory.js";
+import { serveRequests } from "../../workers/serve.js";
+import { Bank } from "../context/bank.js";
 import { bankRange } from "../memory-map.js";
-import type { Answers, Envelope, Reply, Start } from "../protocol.js";
+import type { Answers, Request, Start } from "../protocol.js";
 import { createMemory, instantiate } from "../wasm.js";
 import { storeChunk } from "./repack.js";
 import { Stepper } from "./stepper.js";
-
-declare const port: MessagePort;
 
 let banks: Bank[];
 let stepper: Stepper;
@@ -33,9 +33,7 @@ async function start(request: Start): Promise<void> {
   stepper = new Stepper(plan, map, banks, threads);
 }
 
-async function serve({ id, request }: Envelope): Promise<void> {
-  const answer = (value: Answers[keyof Answers], transfer: ArrayBufferLike[] = []): void =>
-    port.postMessage({ id, answer: value } satisfies Reply, transfer);
+serveRequests<Request, Answers>(async (request, answer) => {
   switch (request.type) {
     case "start":
       await start(request);
@@ -50,12 +48,4 @@ async function serve({ id, request }: Envelope): Promise<void> {
         answer(result, result === "non-finite" ? [] : Object.values(result.values).map(({ buffer }) => buffer)),
       );
   }
-}
-
-function fail(failure: "out-of-memory" | "crash", message: string): void {
-  port.postMessage({ failure, message } satisfies Reply);
-}
-
-port.onmessage = ({ data }) =>
-  serve(data).catch((error) => fail(error instanceof OutOfMemory ? "out-of-memory" : "crash", error.message));
-port.onmessageerror = () => fail("crash", "it could not read a message");
+});

@@ -29,7 +29,7 @@ const copy = componentwise(({ from, to }, out, a) => {
 });
 
 /** A float saturates at the furthest integers that both types hold. */
-const SATURATION = {
+export const SATURATION = {
   f32: { u32: [0, 2 ** 32 - 256], i32: [-(2 ** 31), 2 ** 31 - 128] },
   f16: { u32: [0, 65504], i32: [-65504, 65504] },
 } as const;

@@ -4,6 +4,8 @@ import { alike, type Builtin, type Evaluate, isMadeOf, NUMBERS, type Signature }
 import { greater, lesser } from "./math.js";
 
 export const MAX_SUBGROUP_SIZE = 128;
+/** In the interpreter unless it is told otherwise, and in WebAssembly. */
+export const DEFAULT_SUBGROUP_SIZE = 32;
 
 /** Folds each subgroup's active lanes, lowest first. WGSL leaves the order open. */
 function reduction(combine: (total: number, value: number) => number): Builtin {

@@ -1,3 +1,5 @@
+import { DEFAULT_SUBGROUP_SIZE } from "../builtins/subgroup.js";
+import { bytesOf, INPUT_FIX, inputProblem, type ProgramInput } from "../inputs.js";
 import { PROGRAM_LIMITS } from "../limits.js";
 import { type BufferDeclaration, type Program, ProgramError, type Triple, tripleOf } from "../program.js";
 import { elementBytes } from "../types.js";
@@ -8,8 +10,6 @@ import { Compiler } from "./statements.js";
 import { Workgroup } from "./workgroup.js";
 
 export const SUBGROUP_SIZES: readonly number[] = [4, 8, 16, 32, 64, 128];
-
-export type ProgramInput = ArrayBufferView | ArrayBuffer | undefined;
 
 export interface InterpretOptions {
   /** One of `SUBGROUP_SIZES`; by default 32. Subgroups are runs of consecutive `localIndex`. */
@@ -36,14 +36,10 @@ function expectDispatch(holds: boolean, problem: string): void {
   if (!holds) throw new ProgramError("bad-dispatch", problem, "correct the arguments to interpret.");
 }
 
-function bytesOf(input: ProgramInput): Uint8Array {
-  if (input === undefined) return new Uint8Array(0);
-  if (ArrayBuffer.isView(input)) return new Uint8Array(input.buffer, input.byteOffset, input.byteLength);
-  expectDispatch(typeof input?.byteLength === "number", "An input is neither a typed array nor an ArrayBuffer.");
-  return new Uint8Array(input);
-}
-
-function contentsOf({ element, access, length = 1 }: BufferDeclaration, input: ProgramInput): Uint8Array {
+function contentsOf(buffer: BufferDeclaration, input: ProgramInput): Uint8Array {
+  const { element, access, length = 1 } = buffer;
+  const problem = inputProblem(buffer, input);
+  if (problem) throw new ProgramError("bad-dispatch", problem, INPUT_FIX);
   const bytes = bytesOf(input);
   if (access === "read" || access === "uniform") return bytes.byteOffset % 4 === 0 ? bytes : bytes.slice();
   return bytes.length > 0 ? bytes.slice() : new Uint8Array(length * elementBytes(element));
@@ -82,7 +78,7 @@ export function interpret(
   options: InterpretOptions = {},
 ): Interpretation {
   validateProgram(program);
-  const { subgroupSize = 32, maxSteps = 10_000_000 } = options;
+  const { subgroupSize = DEFAULT_SUBGROUP_SIZE, maxSteps = 10_000_000 } = options;
   const workgroups = tripleOf(options.workgroups ?? program.workgroups);
   expectDispatch(
     SUBGROUP_SIZES.includes(subgroupSize),

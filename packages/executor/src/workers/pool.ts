@@ -1,12 +1,12 @@
 import { wasmMemoryFailure } from "@plumbline/vocab";
 import { ExecutorError } from "../base/errors.js";
 import type { Thread, Threads } from "../platform/threads.js";
-import type { Answers, Envelope, Reply, Request, Run, Time } from "./protocol.js";
+import type { Envelope, Reply } from "./serve.js";
 
 function outOfMemory(cause: Error): ExecutorError {
   const { problem, fix } = wasmMemoryFailure(cause) ?? {
     problem: `The CPU backend could not get the memory it needs (${cause.message}).`,
-    fix: "use a smaller model or a shorter context.",
+    fix: "use a smaller model, a shorter context or smaller buffers.",
   };
   return new ExecutorError("out-of-memory", problem, fix, { cause });
 }
@@ -22,7 +22,7 @@ interface Pending {
 }
 
 /** Workers that answer requests. When one fails all are stopped, since the rest would wait for it for ever. */
-export class Pool {
+export class Pool<Request extends { readonly type: keyof Answers }, Answers> {
   readonly #threads: Thread[] = [];
   readonly #pending = new Map<number, Pending>();
   #nextId = 0;
@@ -53,7 +53,7 @@ export class Pool {
     return this.#send([this.#threads[thread]], request, transfer);
   }
 
-  askAll<R extends Run | Time>(request: R): Promise<Answers[R["type"]]> {
+  askAll<R extends Request>(request: R): Promise<Answers[R["type"]]> {
     return this.#send(this.#threads, request);
   }
 
@@ -83,7 +83,7 @@ export class Pool {
     if (this.#closed) return Promise.reject(this.#closed.reason);
     return new Promise((resolve, reject) => {
       const id = this.#nextId++;
-      for (const thread of threads) thread.post({ id, request } satisfies Envelope, transfer);
+      for (const thread of threads) thread.post({ id, request } satisfies Envelope<Request>, transfer);
       this.#pending.set(id, { resolve, reject });
       if (this.#pending.size === 1) this.#holdOpen(true);
     });
