@@ -23,6 +23,7 @@ export const FAMILIES: readonly RegistryEntry[] = [
   entry(() => import("./phi3.js"), "phi3"),
   entry(() => import("./gemma3.js"), "gemma3", "gemma3 gemma3_text"),
   entry(() => import("./granite.js"), "granite"),
+  entry(() => import("./smollm3.js"), "smollm3"),
   entry(() => import("./gpt2.js"), "gpt2"),
   entry(() => import("./bert.js"), "bert"),
 ];
