@@ -1,6 +1,6 @@
 import { describe, expect, test } from "vitest";
 import { buildModel } from "../src/checkpoint/build.js";
-import type { LoadOptions } from "../src/index.js";
+import { type LoadOptions, loadModel } from "../src/index.js";
 import { edited, goldenBytes, opened, parseSafetensors } from "./checkpoint/fixtures.js";
 import { greatestDifference, logitsOf, model, quantized } from "./quantize/fixtures.js";
 import { folderWith, goldenJson, tokenizerOf } from "./text-sources.js";
@@ -63,4 +63,24 @@ describe("Gemma 3", () => {
     const tokenizer = await tokenizerOf(folderWith({ "tokenizer.json": file }));
     expect(tokenizer.encode("a  a")).toEqual([2, 1, 0]);
   });
+});
+
+test("Granite's divisor of the logits leaves its embeddings alone", async () => {
+  const [plain, divided] = await Promise.all(
+    [1, 8].map(async (logits_scaling) => {
+      const options = { backend: "reference", embedding: true, tokenizer: false, onNotice() {} } as const;
+      const loaded = await loadModel(edited("granite", { logits_scaling }), options);
+      return loaded.embed([[1, 2, 3]], { normalize: false }).finally(() => loaded.dispose());
+    }),
+  );
+  expect(divided).toEqual(plain);
+});
+
+test.each([
+  [{ no_rope_layers: [0, 1, 1, 1] }, ["plain", "rope", "rope", "rope"]],
+  [{ no_rope_layers: null, no_rope_layer_interval: 2 }, ["rope", "plain", "rope", "plain"]],
+  [{ use_sliding_window: true, sliding_window: 8, layer_types: null }, ["rope", "rope", "rope", 8]],
+])("SmolLM3 with %j has the layers %j", async (changes, expected) => {
+  const { config } = await opened(edited("smollm3", changes));
+  expect(config.layers.map(({ rope, window }) => window ?? (rope ? "rope" : "plain"))).toEqual(expected);
 });

@@ -17,10 +17,11 @@ const QUANTIZED = ["Q4_K_M", "Q8_0", "Q4_0"].map((type) => ({
   expected: `llama-kquant/expected-${type}.safetensors`,
 }));
 
+const WITH_GGUF = "llama qwen2 qwen3 qwen3_moe qwen3_5 qwen3_5_moe nemotron_h nemotron_h_moe gpt2 granite smollm3";
+
 const CASES: Case[] = [
-  ...["llama", "qwen2", "qwen3", "qwen3_moe", "qwen3_5", "qwen3_5_moe", "nemotron_h", "nemotron_h_moe", "gpt2"].flatMap(
-    (family) =>
-      [family, `${family}/model.gguf`].map((model) => ({ model, expected: `${family}/expected.safetensors` })),
+  ...WITH_GGUF.split(" ").flatMap((family) =>
+    [family, `${family}/model.gguf`].map((model) => ({ model, expected: `${family}/expected.safetensors` })),
   ),
   ...["lfm2", "phi3", "gemma3"].map((model) => ({ model, expected: `${model}/expected.safetensors` })),
   { model: "llama-split/model-00001-of-00004.gguf", expected: "llama-split/expected.safetensors" },

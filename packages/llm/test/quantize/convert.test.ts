@@ -4,7 +4,7 @@ import { readGgufHeader } from "../../src/formats/gguf/header.js";
 import type { TextSource } from "../../src/formats/source.js";
 import { textMetadata } from "../../src/quantize/vocabulary.js";
 import { readText } from "../../src/text/read.js";
-import { contents, opened, ropeIn } from "../checkpoint/fixtures.js";
+import { contents, edited, opened, ropeIn } from "../checkpoint/fixtures.js";
 import { folderWith, ggufWith, goldenFolder, goldenJson, tokenizerOf } from "../text-sources.js";
 import { greatestDifference, logitsOf, model, quantized, smallLlama } from "./fixtures.js";
 
@@ -33,6 +33,18 @@ describe("from safetensors", () => {
     );
     expect(found).toEqual(expected?.map((frequency) => expect.closeTo(frequency, 7)));
   });
+
+  test.each(["granite", "smollm3"])(
+    "%s gets the converter's tensors, settings and way of splitting",
+    async (family) => {
+      const [theirs, { out }] = [model(`${family}/model.gguf`), await quantized(model(family), { type: "bf16" })];
+      expect(await contents(out)).toEqual(await contents(theirs));
+      const settings = Object.entries(await metadataOf(theirs)).filter(([key]) => key.startsWith(family));
+      expect(await metadataOf(out)).toMatchObject(Object.fromEntries(settings));
+      const tokenizerIn = async (path: string) => (await readText((await opened(path)).text, true)).tokenizer;
+      expect(await tokenizerIn(out)).toEqual(await tokenizerIn(theirs));
+    },
+  );
 
   test.each([
     { rope_scaling: { rope_type: "linear", factor: 2 }, rope_theta: 500 },
@@ -69,6 +81,15 @@ describe("from safetensors", () => {
     const source = smallLlama({ hidden: 1040, inner: 2 });
     const { out } = await quantized(source, { type: "f32", threads: 2 });
     expect(greatestDifference(await logitsOf(out, [1, 2, 3]), await logitsOf(source, [1, 2, 3]))).toBeLessThan(1e-2);
+  });
+
+  test.each([
+    ["smollm3", { no_rope_layers: [1, 0, 1, 0] }, /Layer 1 has an unusual rope/],
+    ["gemma3", { sliding_window_pattern: 2 }, /Layer 1 has an unusual sliding window/],
+    ["qwen2", { use_sliding_window: true, sliding_window: 8, max_window_layers: 0 }, /unusual sliding window/],
+    ["gpt2", { scale_attn_weights: false }, /unusual scale of attention/],
+  ])("%s with %j is refused, since its GGUF would be read as another model", async (family, changes, reason) => {
+    await expect(quantized(edited(family, changes), {})).rejects.toThrow(reason);
   });
 
   test("rope that llama.cpp would get wrong is refused", async () => {
