@@ -22,28 +22,39 @@ const { metafile, outputFiles } = await build({
   write: false,
 });
 
-/** The entry, and every chunk that it can come to load without asking for a grammar. */
-const chunks = new Set(["unwritten/stdin.js"]);
-for (const chunk of chunks) {
-  for (const { path, kind } of metafile.outputs[chunk].imports) {
-    const isGrammar = kind === "dynamic-import" && metafile.outputs[path].entryPoint?.includes("llm/src/grammar/");
-    if (!isGrammar) chunks.add(path);
+const FAMILY = /llm\/src\/models\/(?!registry)[\w-]+\.ts$/;
+
+/** The entry, and every chunk that it can come to load for one family without asking for a grammar. */
+function chunksFor(family?: string): Set<string> {
+  const chunks = new Set(["unwritten/stdin.js"]);
+  for (const chunk of chunks) {
+    for (const { path, kind } of metafile.outputs[chunk].imports) {
+      const entry = (kind === "dynamic-import" && metafile.outputs[path].entryPoint) || "";
+      if (!entry.includes("llm/src/grammar/") && (entry === family || !FAMILY.test(entry))) chunks.add(path);
+    }
   }
+  return chunks;
 }
 
-test("loadModel, with every backend and architecture, is under 350 KB gzipped", () => {
-  const names = [...chunks].map((chunk) => basename(chunk));
-  const files = outputFiles.filter(({ path }) => names.includes(basename(path)));
-  expect(files).toHaveLength(chunks.size);
-  expect(files.reduce((sum, { contents }) => sum + gzipSync(contents).length, 0)).toBeLessThan(LIMIT_BYTES);
+const chunks = chunksFor();
+
+test("loadModel, with every backend and any one family, is under 350 KB gzipped", () => {
+  const sizes = new Map(outputFiles.map(({ path, contents }) => [basename(path), gzipSync(contents).length]));
+  const families = Object.keys(metafile.inputs).filter((input) => FAMILY.test(input));
+  const totals = families.map((family) =>
+    [...chunksFor(family)].reduce((sum, chunk) => sum + Number(sizes.get(basename(chunk))), 0),
+  );
+  expect(families.length).toBeGreaterThan(0);
+  expect(Math.max(...totals)).toBeLessThan(LIMIT_BYTES);
 });
 
 test("a page that does not ask for a worker has none of it", () => {
   expect(Object.keys(metafile.inputs).filter((input) => /llm\/src\/worker\/|birpc/.test(input))).toEqual([]);
 });
 
-test("the schema compiler is loaded only on use, and the quantizer is left out", () => {
+test("the schema compiler and the families are loaded only on use, and the quantizer is left out", () => {
   const loaded = [...chunks].flatMap((chunk) => Object.keys(metafile.outputs[chunk].inputs));
   expect(Object.keys(metafile.inputs).some((input) => input.includes(SCHEMA_COMPILER))).toBe(true);
   expect(loaded.filter((input) => input.includes(SCHEMA_COMPILER) || input.includes("llm/src/quantize/"))).toEqual([]);
+  expect(loaded.filter((input) => FAMILY.test(input))).toEqual([]);
 });
