@@ -4,16 +4,19 @@ import { type AddressInfo, isIPv6 } from "node:net";
 import { setTimeout as sleep } from "node:timers/promises";
 import { getRequestListener } from "@hono/node-server";
 import { CliError } from "../errors.js";
-import { isLoopback } from "./access.js";
 import { type AppOptions, createApp } from "./app.js";
-import { Traffic } from "./traffic.js";
+import { Models, type ModelsOptions } from "./core/models.js";
+import { isLoopback } from "./http/access.js";
+import { Traffic } from "./http/traffic.js";
 
-export interface ServerOptions extends AppOptions {
+export interface ServerOptions extends AppOptions, ModelsOptions {
   readonly host: string;
   /** 0 takes any free port. */
   readonly port: number;
   /** The most answers that one model has running or waiting. */
   readonly maxQueue: number;
+  /** How long a client may leave its body unsent, or its response unread. */
+  readonly stallMs: number;
 }
 
 export interface Server {
@@ -41,8 +44,9 @@ export async function startServer(options: ServerOptions): Promise<Server> {
   const bound = server.address() as AddressInfo;
   const isLocal = isLoopback(bound.address);
   if (!isLocal && apiKey === undefined) log("There is no --api-key, so whoever can reach this machine can use it.");
-  const traffic = new Traffic(options.maxQueue);
-  const app = createApp({ ...options, hosts: hosts ?? (isLocal ? [] : undefined) }, traffic);
+  const traffic = new Traffic(options.maxQueue, options.stallMs);
+  const models = new Models(options);
+  const app = createApp({ ...options, hosts: hosts ?? (isLocal ? [] : undefined) }, models, traffic);
   server.on("request", getRequestListener(app.fetch, { overrideGlobalObjects: false }));
 
   // It goes on listening while it drains, so that /health and a refused request can say why.
@@ -52,6 +56,7 @@ export async function startServer(options: ServerOptions): Promise<Server> {
     traffic.failAll();
     await Promise.race([drained, sleep(LAST_WORDS_MS, undefined, { ref: false })]);
     server.close().closeAllConnections();
+    await models.close();
   }
   return { url: `http://${isIPv6(bound.address) ? `[${bound.address}]` : bound.address}:${bound.port}/v1`, stop };
 }

@@ -122,7 +122,7 @@ describe("a chat completion", () => {
   });
 
   test("takes other servers' parameters, nulls, and those that change nothing", async () => {
-    const spy = vi.spyOn(chat.model, "chat");
+    const spy = vi.spyOn(chat.model, "prepare");
     const extras = {
       top_k: 1,
       min_p: 0.1,
@@ -263,7 +263,6 @@ describe("a refusal has OpenAI's body", () => {
     ["completions", { prompt: ["a", "word ".repeat(600)] }, 400, "context_length_exceeded", "prompt"],
     ["completions", { suffix: "end" }, 400, "unsupported_parameter", "suffix"],
     ["completions", { best_of: 2 }, 400, "unsupported_parameter", "best_of"],
-    ["completions", { echo: true, logprobs: 0 }, 400, "unsupported_parameter", "echo"],
     ["embeddings", { model: chat.name }, 400, "invalid_value", "model"],
     ["embeddings", { input: ["a", ""] }, 400, "invalid_value", "input"],
     ["embeddings", { dimensions: 9999 }, 400, "invalid_value", "dimensions"],

@@ -1,9 +1,8 @@
 import { request } from "node:http";
 import { ExecutorError } from "@plumbline/executor";
-import type { Model } from "@plumbline/llm";
 import OpenAI from "openai";
 import { afterAll, afterEach, describe, expect, test, vi } from "vitest";
-import { all, clientOf, eventually, expectIdle, metric, send, served, serving, user } from "./rig.js";
+import { all, clientOf, eventually, expectIdle, hold, metric, send, served, serving, user } from "./rig.js";
 
 const chat = await served("chat", "llama");
 afterAll(() => chat.model.dispose());
@@ -17,26 +16,7 @@ async function answerOf(client: OpenAI): Promise<string | null> {
   return (await client.chat.completions.create(SHORT)).choices[0].message.content;
 }
 
-/** Makes the next answer wait after `count` tokens, with its pages held, until it is let go or aborted. */
-function holdNext(count: number): { isHeld(): Promise<unknown>; letGo(error?: Error): void } {
-  const original = chat.model.chat.bind(chat.model);
-  let release: ((error?: Error) => void) | undefined;
-  vi.spyOn(chat.model, "chat").mockImplementationOnce((...args: Parameters<Model["chat"]>) => {
-    const generation = original(...args);
-    const next = generation.next.bind(generation);
-    let given = 0;
-    generation.next = async () => {
-      if (given++ !== count) return next();
-      const error = await new Promise<Error | undefined>((resolve) => {
-        release = resolve;
-        args[1]?.signal?.addEventListener("abort", () => resolve(undefined));
-      });
-      return error ? generation.throw(error) : next();
-    };
-    return generation;
-  });
-  return { isHeld: () => eventually(() => expect(release).toBeDefined()), letGo: (error) => release?.(error) };
-}
+const holdNext = (count: number) => hold(chat, count);
 
 describe("access", () => {
   test("needs a loopback Host, or one that is allowed", async () => {
@@ -99,13 +79,13 @@ describe("limits", () => {
 
   test("a full queue gets 429, until there is room", async () => {
     const { client } = await serving([chat], { maxQueue: 1 });
-    const hold = holdNext(1);
+    const held = holdNext(1);
     const first = answerOf(client);
-    await hold.isHeld();
+    await held.isHeld();
     const refusal = await client.chat.completions.create({ ...SHORT, stream: true }).catch((error) => error);
     expect(refusal).toBeInstanceOf(OpenAI.RateLimitError);
     expect(refusal.headers.get("retry-after")).toBe("1");
-    hold.letGo();
+    held.letGo();
     expect([await first, await answerOf(client)]).toEqual([solo, solo]);
   });
 
@@ -127,13 +107,13 @@ describe("a client that leaves", () => {
     ["in the middle of a whole answer", 3, false],
   ])("%s frees its request, and the next is normal", async (_when, count, stream) => {
     const server = await serving([chat]);
-    const hold = holdNext(count);
+    const held = holdNext(count);
     const controller = new AbortController();
     const response = server.client.chat.completions
       .create({ ...LONG, stream }, { signal: controller.signal })
       .asResponse();
     const leaving = response.then((each) => each.text()).catch(() => "left");
-    await hold.isHeld();
+    await held.isHeld();
     expect(await metric(server, "queue_places_used")).toBe(1);
     controller.abort();
     expect(await leaving).toBe("left");
@@ -159,10 +139,10 @@ describe("a client that leaves", () => {
 test("a failure after the first token is the stream's last event", async () => {
   const log = vi.fn();
   const server = await serving([chat], { log });
-  const hold = holdNext(3);
+  const held = holdNext(3);
   const stream = await server.client.chat.completions.create({ ...LONG, stream: true });
-  await hold.isHeld();
-  hold.letGo(new ExecutorError("non-finite", "A value is not finite.", "check the weights."));
+  await held.isHeld();
+  held.letGo(new ExecutorError("non-finite", "A value is not finite.", "check the weights."));
   await expect(all(stream)).rejects.toMatchObject({ type: "server_error", code: "non_finite" });
   expect(log).toHaveBeenCalledOnce();
   await expectIdle(server);
@@ -171,13 +151,13 @@ test("a failure after the first token is the stream's last event", async () => {
 describe("a drain", () => {
   test("refuses new requests, and lets the others finish", async () => {
     const server = await serving([chat]);
-    const hold = holdNext(3);
+    const held = holdNext(3);
     const underWay = answerOf(server.client);
-    await hold.isHeld();
+    await held.isHeld();
     const stopped = server.stop(new AbortController().signal);
     expect(await send(server, "/health")).toMatchObject({ status: 503, body: '{"status":"draining"}' });
     await expect(answerOf(server.client)).rejects.toMatchObject({ status: 503, code: "server_draining" });
-    hold.letGo();
+    held.letGo();
     expect(await underWay).toBe(solo);
     await stopped;
     await expect(send(server, "/health")).rejects.toThrow(/ECONNREFUSED/);
@@ -185,9 +165,9 @@ describe("a drain", () => {
 
   test("at its deadline tells a stream that it was cut", async () => {
     const server = await serving([chat]);
-    const hold = holdNext(3);
+    const held = holdNext(3);
     const stream = await server.client.chat.completions.create({ ...LONG, stream: true });
-    await hold.isHeld();
+    await held.isHeld();
     const outcome = all(stream).catch((error) => error);
     await server.stop(AbortSignal.abort());
     expect(await outcome).toMatchObject({ code: "server_draining" });

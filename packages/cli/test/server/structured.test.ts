@@ -69,7 +69,7 @@ describe.each(["Qwen2.5 and Qwen3", "Qwen3.5 and Nemotron 3"])("tools, in the sy
       message: { tool_calls: [{ ...call, id: expect.stringMatching(/./) }] },
     });
 
-    const spy = vi.spyOn(chat.model, "chat");
+    const spy = vi.spyOn(chat.model, "prepare");
     const messages = [
       ...ASK.messages,
       streamed.message,

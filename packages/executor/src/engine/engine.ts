@@ -3,7 +3,7 @@ import { type Backend, GREEDY, type LoadOptions, type Sampling, type WeightReade
 import { expectInput, expectInteger } from "../base/checks.js";
 import { ExecutorError } from "../base/errors.js";
 import { type Backends, Placement } from "../cascade/placement.js";
-import { isEncoder, Sizing, type SizingOptions, tableRows } from "../cascade/sizing.js";
+import { isEncoder, memoryOf, Sizing, type SizingOptions, tableRows } from "../cascade/sizing.js";
 import type { Plan } from "../plan/plan.js";
 import { checkWatchdog, DEFAULT_WATCHDOG_MS } from "../webgpu/watchdog.js";
 import { checkSampling, checkTokens } from "./checks.js";
@@ -105,6 +105,11 @@ export class Engine {
 
   get contextLength(): number {
     return this.plan.limits.context;
+  }
+
+  /** What its plan takes, with the cache full. */
+  get memoryBytes(): number {
+    return Object.values(memoryOf(this.plan)).reduce((a, b) => a + b);
   }
 
   get occupancy(): Occupancy {

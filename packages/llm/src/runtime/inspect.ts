@@ -28,6 +28,8 @@ export interface ModelInfo {
   readonly kvHeads: number;
   readonly headDim: number;
   readonly maxContext: number;
+  /** Whether it is made to embed text, and not to generate. */
+  readonly embeds: boolean;
   readonly parameters: number;
   readonly bytes: number;
   readonly tokenizer: { readonly kind: "byte-level" | "sentencepiece" | "wordpiece"; readonly tokens: number } | null;
@@ -47,8 +49,8 @@ export async function inspectModel(
   let text: TextSpec | undefined;
   try {
     text = await readText(checkpoint.text, true);
-    buildModel(checkpoint);
-    return describe(checkpoint, text, null);
+    const embeds = buildModel(checkpoint).embedding !== undefined;
+    return { ...describe(checkpoint, text, null), embeds };
   } catch (error) {
     if (!(error instanceof LlmError && error.code.startsWith("unsupported"))) throw error;
     return describe(checkpoint, text ?? (await readText(checkpoint.text, false)), error.message);
@@ -75,6 +77,7 @@ function describe(
     kvHeads,
     headDim,
     maxContext,
+    embeds: false,
     parameters: tensors.reduce((sum, { rows, columns }) => sum + rows * columns, 0),
     bytes: tensors.reduce((sum, { bytes }) => sum + bytes, 0),
     tokenizer: text.tokenizer ? { kind: text.tokenizer.alphabet, tokens: text.tokenizer.tokens.length } : null,

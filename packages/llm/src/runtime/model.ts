@@ -98,6 +98,11 @@ export class Model {
     return this.#parts.engine.occupancy;
   }
 
+  /** What its weights, activations and KV cache take, once that is full. */
+  get memoryBytes(): number {
+    return this.#parts.engine.memoryBytes;
+  }
+
   get vocabularySize(): number {
     return this.#parts.vocabularySize;
   }

@@ -21,7 +21,7 @@ export async function planModel(source?: ModelSource, options: PlanOptions = {})
   try {
     const { graph, context } = buildModel(checkpoint, options.context, options);
     executor = await Executor.create({ backend, gpu, onNotice });
-    const sizing = { numerics, context, maxMemory, cpuExperts, gpuLayers };
+    const sizing = { numerics, context, cacheTokens: options.cacheTokens, maxMemory, cpuExperts, gpuLayers };
     const planned = await executor.plan(graph, sizing);
     if (!options.profile) return planned;
     await checkpoint.prepare();

@@ -49,6 +49,7 @@ export const MEMBERS: { readonly [Name in keyof Members]-?: KindOf<Members[Name]
   backend: "value",
   contextLength: "value",
   occupancy: "value",
+  memoryBytes: "value",
   vocabularySize: "value",
   embeds: "value",
   hasChatTemplate: "value",

@@ -5,10 +5,12 @@ type ApiErrorCode =
   | "invalid_value"
   | "missing_required_parameter"
   | "unsupported_parameter"
+  | "model_too_large"
   | "invalid_api_key"
   | "host_not_allowed"
   | "origin_not_allowed"
   | "model_not_found"
+  | "response_not_found"
   | "unknown_url"
   | "method_not_allowed"
   | "request_too_large"
@@ -21,10 +23,12 @@ const STATUSES: Record<ApiErrorCode, number> = {
   invalid_value: 400,
   missing_required_parameter: 400,
   unsupported_parameter: 400,
+  model_too_large: 400,
   invalid_api_key: 401,
   host_not_allowed: 403,
   origin_not_allowed: 403,
   model_not_found: 404,
+  response_not_found: 404,
   unknown_url: 404,
   method_not_allowed: 405,
   request_too_large: 413,
@@ -59,22 +63,29 @@ const SERVER_FAULTS = new Set([
   "offline",
 ]);
 
-/** What OpenAI's clients read from a failed response, or from a failed stream's last event. */
+/** A refusal or a fault, which each dialect words in its own way. */
 export interface Failure {
   readonly status: number;
-  readonly error: { message: string; type: string; param: string | null; code: string | null };
+  readonly message: string;
+  readonly code: string | null;
+  readonly param: string | null;
 }
 
-function failure(status: number, message: string, code: string | null, param: string | null = null): Failure {
-  const ownFault = status === 429 ? "rate_limit_error" : "invalid_request_error";
-  return { status, error: { message, type: status >= 500 ? "server_error" : ownFault, param, code } };
-}
-
-export function failureOf(error: unknown): Failure {
-  if (error instanceof ApiError) return failure(STATUSES[error.code], error.message, error.code, error.param);
-  if (!(error instanceof PlumblineError)) return failure(500, "The server failed; its log says why.", null);
-  const code = error.code === "context-exceeded" ? "context_length_exceeded" : error.code.replaceAll("-", "_");
-  return failure(SERVER_FAULTS.has(error.code) ? 500 : 400, error.message, code);
+/** `promptParam` is the parameter to blame for a prompt that is too long. */
+export function failureOf(error: unknown, promptParam: string | null = null): Failure {
+  if (error instanceof ApiError) {
+    return { status: STATUSES[error.code], message: error.message, code: error.code, param: error.param ?? null };
+  }
+  if (!(error instanceof PlumblineError)) {
+    return { status: 500, message: "The server failed; its log says why.", code: null, param: null };
+  }
+  const { code, message, fix } = error;
+  if (code !== "context-exceeded") {
+    return { status: SERVER_FAULTS.has(code) ? 500 : 400, message, code: code.replaceAll("-", "_"), param: null };
+  }
+  // The library's fix for a prompt names options of its own, which a client does not have.
+  const own = fix.includes("truncate") ? fix : "send less, or start the server with a longer --context.";
+  return { status: 400, message: message.replace(fix, own), code: "context_length_exceeded", param: promptParam };
 }
 
 /** A client's text in a message: quoted, and short. */

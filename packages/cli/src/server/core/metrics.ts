@@ -1,8 +1,8 @@
 import type { ServerResponse } from "node:http";
 import type { GenerationResult } from "@plumbline/llm";
 import { Counter, type CounterConfiguration, Gauge, Histogram, Registry } from "prom-client";
-import type { ServedModel } from "./models.js";
-import type { Traffic } from "./traffic.js";
+import type { Traffic } from "../http/traffic.js";
+import type { Models } from "./models.js";
 
 const SECONDS = [0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 300];
 const BACKENDS = ["gpu", "cpu", "reference"] as const;
@@ -39,11 +39,11 @@ export class Metrics {
   });
 
   constructor(
-    private readonly models: readonly ServedModel[],
+    private readonly models: Models,
     private readonly traffic: Traffic,
   ) {
     // A rate needs a first sample of 0.
-    for (const { name } of models) this.countTokens(name, {});
+    for (const { name } of models.residents) this.countTokens(name, {});
   }
 
   watch(path: string, response: ServerResponse): void {
@@ -67,8 +67,10 @@ export class Metrics {
   }
 
   text(): Promise<string> {
-    this.#fallbacks.reset();
-    for (const served of this.models) {
+    // A model that has been unloaded drops out.
+    const perModel = [this.#backend, this.#queue, this.#running, this.#waiting, this.#pagesUsed, this.#pages];
+    for (const metric of [this.#fallbacks, ...perModel]) metric.reset();
+    for (const { served } of this.models.residents) {
       const model = served.name;
       const { occupancy, backend: current } = served.model;
       this.#fallbacks.inc({ model }, served.fallbacks());

@@ -38,10 +38,12 @@ function digest(key: string): Buffer {
 export function checkKey(key: string): MiddlewareHandler {
   const expected = digest(key);
   return (c, next) => {
-    const given = c.req.header("authorization")?.match(/^Bearer +(.+)$/i)?.[1];
-    if (given !== undefined && timingSafeEqual(digest(given), expected)) return next();
+    // Anthropic's clients use a header of their own, and some send both.
+    const keys = [c.req.header("authorization")?.match(/^Bearer +(.+)$/i)?.[1], c.req.header("x-api-key")];
+    const given = keys.filter((each) => each !== undefined);
+    if (given.some((each) => timingSafeEqual(digest(each), expected))) return next();
     c.header("WWW-Authenticate", "Bearer");
-    const problem = given === undefined ? "The request has no API key." : "The API key is not this server's.";
-    throw new ApiError("invalid_api_key", problem, "send the header `Authorization: Bearer KEY`.");
+    const problem = given.length === 0 ? "The request has no API key." : "The API key is not this server's.";
+    throw new ApiError("invalid_api_key", problem, "send the header `Authorization: Bearer KEY`, or `x-api-key: KEY`.");
   };
 }
