@@ -1,8 +1,9 @@
 import { describe, expect, test } from "vitest";
 import { golden } from "../../../test/support/goldens.js";
 import { describeGpu } from "../../../test/support/gpu.js";
+import { drain, rig } from "../../executor/test/support/rig.js";
 import { failing } from "../../executor/test/support/tampering.js";
-import { type LoadOptions, loadModel, planModel } from "../src/index.js";
+import { type LoadOptions, loadModel, openGraph, planModel } from "../src/index.js";
 import { EXACT_BOUND, largestDifference, measure, type Run } from "./golden-cases.js";
 import { logitsOf } from "./golden-logits.js";
 
@@ -82,6 +83,21 @@ describeGpu("layers divided between the CPU and the GPU", () => {
 });
 
 describe("cpuExperts", () => {
+  test.each([
+    ["qwen3_moe", 3],
+    ["qwen3_5_moe", 1],
+    ["nemotron_h_moe", 8],
+  ])("gives the tokens of the whole of %s with %i, on two reference backends", async (name, cpuExperts) => {
+    const { graph, read, close } = await openGraph(golden(`models/${name}`));
+    const rigs = await Promise.all([0, cpuExperts].map((count) => rig({ model: { graph, read }, cpuExperts: count })));
+    const [whole, split] = await Promise.all(
+      rigs.map(({ engine }) => drain(engine.generate([5, 6, 7], { maxTokens: 4 }))),
+    );
+    await close();
+    expect(split).toEqual(whole);
+    expect(rigs.map(({ cpu }) => cpu.steps.length > 0)).toEqual([false, true]);
+  });
+
   test("changes nothing without a GPU", async () => {
     expect(await generate({ backend: "cpu", cpuExperts: 3 })).toEqual(await generate({ backend: "cpu" }));
   });

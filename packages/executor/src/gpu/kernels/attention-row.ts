@@ -238,7 +238,7 @@ function attend(io: Io, attention: Attention, heads: number): OnlineSoftmax[] {
         "score",
         sumOf(times(2, (half) => scores.at(halfScores.index({ head, half, key: i }, firstKey)))),
       );
-      return node.softcap ? k.let("capped", select(softcapped(io, node, score), score, score.le(LOWEST))) : score;
+      return node.softcap ? k.let("masked", select(softcapped(io, node, score), score, score.le(LOWEST))) : score;
     };
     for (const [head, state] of states.entries()) state.add(sums.map((sum, i) => ({ peak: scoreOf(head, i), sum })));
     k.barrier();

@@ -14,7 +14,7 @@ export function softcapped({ k }: Io, { softcap }: Attention, score: F32): F32 {
   const raw = k.let("uncapped", score);
   const small = k.let("small", exp(abs(raw).mul(-2 / softcap)));
   const size = k.let("size", small.neg().add(1).div(small.add(1)).mul(softcap));
-  return select(size, size.neg(), raw.lt(0));
+  return k.let("capped", select(size, size.neg(), raw.lt(0)));
 }
 
 /** The score of a query head's sink, if it has one. */
