@@ -5,7 +5,7 @@ import type { ChatPrompt } from "./prompt.js";
 import { Reader, type Reading, type Write } from "./reader.js";
 import type { Reasoning } from "./reasoning.js";
 import { type Calls, callsOf, grammarOf, markedOpenings, type ReplyShape } from "./shape.js";
-import { CallReader, type WholeCall } from "./tools/read.js";
+import { CallAttempt, CallReader, type WholeCall } from "./tools/read.js";
 
 /** No call is longer than this before its arguments. */
 const MAX_HEAD_LENGTH = 400;
@@ -119,15 +119,17 @@ class ReplyParser implements ReplyReader {
   }
 
   /** What looks like calls within reasoning is only that if it ends the answer, so it is held back until that is known. */
-  *#finalCalls(close: string): Reading<WholeCall[]> {
+  *#finalCalls(close: string): Reading<readonly WholeCall[]> {
     const [input, reader] = [this.#input, this.#callReader as CallReader];
-    while (!input.ended) {
-      const { unread } = input;
-      if (unread.includes(close) || (unread.length > MAX_HEAD_LENGTH && !reader.startsCall(unread))) return [];
-      yield;
+    const attempt = new CallAttempt(reader);
+    for (let given = 0; ; yield) {
+      const { failed, unread } = attempt.push(input.unread.slice(given));
+      given = input.unread.length;
+      if (failed || unread.includes(close) || unread.length > MAX_HEAD_LENGTH) return [];
+      if (input.ended) break;
     }
-    const { calls, endsText } = reader.readAll(input.unread);
-    const { tools, parallel } = this.#shape.calls as Calls;
-    return endsText && (parallel || calls.length === 1) && calls.every(({ name }) => tools.has(name)) ? calls : [];
+    const [{ calls, isWithinCall, unread }, { tools, parallel }] = [attempt, this.#shape.calls as Calls];
+    const areAllowed = (parallel || calls.length === 1) && calls.every(({ name }) => tools.has(name));
+    return areAllowed && !isWithinCall && reader.closes(unread) ? calls : [];
   }
 }

@@ -215,6 +215,13 @@ describe("a call within reasoning", () => {
     (reasoning) => expectReadBack(options, `${reasoning}</think>No.`, { reasoning, text: "No." }),
   );
 
+  it("may hold the marker that closes reasoning, unless it then breaks off", async () => {
+    const start = '<tool_call>{"name": "weather", "arguments": {"city": "a';
+    const calls = [{ name: "weather", arguments: { city: "a</think>" } }];
+    await expectReadBack(options, `${start}</think>"}}</tool_call>`, { calls });
+    await expectReadBack(options, `${start}</think>No.`, { reasoning: start, text: "No." });
+  });
+
   it("is not returned if it is invalid or cut short", async () => {
     for (const reasoning of [call.replace("clock", "weather"), call.replace("clock", "other"), call.slice(0, -3)]) {
       expect(await allows(options, reasoning)).toBe(false);

@@ -13,7 +13,7 @@ import {
   sampleRound,
   WORDS,
 } from "../probe.js";
-import { CallReader } from "./read.js";
+import { CallAttempt, CallReader } from "./read.js";
 import { type CallSyntax, openingsOf } from "./syntax.js";
 import { PLAIN, SYNTAXES } from "./syntaxes.js";
 
@@ -69,7 +69,7 @@ async function readsBack(syntax: CallSyntax, written: string, ordinary: string):
   const start = Math.min(...starts.filter((at) => at >= 0));
   const before = written.slice(0, start).match(/[\p{L}_]+/gu) ?? [];
   if (start > written.length || !before.every((word) => ordinary.includes(word) || /think/i.test(word))) return false;
-  const [call] = (await CallReader.load(syntax)).readAll(written.slice(start)).calls;
+  const [call] = new CallAttempt(await CallReader.load(syntax)).push(written.slice(start)).calls;
   const expected = JSON.stringify(JSON.parse(toJson(sampleArguments(WORDS.first))));
   return call?.name === WORDS.tool && JSON.stringify(JSON.parse(call.arguments)) === expected;
 }

@@ -1,3 +1,4 @@
+import { LlmError } from "../../base/errors.js";
 import type { Value } from "../../grammar/terms.js";
 import type { ValueReader } from "../../grammar/value-reader.js";
 import { Reader, type Reading, type Write } from "../reader.js";
@@ -37,14 +38,11 @@ export class CallReader {
     return new CallReader(syntax, tools, (await import("../../grammar/value-reader.js")).ValueReader);
   }
 
-  /** Whether a text starts with all that comes before a call's arguments. */
-  startsCall(text: string): boolean {
-    return this.#firstHeads.some((head) => head.test(text));
-  }
-
-  *read(input: Reader, start: StartCall, onWhole = (): void => {}): Reading {
+  /** `onEdge` hears when a call starts, and when it is whole. */
+  *read(input: Reader, start: StartCall, onEdge = (_isWhole: boolean): void => {}): Reading {
     for (let heads = this.#firstHeads; ; heads = this.#laterHeads) {
       const matches = yield* input.match(heads);
+      onEdge(false);
       const name = matches.find((match) => match)?.[1];
       const held: string[] = [];
       const write = name === undefined ? (json: string) => held.push(json) : start(name);
@@ -59,31 +57,55 @@ export class CallReader {
       const tails = matches.flatMap((match, index) => (match ? this.#tails[index % this.#tails.length] : []));
       const tail = (yield* input.match(tails)).find((match) => match) as RegExpExecArray;
       if (name === undefined) start(tail[1])(held.join(""));
-      onWhole();
+      onEdge(true);
     }
   }
 
-  /** The whole calls that start a text which no grammar has checked, and whether nothing but their close follows. */
-  readAll(text: string): { calls: WholeCall[]; endsText: boolean } {
-    const [input, calls] = [new Reader(), [] as WholeCall[]];
-    let [whole, rest] = [0, text];
-    input.append(text);
+  /** Whether a text is all that may follow the last call. */
+  closes(text: string): boolean {
+    const closes = (this.#syntax.close ?? [""]).map(expressionOf);
+    return closes.some((close) => close.test(text) && text.replace(close, "").trim() === "");
+  }
+}
+
+/** Reads a text that no grammar has checked, for as long as it looks like calls. */
+export class CallAttempt {
+  readonly #input = new Reader();
+  readonly #reading: Reading;
+  readonly #started: WholeCall[] = [];
+  /** The calls that have been read to their end. */
+  calls: readonly WholeCall[] = [];
+  isWithinCall = false;
+  /** Whether some arguments were malformed, or invalid under their tool's schema. */
+  failed = false;
+
+  constructor(reader: CallReader) {
     const start: StartCall = (name) => {
       const call = { name, arguments: "" };
-      calls.push(call);
+      this.#started.push(call);
       return (json) => {
         call.arguments += json;
       };
     };
+    this.#reading = reader.read(this.#input, start, (isWhole) => {
+      this.isWithinCall = !isWhole;
+      if (isWhole) this.calls = [...this.#started];
+    });
+  }
+
+  /** The text that fits no part of a call yet. */
+  get unread(): string {
+    return this.#input.unread;
+  }
+
+  push(text: string): this {
+    this.#input.append(text);
     try {
-      this.read(input, start, () => {
-        [whole, rest] = [calls.length, input.unread];
-      }).next();
+      this.#reading.next();
     } catch (error) {
-      if ((error as { code?: string }).code !== "invalid-output") throw error;
+      if (!(error instanceof LlmError) || error.code !== "invalid-output") throw error;
+      this.failed = true;
     }
-    const closes = (this.#syntax.close ?? [""]).map(expressionOf);
-    const endsText = whole > 0 && closes.some((close) => close.test(rest) && rest.replace(close, "").trim() === "");
-    return { calls: calls.slice(0, whole), endsText };
+    return this;
   }
 }
