@@ -1,5 +1,5 @@
 import { PlumblineError } from "@plumbline/vocab";
-import type { Command } from "commander";
+import type { Command, Option } from "commander";
 
 export class CliError extends PlumblineError<"bad-usage" | "bad-input" | "cannot-write"> {}
 
@@ -21,7 +21,8 @@ let flags: ReadonlyMap<string, string> = new Map();
 
 /** From now on, errors speak of this command's flags. */
 export function useFlagsOf({ options }: Command): void {
-  flags = new Map(options.flatMap((option) => (option.negate ? [] : [[option.attributeName(), `--${option.name()}`]])));
+  const keyOf = (option: Option): string => option.attributeName() + (option.negate ? ": false" : "");
+  flags = new Map(options.map((option) => [keyOf(option), `--${option.name()}`]));
 }
 
 /** An error's message, with each of the library's options as the flag that sets it. */
@@ -30,7 +31,8 @@ export function describeError(error: PlumblineError): string {
   return error.message.replace(OPTION, (found, quoted, value, ...bare) => {
     const name: string = quoted ?? bare.slice(0, 3).find(Boolean);
     const flag = flags.get(name) ?? flags.get(RENAMED[name]);
-    if (!flag || value === "false") return found;
+    if (value === "false") return flags.get(`${name}: false`) ?? found;
+    if (!flag) return found;
     return value === undefined || value === "true" ? flag : `${flag} ${value}`;
   });
 }

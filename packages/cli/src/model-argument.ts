@@ -3,7 +3,7 @@ import { CliError } from "./errors.js";
 
 const MODEL_FILE = /\.(gguf|safetensors)(\+\w+)?$/i;
 /** A URL, a path, `owner/repo` or `name:tag`. */
-const SPELT_AS_SOURCE = /^(\w+:\/\/|\.{1,2}[/\\]|(?=.*[a-z])[\w.-]+(\/[\w.@:+/-]+|:\w[\w.+-]*)$)/i;
+const SPELT_AS_SOURCE = /^(\w+:\/\/|(\.{0,2}|~|[a-z]:)[/\\]\S|(?=.*[a-z])[\w.-]+(\/[\w.@:+/-]+|:\w[\w.+-]*)$)/i;
 
 function isModelOnDisk(path: string): boolean {
   try {
@@ -32,6 +32,7 @@ export async function takeModel(words: readonly string[]): Promise<{ model?: str
   const isVersioned = /^[a-z][\w.-]*\d[\w.-]*$/i.test(first) && rest.length <= 1;
   const precedesQuestion = /^\w[\w.-]*$/.test(first) && /\s/.test(rest[0] ?? "");
   if (!isSource && !isVersioned && !precedesQuestion) return { words };
+  if (existsSync(first)) return { model: first, words: rest };
   const problem = `${JSON.stringify(first)} stands where a model's name does, but there is no such file or cached model.`;
   const fix =
     "take a name from `plumb list`, or give owner/repo on the Hub. If it is part of the question, quote that whole.";

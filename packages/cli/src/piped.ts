@@ -24,12 +24,15 @@ function failIfLate(): void {
 export async function readPipedIfAny(): Promise<string> {
   if (process.stdin.isTTY) return "";
   const begun = once(process.stdin, "readable").then(
-    () => true,
-    () => true,
+    () => "begun",
+    () => "unreadable",
   );
   // The timer keeps nothing alive. It yields once more, since on a busy machine the input may be waiting to be read.
-  const gaveUp = setTimeout(1000 * PATIENCE_SECONDS, undefined, { ref: false }).then(() => setImmediate(false));
-  if (process.stdin.readableEnded || (await Promise.race([begun, gaveUp]))) return readText(process.stdin, "stdin");
+  const gaveUp = setTimeout(1000 * PATIENCE_SECONDS, undefined, { ref: false }).then(() => setImmediate("silent"));
+  const state = process.stdin.readableEnded ? "begun" : await Promise.race([begun, gaveUp]);
+  if (state === "begun") return readText(process.stdin, "stdin");
+  // nohup leaves a stdin that cannot be read.
+  if (state === "unreadable") return "";
   warn(
     `stdin is open, but sent nothing in ${PATIENCE_SECONDS} s. To wait for it, add - as the last argument; to skip the wait, close it.`,
   );

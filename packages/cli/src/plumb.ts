@@ -1,4 +1,5 @@
 #!/usr/bin/env node
+import { CliError } from "./errors.js";
 import { reportFailure } from "./failure.js";
 import { program } from "./program.js";
 import { stdoutFailure } from "./terminal.js";
@@ -16,4 +17,6 @@ try {
   await program().parseAsync();
 } catch (error) {
   process.exitCode = reportFailure(error);
+  // A server that could not say where it listens must not go on listening.
+  if (error instanceof CliError && error.code === "cannot-write") process.exit();
 }

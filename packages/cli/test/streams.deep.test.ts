@@ -44,6 +44,10 @@ describe("text on stdin", () => {
     expectRefusal(await shell(`echo a | plumb ${EMBED} --tokens 2,3`), /both texts and --tokens/);
   });
 
+  test("that cannot be read, as under nohup, is none", async () => {
+    expect(await shell(`plumb -q ${RUN} a 0> /dev/null`)).toMatchObject({ status: 0, stderr: "" });
+  });
+
   test("that never comes does not hang the command", async () => {
     const child = startNode([PLUMB, "run", "-m", LLAMA, "--backend", "reference", "--max-tokens", "2", "-q", "a"]);
     const [stderr, [status]] = await Promise.all([text(child.stderr), once(child, "exit")]);
@@ -119,12 +123,17 @@ describe("an output that is an input is refused", () => {
 });
 
 describe.skipIf(!isLinux)("on Linux, where there is a /dev/full and ulimit is enforced", () => {
-  test.each([`${RUN} a`, `${EMBED} a`, `inspect "${LLAMA}"`, "list --json", "--help", "--version"])(
-    "a full stdout fails %s with a message",
-    async (line) => {
-      expectRefusal(await shell(`plumb ${line} > /dev/full`), /cannot-write.*stdout.*ENOSPC/);
-    },
-  );
+  test.each([
+    `${RUN} a`,
+    `${EMBED} a`,
+    `inspect "${LLAMA}"`,
+    "list --json",
+    `serve -m "${LLAMA}" --backend reference --port 0 --json`,
+    "--help",
+    "--version",
+  ])("a full stdout fails %s with a message", async (line) => {
+    expectRefusal(await shell(`plumb ${line} > /dev/full`), /cannot-write.*stdout.*ENOSPC/);
+  });
 
   test("so does a file that stops growing part-way", async () => {
     expectRefusal(await shell(`ulimit -f 4; seq 200 | plumb ${EMBED} > vectors`), /stdout.*cut short/);

@@ -23,6 +23,7 @@ describe("the first word after run", () => {
     golden("models/llama/model.gguf"),
     "absent.gguf",
     "./absent",
+    "/models/absent",
     "Qwen/Qwen3-0.6B",
     "hf.co/owner/repo:Q4_K_M",
     "owner/repo@v1+q8_0",
@@ -69,6 +70,7 @@ test.each([
   ["run", "Too long.", 'pass `overflow: "drop-oldest"`.', "Too long. Fix: pass --overflow drop-oldest."],
   ["run", '"topP" is a key.', "use `generate`.", '"topP" is a key. Fix: use --raw.'],
   ["run", "The context is short.", "raise `context`.", "The context is short. Fix: raise --context."],
+  ["run", "It is refused.", "set `strict: false`.", "It is refused. Fix: set --no-strict."],
   ["serve", "It cannot embed.", "load it with `embedding: true`.", "It cannot embed. Fix: load it with --embed."],
   ["quantize", "maxBytes is 0.", "run `git lfs pull`.", "--size is 0. Fix: run `git lfs pull`."],
 ])("an error of %s names its flags: %s", (name, problem, fix, expected) => {

@@ -41,6 +41,7 @@ export function addRun(plumb: Command): void {
     .option("--system <text>", "a system message")
     .addOption(raw.conflicts([...CHAT_FLAGS]))
     .option("--schema <file>", "answer in JSON that is valid under this JSON Schema")
+    .option("--no-strict", "pass over the schema's keywords that cannot be enforced, in place of refusing it")
     .option("--tools <file>", "a JSON list of tools; each call is printed as a line of JSON")
     .option("--tool-choice <choice>", "auto, none, required, or a tool's name", toolChoice)
     .addOption(

@@ -22,7 +22,7 @@ export class GpuError extends ExecutorError {
     problem: string,
     options?: ErrorOptions,
   ) {
-    super("gpu-failed", problem, "run on the CPU backend, or update the GPU's driver.", options);
+    super("gpu-failed", problem, 'use `backend: "cpu"`, or update the GPU\'s driver.', options);
   }
 }
 

@@ -44,7 +44,7 @@ function runnerOf(plan: Plan, pool: StepPool): Runner {
         throw new ExecutorError(
           "non-finite",
           "The model computed an infinity or a NaN on the CPU.",
-          "check that the weights are not damaged, or try the exact numerics.",
+          'check that the weights are not damaged, or try `numerics: "exact"`.',
         );
       });
       previous = result;

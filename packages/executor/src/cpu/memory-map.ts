@@ -151,7 +151,7 @@ export function mapMemory(plan: Plan, threads: number, capacity: number): Memory
       throw new ExecutorError(
         "out-of-memory",
         `The layer that ends at ${run.at(-1)?.name} needs ${bytes} bytes; a WebAssembly memory holds ${MAX_BANK_BYTES}.`,
-        "use a quantized model, or the GPU backend.",
+        'use a quantized model, or `backend: "gpu"`.',
       );
     }
   }

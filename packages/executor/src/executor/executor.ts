@@ -61,7 +61,7 @@ export class Executor {
       throw new ExecutorError(
         "no-gpu",
         `The gpu backend was asked for, but ${executor.#reason}.`,
-        "choose the auto or the cpu backend, or install a driver with WebGPU support.",
+        'choose `backend: "auto"`, or run where there is WebGPU.',
       );
     }
     return executor.#announced();

@@ -62,7 +62,7 @@ export function planGraph(given: Graph, target: Target, policy: Policy, limits: 
     throw new ExecutorError(
       "no-kernel",
       `The ${target.name} backend has no kernel with the required pipeline for:\n  ${[...refusals].join("\n  ")}\n`,
-      "choose other numerics or another backend.",
+      "choose other `numerics` or another `backend`.",
     );
   }
 

@@ -61,5 +61,5 @@ export function roundRow(row: Float32Array, format: string): Float32Array {
   if (format === "f32") return row.slice();
   if (format === "f16") return roundToScaledF16(row);
   if (format === "int8/g32") return roundToInt8(row);
-  throw new ExecutorError("no-kernel", `The reference has no ${format} activation.`, "choose other numerics.");
+  throw new ExecutorError("no-kernel", `The reference has no ${format} activation.`, "choose other `numerics`.");
 }

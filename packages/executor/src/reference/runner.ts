@@ -61,7 +61,7 @@ export class ReferenceRunner implements Runner {
             throw new ExecutorError(
               "non-finite",
               `${node.name} is not finite at position ${position}.`,
-              'check the weights for damage, or use the "exact" numerics.',
+              'check the weights for damage, or use `numerics: "exact"`.',
             );
           }
           values.set(node.name, result);
