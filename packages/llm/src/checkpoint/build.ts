@@ -67,7 +67,7 @@ export function buildModel(
   const weights = new Weights(checkpoint.weights, config.epsilon, checkpoint.container);
   const sized = withLayers(config, (_, { rope }) => ({ rope: rope && ropeFor(context, rope) }));
   const hidden = family.body(new GraphBuilder(), weights, sized);
-  const result = family.heads[config.head.task]?.(hidden, weights) as Value;
+  const result = family.heads[config.head.task]?.(hidden, weights, sized) as Value;
   const graph = result.graph.finish(...outputsOf(result, config, greedy));
   checkAllUsed(graph, checkpoint);
   const { rows: vocabulary } = weights.get("token_embd.weight");

@@ -86,7 +86,8 @@ const CHAT_TEMPLATE =
 /** Ollama has its own names for the ropes, and leaves out what all the published models share. */
 function restateOllama(metadata: Settings): MetadataValues {
   const own = ["rope.global.freq_base", "rope.local.freq_base", "mm.tokens_per_image", "vision.block_count"];
-  if (!own.some((key) => metadata.has(key)) && metadata.has("attention.layer_norm_rms_epsilon")) return {};
+  const usual = ["attention.layer_norm_rms_epsilon", "rope.freq_base"];
+  if (!own.some((key) => metadata.has(key)) && usual.every((key) => metadata.has(key))) return {};
   const isScaled = metadata.count("context_length") >= 131072 || SCALED_SIZES.includes(metadata.count("block_count"));
   const hasFalseCap = metadata.has("rope.global.freq_base") && metadata.get("final_logit_softcapping") === 30;
   return {

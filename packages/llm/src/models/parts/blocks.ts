@@ -15,8 +15,6 @@ import type { LayerSpec, ModelConfig } from "./config.js";
 import { ropeOf } from "./rope.js";
 import type { Weights } from "./weights.js";
 
-// The order in which these make their nodes is the order that the fusion rules match.
-
 export type Block<Config extends ModelConfig> = (x: Value, layer: Weights, spec: LayerSpec, config: Config) => Value;
 
 export interface Heads {

@@ -3,7 +3,6 @@ import type { MetadataValues, ShapedTensor } from "../../formats/gguf/writer.js"
 import type { Settings } from "../../formats/settings.js";
 import type { Tensor, Tensors } from "../../formats/tensor.js";
 import type { ModelConfig } from "./config.js";
-import type { Head } from "./head.js";
 import type { Weights } from "./weights.js";
 
 /** How transformers stores one `model_type`. */
@@ -58,7 +57,11 @@ export interface GgufDialect<Config extends ModelConfig = ModelConfig> {
 }
 
 /** Each head's graph, from the body's result. A family with no `generate` is an encoder. */
-export type HeadGraphs = Readonly<Partial<Record<Head["task"], (hidden: Value, weights: Weights) => Value>>>;
+export interface HeadGraphs<Config extends ModelConfig = ModelConfig> {
+  generate?(hidden: Value, weights: Weights, config: Config): Value;
+  embed?(hidden: Value, weights: Weights, config: Config): Value;
+  score?(hidden: Value, weights: Weights, config: Config): Value;
+}
 
 /** All that is particular to one family of models. It is the default export of that family's file. */
 export interface Family<Config extends ModelConfig = ModelConfig> {
@@ -74,5 +77,5 @@ export interface Family<Config extends ModelConfig = ModelConfig> {
   unpack?(tensor: Tensor, config: Config, stored: Tensors): Tensor[];
   /** The graph from the tokens to the rows that a head reads. */
   body(graph: GraphBuilder, weights: Weights, config: Config): Value;
-  readonly heads: HeadGraphs;
+  readonly heads: HeadGraphs<Config>;
 }

@@ -57,7 +57,7 @@ export function asVector(tensor: Tensor): Tensor {
   return recomputed(tensor, (taps) => taps.map((_, i) => taps[(i % rows) * columns + Math.floor(i / rows)]), 1);
 }
 
-/** Makes a convolution's state at once, so that it precedes the layer's other nodes, and gives the convolution. */
+/** A short convolution over `channels`, with the state that keeps its last inputs. */
 export function convolution(
   input: Value,
   layer: Weights,
