@@ -22,6 +22,7 @@ const { metafile, outputFiles } = await build({
   write: false,
 });
 
+const GRAMMAR = /llm\/src\/(grammar\/|generation\/constraint)/;
 const FAMILY = /llm\/src\/models\/(?!registry)[\w-]+\.ts$/;
 
 /** The entry, and every chunk that it can come to load for one family without asking for a grammar. */
@@ -30,7 +31,7 @@ function chunksFor(family?: string): Set<string> {
   for (const chunk of chunks) {
     for (const { path, kind } of metafile.outputs[chunk].imports) {
       const entry = (kind === "dynamic-import" && metafile.outputs[path].entryPoint) || "";
-      if (!entry.includes("llm/src/grammar/") && (entry === family || !FAMILY.test(entry))) chunks.add(path);
+      if (!GRAMMAR.test(entry) && (entry === family || !FAMILY.test(entry))) chunks.add(path);
     }
   }
   return chunks;
