@@ -35,9 +35,12 @@ describe("recommended sampling", () => {
     expect((await readText(folderWith({ "generation_config.json": json }), true)).sampling).toEqual(expected);
   });
 
-  test("that is no number is named", async () => {
-    const source = folderWith({ "generation_config.json": { top_p: "0,9" } });
-    await expect(readText(source, true)).rejects.toThrow(/top_p is "0,9" in "generation_config.json"/);
+  test.each([
+    [{ top_p: "0,9" }, /top_p is "0,9" in "generation_config.json"/],
+    [{ temperature: Number.POSITIVE_INFINITY }, /temperature is Infinity/],
+    [{ eos_token_id: [2, "7"] }, /eos_token_id is \[2,"7"\]/],
+  ])("names a value that is no number, in %j", async (json, message) => {
+    await expect(readText(folderWith({ "generation_config.json": json }), true)).rejects.toThrow(message);
   });
 
   test("survives quantizing, and applies only to a request that takes it", async () => {

@@ -28,6 +28,8 @@ export class LlmError extends PlumblineError<LlmErrorCode> {}
 
 /** Quotes text from a user or a file: short, and with nothing left that a terminal would obey. */
 export function quote(value: unknown): string {
+  // JSON would print an infinite one as null.
+  if (typeof value === "number") return String(value);
   const text = JSON.stringify(value, (_key, each) => (typeof each === "bigint" ? Number(each) : each)) ?? "nothing";
   const shown = text.length > 300 ? `${text.slice(0, 300)}…` : text;
   return shown.replace(/\p{Cc}/gu, (control) => `\\u${control.charCodeAt(0).toString(16).padStart(4, "0")}`);

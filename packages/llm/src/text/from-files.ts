@@ -1,5 +1,6 @@
 import { isObject } from "../base/checks.js";
 import { quote } from "../base/errors.js";
+import { Settings } from "../formats/settings.js";
 import type { TextSource } from "../formats/source.js";
 import { textConfig } from "../formats/source.js";
 import { turnEnds } from "./end-tokens.js";
@@ -53,8 +54,8 @@ export async function textFromFiles(files: Files, withTokenizer: boolean): Promi
   };
   const { default: chatTemplate, ...namedTemplates } = { ...templates, ...(jinja !== undefined && { default: jinja }) };
   const listed = [
-    model && textConfig(model).eos_token_id,
-    generation?.eos_token_id,
+    endIdsIn("config.json", textConfig(model ?? {})),
+    endIdsIn("generation_config.json", generation ?? {}),
     tokenizer?.tokens.indexOf(namedTokens.eos_token ?? ""),
     turnEnds(tokenizer?.added ?? [], [chatTemplate, ...Object.values(namedTemplates)].join()),
   ];
@@ -66,6 +67,12 @@ export async function textFromFiles(files: Files, withTokenizer: boolean): Promi
     namedTokens,
     endTokens: listed.flat().filter((id): id is number => typeof id === "number" && id >= 0),
   };
+}
+
+function endIdsIn(label: string, json: Json): number[] {
+  const ids = [json.eos_token_id].flat().filter((id) => id !== undefined && id !== null);
+  if (ids.every(Number.isInteger)) return ids as number[];
+  throw Settings.of(label, json).invalid("eos_token_id", "a token's id, or a list of them");
 }
 
 /** A token is saved as its text, or as an object that holds it. */

@@ -33,7 +33,7 @@ function read(settings: Settings, spelling: "transformers" | "gguf"): Recommende
   const entries = Object.entries(SETTINGS).flatMap(([name, { [spelling]: key, range }]) => {
     const value = settings.get(key);
     if (value === undefined) return [];
-    if (typeof value !== "number") throw settings.invalid(key, "a number");
+    if (typeof value !== "number" || !Number.isFinite(value)) throw settings.invalid(key, "a number");
     // A GGUF has 0.95 as the nearest f32.
     const rounded = name === "topK" ? Math.floor(value) : Number(value.toPrecision(6));
     return rounded >= range[0] && rounded <= range[1] ? [[name, rounded]] : [];

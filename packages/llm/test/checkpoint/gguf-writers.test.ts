@@ -87,6 +87,13 @@ describe("llama.cpp's converter", () => {
     }
   });
 
+  test("does not record norm_topk_prob, and its mixtures run renormalized, as in llama.cpp", async () => {
+    const routingOf = async (path: string) => (await opened(golden(`scaled/${path}`))).config.routing;
+    const own = await routingOf("compressed-nvfp4-moe");
+    expect(own?.renormalize).toBe(false);
+    expect(await routingOf("compressed-nvfp4-moe.gguf")).toEqual({ ...own, renormalize: true });
+  });
+
   const YARN = { "qwen3.rope.scaling.type": "yarn", "qwen3.rope.scaling.factor": { f32: 4 } };
   const ropeWith = async (keys: MetadataValues) =>
     ropeIn((await opened(await rewritten(model("qwen3/model.gguf"), { ...YARN, ...keys }))).config);
