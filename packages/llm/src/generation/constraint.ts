@@ -89,7 +89,7 @@ export class Constraint {
 
   /**
    * A detour, such as the `100` of `100e-1` under a maximum of 10, is valid, so a model may take it by its own choice.
-   * Where its choice was refused, it is kept to the most ordinary spelling that is left, or it might never finish.
+   * Where its choice was refused, it is kept to the plainest spelling that is left, or it might never finish.
    */
   *#search(draw: Draw): Steps<number> {
     const { logits } = draw;
@@ -99,7 +99,7 @@ export class Constraint {
       const problem = "None of this model's tokens can continue the answer within its schema.";
       throw new LlmError("invalid-output", problem, "keep the schema to characters that the tokenizer can spell.");
     }
-    const detour = token === own ? 0 : (this.#after(token) as Matcher).detour;
+    const detour = token === own ? 0 : this.#detour(this.#after(token) as Matcher);
     for (let most = 0; most < detour; most++) {
       const before = logits.slice();
       const plainer = yield* new MaskedDraw(draw, this.#mask(most)).token();
@@ -121,13 +121,18 @@ export class Constraint {
     return bytes.length > 0 ? this.#matcher.after(bytes) : undefined;
   }
 
+  /** To end the answer, which leaves the matcher as it is, is no detour. */
+  #detour(next: Matcher): number {
+    return next === this.#matcher ? 0 : next.detour;
+  }
+
   #mask(mostDetour: number): Mask {
     const matcher = this.#matcher;
     const { tokenizer, endTokens } = this.#vocabulary;
     return {
       allows: (token) => {
         const next = this.#after(token);
-        return next !== undefined && (mostDetour === Number.POSITIVE_INFINITY || next.detour <= mostDetour);
+        return next !== undefined && (mostDetour === Number.POSITIVE_INFINITY || this.#detour(next) <= mostDetour);
       },
       *banMany(logits) {
         const first = firstBytes.get(tokenizer) ?? (yield* firstBytesOf(tokenizer, logits.length));

@@ -42,11 +42,9 @@ export class Matcher {
     return !this.fragment && this.threads.includes(END);
   }
 
-  /** Above 0 if only an unusual spelling can follow: the higher, the further from an ordinary one. */
+  /** Above 0 if the preferred reading is an unusual spelling: the higher, the further from a plain one. */
   get detour(): number {
-    let least = Infinity;
-    for (const thread of this.threads) if (least > 0) least = Math.min(least, thread.detour?.() ?? 0);
-    return least;
+    return this.threads[0].detour?.() ?? 0;
   }
 
   /** The place after these bytes, if they may come next. */

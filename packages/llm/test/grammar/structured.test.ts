@@ -83,12 +83,19 @@ describe("a schema", () => {
     }
   });
 
-  it("leads a model out of a number that only an exponent could save", async () => {
+  it("does not lead a model whose choice is refused into a number that needs an exponent", async () => {
     const [[one], [zero]] = await Promise.all([model.tokenize("1"), model.tokenize("0")]);
     const schema = { type: "integer", minimum: 1, maximum: 10 };
     const [banned] = await model.tokenize("x");
     const { text } = await ask({ schema, logitBias: { [banned]: 100, [zero]: 60, [one]: 30 }, maxTokens: 30 });
     expect(text.trim()).toMatch(/^10(\.0*)?$/);
+  });
+
+  it("lets a model start such a number itself, and leads it out", async () => {
+    const [[two], [zero]] = await Promise.all([model.tokenize("2"), model.tokenize("0")]);
+    const options = { logitBias: { [two]: 100, [zero]: 50 }, maxTokens: 40 };
+    const { text, object } = await ask({ ...options, schema: { const: 0.22 } });
+    expect([text.trim(), object]).toEqual([expect.stringMatching(/^22[eE]-2$/), 0.22]);
   });
 
   it("is never cut by a stop string, which counts after its value", async () => {

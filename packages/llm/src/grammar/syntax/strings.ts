@@ -78,6 +78,7 @@ export class Quoted implements Thread {
   constructor(
     private readonly cursor: StringCursor,
     private readonly quoting: Quoting,
+    private readonly hasBareQuote = false,
   ) {}
 
   step(code: number): Next {
@@ -85,7 +86,7 @@ export class Quoted implements Thread {
     if (code === BACKSLASH) return cursor.admits(0, MAX_CODE) ? { step: (letter) => this.#escape(letter) } : undefined;
     if (code !== quoting.quote) return code >= 0x20 || quoting.python ? this.#add(code) : undefined;
     const outcome = cursor.end();
-    const inner = quoting.list && this.with(code);
+    const inner = quoting.list && this.with(code, true);
     return [outcome && output('"', quoting.done(outcome)), output(inJson(code), inner?.afterQuote())];
   }
 
@@ -93,9 +94,13 @@ export class Quoted implements Thread {
     return this.cursor.admits(low, high);
   }
 
-  private with(code: number): Quoted | undefined {
+  detour(): number {
+    return Number(this.hasBareQuote);
+  }
+
+  private with(code: number, hasBareQuote = this.hasBareQuote): Quoted | undefined {
     const cursor = this.cursor.push(code);
-    return cursor && new Quoted(cursor, this.quoting);
+    return cursor && new Quoted(cursor, this.quoting, hasBareQuote);
   }
 
   #add(code: number, spelling = inJson(code)): Next {
@@ -125,7 +130,7 @@ export class Quoted implements Thread {
     return {
       step: (code) => (isBarred(code) ? undefined : this.step(code)),
       admits: (low, high) => this.admits(low, high),
-      detour: () => 1,
+      detour: () => this.detour(),
     };
   }
 

@@ -5,7 +5,7 @@ export interface Thread {
   step(code: number): Next;
   /** Whether it takes any of a range of code points beyond ASCII. By default it takes none. */
   admits?(low: number, high: number): boolean;
-  /** Above 0 if only an unusual spelling can follow. A model may take such a way, but is not led into it. */
+  /** Above 0 if it reads an unusual spelling. A model may take such a way, but is not led into it. */
   detour?(): number;
 }
 

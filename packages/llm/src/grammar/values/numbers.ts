@@ -107,15 +107,19 @@ export class NumberCursor {
   }
 
   /**
-   * How far this is from an ordinary spelling. Under a maximum of 10, `100` is the start of `100e-1`: a detour of 1. Under
-   * a minimum of 1, `0` needs more digits before its exponent: a detour of 2.
+   * How far this is from a plain spelling. Under a maximum of 10, `100` can only start `100e-1`: a detour of 1. Under a
+   * minimum of 1, `0` needs more digits before its exponent: 2. An exponent counts if it is needless, and if it is wild.
    */
   get detour(): number {
     const [, whole, , , e, , digits = ""] = this.#parts;
     const some = (holds: (track: Track) => boolean): boolean => this.#tracks.some(holds);
     if (whole === undefined) return some(({ unsigned }) => hasPositive(unsigned)) ? 0 : 1;
-    if (e) return !digits.startsWith("00") && some((track) => this.#hasExponent(track, USUAL_ORDER)) ? 0 : 1;
-    if (some(({ unsigned }) => this.#needsNoExponent(unsigned))) return 0;
+    const isPlain = some(({ unsigned }) => this.#needsNoExponent(unsigned));
+    if (e) {
+      const isWild = digits.startsWith("00") || !some((track) => this.#hasExponent(track, USUAL_ORDER));
+      return Number(isPlain) + Number(isWild);
+    }
+    if (isPlain) return 0;
     return some((track) => this.#hasExponent({ ...track, powers: this.#powers(track) })) ? 1 : 2;
   }
 
