@@ -38,6 +38,8 @@ export class Constraint {
   readonly #grammar: Grammar;
   readonly #vocabulary: Vocabulary;
   #matcher!: Matcher;
+  /** Whether the model's choice was refused within the number, or the unusual string, that it is writing. */
+  #isLed = false;
   #isClosed = false;
 
   constructor(grammar: Grammar, vocabulary: Vocabulary) {
@@ -65,7 +67,7 @@ export class Constraint {
     const { logits, sampling, sample } = draw;
     const token = sample(UNTRUNCATED);
     const isUncut = !truncates(sampling) || logits[token] === highestBelow(logits, Number.POSITIVE_INFINITY);
-    const next = isUncut ? this.#after(token) : undefined;
+    const next = isUncut && !this.#isLed ? this.#after(token) : undefined;
     if (!next) return this.#run(this.#search(draw));
     this.#matcher = next;
     return token;
@@ -89,7 +91,7 @@ export class Constraint {
 
   /**
    * A detour, such as the `100` of `100e-1` under a maximum of 10, is valid, so a model may take it by its own choice.
-   * Where its choice was refused, it is kept to the plainest spelling that is left, or it might never finish.
+   * Once its choice is refused, it is kept to the plainest spelling that is left, or it might never finish.
    */
   *#search(draw: Draw): Steps<number> {
     const { logits } = draw;
@@ -99,7 +101,8 @@ export class Constraint {
       const problem = "None of this model's tokens can continue the answer within its schema.";
       throw new LlmError("invalid-output", problem, "keep the schema to characters that the tokenizer can spell.");
     }
-    const detour = token === own ? 0 : this.#detour(this.#after(token) as Matcher);
+    const isLed = this.#isLed || token !== own;
+    const detour = isLed ? this.#detour(this.#after(token) as Matcher) : 0;
     for (let most = 0; most < detour; most++) {
       const before = logits.slice();
       const plainer = yield* new MaskedDraw(draw, this.#mask(most)).token();
@@ -109,6 +112,7 @@ export class Constraint {
       break;
     }
     this.#matcher = this.#after(token) as Matcher;
+    this.#isLed = isLed && this.#matcher.detour !== undefined;
     return token;
   }
 
@@ -123,7 +127,7 @@ export class Constraint {
 
   /** To end the answer, which leaves the matcher as it is, is no detour. */
   #detour(next: Matcher): number {
-    return next === this.#matcher ? 0 : next.detour;
+    return next === this.#matcher ? 0 : (next.detour ?? 0);
   }
 
   #mask(mostDetour: number): Mask {

@@ -42,9 +42,9 @@ export class Matcher {
     return !this.fragment && this.threads.includes(END);
   }
 
-  /** Above 0 if the preferred reading is an unusual spelling: the higher, the further from a plain one. */
-  get detour(): number {
-    return this.threads[0].detour?.() ?? 0;
+  /** How far the preferred reading is from a plain spelling. Undefined outside numbers and unusual strings. */
+  get detour(): number | undefined {
+    return this.threads[0].detour?.();
   }
 
   /** The place after these bytes, if they may come next. */

@@ -98,6 +98,12 @@ describe("a schema", () => {
     expect([text.trim(), object]).toEqual([expect.stringMatching(/^22[eE]-2$/), 0.22]);
   });
 
+  it("does not lead a model into needless escapes", async () => {
+    const [[banned], [backslash]] = await Promise.all([model.tokenize("x"), model.tokenize("\\")]);
+    const { text } = await ask({ schema: { const: "a\nb" }, logitBias: { [banned]: 100, [backslash]: 50 } });
+    expect(text.trim()).toMatch(/^"a\\(n|u000a)b"$/i);
+  });
+
   it("is never cut by a stop string, which counts after its value", async () => {
     const [lineFeed] = await model.tokenize("\n");
     const options = { schema: { const: { a: "}" } }, logitBias: { [lineFeed]: 100 }, stop: ["}", "\n\n"] };

@@ -3,19 +3,17 @@ import { ObjectCursor, type Opening } from "../values/containers.js";
 import type { Shape } from "../values/shapes.js";
 import { StringCursor } from "../values/strings.js";
 import { bare, type Done } from "./strings.js";
-import { END, literal, type Next, output, space, stepAll, type Thread, threadsOf, walk } from "./threads.js";
+import { END, literal, mapThreads, type Next, output, space, stepAll, type Thread, threadsOf } from "./threads.js";
 import type { ValueSyntax } from "./values.js";
 
 /** The readings of `next`, for as long as `rivals`, which read the same text, have not come to their end. */
 function yielding(next: Next, rivals: readonly Thread[]): Next {
   if (rivals.length === 0) return next;
   if (rivals.includes(END)) return undefined;
-  const readings: Next[] = [];
-  walk(next, (thread, json) => {
-    const step = (code: number): Next => yielding(thread.step(code), stepAll(rivals, code));
-    readings.push(output(json, { step, admits: (low, high) => thread.admits?.(low, high) ?? false }));
-  });
-  return readings;
+  return mapThreads(next, (thread) => ({
+    step: (code) => yielding(thread.step(code), stepAll(rivals, code)),
+    admits: (low, high) => thread.admits?.(low, high) ?? false,
+  }));
 }
 
 /** Reads an object that is written as a call's parameters, and puts it out as JSON. */

@@ -2,7 +2,7 @@ import { firstMarker, partialMarker } from "../../text/markers.js";
 import { MAX_CODE } from "../values/automaton.js";
 import type { Outcome } from "../values/shapes.js";
 import type { StringCursor } from "../values/strings.js";
-import { isSpace, literal, type Next, output, type Thread } from "./threads.js";
+import { isSpace, literal, mapThreads, type Next, output, type Thread } from "./threads.js";
 
 export type Done = (outcome: Outcome) => Next;
 
@@ -73,6 +73,13 @@ export interface Quoting {
   readonly done: Done;
 }
 
+/** An escape where a plain character would do. A model that dislikes a key would spell all of it so, six tokens a letter. */
+function needless(next: Next): Next {
+  return mapThreads(next, (thread) =>
+    thread instanceof Quoted ? thread : { step: (code) => needless(thread.step(code)), detour: () => 1 },
+  );
+}
+
 /** The inside of a string in JSON's or Python's quotes. */
 export class Quoted implements Thread {
   constructor(
@@ -83,7 +90,7 @@ export class Quoted implements Thread {
 
   step(code: number): Next {
     const { cursor, quoting } = this;
-    if (code === BACKSLASH) return cursor.admits(0, MAX_CODE) ? { step: (letter) => this.#escape(letter) } : undefined;
+    if (code === BACKSLASH) return this.#backslash();
     if (code !== quoting.quote) return code >= 0x20 || quoting.python ? this.#add(code) : undefined;
     const outcome = cursor.end();
     const inner = quoting.list && this.with(code, true);
@@ -94,8 +101,8 @@ export class Quoted implements Thread {
     return this.cursor.admits(low, high);
   }
 
-  detour(): number {
-    return Number(this.hasBareQuote);
+  detour(): number | undefined {
+    return this.hasBareQuote ? 1 : undefined;
   }
 
   private with(code: number, hasBareQuote = this.hasBareQuote): Quoted | undefined {
@@ -105,6 +112,16 @@ export class Quoted implements Thread {
 
   #add(code: number, spelling = inJson(code)): Next {
     return output(spelling, this.with(code));
+  }
+
+  #backslash(): Next {
+    if (!this.admits(0, MAX_CODE)) return undefined;
+    const escaped: Thread = {
+      step: (letter) => this.#escape(letter),
+      admits: (low, high) => this.quoting.python && (this.with(BACKSLASH)?.admits(low, high) ?? false),
+    };
+    const isNeeded = this.admits(0, 0x1f) || [this.quoting.quote, BACKSLASH].some((code) => this.admits(code, code));
+    return isNeeded ? escaped : needless(escaped);
   }
 
   #escape(code: number): Next {

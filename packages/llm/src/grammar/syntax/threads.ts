@@ -6,7 +6,7 @@ export interface Thread {
   /** Whether it takes any of a range of code points beyond ASCII. By default it takes none. */
   admits?(low: number, high: number): boolean;
   /** Above 0 if it reads an unusual spelling. A model may take such a way, but is not led into it. */
-  detour?(): number;
+  detour?(): number | undefined;
 }
 
 /** JSON text that a step adds to the translation of a value. */
@@ -36,6 +36,13 @@ export function walk(next: Next, visit: (thread: Thread, json: string) => void, 
   }
 }
 
+/** Puts something in the place of each thread, and keeps the output on the way to it. */
+export function mapThreads(next: Next, replace: (thread: Thread) => Next): Next {
+  const readings: Next[] = [];
+  walk(next, (thread, json) => readings.push(output(json, replace(thread))));
+  return readings;
+}
+
 export function threadsOf(next: Next): Thread[] {
   const threads: Thread[] = [];
   walk(next, (thread) => threads.push(thread));
@@ -50,11 +57,7 @@ export function stepAll(threads: readonly Thread[], code: number): Thread[] {
 /** Works out what follows only once a character is tried on it. It must not be the end of the text. */
 export function deferred(rest: () => Next): Thread {
   return {
-    step(code) {
-      const readings: Next[] = [];
-      walk(rest(), (thread, json) => readings.push(output(json, thread.step(code))));
-      return readings;
-    },
+    step: (code) => mapThreads(rest(), (thread) => thread.step(code)),
     admits: (low, high) => threadsOf(rest()).some((thread) => thread.admits?.(low, high)),
   };
 }

@@ -13,8 +13,6 @@ import { type Bound, type NumberShape, type Outcome, outcomeOf, type Shape } fro
 
 /** The most digits that a number of a schema may have on either side of its point. */
 export const MAX_SCHEMA_DIGITS = 400;
-/** Doubles reach a little further. */
-const USUAL_ORDER = 300;
 const NEAR = 16;
 
 const PREFIX = /^-?(?:(0|[1-9]\d*)(?:(\.)(\d*))?(?:(?<!\.)([eE])([+-]?)(\d*))?)?$/;
@@ -108,7 +106,8 @@ export class NumberCursor {
 
   /**
    * How far this is from a plain spelling. Under a maximum of 10, `100` can only start `100e-1`: a detour of 1. Under a
-   * minimum of 1, `0` needs more digits before its exponent: 2. An exponent counts if it is needless, and if it is wild.
+   * minimum of 1, `0` needs more digits before its exponent: 2. An exponent counts if it is needless,
+   * and if it is larger than need be.
    */
   get detour(): number {
     const [, whole, , , e, , digits = ""] = this.#parts;
@@ -116,8 +115,11 @@ export class NumberCursor {
     if (whole === undefined) return some(({ unsigned }) => hasPositive(unsigned)) ? 0 : 1;
     const isPlain = some(({ unsigned }) => this.#needsNoExponent(unsigned));
     if (e) {
-      const isWild = digits.startsWith("00") || !some((track) => this.#hasExponent(track, USUAL_ORDER));
-      return Number(isPlain) + Number(isWild);
+      const canBeSmallest = (track: Track): boolean => {
+        const [least, most] = track.powers as [number, number];
+        return this.#hasExponent(track, Math.max(0, least, -most));
+      };
+      return Number(isPlain) + Number(digits.startsWith("00") || !some(canBeSmallest));
     }
     if (isPlain) return 0;
     return some((track) => this.#hasExponent({ ...track, powers: this.#powers(track) })) ? 1 : 2;
