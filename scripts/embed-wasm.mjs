@@ -35,13 +35,14 @@ async function compile() {
   const signatures = [...declarations.matchAll(/^ *export function (.*)$/gm)].map(
     ([, signature]) => `  ${signature.replaceAll("boolean", "number")}\n`,
   );
+  // Hexadecimal keeps equal bytes alike wherever they lie, so it gzips to two thirds of what base64 does.
   return `// Generated from ${entry} by scripts/embed-wasm.mjs. Do not edit.
 export interface Exports {
 ${signatures.join("")}}
 
 export function wasmBytes(): Uint8Array<ArrayBuffer> {
-  const base64 = "${Buffer.from(binary).toString("base64")}";
-  return Uint8Array.from(atob(base64), (character) => character.charCodeAt(0));
+  const hex = "${Buffer.from(binary).toString("hex")}";
+  return new Uint8Array(hex.length / 2).map((_, at) => Number.parseInt(hex.slice(2 * at, 2 * at + 2), 16));
 }
 `;
 }

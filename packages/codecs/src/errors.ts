@@ -2,6 +2,7 @@ import { PlumblineError } from "@plumbline/vocab";
 
 export type CodecErrorCode =
   | "unknown-codec"
+  | "decode-only"
   | "bad-definition"
   | "bad-option"
   | "wrong-position"

@@ -1,5 +1,5 @@
 export type { Storage } from "./blocks/description.js";
-export { layoutOf } from "./blocks/formats.js";
+export { layoutOf, registerBlockFormat } from "./blocks/formats.js";
 export { toPlanes } from "./blocks/repack.js";
 export type { AffineOptions } from "./codecs/affine.js";
 export type { BlockOptions } from "./codecs/blocks.js";
@@ -13,7 +13,8 @@ export { defineCodec } from "./contract/define.js";
 export { accepts, type Position, type Stored } from "./contract/storage.js";
 export { CodecError, type CodecErrorCode } from "./errors.js";
 export type { Overflow } from "./floats/minifloat.js";
-export type { Layout, Planes } from "./layout/layout.js";
+export { type Codes, type Layout, type Planes, TERMS, type Term, type TermName } from "./layout/layout.js";
+export { type PlaneShape, periodOf, planeShapes, scaledRunOf } from "./layout/planes.js";
 export type { ComputeBackend } from "./pq/backend.js";
 export type { Metric, Neighbour } from "./pq/search.js";
 export { getCodec, registerCodec } from "./registry.js";

@@ -4,10 +4,11 @@ import { type BlockOptions, blockCodec } from "./codecs/blocks.js";
 import { FLOAT_NAMES, type FloatName, floatCodec, type OverflowOptions } from "./codecs/floats.js";
 import { losslessCodec } from "./codecs/lossless.js";
 import { type ProductOptions, type ProductQuantizer, productCodec } from "./codecs/product.js";
-import { type ScaledFormat, type ScaledOptions, scaledCodec } from "./codecs/scaled.js";
+import { type ScaledOptions, scaledCodec } from "./codecs/scaled.js";
 import type { Codec } from "./contract/codec.js";
 import type { Position } from "./contract/storage.js";
 import { CodecError } from "./errors.js";
+import type { ScaledFormat } from "./scaled/bytes.js";
 
 /** Makes a fresh codec from the options given to `getCodec`. */
 type Factory = (options: never) => Codec;

@@ -1,15 +1,15 @@
-import type { BlockFormat, CarrierFormat } from "@plumbline/vocab";
-import { encodeCarrier, isCarrier } from "./blocks/carriers.js";
+import type { BlockFormat } from "@plumbline/vocab";
 import type { Storage } from "./blocks/description.js";
-import { blockShapeOf } from "./blocks/formats.js";
+import { type AnyBlockFormat, blockShapeOf } from "./blocks/formats.js";
 import { toPlanes } from "./blocks/repack.js";
-import { wholeCount } from "./errors.js";
+import { CodecError, wholeCount } from "./errors.js";
 import { BF16, decodeMinifloat, encodeMinifloat, F16 } from "./floats/minifloat.js";
 import { decodePlanes } from "./layout/decode.js";
+import { encodeCarrier } from "./scaled/bytes.js";
 import { type EncodeOptions, encodeBlocks } from "./search/encode.js";
 
 /** A format in which a checkpoint stores a tensor. */
-export type StoredFormat = "f32" | "f16" | "bf16" | BlockFormat | CarrierFormat;
+export type StoredFormat = "f32" | "f16" | "bf16" | AnyBlockFormat;
 
 export function storageOf(format: StoredFormat): Storage {
   if (format === "f32") return { blockValues: 1, blockBytes: 4, ggmlType: 0 };
@@ -38,5 +38,14 @@ export function encodeValues(format: StoredFormat, values: Float32Array, options
     encodeMinifloat(format === "f16" ? F16 : BF16, values, codes, options.overflow ?? "native");
     return new Uint8Array(codes.buffer);
   }
-  return isCarrier(format) ? encodeCarrier(format, values) : encodeBlocks(format, values, options);
+  const shape = blockShapeOf(format);
+  if ("search" in shape) return encodeBlocks(format as BlockFormat, shape, values, options);
+  if (format.startsWith("fp8_")) return encodeCarrier("fp8/tensor", values, shape);
+  if (format.startsWith("nvfp4_")) return encodeCarrier("nvfp4/g16", values, shape);
+  throw new CodecError(
+    format,
+    "decode-only",
+    "found a format that is only decoded.",
+    "encode to another, such as q4_k.",
+  );
 }

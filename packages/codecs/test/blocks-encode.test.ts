@@ -22,11 +22,11 @@ function worstError(format: BlockFormat): number {
   // The widest gap is 24 of 127 in one table. In the other it is 4 of 12, under a scale up to a third too large.
   if (format.startsWith("iq4")) return 14 / 127 + 1 / 64;
   if (format.endsWith("fp4")) return 1 / 4;
-  const { lowBits, highBits, offset, groupScale } = layoutOf(format);
-  const levels = 2 ** (lowBits + highBits);
+  const { codes, superOffsets, groupScales } = layoutOf(format);
+  const levels = 2 ** codes.bits;
   // Without an offset, the level opposite the extreme one is missing, which costs a whole step.
-  const rounding = offset ? 1 / (levels - 1) : 2 / levels;
-  return rounding + { none: 2 ** -9, i8: 1 / 63, u4: 1 / 15, e4m3: 0 }[groupScale];
+  const rounding = superOffsets ? 1 / (levels - 1) : 2 / levels;
+  return rounding + (groupScales ? (groupScales.type === "u4" ? 1 / 15 : 1 / 63) : 2 ** -9);
 }
 
 describe.each(BLOCK_FORMATS)("%s", (format) => {

@@ -18,14 +18,18 @@ import { madd, storeEight, TILE_BYTES } from "./simd";
   return record + layout.codesAt + (column / BLOCK_VALUES) * layout.blockBytes;
 }
 
+@inline function runOf(column: usize): i32 {
+  return <i32>((column % BLOCK_VALUES) / 16);
+}
+
 @inline function quadOf(column: usize): i32 {
   return <i32>((column % BLOCK_VALUES) / 4);
 }
 
 @inline function expandSixteen<L>(layout: L, to: usize, record: usize, column: usize, half: i32): void {
   const block = blockOf<L>(layout, record, column);
-  const scale = scaleOf<L>(layout, record, column, half, superScaleOf<L>(layout, record, half));
-  const offset = offsetOf<L>(layout, record, column, half, superOffsetOf<L>(layout, record, half));
+  const scale = scaleOf<L>(layout, record, column, runOf(column), half, superScaleOf<L>(layout, record, half));
+  const offset = offsetOf<L>(layout, record, column, runOf(column), half, superOffsetOf<L>(layout, record, half), scale);
   for (let quad = quadOf(column), last = quad + 3; quad <= last; quad++, to += 4 * TILE_BYTES) {
     const levels = levelsOf<L>(layout, block, quad, half);
     v128.store(to, valuesOf<L>(layout, levels, 0, scale, offset));
@@ -70,10 +74,10 @@ export function multiplyExpanding<L>(to: usize, record: usize, columns: usize, x
     const superOffset1 = superOffsetOf<L>(layout, record, 1);
     for (let column: usize = 0; column < layout.recordValues; column += 16) {
       const block = blockOf<L>(layout, record, column);
-      const scale0 = scaleOf<L>(layout, record, column, 0, superScale0);
-      const scale1 = scaleOf<L>(layout, record, column, 1, superScale1);
-      const offset0 = offsetOf<L>(layout, record, column, 0, superOffset0);
-      const offset1 = offsetOf<L>(layout, record, column, 1, superOffset1);
+      const scale0 = scaleOf<L>(layout, record, column, runOf(column), 0, superScale0);
+      const scale1 = scaleOf<L>(layout, record, column, runOf(column), 1, superScale1);
+      const offset0 = offsetOf<L>(layout, record, column, runOf(column), 0, superOffset0, scale0);
+      const offset1 = offsetOf<L>(layout, record, column, runOf(column), 1, superOffset1, scale1);
       for (let quad = quadOf(column), last = quad + 3; quad <= last; quad++, x += 16) {
         totals0 = addFour<L>(layout, totals0, x, levelsOf<L>(layout, block, quad, 0), scale0, offset0);
         totals1 = addFour<L>(layout, totals1, x, levelsOf<L>(layout, block, quad, 1), scale1, offset1);

@@ -99,16 +99,24 @@ const TWO_TO_56: f32 = 72057594037927936.0;
   if (v128.any_true(i16x8.ge_u(largest, i16x8.splat(<i16>0xf800)))) flagNonFinite();
 }
 
-/** The nearest f16 codes, ties to even, one a word. A value that f16 cannot hold is flagged. */
+/** The nearest codes of a narrow float, ties to even, one a word. `magnitude` is that of `values`, and within range. */
+@inline function toCodes(values: v128, magnitude: v128, bits: i32, mantissaBits: i32, bias: i32): v128 {
+  const dropped = 23 - mantissaBits;
+  const odd = v128.and(i32x4.shr_u(magnitude, dropped), i32x4.splat(1));
+  const rounding = i32x4.splat((1 << (dropped - 1)) - 1 - ((127 - bias) << 23));
+  const normal = i32x4.shr_u(i32x4.add(i32x4.add(magnitude, odd), rounding), dropped);
+  // The last place of this power of two is the smallest subnormal, so the addition does the rounding.
+  const shifter = i32x4.splat((128 - bias + dropped) << 23);
+  const subnormal = i32x4.sub(f32x4.add(magnitude, shifter), shifter);
+  const code = v128.bitselect(subnormal, normal, f32x4.lt(magnitude, i32x4.splat((128 - bias) << 23)));
+  return v128.bitselect(code, i32x4.shr_u(values, 32 - bits), i32x4.splat((1 << (bits - 1)) - 1));
+}
+
+/** A value that f16 cannot hold is flagged. */
 @inline export function toF16(values: v128): v128 {
   const magnitude = f32x4.abs(values);
   if (!i32x4.all_true(f32x4.lt(magnitude, f32x4.splat(65520)))) flagNonFinite();
-  const odd = v128.and(i32x4.shr_u(magnitude, 13), i32x4.splat(1));
-  const normal = i32x4.shr_u(i32x4.add(i32x4.add(magnitude, odd), i32x4.splat(0xfff - (112 << 23))), 13);
-  // The last place of 0.5 is the smallest subnormal, so the addition does the rounding.
-  const subnormal = i32x4.sub(f32x4.add(magnitude, f32x4.splat(0.5)), f32x4.splat(0.5));
-  const code = v128.bitselect(subnormal, normal, f32x4.lt(magnitude, f32x4.splat(1.0 / 16384)));
-  return v128.bitselect(code, i32x4.shr_u(values, 16), i32x4.splat(0x7fff));
+  return toCodes(values, magnitude, 16, 10, 15);
 }
 
 /** The nearest bf16 codes of finite values, ties to even, one a word. */
@@ -128,15 +136,9 @@ export const enum Format {
 
 export const E4M3_MAX: f32 = 448;
 
-/** The nearest E4M3 codes, ties to even, one a word. A value out of range gets the largest. */
+/** A value out of range gets the largest code. */
 @inline export function toE4M3(values: v128): v128 {
-  const magnitude = f32x4.pmin(f32x4.abs(values), f32x4.splat(E4M3_MAX));
-  const odd = v128.and(i32x4.shr_u(magnitude, 20), i32x4.splat(1));
-  const normal = i32x4.shr_u(i32x4.add(i32x4.add(magnitude, odd), i32x4.splat(0x7ffff - (120 << 23))), 20);
-  // The last place of 2¹⁴ is the smallest subnormal.
-  const subnormal = i32x4.sub(f32x4.add(magnitude, f32x4.splat(16384)), f32x4.splat(16384));
-  const code = v128.bitselect(subnormal, normal, f32x4.lt(magnitude, f32x4.splat(1.0 / 64)));
-  return v128.bitselect(code, i32x4.shr_u(values, 24), i32x4.splat(0x7f));
+  return toCodes(values, f32x4.pmin(f32x4.abs(values), f32x4.splat(E4M3_MAX)), 8, 3, 7);
 }
 
 /** The four bytes at `from`, sign-extended to words. */
@@ -149,9 +151,13 @@ export const E4M3_MAX: f32 = 448;
   v128.store32_lane(to, i8x16.shuffle(words, words, 0, 4, 8, 12, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0), 0);
 }
 
-/** The values of sign-extended E4M3 codes, worked out as in `fromF16`. */
+/** The values of E4M3 codes that have no sign, worked out as in `fromF16`. */
+@inline export function unsignedE4M3(codes: v128): v128 {
+  const normal = i32x4.add(i32x4.shl(codes, 20), i32x4.splat(120 << 23));
+  return f32x4.pmin(normal, f32x4.sub(f32x4.add(normal, normal), f32x4.splat(1.0 / 64)));
+}
+
+/** The values of sign-extended E4M3 codes. */
 @inline export function fromE4M3(codes: v128): v128 {
-  const normal = i32x4.add(v128.and(i32x4.shl(codes, 20), i32x4.splat(0x07f00000)), i32x4.splat(120 << 23));
-  const subnormal = f32x4.sub(f32x4.add(normal, normal), f32x4.splat(1.0 / 64));
-  return v128.or(f32x4.pmin(normal, subnormal), v128.and(codes, i32x4.splat(0x80000000)));
+  return v128.or(unsignedE4M3(v128.and(codes, i32x4.splat(0x7f))), v128.and(codes, i32x4.splat(0x80000000)));
 }

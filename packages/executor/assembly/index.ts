@@ -12,6 +12,7 @@ export * from "./generated/kernels";
 export { interleave } from "./interleave";
 export { layerNorm, rmsNorm } from "./norms";
 export { quantizeRow } from "./quantize";
+export { useDescriptor } from "./records";
 export { convolve, recur } from "./recurrent";
 export { rope } from "./rope";
 export { narrowState, widenState } from "./state";

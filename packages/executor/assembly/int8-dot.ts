@@ -7,13 +7,13 @@ import { BLOCK_VALUES } from "./records";
 import { madd } from "./simd";
 
 @inline export function isNarrow<L>(layout: L): bool {
-  return ASC_FEATURE_RELAXED_SIMD && !layout.hasTable && layout.largestLevel <= 32;
+  return ASC_FEATURE_RELAXED_SIMD && layout.isTuned && layout.hasPlainCodes && layout.largestLevel <= 32;
 }
 
 @inline export function runValues<L>(layout: L): usize {
   // A 16-bit lane takes every other pair of a run's products.
   const overflows = isNarrow<L>(layout) && layout.largestLevel * 127 * 16 > i16.MAX_VALUE;
-  return layout.group === 16 || overflows ? 16 : BLOCK_VALUES;
+  return layout.scaledRun === 16 || overflows ? 16 : BLOCK_VALUES;
 }
 
 /** The bytes of a block's activations, without their summary. */

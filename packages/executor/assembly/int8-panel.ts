@@ -38,12 +38,13 @@ export const PANEL_ROWS: usize = 4;
   return unpackQuad<L>(layout, to, block, quad + 3);
 }
 
-@inline function unpackScales<L>(layout: L, to: usize, record: usize, column: usize): usize {
-  const scale0 = scaleOf<L>(layout, record, column, 0, superScaleOf<L>(layout, record, 0));
-  to = storeBoth(to, scale0, scaleOf<L>(layout, record, column, 1, superScaleOf<L>(layout, record, 1)));
+@inline function unpackScales<L>(layout: L, to: usize, record: usize, column: usize, run: i32): usize {
+  const scale0 = scaleOf<L>(layout, record, column, run, 0, superScaleOf<L>(layout, record, 0));
+  const scale1 = scaleOf<L>(layout, record, column, run, 1, superScaleOf<L>(layout, record, 1));
+  to = storeBoth(to, scale0, scale1);
   if (!layout.offset) return to;
-  const offset0 = offsetOf<L>(layout, record, column, 0, superOffsetOf<L>(layout, record, 0));
-  return storeBoth(to, offset0, offsetOf<L>(layout, record, column, 1, superOffsetOf<L>(layout, record, 1)));
+  const offset0 = offsetOf<L>(layout, record, column, run, 0, superOffsetOf<L>(layout, record, 0), scale0);
+  return storeBoth(to, offset0, offsetOf<L>(layout, record, column, run, 1, superOffsetOf<L>(layout, record, 1), scale1));
 }
 
 export function unpackPanel<L>(to: usize, record: usize, tileBytes: usize): void {
@@ -54,9 +55,9 @@ export function unpackPanel<L>(to: usize, record: usize, tileBytes: usize): void
     let column: usize = 0;
     do {
       to = unpackSixteen<L>(layout, to, block, 0);
-      if (runValues<L>(layout) < BLOCK_VALUES) to = unpackScales<L>(layout, to, record, column);
+      if (runValues<L>(layout) < BLOCK_VALUES) to = unpackScales<L>(layout, to, record, column, 0);
       to = unpackSixteen<L>(layout, to, block, 4);
-      to = unpackScales<L>(layout, to, record, column + 16);
+      to = unpackScales<L>(layout, to, record, column, 1);
       block += layout.blockBytes;
       column += BLOCK_VALUES;
     } while (layout.recordValues > BLOCK_VALUES && column < layout.recordValues);

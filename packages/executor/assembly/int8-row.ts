@@ -13,7 +13,7 @@ import {
   valueBytes,
 } from "./int8-dot";
 import { SUMMARY_BYTES } from "./quantize";
-import { BLOCK_VALUES, codesOf, levelsOf, offsetOf, scaleOf, superOffsetOf, superScaleOf } from "./records";
+import { BLOCK_VALUES, codesOf, levelsOf, offsetOf, scaleOf, superOffsetOf, superScaleOf, Type } from "./records";
 import { clear, storeEight, TILE_BYTES } from "./simd";
 
 @inline function addQuad<L>(layout: L, sums: v128, block: usize, x: usize, quad: i32, half: i32): v128 {
@@ -27,7 +27,7 @@ import { clear, storeEight, TILE_BYTES } from "./simd";
 
 /** Step 0 to 3 of a block: two quads of one run, and of one word if they can be. */
 @inline function addStep<L>(layout: L, sums: v128, block: usize, x: usize, step: i32, half: i32): v128 {
-  const whole = runValues<L>(layout) === BLOCK_VALUES && layout.lowBits < 8;
+  const whole = runValues<L>(layout) === BLOCK_VALUES && layout.lowWords < 8;
   sums = addQuad<L>(layout, sums, block, x, whole ? step : 2 * step, half);
   return addQuad<L>(layout, sums, block, x, whole ? step + 4 : 2 * step + 1, half);
 }
@@ -39,7 +39,7 @@ import { clear, storeEight, TILE_BYTES } from "./simd";
 
 /** Where every block has a scale of its own, decoding it in full would be a quarter of the work. */
 @inline function hasQuickScale<L>(layout: L): bool {
-  return layout.f16Scale && layout.recordValues === BLOCK_VALUES;
+  return layout.isTuned && layout.superScalesType === Type.F16 && layout.recordValues === BLOCK_VALUES;
 }
 
 @inline function quickScaleOf<L>(layout: L, record: usize, half: i32): v128 {
@@ -48,7 +48,7 @@ import { clear, storeEight, TILE_BYTES } from "./simd";
 
 /** A record of several blocks has its super-group's scales and offsets decoded once, and kept in memory. */
 @inline function keepsSupers<L>(layout: L): bool {
-  return layout.recordValues > BLOCK_VALUES;
+  return layout.isTuned && layout.recordValues > BLOCK_VALUES;
 }
 
 const SUPERS_BYTES: usize = 2 * TILE_BYTES;
@@ -59,27 +59,31 @@ const SUPERS_BYTES: usize = 2 * TILE_BYTES;
   storeEight(to + TILE_BYTES, superOffsetOf<L>(layout, record, 0), superOffsetOf<L>(layout, record, 1));
 }
 
-@inline function addHalfRun<L>(
+/** Both halves are read before either is stored, so that they share their loads of scales and offsets. */
+@inline function addRunToTotals<L>(
   layout: L,
   to: usize,
-  sums: v128,
+  sums0: v128,
+  sums1: v128,
   record: usize,
   supers: usize,
   column: usize,
   summary: usize,
   run: i32,
-  half: i32,
-  ownScale: v128,
+  ownScale0: v128,
+  ownScale1: v128,
 ): void {
   const kept = keepsSupers<L>(layout);
-  const superScale = kept ? v128.load(supers + 16 * half) : ownScale;
-  const superOffset = kept ? v128.load(supers + 16 * half, TILE_BYTES) : superOffsetOf<L>(layout, record, half);
-  const scale = scaleOf<L>(layout, record, column + 16 * run, half, superScale);
-  const offset = offsetOf<L>(layout, record, column + 16 * run, half, superOffset);
+  const scale0 = scaleOf<L>(layout, record, column, run, 0, kept ? v128.load(supers) : ownScale0);
+  const scale1 = scaleOf<L>(layout, record, column, run, 1, kept ? v128.load(supers, 16) : ownScale1);
+  const first0 = kept ? v128.load(supers, TILE_BYTES) : superOffsetOf<L>(layout, record, 0);
+  const first1 = kept ? v128.load(supers, TILE_BYTES + 16) : superOffsetOf<L>(layout, record, 1);
+  const offset0 = offsetOf<L>(layout, record, column, run, 0, first0, scale0);
+  const offset1 = offsetOf<L>(layout, record, column, run, 1, first1, scale1);
+  const xScale = v128.load32_splat(summary);
   const xTotal = activationTotal<L>(layout, summary + summaryWord<L>(layout, run));
-  const totals = to + 16 * half;
-  const product = f32x4.mul(scale, v128.load32_splat(summary));
-  v128.store(totals, addRun<L>(layout, v128.load(totals), sums, product, offset, xTotal));
+  v128.store(to, addRun<L>(layout, v128.load(to), sums0, f32x4.mul(scale0, xScale), offset0, xTotal));
+  v128.store(to, addRun<L>(layout, v128.load(to, 16), sums1, f32x4.mul(scale1, xScale), offset1, xTotal), 16);
 }
 
 /** Adds the share of a record's block that starts at value `column` to the eight totals at `to`. */
@@ -103,8 +107,7 @@ const SUPERS_BYTES: usize = 2 * TILE_BYTES;
   sums0 = addStep<L>(layout, sums0, block, x, 1, 0);
   sums1 = addStep<L>(layout, sums1, block, x, 1, 1);
   if (runValues<L>(layout) < BLOCK_VALUES) {
-    addHalfRun<L>(layout, to, sums0, record, supers, column, summary, 0, 0, ownScale0);
-    addHalfRun<L>(layout, to, sums1, record, supers, column, summary, 0, 1, ownScale1);
+    addRunToTotals<L>(layout, to, sums0, sums1, record, supers, column, summary, 0, ownScale0, ownScale1);
     sums0 = sums1 = startingSums<L>(layout, summary + summaryWord<L>(layout, 1));
   } else keepOrder(sink, sums0, sums1);
   sums0 = addStep<L>(layout, sums0, block, x, 2, 0);
@@ -112,8 +115,7 @@ const SUPERS_BYTES: usize = 2 * TILE_BYTES;
   keepOrder(sink, sums0, sums1);
   sums0 = addStep<L>(layout, sums0, block, x, 3, 0);
   sums1 = addStep<L>(layout, sums1, block, x, 3, 1);
-  addHalfRun<L>(layout, to, sums0, record, supers, column, summary, 1, 0, ownScale0);
-  addHalfRun<L>(layout, to, sums1, record, supers, column, summary, 1, 1, ownScale1);
+  addRunToTotals<L>(layout, to, sums0, sums1, record, supers, column, summary, 1, ownScale0, ownScale1);
 }
 
 /**
@@ -147,7 +149,7 @@ export function multiplyRow<L>(to: usize, first: usize, tileBytes: usize, x: usi
       } while (totals < totalsEnd);
       x += valueBytes<L>(layout) + SUMMARY_BYTES;
       column += BLOCK_VALUES;
-    } while (keepsSupers<L>(layout) && column < layout.recordValues);
+    } while (layout.recordValues > BLOCK_VALUES && column < layout.recordValues);
     first += layout.recordBytes;
   } while (first < end);
   flagNonFiniteCodes(largestScales);

@@ -138,7 +138,7 @@ export function multiplyBlocks<L>(
   const tileBytes = tileBytesOf<L>(columns);
   const expanded = scratch + TOTALS_BYTES;
   for (let output: usize = 0; output < outputs; output += TILE_ROWS, tile += tileBytes, y += TILE_BYTES) {
-    if (rows === 1) {
+    if (rows === 1 && changetype<L>(0).isTuned) {
       multiplyExpanding<L>(scratch, tile, columns, x);
       storeTotals(y, yStride, scratch, 1, outputs - output);
     } else {

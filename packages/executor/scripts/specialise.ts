@@ -1,10 +1,10 @@
 // Writes the AssemblyScript that instantiates the kernels for every weight format and every elementwise formula.
 import { type Layout, layoutOf } from "@plumbline/codecs";
 import { ACTIVATION_NAMES, OPERATOR_NAMES } from "@plumbline/ir";
-import { BLOCK_FORMATS, CARRIER_FORMATS } from "@plumbline/vocab";
-import { recordShapeOf } from "../src/cpu/tiling.js";
+import { CODEBOOK_AT, constantsOf, TABLE_BYTES, TUNED_FORMATS, tableOf } from "../src/cpu/layouts.js";
 
 const MATMUL = ["y", "yStride", "x", "rows", "tile", "columns", "outputs", "scratch"];
+const CODEBOOK = ["codebook", "usize", `descriptor + ${CODEBOOK_AT}`] as const;
 const EXPANSION = ["to", "tile", "columns"];
 
 function exported(name: string, generic: string, parameters: readonly string[]): string {
@@ -12,39 +12,29 @@ function exported(name: string, generic: string, parameters: readonly string[]):
   return `export function ${name}(${typed}): void { ${generic}(${parameters.join(", ")}); }`;
 }
 
-/** The constants that the kernels read, by name: each with its type and its value. */
-function constantsOf(layout: Layout): Record<string, [type: string, value: string | number | boolean]> {
-  const { lowBits, highBits, zero, table, groupScale, superScale } = layout;
-  if ((zero & (zero - 1)) !== 0) throw new Error(`The kernels need a zero that is a power of two; found ${zero}.`);
-  if (layout.superGroup < 32 && (superScale !== "none" || layout.offset)) {
-    throw new Error("The kernels need at least 32 values to share each 16-bit scale.");
-  }
-  const record = recordShapeOf(layout);
-  return {
-    lowBits: ["i32", lowBits],
-    highBits: ["i32", highBits],
-    zero: ["i32", zero],
-    largestLevel: ["i32", Math.max(zero, 2 ** (lowBits + highBits) - 1 - zero)],
-    e4m3Codes: ["bool", layout.e4m3Codes ?? false],
-    hasTable: ["bool", table !== undefined],
-    table: ["v128", table ? `i8x16(${table.join(", ")})` : "i8x16.splat(0)"],
-    factor: ["f32", layout.factor ?? 1],
-    group: ["usize", layout.group],
-    hasGroupScale: ["bool", groupScale !== "none"],
-    u4GroupScale: ["bool", groupScale === "u4"],
-    e4m3GroupScale: ["bool", groupScale === "e4m3"],
-    f16Scale: ["bool", superScale === "f16"],
-    bf16Scale: ["bool", superScale === "bf16"],
-    f32Scale: ["bool", superScale === "f32"],
-    offset: ["bool", layout.offset],
-    recordValues: ["usize", record.values],
-    recordBytes: ["usize", record.bytes],
-    superOffsetsAt: ["usize", record.fields.superOffsets.at],
-    groupScalesAt: ["usize", record.fields.groupScales.at],
-    groupOffsetsAt: ["usize", record.fields.groupOffsets.at],
-    codesAt: ["usize", record.fields.low.at],
-    blockBytes: ["usize", record.blockBytes],
-  };
+function gettersOf(members: readonly (readonly [name: string, type: string, value: unknown])[]): string {
+  return members.map(([name, type, value]) => `  @inline get ${name}(): ${type} { return ${value}; }`).join("\n");
+}
+
+/** The getters through which kernels read a layout: constants, which fold away. */
+function tunedGetters(layout: Layout): string {
+  return gettersOf([
+    ["isTuned", "bool", true],
+    ["table", "v128", `i8x16(${tableOf(layout).join(", ")})`],
+    ...(layout.codes.kind === "codebook" ? [CODEBOOK] : []),
+    ...Object.entries(constantsOf(layout)).map(([name, [type, value]]) => [name, type, value] as const),
+  ]);
+}
+
+/** The same getters, as loads from a descriptor. */
+function describedGetters(): string {
+  const constants = Object.entries(constantsOf(layoutOf("q8_0")));
+  return gettersOf([
+    ["isTuned", "bool", false],
+    ["table", "v128", "v128.load(descriptor)"],
+    CODEBOOK,
+    ...constants.map(([name, [type]], i) => [name, type, `load<${type}>(descriptor, ${TABLE_BYTES + 4 * i})`] as const),
+  ]);
 }
 
 function elementwiseKernels(): string[] {
@@ -68,6 +58,7 @@ export function specialisedSource(): string {
     'import { expandBlocks, expandFloats } from "../expand";',
     'import { BF16, F16, F32 } from "../floats";',
     'import { multiplyBlocks, multiplyFloats, multiplyInt8 } from "../matmul";',
+    'import { Described, descriptor } from "../records";',
     ...elementwiseKernels(),
   ];
   for (const format of ["f32", "f16", "bf16"]) {
@@ -76,21 +67,23 @@ export function specialisedSource(): string {
       exported(`f32_times_${format}`, `multiplyFloats<${format.toUpperCase()}>`, MATMUL),
     );
   }
+  // Formats with one layout share code.
   const classes = new Map<string, string>();
-  for (const format of [...BLOCK_FORMATS, ...CARRIER_FORMATS]) {
-    const getters = Object.entries(constantsOf(layoutOf(format)))
-      .map(([name, [type, value]]) => `  @inline get ${name}(): ${type} { return ${value}; }`)
-      .join("\n");
+  for (const format of [...TUNED_FORMATS, "any" as const]) {
+    const getters = format === "any" ? describedGetters() : tunedGetters(layoutOf(format));
     if (!classes.has(getters)) {
       classes.set(getters, format.toUpperCase());
-      lines.push(`@unmanaged class ${format.toUpperCase()} {\n${getters}\n}`);
+      lines.push(
+        `@unmanaged class ${format.toUpperCase()}${format === "any" ? " extends Described" : ""} {\n${getters}\n}`,
+      );
     }
     const layout = classes.get(getters);
     lines.push(
       exported(`expand_${format}`, `expandBlocks<${layout}>`, EXPANSION),
       exported(`f32_times_${format}`, `multiplyBlocks<${layout}>`, MATMUL),
     );
-    if (!layoutOf(format).e4m3Codes) lines.push(exported(`int8_times_${format}`, `multiplyInt8<${layout}>`, MATMUL));
+    if (format !== "any" && layoutOf(format).codes.kind === "e4m3") continue;
+    lines.push(exported(`int8_times_${format}`, `multiplyInt8<${layout}>`, MATMUL));
   }
   return `${lines.join("\n")}\n`;
 }

@@ -65,6 +65,15 @@ describeGpu("the load-time check", () => {
     expectStruck(await survive(longRows, { gpu: await miscompiling(/gemv/, rewrite) }), "gemv", "tile");
   });
 
+  test("passes a post-norm that is fused into a matmul, and strikes out one that loses some of the residual", async () => {
+    const model = tinyModel({ layers: 1, postNorms: true });
+    expect(await survive(model, { gpu: await wrapGpu(() => {}) })).toMatchObject({ backend: "gpu", notices: [] });
+    const gpu = await miscompiling(/gemv/, (code) =>
+      code.replace(/(let added = .*) \+ stream;/, "$1 + 0.999 * stream;"),
+    );
+    expectStruck(await survive(model, { gpu }), "gemv", "tile");
+  });
+
   test("moves the model to the CPU when no kernel has a right square root", async () => {
     const gpu = await miscompiling(/./, wrong("inverseSqrt", "1.001 * inverseSqrt(x)"));
     const events = [{ op: "load", kind: "backend", cause: { fault: "miscompiled" } }];

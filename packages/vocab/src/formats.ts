@@ -27,18 +27,26 @@ export const BLOCK_FORMATS = [
 export type BlockFormat = (typeof BLOCK_FORMATS)[number];
 
 /**
- * Blocks that carry an FP8 or NVFP4 matrix to the kernels without loss: this many values after the f32 scale that
- * they share. No file or pipeline names one.
+ * Blocks that carry an FP8 or NVFP4 matrix to the kernels without loss: this many values, a multiple of 32, after the
+ * f32 scale that they share. No file or pipeline names one.
  */
-export const CARRIER_FORMATS = ["fp8_128", "fp8_64", "nvfp4_128", "nvfp4_64"] as const;
-export type CarrierFormat = (typeof CARRIER_FORMATS)[number];
+export type CarrierFormat = `${"fp8" | "nvfp4"}_${number}`;
+/** The sizes that published checkpoints need, largest first. The CPU has tuned kernels for these. */
+export const CARRIER_FORMATS = ["fp8_128", "fp8_64", "nvfp4_128", "nvfp4_64"] as const satisfies CarrierFormat[];
+
+/** A block format that a program has given to `registerBlockFormat` of `@plumbline/codecs`. */
+export type CustomFormat = `custom_${string}`;
 
 /** How many values share one scale. `channel` and `block` are for weights only. */
 export type Granularity = "tensor" | "token" | "channel" | `g${number}` | `block${number}x${number}`;
 
 /** A format is its own canonical spelling, so formats compare with `===`. */
 export type Format =
-  (typeof PLAIN_FORMATS)[number] | BlockFormat | `${"fp8" | "int8"}/${Granularity}` | `${"nvfp4" | "mxfp4"}/g${number}`;
+  | (typeof PLAIN_FORMATS)[number]
+  | BlockFormat
+  | CustomFormat
+  | `${"fp8" | "int8"}/${Granularity}`
+  | `${"nvfp4" | "mxfp4"}/g${number}`;
 
 const COUNT = "[1-9][0-9]{0,8}";
 const ANY_SCALED = new RegExp(`^(?:(?:fp8|int8)/(?:tensor|token|g${COUNT})|(?:nv|mx)fp4/g${COUNT})$`);
@@ -55,6 +63,7 @@ export function parsePrecision(text: string): Precision {
 
 export function parseFormat(text: string, use: "activation" | "weight" = "activation"): Format {
   if (isOneOf(PLAIN_FORMATS, text) || isOneOf(BLOCK_FORMATS, text)) return text;
+  if (/^custom_\w+$/.test(text)) return text as CustomFormat;
   if (ANY_SCALED.test(text) || (use === "weight" && WEIGHT_SCALED.test(text))) return text as Format;
   const scales = use === "weight" ? "tensor|token|channel|g<n>|block<r>x<c>" : "tensor|token|g<n>";
   throw misspelt(use === "weight" ? "a weight format" : "an activation format", text, [

@@ -6,6 +6,7 @@ export {
   type BlockFormat,
   CARRIER_FORMATS,
   type CarrierFormat,
+  type CustomFormat,
   type Format,
   type Granularity,
   isQuantized,

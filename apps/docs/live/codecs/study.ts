@@ -28,7 +28,7 @@ export type Score = Pick<Study, "format" | "bitsPerValue" | "error">;
 
 const COUNT = 65_536;
 const BINS = 41;
-const ROLES: Record<keyof Planes, Role> = {
+const ROLES: Partial<Record<keyof Planes, Role>> = {
   superScales: "scale",
   superOffsets: "offset",
   groupScales: "group scale",
@@ -71,7 +71,7 @@ function bitsOf(format: BlockFormat, block: Uint8Array): Bit[][] {
       const otherValues = decodeValues(format, flipped);
       const plane = names.find((name) => planes[name].join() !== otherPlanes[name].join());
       const reaches = [...values.keys()].filter((index) => values[index] !== otherValues[index]);
-      return { set: (byte & mask) !== 0, role: plane ? ROLES[plane] : "unused", reaches };
+      return { set: (byte & mask) !== 0, role: (plane && ROLES[plane]) ?? "unused", reaches };
     }),
   );
 }

@@ -1,4 +1,4 @@
-import type { Layout, Planes } from "../layout/layout.js";
+import type { Layout, Planes, TermName } from "../layout/layout.js";
 
 /** A run of stored blocks. */
 export interface Blocks {
@@ -11,13 +11,14 @@ export interface Blocks {
 /** Moves one plane out of stored blocks, and back. Either destination starts as zeros. */
 export interface Field<Plane> {
   read(blocks: Blocks, plane: Plane): void;
-  write(blocks: Blocks, plane: Plane): void;
+  /** A format that is only decoded needs none. */
+  write?(blocks: Blocks, plane: Plane): void;
 }
 
-/** A field whose plane is taken four bytes at a time. */
+/** A field of codes, whose plane is taken four bytes at a time. */
 export type WordField = Field<Int32Array>;
-/** A field of one float a block. */
-export type FloatField = Field<Planes["superScales"]>;
+/** A field of any other plane. */
+export type ItemField = Field<Planes[TermName]>;
 
 /** How a format is stored. A plain float counts as a block of one value. */
 export interface Storage {
@@ -43,11 +44,12 @@ export interface Search {
 /** All that it takes to read blocks: their layout, and where a stored block keeps each of the layout's planes. */
 export interface BlockShape extends Storage {
   readonly layout: Layout;
-  readonly fields: { readonly [Name in keyof Planes]?: Name extends `super${string}` ? FloatField : WordField };
+  readonly fields: { readonly [Name in keyof Planes]?: Name extends "low" | "high" ? WordField : ItemField };
 }
 
-/** All there is to one of ggml's block formats. */
+/** A format that can be encoded too. Its layout has one grouping of scales below any super-group, and no zeros. */
 export interface BlockDescription extends BlockShape {
+  readonly layout: Layout & { readonly codes: { readonly kind: "affine" | "table" } };
   /** The least and greatest integer that a block can store as a group scale. An offset has the same range. */
   readonly groupScaleRange?: readonly [number, number];
   /** The least and greatest level that an encoder may use, where that is fewer than the planes can hold. */

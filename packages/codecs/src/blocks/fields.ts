@@ -1,5 +1,12 @@
-import type { FloatField, WordField } from "./description.js";
+import type { Codes } from "../layout/layout.js";
+import type { ItemField, WordField } from "./description.js";
 import { type BitPlace, shuffled } from "./shuffle.js";
+
+type Affine = Codes & { readonly kind: "affine" };
+
+export function affine(bits: Affine["bits"], zero: number): Affine {
+  return { kind: "affine", bits, zero };
+}
 
 /**
  * ggml's usual packing. `width` bytes hold `width` items in their lowest bits, the next `width` items in the bits
@@ -21,29 +28,35 @@ export function codes(field: { at: number; items: number; bits: number; width: n
 }
 
 /** A plane of one byte a group, of which a block stores the low `bits`. */
-export function groupBytes(field: { at: number; items: number; bits: number; stored: BitPlace }): WordField {
+export function groupBytes(field: { at: number; items: number; bits: number; stored: BitPlace }): Required<ItemField> {
   return shuffled({ ...field, planar: striped(8, 1) });
 }
 
+export function wordsOf({ buffer, byteOffset, byteLength }: ArrayBufferView): Int32Array {
+  return new Int32Array(buffer, byteOffset, byteLength / 4);
+}
+
 /** Signed 6-bit group scales, stored with 32 added and in two parts: the low four bits and the high two. */
-export function signedScales(field: { at: number; items: number; low: BitPlace; high: BitPlace }): WordField {
+export function signedScales(field: { at: number; items: number; low: BitPlace; high: BitPlace }): ItemField {
   const stored: BitPlace = (item, bit) => (bit < 4 ? field.low(item, bit) : field.high(item, bit - 4));
   const biased = groupBytes({ ...field, bits: 6, stored });
   return {
-    read(blocks, plane) {
-      biased.read(blocks, plane);
+    read(blocks, bytes) {
+      biased.read(blocks, bytes);
+      const plane = wordsOf(bytes);
       // Each byte less 32: adding 96 carries into no neighbour, and the flip takes away 128.
       for (let word = 0; word < plane.length; word++) plane[word] = (plane[word] + 0x60606060) ^ 0x80808080;
     },
-    write(blocks, plane) {
-      const withBias = plane.map((word) => word ^ 0x20202020);
-      biased.write(blocks, withBias);
-    },
+    write: (blocks, plane) =>
+      biased.write(
+        blocks,
+        plane.map((byte) => byte ^ 0x20),
+      ),
   };
 }
 
 /** One f16 a block, at byte `at`. */
-export function half(at: number, sign: "as stored" | "negated" = "as stored"): FloatField {
+export function half(at: number, sign: "as stored" | "negated" = "as stored"): ItemField {
   const flip = sign === "negated" ? 0x8000 : 0;
   return {
     read({ bytes, count, stride }, plane) {

@@ -1,13 +1,11 @@
-import type { BlockFormat, CarrierFormat } from "@plumbline/vocab";
+import type { BlockFormat } from "@plumbline/vocab";
 import { wholeCount } from "../errors.js";
 import type { Planes } from "../layout/layout.js";
 import { emptyPlanes } from "../layout/planes.js";
 import type { BlockShape } from "./description.js";
-import { blockShapeOf } from "./formats.js";
+import { wordsOf } from "./fields.js";
+import { type AnyBlockFormat, blockShapeOf } from "./formats.js";
 import { RUN_BYTES } from "./shuffle.js";
-
-const WORD_PLANES = ["low", "high", "groupScales", "groupOffsets"] as const;
-const FLOAT_PLANES = ["superScales", "superOffsets"] as const;
 
 function transfer(direction: "read" | "write", description: BlockShape, bytes: Uint8Array, planes: Planes): void {
   const { blockBytes: stride, fields } = description;
@@ -16,12 +14,12 @@ function transfer(direction: "read" | "write", description: BlockShape, bytes: U
   for (let first = 0; first < total; first += run) {
     const count = Math.min(run, total - first);
     const blocks = { bytes: bytes.subarray(first * stride, (first + count) * stride), count, stride };
-    for (const name of WORD_PLANES) {
-      const { buffer, byteOffset, byteLength } = planes[name];
-      const perBlock = byteLength / total;
-      fields[name]?.[direction](blocks, new Int32Array(buffer, byteOffset + first * perBlock, (count * perBlock) / 4));
+    for (const name of Object.keys(fields) as (keyof Planes)[]) {
+      const perBlock = planes[name].length / total;
+      const part = planes[name].subarray(first * perBlock, (first + count) * perBlock);
+      if (name === "low" || name === "high") fields[name]?.[direction]?.(blocks, wordsOf(part));
+      else fields[name]?.[direction]?.(blocks, part);
     }
-    for (const name of FLOAT_PLANES) fields[name]?.[direction](blocks, planes[name].subarray(first, first + count));
   }
 }
 
@@ -29,7 +27,7 @@ function transfer(direction: "read" | "write", description: BlockShape, bytes: U
  * Repacks whole stored blocks, without loss, into the planes of `layoutOf(format)`. A loader can spare the collector
  * by passing `into`: planes of exactly the right lengths, filled with zeros.
  */
-export function toPlanes(format: BlockFormat | CarrierFormat, bytes: Uint8Array, into?: Planes): Planes {
+export function toPlanes(format: AnyBlockFormat, bytes: Uint8Array, into?: Planes): Planes {
   const description = blockShapeOf(format);
   const blocks = wholeCount(format, bytes.length, description.blockBytes, "bytes");
   const planes = into ?? emptyPlanes(description.layout, blocks * description.blockValues);

@@ -1,5 +1,5 @@
 import { wasmBytes } from "../generated/shuffle.js";
-import type { Blocks, WordField } from "./description.js";
+import type { Blocks, Field } from "./description.js";
 
 /** Where one bit of one of a field's items lies, counted in bits from the field's start. */
 export type BitPlace = (item: number, bit: number) => number;
@@ -82,7 +82,7 @@ function stage(blocks: Blocks): Mover {
 }
 
 /** A field that only rearranges bits. It is described bit by bit, and runs as a few masked rotations of vectors. */
-export function shuffled(shuffle: Shuffle): WordField {
+export function shuffled(shuffle: Shuffle): Required<Field<ArrayBufferView>> {
   let moves: Move[] | undefined;
   return {
     read(blocks, words) {

@@ -1,9 +1,9 @@
 import type { BlockDescription, WordField } from "./description.js";
-import { codes, half, setWordAt, wordAt } from "./fields.js";
+import { affine, codes, half, setWordAt, wordAt } from "./fields.js";
 
 // Blocks of 32 values with one f16 scale, and in the `_1` formats one f16 offset.
 
-export const ONE_SCALE_PER_32 = { group: 32, groupScale: "none", superGroup: 32, superScale: "f16" } as const;
+export const F16_PER_32 = { type: "f16", group: 32 } as const;
 
 export function nibbles(at: number): WordField {
   return codes({ at, items: 32, bits: 4, width: 16 });
@@ -38,7 +38,7 @@ export const q4_0: BlockDescription = {
   ggmlType: 2,
   blockValues: 32,
   blockBytes: 18,
-  layout: { ...ONE_SCALE_PER_32, lowBits: 4, highBits: 0, zero: 8, offset: false },
+  layout: { codes: affine(4, 8), superScales: F16_PER_32 },
   search: { inward: 0.5, outward: 1.25, mirrorEvery: 3, trials: 2, weightedTrials: 32 },
   fields: { superScales: half(0), low: nibbles(2) },
 };
@@ -47,7 +47,7 @@ export const q4_1: BlockDescription = {
   ggmlType: 3,
   blockValues: 32,
   blockBytes: 20,
-  layout: { ...ONE_SCALE_PER_32, lowBits: 4, highBits: 0, zero: 0, offset: true },
+  layout: { codes: affine(4, 0), superScales: F16_PER_32, superOffsets: F16_PER_32 },
   search: { inward: 1, outward: 2, trials: 1, weightedTrials: 64 },
   fields: { superScales: half(0), superOffsets: half(2), low: nibbles(4) },
 };
@@ -56,7 +56,7 @@ export const q5_0: BlockDescription = {
   ggmlType: 6,
   blockValues: 32,
   blockBytes: 22,
-  layout: { ...ONE_SCALE_PER_32, lowBits: 4, highBits: 1, zero: 16, offset: false },
+  layout: { codes: affine(5, 16), superScales: F16_PER_32 },
   search: { inward: 1.5, outward: 1.25, mirrorEvery: 4, trials: 3, weightedTrials: 32 },
   fields: { superScales: half(0), high: fifthBits(2), low: nibbles(6) },
 };
@@ -65,7 +65,7 @@ export const q5_1: BlockDescription = {
   ggmlType: 7,
   blockValues: 32,
   blockBytes: 24,
-  layout: { ...ONE_SCALE_PER_32, lowBits: 4, highBits: 1, zero: 0, offset: true },
+  layout: { codes: affine(5, 0), superScales: F16_PER_32, superOffsets: F16_PER_32 },
   search: { inward: 2, outward: 1, trials: 1, weightedTrials: 64 },
   fields: { superScales: half(0), superOffsets: half(2), high: fifthBits(4), low: nibbles(8) },
 };
@@ -74,7 +74,7 @@ export const q8_0: BlockDescription = {
   ggmlType: 8,
   blockValues: 32,
   blockBytes: 34,
-  layout: { ...ONE_SCALE_PER_32, lowBits: 8, highBits: 0, zero: 0, offset: false },
+  layout: { codes: affine(8, 0), superScales: F16_PER_32 },
   // ggml never writes −128, and a kernel that negates a code could not take it.
   levelRange: [-127, 127],
   search: { inward: 7.5, outward: 0.2, trials: 3, weightedTrials: 6 },

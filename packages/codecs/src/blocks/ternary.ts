@@ -1,19 +1,9 @@
-import type { Layout } from "../layout/layout.js";
 import type { BlockDescription, WordField } from "./description.js";
-import { codes, half, wordAt } from "./fields.js";
+import { affine, codes, half, wordAt } from "./fields.js";
 
 // Blocks of 256 values that are −1, 0 or 1 times one f16.
 
-const layout: Layout = {
-  lowBits: 2,
-  highBits: 0,
-  zero: 1,
-  group: 256,
-  groupScale: "none",
-  superGroup: 256,
-  superScale: "f16",
-  offset: false,
-};
+const layout = { codes: affine(2, 1), superScales: { type: "f16", group: 256 } } as const;
 
 /** Runs of stored words. A byte is a fraction in base 3, and digit d holds the run's d-th stripe of values. */
 const TRIT_RUNS = [

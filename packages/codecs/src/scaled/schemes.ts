@@ -1,6 +1,5 @@
 import { decodeE8m0 } from "../floats/e8m0.js";
 import { decodeMinifloat, E2M1, E4M3, encodeMinifloat } from "../floats/minifloat.js";
-import { decodeValues } from "../values.js";
 
 /** A way to keep a list of floats in bytes. */
 interface Packing {
@@ -58,7 +57,7 @@ function floatScales(largestElement: number): Packing {
   return {
     bytesFor: (count) => 4 * count,
     pack: (greatest) => new Uint8Array(greatest.map((magnitude) => magnitude / largestElement).buffer),
-    unpack: (bytes) => decodeValues("f32", bytes),
+    unpack: (bytes) => new Float32Array(new Uint8Array(bytes).buffer),
   };
 }
 
@@ -73,7 +72,7 @@ const twoLevelScales: Packing = {
     return bytes;
   },
   unpack(bytes, count) {
-    const [tensorScale] = decodeValues("f32", bytes.subarray(0, 4));
+    const [tensorScale] = new Float32Array(new Uint8Array(bytes.subarray(0, 4)).buffer);
     return e4m3.unpack(bytes.subarray(4), count).map((scale) => scale * tensorScale);
   },
 };

@@ -1,5 +1,5 @@
 import type { BlockFormat } from "@plumbline/vocab";
-import { descriptionOf } from "../blocks/formats.js";
+import type { BlockDescription } from "../blocks/description.js";
 import { fromPlanes } from "../blocks/repack.js";
 import { notFinite, outOfRange, wholeCount } from "../errors.js";
 import { BF16, E4M3, encodeMinifloat, F16, type Overflow } from "../floats/minifloat.js";
@@ -27,23 +27,28 @@ function readPlanes(machine: Machine, layout: Layout, planes: Planes): void {
   planes.low.set(machine.words("LOW_PLANE", planes.low.length));
   planes.high.set(machine.words("HIGH_PLANE", planes.high.length));
 
-  const scales = machine.floats("SCALES", groupScales.length);
-  const offsets = machine.floats("OFFSETS", groupScales.length);
-  if (layout.groupScale === "e4m3") {
-    for (let group = 0; group < scales.length; group++) scales[group] /= layout.factor ?? 1;
-    encodeMinifloat(E4M3, scales, groupScales, "error");
-  } else if (layout.groupScale === "u4") {
-    for (let group = 0; group < scales.length; group++) groupScales[group] = scales[group] | (offsets[group] << 4);
+  const type = layout.groupScales?.type;
+  const groups = groupScales.length * (type === "u4" ? 2 : 1);
+  const scales = machine.floats("SCALES", groups);
+  const offsets = machine.floats("OFFSETS", groups);
+  if (type === "e4m3") {
+    for (let group = 0; group < groups; group++) scales[group] /= layout.factor ?? 1;
+    encodeMinifloat(E4M3, scales, groupScales as Uint8Array, "error");
+  } else if (type === "u4") {
+    for (let byte = 0; byte < groupScales.length; byte++) {
+      groupScales[byte] = scales[2 * byte] | (scales[2 * byte + 1] << 4);
+      groupOffsets[byte] = offsets[2 * byte] | (offsets[2 * byte + 1] << 4);
+    }
   } else {
     groupScales.set(scales);
     groupOffsets.set(offsets.subarray(0, groupOffsets.length));
   }
 
-  const oneLevel = layout.groupScale === "none";
+  const oneLevel = type === undefined;
   const floatScales = machine.floats(oneLevel ? "SCALES" : "SUPER_SCALES", superScales.length);
   const floatOffsets = machine.floats(oneLevel ? "OFFSETS" : "SUPER_OFFSETS", superOffsets.length);
-  encodeMinifloat(layout.superScale === "bf16" ? BF16 : F16, floatScales, superScales as Uint16Array, "error");
-  encodeMinifloat(F16, floatOffsets, superOffsets, "error");
+  encodeMinifloat(layout.superScales?.type === "bf16" ? BF16 : F16, floatScales, superScales as Uint16Array, "error");
+  encodeMinifloat(F16, floatOffsets, superOffsets as Uint16Array, "error");
 }
 
 /** Clamps `values`, which start at position `start` of the input, or refuses the first that does not fit. */
@@ -59,8 +64,12 @@ function confine(format: string, values: Float32Array, start: number, range: num
 }
 
 /** Searches for the blocks with the least squared error, weighted by importance. Each block is found by itself. */
-export function encodeBlocks(format: BlockFormat, values: Float32Array, options: EncodeOptions): Uint8Array {
-  const description = descriptionOf(format);
+export function encodeBlocks(
+  format: BlockFormat,
+  description: BlockDescription,
+  values: Float32Array,
+  options: EncodeOptions,
+): Uint8Array {
   const { layout, blockValues, blockBytes } = description;
   const bytes = new Uint8Array(wholeCount(format, values.length, blockValues, "values") * blockBytes);
   const weights = options.importance && weightsOf(format, options.importance, values.length);
@@ -68,7 +77,11 @@ export function encodeBlocks(format: BlockFormat, values: Float32Array, options:
   const range = rangeOf(settings);
   shared ??= new Machine();
   const machine = shared;
-  machine.configure(settings, aimsOf(description, settings), layout.table);
+  machine.configure(
+    settings,
+    aimsOf(description, settings),
+    layout.codes.kind === "table" ? layout.codes.table : undefined,
+  );
 
   let planes = emptyPlanes(layout, Math.min(machine.capacity, values.length));
   for (let start = 0; start < values.length; start += machine.capacity) {

@@ -1,5 +1,5 @@
 import type { BlockDescription } from "../blocks/description.js";
-import { levelsOf } from "../layout/planes.js";
+import { levelsOf, planeShapes } from "../layout/planes.js";
 
 /** What the search needs to know of a format. Each is a global of the same name in `assembly/search/job.ts`. */
 export interface Settings {
@@ -25,25 +25,26 @@ type ScaleFloat = Pick<Settings, "mantissaBits" | "smallestNormal" | "largestSca
 function scaleFloatOf({ layout, powerOfTwo }: BlockDescription): ScaleFloat {
   // The top exponents are left out, since a level times one of them would overflow an f32.
   if (powerOfTwo) return { mantissaBits: 0, smallestNormal: 2 ** -126, largestScale: 2 ** 124 };
-  if (layout.groupScale !== "e4m3") return { mantissaBits: 10, smallestNormal: 2 ** -14, largestScale: 65504 };
+  if (layout.groupScales?.type !== "e4m3") return { mantissaBits: 10, smallestNormal: 2 ** -14, largestScale: 65504 };
   const { factor = 1 } = layout;
   return { mantissaBits: 3, smallestNormal: factor * 2 ** -6, largestScale: factor * 448 };
 }
 
 export function settingsOf(description: BlockDescription, isWeighted: boolean): Settings {
   const { layout, search } = description;
-  const levels = levelsOf(layout);
+  const levels = levelsOf(layout.codes);
+  const { low, high, groupScales, superScales } = planeShapes(layout);
   const [lowestLevel, highestLevel] = description.levelRange ?? [Math.min(...levels), Math.max(...levels)];
   const [lowestMultiple, highestMultiple] = description.groupScaleRange ?? [0, 0];
   return {
-    lowBits: layout.lowBits,
-    highBits: layout.highBits,
-    zero: layout.zero,
-    hasTable: layout.table !== undefined,
+    lowBits: low.bits,
+    highBits: high.bits,
+    zero: layout.codes.kind === "affine" ? layout.codes.zero : 0,
+    hasTable: layout.codes.kind === "table",
     lowestLevel,
     highestLevel,
-    hasOffset: layout.offset,
-    groupSize: layout.group,
+    hasOffset: layout.superOffsets !== undefined,
+    groupSize: (layout.groupScales ? groupScales : superScales).group,
     lowestMultiple,
     highestMultiple,
     ...scaleFloatOf(description),

@@ -1,4 +1,4 @@
-import { encodeValues } from "@plumbline/codecs";
+import { encodeValues, storageOf } from "@plumbline/codecs";
 import type { WeightReader } from "@plumbline/executor/backends";
 import * as ir from "@plumbline/ir";
 import { BLOCK_FORMATS, CARRIER_FORMATS } from "@plumbline/vocab";
@@ -29,11 +29,16 @@ export class Scene {
 
   /** A weight with these values, repeated if there are more `rows` than they fill. */
   weight(format: ir.WeightFormat, columns: number, values: ArrayLike<number>, rows?: number): ir.Weight {
+    return this.stored(format, columns, encodeValues(format, Float32Array.from(values)), rows);
+  }
+
+  /** Likewise, from rows as they are stored: for a format that is only decoded. */
+  stored(format: ir.WeightFormat, columns: number, bytes: Uint8Array, rows?: number): ir.Weight {
     const name = `weight${this.#stored.size}`;
-    const bytes = encodeValues(format, Float32Array.from(values));
-    const given = values.length / columns;
-    this.#stored.set(name, { bytes, rowBytes: bytes.length / given });
-    return { name, format, rows: rows ?? given, columns };
+    const { blockValues, blockBytes } = storageOf(format);
+    const rowBytes = (columns / blockValues) * blockBytes;
+    this.#stored.set(name, { bytes, rowBytes });
+    return { name, format, rows: rows ?? bytes.length / rowBytes, columns };
   }
 
   /** Rows of any fill: a step's tokens choose among them. */

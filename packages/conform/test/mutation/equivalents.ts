@@ -18,10 +18,6 @@ export const EQUIVALENTS: readonly { readonly mutants: RegExp; readonly reason: 
     reason: "It changes only the lane past the run's end, which is not stored.",
   },
   {
-    mutants: /^\w+: off by one: \w+ = … lt\(and\(shr\(…\), #\), #\)$/,
-    reason: "E4M3's code 8 is 2⁻⁶ whether it is decoded as normal or as subnormal.",
-  },
-  {
     mutants: /^sample_filter: off by one: high = … gt\(bits, #\)$/,
     reason:
       "In the histogram, −0 gets the key just below that of 0. No logit has that key, so the same tokens are kept.",

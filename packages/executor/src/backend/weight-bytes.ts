@@ -15,5 +15,17 @@ export function layoutOfWeight({ format }: Pick<Weight, "format">): Layout | und
 /** Whether a weight is integers times scales, as a matmul with int8 activations needs. */
 export function hasIntegerLevels(weight: Weight): boolean {
   const layout = layoutOfWeight(weight);
-  return layout !== undefined && !layout.e4m3Codes;
+  return layout !== undefined && layout.codes.kind !== "e4m3";
+}
+
+/** Whether kernels add something to scale · level. They take a zero as an offset of −scale · zero. */
+export function hasOffsets(layout: Layout | undefined): boolean {
+  return Boolean(layout?.superOffsets ?? layout?.zeros);
+}
+
+/** A codebook's levels, which a backend keeps beside the codes. Other layouts have none. */
+export function codebookOf(layout: Layout | undefined): Uint8Array {
+  if (layout?.codes.kind !== "codebook") return new Uint8Array();
+  const { buffer, byteOffset, length } = layout.codes.vectors;
+  return new Uint8Array(buffer, byteOffset, length);
 }

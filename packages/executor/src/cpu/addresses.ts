@@ -1,4 +1,5 @@
 // Where things lie in the CPU backend's memories. memory-map.ts works it out.
+import type { Layout } from "@plumbline/codecs";
 import type { Rope, Weight } from "@plumbline/ir";
 import type { Address } from "./wasm.js";
 
@@ -20,6 +21,8 @@ export interface Workspace {
   readonly tableBytes: number;
   readonly pools: readonly number[];
   readonly turns: Readonly<Record<string, { readonly rope: Rope; readonly at: Address }>>;
+  /** By format: each layout that a worker must be told of, and the place of its descriptor. */
+  readonly layouts: Readonly<Record<string, { readonly layout: Layout; readonly at: Address }>>;
   readonly buffers: readonly Address[];
   /** For the group that is running: its temporaries, and what its kernel's threads pass between them. */
   readonly temporariesAt: Address;

@@ -1,10 +1,12 @@
 import { isOp, matrixOf, weightsOf } from "@plumbline/ir";
 import { PAGE_TOKENS } from "../backend/backend.js";
 import { mostPages, poolOf, poolsOf } from "../backend/pools.js";
+import { layoutOfWeight } from "../backend/weight-bytes.js";
 import { ExecutorError } from "../base/errors.js";
-import type { Group, Limits, Plan, PlannedNode } from "../plan/plan.js";
+import { type Group, type Limits, nodesOf, type Plan, type PlannedNode } from "../plan/plan.js";
 import { type BankMap, bankBytes, type MemoryMap, residentKey, type Workspace } from "./addresses.js";
 import { kernelNamed } from "./kernels/index.js";
+import { descriptorOf, needsDescriptor } from "./layouts.js";
 import { TILE_ROWS, tileBytes, tileCount } from "./tiling.js";
 import {
   aligned,
@@ -62,7 +64,14 @@ function workspaceOf(plan: Plan, threads: number): Workspace {
     if (node.op !== "rope") continue;
     turns[ropeKey(node.rope)] ??= { rope: node.rope, at: take(limits.tokens * turnsBytes(node.rope)) };
   }
+  const layouts: Record<string, Workspace["layouts"][string]> = {};
+  for (const { format } of weightsOf(nodesOf(plan))) {
+    const layout = layoutOfWeight({ format });
+    if (layout && needsDescriptor(format, layout))
+      layouts[format] ??= { layout, at: take(descriptorOf(layout).length) };
+  }
   return {
+    layouts,
     turns,
     tableBytes,
     pools: poolsOf(limits),

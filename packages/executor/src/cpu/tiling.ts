@@ -1,6 +1,6 @@
-import { type Layout, layoutOf, type Planes } from "@plumbline/codecs";
+import { type Layout, layoutOf, type Planes, periodOf, planeShapes, TERMS } from "@plumbline/codecs";
 import type { Weight, WeightFormat } from "@plumbline/ir";
-import { type BlockFormat, type CarrierFormat, isQuantized } from "@plumbline/vocab";
+import { isQuantized } from "@plumbline/vocab";
 
 /** A matrix is kept in *tiles* of this many rows, interleaved so that a vector holds a word from each of four rows. */
 export const TILE_ROWS = 8;
@@ -17,8 +17,8 @@ export interface Field {
 }
 
 /**
- * A tile of a block format is a series of *records*, one for each super-group (or block, if that is longer): first
- * the scales and offsets, then each block's low and high codes.
+ * A tile of a block format is a series of *records*, one for each period of its layout: first the scales, offsets
+ * and zeros, then each block's codes.
  */
 export interface RecordShape {
   readonly values: number;
@@ -27,28 +27,27 @@ export interface RecordShape {
   readonly blockBytes: number;
 }
 
-export function isBlockFormat(format: WeightFormat): format is BlockFormat | CarrierFormat {
+export function isBlockFormat(format: WeightFormat): format is Exclude<WeightFormat, "f32" | "f16" | "bf16"> {
   return isQuantized(format);
 }
 
 export function recordShapeOf(layout: Layout): RecordShape {
-  const values = Math.max(layout.superGroup, BLOCK_VALUES);
-  const groups = values / layout.group;
+  const values = periodOf(layout);
   const blocks = values / BLOCK_VALUES;
+  const shapes = planeShapes(layout);
   let end = 0;
-  const field = (items: number, itemBytes: Field["itemBytes"], runs = 1): Field => {
+  const field = (name: keyof Planes, runs: number, itemBytes = Math.max(1, shapes[name].bits / 8)): [string, Field] => {
     const at = end;
-    end += TILE_ROWS * items * itemBytes;
-    return { at, runs, items, itemBytes };
+    const bytes = ((values / runs / shapes[name].group) * shapes[name].bits) / 8;
+    end += TILE_ROWS * bytes;
+    return [name, { at, runs, items: bytes / itemBytes, itemBytes: itemBytes as Field["itemBytes"] }];
   };
-  const fields = {
-    superScales: field(layout.superScale === "none" ? 0 : 1, layout.superScale === "f32" ? 4 : 2),
-    superOffsets: field(layout.offset ? 1 : 0, 2),
-    groupScales: field(layout.groupScale === "none" ? 0 : groups, 1),
-    groupOffsets: field(layout.groupScale === "i8" && layout.offset ? groups : 0, 1),
-    low: field(layout.lowBits, 4, blocks),
-    high: field(layout.highBits, 4, blocks),
-  };
+  const fields = Object.fromEntries([
+    ...TERMS.map((name) => field(name, 1)),
+    field("low", blocks, 4),
+    field("high", blocks, 4),
+    field("highIndices", blocks),
+  ]) as RecordShape["fields"];
   const blockBytes = end - fields.low.at;
   return { values, bytes: fields.low.at + blocks * blockBytes, fields, blockBytes };
 }

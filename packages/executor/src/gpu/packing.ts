@@ -1,5 +1,6 @@
-import { type Layout, layoutOf, storageOf, toPlanes } from "@plumbline/codecs";
+import { type Layout, layoutOf, type PlaneShape, planeShapes, storageOf, toPlanes } from "@plumbline/codecs";
 import type { Weight, WeightFormat } from "@plumbline/ir";
+import { codebookOf } from "../backend/weight-bytes.js";
 import { ceilDiv, roundUp, times } from "../base/counting.js";
 import type { Capabilities } from "./device.js";
 
@@ -17,19 +18,29 @@ export interface Plane {
   readonly units: number;
 }
 
+const ITEM_NAMES = ["groupScales", "groupOffsets", "superScales", "superOffsets", "zeros", "highIndices"] as const;
+export type ItemName = (typeof ITEM_NAMES)[number];
+
+/** Where a layout's scales, or its other items that several values share, lie. */
+export interface Items extends PlaneShape {
+  readonly plane: Plane;
+  /** The values that a unit serves, and the byte of it at which their items start. */
+  readonly values: number;
+  readonly byte: number;
+}
+
 /** How a matrix lies on the GPU: tile after tile, and within a tile plane after plane. */
 export interface Packing {
   readonly format: WeightFormat;
   /** Absent for float formats, whose values are all in `low`. */
   readonly layout?: Layout;
   readonly blocks: number;
+  /** It comes before the tiles, in each part. */
+  readonly codebook: Uint8Array;
   readonly tileBytes: number;
   readonly low: Plane;
   readonly high: Plane;
-  /** A block's group scales, then its group offsets. */
-  readonly groups: Plane;
-  /** A super-group's scale, then its offset. */
-  readonly supers: Plane;
+  readonly items: { readonly [Name in ItemName]?: Items };
 }
 
 /** Rows of a matrix that share a buffer. */
@@ -54,24 +65,32 @@ export function packingOf({ format, columns }: Weight): Packing {
   const codes = (bits: number): Plane => plane(Math.min(16, 4 * bits), blocks * Math.max(1, bits / 4));
 
   const layout = isFloat(format) ? undefined : layoutOf(format);
-  const low = codes(layout?.lowBits ?? 8 * storageOf(format).blockBytes);
-  const high = codes(layout?.highBits ?? 0);
-  const groups = plane(layout ? groupBytes(layout) : 0, blocks);
-  const hasSupers = layout && layout.superScale !== "none";
-  const supers = hasSupers
-    ? plane(layout.offset || layout.superScale === "f32" ? 4 : 2, columns / layout.superGroup)
-    : plane(0, 0);
-  return { format, layout, blocks, tileBytes: roundUp(end, 128), low, high, groups, supers };
-}
-
-function groupBytes({ groupScale, group, offset }: Layout): number {
-  if (groupScale === "none") return 0;
-  return (BLOCK / group) * (offset && groupScale === "i8" ? 2 : 1);
+  const shapes = layout && planeShapes(layout);
+  const low = codes(shapes ? shapes.low.bits / shapes.low.group : 8 * storageOf(format).blockBytes);
+  const high = codes(shapes?.high.bits ?? 0);
+  const kinds = ITEM_NAMES.flatMap((name) => {
+    if (!shapes?.[name].bits) return [];
+    const { bits, group } = shapes[name];
+    const values = Math.max(BLOCK, group * Math.ceil(8 / bits));
+    return { name, bits, group, values, bytes: ((values / group) * bits) / 8 };
+  });
+  const items: { [Name in ItemName]?: Items } = {};
+  while (kinds.length > 0) {
+    // Two kinds that go in step and fit one word, as a scale and its offset do, share a unit and so a load.
+    const [{ values, bytes }, next] = kinds;
+    const sharing = kinds.splice(0, bytes < 4 && next?.bytes === bytes && next.values === values ? 2 : 1);
+    const shared = plane(sharing.length * bytes, columns / values);
+    for (const [index, { name, bits, group }] of sharing.entries()) {
+      items[name] = { bits, group, values, plane: shared, byte: index * bytes };
+    }
+  }
+  return { format, layout, blocks, codebook: codebookOf(layout), tileBytes: roundUp(end, 128), low, high, items };
 }
 
 /** Splits a matrix by rows where it is larger than one binding. */
 export function partsOf(weight: Weight, { bindingBytes }: Capabilities): Part[] {
-  const tiles = Math.max(1, Math.min(MOST_TILES, Math.floor(bindingBytes / packingOf(weight).tileBytes)));
+  const { codebook, tileBytes } = packingOf(weight);
+  const tiles = Math.max(1, Math.min(MOST_TILES, Math.floor((bindingBytes - codebook.length) / tileBytes)));
   return times(ceilDiv(weight.rows, tiles * TILE_ROWS), (index) => {
     const firstRow = index * tiles * TILE_ROWS;
     const rows = Math.min(tiles * TILE_ROWS, weight.rows - firstRow);
@@ -140,7 +159,7 @@ function paddedWords(stored: Uint8Array, rows: number, paddedBytes: number): Uin
 
 /** Repacks stored rows, without loss, into whole tiles. */
 export function packRows(packing: Packing, stored: Uint8Array, rows: number): Uint8Array {
-  const { format, tileBytes, low, high, groups, supers } = packing;
+  const { format, tileBytes, low, high, items } = packing;
   const bytes = new Uint8Array(ceilDiv(rows, TILE_ROWS) * tileBytes);
   const halves = new Uint16Array(bytes.buffer);
   const words = new Uint32Array(bytes.buffer);
@@ -151,9 +170,10 @@ export function packRows(packing: Packing, stored: Uint8Array, rows: number): Ui
   const planes = toPlanes(format, stored);
   interleave(planes.low, words, rows, tileBytes, low);
   interleave(planes.high, words, rows, tileBytes, high);
-  interleave(planes.groupScales, bytes, rows, tileBytes, groups);
-  interleave(planes.groupOffsets, bytes, rows, tileBytes, groups, groups.unitBytes / 2);
-  interleave(planes.superScales, planes.superScales instanceof Uint32Array ? words : halves, rows, tileBytes, supers);
-  interleave(planes.superOffsets, halves, rows, tileBytes, supers, 1);
+  for (const [name, { plane, byte }] of Object.entries(items)) {
+    const source = planes[name as ItemName];
+    const size = source.BYTES_PER_ELEMENT;
+    interleave(source, size === 1 ? bytes : size === 2 ? halves : words, rows, tileBytes, plane, byte / size);
+  }
   return bytes;
 }

@@ -93,8 +93,10 @@ export class ResidentWeights {
   #matrixChunks(weight: Weight): Chunk[] {
     const { device } = this;
     const packing = packingOf(weight);
+    const { codebook } = packing;
     const parts = partsOf(weight, device.capabilities);
-    const ranges = parts.map(({ tiles }) => allocateRange(device, tiles * packing.tileBytes));
+    const ranges = parts.map(({ tiles }) => allocateRange(device, codebook.length + tiles * packing.tileBytes));
+    if (codebook.length > 0) for (const { buffer } of ranges) device.write(buffer, 0, codebook);
     this.#matrices.set(weight.name, ranges);
     const tiles = Math.ceil(CHUNK_BYTES / packing.tileBytes);
     return parts.flatMap((part, index) =>
@@ -102,7 +104,8 @@ export class ResidentWeights {
         const rows = Math.min(tiles * TILE_ROWS, part.rows - chunk * tiles * TILE_ROWS);
         const take = (stored: Uint8Array): Promise<void> => {
           const packed = packRows(packing, stored, rows);
-          return device.guard(() => device.write(ranges[index].buffer, chunk * tiles * packing.tileBytes, packed));
+          const offset = codebook.length + chunk * tiles * packing.tileBytes;
+          return device.guard(() => device.write(ranges[index].buffer, offset, packed));
         };
         return { weight, firstRow: part.firstRow + chunk * tiles * TILE_ROWS, rows, take };
       }),

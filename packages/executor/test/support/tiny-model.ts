@@ -17,6 +17,8 @@ const DEFAULTS = {
   kvHeads: 2,
   headDim: 32,
   qkNorm: false,
+  /** As Gemma has: a norm of what each block adds to the residual stream. */
+  postNorms: false,
   /** On q, k and v. */
   bias: false,
   /** Starts each layer with a convolution and a gated delta net. */
@@ -116,8 +118,9 @@ export function tinyModel(options: TinyOptions = {}): TinyModel {
   }
   function block(input: ir.Value): ir.Value {
     const x = settings.recurrent ? ir.add(input, deltaNet(input)) : input;
-    const attended = ir.add(x, attention(ir.rmsNorm(x, norm("attn_norm", width))));
-    return ir.add(attended, feedForward(ir.rmsNorm(attended, norm("ffn_norm", width))));
+    const post = (y: ir.Value, stem: string): ir.Value => (settings.postNorms ? ir.rmsNorm(y, norm(stem, width)) : y);
+    const attended = ir.add(x, post(attention(ir.rmsNorm(x, norm("attn_norm", width))), "post_attn_norm"));
+    return ir.add(attended, post(feedForward(ir.rmsNorm(attended, norm("ffn_norm", width))), "post_ffn_norm"));
   }
 
   let x = ir.embed(builder, weight("embedding", format, vocabulary, width, uniform));

@@ -1,7 +1,7 @@
-import type { BlockFormat, CarrierFormat, Format, Role } from "@plumbline/vocab";
+import type { BlockFormat, CarrierFormat, CustomFormat, Format, Role } from "@plumbline/vocab";
 import type { ElementwiseOperation } from "./elementwise.js";
 
-export type WeightFormat = "f32" | "f16" | "bf16" | BlockFormat | CarrierFormat;
+export type WeightFormat = "f32" | "f16" | "bf16" | BlockFormat | CarrierFormat | CustomFormat;
 
 /** A stored tensor, row after row. A matrix has one row for each output; a vector has a single row. */
 export interface Weight {

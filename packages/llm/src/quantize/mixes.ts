@@ -1,5 +1,5 @@
 import type { WeightFormat } from "@plumbline/ir";
-import type { CarrierFormat } from "@plumbline/vocab";
+import type { CarrierFormat, CustomFormat } from "@plumbline/vocab";
 
 /** Where a matrix stands among the model's others of its kind. */
 export interface Place {
@@ -10,7 +10,7 @@ export interface Place {
 }
 
 /** What a GGUF can hold. */
-export type GgufFormat = Exclude<WeightFormat, CarrierFormat>;
+export type GgufFormat = Exclude<WeightFormat, CarrierFormat | CustomFormat>;
 
 type Choice = WeightFormat | ((place: Place) => WeightFormat | false);
 

@@ -54,6 +54,22 @@ export class Site {
     return this.bank.map.residents[residentKey(weight, "tiles")].at;
   }
 
+  /** A kernel's copy for a weight's format; or, where it has none, the one for any layout. */
+  kernelFor<Name extends "expand" | "f32_times" | "int8_times">(
+    name: Name,
+    { format }: Weight,
+  ): Exports[`${Name}_any`] {
+    const { wasm } = this;
+    const own = `${name}_${format}`;
+    const kernel = Reflect.get(wasm, own in wasm ? (own as string) : `${name}_any`);
+    const described = this.bank.workspace.layouts[format];
+    if (!described) return kernel;
+    return (...operands: number[]) => {
+      wasm.useDescriptor(described.at);
+      kernel(...operands);
+    };
+  }
+
   vector(weight: Weight): Address {
     return this.bank.map.residents[residentKey(weight, "f32")].at;
   }

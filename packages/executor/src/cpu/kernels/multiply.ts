@@ -1,5 +1,5 @@
 import { hasTrait, type Node, type Weight } from "@plumbline/ir";
-import { type BlockFormat, type CarrierFormat, type Pipeline, stepValue } from "@plumbline/vocab";
+import { type Pipeline, stepValue } from "@plumbline/vocab";
 import { declaring, matmulsIn } from "../../backend/declare.js";
 import type { PlannedNode } from "../../plan/plan.js";
 import type { Site } from "../context/site.js";
@@ -10,7 +10,6 @@ import { declareRowOp } from "./row-ops.js";
 // What plain and expert matmuls share.
 
 type Matmul = Exports["f32_times_f32"];
-type IntegerFormat = BlockFormat | Exclude<CarrierFormat, `fp8${string}`>;
 
 /** With under this many rows a tile is little work, and the float kernel takes this many tiles at once. */
 export const STRIP = 4;
@@ -24,9 +23,9 @@ export function declareMatmul(node: Node): readonly Pipeline[] {
   return hasTrait(node, "matmul") ? MATMULS(node) : declareRowOp(node);
 }
 
-export function multiplierOf({ pipeline, weight }: PlannedNode & { readonly weight: Weight }, { wasm }: Site): Matmul {
+export function multiplierOf({ pipeline, weight }: PlannedNode & { readonly weight: Weight }, site: Site): Matmul {
   const quantized = stepValue(pipeline, "act")?.format === "int8/g32";
-  return quantized ? wasm[`int8_times_${weight.format as IntegerFormat}`] : wasm[`f32_times_${weight.format}`];
+  return site.kernelFor(quantized ? "int8_times" : "f32_times", weight);
 }
 
 /** Totals, then a tile unpacked: at most to f32. */

@@ -1,8 +1,10 @@
 // A worker's entry. scripts/generate.ts bundles it into a string, so that users' bundlers need not know about it.
-
+import { registerBlockFormat } from "@plumbline/codecs";
+import type { CustomFormat } from "@plumbline/vocab";
 import { allocating } from "../../workers/out-of-memory.js";
 import { serveRequests } from "../../workers/serve.js";
 import { Bank } from "../context/bank.js";
+import { descriptorOf } from "../layouts.js";
 import { bankRange } from "../memory-map.js";
 import type { Answers, Request, Start } from "../protocol.js";
 import { createMemory, instantiate } from "../wasm.js";
@@ -30,6 +32,11 @@ async function start(request: Start): Promise<void> {
   const memories = thread === 0 ? makeMemories(request) : await receiveMemories(request);
   const instances = await Promise.all(memories.map((memory) => instantiate(module, memory)));
   banks = map.banks.map((bank, index) => new Bank(memories[index], instances[index], bank, map.workspace, thread));
+  for (const [format, { layout, at }] of Object.entries(map.workspace.layouts)) {
+    if (format.startsWith("custom_")) registerBlockFormat(format as CustomFormat, layout);
+    const descriptor = descriptorOf(layout);
+    if (thread === 0) for (const bank of banks) bank.bytes(at, descriptor.length).set(descriptor);
+  }
   stepper = new Stepper(plan, map, banks, threads);
 }
 

@@ -2,7 +2,7 @@
 import { type Expr, type ProgramBuilder, wgsl } from "@plumbline/ir";
 import type { Quad, U32 } from "./arithmetic.js";
 
-const { abs, bitcast, clamp, round, select, vec4f, vec4u } = wgsl;
+const { abs, bitcast, clamp, round, select, vec4u } = wgsl;
 
 export type Codes = Expr<"vec4u">;
 
@@ -34,14 +34,20 @@ export function toCodes(k: ProgramBuilder, { bits, mantissaBits, bias, largest }
   return k.let("codes", select(normal, subnormal, size.lt(2 ** (1 - bias))).or(sign));
 }
 
+/** The values of the codes in each lane's top bits. No f32 subnormal arises from a narrower one, which a GPU could flush. */
+export function fromTopBits(k: ProgramBuilder, { bits, mantissaBits, bias }: Minifloat, given: Codes): Quad {
+  const raised = k.let("raised", given);
+  const fields = raised.shr(9 + mantissaBits - bits).and((2 ** (bits - 1) - 1) << (23 - mantissaBits));
+  const normal = k.let("normal", bitcast("vec4f", fields.add((127 - bias) << 23)));
+  // This takes away the leading 1 that a subnormal code lacks. For any other code it is the larger of the two.
+  const size = wgsl.min(normal, normal.mul(2).sub(2 ** (1 - bias)));
+  return bitcast("vec4f", bitcast("vec4u", size).or(raised.and(0x80000000)));
+}
+
 /** It ignores the bits above each code. */
-export function fromCodes(k: ProgramBuilder, { bits, mantissaBits, bias }: Minifloat, codes: Codes): Quad {
-  if (bias === 127) return bitcast("vec4f", codes.shl(32 - bits));
-  const size = k.let("sizeCodes", codes.and(2 ** (bits - 1) - 1));
-  const normal = size.add((127 - bias) << mantissaBits).shl(23 - mantissaBits);
-  const subnormal = bitcast("vec4u", vec4f(size).mul(2 ** (1 - bias - mantissaBits)));
-  const sign = codes.shr(bits - 1).shl(31);
-  return bitcast("vec4f", select(normal, subnormal, size.lt(1 << mantissaBits)).or(sign));
+export function fromCodes(k: ProgramBuilder, format: Minifloat, codes: Codes): Quad {
+  const raised = codes.shl(32 - format.bits);
+  return format.bias === 127 ? bitcast("vec4f", raised) : fromTopBits(k, format, raised);
 }
 
 export function packBytes(codes: Codes): U32 {

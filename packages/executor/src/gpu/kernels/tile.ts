@@ -1,5 +1,7 @@
+import { type Layout, scaledRunOf } from "@plumbline/codecs";
 import { opsWith, type Var, wgsl } from "@plumbline/ir";
 import { declaring, matmulsIn } from "../../backend/declare.js";
+import { hasOffsets } from "../../backend/weight-bytes.js";
 import { ceilDiv, times } from "../../base/counting.js";
 import type { Capabilities } from "../device.js";
 import { BLOCK, packingOf } from "../packing.js";
@@ -71,8 +73,8 @@ function integerOperands(io: Io, { source, columns: width }: Projection, shape: 
   const wAt = (inStep: U32, quad: number, column: U32): U32 => inStep.mul(3 * columns).add(column.add(quad * columns));
 
   return (share, owner) => {
-    const layouts = share.job.matmuls.map(({ weight }) => packingOf(weight).layout);
-    const hasOffsets = layouts.some((layout) => layout?.offset);
+    const layouts = share.job.matmuls.map(({ weight }) => packingOf(weight).layout as Layout);
+    const needsSums = layouts.some(hasOffsets);
     const stagers = [
       ...dealt(k, threads, columns * depth, rows * depth, (item) => {
         const [row, inStep] = [k.let("row", item.mod(rows)), k.let("inStep", item.div(rows))];
@@ -80,7 +82,7 @@ function integerOperands(io: Io, { source, columns: width }: Projection, shape: 
         return (block) => {
           const { codes, scale } = loadCodeBlock(io, source, inputRow, width, block.add(inStep));
           return () => {
-            const sums = hasOffsets ? codeSums(k, codes.flatMap(lanesOf), 2).map((sum) => bitcast("u32", sum)) : [0, 0];
+            const sums = needsSums ? codeSums(k, codes.flatMap(lanesOf), 2).map((sum) => bitcast("u32", sum)) : [0, 0];
             const quads = [...codes, vec4u(bitcast("u32", scale), 0, ...sums)];
             for (const [quad, words] of quads.entries()) xs.store(xAt(inStep, quad, row), words);
           };
@@ -101,8 +103,8 @@ function integerOperands(io: Io, { source, columns: width }: Projection, shape: 
         const layout = layouts[Math.floor((j * layouts.length) / owner.columns.length)];
         const [low, high, factors] = times(3, (quad) => k.let("w", ws.at(wAt(inStep, quad, column))));
         const floats = lanesOf(factors).map((word) => bitcast("f32", word));
-        const groups = layout?.group === 16 ? 2 : 1;
-        const offsets = layout?.offset ? floats.slice(2, 2 + groups) : [];
+        const groups = BLOCK / scaledRunOf(layout);
+        const offsets = hasOffsets(layout) ? floats.slice(2, 2 + groups) : [];
         return { levels: [low, high].flatMap(lanesOf), zero: 0, scales: floats.slice(0, groups), offsets };
       });
       for (const [i, row] of owner.rows.entries()) {

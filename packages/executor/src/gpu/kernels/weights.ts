@@ -1,25 +1,14 @@
-import type { Layout } from "@plumbline/codecs";
+import { type Codes, type Layout, scaledRunOf, type Term, type TermName } from "@plumbline/codecs";
 import { type BufferRef, type Expr, type ProgramBuilder, wgsl } from "@plumbline/ir";
+import { hasOffsets } from "../../backend/weight-bytes.js";
 import { times } from "../../base/counting.js";
-import { BLOCK, type Packing, type Plane, TILE_ROWS } from "../packing.js";
+import { BLOCK, type ItemName, type Items, type Packing, type Plane, TILE_ROWS } from "../packing.js";
 import { crossedHalves, QUADS } from "./activations.js";
 import { type F32, lanesOf, type Quad, sumOf, type U32, wordAt } from "./arithmetic.js";
+import { E4M3, fromTopBits, packBytes, spreadBytes } from "./minifloats.js";
 
-const {
-  bitcast,
-  dot4I8Packed,
-  f16,
-  f32,
-  min,
-  pack2x16float,
-  select,
-  u32,
-  unpack2x16float,
-  unpack4xI8,
-  vec2f,
-  vec4f,
-  vec4u,
-} = wgsl;
+const { bitcast, dot4I8Packed, f16, f32, pack2x16float, select, unpack2x16float, unpack4xI8, vec2f, vec4f, vec4u } =
+  wgsl;
 
 const EACH_BYTE = 0x01010101;
 
@@ -45,12 +34,11 @@ export interface FetchedBlock {
 }
 
 function tableLookup(k: ProgramBuilder, table: readonly number[], codes: U32): U32 {
-  const [a, b, c, d] = new Uint32Array(Int8Array.from(table).buffer);
-  const code = k.let("code", vec4u(codes).shr(vec4u(0, 8, 16, 24)));
+  const [a, b, c, d] = new Uint32Array(Int8Array.from({ length: 16 }, (_, code) => table[code] ?? 0).buffer);
+  const code = spreadBytes(k, codes);
   const odd = k.let("odd", code.and(4).ne(0));
   const word = select(select(vec4u(a), vec4u(b), odd), select(vec4u(c), vec4u(d), odd), code.and(8).ne(0));
-  const bytes = k.let("bytes", word.shr(code.and(3).shl(3)).and(0xff));
-  return bytes.x.or(bytes.y.shl(8)).or(bytes.z.shl(16)).or(bytes.w.shl(24));
+  return packBytes(k.let("levelBytes", word.shr(code.and(3).shl(3)).and(0xff)));
 }
 
 /** Quad `quad` of a plane of `words.length` bits, one code in each byte. */
@@ -60,37 +48,45 @@ function codesOf(words: readonly U32[], quad: number): U32 {
   return words[quad % bits].shr(bits * Math.floor(quad / bits)).and((2 ** bits - 1) * EACH_BYTE);
 }
 
-function signedByte(word: U32, byte: number): F32 {
-  return f32(bitcast("i32", word.shl(24 - 8 * byte)).shr(24));
+/** Where a block's item for one of its values is: in a word that has been loaded, from a bit. */
+type ItemAt = (name: ItemName, value: number) => [word: U32, bit: number];
+
+function field(word: U32, bit: number, bits: number): U32 {
+  return word.shr(bit).and(2 ** bits - 1);
 }
 
-function e4m3(byte: U32): F32 {
-  const normal = bitcast("f32", byte.shl(20).add((127 - 7) << 23));
-  return select(normal, f32(byte).mul(2 ** -9), byte.lt(8));
-}
+const NUMBERS: Record<Term["type"], (word: U32, bit: number, k: ProgramBuilder) => F32> = {
+  f32: (word) => bitcast("f32", word),
+  f16: (word, bit) => unpack2x16float(word)[bit === 0 ? "x" : "y"],
+  bf16: (word, bit) => bitcast("f32", bit === 0 ? word.shl(16) : word.and(0xffff0000)),
+  e4m3: (word, bit, k) => fromTopBits(k, E4M3, vec4u(word.shl(24 - bit))).x,
+  i8: (word, bit) => f32(bitcast("i32", word.shl(24 - bit)).shr(24)),
+  u8: (word, bit) => f32(field(word, bit, 8)),
+  u4: (word, bit) => f32(field(word, bit, 4)),
+  odd4: (word, bit) => f32(field(word, bit, 4).mul(2).add(1)),
+};
 
-/** A block's scales and offsets, from its words of the `groups` and `supers` planes. */
-function scalesOf(k: ProgramBuilder, layout: Layout, groups: U32, supers: U32): Pick<LevelBlock, "scales" | "offsets"> {
-  const { groupScale, superScale, offset, factor = 1 } = layout;
-  const pair = unpack2x16float(supers);
-  const stored = { none: f32(1), f16: pair.x, bf16: bitcast("f32", supers.shl(16)), f32: bitcast("f32", supers) }[
-    superScale
-  ];
-  const scale = k.let("superScale", factor === 1 ? stored : stored.mul(factor));
-  if (groupScale === "none") return { scales: [scale], offsets: offset ? [k.let("offset", pair.y)] : [] };
-
-  const count = BLOCK / layout.group;
-  const field = (shift: number, mask: number): U32 => groups.shr(shift).and(mask);
-  const groupFactor = (i: number): F32 => {
-    if (groupScale === "i8") return signedByte(groups, i);
-    return groupScale === "u4" ? f32(field(8 * i, 15)) : e4m3(field(8 * i, 0xff));
-  };
-  const groupOffset = (i: number): F32 =>
-    f32(groupScale === "u4" ? field(8 * i + 4, 15) : field(8 * (count + i), 0xff));
-  return {
-    scales: times(count, (i) => k.let("scale", scale.mul(groupFactor(i)))),
-    offsets: offset ? times(count, (i) => k.let("offset", pair.y.mul(groupOffset(i)))) : [],
-  };
+function scalesOf(k: ProgramBuilder, layout: Layout, itemAt: ItemAt): Pick<LevelBlock, "scales" | "offsets"> {
+  const term = (name: TermName, value: number): F32 | undefined =>
+    layout[name] && NUMBERS[layout[name].type](...itemAt(name, value), k);
+  const timesTerm = (first: F32, name: TermName, value: number): F32 =>
+    layout[name] ? first.mul(term(name, value) as F32) : first;
+  const { factor = 1 } = layout;
+  const stored = term("superScales", 0) ?? f32(1);
+  const superScale = k.let("superScale", factor === 1 ? stored : stored.mul(factor));
+  const superOffset = term("superOffsets", 0);
+  const run = scaledRunOf(layout);
+  const scales = times(BLOCK / run, (i) =>
+    layout.groupScales ? k.let("scale", timesTerm(superScale, "groupScales", i * run)) : superScale,
+  );
+  const offsets = scales.flatMap((scale, i) => {
+    const parts = [
+      ...(superOffset ? [timesTerm(superOffset, "groupOffsets", i * run)] : []),
+      ...(layout.zeros ? [timesTerm(scale, "zeros", i * run).neg()] : []),
+    ];
+    return parts.length > 0 ? [k.let("offset", sumOf(parts))] : [];
+  });
+  return { scales, offsets };
 }
 
 /** The levels with `zero` taken off each byte, where nothing borrows from its neighbour. */
@@ -99,43 +95,29 @@ export function centred({ levels, zero }: LevelBlock): U32[] {
   return levels.map((word) => (zero === 0 ? word : word.add(top - zero * EACH_BYTE).xor(top)));
 }
 
-function decoded(block: LevelBlock): Quad[] {
-  return centred(block).map((word, quad) => {
-    const group = Math.floor((quad * block.scales.length) / QUADS);
-    const scaled = vec4f(unpack4xI8(word)).mul(block.scales[group]);
-    return block.offsets.length > 0 ? scaled.add(block.offsets[group]) : scaled;
-  });
+/** Some of a quad's levels, less the zero, as the values that they stand for. */
+function scaled<T extends "vec2f" | "vec4f">({ scales, offsets }: LevelBlock, quad: number, levels: Expr<T>): Expr<T> {
+  const group = Math.floor((quad * scales.length) / QUADS);
+  const values = (levels as Quad).mul(scales[group]);
+  return (offsets.length > 0 ? values.add(offsets[group]) : values) as Expr<T>;
 }
 
 /** Whether a value is a level times one f16 number, so that f16 arithmetic rounds it only once. */
-function hasHalfScale({ groupScale, superScale, offset, factor = 1 }: Layout): boolean {
-  return groupScale === "none" && superScale === "f16" && !offset && factor === 1;
+function hasHalfScale(layout: Layout): boolean {
+  return layout.superScales?.type === "f16" && !layout.groupScales && !hasOffsets(layout) && (layout.factor ?? 1) === 1;
 }
 
 /** A byte in the low bits of the f16 number 1024 adds itself to it: far quicker than a conversion. */
-function decodedHalves(k: ProgramBuilder, layout: Layout, { levels, zero, scales, offsets }: LevelBlock): U32[] {
-  const signed = layout.lowBits === 8 || layout.table !== undefined;
-  const halfScale = hasHalfScale(layout) && k.let("halfScale", f16(scales[0]));
-  return levels.flatMap((word, quad) => {
-    const group = Math.floor((quad * scales.length) / QUADS);
-    const [unsigned, bias] = signed ? [word.xor(0x80 * EACH_BYTE), 0x80] : [word, zero];
+function asHalves(k: ProgramBuilder, layout: Layout, block: LevelBlock): U32[] {
+  const signed = layout.codes.kind !== "affine" || layout.codes.bits === 8;
+  const halfScale = hasHalfScale(layout) && k.let("halfScale", f16(block.scales[0]));
+  return block.levels.flatMap((word, quad) => {
+    const [unsigned, bias] = signed ? [word.xor(0x80 * EACH_BYTE), 0x80] : [word, block.zero];
     return [0, 8].map((shift) => {
       const pair = bitcast("vec2h", unsigned.shr(shift).and(0x00ff00ff).or(0x64006400)).sub(1024 + bias);
-      if (halfScale) return bitcast("u32", pair.mul(halfScale));
-      const scaled = vec2f(pair).mul(scales[group]);
-      return pack2x16float(offsets.length > 0 ? scaled.add(offsets[group]) : scaled);
+      return halfScale ? bitcast("u32", pair.mul(halfScale)) : pack2x16float(scaled(block, quad, vec2f(pair)));
     });
   });
-}
-
-/** Four signed E4M3 codes. No f32 subnormal arises, which a GPU could flush. */
-function e4m3Quad(k: ProgramBuilder, word: U32): Quad {
-  const raised = k.let("raised", vec4u(word).shl(vec4u(24, 16, 8, 0)));
-  const fields = raised.shr(4).and(0x07f00000);
-  const normal = k.let("normal", bitcast("vec4f", fields.add((127 - 7) << 23)));
-  // This takes away the leading 1 that a subnormal code lacks. For any other code it is the larger of the two.
-  const size = min(normal, normal.mul(2).sub(2 ** -6));
-  return bitcast("vec4f", bitcast("vec4u", size).or(raised.and(0x80000000)));
 }
 
 function floatValues(format: Packing["format"], words: readonly U32[]): Quad[] {
@@ -159,7 +141,8 @@ export class WeightRow {
     tile: U32,
     private readonly lane: U32,
   ) {
-    this.#tileQuad = k.let("tileQuad", tile.mul(packing.tileBytes / 16));
+    const first = tile.mul(packing.tileBytes / 16);
+    this.#tileQuad = k.let("tileQuad", packing.codebook.length > 0 ? first.add(packing.codebook.length / 16) : first);
   }
 
   /** A unit's words. One of less than a word comes in the low bits, with a neighbour's above it. */
@@ -177,35 +160,82 @@ export class WeightRow {
     return [k.let(name, wordAt(matrix, word)).shr(this.lane.mod(4 / unitBytes).mul(8 * unitBytes))];
   }
 
+  /** Loads the units that have a block's scales and the like. */
+  #items(block: U32): ItemAt {
+    const { items } = this.packing;
+    const loaded = new Map<Plane, U32>();
+    for (const [name, { plane, values }] of Object.entries(items)) {
+      if (!loaded.has(plane)) loaded.set(plane, this.#unit(name, plane, block.div(values / BLOCK))[0]);
+    }
+    return (name, value) => {
+      const { plane, values, byte, bits, group } = items[name] as Items;
+      const word = loaded.get(plane) as U32;
+      // A byte of narrow items may serve several blocks, each with its own.
+      const own =
+        values > Math.max(BLOCK, group)
+          ? word.shr(
+              block
+                .mul(BLOCK)
+                .div(group)
+                .mod(values / group)
+                .mul(bits),
+            )
+          : word;
+      return [own, 8 * byte + bits * Math.floor(value / group)];
+    };
+  }
+
+  /** A block's levels, by quad, from the codebook at the start of the matrix. */
+  #lookUp({ size, bits }: Codes & { kind: "codebook" }, low: U32[], signs: U32[], itemAt: ItemAt): U32[] {
+    const { k, matrix } = this;
+    const words = times(BLOCK / size, (vector) => {
+      const lowByte = field(low[vector >> 2], 8 * (vector & 3), 8);
+      const code = bits > 8 ? lowByte.or(field(...itemAt("highIndices", vector * size), bits - 8).shl(8)) : lowByte;
+      const first = k.let("vector", code.mul(size / 4));
+      return times(size / 4, (quad) => wordAt(matrix, first.add(quad)));
+    }).flat();
+    if (signs.length === 0) return words;
+    return words.map((word, quad) => {
+      // Levels that have signs are positive, so no byte carries into the next as it is negated.
+      const negative = k.let("negative", codesOf(signs, quad));
+      return word.xor(negative.mul(0xff)).add(negative);
+    });
+  }
+
   fetch(block: U32): FetchedBlock {
     const { k, packing } = this;
     const { layout, format } = packing;
     const units = packing.low.units / packing.blocks;
     const low = times(units, (i) => this.#unit("low", packing.low, block.mul(units).add(i))).flat();
     const high = this.#unit("high", packing.high, block);
-    const [groups = u32(0)] = this.#unit("groups", packing.groups, block);
-    const [supers = u32(0)] = this.#unit(
-      "supers",
-      packing.supers,
-      block.div(Math.max(1, (layout?.superGroup ?? 0) / BLOCK)),
-    );
+    const itemAt = this.#items(block);
 
     const levels = (): LevelBlock => {
-      const { lowBits, table, zero } = layout as Layout;
-      const words = times(QUADS, (quad) => {
-        const codes = high.length > 0 ? codesOf(low, quad).or(codesOf(high, quad).shl(lowBits)) : codesOf(low, quad);
-        return k.let("levels", table ? tableLookup(k, table, codes) : codes);
-      });
-      return { levels: words, zero: table ? 0 : zero, ...scalesOf(k, layout as Layout, groups, supers) };
+      const { codes } = layout as Layout;
+      const levelsAt = (quad: number): U32 => {
+        const word = high.length > 0 ? codesOf(low, quad).or(codesOf(high, quad).shl(low.length)) : codesOf(low, quad);
+        return codes.kind === "table" ? tableLookup(k, codes.table, word) : word;
+      };
+      const looked = codes.kind === "codebook" ? this.#lookUp(codes, low, high, itemAt) : undefined;
+      const words = times(QUADS, (quad) => k.let("levels", looked?.[quad] ?? levelsAt(quad)));
+      return {
+        levels: words,
+        zero: codes.kind === "affine" ? codes.zero : 0,
+        ...scalesOf(k, layout as Layout, itemAt),
+      };
     };
     const quads = (): Quad[] => {
-      if (!layout?.e4m3Codes) return layout ? decoded(levels()) : floatValues(format, low);
-      const [scale] = scalesOf(k, layout, groups, supers).scales;
-      return low.map((word) => e4m3Quad(k, word).mul(scale));
+      if (!layout) return floatValues(format, low);
+      if (layout.codes.kind === "e4m3") {
+        const own = { levels: low, zero: 0, ...scalesOf(k, layout, itemAt) };
+        return low.map((word, quad) => scaled(own, quad, fromTopBits(k, E4M3, vec4u(word).shl(vec4u(24, 16, 8, 0)))));
+      }
+      const own = levels();
+      return centred(own).map((word, quad) => scaled(own, quad, vec4f(unpack4xI8(word))));
     };
     const values = (): Quad[] => quads().map((quad) => k.let("w", quad));
     const halves = (): U32[] =>
-      layout && !layout.e4m3Codes ? decodedHalves(k, layout, levels()) : values().flatMap(crossedHalves);
+      layout && layout.codes.kind !== "e4m3" ? asHalves(k, layout, levels()) : values().flatMap(crossedHalves);
     return { levels, values, halves };
   }
 }
