@@ -5,7 +5,7 @@
 // The module exports `wasmBytes()`, and the type `Exports` with the signature of each exported function.
 import { createHash } from "node:crypto";
 import { existsSync, mkdirSync, readdirSync, readFileSync, renameSync, writeFileSync } from "node:fs";
-import { dirname, join } from "node:path";
+import { dirname, join, resolve } from "node:path";
 import { fileURLToPath } from "node:url";
 
 const CACHE = fileURLToPath(new URL("../node_modules/.cache/embed-wasm", import.meta.url));
@@ -18,12 +18,19 @@ if (!output) {
   process.exit(2);
 }
 
+/** TypeScript allows no decorator on a function, so sources put `@inline` in a comment there, which Biome can parse. */
+function readSource(name, folder) {
+  const path = resolve(folder, name);
+  return existsSync(path) ? readFileSync(path, "utf8").replaceAll("/* @inline */", "@inline") : null;
+}
+
 async function compile() {
   const asc = await import("assemblyscript/asc");
   let binary;
   let declarations;
   const { error } = await asc.main([entry, "--outFile", "module.wasm", "--bindings", "raw", ...FLAGS, ...flags], {
     stderr: process.stderr,
+    readFile: readSource,
     writeFile: (name, contents) => {
       if (name.endsWith(".wasm")) binary = contents;
       if (name.endsWith(".d.ts")) declarations = contents;

@@ -5,7 +5,7 @@ import { add, all, leastOf, mul, sub, where } from "./lanes";
 /** Centroids measured at once. The host pads their number to a multiple of it. */
 export const WIDTH: i32 = 16;
 
-@inline function addSquare(sum: v128, value: v128, centroids: v128): v128 {
+/* @inline */ function addSquare(sum: v128, value: v128, centroids: v128): v128 {
   const difference = sub(value, centroids);
   return add(sum, mul(difference, difference));
 }
@@ -32,7 +32,10 @@ export function assign(
     let least = all(Infinity);
     let nearest = all(0);
     for (let column = centroids; column < centroids + rowBytes; column += 4 * WIDTH) {
-      let a = all(0), b = a, c = a, d = a;
+      let a = all(0),
+        b = a,
+        c = a,
+        d = a;
       for (let at = points, row = column; at < end; at += 4, row += rowBytes) {
         const value = v128.load32_splat(at);
         a = addSquare(a, value, v128.load(row));

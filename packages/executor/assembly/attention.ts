@@ -9,11 +9,11 @@ import { addStrip1, addStrip2, addStrip4 } from "./strips";
 
 const SCORES_BYTES: usize = 4 * LINE;
 
-@inline function valuesBytes(valueDim: usize): usize {
+/* @inline */ function valuesBytes(valueDim: usize): usize {
   return 4 * ((valueDim + LINE - 1) & ~(LINE - 1));
 }
 
-@inline function stateBytes(valueDim: usize): usize {
+/* @inline */ function stateBytes(valueDim: usize): usize {
   return valuesBytes(valueDim) + 16;
 }
 
@@ -43,7 +43,7 @@ function addBlock<E>(
     addStrip1<E>(to + (rows - 1) * toStride, x + (rows - 1) * xStride, block, lineBytes, 8 * bytes, depth);
 }
 
-@inline function scalarExp(x: f32): f32 {
+/* @inline */ function scalarExp(x: f32): f32 {
   return f32x4.extract_lane(exp(f32x4.splat(x)), 0);
 }
 
@@ -91,7 +91,7 @@ function weigh(scores: usize, first: i32, end: i32, state: usize, valueDim: usiz
   store<f32>(statistics, total + laneSum(sums), 4);
 }
 
-@inline function attendAs<E>(
+/* @inline */ function attendAs<E>(
   states: usize,
   q: usize,
   qStride: usize,
@@ -117,7 +117,7 @@ function weigh(scores: usize, first: i32, end: i32, state: usize, valueDim: usiz
   const stride = stateBytes(valueDim);
   const scores = scratch;
   const scaled = scores + queries * SCORES_BYTES;
-  // The cache reads low by the square of its gain. One gain goes into each product and one is applied after it, so
+  // The cache reads low by the square of its gain. One gain goes into each matmul and one is applied after it, so
   // that neither side leaves the range of f32.
   for (let row: usize = 0; row < rows; row++) {
     scaleValues(scaled + 4 * row * group * headDim, q + row * qStride, 4 * group * headDim, scale * element.gain);
@@ -174,13 +174,45 @@ export function attend(
 ): void {
   if (format !== Format.F16) {
     attendAs<F32>(
-      states, q, qStride, rows, group, headDim, valueDim, scale, softcap, position, before, after,
-      firstKey, endKey, pages, head, format, scratch,
+      states,
+      q,
+      qStride,
+      rows,
+      group,
+      headDim,
+      valueDim,
+      scale,
+      softcap,
+      position,
+      before,
+      after,
+      firstKey,
+      endKey,
+      pages,
+      head,
+      format,
+      scratch,
     );
   } else {
     attendAs<FiniteF16>(
-      states, q, qStride, rows, group, headDim, valueDim, scale, softcap, position, before, after,
-      firstKey, endKey, pages, head, format, scratch,
+      states,
+      q,
+      qStride,
+      rows,
+      group,
+      headDim,
+      valueDim,
+      scale,
+      softcap,
+      position,
+      before,
+      after,
+      firstKey,
+      endKey,
+      pages,
+      head,
+      format,
+      scratch,
     );
   }
 }
@@ -189,7 +221,14 @@ export function attend(
  * Writes the results of one row's `group` queries. Each has `parts` states, a group apart, over different keys; and a
  * sink's score, unless `sinks` is 0.
  */
-export function finishAttention(y: usize, states: usize, parts: usize, group: usize, valueDim: usize, sinks: usize): void {
+export function finishAttention(
+  y: usize,
+  states: usize,
+  parts: usize,
+  group: usize,
+  valueDim: usize,
+  sinks: usize,
+): void {
   const stride = stateBytes(valueDim);
   const toStatistics = valuesBytes(valueDim);
   for (const end = states + group * stride; states < end; states += stride, y += 4 * valueDim) {

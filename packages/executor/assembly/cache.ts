@@ -1,20 +1,32 @@
 // One head's share of a cache page is made of blocks whose lines are 32 wide. First the keys, a line for each
 // dimension with the page's positions across it; then the values, a block for every 32 dimensions with a line for each
-// position. So scores and weighted values are the same product, with no sum across lanes, for any size of head.
+// position. So scores and weighted values are the same matmul, with no sum across lanes, for any size of head.
 // With a byte for each value, scales follow: a line for each run of the keys' dimensions, then of the values'.
-import { E4M3_MAX, F16, F32, FiniteF16, Format, fromE4M3, loadBytes, pairedSlot, storeBytes, toE4M3, toF16 } from "./floats";
+import {
+  E4M3_MAX,
+  F16,
+  F32,
+  FiniteF16,
+  Format,
+  fromE4M3,
+  loadBytes,
+  pairedSlot,
+  storeBytes,
+  toE4M3,
+  toF16,
+} from "./floats";
 import { nearestIntegers } from "./quantize";
 import { flagNonFinite, laneMax, storeEight, within } from "./simd";
 
 /** Positions in a page, and values in a line. */
 export const LINE: usize = 32;
 
-@inline function loadWithin(from: usize, dimension: usize, headDim: usize): v128 {
+/* @inline */ function loadWithin(from: usize, dimension: usize, headDim: usize): v128 {
   if (dimension >= headDim) return f32x4.splat(0);
   return within(v128.load(from + 4 * dimension), 4 * (headDim - dimension), f32x4.splat(0));
 }
 
-@inline function storeDown<Item>(to: usize, words: v128, lines: usize): void {
+/* @inline */ function storeDown<Item>(to: usize, words: v128, lines: usize): void {
   const lineBytes = LINE * sizeof<Item>();
   store<Item>(to, <Item>i32x4.extract_lane(words, 0));
   if (lines > 1) store<Item>(to + lineBytes, <Item>i32x4.extract_lane(words, 1));
@@ -22,7 +34,14 @@ export const LINE: usize = 32;
   if (lines > 3) store<Item>(to + 3 * lineBytes, <Item>i32x4.extract_lane(words, 3));
 }
 
-@inline function writeHead<E>(head: usize, position: usize, key: usize, value: usize, headDim: usize, valueDim: usize): void {
+/* @inline */ function writeHead<E>(
+  head: usize,
+  position: usize,
+  key: usize,
+  value: usize,
+  headDim: usize,
+  valueDim: usize,
+): void {
   const bytes = changetype<E>(0).bytes;
   const lineBytes = LINE * bytes;
   for (let dimension: usize = 0; dimension < headDim; dimension += 4) {
@@ -44,18 +63,33 @@ export const LINE: usize = 32;
 }
 
 /** The dimensions that share a scale: an f32 in fp8, and an f16 in q8_0. */
-@inline function runOf(format: Format): usize {
+/* @inline */ function runOf(format: Format): usize {
   return format === Format.FP8 ? 2 * LINE : LINE;
 }
 
 /** The line with the scales of a dimension of the keys (`part` 0) or the values (1). */
-@inline function scaleLine(head: usize, headDim: usize, valueDim: usize, dimension: usize, part: usize, format: Format): usize {
+/* @inline */ function scaleLine(
+  head: usize,
+  headDim: usize,
+  valueDim: usize,
+  dimension: usize,
+  part: usize,
+  format: Format,
+): usize {
   const codeLines = headDim + ((valueDim + LINE - 1) & ~(LINE - 1));
   const keyScaleBytes = 2 * ((headDim + 2 * LINE - 1) & ~(2 * LINE - 1));
   return head + codeLines * LINE + part * keyScaleBytes + (dimension / runOf(format)) * 2 * runOf(format);
 }
 
-function writeScaled(head: usize, position: usize, row: usize, headDim: usize, valueDim: usize, part: usize, format: Format): void {
+function writeScaled(
+  head: usize,
+  position: usize,
+  row: usize,
+  headDim: usize,
+  valueDim: usize,
+  part: usize,
+  format: Format,
+): void {
   const size = part === 0 ? headDim : valueDim;
   for (let first: usize = 0; first < size; first += runOf(format)) {
     const end = min(first + runOf(format), size);
@@ -82,14 +116,15 @@ function writeScaled(head: usize, position: usize, row: usize, headDim: usize, v
 }
 
 /** Where a line of scales is as f32: at `to`, if it had to be converted. */
-@inline function widenScales(to: usize, from: usize, format: Format): usize {
+/* @inline */ function widenScales(to: usize, from: usize, format: Format): usize {
   if (format === Format.FP8) return from;
   const half = changetype<F16>(0);
-  for (let at: usize = 0; at < 2 * LINE; at += 16) storeEight(to + 2 * at, half.read(from + at, 0), half.read(from + at, 1));
+  for (let at: usize = 0; at < 2 * LINE; at += 16)
+    storeEight(to + 2 * at, half.read(from + at, 0), half.read(from + at, 1));
   return to;
 }
 
-@inline function widenCodes(to: usize, from: usize, scales: v128, format: Format): void {
+/* @inline */ function widenCodes(to: usize, from: usize, scales: v128, format: Format): void {
   const codes = loadBytes(from);
   v128.store(to, f32x4.mul(format === Format.FP8 ? fromE4M3(codes) : f32x4.convert_i32x4_s(codes), scales));
 }

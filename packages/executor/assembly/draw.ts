@@ -1,17 +1,21 @@
 // The passes over a vocabulary that a draw needs. src/gumbel.ts defines the noise.
 import { exp, laneSum, madd, within } from "./simd";
 
-@inline function mix(x: v128): v128 {
+/* @inline */ function mix(x: v128): v128 {
   x = i32x4.mul(v128.xor(x, i32x4.shr_u(x, 16)), i32x4.splat(0x7feb352d));
   x = i32x4.mul(v128.xor(x, i32x4.shr_u(x, 15)), i32x4.splat(0x846ca68b));
   return v128.xor(x, i32x4.shr_u(x, 16));
 }
 
 /** Above the noise, with room for rounding: −ln(−ln u) ≤ −ln(1 − u), and a float's bits never exceed its log₂. */
-@inline function noiseCeiling(tokens: v128, key: v128): v128 {
+/* @inline */ function noiseCeiling(tokens: v128, key: v128): v128 {
   const bits = i32x4.shr_u(mix(v128.xor(mix(tokens), key)), 9);
   const rest = f32x4.sub(f32x4.splat(8388607.5), f32x4.convert_i32x4_s(bits));
-  return madd(f32x4.convert_i32x4_s(rest), f32x4.splat(<f32>(-Math.LN2 / 8388608)), f32x4.splat(<f32>(150.01 * Math.LN2)));
+  return madd(
+    f32x4.convert_i32x4_s(rest),
+    f32x4.splat(<f32>(-Math.LN2 / 8388608)),
+    f32x4.splat(<f32>(150.01 * Math.LN2)),
+  );
 }
 
 /**

@@ -23,7 +23,7 @@ function greatestMagnitude(x: usize, bytes: usize): f32 {
 }
 
 /** The nearest values on a grid, ties to even. */
-@inline function nearestOn(values: v128, mantissaBits: i32, smallestNormal: f32, largest: f32): v128 {
+/* @inline */ function nearestOn(values: v128, mantissaBits: i32, smallestNormal: f32, largest: f32): v128 {
   const size = f32x4.pmin(f32x4.abs(values), f32x4.splat(largest));
   const dropped = 23 - mantissaBits;
   const odd = v128.and(i32x4.shr_u(size, dropped), i32x4.splat(1));
@@ -36,7 +36,7 @@ function greatestMagnitude(x: usize, bytes: usize): f32 {
   return v128.bitselect(values, rounded, i32x4.splat(0x80000000));
 }
 
-@inline function powerOfTwoBelow(value: f32): f32 {
+/* @inline */ function powerOfTwoBelow(value: f32): f32 {
   return reinterpret<f32>(reinterpret<i32>(value) & EXPONENT_BITS);
 }
 

@@ -3,33 +3,41 @@ import { BLOCK_VALUES, levelsOf, offsetOf, scaleOf, superOffsetOf, superScaleOf 
 import { madd, storeEight, TILE_BYTES } from "./simd";
 
 /** The E4M3 code in each word's top byte. Moved into an f32's fields, it is its value times 2⁻¹²⁰, subnormal or not. */
-@inline function e4m3Levels(raised: v128): v128 {
+/* @inline */ function e4m3Levels(raised: v128): v128 {
   const moved = v128.and(i32x4.shr_s(raised, 4), i32x4.splat(0x87f00000));
   return f32x4.mul(moved, i32x4.splat((127 + 120) << 23));
 }
 
-@inline function valuesOf<L>(layout: L, levels: v128, byte: i32, scale: v128, offset: v128): v128 {
+/* @inline */ function valuesOf<L>(layout: L, levels: v128, byte: i32, scale: v128, offset: v128): v128 {
   const raised = byte === 3 ? levels : i32x4.shl(levels, 24 - 8 * byte);
   const level = layout.e4m3Codes ? e4m3Levels(raised) : f32x4.convert_i32x4_s(i32x4.shr_s(raised, 24));
   return layout.offset ? madd(level, scale, offset) : f32x4.mul(level, scale);
 }
 
-@inline function blockOf<L>(layout: L, record: usize, column: usize): usize {
+/* @inline */ function blockOf<L>(layout: L, record: usize, column: usize): usize {
   return record + layout.codesAt + (column / BLOCK_VALUES) * layout.blockBytes;
 }
 
-@inline function runOf(column: usize): i32 {
+/* @inline */ function runOf(column: usize): i32 {
   return <i32>((column % BLOCK_VALUES) / 16);
 }
 
-@inline function quadOf(column: usize): i32 {
+/* @inline */ function quadOf(column: usize): i32 {
   return <i32>((column % BLOCK_VALUES) / 4);
 }
 
-@inline function expandSixteen<L>(layout: L, to: usize, record: usize, column: usize, half: i32): void {
+/* @inline */ function expandSixteen<L>(layout: L, to: usize, record: usize, column: usize, half: i32): void {
   const block = blockOf<L>(layout, record, column);
   const scale = scaleOf<L>(layout, record, column, runOf(column), half, superScaleOf<L>(layout, record, half));
-  const offset = offsetOf<L>(layout, record, column, runOf(column), half, superOffsetOf<L>(layout, record, half), scale);
+  const offset = offsetOf<L>(
+    layout,
+    record,
+    column,
+    runOf(column),
+    half,
+    superOffsetOf<L>(layout, record, half),
+    scale,
+  );
   for (let quad = quadOf(column), last = quad + 3; quad <= last; quad++, to += 4 * TILE_BYTES) {
     const levels = levelsOf<L>(layout, block, quad, half);
     v128.store(to, valuesOf<L>(layout, levels, 0, scale, offset));
@@ -54,7 +62,7 @@ export function expandBlocks<L>(to: usize, record: usize, columns: usize): void 
   } while (to < end);
 }
 
-@inline function addFour<L>(layout: L, totals: v128, x: usize, levels: v128, scale: v128, offset: v128): v128 {
+/* @inline */ function addFour<L>(layout: L, totals: v128, x: usize, levels: v128, scale: v128, offset: v128): v128 {
   totals = madd(v128.load32_splat(x), valuesOf<L>(layout, levels, 0, scale, offset), totals);
   totals = madd(v128.load32_splat(x + 4), valuesOf<L>(layout, levels, 1, scale, offset), totals);
   totals = madd(v128.load32_splat(x + 8), valuesOf<L>(layout, levels, 2, scale, offset), totals);

@@ -1,13 +1,23 @@
 import { argmax } from "./scans";
 import { copy, exp, laneSum, madd, storeWithin, within } from "./simd";
 
-@inline function sigmoid(x: v128): v128 {
+/* @inline */ function sigmoid(x: v128): v128 {
   const one = f32x4.splat(1);
   return f32x4.div(one, f32x4.add(one, exp(f32x4.neg(x))));
 }
 
 /** Writes the chosen experts' numbers and then their weights. `bias` is 0 if there is none. */
-export function topK(routes: usize, logits: usize, bias: usize, experts: usize, used: usize, softmax: bool, renormalize: bool, scale: f32, scratch: usize): void {
+export function topK(
+  routes: usize,
+  logits: usize,
+  bias: usize,
+  experts: usize,
+  used: usize,
+  softmax: bool,
+  renormalize: bool,
+  scale: f32,
+  scratch: usize,
+): void {
   const bytes: usize = 4 * experts;
   const odds = scratch;
   const merits = scratch + bytes + 16;
@@ -36,7 +46,16 @@ export function topK(routes: usize, logits: usize, bias: usize, experts: usize, 
 }
 
 /** `shared` and `gate` are 0 if absent. `stride` is the bytes from one route's result to the next. */
-export function blend(y: usize, results: usize, stride: usize, weights: usize, used: usize, shared: usize, gate: usize, count: usize): void {
+export function blend(
+  y: usize,
+  results: usize,
+  stride: usize,
+  weights: usize,
+  used: usize,
+  shared: usize,
+  gate: usize,
+  count: usize,
+): void {
   const bytes: usize = 4 * count;
   const share = gate === 0 ? f32x4.splat(1) : sigmoid(v128.load32_splat(gate));
   for (let at: usize = 0; at < bytes; at += 16) {

@@ -6,17 +6,18 @@ import { flagNonFinite } from "./simd";
 const TWO_TO_56: f32 = 72057594037927936.0;
 
 /** Where item `index` of a run lies, counted in items, if the items are narrower than a word. */
-@inline export function pairedSlot(index: usize): usize {
+/* @inline */ export function pairedSlot(index: usize): usize {
   return (index & ~7) | ((index & 3) << 1) | ((index >> 2) & 1);
 }
 
 /** Four of the eight 16-bit items at `from`, in the high halves of the words; the low halves are left dirty. */
-@inline function raised(from: usize, half: i32): v128 {
+/* @inline */ function raised(from: usize, half: i32): v128 {
   const words = v128.load(from);
   return half === 0 ? i32x4.shl(words, 16) : words;
 }
 
-@unmanaged export class F32 {
+@unmanaged
+export class F32 {
   @inline get bytes(): usize {
     return 4;
   }
@@ -31,7 +32,8 @@ const TWO_TO_56: f32 = 72057594037927936.0;
   }
 }
 
-@unmanaged export class BF16 {
+@unmanaged
+export class BF16 {
   @inline get bytes(): usize {
     return 2;
   }
@@ -42,7 +44,8 @@ const TWO_TO_56: f32 = 72057594037927936.0;
 }
 
 /** Exact for every code. It computes with no f32 subnormal, each of which costs Intel processors over 100 cycles. */
-@unmanaged export class F16 {
+@unmanaged
+export class F16 {
   @inline get bytes(): usize {
     return 2;
   }
@@ -53,7 +56,7 @@ const TWO_TO_56: f32 = 72057594037927936.0;
 }
 
 /** The values of the codes in the high halves of the words. */
-@inline export function fromF16(words: v128): v128 {
+/* @inline */ export function fromF16(words: v128): v128 {
   // With the exponent's top three bits set, an infinity or a NaN is one in f32 too.
   const large = v128.or(v128.and(i32x4.shr_u(words, 3), i32x4.splat(0x0fffe000)), i32x4.splat(0x70000000));
   const normal = f32x4.mul(large, f32x4.splat(1 / (TWO_TO_56 * TWO_TO_56)));
@@ -63,7 +66,8 @@ const TWO_TO_56: f32 = 72057594037927936.0;
 }
 
 /** A finite f16 times 2⁻¹¹², exactly, in a third of the instructions: for the cache, where subnormals are rare. */
-@unmanaged export class FiniteF16 {
+@unmanaged
+export class FiniteF16 {
   @inline get bytes(): usize {
     return 2;
   }
@@ -80,7 +84,8 @@ const TWO_TO_56: f32 = 72057594037927936.0;
  * Exact for a finite f16, in half the instructions of `F16`: for weights and block scales, which are seldom subnormal.
  * An infinity or a NaN reads as finite, so what is read must also go through `largestCodes` and `flagNonFiniteCodes`.
  */
-@unmanaged export class QuickF16 {
+@unmanaged
+export class QuickF16 {
   @inline get bytes(): usize {
     return 2;
   }
@@ -90,17 +95,17 @@ const TWO_TO_56: f32 = 72057594037927936.0;
   }
 }
 
-@inline export function largestCodes(soFar: v128, from: usize): v128 {
+/* @inline */ export function largestCodes(soFar: v128, from: usize): v128 {
   const codes = v128.load(from);
   return i16x8.max_u(soFar, i16x8.add(codes, codes));
 }
 
-@inline export function flagNonFiniteCodes(largest: v128): void {
+/* @inline */ export function flagNonFiniteCodes(largest: v128): void {
   if (v128.any_true(i16x8.ge_u(largest, i16x8.splat(<i16>0xf800)))) flagNonFinite();
 }
 
 /** The nearest codes of a narrow float, ties to even, one a word. `magnitude` is that of `values`, and within range. */
-@inline function toCodes(values: v128, magnitude: v128, bits: i32, mantissaBits: i32, bias: i32): v128 {
+/* @inline */ function toCodes(values: v128, magnitude: v128, bits: i32, mantissaBits: i32, bias: i32): v128 {
   const dropped = 23 - mantissaBits;
   const odd = v128.and(i32x4.shr_u(magnitude, dropped), i32x4.splat(1));
   const rounding = i32x4.splat((1 << (dropped - 1)) - 1 - ((127 - bias) << 23));
@@ -113,14 +118,14 @@ const TWO_TO_56: f32 = 72057594037927936.0;
 }
 
 /** A value that f16 cannot hold is flagged. */
-@inline export function toF16(values: v128): v128 {
+/* @inline */ export function toF16(values: v128): v128 {
   const magnitude = f32x4.abs(values);
   if (!i32x4.all_true(f32x4.lt(magnitude, f32x4.splat(65520)))) flagNonFinite();
   return toCodes(values, magnitude, 16, 10, 15);
 }
 
 /** The nearest bf16 codes of finite values, ties to even, one a word. */
-@inline export function toBF16(values: v128): v128 {
+/* @inline */ export function toBF16(values: v128): v128 {
   const odd = v128.and(i32x4.shr_u(values, 16), i32x4.splat(1));
   return i32x4.shr_u(i32x4.add(i32x4.add(values, odd), i32x4.splat(0x7fff)), 16);
 }
@@ -137,27 +142,27 @@ export const enum Format {
 export const E4M3_MAX: f32 = 448;
 
 /** A value out of range gets the largest code. */
-@inline export function toE4M3(values: v128): v128 {
+/* @inline */ export function toE4M3(values: v128): v128 {
   return toCodes(values, f32x4.pmin(f32x4.abs(values), f32x4.splat(E4M3_MAX)), 8, 3, 7);
 }
 
 /** The four bytes at `from`, sign-extended to words. */
-@inline export function loadBytes(from: usize): v128 {
+/* @inline */ export function loadBytes(from: usize): v128 {
   return i32x4.extend_low_i16x8_s(v128.load8x8_s(from));
 }
 
 /** Stores the low byte of each word. */
-@inline export function storeBytes(to: usize, words: v128): void {
+/* @inline */ export function storeBytes(to: usize, words: v128): void {
   v128.store32_lane(to, i8x16.shuffle(words, words, 0, 4, 8, 12, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0), 0);
 }
 
 /** The values of E4M3 codes that have no sign, worked out as in `fromF16`. */
-@inline export function unsignedE4M3(codes: v128): v128 {
+/* @inline */ export function unsignedE4M3(codes: v128): v128 {
   const normal = i32x4.add(i32x4.shl(codes, 20), i32x4.splat(120 << 23));
   return f32x4.pmin(normal, f32x4.sub(f32x4.add(normal, normal), f32x4.splat(1.0 / 64)));
 }
 
 /** The values of sign-extended E4M3 codes. */
-@inline export function fromE4M3(codes: v128): v128 {
+/* @inline */ export function fromE4M3(codes: v128): v128 {
   return v128.or(unsignedE4M3(v128.and(codes, i32x4.splat(0x7f))), v128.and(codes, i32x4.splat(0x80000000)));
 }

@@ -2,24 +2,24 @@
 // while one is missing. An activation gives its value at x, times `up`.
 import { exp, madd } from "./simd";
 
-@inline export function add(a: v128, b: v128): v128 {
+/* @inline */ export function add(a: v128, b: v128): v128 {
   return f32x4.add(a, b);
 }
 
-@inline export function mul(a: v128, b: v128): v128 {
+/* @inline */ export function mul(a: v128, b: v128): v128 {
   return f32x4.mul(a, b);
 }
 
 /** An exponential that overflows gives 0, as it should. */
-@inline export function sigmoid(x: v128, up: v128): v128 {
+/* @inline */ export function sigmoid(x: v128, up: v128): v128 {
   return f32x4.div(up, f32x4.add(f32x4.splat(1), exp(f32x4.neg(x))));
 }
 
-@inline export function silu(x: v128, up: v128): v128 {
+/* @inline */ export function silu(x: v128, up: v128): v128 {
   return f32x4.mul(sigmoid(x, x), up);
 }
 
-@inline export function relu2(x: v128, up: v128): v128 {
+/* @inline */ export function relu2(x: v128, up: v128): v128 {
   const positive = f32x4.pmax(x, f32x4.splat(0));
   return f32x4.mul(f32x4.mul(positive, positive), up);
 }
@@ -28,7 +28,7 @@ import { exp, madd } from "./simd";
 const GELU_LINEAR: f32 = 1.5957691216057308;
 const GELU_CUBIC: f32 = GELU_LINEAR * 0.044715;
 
-@inline export function gelu_tanh(x: v128, up: v128): v128 {
+/* @inline */ export function gelu_tanh(x: v128, up: v128): v128 {
   const slope = madd(f32x4.mul(x, x), f32x4.splat(GELU_CUBIC), f32x4.splat(GELU_LINEAR));
   return f32x4.mul(sigmoid(f32x4.mul(x, slope), x), up);
 }
@@ -37,7 +37,7 @@ const GELU_CUBIC: f32 = GELU_LINEAR * 0.044715;
 const NORMAL_PEAK: f32 = 0.3989422804014327;
 
 /** max(x, 0) − |x|·Q(|x|), with the normal tail Q from Abramowitz and Stegun, 26.2.17, which is good to 7.5e-8. */
-@inline export function gelu_erf(x: v128, up: v128): v128 {
+/* @inline */ export function gelu_erf(x: v128, up: v128): v128 {
   const size = f32x4.pmin(f32x4.abs(x), f32x4.splat(12));
   const t = f32x4.div(f32x4.splat(1), madd(size, f32x4.splat(0.2316419), f32x4.splat(1)));
   let series = madd(f32x4.splat(1.330274429), t, f32x4.splat(-1.821255978));

@@ -5,7 +5,7 @@ import { inverseSpread, rmsNorm } from "./norms";
 import { exp, madd, storeWithin } from "./simd";
 
 /** max(x, 0) + ln(1 + e), where e is exp(−|x|). The logarithm is 2·atanh(e / (2 + e)), as a series. */
-@inline function softplus(x: v128): v128 {
+/* @inline */ function softplus(x: v128): v128 {
   const small = exp(f32x4.neg(f32x4.abs(x)));
   const ratio = f32x4.div(small, f32x4.add(small, f32x4.splat(2)));
   const square = f32x4.mul(ratio, ratio);
@@ -25,7 +25,16 @@ export function gdnGates(y: usize, ba: usize, rates: usize, bias: usize, heads: 
 }
 
 /** For one head of Mamba2, stores each row's time step and then its decay. */
-export function scanGates(y: usize, dt: usize, stride: usize, rows: usize, rate: usize, bias: usize, least: f32, most: f32): void {
+export function scanGates(
+  y: usize,
+  dt: usize,
+  stride: usize,
+  rows: usize,
+  rate: usize,
+  bias: usize,
+  least: f32,
+  most: f32,
+): void {
   for (const end = y + 8 * rows; y < end; y += 8, dt += stride) {
     const free = softplus(f32x4.splat(load<f32>(dt) + load<f32>(bias)));
     const step = f32x4.pmin(f32x4.pmax(free, f32x4.splat(least)), f32x4.splat(most));
@@ -44,7 +53,15 @@ export function l2Norm(y: usize, x: usize, count: usize, width: usize, epsilon: 
   }
 }
 
-export function gatedRmsNorm(y: usize, x: usize, z: usize, weight: usize, width: usize, epsilon: f32, gateFirst: bool): void {
+export function gatedRmsNorm(
+  y: usize,
+  x: usize,
+  z: usize,
+  weight: usize,
+  width: usize,
+  epsilon: f32,
+  gateFirst: bool,
+): void {
   if (gateFirst) gated_silu(y, z, x, width);
   rmsNorm(y, gateFirst ? y : x, width, weight, width, epsilon);
   if (!gateFirst) gated_silu(y, z, y, width);

@@ -1,12 +1,12 @@
 // The module's exports. Their TypeScript declarations are generated with the module.
-export { argmax, checkFinite } from "./scans";
+
 export { attend, finishAttention } from "./attention";
 export { writeCache } from "./cache";
 export { massAbove, nextContender } from "./draw";
 export { scaleValues } from "./elementwise";
 export { emulateRun } from "./emulate";
-export { blend, topK } from "./experts";
 export { pickRow } from "./expand";
+export { blend, topK } from "./experts";
 export { gatedRmsNorm, gdnGates, l2Norm, scanGates } from "./gates";
 export * from "./generated/kernels";
 export { interleave } from "./interleave";
@@ -15,5 +15,6 @@ export { quantizeRow } from "./quantize";
 export { useDescriptor } from "./records";
 export { convolve, recur } from "./recurrent";
 export { rope } from "./rope";
-export { narrowState, widenState } from "./state";
+export { argmax, checkFinite } from "./scans";
 export { clear, copy, relaxedSimdWorks, takeNonFinite } from "./simd";
+export { narrowState, widenState } from "./state";

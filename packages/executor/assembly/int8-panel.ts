@@ -19,32 +19,36 @@ import { clear, storeEight, TILE_BYTES } from "./simd";
 /** Rows of activations that share each load of weights: with the operands, their sums fill x64's registers. */
 export const PANEL_ROWS: usize = 4;
 
-@inline function storeBoth(to: usize, first: v128, last: v128): usize {
+/* @inline */ function storeBoth(to: usize, first: v128, last: v128): usize {
   storeEight(to, first, last);
   return to + TILE_BYTES;
 }
 
-@inline function unpackQuad<L>(layout: L, to: usize, block: usize, quad: i32): usize {
+/* @inline */ function unpackQuad<L>(layout: L, to: usize, block: usize, quad: i32): usize {
   if (isNarrow<L>(layout)) return storeBoth(to, codesOf<L>(layout, block, quad, 0), codesOf<L>(layout, block, quad, 1));
   const first = levelsOf<L>(layout, block, quad, 0);
   const last = levelsOf<L>(layout, block, quad, 1);
   return storeBoth(storeBoth(to, evenLevels(first), evenLevels(last)), oddLevels(first), oddLevels(last));
 }
 
-@inline function unpackSixteen<L>(layout: L, to: usize, block: usize, quad: i32): usize {
+/* @inline */ function unpackSixteen<L>(layout: L, to: usize, block: usize, quad: i32): usize {
   to = unpackQuad<L>(layout, to, block, quad);
   to = unpackQuad<L>(layout, to, block, quad + 1);
   to = unpackQuad<L>(layout, to, block, quad + 2);
   return unpackQuad<L>(layout, to, block, quad + 3);
 }
 
-@inline function unpackScales<L>(layout: L, to: usize, record: usize, column: usize, run: i32): usize {
+/* @inline */ function unpackScales<L>(layout: L, to: usize, record: usize, column: usize, run: i32): usize {
   const scale0 = scaleOf<L>(layout, record, column, run, 0, superScaleOf<L>(layout, record, 0));
   const scale1 = scaleOf<L>(layout, record, column, run, 1, superScaleOf<L>(layout, record, 1));
   to = storeBoth(to, scale0, scale1);
   if (!layout.offset) return to;
   const offset0 = offsetOf<L>(layout, record, column, run, 0, superOffsetOf<L>(layout, record, 0), scale0);
-  return storeBoth(to, offset0, offsetOf<L>(layout, record, column, run, 1, superOffsetOf<L>(layout, record, 1), scale1));
+  return storeBoth(
+    to,
+    offset0,
+    offsetOf<L>(layout, record, column, run, 1, superOffsetOf<L>(layout, record, 1), scale1),
+  );
 }
 
 export function unpackPanel<L>(to: usize, record: usize, tileBytes: usize): void {
@@ -65,7 +69,7 @@ export function unpackPanel<L>(to: usize, record: usize, tileBytes: usize): void
   } while (record < end);
 }
 
-@inline function addRunToRow<L>(
+/* @inline */ function addRunToRow<L>(
   layout: L,
   to: usize,
   sums0: v128,
@@ -103,10 +107,14 @@ export function multiplyPanel<L>(
     do {
       const word = summaryWord<L>(layout, run);
       let toSummary = valueBytes<L>(layout) - runBytes * run;
-      let a0 = startingSums<L>(layout, a + toSummary + word), a1 = a0;
-      let b0 = startingSums<L>(layout, b + toSummary + word), b1 = b0;
-      let c0 = startingSums<L>(layout, c + toSummary + word), c1 = c0;
-      let d0 = startingSums<L>(layout, d + toSummary + word), d1 = d0;
+      let a0 = startingSums<L>(layout, a + toSummary + word),
+        a1 = a0;
+      let b0 = startingSums<L>(layout, b + toSummary + word),
+        b1 = b0;
+      let c0 = startingSums<L>(layout, c + toSummary + word),
+        c1 = c0;
+      let d0 = startingSums<L>(layout, d + toSummary + word),
+        d1 = d0;
       // Left as a loop: given straight code, V8 puts every load first and spills what it loaded.
       const runEnd = a + runBytes;
       do {

@@ -16,7 +16,7 @@ import { SUMMARY_BYTES } from "./quantize";
 import { BLOCK_VALUES, codesOf, levelsOf, offsetOf, scaleOf, superOffsetOf, superScaleOf, Type } from "./records";
 import { clear, storeEight, TILE_BYTES } from "./simd";
 
-@inline function addQuad<L>(layout: L, sums: v128, block: usize, x: usize, quad: i32, half: i32): v128 {
+/* @inline */ function addQuad<L>(layout: L, sums: v128, block: usize, x: usize, quad: i32, half: i32): v128 {
   if (isNarrow<L>(layout)) {
     return addDot<L>(layout, sums, v128.load32_splat(x + 4 * quad), codesOf<L>(layout, block, quad, half));
   }
@@ -26,41 +26,41 @@ import { clear, storeEight, TILE_BYTES } from "./simd";
 }
 
 /** Step 0 to 3 of a block: two quads of one run, and of one word if they can be. */
-@inline function addStep<L>(layout: L, sums: v128, block: usize, x: usize, step: i32, half: i32): v128 {
+/* @inline */ function addStep<L>(layout: L, sums: v128, block: usize, x: usize, step: i32, half: i32): v128 {
   const whole = runValues<L>(layout) === BLOCK_VALUES && layout.lowWords < 8;
   sums = addQuad<L>(layout, sums, block, x, whole ? step : 2 * step, half);
   return addQuad<L>(layout, sums, block, x, whole ? step + 4 : 2 * step + 1, half);
 }
 
 /** Nothing reads these stores. Without them V8 puts all of a block's loads first, and spills what it loaded. */
-@inline function keepOrder(to: usize, first: v128, last: v128): void {
+/* @inline */ function keepOrder(to: usize, first: v128, last: v128): void {
   storeEight(to, first, last);
 }
 
 /** Where every block has a scale of its own, decoding it in full would be a quarter of the work. */
-@inline function hasQuickScale<L>(layout: L): bool {
+/* @inline */ function hasQuickScale<L>(layout: L): bool {
   return layout.isTuned && layout.superScalesType === Type.F16 && layout.recordValues === BLOCK_VALUES;
 }
 
-@inline function quickScaleOf<L>(layout: L, record: usize, half: i32): v128 {
+/* @inline */ function quickScaleOf<L>(layout: L, record: usize, half: i32): v128 {
   return hasQuickScale<L>(layout) ? changetype<QuickF16>(0).read(record, half) : superScaleOf<L>(layout, record, half);
 }
 
 /** A record of several blocks has its super-group's scales and offsets decoded once, and kept in memory. */
-@inline function keepsSupers<L>(layout: L): bool {
+/* @inline */ function keepsSupers<L>(layout: L): bool {
   return layout.isTuned && layout.recordValues > BLOCK_VALUES;
 }
 
 const SUPERS_BYTES: usize = 2 * TILE_BYTES;
 
-@inline function keepSupers<L>(layout: L, to: usize, record: usize): void {
+/* @inline */ function keepSupers<L>(layout: L, to: usize, record: usize): void {
   storeEight(to, superScaleOf<L>(layout, record, 0), superScaleOf<L>(layout, record, 1));
   if (!layout.offset) return;
   storeEight(to + TILE_BYTES, superOffsetOf<L>(layout, record, 0), superOffsetOf<L>(layout, record, 1));
 }
 
 /** Both halves are read before either is stored, so that they share their loads of scales and offsets. */
-@inline function addRunToTotals<L>(
+/* @inline */ function addRunToTotals<L>(
   layout: L,
   to: usize,
   sums0: v128,
@@ -87,7 +87,7 @@ const SUPERS_BYTES: usize = 2 * TILE_BYTES;
 }
 
 /** Adds the share of a record's block that starts at value `column` to the eight totals at `to`. */
-@inline function addBlock<L>(
+/* @inline */ function addBlock<L>(
   layout: L,
   to: usize,
   record: usize,

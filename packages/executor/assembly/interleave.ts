@@ -2,7 +2,7 @@ import { pairedSlot } from "./floats";
 import { TILE_ROWS } from "./simd";
 
 /** Copies `count` consecutive items to every eighth place, and returns where the next item is. */
-@inline function spread<Item>(to: usize, from: usize, count: usize): usize {
+/* @inline */ function spread<Item>(to: usize, from: usize, count: usize): usize {
   const end = from + count * sizeof<Item>();
   do {
     store<Item>(to, load<Item>(from));

@@ -11,12 +11,12 @@ import { addStrip1, addStrip4 } from "./strips";
 /** Scratch memory starts with the totals, which go to y once they are whole: y's last tile may be short. */
 const TOTALS_BYTES: usize = 4 * TILE_BYTES;
 
-@inline function tileBytesOf<L>(columns: usize): usize {
+/* @inline */ function tileBytesOf<L>(columns: usize): usize {
   const layout = changetype<L>(0);
   return (columns / layout.recordValues) * layout.recordBytes;
 }
 
-@inline function storeTotals(y: usize, yStride: usize, totals: usize, rows: usize, outputsLeft: usize): void {
+/* @inline */ function storeTotals(y: usize, yStride: usize, totals: usize, rows: usize, outputsLeft: usize): void {
   for (const end = totals + rows * TILE_BYTES; totals < end; totals += TILE_BYTES, y += yStride) {
     if (outputsLeft < TILE_ROWS) copy(y, totals, 4 * outputsLeft);
     else storeEight(y, v128.load(totals), v128.load(totals, 16));

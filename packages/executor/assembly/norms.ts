@@ -1,6 +1,6 @@
 import { flagNonFinite, laneSum, madd, storeWithin, within } from "./simd";
 
-@inline function mean(x: usize, bytes: usize): f32 {
+/* @inline */ function mean(x: usize, bytes: usize): f32 {
   let sums = f32x4.splat(0);
   for (let at: usize = 0; at < bytes; at += 16) {
     sums = f32x4.add(sums, within(v128.load(x + at), bytes - at, f32x4.splat(0)));
@@ -9,7 +9,7 @@ import { flagNonFinite, laneSum, madd, storeWithin, within } from "./simd";
 }
 
 /** 1/√(mean (x − centre)² + ε). One value that is not finite makes the sum so, and is flagged. */
-@inline export function inverseSpread(x: usize, bytes: usize, centre: v128, epsilon: f32): v128 {
+/* @inline */ export function inverseSpread(x: usize, bytes: usize, centre: v128, epsilon: f32): v128 {
   let squares = f32x4.splat(0);
   for (let at: usize = 0; at < bytes; at += 16) {
     const deviation = within(f32x4.sub(v128.load(x + at), centre), bytes - at, f32x4.splat(0));

@@ -14,38 +14,44 @@ export const LANE_SUMS_AT: usize = 4;
 /** The scale times the sum of the values. */
 export const TOTALS_AT: usize = 16;
 
-@inline function magnitudeBits(from: usize): v128 {
+/* @inline */ function magnitudeBits(from: usize): v128 {
   const first = i32x4.max_s(f32x4.abs(v128.load(from)), f32x4.abs(v128.load(from, 16)));
   return i32x4.max_s(first, i32x4.max_s(f32x4.abs(v128.load(from, 32)), f32x4.abs(v128.load(from, 48))));
 }
 
-@inline export function nearestIntegers(values: v128, divisor: v128): v128 {
+/* @inline */ export function nearestIntegers(values: v128, divisor: v128): v128 {
   // Adding 1.5·2²³ leaves the nearest integer in the low bits; a saturating conversion takes far longer.
   const rounder = f32x4.splat(12582912);
   return i32x4.sub(f32x4.add(f32x4.div(values, divisor), rounder), rounder);
 }
 
-@inline function sixteenCodes(from: usize, divisor: v128): v128 {
-  const first = i16x8.narrow_i32x4_s(nearestIntegers(v128.load(from), divisor), nearestIntegers(v128.load(from, 16), divisor));
-  const last = i16x8.narrow_i32x4_s(nearestIntegers(v128.load(from, 32), divisor), nearestIntegers(v128.load(from, 48), divisor));
+/* @inline */ function sixteenCodes(from: usize, divisor: v128): v128 {
+  const first = i16x8.narrow_i32x4_s(
+    nearestIntegers(v128.load(from), divisor),
+    nearestIntegers(v128.load(from, 16), divisor),
+  );
+  const last = i16x8.narrow_i32x4_s(
+    nearestIntegers(v128.load(from, 32), divisor),
+    nearestIntegers(v128.load(from, 48), divisor),
+  );
   // A subnormal scale is coarse enough for a quotient to pass 127.
   return i8x16.max_s(i8x16.narrow_i16x8_s(first, last), i8x16.splat(-127));
 }
 
-@inline function storeWide(to: usize, codes: v128): void {
+/* @inline */ function storeWide(to: usize, codes: v128): void {
   const ordered = i8x16.shuffle(codes, codes, 0, 2, 1, 3, 4, 6, 5, 7, 8, 10, 9, 11, 12, 14, 13, 15);
   v128.store(to, i16x8.extend_low_i8x16_s(ordered));
   v128.store(to, i16x8.extend_high_i8x16_s(ordered), 16);
 }
 
 /** The two lane sums of sixteen codes, in every word. */
-@inline function laneSums(codes: v128): v128 {
+/* @inline */ function laneSums(codes: v128): v128 {
   const pairs = i16x8.extadd_pairwise_i8x16_s(codes);
   const folded = i16x8.add(pairs, swapHalves(pairs));
   return i16x8.add(folded, swapNeighbours(folded));
 }
 
-@inline function storeSummary(to: usize, scale: f32, sums: v128, totals: v128): void {
+/* @inline */ function storeSummary(to: usize, scale: f32, sums: v128, totals: v128): void {
   store<f32>(to, scale);
   v128.store(to, sums, LANE_SUMS_AT, 4);
   v128.store(to, totals, TOTALS_AT);

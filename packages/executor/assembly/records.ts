@@ -16,7 +16,8 @@ export function useDescriptor(at: usize): void {
  * The base of the class whose getters load from there. `instanceof` and `isDefined` are settled as the source is read.
  * A getter folds later, too late for the optimizer to share loads across the branch: that cost decoding a tenth.
  */
-@unmanaged export class Described {}
+@unmanaged
+export class Described {}
 
 /** The type of a layout's scales, offsets or zeros. */
 export const enum Type {
@@ -32,7 +33,7 @@ export const enum Type {
 }
 
 /** Four codes of each of four rows, from a plane of `bits` bits, moved up by `shift` bits. */
-@inline function planeCodes(plane: usize, bits: i32, quad: i32, half: i32, shift: i32): v128 {
+/* @inline */ function planeCodes(plane: usize, bits: i32, quad: i32, half: i32, shift: i32): v128 {
   const words = v128.load(plane + TILE_BYTES * (quad & (bits - 1)) + 16 * half);
   if (bits === 8) return words;
   const down = (quad & -bits) - shift;
@@ -42,14 +43,14 @@ export const enum Type {
 }
 
 /** The codes of values 4·quad to 4·quad + 3 of a block: a word for each row. */
-@inline export function codesOf<L>(layout: L, block: usize, quad: i32, half: i32): v128 {
+/* @inline */ export function codesOf<L>(layout: L, block: usize, quad: i32, half: i32): v128 {
   const low = planeCodes(block, layout.lowWords, quad, half, 0);
   if (layout.highWords === 0) return low;
   return v128.or(low, planeCodes(block + TILE_BYTES * layout.lowWords, layout.highWords, quad, half, layout.lowWords));
 }
 
 /** Item number `index` of each of four rows, from a plane of unsigned items of up to 8 bits. */
-@inline function smallItems(plane: usize, bits: i32, index: usize, half: i32): v128 {
+/* @inline */ function smallItems(plane: usize, bits: i32, index: usize, half: i32): v128 {
   const perByte: usize = 8 / bits;
   const pairs = v128.load8x8_u(plane + (index / perByte) * TILE_ROWS);
   if (bits === 8) return i32x4.shr_u(half === 0 ? i32x4.shl(pairs, 16) : pairs, 16);
@@ -57,7 +58,7 @@ export const enum Type {
   return v128.and(below === 0 ? pairs : i32x4.shr_u(pairs, below), i32x4.splat((1 << bits) - 1));
 }
 
-@inline function lookUp<L>(layout: L, block: usize, quad: i32, half: i32): v128 {
+/* @inline */ function lookUp<L>(layout: L, block: usize, quad: i32, half: i32): v128 {
   const vector = (4 * quad) / layout.vectorSize;
   const signs = block + TILE_BYTES * layout.lowWords;
   const low = i32x4.shr_u(v128.load(block + TILE_BYTES * (vector >> 2) + 16 * half), 8 * (vector & 3));
@@ -74,7 +75,7 @@ export const enum Type {
   return i8x16.sub(v128.xor(levels, negative), negative);
 }
 
-@inline function readLevels<L>(layout: L, block: usize, quad: i32, half: i32): v128 {
+/* @inline */ function readLevels<L>(layout: L, block: usize, quad: i32, half: i32): v128 {
   if (isDefined(layout.codebook)) {
     if (layout.vectorSize > 0) return lookUp<L>(layout, block, quad, half);
   }
@@ -83,7 +84,7 @@ export const enum Type {
   return layout.zero === 0 ? codes : i8x16.sub(codes, i8x16.splat(<i8>layout.zero));
 }
 
-@inline function readTerm(type: i32, plane: usize, index: usize, half: i32): v128 {
+/* @inline */ function readTerm(type: i32, plane: usize, index: usize, half: i32): v128 {
   if (type === Type.F32) return changetype<F32>(0).read(plane + index * TILE_BYTES, half);
   if (type === Type.F16) return changetype<F16>(0).read(plane + index * 2 * TILE_ROWS, half);
   if (type === Type.BF16) return changetype<BF16>(0).read(plane + index * 2 * TILE_ROWS, half);
@@ -97,7 +98,7 @@ export const enum Type {
 }
 
 /** A term's number for a block's first (0) or second (1) run of 16. The block has value `column` of the record. */
-@inline function termAt(type: i32, plane: usize, group: usize, column: usize, run: i32, half: i32): v128 {
+/* @inline */ function termAt(type: i32, plane: usize, group: usize, column: usize, run: i32, half: i32): v128 {
   if (group !== 16) return readTerm(type, plane, column / group, half);
   // With the block's share of the plane found first, the shift within a byte is a constant.
   return readTerm(type, plane + (column / BLOCK_VALUES) * (type >= Type.U4 ? 1 : 2) * TILE_ROWS, run, half);
@@ -121,27 +122,35 @@ function callOffset<L>(layout: L, record: usize, column: usize, run: i32, half: 
   return readOffset<L>(layout, record, column, run, half, f32x4.splat(0), scale);
 }
 
-@inline function termOf<L>(layout: L, type: i32, at: usize, group: usize, column: usize, run: i32, half: i32): v128 {
+/* @inline */ function termOf<L>(
+  layout: L,
+  type: i32,
+  at: usize,
+  group: usize,
+  column: usize,
+  run: i32,
+  half: i32,
+): v128 {
   if (layout instanceof Described) return callTerm(type, at, group, column, run, half);
   return termAt(type, at, group, column, run, half);
 }
 
 /** Whether a super scale or offset is read once for a record, and passed to `scaleOf` or `offsetOf`. */
-@inline function isHoisted<L>(layout: L, type: i32, group: usize): bool {
+/* @inline */ function isHoisted<L>(layout: L, type: i32, group: usize): bool {
   return layout.isTuned && type !== Type.None && group === layout.recordValues;
 }
 
-@inline export function superScaleOf<L>(layout: L, record: usize, half: i32): v128 {
+/* @inline */ export function superScaleOf<L>(layout: L, record: usize, half: i32): v128 {
   const type = layout.superScalesType;
   return isHoisted<L>(layout, type, layout.superScalesGroup) ? readTerm(type, record, 0, half) : f32x4.splat(1);
 }
 
-@inline export function superOffsetOf<L>(layout: L, record: usize, half: i32): v128 {
+/* @inline */ export function superOffsetOf<L>(layout: L, record: usize, half: i32): v128 {
   if (!isHoisted<L>(layout, layout.superOffsetsType, layout.superOffsetsGroup)) return f32x4.splat(0);
   return readTerm(layout.superOffsetsType, record + layout.superOffsetsAt, 0, half);
 }
 
-@inline function readScale<L>(layout: L, record: usize, column: usize, run: i32, half: i32, scale: v128): v128 {
+/* @inline */ function readScale<L>(layout: L, record: usize, column: usize, run: i32, half: i32, scale: v128): v128 {
   if (layout.superScalesType !== Type.None && !isHoisted<L>(layout, layout.superScalesType, layout.superScalesGroup)) {
     scale = termOf<L>(layout, layout.superScalesType, record, layout.superScalesGroup, column, run, half);
   }
@@ -151,7 +160,15 @@ function callOffset<L>(layout: L, record: usize, column: usize, run: i32, half: 
   return f32x4.mul(scale, termOf<L>(layout, layout.groupScalesType, at, layout.groupScalesGroup, column, run, half));
 }
 
-@inline function readOffset<L>(layout: L, record: usize, column: usize, run: i32, half: i32, offset: v128, scale: v128): v128 {
+/* @inline */ function readOffset<L>(
+  layout: L,
+  record: usize,
+  column: usize,
+  run: i32,
+  half: i32,
+  offset: v128,
+  scale: v128,
+): v128 {
   const type = layout.superOffsetsType;
   if (type !== Type.None && !isHoisted<L>(layout, type, layout.superOffsetsGroup)) {
     offset = termOf<L>(layout, type, record + layout.superOffsetsAt, layout.superOffsetsGroup, column, run, half);
@@ -167,19 +184,34 @@ function callOffset<L>(layout: L, record: usize, column: usize, run: i32, half: 
 }
 
 /** The levels of values 4·quad to 4·quad + 3 of a block, as signed bytes: a word for each row. */
-@inline export function levelsOf<L>(layout: L, block: usize, quad: i32, half: i32): v128 {
+/* @inline */ export function levelsOf<L>(layout: L, block: usize, quad: i32, half: i32): v128 {
   if (layout instanceof Described) return callLevels<L>(layout, block, quad, half);
   return readLevels<L>(layout, block, quad, half);
 }
 
 /** What multiplies the levels of a run of 16, in the block that has value `column` of a record. */
-@inline export function scaleOf<L>(layout: L, record: usize, column: usize, run: i32, half: i32, first: v128): v128 {
+/* @inline */ export function scaleOf<L>(
+  layout: L,
+  record: usize,
+  column: usize,
+  run: i32,
+  half: i32,
+  first: v128,
+): v128 {
   if (layout instanceof Described) return callScale<L>(layout, record, column, run, half);
   return readScale<L>(layout, record, column, run, half, first);
 }
 
 /** What is added to that run's values, whose levels `scale` multiplies. */
-@inline export function offsetOf<L>(layout: L, record: usize, column: usize, run: i32, half: i32, first: v128, scale: v128): v128 {
+/* @inline */ export function offsetOf<L>(
+  layout: L,
+  record: usize,
+  column: usize,
+  run: i32,
+  half: i32,
+  first: v128,
+  scale: v128,
+): v128 {
   if (layout instanceof Described) return callOffset<L>(layout, record, column, run, half, scale);
   return readOffset<L>(layout, record, column, run, half, first, scale);
 }

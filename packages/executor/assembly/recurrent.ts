@@ -38,13 +38,13 @@ export function convolve(
 }
 
 /** Decays four values of the state, adds `key`·`u`, and returns them. */
-@inline function renew(place: usize, decay: v128, key: v128, u: v128): v128 {
+/* @inline */ function renew(place: usize, decay: v128, key: v128, u: v128): v128 {
   const renewed = madd(key, u, f32x4.mul(decay, v128.load(place)));
   v128.store(place, renewed);
   return renewed;
 }
 
-@inline function finish(y: usize, v: usize, at: usize, bytes: usize, sum: v128, scale: f32, skip: f32): void {
+/* @inline */ function finish(y: usize, v: usize, at: usize, bytes: usize, sum: v128, scale: f32, skip: f32): void {
   if (at >= bytes) return;
   storeWithin(y + at, madd(v128.load(v + at), f32x4.splat(skip), f32x4.mul(sum, f32x4.splat(scale))), bytes - at);
 }
@@ -79,7 +79,10 @@ export function recur(
       const from = row * stride;
       const strength = v128.load32_splat(gates + row * gatesStride);
       const decay = v128.load32_splat(gates + row * gatesStride + toDecay);
-      let u0 = f32x4.splat(0), u1 = u0, u2 = u0, u3 = u0;
+      let u0 = f32x4.splat(0),
+        u1 = u0,
+        u2 = u0,
+        u3 = u0;
       if (corrects) {
         for (let h = state, keys = k + from; h < end; h += STRIP_BYTES, keys += 4) {
           const key = v128.load32_splat(keys);
@@ -96,7 +99,10 @@ export function recur(
       u2 = f32x4.mul(strength, madd(less, u2, v128.load(values, 32)));
       u3 = f32x4.mul(strength, madd(less, u3, v128.load(values, 48)));
 
-      let y0 = f32x4.splat(0), y1 = y0, y2 = y0, y3 = y0;
+      let y0 = f32x4.splat(0),
+        y1 = y0,
+        y2 = y0,
+        y3 = y0;
       for (let h = state, dim = from; h < end; h += STRIP_BYTES, dim += 4) {
         const key = v128.load32_splat(k + dim);
         const query = v128.load32_splat(q + dim);

@@ -30,7 +30,14 @@ export function rope(
   }
 }
 
-@inline function turn(y: usize, x: usize, partners: v128, cosines: usize, toSines: usize, bytesLeft: usize): void {
+/* @inline */ function turn(
+  y: usize,
+  x: usize,
+  partners: v128,
+  cosines: usize,
+  toSines: usize,
+  bytesLeft: usize,
+): void {
   const straight = f32x4.mul(v128.load(x), v128.load(cosines));
   storeWithin(y, madd(partners, v128.load(cosines + toSines), straight), bytesLeft);
 }

@@ -1,13 +1,13 @@
 // What every kernel shares. A load may run past the end of its data, since memory is padded; a store never does.
 
-/** Rows of a matrix that are interleaved, and so the outputs that a product yields at once: two vectors. */
+/** Rows of a matrix that are interleaved, and so the outputs that a matmul yields at once: two vectors. */
 export const TILE_ROWS: usize = 8;
 export const TILE_BYTES: usize = 4 * TILE_ROWS;
 
 /** Every instance would reset a static variable, so the flag has a fixed address. */
 const NON_FINITE_FLAG: usize = 16;
 
-@inline export function flagNonFinite(): void {
+/* @inline */ export function flagNonFinite(): void {
   store<i32>(NON_FINITE_FLAG, 1);
 }
 
@@ -19,7 +19,7 @@ export function takeNonFinite(): bool {
 }
 
 /** a·b + c */
-@inline export function madd(a: v128, b: v128, c: v128): v128 {
+/* @inline */ export function madd(a: v128, b: v128, c: v128): v128 {
   if (ASC_FEATURE_RELAXED_SIMD) return f32x4.relaxed_madd(a, b, c);
   return f32x4.add(f32x4.mul(a, b), c);
 }
@@ -36,13 +36,13 @@ export function relaxedSimdWorks(signed: i32, unsigned: i32): bool {
 }
 
 /** Keeps the lanes that lie within `bytesLeft`, and gives the rest those of `filler`. */
-@inline export function within(values: v128, bytesLeft: usize, filler: v128): v128 {
+/* @inline */ export function within(values: v128, bytesLeft: usize, filler: v128): v128 {
   if (bytesLeft >= 16) return values;
   return v128.bitselect(values, filler, i32x4.lt_s(i32x4(0, 4, 8, 12), i32x4.splat(<i32>bytesLeft)));
 }
 
 /** Stores the lanes that lie within `bytesLeft`, which is at least one lane's worth. */
-@inline export function storeWithin(to: usize, values: v128, bytesLeft: usize): void {
+/* @inline */ export function storeWithin(to: usize, values: v128, bytesLeft: usize): void {
   if (bytesLeft >= 16) {
     v128.store(to, values);
     return;
@@ -52,31 +52,31 @@ export function relaxedSimdWorks(signed: i32, unsigned: i32): bool {
   if (bytesLeft > 8) v128.store32_lane(to, values, 2, 8);
 }
 
-@inline export function storeEight(to: usize, first: v128, last: v128): void {
+/* @inline */ export function storeEight(to: usize, first: v128, last: v128): void {
   v128.store(to, first);
   v128.store(to, last, 16);
 }
 
-@inline export function swapHalves(values: v128): v128 {
+/* @inline */ export function swapHalves(values: v128): v128 {
   return i32x4.shuffle(values, values, 2, 3, 0, 1);
 }
 
-@inline export function swapNeighbours(values: v128): v128 {
+/* @inline */ export function swapNeighbours(values: v128): v128 {
   return i32x4.shuffle(values, values, 1, 0, 3, 2);
 }
 
-@inline export function laneSum(values: v128): f32 {
+/* @inline */ export function laneSum(values: v128): f32 {
   const pairs = f32x4.add(values, swapHalves(values));
   return f32x4.extract_lane(f32x4.add(pairs, swapNeighbours(pairs)), 0);
 }
 
-@inline export function laneMax(values: v128): f32 {
+/* @inline */ export function laneMax(values: v128): f32 {
   const pairs = f32x4.pmax(values, swapHalves(values));
   return f32x4.extract_lane(f32x4.pmax(pairs, swapNeighbours(pairs)), 0);
 }
 
 /** eˣ within a few ulp. It is 0 below −87.7 and infinite above 88.4, and NaN stays NaN. */
-@inline export function exp(x: v128): v128 {
+/* @inline */ export function exp(x: v128): v128 {
   const clamped = f32x4.pmin(f32x4.pmax(x, f32x4.splat(-88)), f32x4.splat(89));
   // Adding 1.5·2²³ rounds to an integer, which lands in the low bits together with the exponent's bias.
   const rounder = f32x4.splat(12582912 + 127);

@@ -26,7 +26,15 @@ export function widenState(to: usize, from: usize, columns: usize, height: usize
 }
 
 /** Narrows four columns of a strip. Those that `real` leaves out are padding, into which the ops spill anything. */
-@inline function narrowColumns(to: usize, from: usize, count: usize, real: v128, scaled: bool, format: Format, first: usize): void {
+/* @inline */ function narrowColumns(
+  to: usize,
+  from: usize,
+  count: usize,
+  real: v128,
+  scaled: bool,
+  format: Format,
+  first: usize,
+): void {
   // Compared as integers, a NaN is the largest magnitude of all.
   let largest = i32x4.splat(0);
   for (let at = first; at < count; at += STRIP) largest = i32x4.max_s(largest, f32x4.abs(v128.load(from + 4 * at)));

@@ -1,4 +1,4 @@
-// f32 products held in eight registers: totals += x·B, where B has `depth` lines of stored floats, `lineBytes` apart.
+// f32 matmuls held in eight registers: totals += x·B, where B has `depth` lines of stored floats, `lineBytes` apart.
 // Matrices and attention both use them. Each total is summed in the order of the lines, whatever the strip's shape.
 import { flagNonFiniteCodes, largestCodes, QuickF16 } from "./floats";
 import { madd, storeEight } from "./simd";
@@ -17,11 +17,18 @@ export function addStrip4<E>(
   const toB = to + toStride,
     toC = toB + toStride,
     toD = toC + toStride;
-  let a = x, b = a + xStride, c = b + xStride, d = c + xStride;
-  let a0 = v128.load(to), a1 = v128.load(to, 16);
-  let b0 = v128.load(toB), b1 = v128.load(toB, 16);
-  let c0 = v128.load(toC), c1 = v128.load(toC, 16);
-  let d0 = v128.load(toD), d1 = v128.load(toD, 16);
+  let a = x,
+    b = a + xStride,
+    c = b + xStride,
+    d = c + xStride;
+  let a0 = v128.load(to),
+    a1 = v128.load(to, 16);
+  let b0 = v128.load(toB),
+    b1 = v128.load(toB, 16);
+  let c0 = v128.load(toC),
+    c1 = v128.load(toC, 16);
+  let d0 = v128.load(toD),
+    d1 = v128.load(toD, 16);
   const end = x + 4 * depth;
   do {
     const first = element.read(line, 0);
@@ -62,8 +69,14 @@ export function addStrip2<E>(
 ): void {
   const element = changetype<E>(0);
   const toB = to + toStride;
-  let a0 = v128.load(to), a1 = v128.load(to, 16), a2 = v128.load(to, 32), a3 = v128.load(to, 48);
-  let b0 = v128.load(toB), b1 = v128.load(toB, 16), b2 = v128.load(toB, 32), b3 = v128.load(toB, 48);
+  let a0 = v128.load(to),
+    a1 = v128.load(to, 16),
+    a2 = v128.load(to, 32),
+    a3 = v128.load(to, 48);
+  let b0 = v128.load(toB),
+    b1 = v128.load(toB, 16),
+    b2 = v128.load(toB, 32),
+    b3 = v128.load(toB, 48);
   const end = x + 4 * depth;
   do {
     const a = v128.load32_splat(x);
@@ -92,8 +105,14 @@ export function addStrip2<E>(
 /** One row of x by four runs of eight columns, which lie `runBytes` apart. */
 export function addStrip1<E>(to: usize, x: usize, line: usize, lineBytes: usize, runBytes: usize, depth: usize): void {
   const element = changetype<E>(0);
-  let a0 = v128.load(to), a1 = v128.load(to, 16), b0 = v128.load(to, 32), b1 = v128.load(to, 48);
-  let c0 = v128.load(to, 64), c1 = v128.load(to, 80), d0 = v128.load(to, 96), d1 = v128.load(to, 112);
+  let a0 = v128.load(to),
+    a1 = v128.load(to, 16),
+    b0 = v128.load(to, 32),
+    b1 = v128.load(to, 48);
+  let c0 = v128.load(to, 64),
+    c1 = v128.load(to, 80),
+    d0 = v128.load(to, 96),
+    d1 = v128.load(to, 112);
   let largest = i16x8.splat(0);
   const end = x + 4 * depth;
   do {

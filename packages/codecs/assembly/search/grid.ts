@@ -1,8 +1,8 @@
-import { highestMultiple, largestScale, lowestMultiple, mantissaBits, smallestNormal } from "./job";
 import { add, all, clamp, mul, sub, where } from "../lanes";
+import { highestMultiple, largestScale, lowestMultiple, mantissaBits, smallestNormal } from "./job";
 
 /** The nearest value of the float that holds a scale. Never −0, so that zeros decode to the bits they came as. */
-@inline export function nearestFloat(value: v128): v128 {
+/* @inline */ export function nearestFloat(value: v128): v128 {
   const within = clamp(value, all(-largestScale), all(largestScale));
   const ulp = 1 << (23 - mantissaBits);
   const normal = v128.and(i32x4.add(within, i32x4.splat(ulp >> 1)), i32x4.splat(-ulp));

@@ -1,12 +1,12 @@
 // Finds a scale and an offset for each group, among those that the grids allow.
 
+import { add, all, div, mul, sub, where } from "../lanes";
 import { offsetGrid, scaleGrid } from "./grid";
 import { AIMS, hasOffset, highestLevel, lowestLevel } from "./job";
-import { add, all, div, mul, sub, where } from "../lanes";
 import { measure, Quad } from "./quad";
 
 /** `squares` is the weighted sum of squared residuals, in steps of the last measurement. NaN never wins. */
-@inline function keepIfBetter(quad: Quad, scale: v128, offset: v128, squares: v128): void {
+/* @inline */ function keepIfBetter(quad: Quad, scale: v128, offset: v128, squares: v128): void {
   const step = div(quad.step, quad.magnitude);
   const error = mul(mul(step, step), squares);
   const better = f32x4.lt(error, quad.error);
@@ -16,12 +16,12 @@ import { measure, Quad } from "./quad";
 }
 
 /** Zero where all levels are equal, and say nothing of the scale. */
-@inline function slope(covariance: v128, variance: v128): v128 {
+/* @inline */ function slope(covariance: v128, variance: v128): v128 {
   return v128.and(div(covariance, variance), f32x4.gt(variance, all(0)));
 }
 
 /** The least-squares scale for the levels just measured. Rounding the values afresh can only lower its error. */
-@inline function refitScale(quad: Quad): void {
+/* @inline */ function refitScale(quad: Quad): void {
   const step = quad.step;
   const scale = scaleGrid.nearest(add(step, mul(step, slope(quad.lr, quad.ll))));
   const stretch = div(sub(scale, step), step);
@@ -30,7 +30,7 @@ import { measure, Quad } from "./quad";
 }
 
 /** The same with an offset, which is fitted last so that it makes up for the rounding of the scale. */
-@inline function refitBoth(quad: Quad): void {
+/* @inline */ function refitBoth(quad: Quad): void {
   const step = quad.step;
   const weight = quad.totalWeight;
   const covariance = sub(mul(weight, quad.lr), mul(quad.l, quad.r));
@@ -46,12 +46,12 @@ import { measure, Quad } from "./quad";
 }
 
 /** A predicted error, held above what cancellation may have taken from it: a false zero would end the search. */
-@inline function addChange(squares: v128, change: v128): v128 {
+/* @inline */ function addChange(squares: v128, change: v128): v128 {
   return add(mul(squares, all(1.00001)), change);
 }
 
 /** Tries the best choice on the grids for the levels last measured. It makes no pass over the values. */
-@inline export function refit(quad: Quad): void {
+/* @inline */ export function refit(quad: Quad): void {
   if (hasOffset) refitBoth(quad);
   else refitScale(quad);
 }

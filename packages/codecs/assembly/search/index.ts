@@ -1,5 +1,6 @@
 // The search behind every block format's encoder. It knows layouts, not formats.
 
+import { all } from "../lanes";
 import { offsetGrid, scaleGrid } from "./grid";
 import { forgetBest, sweep } from "./group-search";
 import {
@@ -17,7 +18,6 @@ import {
   VALUES,
   WEIGHTS,
 } from "./job";
-import { all } from "../lanes";
 import { writeCodes, writePlane } from "./pack";
 import { loadQuad, quadAt } from "./quad";
 import { searchSuperGroup } from "./super-search";

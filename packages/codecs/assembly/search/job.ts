@@ -1,3 +1,4 @@
+// biome-ignore-all lint/style/useConst: the host sets these globals.
 // What the host asks for: the format, how hard to search, and the buffers. It sets these before `encode`.
 
 /** Values in one call at most. Small enough that a call's buffers stay in the second-level cache. */

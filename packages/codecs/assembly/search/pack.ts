@@ -1,7 +1,17 @@
 // Turns chosen scales into codes, and codes into the planes of the execution layout.
 
 import { add, all, div, mul, sub, where } from "../lanes";
-import { CAPACITY, groupSize, hasTable, highBits, highestLevel, lowBits, lowestLevel, NEAREST_CODES, zero } from "./job";
+import {
+  CAPACITY,
+  groupSize,
+  hasTable,
+  highBits,
+  highestLevel,
+  lowBits,
+  lowestLevel,
+  NEAREST_CODES,
+  zero,
+} from "./job";
 import { Quad } from "./quad";
 import { lookUp } from "./table";
 
@@ -11,16 +21,16 @@ const CODES: usize = memory.data(CAPACITY, 16);
 /** Adding this leaves a small number, rounded, in the low bits of the sum. */
 const INTEGER_IN_LOW_BITS: f32 = 12582912;
 
-@inline function positionOf(value: v128, offset: v128, inverse: v128, lowest: v128, highest: v128): v128 {
+/* @inline */ function positionOf(value: v128, offset: v128, inverse: v128, lowest: v128, highest: v128): v128 {
   return f32x4.pmin(f32x4.pmax(mul(sub(value, offset), inverse), lowest), highest);
 }
 
-@inline function codeInTable(position: v128): v128 {
+/* @inline */ function codeInTable(position: v128): v128 {
   return lookUp(NEAREST_CODES, position);
 }
 
 /** The codes in the low bits of four vectors' lanes, as one word a lane. */
-@inline function joinCodes(a: v128, b: v128, c: v128, d: v128, mask: v128): v128 {
+/* @inline */ function joinCodes(a: v128, b: v128, c: v128, d: v128, mask: v128): v128 {
   const front = v128.or(v128.and(a, mask), i32x4.shl(v128.and(b, mask), 8));
   return v128.or(front, v128.or(i32x4.shl(v128.and(c, mask), 16), i32x4.shl(d, 24)));
 }

@@ -77,11 +77,15 @@ export function loadQuad(quad: Quad, values: usize, weights: usize): void {
 }
 
 /** The inner loop of every search. Its flags are constants wherever it is inlined, so each use gets its own code. */
-@inline function sumResiduals(quad: Quad, offset: v128, table: bool, shifted: bool, weighted: bool): void {
+/* @inline */ function sumResiduals(quad: Quad, offset: v128, table: bool, shifted: bool, weighted: bool): void {
   const inverse = div(all(1), quad.step);
   const lowest = all(lowestLevel);
   const highest = all(highestLevel);
-  let l = all(0), r = all(0), ll = all(0), lr = all(0), rr = all(0);
+  let l = all(0),
+    r = all(0),
+    ll = all(0),
+    lr = all(0),
+    rr = all(0);
   for (let at = quad.values, end = at + 16 * groupSize; at < end; at += 16) {
     const position = mul(shifted ? sub(v128.load(at), offset) : v128.load(at), inverse);
     const within = f32x4.pmin(f32x4.pmax(position, lowest), highest);

@@ -1,9 +1,9 @@
 // Finds the super scale and super offset that a run of groups share, and each group's multiples of them.
 
+import { add, all, first, greatestOf, leastOf, mul, sumOf } from "../lanes";
 import { nearestFloat, offsetGrid, scaleGrid } from "./grid";
 import { forgetBest, polish, refit, sweep } from "./group-search";
 import { hasOffset, highestMultiple, lowestMultiple, smallestNormal, trials } from "./job";
-import { add, all, first, greatestOf, leastOf, mul, sumOf } from "../lanes";
 import { measure, quadAt } from "./quad";
 
 /** Units tried for the scales, and as many for the offsets. */
@@ -38,7 +38,10 @@ function fitMultiples(quads: i32, scaleUnit: f32, offsetUnit: f32): f32 {
 
 /** Sets the grids to the units whose multiples lie closest to what the groups have found by themselves. */
 function chooseUnits(quads: i32): void {
-  let leastScale = all(0), greatestScale = all(0), leastOffset = all(0), greatestOffset = all(0);
+  let leastScale = all(0),
+    greatestScale = all(0),
+    leastOffset = all(0),
+    greatestOffset = all(0);
   for (let index = 0; index < quads; index++) {
     const quad = quadAt(index);
     measure(quad, quad.scale, quad.offset);
@@ -71,7 +74,11 @@ function chooseUnits(quads: i32): void {
 /** Moves the units to their least-squares values for the present multiples and levels, if that lowers the error. */
 function refitUnits(quads: i32): void {
   // Normal equations for changes of the two units: s stands for a scale's multiple times a level, o for an offset's.
-  let ss = all(0), so = all(0), oo = all(0), sr = all(0), or = all(0);
+  let ss = all(0),
+    so = all(0),
+    oo = all(0),
+    sr = all(0),
+    or = all(0);
   for (let index = 0; index < quads; index++) {
     const quad = quadAt(index);
     measure(quad, quad.scale, quad.offset);
@@ -83,8 +90,11 @@ function refitUnits(quads: i32): void {
     sr = add(sr, mul(mul(s, quad.step), quad.lr));
     or = add(or, mul(mul(o, quad.step), quad.r));
   }
-  const sumSS: f64 = sumOf(ss), sumSO: f64 = sumOf(so), sumOO: f64 = sumOf(oo);
-  const sumSR: f64 = sumOf(sr), sumOR: f64 = sumOf(or);
+  const sumSS: f64 = sumOf(ss),
+    sumSO: f64 = sumOf(so),
+    sumOO: f64 = sumOf(oo);
+  const sumSR: f64 = sumOf(sr),
+    sumOR: f64 = sumOf(or);
   const determinant = sumSS * sumOO - sumSO * sumSO;
   let wanted: f64 = 0;
   if (determinant > 1e-5 * sumSS * sumOO) wanted = (sumSR * sumOO - sumOR * sumSO) / determinant;

@@ -9,7 +9,7 @@ const EIGHTHS_IN_LOW_BITS = memory.data<f32>([1572992, 1572992, 1572992, 1572992
 const CELL_MASK = memory.data<i32>([0x7fc, 0x7fc, 0x7fc, 0x7fc], 16);
 
 /** The 32-bit entries of `cells` for four positions, which must lie within the levels. */
-@inline export function lookUp(cells: usize, position: v128): v128 {
+/* @inline */ export function lookUp(cells: usize, position: v128): v128 {
   const eighths = add(sub(position, v128.load(SIXTEENTH)), v128.load(EIGHTHS_IN_LOW_BITS));
   const at = v128.and(eighths, v128.load(CELL_MASK));
   return i32x4(
