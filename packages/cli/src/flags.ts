@@ -59,7 +59,7 @@ export function withModelFlags(command: Command, ownDefault?: string): Command {
   return withSourceFlags(command, ownDefault)
     .addOption(backendOption("--backend <name>", "where to run"))
     .addOption(numericsOption("--numerics <policy>", "whether kernels may round", "fast"))
-    .option("--activations <formats>", 'what products take, by rows and family: "1=f32;2-=int8/g32,lm_head:f32"')
+    .option("--activations <formats>", 'what matmuls take, by rows and family: "1=f32;2-=int8/g32,lm_head:f32"')
     .addOption(new Option("--kv <format>", "the cache's format (default: the policy's)").choices(CACHE_FORMATS))
     .addOption(new Option("--state <format>", "a recurrent state's format (default: f32)").choices(STATE_FORMATS))
     .option("--fuse <names>", "fusions that change results, separated by commas: tanh_gelu", (text) => text.split(","))

@@ -6,6 +6,6 @@ export * from "./programs/index.js";
 export { replayCase } from "./replay.js";
 export { reportHtml } from "./report/html.js";
 export { type Report, reportOf, type Tally } from "./report/report.js";
-export type { Deviation } from "./run/compare.js";
-export { type CaseResult, type CaseRun, runCases } from "./run/run.js";
+export type { CaseResult, CaseRun, Deviation } from "./results.js";
+export { runCases } from "./run/run.js";
 export { type AdapterFacts, openSubject, type Subject, type SubjectOptions } from "./subjects/subject.js";

@@ -8,7 +8,7 @@ type Family = (typeof FAMILIES)[number];
 /** A format; the one that the checkpoint declares; or any that the policy lists. */
 export type ActivationChoice = Format | "declared" | "adaptive";
 
-/** What products take in steps of `minRows` or more, up to the next range. */
+/** What matmuls take in steps of `minRows` or more, up to the next range. */
 export interface ActivationRange {
   readonly minRows: number;
   readonly choice: ActivationChoice;
@@ -37,7 +37,7 @@ const ROLE_FAMILIES: Record<Role, Family> = {
   moe_latent_out: "moe",
 };
 
-/** The choice for a product in a step of this many rows. */
+/** The choice for a matmul in a step of this many rows. */
 export function choiceFor(ranges: readonly ActivationRange[], op: Op, rows: number): ActivationChoice {
   const range = ranges.findLast(({ minRows }) => minRows <= rows);
   const family = op === "lm_head" ? op : (ROLE_FAMILIES[op.split(":")[1] as Role] ?? "moe");
@@ -47,7 +47,7 @@ export function choiceFor(ranges: readonly ActivationRange[], op: Op, rows: numb
 function parseChoice(text: string): ActivationChoice {
   if (text === "declared" || text === "adaptive") return text;
   const format = parseFormat(text);
-  // Throws for a format that no product can take, such as a block format.
+  // Throws for a format that no matmul can take, such as a block format.
   operandPrecision(format);
   return format;
 }
@@ -57,7 +57,7 @@ function parseChoices(text: string): Omit<ActivationRange, "minRows"> {
   const families: { [F in Family]?: ActivationChoice } = {};
   for (const exception of exceptions) {
     const [family, ...rest] = exception.split(":");
-    if (!isOneOf(FAMILIES, family)) throw misspelt("a family of products", family, FAMILIES);
+    if (!isOneOf(FAMILIES, family)) throw misspelt("a family of matmuls", family, FAMILIES);
     if (family in families)
       throw new VocabError("bad-policy", `${JSON.stringify(text)} names ${family} twice.`, "name it once.");
     families[family] = parseChoice(rest.join(":"));

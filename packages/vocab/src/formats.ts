@@ -81,13 +81,13 @@ export function isQuantized(format: Format | CarrierFormat): boolean {
   return !isOneOf(PLAIN_FORMATS, format);
 }
 
-/** The precision in which an activation of this format enters a product. */
+/** The precision in which an activation of this format enters a matmul. */
 export function operandPrecision(format: Format): Precision {
   if (isOneOf(PRECISIONS, format)) return format;
   if (format.startsWith("int8/")) return "i8";
   if (format.startsWith("fp8/")) return "e4m3";
   if (/^(nv|mx)fp4\//.test(format)) return "e2m1";
-  throw misspelt("a format for a product's activations", format, [
+  throw misspelt("a format for a matmul's activations", format, [
     "bf16",
     "f16",
     "f32",

@@ -24,18 +24,18 @@ export const ROLES = [
 ] as const;
 export type Role = (typeof ROLES)[number];
 
-const PRODUCT = ["act", "weight", "mma", "accumulate", "scale"] as const;
+const MATMUL = ["act", "weight", "mma", "accumulate", "scale"] as const;
 const COMPUTE = ["compute"] as const;
 const MOVE = ["move"] as const;
 const RECURRENT = ["state", "compute"] as const;
 
 /** An op exists by having a row here, so none can lack its steps. */
 const STEPS_BY_OP = {
-  linear: PRODUCT,
-  lm_head: PRODUCT,
-  router: PRODUCT,
-  expert_down: PRODUCT,
-  expert_gate_up: ["gather", ...PRODUCT],
+  linear: MATMUL,
+  lm_head: MATMUL,
+  router: MATMUL,
+  expert_down: MATMUL,
+  expert_gate_up: ["gather", ...MATMUL],
   embed: ["gather"],
   rms_norm: COMPUTE,
   final_norm: COMPUTE,

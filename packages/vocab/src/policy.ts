@@ -11,7 +11,7 @@ export type CacheFormat = (typeof CACHE_FORMATS)[number];
 
 /** The numerics that a user asks for. With the checkpoint, it gives every node's required pipeline. */
 export interface Policy {
-  /** The activation formats that a product may take where the choice is `adaptive`. */
+  /** The activation formats that a matmul may take where the choice is `adaptive`. */
   readonly activations: readonly Format[];
   /** The choice by row count and family; `adaptive` throughout, if absent. */
   readonly ranges?: readonly ActivationRange[];
@@ -42,7 +42,7 @@ export interface NodeFacts {
   readonly sharedExpert?: boolean;
 }
 
-/** A product's pipeline: `mma`, `scale` and the operand of `weight` all follow from these two formats. */
+/** A matmul's pipeline: `mma`, `scale` and the operand of `weight` all follow from these two formats. */
 export function productPipeline(op: Op, act: Format, weight: Format): Pipeline {
   const operand = operandPrecision(act);
   return pipelineOf(op, {

@@ -69,7 +69,7 @@ export class Scene {
     return this.weight("f32", length, values);
   }
 
-  /** A product of `x` with a new matrix. */
+  /** A matmul of `x` with a new matrix. */
   linear(x: ir.Value, format: ir.WeightFormat, width: number, biased = false): ir.Value {
     const weight = this.matrix(format, width, x.width);
     return ir.linear(x, { weight, ...(biased && { bias: this.vector(width) }) }, "o");

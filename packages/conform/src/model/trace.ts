@@ -89,7 +89,7 @@ async function record(run: (groups: number) => Promise<StepResult[]>, total: num
   return best;
 }
 
-/** Outputs of a product about `spacing` apart, from the first to the last. */
+/** Outputs of a matmul about `spacing` apart, from the first to the last. */
 function spreadColumns({ width }: NodeOf<"linear" | "lm_head">, spacing: number): number[] {
   const count = Math.min(width, Math.max(FEWEST_COLUMNS, Math.ceil(width / spacing)));
   return Array.from({ length: count }, (_, index) => Math.round((index * (width - 1)) / Math.max(1, count - 1)));
@@ -139,7 +139,7 @@ async function* traceSteps(backend: Backend, model: Model, plan: Plan, spans: Sp
       for (const [step, rows] of steps.entries()) {
         // A step costs the reference as much as one token, or next to nothing if it is only there to fill the cache.
         const spacing = step === steps.length - 1 ? rowCount : Infinity;
-        const chosen: Evaluation["chosen"] = (product) => spreadColumns(product, spacing);
+        const chosen: Evaluation["chosen"] = (matmul) => spreadColumns(matmul, spacing);
         checkGroup(group, rows, recording.results[step], { weights, caches, states, chosen }, comparison);
       }
       return comparison;

@@ -1,16 +1,5 @@
 import type { Bounded } from "@plumbline/executor/backends";
 
-/** One value against the reference. */
-export interface Deviation {
-  /** The graph's name for the value. */
-  readonly value: string;
-  readonly row: number;
-  readonly column: number;
-  readonly expected: number;
-  readonly actual: number;
-  readonly error: number;
-  readonly bound: number;
-}
 
 /** Error over bound: above 1 is wrong. */
 export function ratioOf(deviation: Pick<Deviation, "error" | "bound"> | undefined): number {

@@ -5,21 +5,6 @@ import type { Subject } from "../subjects/subject.js";
 import type { Comparison, Deviation } from "./compare.js";
 import { Rig } from "./rig.js";
 
-export interface CaseResult {
-  readonly id: string;
-  /** `unsupported`: the backend has no kernel with the required pipeline. */
-  readonly status: "passed" | "failed" | "unsupported";
-  /** Why it did not pass. */
-  readonly reason?: string;
-  /** The GPU device was lost during this case, which says nothing of its values. */
-  readonly deviceLost?: true;
-  /** How many values were held to a bound. */
-  readonly checked: number;
-  /** How many had no finite bound, such as a token that rounding could change. */
-  readonly undecided: number;
-  /** The value that came nearest to its bound, or went furthest past it. */
-  readonly worst?: Deviation;
-}
 
 function thrownResult(id: string, error: unknown): CaseResult {
   const status = error instanceof ExecutorError && error.code === "no-kernel" ? "unsupported" : "failed";
@@ -59,11 +44,6 @@ export async function* runShape(
   }
 }
 
-/** Results as they come. Nothing runs until they are asked for. */
-export interface CaseRun<Result = CaseResult> extends AsyncIterable<Result> {
-  /** The most results that there can be. */
-  readonly total: number;
-}
 
 /**
  * Runs the cases that match any of the filters; all, if there is none. A filter that matches nothing is an error. A lost

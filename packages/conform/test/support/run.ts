@@ -1,7 +1,8 @@
 import { type Capabilities, PORTABLE } from "@plumbline/executor/backends";
 import type { Shape } from "../../src/cases/define.js";
 import { matches, SHAPES } from "../../src/cases/index.js";
-import { type CaseResult, runShape } from "../../src/run/run.js";
+import type { CaseResult } from "../../src/results.js";
+import { runShape } from "../../src/run/run.js";
 import type { Subject } from "../../src/subjects/subject.js";
 
 const LARGE: Capabilities = { bindingBytes: 2 ** 31, workgroupBytes: 49_152, workgroupThreads: 1024 };

@@ -17,7 +17,7 @@ export interface DividedExperts {
   readonly whole: ReadonlyMap<string, Weight>;
 }
 
-/** A blend, with the nodes that make its experts' results: from the first product to the last. */
+/** A blend, with the nodes that make its experts' results: from the first matmul to the last. */
 interface Layer {
   readonly blend: NodeOf<"blend">;
   readonly first: ExpertMatmul;

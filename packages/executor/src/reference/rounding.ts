@@ -56,7 +56,7 @@ function roundToScaledF16(row: Float32Array): Float32Array {
   return row.map((value) => roundToF16(value / scale) * scale);
 }
 
-/** A row as a product sees it once it is in an activation format. */
+/** A row as a matmul sees it once it is in an activation format. */
 export function roundRow(row: Float32Array, format: string): Float32Array {
   if (format === "f32") return row.slice();
   if (format === "f16") return roundToScaledF16(row);

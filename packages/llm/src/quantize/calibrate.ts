@@ -70,8 +70,8 @@ function floored(sums: Float64Array): Float32Array {
 /** Runs the model, and takes the squares of what each matrix multiplies. */
 export async function importanceOf(trials: Trials, passages: Passages): Promise<Importance> {
   const { signal, onProgress } = trials.options;
-  const products = trials.graph.nodes.filter((node) => isOp(node, "linear", "lm_head"));
-  const sums = new Map(products.map(({ inputs, weight }) => [inputs[0], new Float64Array(weight.columns)]));
+  const matmuls = trials.graph.nodes.filter((node) => isOp(node, "linear", "lm_head"));
+  const sums = new Map(matmuls.map(({ inputs, weight }) => [inputs[0], new Float64Array(weight.columns)]));
   const read = [...sums.keys()];
   const total = passages.flat().length;
   let loaded = 0;
@@ -85,5 +85,5 @@ export async function importanceOf(trials: Trials, passages: Passages): Promise<
       }
     }
   });
-  return new Map(products.map(({ inputs, weight }) => [weight.name, floored(sums.get(inputs[0]) as Float64Array)]));
+  return new Map(matmuls.map(({ inputs, weight }) => [weight.name, floored(sums.get(inputs[0]) as Float64Array)]));
 }

@@ -32,7 +32,7 @@ export interface LoadOptions
     Pick<ExecutorOptions, "backend" | "gpu" | "onFallback" | "onNotice"> {
   /** `exact` keeps activations and the cache in f32; `fast`, the default, lets kernels round them. */
   readonly numerics?: "fast" | "exact";
-  /** Finer than `numerics`: the format in which products take activations, such as `1=f32;2-=int8/g32,lm_head:f32`. */
+  /** Finer than `numerics`: the format in which matmuls take activations, such as `1=f32;2-=int8/g32,lm_head:f32`. */
   readonly activations?: string;
   /** Finer than `numerics`: the cache's format. */
   readonly kv?: CacheFormat;

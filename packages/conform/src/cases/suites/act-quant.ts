@@ -3,7 +3,7 @@ import type { Format } from "@plumbline/vocab";
 import { cases } from "../define.js";
 import type { Scene } from "../scene.js";
 
-/** Its products are the rounded activations themselves, so no sum blurs a wrong code. */
+/** Its matmuls are the rounded activations themselves, so no sum blurs a wrong code. */
 function identity(scene: Scene, width: number, copies = 1): ir.Weight {
   const values = Array.from({ length: width * width }, (_, index) => Number(index % (width + 1) === 0));
   return scene.weight("bf16", width, values, copies * width);
@@ -35,7 +35,7 @@ export const actQuantCases = [
     build: ({ format }, scene) =>
       ir.linear(scene.input(80), { weight: calibrated(scene, identity(scene, 80), format, 1) }, "o"),
   }),
-  // More groups than a workgroup has threads, into the tiled product.
+  // More groups than a workgroup has threads, into the tiled matmul.
   ...cases("act_quant.long", {
     shapes: { activations: ["nvfp4/g16"], limit: [33] },
     inputs: { rows: [1, 33], fill: ["normal", "sparse"] },

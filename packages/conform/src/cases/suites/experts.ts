@@ -57,8 +57,8 @@ export const expertCases = [
       });
       const [x, routes] = [scene.input(WIDTH), scene.given(...table)];
       const weight = scene.matrix("q8_0", EXPERTS * 24, WIDTH);
-      const product = { op: "expert_gate_up", weight, experts: EXPERTS, used: 2, perRoute: false } as const;
-      const results = scene.graph.append(product, [x, routes], 48);
+      const matmul = { op: "expert_gate_up", weight, experts: EXPERTS, used: 2, perRoute: false } as const;
+      const results = scene.graph.append(matmul, [x, routes], 48);
       return scene.graph.append({ op: "blend", used: 2 }, [results, routes], 24);
     },
   }),

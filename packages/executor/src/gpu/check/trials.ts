@@ -31,7 +31,7 @@ const SAMPLINGS: readonly Sampling[] = [
   { temperature: 0.8, topK: 12, topP: 0.7, minP: 0, seed: 2 },
   { temperature: 1.1, topK: 0, topP: 0.4, minP: 0.3, seed: 3 },
 ];
-/** Rows of a prompt's product: past the tallest tile, and ending inside the next. */
+/** Rows of a prompt's matmul: past the tallest tile, and ending inside the next. */
 const TILED_ROWS = 131;
 /** The shortest context that is tried: past attention's longest chunk of keys, and ending inside a page. */
 const SHORT_CONTEXT = 139;
@@ -54,7 +54,7 @@ function lastBlock({ firstRow, rows }: Part): number[] {
   return times(count, (i) => firstRow + rows - count + i);
 }
 
-/** The rows of a matrix whose products are compared. Results that the group quantizes are known only by the block. */
+/** The rows of a matrix whose matmuls are compared. Results that the group quantizes are known only by the block. */
 export function chosenRows({ nodes }: Group, weight: Weight, capabilities: Capabilities): number[] {
   const quantizes = isOp(nodes[nodes.length - 1], "act_quant");
   return [...new Set(partsOf(weight, capabilities).flatMap(quantizes ? lastBlock : scatteredRows))];
@@ -73,7 +73,7 @@ function longestContext({ context, pages }: Limits): number {
 /** A span whose last row is at position `end − 1`, or as near as the limits allow. */
 function spanOf(group: Group, { stage, limits, capabilities }: Setting, end: number): Span {
   const tiled =
-    group.nodes.some((node) => isOp(node, "linear", "expert_gate_up", "expert_down")) &&
+    group.nodes.some((node) => isOp(node, "linear", ...opsWith("routed"))) &&
     !dependsOnPlace(group) &&
     !capabilities.compact;
   const rows = Math.min(stage.maxRows, limits.context, Math.max(stage.minRows + 1, tiled ? TILED_ROWS : 0));

@@ -56,16 +56,18 @@ export function normSource(
   const squares = k.workgroup("squares", "f32", threads + SQUARE_PARTS);
   const floats = act === "f32" ? k.workgroup("normed", "vec4f", quads) : undefined;
   const codes = floats ? undefined : k.workgroup("normedCodes", "u32", quads + blocks);
+  const quadIn = (round: number): U32 => t.add(round * threads);
+  const columnTotal = (column: U32): U32 => column.add(threads);
   const eachQuad = (body: (quad: U32, round: number) => void): void => {
     for (let round = 0; round < rounds; round++) {
-      const quad = t.add(round * threads);
+      const quad = quadIn(round);
       ifBelow(k, quad, quads, (round + 1) * threads, () => body(quad, round));
     }
   };
 
   /** Each thread's quads of a row, zero past its end. */
   const ownQuads = (name: string, row: Floats): Quad[] =>
-    times(rounds, (round) => k.let(name, row.quad(t.add(round * threads), (round + 1) * threads)));
+    times(rounds, (round) => k.let(name, row.quad(quadIn(round), (round + 1) * threads)));
 
   // A sum of squares takes these three steps, with a barrier after each of the first two.
   const storeSquares = (own: readonly Quad[]): void =>
@@ -76,10 +78,10 @@ export function normSource(
   const sumColumns = (): void =>
     k.if(t.lt(SQUARE_PARTS), () => {
       const column = sumOver(io, "column", threads / SQUARE_PARTS, (i) => squares.at(t.add(i.mul(SQUARE_PARTS))));
-      squares.store(t.add(threads), column);
+      squares.store(columnTotal(t), column);
     });
   const inverseRms = (epsilon: number): F32 => {
-    const total = sumOver(io, "squareSum", SQUARE_PARTS, (i) => squares.at(i.add(threads)));
+    const total = sumOver(io, "squareSum", SQUARE_PARTS, (i) => squares.at(columnTotal(i)));
     io.flagNonFinite(isNonFinite(total));
     return k.let("inverseRms", inverseSqrt(total.div(columns).add(epsilon)));
   };

@@ -163,15 +163,17 @@ function matmul(io: Io, projection: Projection, shape: Shape, share: Rows): (col
     }
 
     const stride = threads + TILE_ROWS;
-    for (const [index, sum] of sums.flat().entries()) partials.store(t.add(index * stride), sum);
+    const ownPartial = (sum: number): U32 => t.add(sum * stride);
+    const sumOf = (matmul: number): U32 => rowOffset.mul(readers.length).add(offset.div(TILE_ROWS).add(matmul * tiles));
+    const inSlice = (first: U32, other: U32): U32 => first.add(other.mul(TILE_ROWS));
+    for (const [index, sum] of sums.flat().entries()) partials.store(ownPartial(index), sum);
     k.barrier();
     const results = projection.quantizes ? k.workgroup("finished", "f32", BLOCK) : undefined;
     k.if(rowOffset.lt(min(share.count, shape.rows)).and(columns.has(offset)), () => {
       const factor = source.factor?.();
       const totals = job.matmuls.map((_, index) => {
-        const run = rowOffset.mul(readers.length).add(offset.div(TILE_ROWS).add(index * tiles));
-        const first = k.let("firstPartial", run.mul(stride).add(lane));
-        const total = sumOver(io, "total", slices, (s) => partials.at(first.add(s.mul(TILE_ROWS))));
+        const first = k.let("firstPartial", sumOf(index).mul(stride).add(lane));
+        const total = sumOver(io, "total", slices, (s) => partials.at(inSlice(first, s)));
         return factor ? total.mul(factor) : total;
       });
       if (results) results.store(offset, finish(totals));

@@ -99,7 +99,7 @@ function roundStateBound(node: StateWriter, state: Bounded): void {
   }
 }
 
-type Updater = "conv1d_update" | "gdn_recurrence" | "ssm_update";
+type Updater = Exclude<OpWith<"stateful">, "state_snapshot">;
 type Update<Op extends Updater, Value> = (
   node: NodeOf<Op>,
   inputs: Value[],
