@@ -61,7 +61,10 @@ export function createChatTransport<Message extends UIMessage = UIMessage>(
     async sendMessages(request) {
       request.abortSignal?.throwIfAborted();
       const model = await unlessAborted(getModel(), request.abortSignal);
-      const agent = new ToolLoopAgent<never, ToolSet>({ ...settings, model: languageModel({ id: "chat", get: async () => model }) });
+      const agent = new ToolLoopAgent<never, ToolSet>({
+        ...settings,
+        model: languageModel({ id: "chat", get: async () => model }),
+      });
       return (new DirectChatTransport({ agent, onError }) as ChatTransport<UIMessage>).sendMessages(request);
     },
     // An answer ends with its page, so there is none to go back to.
