@@ -1,7 +1,7 @@
 import { oneOf, record } from "./case-file.js";
 import { replayGraph } from "./laws/saved.js";
 import { replayProgram } from "./programs/fuzz/saved.js";
-import type { CaseResult } from "./run/run.js";
+import type { CaseResult } from "./results.js";
 import type { Subject } from "./subjects/subject.js";
 
 const checkEnvelope = record({ version: oneOf([1]), kind: oneOf(["graph", "program"]) });

@@ -1,7 +1,8 @@
 import { integer, list, oneOf, record } from "../case-file.js";
 import { NUMERICS } from "../cases/define.js";
 import { WEIGHT_FORMATS } from "../cases/scene.js";
-import { type CaseResult, settle } from "../run/run.js";
+import type { CaseResult } from "../results.js";
+import { settle } from "../run/run.js";
 import type { Subject } from "../subjects/subject.js";
 import { LAW_NAMES, LAWS, type Law } from "./laws.js";
 import { LAYER_KINDS, RECIPE_FILLS, RECIPE_LIMITS, type Recipe } from "./recipe.js";

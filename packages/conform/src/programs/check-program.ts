@@ -1,6 +1,6 @@
 import { interpret, type Program, type ProgramInput } from "@plumbline/ir";
 import { ConformError } from "../errors.js";
-import type { CaseResult } from "../run/run.js";
+import type { CaseResult } from "../results.js";
 import { referenceBackend } from "./backend.js";
 import { type DerivedBounds, deriveBounds } from "./bounds/derive.js";
 import { type Bound, boundOf, compareValues, EXACT, type Findings, mergeFindings, type Tolerance } from "./compare.js";

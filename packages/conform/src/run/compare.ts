@@ -1,5 +1,5 @@
 import type { Bounded } from "@plumbline/executor/backends";
-
+import type { Deviation } from "../results.js";
 
 /** Error over bound: above 1 is wrong. */
 export function ratioOf(deviation: Pick<Deviation, "error" | "bound"> | undefined): number {

@@ -1,10 +1,10 @@
 import { ExecutorError, GpuError } from "@plumbline/executor";
 import type { Shape } from "../cases/define.js";
 import { selectShapes } from "../cases/index.js";
+import type { CaseResult, CaseRun } from "../results.js";
 import type { Subject } from "../subjects/subject.js";
-import type { Comparison, Deviation } from "./compare.js";
+import type { Comparison } from "./compare.js";
 import { Rig } from "./rig.js";
-
 
 function thrownResult(id: string, error: unknown): CaseResult {
   const status = error instanceof ExecutorError && error.code === "no-kernel" ? "unsupported" : "failed";
@@ -43,7 +43,6 @@ export async function* runShape(
     await rig.dispose();
   }
 }
-
 
 /**
  * Runs the cases that match any of the filters; all, if there is none. A filter that matches nothing is an error. A lost

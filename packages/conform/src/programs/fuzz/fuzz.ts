@@ -2,7 +2,7 @@ import { interpret } from "@plumbline/ir";
 import { PlumblineError } from "@plumbline/vocab";
 import fc from "fast-check";
 import { ConformError } from "../../errors.js";
-import type { CaseResult, CaseRun } from "../../run/run.js";
+import type { CaseResult, CaseRun } from "../../results.js";
 import { type BackendDefinition, defineBackend, referenceBackend } from "../backend.js";
 import { type Expectation, judge, type Verdict } from "../check-program.js";
 import { type BackendOptions, backendRegistry } from "../registry.js";

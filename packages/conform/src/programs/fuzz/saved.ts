@@ -1,6 +1,6 @@
 import { bytesOf, type Program, validateProgram } from "@plumbline/ir";
 import { integer, list, oneOf, record } from "../../case-file.js";
-import type { CaseResult } from "../../run/run.js";
+import type { CaseResult } from "../../results.js";
 import { type BackendDefinition, referenceBackend } from "../backend.js";
 import { judge } from "../check-program.js";
 import { outputBuffers } from "../sizes.js";

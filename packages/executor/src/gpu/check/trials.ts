@@ -1,4 +1,4 @@
-import { hasTrait, isOp, reachOf, type Weight } from "@plumbline/ir";
+import { hasTrait, isOp, opsWith, reachOf, type Weight } from "@plumbline/ir";
 import { GREEDY, PAGE_TOKENS, type Sampling, type Span } from "../../backend/backend.js";
 import { stateName } from "../../backend/recurrence.js";
 import { ceilDiv, times } from "../../base/counting.js";

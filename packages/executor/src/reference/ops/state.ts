@@ -1,6 +1,6 @@
 // What a recurrent state gives back of the values that it is given. A state carries its errors from token to token.
 
-import type { NodeOf } from "@plumbline/ir";
+import type { NodeOf, OpWith } from "@plumbline/ir";
 import type { StateFormat } from "@plumbline/vocab";
 import { E4M3 } from "../../backend/emulation.js";
 import { type Recurrence, stateFormatOf } from "../../backend/recurrence.js";
