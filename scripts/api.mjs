@@ -13,7 +13,8 @@ function configsOf(name) {
   const folder = resolve("packages", name);
   const manifest = join(folder, "package.json");
   const { exports = {} } = JSON.parse(readFileSync(manifest, "utf8"));
-  return Object.entries(exports).map(([entry, { types }]) => {
+  const entries = Object.entries(exports).filter(([entry]) => entry !== "./internal");
+  return entries.map(([entry, { types }]) => {
     const reportFolder = join(folder, "api");
     mkdirSync(reportFolder, { recursive: true });
     const configObject = {

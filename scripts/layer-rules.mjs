@@ -13,7 +13,7 @@ const LAYERS = {
     ["engine", "programs"],
     ["profile"],
     ["executor"],
-    ["index.ts", "backends.ts"],
+    ["index.ts", "backends.ts", "internal.ts"],
   ],
   "packages/llm/src": [
     ["base"],

@@ -1,7 +1,9 @@
 import { mkdtempSync, readdirSync, readFileSync, rmSync, truncateSync, writeFileSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
-import { type Capabilities, cpuBackend, GREEDY, type Plan, stagesFor } from "@plumbline/executor/backends";
+import type { Plan } from "@plumbline/executor";
+import { type Capabilities, cpuBackend, stagesFor } from "@plumbline/executor/backends";
+import { GREEDY } from "@plumbline/executor/internal";
 import { add, type Graph, hasTrait, type Node, rmsNorm, siluMul } from "@plumbline/ir";
 import { openGraph } from "@plumbline/llm";
 import fc from "fast-check";

@@ -1,6 +1,7 @@
-import { cpuBackend, nodesOf, type Plan, PORTABLE, referenceBackend } from "@plumbline/executor/backends";
+import type { Plan } from "@plumbline/executor";
+import { cpuBackend, nodesOf, PORTABLE, referenceBackend } from "@plumbline/executor/backends";
 import { type LoadOptions, openGraph, planModel } from "@plumbline/llm";
-import { BASE_OPS, type BaseOp, baseOf } from "@plumbline/vocab";
+import { BASE_OPS, type BaseOp, baseOf } from "@plumbline/vocab/internal";
 import { expect, test } from "vitest";
 import { planFor } from "../packages/conform/src/run/rig.js";
 import { interpretedSubject } from "../packages/conform/src/subjects/subject.js";

@@ -1,4 +1,5 @@
-import { type GpuReport, inspectGpu } from "@plumbline/executor";
+import { inspectGpu } from "@plumbline/executor";
+import type { GpuReport } from "@plumbline/executor/internal";
 import { onMounted, type Ref, shallowRef } from "vue";
 
 let probe: Promise<GpuReport> | undefined;

@@ -18,6 +18,8 @@ export function entriesOf(name: string): Entry[] {
   const manifest = JSON.parse(readFileSync(join(folder, "package.json"), "utf8"));
   return Object.entries<Record<string, string>>(manifest.exports ?? {}).flatMap(([path, conditions]) => {
     const source = conditions["plumbline-source"];
-    return source ? { specifier: manifest.name + path.slice(1), source: join(folder, source) } : [];
+    return source && path !== "./internal"
+      ? { specifier: manifest.name + path.slice(1), source: join(folder, source) }
+      : [];
   });
 }

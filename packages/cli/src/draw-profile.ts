@@ -1,4 +1,4 @@
-import type { KernelProfile, StepProfile } from "@plumbline/executor";
+import type { KernelProfile, StepProfile } from "@plumbline/executor/internal";
 import { formatCount, table } from "./terminal.js";
 
 function figuresOf({ calls, ms, bytes }: Pick<KernelProfile, "calls" | "ms" | "bytes">, totalMs: number): string[] {

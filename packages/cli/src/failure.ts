@@ -1,5 +1,6 @@
 import { inspect } from "node:util";
-import { PlumblineError, wasmMemoryFailure } from "@plumbline/vocab";
+import { PlumblineError } from "@plumbline/vocab";
+import { wasmMemoryFailure } from "@plumbline/vocab/internal";
 import { CommanderError } from "commander";
 import { describeError } from "./errors.js";
 import { warn } from "./terminal.js";

@@ -1,5 +1,5 @@
 import type { LoadOptions } from "@plumbline/llm";
-import { CACHE_FORMATS, STATE_FORMATS } from "@plumbline/vocab";
+import { CACHE_FORMATS, STATE_FORMATS } from "@plumbline/vocab/internal";
 import { type Command, InvalidArgumentError, Option } from "commander";
 
 export interface SourceFlags {

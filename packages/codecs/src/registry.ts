@@ -1,4 +1,5 @@
-import { BLOCK_FORMATS, type BlockFormat, parseFormat } from "@plumbline/vocab";
+import { BLOCK_FORMATS } from "@plumbline/vocab";
+import { type BlockFormat, parseFormat } from "@plumbline/vocab/internal";
 import { type AffineOptions, affineCodec } from "./codecs/affine.js";
 import { type BlockOptions, blockCodec } from "./codecs/blocks.js";
 import { FLOAT_NAMES, type FloatName, floatCodec, type OverflowOptions } from "./codecs/floats.js";

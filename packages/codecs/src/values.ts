@@ -1,4 +1,4 @@
-import type { BlockFormat } from "@plumbline/vocab";
+import type { BlockFormat } from "@plumbline/vocab/internal";
 import type { Storage } from "./blocks/description.js";
 import { type AnyBlockFormat, blockShapeOf } from "./blocks/formats.js";
 import { toPlanes } from "./blocks/repack.js";

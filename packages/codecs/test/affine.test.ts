@@ -1,6 +1,7 @@
 import fc from "fast-check";
 import { expect, test } from "vitest";
-import { type AffineOptions, getCodec } from "../src/index.js";
+import type { AffineOptions } from "../src/codecs/affine.js";
+import { getCodec } from "../src/index.js";
 import { greatestMagnitude, now, refusal, rmse } from "./assertions.js";
 import { gaussian } from "./random.js";
 

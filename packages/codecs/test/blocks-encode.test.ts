@@ -1,7 +1,9 @@
-import { BLOCK_FORMATS, type BlockFormat } from "@plumbline/vocab";
+import { BLOCK_FORMATS } from "@plumbline/vocab";
+import type { BlockFormat } from "@plumbline/vocab/internal";
 import fc from "fast-check";
 import { describe, expect, test } from "vitest";
-import { decodeValues, type EncodeOptions, encodeValues, getCodec, layoutOf, storageOf } from "../src/index.js";
+import { decodeValues, encodeValues, getCodec, layoutOf, storageOf } from "../src/index.js";
+import type { EncodeOptions } from "../src/search/encode.js";
 import { greatestMagnitude, now, refusal, rmse, sameBytes } from "./assertions.js";
 import { goldenFloats, goldenJson, goldenLayout } from "./goldens.js";
 import { gaussian } from "./random.js";

@@ -1,4 +1,4 @@
-import { CARRIER_FORMATS } from "@plumbline/vocab";
+import { CARRIER_FORMATS } from "@plumbline/vocab/internal";
 import { expect, test } from "vitest";
 import { decodeValues, encodeValues, getCodec, storageOf } from "../src/index.js";
 

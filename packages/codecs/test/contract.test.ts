@@ -1,5 +1,6 @@
 import { describe, expect, test, vi } from "vitest";
-import { accepts, type Codec, compose, defineCodec, getCodec, registerCodec, type Slot } from "../src/index.js";
+import type { Slot } from "../src/contract/codec.js";
+import { accepts, type Codec, compose, defineCodec, getCodec, registerCodec } from "../src/index.js";
 import { now, refusal } from "./assertions.js";
 
 interface Clock {

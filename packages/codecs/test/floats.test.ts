@@ -1,5 +1,6 @@
 import { describe, expect, test } from "vitest";
-import { type Codec, decodeValues, encodeValues, getCodec, type Overflow } from "../src/index.js";
+import type { Overflow } from "../src/floats/minifloat.js";
+import { type Codec, decodeValues, encodeValues, getCodec } from "../src/index.js";
 import { now, refusal } from "./assertions.js";
 import { goldenBytes } from "./goldens.js";
 

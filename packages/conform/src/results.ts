@@ -12,6 +12,11 @@ export interface Deviation {
   readonly bound: number;
 }
 
+/** Error over bound: above 1 is wrong. */
+export function ratioOf(deviation: Pick<Deviation, "error" | "bound"> | undefined): number {
+  return deviation?.error ? deviation.error / deviation.bound : 0;
+}
+
 export interface CaseResult {
   readonly id: string;
   /** `unsupported`: the backend has no kernel with the required pipeline. */

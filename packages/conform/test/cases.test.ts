@@ -1,5 +1,5 @@
 import { type Backend, cpuBackend, referenceBackend, stagesFor } from "@plumbline/executor/backends";
-import { baseOf } from "@plumbline/vocab";
+import { baseOf } from "@plumbline/vocab/internal";
 import { describe, expect, it } from "vitest";
 import { matches, SHAPES, selectShapes } from "../src/cases/index.js";
 import { WEIGHT_FORMATS } from "../src/cases/scene.js";

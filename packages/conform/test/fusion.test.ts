@@ -1,4 +1,5 @@
-import { type Backend, cpuBackend, type Plan, stagesFor } from "@plumbline/executor/backends";
+import type { Plan } from "@plumbline/executor";
+import { type Backend, cpuBackend, stagesFor } from "@plumbline/executor/backends";
 import { describe, expect, it } from "vitest";
 import type { Settings, Shape } from "../src/cases/define.js";
 import { selectShapes } from "../src/cases/index.js";

@@ -1,4 +1,4 @@
-import { SUBGROUP_SIZES } from "@plumbline/ir";
+import { SUBGROUP_SIZES } from "@plumbline/ir/internal";
 import { describe, expect, it } from "vitest";
 import type { Shape } from "../src/cases/define.js";
 import { selectShapes } from "../src/cases/index.js";

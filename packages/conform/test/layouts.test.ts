@@ -1,12 +1,5 @@
-import {
-  decodeValues,
-  encodeValues,
-  type Layout,
-  layoutOf,
-  registerBlockFormat,
-  storageOf,
-  TERMS,
-} from "@plumbline/codecs";
+import { decodeValues, encodeValues, type Layout, layoutOf, registerBlockFormat, storageOf } from "@plumbline/codecs";
+import { TERMS } from "@plumbline/codecs/internal";
 import { embed, linear, type WeightFormat } from "@plumbline/ir";
 import { describe, expect, test } from "vitest";
 import { describeGpu } from "../../../test/support/gpu.js";

@@ -1,6 +1,6 @@
 // Writes the AssemblyScript that instantiates the kernels for every weight format and every elementwise formula.
 import { type Layout, layoutOf } from "@plumbline/codecs";
-import { ACTIVATION_NAMES, OPERATOR_NAMES } from "@plumbline/ir";
+import { ACTIVATION_NAMES, OPERATOR_NAMES } from "@plumbline/ir/internal";
 import { CODEBOOK_AT, constantsOf, TABLE_BYTES, TUNED_FORMATS, tableOf } from "../src/cpu/layouts.js";
 
 const MATMUL = ["y", "yStride", "x", "rows", "tile", "columns", "outputs", "scratch"];

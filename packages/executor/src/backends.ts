@@ -1,34 +1,23 @@
-// What a test harness needs to plan a graph, run it on one backend with no fallback, and judge the result.
-// Also the platform's workers, which other packages start their own scripts on.
-export { threads } from "#platform";
+// What a backend's author needs: the interfaces, the planner, the built-in backends, and the reference with its bounds.
 export {
   type Backend,
-  GREEDY,
   LAST_SAMPLED,
   PAGE_TOKENS,
   type Runner,
   type Sampling,
   type Span,
+  type Step,
   type StepResult,
-  type WeightReader,
 } from "./backend/backend.js";
+export { blockTableOf, poolOf } from "./backend/pools.js";
 export { cpuBackend } from "./cpu/backend.js";
 export { programBackend } from "./gpu/backend.js";
 export { type BufferRange, type Call, type Capabilities, PORTABLE, type ProgramDevice } from "./gpu/device.js";
 export { capabilitiesOf, WebGpuDevice } from "./gpu/webgpu.js";
-export { type Group, type Limits, nodesOf, type Plan, type Slot, type Stage, stagesFor } from "./plan/plan.js";
+export { type Group, type Limits, nodesOf, type Slot, type Stage, stagesFor } from "./plan/plan.js";
 export { planGraph } from "./plan/planner.js";
-export type { Thread } from "./platform/threads.js";
-export { runShaders } from "./programs/on-gpu.js";
+export type { FusionRule, Kernel } from "./plan/target.js";
 export { referenceBackend } from "./reference/backend.js";
-export {
-  type Bounded,
-  type BoundedRow,
-  type Evaluation,
-  evaluateNodes,
-  evaluateStep,
-  exact,
-  rowsOf,
-} from "./reference/bounds.js";
-export { adapterName, probeGpu } from "./webgpu/context.js";
+export { type Bounded, evaluateNodes, evaluateStep } from "./reference/bounds.js";
+export { probeGpu } from "./webgpu/context.js";
 export { Device } from "./webgpu/device.js";

@@ -1,6 +1,6 @@
 import { type Codec, getCodec } from "@plumbline/codecs";
 import { ELEMENTWISE, type NodeOf } from "@plumbline/ir";
-import { type Format, productPipeline } from "@plumbline/vocab";
+import { type Format, matmulPipeline } from "@plumbline/vocab";
 import { describe, expect, it } from "vitest";
 import { mix } from "../src/base/gumbel.js";
 import { type Bounded, bounded } from "../src/reference/bounded.js";
@@ -31,7 +31,7 @@ function random(length: number, seed: number): Float32Array {
 function dotBound(x: Bounded, w: Float32Array, act: Format = "f32", chosen = [0]): Bounded {
   const weight = { name: "w", format: "f32", rows: 2, columns: w.length } as const;
   const node = { ...NODE, op: "linear:q", weight, width: 2 } as const;
-  return matmulBound(node, productPipeline("linear:q", act, "f32"), [x], () => w, chosen)[0];
+  return matmulBound(node, matmulPipeline("linear:q", act, "f32"), [x], () => w, chosen)[0];
 }
 
 describe("a matmul's bound", () => {

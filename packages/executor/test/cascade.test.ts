@@ -1,7 +1,8 @@
 import fc from "fast-check";
 import { afterEach, expect, test, vi } from "vitest";
 import type { Step } from "../src/backend/backend.js";
-import { type Engine, ExecutorError, GpuError, type GpuFault } from "../src/index.js";
+import type { GpuFault } from "../src/base/errors.js";
+import { type Engine, ExecutorError, GpuError } from "../src/index.js";
 import type { Limits } from "../src/plan/plan.js";
 import { drain, microModel, pause, rig, type Script } from "./support/rig.js";
 import { GREEDY, randomTokens } from "./support/tiny-model.js";

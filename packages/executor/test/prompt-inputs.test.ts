@@ -1,7 +1,8 @@
 import { decodeValues } from "@plumbline/codecs";
 import { isOp } from "@plumbline/ir";
 import { describe, expect, test } from "vitest";
-import { type Engine, GpuError, type PromptOptions } from "../src/index.js";
+import type { PromptOptions } from "../src/engine/prompt.js";
+import { type Engine, GpuError } from "../src/index.js";
 import { drain, rig } from "./support/rig.js";
 import { GREEDY, randomTokens, tinyModel } from "./support/tiny-model.js";
 

@@ -1,7 +1,7 @@
 import { decodeValues, encodeValues } from "@plumbline/codecs";
 import type { NodeOf, Weight } from "@plumbline/ir";
 import { formulaOf } from "@plumbline/ir";
-import { productPipeline, stepValue } from "@plumbline/vocab";
+import { matmulPipeline, stepValue } from "@plumbline/vocab";
 import fc from "fast-check";
 import { expect, test } from "vitest";
 import { Executor } from "../src/index.js";
@@ -45,7 +45,7 @@ test("an activation past f16's range survives an f16 product", () => {
   const node: NodeOf<"lm_head"> = { ...place, op: "lm_head", weight: matrix(1, 256) };
   const weights = (): Float32Array => new Float32Array(256).fill(2 ** -8);
   const rounded = roundRow(x, "f16");
-  const [[y]] = matmul(node, productPipeline("lm_head", "f16", "f32"), [rounded], weights);
+  const [[y]] = matmul(node, matmulPipeline("lm_head", "f16", "f32"), [rounded], weights);
   expect(y).toBe(70_016 / 256);
 });
 
@@ -54,7 +54,7 @@ test("a product on chosen rows reads only those", () => {
   const node: NodeOf<"lm_head"> = { ...place, op: "lm_head", weight: matrix(3, 2), bias };
   const rows: Record<number, Float32Array> = { 0: Float32Array.of(1, 2), 2: Float32Array.of(5, 6) };
   const weights: WeightRows = (weight, row) => (weight === bias ? Float32Array.of(100, 200, 300) : rows[row]);
-  const pipeline = productPipeline("lm_head", "f32", "f32");
+  const pipeline = matmulPipeline("lm_head", "f32", "f32");
   expect(matmul(node, pipeline, [Float32Array.of(1, 10)], weights, [2, 0])).toEqual([Float32Array.of(365, 121)]);
 });
 

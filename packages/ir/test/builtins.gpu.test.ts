@@ -1,4 +1,5 @@
-import { type BuiltinName, interpret, type ScalarOrVector, type ScalarType, wgsl } from "@plumbline/ir";
+import { interpret, wgsl } from "@plumbline/ir";
+import type { BuiltinName, ScalarOrVector, ScalarType } from "@plumbline/ir/internal";
 import { afterAll, beforeAll, expect, test } from "vitest";
 import { describeGpu } from "../../../test/support/gpu.js";
 import { Expr } from "../src/program/builder/expr.js";

@@ -1,12 +1,5 @@
-import {
-  type BufferRef,
-  type Expr,
-  type InterpretOptions,
-  interpret,
-  type ProgramBuilder,
-  SUBGROUP_SIZES,
-  wgsl,
-} from "@plumbline/ir";
+import { type BufferRef, type Expr, interpret, type ProgramBuilder, wgsl } from "@plumbline/ir";
+import { type InterpretOptions, SUBGROUP_SIZES } from "@plumbline/ir/internal";
 import { describe, expect, test } from "vitest";
 import { halfFromBits, halfToBits } from "../src/program/numbers.js";
 import { codeOf, kernel, sumRows } from "./examples.js";

@@ -5,10 +5,10 @@ import {
   PROGRAM_LIMITS,
   type Program,
   type ProgramBuilder,
-  type Var,
   validateProgram,
   wgsl,
 } from "@plumbline/ir";
+import type { Var } from "@plumbline/ir/internal";
 import fc from "fast-check";
 import { afterAll, beforeAll, expect, test } from "vitest";
 import { describeGpu } from "../../../test/support/gpu.js";

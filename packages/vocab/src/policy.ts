@@ -43,7 +43,7 @@ export interface NodeFacts {
 }
 
 /** A matmul's pipeline: `mma`, `scale` and the operand of `weight` all follow from these two formats. */
-export function productPipeline(op: Op, act: Format, weight: Format): Pipeline {
+export function matmulPipeline(op: Op, act: Format, weight: Format): Pipeline {
   const operand = operandPrecision(act);
   return pipelineOf(op, {
     input: act,
@@ -70,7 +70,7 @@ export function requiredPipelines(policy: Policy, op: Op, facts: NodeFacts = {},
   if (steps.includes("mma")) {
     const choice = choiceFor(policy.ranges ?? [], op, rows);
     const allowed = choice === "adaptive" ? policy.activations : [choice === "declared" ? activations : choice];
-    return allowed.map((act) => productPipeline(op, act, weight));
+    return allowed.map((act) => matmulPipeline(op, act, weight));
   }
 
   const chosen: { [S in Step]?: string } = {

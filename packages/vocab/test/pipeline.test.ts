@@ -1,11 +1,8 @@
 import {
-  BASE_OPS,
   comparePipelines,
   formatDifference,
   formatPipeline,
-  type NodeFacts,
   type Op,
-  type PolicyName,
   parsePipeline,
   pipelineOf,
   policyNamed,
@@ -13,6 +10,7 @@ import {
   stepValue,
   VocabError,
 } from "@plumbline/vocab";
+import { BASE_OPS, type NodeFacts, type PolicyName } from "@plumbline/vocab/internal";
 import fc from "fast-check";
 import { describe, expect, test } from "vitest";
 

@@ -1,19 +1,5 @@
-import {
-  BASE_OPS,
-  BLOCK_FORMATS,
-  formatValue,
-  type Op,
-  parseOp,
-  parseStep,
-  parseValue,
-  ROLES,
-  STEPS,
-  type Step,
-  shapeOf,
-  stepsForBase,
-  stepsOf,
-  VocabError,
-} from "@plumbline/vocab";
+import { BLOCK_FORMATS, formatValue, type Op, parseValue, stepsForBase, stepsOf, VocabError } from "@plumbline/vocab";
+import { BASE_OPS, parseOp, parseStep, ROLES, STEPS, type Step, shapeOf } from "@plumbline/vocab/internal";
 import fc from "fast-check";
 import { describe, expect, test } from "vitest";
 

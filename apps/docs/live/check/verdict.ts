@@ -1,5 +1,5 @@
 import type { Report } from "@plumbline/conform";
-import type { GpuReport } from "@plumbline/executor";
+import type { GpuReport } from "@plumbline/executor/internal";
 import { countOf, formatCount } from "../format.js";
 
 export interface CheckState {

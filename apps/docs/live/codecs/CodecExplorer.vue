@@ -1,5 +1,6 @@
 <script setup lang="ts">
-import { BLOCK_FORMATS, type BlockFormat } from "@plumbline/vocab";
+import { BLOCK_FORMATS } from "@plumbline/vocab";
+import type { BlockFormat } from "@plumbline/vocab/internal";
 import { onMounted, ref, shallowRef, watchEffect } from "vue";
 import { useWorker } from "../use-worker.js";
 import BlockBits from "./BlockBits.vue";

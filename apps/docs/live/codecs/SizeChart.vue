@@ -1,5 +1,5 @@
 <script setup lang="ts">
-import type { BlockFormat } from "@plumbline/vocab";
+import type { BlockFormat } from "@plumbline/vocab/internal";
 import { computed } from "vue";
 import type { Score } from "./study.js";
 

@@ -1,5 +1,6 @@
 import { decodeValues, encodeValues, type Planes, storageOf, toPlanes } from "@plumbline/codecs";
-import { BLOCK_FORMATS, type BlockFormat } from "@plumbline/vocab";
+import { BLOCK_FORMATS } from "@plumbline/vocab";
+import type { BlockFormat } from "@plumbline/vocab/internal";
 
 export type Distribution = "gaussian" | "heavy-tailed" | "uniform";
 export type Role = "scale" | "offset" | "group scale" | "group offset" | "code" | "high code" | "unused";

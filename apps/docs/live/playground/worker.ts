@@ -1,6 +1,7 @@
 import { checkProgram, registerBackend, webGpuBackend, withEveryBackend } from "@plumbline/conform";
 import { inspectGpu } from "@plumbline/executor";
 import * as ir from "@plumbline/ir";
+import { type BufferDeclaration, loadedType, scalarOf } from "@plumbline/ir/internal";
 import { expose } from "comlink";
 import { evaluate, type Problem, problemIn, type Source } from "./evaluate.js";
 
@@ -18,9 +19,9 @@ const SHOWN_VALUES = 16;
 const gpuReady = inspectGpu().then(async ({ adapter }) => adapter && registerBackend(await webGpuBackend()));
 
 /** Elements that are not 32 bits wide are shown as the words that hold them. */
-function valuesOf({ element }: ir.BufferDeclaration, bytes: Uint8Array): string[] {
+function valuesOf({ element }: BufferDeclaration, bytes: Uint8Array): string[] {
   const { buffer } = bytes.slice(0, 4 * Math.min(SHOWN_VALUES, bytes.length >> 2));
-  const scalar = ir.scalarOf(ir.loadedType(element));
+  const scalar = scalarOf(loadedType(element));
   if (scalar === "f32") return Array.from(new Float32Array(buffer), (value) => String(Number(value.toPrecision(9))));
   return Array.from(scalar === "i32" ? new Int32Array(buffer) : new Uint32Array(buffer), String);
 }

@@ -1,5 +1,5 @@
 import { availableParallelism, cpus, freemem, totalmem } from "node:os";
-import type { GpuReport } from "@plumbline/executor";
+import type { GpuReport } from "@plumbline/executor/internal";
 import type { Command } from "commander";
 import { formatBytes, report, table } from "../terminal.js";
 

@@ -1,4 +1,5 @@
-import { BLOCK_FORMATS, type BlockFormat, type CarrierFormat, type CustomFormat } from "@plumbline/vocab";
+import { BLOCK_FORMATS } from "@plumbline/vocab";
+import type { BlockFormat, CarrierFormat, CustomFormat } from "@plumbline/vocab/internal";
 import { CodecError } from "../errors.js";
 import type { Layout } from "../layout/layout.js";
 import type { BlockDescription, BlockShape } from "./description.js";

@@ -1,4 +1,4 @@
-import type { BlockFormat } from "@plumbline/vocab";
+import type { BlockFormat } from "@plumbline/vocab/internal";
 import { wholeCount } from "../errors.js";
 import type { Planes } from "../layout/layout.js";
 import { emptyPlanes } from "../layout/planes.js";

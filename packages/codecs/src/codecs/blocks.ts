@@ -1,4 +1,4 @@
-import type { BlockFormat } from "@plumbline/vocab";
+import type { BlockFormat } from "@plumbline/vocab/internal";
 import type { Codec } from "../contract/codec.js";
 import { defineCodec } from "../contract/define.js";
 import { floatsFrom } from "../contract/saved-floats.js";

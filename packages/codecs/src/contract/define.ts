@@ -1,4 +1,4 @@
-import { untilAborted } from "@plumbline/vocab";
+import { untilAborted } from "@plumbline/vocab/internal";
 import { CodecError } from "../errors.js";
 import { type Answer, after } from "./answer.js";
 import { badState, checkDependencies, checkEnds, savedStateOf, unboundSlot } from "./checks.js";

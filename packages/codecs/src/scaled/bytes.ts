@@ -1,4 +1,4 @@
-import type { Granularity } from "@plumbline/vocab";
+import type { Granularity } from "@plumbline/vocab/internal";
 import { checkMagnitudes, corrupt, wholeCount } from "../errors.js";
 import { type Family, type Scheme, schemeOf } from "./schemes.js";
 import { Tiling } from "./tiling.js";

@@ -1,4 +1,4 @@
-import type { Granularity } from "@plumbline/vocab";
+import type { Granularity } from "@plumbline/vocab/internal";
 
 /** A matrix cut into tiles that each share a scale. Tiles are counted row by row; those at the edges may be smaller. */
 export class Tiling {

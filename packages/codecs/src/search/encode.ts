@@ -1,4 +1,4 @@
-import type { BlockFormat } from "@plumbline/vocab";
+import type { BlockFormat } from "@plumbline/vocab/internal";
 import type { BlockDescription } from "../blocks/description.js";
 import { fromPlanes } from "../blocks/repack.js";
 import { notFinite, outOfRange, wholeCount } from "../errors.js";

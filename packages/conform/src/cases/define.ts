@@ -1,6 +1,6 @@
-import type { WeightReader } from "@plumbline/executor/backends";
+import type { WeightReader } from "@plumbline/executor";
 import type { Graph, Value } from "@plumbline/ir";
-import type { CacheFormat, PolicyName, StateFormat } from "@plumbline/vocab";
+import type { CacheFormat, PolicyName, StateFormat } from "@plumbline/vocab/internal";
 import { type Fill, tokensOf } from "./fills.js";
 import { Random } from "./random.js";
 import { Scene } from "./scene.js";

@@ -1,7 +1,8 @@
 import { encodeValues, storageOf } from "@plumbline/codecs";
-import type { WeightReader } from "@plumbline/executor/backends";
+import type { WeightReader } from "@plumbline/executor";
 import * as ir from "@plumbline/ir";
-import { BLOCK_FORMATS, CARRIER_FORMATS } from "@plumbline/vocab";
+import { BLOCK_FORMATS } from "@plumbline/vocab";
+import { CARRIER_FORMATS } from "@plumbline/vocab/internal";
 import { filledTable } from "./fills.js";
 import type { Random } from "./random.js";
 

@@ -1,4 +1,5 @@
-import { GREEDY, type Limits, PAGE_TOKENS, type Span } from "@plumbline/executor/backends";
+import { type Limits, PAGE_TOKENS, type Span } from "@plumbline/executor/backends";
+import { GREEDY } from "@plumbline/executor/internal";
 import { type Fill, tokensOf } from "./fills.js";
 import type { Random } from "./random.js";
 

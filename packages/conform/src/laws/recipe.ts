@@ -1,6 +1,6 @@
 import { storageOf } from "@plumbline/codecs";
 import * as ir from "@plumbline/ir";
-import type { PolicyName } from "@plumbline/vocab";
+import type { PolicyName } from "@plumbline/vocab/internal";
 import { type Model, modelOf } from "../cases/define.js";
 import { ropeOf, type Scene } from "../cases/scene.js";
 

@@ -1,4 +1,5 @@
-import type { Group, Plan, Slot, Stage } from "@plumbline/executor/backends";
+import type { Plan } from "@plumbline/executor";
+import type { Group, Slot, Stage } from "@plumbline/executor/backends";
 import { isOp, type Node } from "@plumbline/ir";
 
 /** The values that a group stores as plain floats. A converted activation is in the backend's own layout. */

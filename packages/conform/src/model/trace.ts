@@ -1,19 +1,17 @@
+import type { Plan } from "@plumbline/executor";
 import {
   type Backend,
-  type BoundedRow,
-  type Evaluation,
   evaluateNodes,
-  exact,
   type Group,
-  type Plan,
-  rowsOf,
   type Span,
   type Stage,
   type StepResult,
   stagesFor,
 } from "@plumbline/executor/backends";
-import { isOp, type NodeOf, yieldsTokens } from "@plumbline/ir";
-import type { PolicyName } from "@plumbline/vocab";
+import { type BoundedRow, type Evaluation, exact, rowsOf } from "@plumbline/executor/internal";
+import { isOp, type NodeOf } from "@plumbline/ir";
+import { yieldsTokens } from "@plumbline/ir/internal";
+import type { PolicyName } from "@plumbline/vocab/internal";
 import type { Model } from "../cases/define.js";
 import { Random } from "../cases/random.js";
 import { spanOf } from "../cases/steps.js";

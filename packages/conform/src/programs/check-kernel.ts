@@ -1,8 +1,8 @@
 // Checks for other people's kernels, which throw on failure and so suit any test runner.
 import type { ComputeOp } from "@plumbline/executor";
-import { runShaders } from "@plumbline/executor/backends";
-import type { Triple } from "@plumbline/ir";
-import { bytesOf } from "@plumbline/ir";
+import { runShaders } from "@plumbline/executor/internal";
+import type { Triple } from "@plumbline/ir/internal";
+import { bytesOf } from "@plumbline/ir/internal";
 import { ConformError } from "../errors.js";
 import { type Bound, boundOf, compareValues, EXACT, type Tolerance } from "./compare.js";
 import { expectWithinCap, sum } from "./sizes.js";

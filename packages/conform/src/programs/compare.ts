@@ -1,6 +1,5 @@
 import { ConformError } from "../errors.js";
-import type { CaseResult, Deviation } from "../results.js";
-import { ratioOf } from "../run/compare.js";
+import { type CaseResult, type Deviation, ratioOf } from "../results.js";
 import { sum } from "./sizes.js";
 
 /** How far a float may be from its expected value: the sum of the parts given, or what the function says. */

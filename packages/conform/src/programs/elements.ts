@@ -1,5 +1,5 @@
 import { decodeValues } from "@plumbline/codecs";
-import { type BufferDeclaration, loadedType, type ScalarType, scalarOf, widthOf } from "@plumbline/ir";
+import { type BufferDeclaration, loadedType, type ScalarType, scalarOf, widthOf } from "@plumbline/ir/internal";
 
 export function isFloat(scalar: ScalarType | undefined): scalar is "f32" | "f16" {
   return scalar === "f32" || scalar === "f16";

@@ -1,5 +1,6 @@
 import { programOp } from "@plumbline/executor";
-import { type BufferDeclaration, bytesOf, elementBytes, type Program, type ProgramInput } from "@plumbline/ir";
+import type { Program, ProgramInput } from "@plumbline/ir";
+import { type BufferDeclaration, bytesOf, elementBytes } from "@plumbline/ir/internal";
 import { ConformError } from "../errors.js";
 
 /** Of all of a run's outputs together. */

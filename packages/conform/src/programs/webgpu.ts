@@ -1,5 +1,6 @@
-import { Executor, type GpuContext, programOp } from "@plumbline/executor";
+import { Executor, programOp } from "@plumbline/executor";
 import { Device } from "@plumbline/executor/backends";
+import type { GpuContext } from "@plumbline/executor/internal";
 import { requiredFeatures } from "@plumbline/ir";
 import { ConformError } from "../errors.js";
 import { defineBackend, type ProgramBackend, withByteLength } from "./backend.js";

@@ -1,6 +1,5 @@
 import { suiteOf } from "../cases/index.js";
-import type { CaseResult } from "../results.js";
-import { ratioOf } from "../run/compare.js";
+import { type CaseResult, ratioOf } from "../results.js";
 import type { Report, Tally } from "./report.js";
 
 const STYLE = `

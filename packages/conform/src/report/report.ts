@@ -1,7 +1,6 @@
 import { version } from "../../package.json";
 import { suiteOf } from "../cases/index.js";
-import type { CaseResult } from "../results.js";
-import { ratioOf } from "../run/compare.js";
+import { type CaseResult, ratioOf } from "../results.js";
 import type { AdapterFacts, Subject } from "../subjects/subject.js";
 
 export interface Tally {

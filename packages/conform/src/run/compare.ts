@@ -1,10 +1,5 @@
 import type { Bounded } from "@plumbline/executor/backends";
-import type { Deviation } from "../results.js";
-
-/** Error over bound: above 1 is wrong. */
-export function ratioOf(deviation: Pick<Deviation, "error" | "bound"> | undefined): number {
-  return deviation?.error ? deviation.error / deviation.bound : 0;
-}
+import { type Deviation, ratioOf } from "../results.js";
 
 export function describeDeviation({ value, row, column, expected, actual, bound }: Deviation): string {
   return `${value}[${row}][${column}] is ${actual}; expected ${expected} ± ${bound.toPrecision(2)}.`;

@@ -1,18 +1,18 @@
+import type { Plan } from "@plumbline/executor";
 import { ExecutorError, GpuError } from "@plumbline/executor";
 import {
   type Backend,
   type Bounded,
-  type BoundedRow,
-  type Evaluation,
   evaluateStep,
   LAST_SAMPLED,
   nodesOf,
-  type Plan,
   planGraph,
   type Runner,
   type Span,
 } from "@plumbline/executor/backends";
-import { type Graph, type Node, yieldsTokens } from "@plumbline/ir";
+import type { BoundedRow, Evaluation } from "@plumbline/executor/internal";
+import type { Graph, Node } from "@plumbline/ir";
+import { yieldsTokens } from "@plumbline/ir/internal";
 import { parseActivations, policyNamed } from "@plumbline/vocab";
 import type { Model, Settings } from "../cases/define.js";
 import { Random } from "../cases/random.js";

@@ -1,5 +1,6 @@
 import type { BufferRange, Call, Capabilities, ProgramDevice } from "@plumbline/executor/backends";
-import { elementBytes, type interpret, type Program } from "@plumbline/ir";
+import type { interpret, Program } from "@plumbline/ir";
+import { elementBytes } from "@plumbline/ir/internal";
 import { Violation } from "./violation.js";
 
 interface Bound {

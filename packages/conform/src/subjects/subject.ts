@@ -1,5 +1,4 @@
 import {
-  adapterName,
   type Backend,
   type Capabilities,
   capabilitiesOf,
@@ -11,6 +10,7 @@ import {
   referenceBackend,
   WebGpuDevice,
 } from "@plumbline/executor/backends";
+import { adapterName } from "@plumbline/executor/internal";
 import { interpret } from "@plumbline/ir";
 import { ConformError } from "../errors.js";
 import { referenceBackend as interpreter, type ProgramBackend, wasmBackend } from "../programs/backend.js";

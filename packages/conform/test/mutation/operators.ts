@@ -1,4 +1,5 @@
-import type { Expression, Program, Statement, ValueType } from "@plumbline/ir";
+import type { Program } from "@plumbline/ir";
+import type { Expression, Statement, ValueType } from "@plumbline/ir/internal";
 
 type Call = Extract<Expression, { kind: "call" }>;
 

@@ -1,6 +1,8 @@
 // A site is named by its text, less all numbers. So a mutant spoils every unrolled copy of a line, in every shape
 // that a kernel is built for, as a slip in the kernel's source would.
-import type { Expression, Program, Statement } from "@plumbline/ir";
+
+import type { Program } from "@plumbline/ir";
+import type { Expression, Statement } from "@plumbline/ir/internal";
 import type { Operator } from "./operators.js";
 
 const SHOWN_DEPTH = 2;

@@ -1,5 +1,6 @@
 import type { BackendDefinition, RawOutputs } from "@plumbline/conform";
-import { type BuiltinName, defineProgram, type Expression, interpret, type Program } from "@plumbline/ir";
+import { defineProgram, interpret, type Program } from "@plumbline/ir";
+import type { BuiltinName, Expression } from "@plumbline/ir/internal";
 
 export const doubling: Program = defineProgram("doubling", { workgroupSize: 4 }, (k) => {
   const x = k.buffer("x", "u32", "read");

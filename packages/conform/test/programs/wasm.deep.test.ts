@@ -1,6 +1,6 @@
 import { backendRegistry, fuzzPrograms } from "@plumbline/conform";
 import { programBackend } from "@plumbline/executor/backends";
-import { compileWasm, dispatchTable, elementBytes, instantiateWasm, WASM_BASE } from "@plumbline/ir";
+import { compileWasm, dispatchTable, elementBytes, instantiateWasm, WASM_BASE } from "@plumbline/ir/internal";
 import { expect, test } from "vitest";
 import { selectShapes } from "../../src/cases/index.js";
 import { GuardedDevice } from "../../src/subjects/guarded-device.js";

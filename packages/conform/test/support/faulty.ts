@@ -1,11 +1,5 @@
-import {
-  type Backend,
-  type Plan,
-  PORTABLE,
-  referenceBackend,
-  type Span,
-  type StepResult,
-} from "@plumbline/executor/backends";
+import type { Plan } from "@plumbline/executor";
+import { type Backend, PORTABLE, referenceBackend, type Span, type StepResult } from "@plumbline/executor/backends";
 import type { Subject } from "../../src/index.js";
 import { interpretedSubject } from "../../src/subjects/subject.js";
 

@@ -1,5 +1,6 @@
 import type { NodeOf } from "@plumbline/ir";
-import { type CacheFormat, type Pipeline, stepValue } from "@plumbline/vocab";
+import { type Pipeline, stepValue } from "@plumbline/vocab";
+import type { CacheFormat } from "@plumbline/vocab/internal";
 import type { PlannedNode } from "../plan/plan.js";
 
 /**

@@ -1,16 +1,9 @@
 // How a kernel states its pipelines. Nothing here has a default, or looks at what a policy requires.
-import { checkpointFormat, type Node, type NodeOf, type OpWith, opsWith } from "@plumbline/ir";
-import {
-  type BaseOp,
-  baseOf,
-  embedPipeline,
-  type Format,
-  isQuantized,
-  type Pipeline,
-  type Precision,
-  pipelineOf,
-  stepsOf,
-} from "@plumbline/vocab";
+
+import { type Node, type NodeOf, opsWith } from "@plumbline/ir";
+import { checkpointFormat, type OpWith } from "@plumbline/ir/internal";
+import { type Format, type Pipeline, pipelineOf, stepsOf } from "@plumbline/vocab";
+import { type BaseOp, baseOf, embedPipeline, isQuantized, type Precision } from "@plumbline/vocab/internal";
 import { emulatedMatmuls } from "./emulation.js";
 import { hasIntegerLevels } from "./weight-bytes.js";
 

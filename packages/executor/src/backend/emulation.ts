@@ -1,7 +1,9 @@
 // Activation formats that no kernel here has arithmetic for. `act_quant` rounds to them and keeps the result as f32,
 // and an f32 matmul takes that: the values are the format's, and only the registers differ.
-import { checkpointFormat, isOp, type Node, type NodeOf, type Weight } from "@plumbline/ir";
-import { type Format, type Pipeline, pipelineOf, productPipeline } from "@plumbline/vocab";
+
+import { isOp, type Node, type NodeOf, type Weight } from "@plumbline/ir";
+import { checkpointFormat } from "@plumbline/ir/internal";
+import { type Format, matmulPipeline, type Pipeline, pipelineOf } from "@plumbline/vocab";
 
 /** The values that a code can have: signed floats, evenly spaced below `smallestNormal`, and saturating. */
 export interface Grid {
@@ -80,7 +82,7 @@ export function emulatedMatmuls({ op, weight }: Node & { readonly weight: Weight
     const formats = new Set([...own, ...FORMATS, ...unscaled].filter(isEmulated));
     known.set(
       key,
-      [...formats].map((act) => productPipeline(op, act, stored)),
+      [...formats].map((act) => matmulPipeline(op, act, stored)),
     );
   }
   return known.get(key) as Pipeline[];

@@ -1,5 +1,6 @@
 import { hasTrait, type Node, type NodeOf } from "@plumbline/ir";
-import { type Pipeline, type StateFormat, stepValue } from "@plumbline/vocab";
+import { type Pipeline, stepValue } from "@plumbline/vocab";
+import type { StateFormat } from "@plumbline/vocab/internal";
 
 /** The delta rule and Mamba2's scan both do H ← decay·H + k⊗u and read H with a query, so they share their kernels. */
 export type Recurrence = NodeOf<"gdn_recurrence" | "ssm_update">;

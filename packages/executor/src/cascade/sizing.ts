@@ -1,5 +1,7 @@
-import { type Graph, isOp, type Node, reachOf } from "@plumbline/ir";
-import { type Policy, type PolicyName, policyNamed } from "@plumbline/vocab";
+import { type Graph, isOp, type Node } from "@plumbline/ir";
+import { reachOf } from "@plumbline/ir/internal";
+import { type Policy, policyNamed } from "@plumbline/vocab";
+import type { PolicyName } from "@plumbline/vocab/internal";
 import { type Backend, PAGE_TOKENS, pagesFor } from "../backend/backend.js";
 import { positionBytes } from "../backend/cache-format.js";
 import { plannedPages, poolOf } from "../backend/pools.js";

@@ -1,9 +1,11 @@
 // What the CPU's kernels know of a weight layout. For a tuned format, scripts/specialise.ts compiles these constants
 // in. For any other, one slower copy of each kernel reads them from a *descriptor* in memory.
 
-import { type Layout, planeShapes, scaledRunOf, TERMS, type Term } from "@plumbline/codecs";
+import type { Layout } from "@plumbline/codecs";
+import { planeShapes, scaledRunOf, TERMS, type Term } from "@plumbline/codecs/internal";
 import type { WeightFormat } from "@plumbline/ir";
-import { BLOCK_FORMATS, CARRIER_FORMATS } from "@plumbline/vocab";
+import { BLOCK_FORMATS } from "@plumbline/vocab";
+import { CARRIER_FORMATS } from "@plumbline/vocab/internal";
 import { codebookOf, hasOffsets } from "../backend/weight-bytes.js";
 import { recordShapeOf } from "./tiling.js";
 

@@ -1,4 +1,5 @@
-import { isOp, matrixOf, weightsOf } from "@plumbline/ir";
+import { isOp, weightsOf } from "@plumbline/ir";
+import { matrixOf } from "@plumbline/ir/internal";
 import { PAGE_TOKENS } from "../backend/backend.js";
 import { mostPages, poolOf, poolsOf } from "../backend/pools.js";
 import { layoutOfWeight } from "../backend/weight-bytes.js";

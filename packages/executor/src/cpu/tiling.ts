@@ -1,6 +1,7 @@
-import { type Layout, layoutOf, type Planes, periodOf, planeShapes, TERMS } from "@plumbline/codecs";
+import { type Layout, layoutOf, type Planes } from "@plumbline/codecs";
+import { periodOf, planeShapes, TERMS } from "@plumbline/codecs/internal";
 import type { Weight, WeightFormat } from "@plumbline/ir";
-import { isQuantized } from "@plumbline/vocab";
+import { isQuantized } from "@plumbline/vocab/internal";
 
 /** A matrix is kept in *tiles* of this many rows, interleaved so that a vector holds a word from each of four rows. */
 export const TILE_ROWS = 8;

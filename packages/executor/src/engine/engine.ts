@@ -1,4 +1,5 @@
-import { type Graph, yieldsTokens } from "@plumbline/ir";
+import type { Graph } from "@plumbline/ir";
+import { yieldsTokens } from "@plumbline/ir/internal";
 import { type Backend, GREEDY, type LoadOptions, type Sampling, type WeightReader } from "../backend/backend.js";
 import { expectInput, expectInteger } from "../base/checks.js";
 import { ExecutorError } from "../base/errors.js";

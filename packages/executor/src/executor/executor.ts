@@ -1,5 +1,5 @@
 import type { Graph, Program } from "@plumbline/ir";
-import { untilAborted } from "@plumbline/vocab";
+import { untilAborted } from "@plumbline/vocab/internal";
 import type { Backend, Runner, WeightReader } from "../backend/backend.js";
 import { expectInput } from "../base/checks.js";
 import { ExecutorError } from "../base/errors.js";

@@ -1,4 +1,5 @@
-import { type Layout, layoutOf, type PlaneShape, planeShapes, storageOf, toPlanes } from "@plumbline/codecs";
+import { type Layout, layoutOf, storageOf, toPlanes } from "@plumbline/codecs";
+import { type PlaneShape, planeShapes } from "@plumbline/codecs/internal";
 import type { Weight, WeightFormat } from "@plumbline/ir";
 import { codebookOf } from "../backend/weight-bytes.js";
 import { ceilDiv, roundUp, times } from "../base/counting.js";

@@ -1,4 +1,4 @@
-import { elementwiseOps } from "@plumbline/ir";
+import { elementwiseOps } from "@plumbline/ir/internal";
 import { type FusionRule, type Link, maybe } from "../plan/target.js";
 
 function rule(id: string, kernel: string, priority: number, chain: Link[], rows?: FusionRule["rows"]): FusionRule {

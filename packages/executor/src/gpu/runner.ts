@@ -1,4 +1,5 @@
-import { type Node, type NodeOf, yieldsTokens } from "@plumbline/ir";
+import type { Node, NodeOf } from "@plumbline/ir";
+import { yieldsTokens } from "@plumbline/ir/internal";
 import type { BackendLoadOptions, Runner, Span, Step, StepResult, WeightReader } from "../backend/backend.js";
 import { ExecutorError, GpuError } from "../base/errors.js";
 import { type Group, nodesOf, type Plan, type Stage, stagesFor } from "../plan/plan.js";

@@ -1,15 +1,14 @@
 import {
   type BufferRef,
   defineProgram,
-  type ElementType,
   type Expr,
   type Node,
   type Program,
   type ProgramBuilder,
-  type RowSet,
   type Weight,
   weightsOf,
 } from "@plumbline/ir";
+import type { ElementType, RowSet } from "@plumbline/ir/internal";
 import { roundUp } from "../base/counting.js";
 import type { Group, Stage } from "../plan/plan.js";
 import type { Kernel } from "../plan/target.js";

@@ -1,4 +1,5 @@
-import { type CacheSpec, isOp, type Rope } from "@plumbline/ir";
+import { isOp, type Rope } from "@plumbline/ir";
+import type { CacheSpec } from "@plumbline/ir/internal";
 import { pagesFor, type Sampling, type Span } from "../backend/backend.js";
 import { blockTableOf, poolOf, poolsOf } from "../backend/pools.js";
 import { anglesOf } from "../backend/rows.js";

@@ -1,4 +1,5 @@
-import { type Graph, hasTrait, isOp, type Node, type NodeOf, type OpWith, type Weight, weightsOf } from "@plumbline/ir";
+import { type Graph, hasTrait, isOp, type Node, type NodeOf, type Weight, weightsOf } from "@plumbline/ir";
+import type { OpWith } from "@plumbline/ir/internal";
 import type { WeightReader } from "../backend/backend.js";
 import { storedBytes } from "../backend/weight-bytes.js";
 import { expectInput, expectInteger } from "../base/checks.js";

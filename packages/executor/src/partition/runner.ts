@@ -1,4 +1,4 @@
-import { yieldsTokens } from "@plumbline/ir";
+import { yieldsTokens } from "@plumbline/ir/internal";
 import { LAST_SAMPLED, type Runner, type Step, type StepResult } from "../backend/backend.js";
 import type { Plan } from "../plan/plan.js";
 import type { Segment } from "./partition.js";

@@ -1,6 +1,6 @@
 // The order in which nodes run. It follows from what each one reads, never from the order in which they were made.
 import type { Graph, Node } from "@plumbline/ir";
-import { baseOf } from "@plumbline/vocab";
+import { baseOf } from "@plumbline/vocab/internal";
 import type { Group, PlannedNode } from "./plan.js";
 
 /** Depth first from the outputs, operand by operand: each node comes just before the first that needs it. */

@@ -1,5 +1,6 @@
-import { checkpointFormat, matrixOf, type Node } from "@plumbline/ir";
-import type { NodeFacts } from "@plumbline/vocab";
+import type { Node } from "@plumbline/ir";
+import { checkpointFormat, matrixOf } from "@plumbline/ir/internal";
+import type { NodeFacts } from "@plumbline/vocab/internal";
 
 /** What a node's required pipeline depends on, beside its op and the policy. */
 export function factsOf(node: Node): NodeFacts {

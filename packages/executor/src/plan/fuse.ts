@@ -1,4 +1,4 @@
-import { baseOf } from "@plumbline/vocab";
+import { baseOf } from "@plumbline/vocab/internal";
 import { Schedule } from "./dataflow.js";
 import { OPT_IN } from "./opt-in.js";
 import type { Group, PlannedNode } from "./plan.js";

@@ -1,4 +1,5 @@
-import type { Node, RowSet } from "@plumbline/ir";
+import type { Node } from "@plumbline/ir";
+import type { RowSet } from "@plumbline/ir/internal";
 import type { Pipeline, Policy } from "@plumbline/vocab";
 
 /** A node with the pipeline that the policy required and its kernel declared. */

@@ -1,4 +1,5 @@
-import type { Graph, RowSet } from "@plumbline/ir";
+import type { Graph } from "@plumbline/ir";
+import type { RowSet } from "@plumbline/ir/internal";
 import type { Policy } from "@plumbline/vocab";
 import { digestOf } from "../base/digest.js";
 import { ExecutorError } from "../base/errors.js";

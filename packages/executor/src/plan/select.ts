@@ -1,6 +1,6 @@
-import { hasTrait, type Node, type NodeOf, type OpWith } from "@plumbline/ir";
+import { hasTrait, type Node, type NodeOf } from "@plumbline/ir";
+import type { OpWith } from "@plumbline/ir/internal";
 import {
-  baseOf,
   comparePipelines,
   type Format,
   formatDifference,
@@ -10,6 +10,7 @@ import {
   requiredPipelines,
   stepValue,
 } from "@plumbline/vocab";
+import { baseOf } from "@plumbline/vocab/internal";
 import { factsOf } from "./facts.js";
 import type { PlannedNode } from "./plan.js";
 import type { Kernel } from "./target.js";

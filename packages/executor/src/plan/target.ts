@@ -1,5 +1,6 @@
 import type { Node } from "@plumbline/ir";
-import type { BaseOp, Format, Pipeline } from "@plumbline/vocab";
+import type { Format, Pipeline } from "@plumbline/vocab";
+import type { BaseOp } from "@plumbline/vocab/internal";
 import type { OptIn } from "./opt-in.js";
 import type { FusionClass, Group } from "./plan.js";
 

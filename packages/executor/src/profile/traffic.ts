@@ -1,4 +1,5 @@
-import { hasTrait, isOp, type Node, reachOf, weightsOf } from "@plumbline/ir";
+import { hasTrait, isOp, type Node, weightsOf } from "@plumbline/ir";
+import { reachOf } from "@plumbline/ir/internal";
 import type { Span } from "../backend/backend.js";
 import { positionBytes } from "../backend/cache-format.js";
 import { sequenceBytes, stateName } from "../backend/recurrence.js";

@@ -1,15 +1,12 @@
+import { PROGRAM_LIMITS, type Program, type ProgramInput, validateProgram } from "@plumbline/ir";
 import {
   type BufferDeclaration,
   bytesOf,
   elementBytes,
   INPUT_FIX,
   inputProblem,
-  PROGRAM_LIMITS,
-  type Program,
-  type ProgramInput,
   type Triple,
-  validateProgram,
-} from "@plumbline/ir";
+} from "@plumbline/ir/internal";
 import { expectInput, expectInteger } from "../base/checks.js";
 import { ExecutorError } from "../base/errors.js";
 

@@ -1,4 +1,5 @@
-import { printWgsl, requiredFeatures, type Triple } from "@plumbline/ir";
+import { printWgsl, requiredFeatures } from "@plumbline/ir";
+import type { Triple } from "@plumbline/ir/internal";
 import { roundUp } from "../base/counting.js";
 import { ExecutorError } from "../base/errors.js";
 import { MAP_MODE_READ, USAGE } from "../webgpu/device.js";

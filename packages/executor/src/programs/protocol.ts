@@ -1,4 +1,4 @@
-import type { Triple, WasmProgram } from "@plumbline/ir";
+import type { Triple, WasmProgram } from "@plumbline/ir/internal";
 import type { Chain } from "./chain.js";
 
 /** One pass, as any thread can take part in it. All numbers but `tasks` are addresses. */

@@ -1,15 +1,14 @@
 // A worker's entry. scripts/generate.ts bundles it into a string, so that users' bundlers need not know about it.
+
+import { interpret, type Program, requiredFeatures } from "@plumbline/ir";
 import {
   compileWasm,
   dispatchTable,
   elementBytes,
   instantiateWasm,
-  interpret,
-  type Program,
-  requiredFeatures,
   WASM_BASE,
   type WasmProgram,
-} from "@plumbline/ir";
+} from "@plumbline/ir/internal";
 import { ceilDiv, roundUp } from "../base/counting.js";
 import { allocating } from "../workers/out-of-memory.js";
 import { serveRequests } from "../workers/serve.js";

@@ -1,13 +1,7 @@
 import { decodeValues } from "@plumbline/codecs";
 import { hasTrait, type Node, weightsOf } from "@plumbline/ir";
-import {
-  BASE_OPS,
-  CACHE_FORMATS,
-  type Format,
-  type Pipeline,
-  requiredPipelines,
-  STATE_FORMATS,
-} from "@plumbline/vocab";
+import { type Format, type Pipeline, requiredPipelines } from "@plumbline/vocab";
+import { BASE_OPS, CACHE_FORMATS, STATE_FORMATS } from "@plumbline/vocab/internal";
 import type { Backend, LoadOptions, Runner, WeightReader } from "../backend/backend.js";
 import { emulatedMatmuls } from "../backend/emulation.js";
 import { stateName } from "../backend/recurrence.js";

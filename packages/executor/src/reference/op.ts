@@ -1,6 +1,7 @@
 // What the reference has for each op: its value in f64, and that value with a bound on a right kernel's error.
 
-import type { Node, NodeOf, OpWith, Weight } from "@plumbline/ir";
+import type { Node, NodeOf, Weight } from "@plumbline/ir";
+import type { OpWith } from "@plumbline/ir/internal";
 import type { Span, Step } from "../backend/backend.js";
 import type { PlannedNode } from "../plan/plan.js";
 import type { Bounded } from "./bounded.js";

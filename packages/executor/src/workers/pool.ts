@@ -1,4 +1,4 @@
-import { wasmMemoryFailure } from "@plumbline/vocab";
+import { wasmMemoryFailure } from "@plumbline/vocab/internal";
 import { ExecutorError } from "../base/errors.js";
 import type { Thread, Threads } from "../platform/threads.js";
 import type { Envelope, Reply } from "./serve.js";

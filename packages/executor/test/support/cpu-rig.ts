@@ -1,6 +1,7 @@
 import { encodeValues } from "@plumbline/codecs";
 import * as ir from "@plumbline/ir";
-import { type PolicyName, policyNamed } from "@plumbline/vocab";
+import { policyNamed } from "@plumbline/vocab";
+import type { PolicyName } from "@plumbline/vocab/internal";
 import { expect, onTestFinished } from "vitest";
 import { threads } from "#platform";
 import type { Backend, Runner, Span, WeightReader } from "../../src/backend/backend.js";

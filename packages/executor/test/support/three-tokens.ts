@@ -1,5 +1,6 @@
 // A script that generates three tokens and returns: `three-tokens.ts BACKEND [dispose]`.
-import { type BackendChoice, Executor } from "../../src/index.js";
+import type { BackendChoice } from "../../src/executor/executor.js";
+import { Executor } from "../../src/index.js";
 import { tinyModel } from "./tiny-model.js";
 
 const [backend, ending] = process.argv.slice(2);

@@ -1,4 +1,5 @@
-import { baseOf, PlumblineError } from "@plumbline/vocab";
+import { PlumblineError } from "@plumbline/vocab";
+import { baseOf } from "@plumbline/vocab/internal";
 import { type Graph, type Node, type Operation, type RowSet, reachOf } from "./graph.js";
 
 export class GraphError extends PlumblineError<"shape-mismatch" | "bad-graph"> {}

@@ -1,5 +1,5 @@
 // Elementwise ops are parameters of three kernels. Each backend has one record of formulas, keyed by the names here.
-import type { BaseOp } from "@plumbline/vocab";
+import type { BaseOp } from "@plumbline/vocab/internal";
 
 /** `gelu_erf` is x·Φ(x), which `gelu_tanh` approximates. `relu2` is max(x, 0)². */
 export const ACTIVATION_NAMES = ["silu", "sigmoid", "gelu_tanh", "gelu_erf", "relu2"] as const;

@@ -1,4 +1,5 @@
-import type { BlockFormat, CarrierFormat, CustomFormat, Format, Role } from "@plumbline/vocab";
+import type { Format } from "@plumbline/vocab";
+import type { BlockFormat, CarrierFormat, CustomFormat, Role } from "@plumbline/vocab/internal";
 import type { ElementwiseOperation } from "./elementwise.js";
 
 export type WeightFormat = "f32" | "f16" | "bf16" | BlockFormat | CarrierFormat | CustomFormat;

@@ -1,5 +1,5 @@
 // What each op is. Planners, backends and checks ask here, so none lists ops or guesses from a node's fields.
-import { type BaseOp, baseOf } from "@plumbline/vocab";
+import { type BaseOp, baseOf } from "@plumbline/vocab/internal";
 import { forElementwise } from "./elementwise.js";
 import type { Node, NodeOf, Weight } from "./graph.js";
 

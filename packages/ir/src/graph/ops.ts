@@ -1,4 +1,4 @@
-import type { Role } from "@plumbline/vocab";
+import type { Role } from "@plumbline/vocab/internal";
 import { type GraphBuilder, GraphError, type Value } from "./builder.js";
 import { ELEMENTWISE, type ElementwiseOp, type ElementwiseOperation } from "./elementwise.js";
 import { type Mask, type NodeOf, type Rope, reachOf, type Weight } from "./graph.js";

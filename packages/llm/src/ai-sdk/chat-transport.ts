@@ -1,3 +1,4 @@
+import { untilAborted } from "@plumbline/vocab/internal";
 import {
   type ChatTransport,
   DirectChatTransport,
@@ -6,7 +7,6 @@ import {
   type ToolSet,
   type UIMessage,
 } from "ai";
-import { unlessAborted } from "../base/abort.js";
 import { LlmError } from "../base/errors.js";
 import type { Model } from "../runtime/model.js";
 import { loadModelInWorker, type WorkerLoadOptions } from "../worker/index.js";
@@ -60,7 +60,7 @@ export function createChatTransport<Message extends UIMessage = UIMessage>(
   return {
     async sendMessages(request) {
       request.abortSignal?.throwIfAborted();
-      const model = await unlessAborted(getModel(), request.abortSignal);
+      const model = await untilAborted(getModel(), request.abortSignal);
       const agent = new ToolLoopAgent<never, ToolSet>({
         ...settings,
         model: languageModel({ id: "chat", get: async () => model }),

@@ -1,5 +1,5 @@
 import type { EmbeddingModelV3, LanguageModelV3, ProviderV3 } from "@ai-sdk/provider";
-import { unlessAborted } from "../base/abort.js";
+import { untilAborted } from "@plumbline/vocab/internal";
 import { LlmError, quote } from "../base/errors.js";
 import { DEFAULT_MODEL, type LoadOptions, loadModel } from "../runtime/load.js";
 import type { Model } from "../runtime/model.js";
@@ -40,7 +40,7 @@ export function createPlumbline(options: ProviderOptions = {}): PlumblineProvide
       id: model?.replace(/^(https?:[^?]*)\?.*/i, "$1") ?? DEFAULT_MODEL,
       async get(signal) {
         signal?.throwIfAborted();
-        return unlessAborted(load(model, embedding), signal);
+        return untilAborted(load(model, embedding), signal);
       },
     };
   }

@@ -1,5 +1,5 @@
 import type { Weight } from "@plumbline/ir";
-import type { BlockFormat } from "@plumbline/vocab";
+import type { BlockFormat } from "@plumbline/vocab/internal";
 import { cache, locate } from "#platform";
 import { LlmError, quote } from "../base/errors.js";
 import { containerOf } from "../formats/sniff.js";

@@ -1,5 +1,6 @@
 import { CodecError, encodeValues, storageOf } from "@plumbline/codecs";
-import { BLOCK_FORMATS, type BlockFormat, isQuantized } from "@plumbline/vocab";
+import { BLOCK_FORMATS } from "@plumbline/vocab";
+import { type BlockFormat, isQuantized } from "@plumbline/vocab/internal";
 import { LlmError, problemOf, quote } from "../base/errors.js";
 import { readGgufHeader } from "../formats/gguf/header.js";
 import { ggufChunks } from "../formats/gguf/writer.js";

@@ -1,6 +1,7 @@
 // Joins FP8 or NVFP4 codes and their f32 scales, which files keep apart, into blocks that can be read by the row.
 import { decodeValues, encodeValues, storageOf } from "@plumbline/codecs";
-import { CARRIER_FORMATS, type CarrierFormat, type Format } from "@plumbline/vocab";
+import type { Format } from "@plumbline/vocab";
+import { CARRIER_FORMATS, type CarrierFormat } from "@plumbline/vocab/internal";
 import { quote } from "../base/errors.js";
 import { corrupt, type ModelFile } from "../hub/files.js";
 import { readValues, type Tensor } from "./tensor.js";

@@ -1,5 +1,6 @@
 import { decodeValues, encodeValues, storageOf } from "@plumbline/codecs";
-import type { Activations, Weight, WeightFormat } from "@plumbline/ir";
+import type { Weight, WeightFormat } from "@plumbline/ir";
+import type { Activations } from "@plumbline/ir/internal";
 import { quote } from "../base/errors.js";
 import { corrupt, type ModelFile } from "../hub/files.js";
 import { unsupported } from "./settings.js";

@@ -1,4 +1,4 @@
-import type { Sampling } from "@plumbline/executor";
+import type { Sampling } from "@plumbline/executor/backends";
 
 const BANNED = Number.NEGATIVE_INFINITY;
 /** Covers the rounding in the sampler's own sums. */

@@ -1,4 +1,4 @@
-import type { Sampling } from "@plumbline/executor";
+import type { Sampling } from "@plumbline/executor/backends";
 import { BOOLEAN, between, integer, ofType, type Rule, SIGNAL } from "../base/checks.js";
 import { SCHEMA, type Schema } from "../grammar/schema.js";
 import type { Penalties } from "./penalties.js";

@@ -1,4 +1,5 @@
-import type { GenerateOptions as EngineOptions, Sampling } from "@plumbline/executor";
+import type { GenerateOptions as EngineOptions } from "@plumbline/executor";
+import type { Sampling } from "@plumbline/executor/backends";
 import { between, integer } from "../base/checks.js";
 import { LlmError, quote } from "../base/errors.js";
 import type { Constraint } from "./constraint.js";

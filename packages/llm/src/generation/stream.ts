@@ -1,4 +1,4 @@
-import type { GenerateResult } from "@plumbline/executor";
+import type { GenerateResult } from "@plumbline/executor/internal";
 import { asGeneration } from "./generation.js";
 import type { Chunk, Generation, GenerationResult } from "./result.js";
 import { Transcript, type Transcription } from "./transcript.js";

@@ -1,6 +1,6 @@
 import { storageOf } from "@plumbline/codecs";
 import type { Weight, WeightFormat } from "@plumbline/ir";
-import { isQuantized } from "@plumbline/vocab";
+import { isQuantized } from "@plumbline/vocab/internal";
 import { LlmError, quote } from "../base/errors.js";
 import { layerOf, type ModelConfig } from "../models/parts/config.js";
 import { type Kind, type Mix, STAND_INS } from "./mixes.js";

@@ -1,6 +1,6 @@
 import { Worker } from "node:worker_threads";
 import type { WeightFormat } from "@plumbline/ir";
-import { isQuantized } from "@plumbline/vocab";
+import { isQuantized } from "@plumbline/vocab/internal";
 import { LlmError } from "../base/errors.js";
 import { rowRuns, type Tensor, tensorBytes } from "../formats/tensor.js";
 import { workerSource } from "./generated/worker.js";

@@ -1,5 +1,5 @@
 import type { WeightFormat } from "@plumbline/ir";
-import type { CarrierFormat, CustomFormat } from "@plumbline/vocab";
+import type { CarrierFormat, CustomFormat } from "@plumbline/vocab/internal";
 
 /** Where a matrix stands among the model's others of its kind. */
 export interface Place {

@@ -1,6 +1,6 @@
 import { availableParallelism } from "node:os";
 import type { WeightFormat } from "@plumbline/ir";
-import { isQuantized } from "@plumbline/vocab";
+import { isQuantized } from "@plumbline/vocab/internal";
 import { LlmError } from "../base/errors.js";
 import { buildModel } from "../checkpoint/build.js";
 import type { Checkpoint, ModelSource } from "../checkpoint/checkpoint.js";

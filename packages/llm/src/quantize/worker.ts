@@ -2,7 +2,7 @@
 import { parentPort } from "node:worker_threads";
 import { CodecError, decodeValues, encodeValues, getCodec } from "@plumbline/codecs";
 import type { WeightFormat } from "@plumbline/ir";
-import type { BlockFormat } from "@plumbline/vocab";
+import type { BlockFormat } from "@plumbline/vocab/internal";
 import { problemOf } from "../base/errors.js";
 import { tensorBytes } from "../formats/tensor.js";
 

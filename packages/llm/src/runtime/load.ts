@@ -1,13 +1,6 @@
 import { Executor, type ExecutorOptions } from "@plumbline/executor";
-import {
-  CACHE_FORMATS,
-  type CacheFormat,
-  type Policy,
-  parseActivations,
-  policyNamed,
-  STATE_FORMATS,
-  type StateFormat,
-} from "@plumbline/vocab";
+import { type Policy, parseActivations, policyNamed } from "@plumbline/vocab";
+import { CACHE_FORMATS, type CacheFormat, STATE_FORMATS, type StateFormat } from "@plumbline/vocab/internal";
 import { BOOLEAN, checkOptions, integer, ofType, oneOf, type Rule, SIGNAL } from "../base/checks.js";
 import { buildModel } from "../checkpoint/build.js";
 import type { Checkpoint, ModelSource } from "../checkpoint/checkpoint.js";

@@ -1,4 +1,5 @@
-import { Executor, type StepProfile } from "@plumbline/executor";
+import { Executor } from "@plumbline/executor";
+import type { StepProfile } from "@plumbline/executor/internal";
 import { BOOLEAN, checkOptions } from "../base/checks.js";
 import { buildModel } from "../checkpoint/build.js";
 import type { ModelSource } from "../checkpoint/checkpoint.js";

@@ -1,4 +1,4 @@
-import { type Thread, threads } from "@plumbline/executor/backends";
+import { type Thread, threads } from "@plumbline/executor/internal";
 import { LlmError } from "../base/errors.js";
 import type { Reply } from "./answer.js";
 

@@ -1,5 +1,6 @@
 import { PAGE_TOKENS } from "@plumbline/executor/backends";
-import { kvWrite, type Mask, pagedAttention, qkNorm, rope, type Value } from "@plumbline/ir";
+import { kvWrite, pagedAttention, qkNorm, rope, type Value } from "@plumbline/ir";
+import type { Mask } from "@plumbline/ir/internal";
 import { cases, NUMERICS } from "../define.js";
 import { type Fill, tokensOf } from "../fills.js";
 import type { Random } from "../random.js";

@@ -1,4 +1,5 @@
-import { ELEMENTWISE, type ElementwiseOp, elementwise, gelu, geluMul } from "@plumbline/ir";
+import { ELEMENTWISE, elementwise, gelu, geluMul } from "@plumbline/ir";
+import type { ElementwiseOp } from "@plumbline/ir/internal";
 import { cases } from "../define.js";
 import { FILLS } from "../fills.js";
 

@@ -1,5 +1,5 @@
 // Quantizing, sampling and a cache can each turn a NaN into a value that looks right, so the step must be rejected.
-import { GREEDY } from "@plumbline/executor/backends";
+import { GREEDY } from "@plumbline/executor/internal";
 import * as ir from "@plumbline/ir";
 import { cases, NUMERICS } from "../define.js";
 import type { Scene } from "../scene.js";

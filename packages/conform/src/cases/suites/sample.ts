@@ -1,4 +1,5 @@
-import { GREEDY, LAST_SAMPLED, type Sampling } from "@plumbline/executor/backends";
+import { LAST_SAMPLED, type Sampling } from "@plumbline/executor/backends";
+import { GREEDY } from "@plumbline/executor/internal";
 import { argmax, embed, outputRows, sample, type Value } from "@plumbline/ir";
 import { cases } from "../define.js";
 import type { Random } from "../random.js";

@@ -1,5 +1,7 @@
 // WGSL's table of floating-point accuracy, as expressions that the interpreter evaluates beside a program's own.
-import { type BuiltinName, type Expr, wgsl } from "@plumbline/ir";
+
+import { type Expr, wgsl } from "@plumbline/ir";
+import type { BuiltinName } from "@plumbline/ir/internal";
 
 const { abs, all, dot, exp, f32, floor, max, select } = wgsl;
 

@@ -1,13 +1,7 @@
 // Running error analysis: a program is rewritten to work out, beside each float, how far WGSL lets it stray.
-import {
-  type BufferDeclaration,
-  elementBytes,
-  interpret,
-  loadedType,
-  type Program,
-  type Statement,
-  wgsl,
-} from "@plumbline/ir";
+
+import { interpret, type Program, wgsl } from "@plumbline/ir";
+import { type BufferDeclaration, elementBytes, loadedType, type Statement } from "@plumbline/ir/internal";
 import { componentsOf, holdsFloats } from "../elements.js";
 import { boundBuffers, outputBuffers } from "../sizes.js";
 import { DOUBT, errorName, errorType, Tracer } from "./tracer.js";

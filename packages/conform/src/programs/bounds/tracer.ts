@@ -1,6 +1,6 @@
+import { type Expr, wgsl } from "@plumbline/ir";
 import {
   type BufferDeclaration,
-  type Expr,
   type Expression,
   type ScalarOrVector,
   type ScalarType,
@@ -8,9 +8,8 @@ import {
   scalarOf,
   typeOf,
   type ValueType,
-  wgsl,
   widthOf,
-} from "@plumbline/ir";
+} from "@plumbline/ir/internal";
 import { isFloat } from "../elements.js";
 import { type Bounded, type Float, PRECISIONS, RULES, reach, rounding, UNBOUNDED } from "./accuracy.js";
 

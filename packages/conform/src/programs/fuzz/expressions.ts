@@ -1,4 +1,5 @@
-import { type Expr, type ScalarOrVector, type ScalarType, scalarOf, typeOf, wgsl, widthOf } from "@plumbline/ir";
+import { type Expr, wgsl } from "@plumbline/ir";
+import { type ScalarOrVector, type ScalarType, scalarOf, typeOf, widthOf } from "@plumbline/ir/internal";
 import type { Dice } from "./dice.js";
 
 const { abs, bitcast, clamp, max, min, select } = wgsl;

@@ -1,19 +1,7 @@
 // Random programs that are race-free by construction. An invocation writes only its own element of each output,
 // workgroup memory is read between barriers, and each atomic buffer sees one commutative operation.
-import {
-  type BufferRef,
-  bytesOf,
-  defineProgram,
-  type Expr,
-  elementBytes,
-  type ProgramBuilder,
-  scalarOf,
-  type Triple,
-  typeOf,
-  type Var,
-  wgsl,
-  widthOf,
-} from "@plumbline/ir";
+import { type BufferRef, defineProgram, type Expr, type ProgramBuilder, wgsl } from "@plumbline/ir";
+import { bytesOf, elementBytes, scalarOf, type Triple, typeOf, type Var, widthOf } from "@plumbline/ir/internal";
 import { holdsFloats } from "../elements.js";
 import { boundBuffers } from "../sizes.js";
 import type { ProgramCase } from "./case.js";

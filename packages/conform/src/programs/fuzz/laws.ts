@@ -1,4 +1,5 @@
-import { bytesOf, defineProgram, type Expr, wgsl } from "@plumbline/ir";
+import { defineProgram, type Expr, wgsl } from "@plumbline/ir";
+import { bytesOf } from "@plumbline/ir/internal";
 import fc from "fast-check";
 import type { ProgramCase } from "./case.js";
 import { EDGE_WORDS } from "./dice.js";

@@ -1,4 +1,5 @@
-import { bytesOf, type Program, validateProgram } from "@plumbline/ir";
+import { type Program, validateProgram } from "@plumbline/ir";
+import { bytesOf } from "@plumbline/ir/internal";
 import { integer, list, oneOf, record } from "../../case-file.js";
 import type { CaseResult } from "../../results.js";
 import { type BackendDefinition, referenceBackend } from "../backend.js";

@@ -1,13 +1,7 @@
 // Smaller variants of a case, boldest first. Some are invalid or racy; whoever runs them passes over those.
-import {
-  type Expression,
-  elementBytes,
-  type Program,
-  type Statement,
-  scalarOf,
-  type Triple,
-  wgsl,
-} from "@plumbline/ir";
+
+import { type Program, wgsl } from "@plumbline/ir";
+import { type Expression, elementBytes, type Statement, scalarOf, type Triple } from "@plumbline/ir/internal";
 import { boundBuffers } from "../sizes.js";
 import type { ProgramCase } from "./case.js";
 

@@ -1,4 +1,4 @@
-import type { RowSet } from "@plumbline/ir";
+import type { RowSet } from "@plumbline/ir/internal";
 import type { Span, Step } from "../../backend/backend.js";
 
 export interface Row {

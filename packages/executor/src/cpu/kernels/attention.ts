@@ -1,5 +1,7 @@
-import { type Mask, type NodeOf, reachOf } from "@plumbline/ir";
-import { CACHE_FORMATS, pipelineOf } from "@plumbline/vocab";
+import type { NodeOf } from "@plumbline/ir";
+import { type Mask, reachOf } from "@plumbline/ir/internal";
+import { pipelineOf } from "@plumbline/vocab";
+import { CACHE_FORMATS } from "@plumbline/vocab/internal";
 import { PAGE_TOKENS } from "../../backend/backend.js";
 import { cacheFormatOf } from "../../backend/cache-format.js";
 import { roundUp } from "../../base/counting.js";

@@ -1,4 +1,5 @@
-import { hasTrait, type Node, type NodeOf, type OpWith, opsWith } from "@plumbline/ir";
+import { hasTrait, type Node, type NodeOf, opsWith } from "@plumbline/ir";
+import type { OpWith } from "@plumbline/ir/internal";
 import { stepValue } from "@plumbline/vocab";
 import type { Group, PlannedNode } from "../../plan/plan.js";
 import type { Batch } from "../context/batch.js";

@@ -1,4 +1,5 @@
-import { elementwiseOps, opsWith } from "@plumbline/ir";
+import { opsWith } from "@plumbline/ir";
+import { elementwiseOps } from "@plumbline/ir/internal";
 import { type FusionRule, maybe } from "../../plan/target.js";
 import { attention } from "./attention.js";
 import { experts } from "./experts.js";

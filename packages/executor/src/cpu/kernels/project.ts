@@ -1,4 +1,5 @@
-import { hasTrait, type Node, type NodeOf, type OpWith, opsWith } from "@plumbline/ir";
+import { hasTrait, type Node, type NodeOf, opsWith } from "@plumbline/ir";
+import type { OpWith } from "@plumbline/ir/internal";
 import type { Group, PlannedNode } from "../../plan/plan.js";
 import type { Batch } from "../context/batch.js";
 import { cell, type Site } from "../context/site.js";

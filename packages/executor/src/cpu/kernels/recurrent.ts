@@ -1,5 +1,6 @@
 import { isOp, type NodeOf } from "@plumbline/ir";
-import { pipelineOf, STATE_FORMATS } from "@plumbline/vocab";
+import { pipelineOf } from "@plumbline/vocab";
+import { STATE_FORMATS } from "@plumbline/vocab/internal";
 import {
   hasScales,
   type Recurrence,

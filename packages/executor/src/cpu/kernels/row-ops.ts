@@ -1,5 +1,7 @@
-import { type ElementwiseOp, forElementwise, formulaOf, type Node, type NodeOf } from "@plumbline/ir";
-import { type BaseOp, baseOf, CACHE_FORMATS, type Pipeline, pipelineOf } from "@plumbline/vocab";
+import { formulaOf, type Node, type NodeOf } from "@plumbline/ir";
+import { type ElementwiseOp, forElementwise } from "@plumbline/ir/internal";
+import { type Pipeline, pipelineOf } from "@plumbline/vocab";
+import { type BaseOp, baseOf, CACHE_FORMATS } from "@plumbline/vocab/internal";
 import { LAST_SAMPLED, PAGE_TOKENS } from "../../backend/backend.js";
 import { cacheFormatOf } from "../../backend/cache-format.js";
 import { declareEmbed } from "../../backend/declare.js";

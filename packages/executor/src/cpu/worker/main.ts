@@ -1,6 +1,6 @@
 // A worker's entry. scripts/generate.ts bundles it into a string, so that users' bundlers need not know about it.
 import { registerBlockFormat } from "@plumbline/codecs";
-import type { CustomFormat } from "@plumbline/vocab";
+import type { CustomFormat } from "@plumbline/vocab/internal";
 import { allocating } from "../../workers/out-of-memory.js";
 import { serveRequests } from "../../workers/serve.js";
 import { Bank } from "../context/bank.js";

@@ -1,6 +1,6 @@
 import { decodeValues, layoutOf, type Planes, toPlanes } from "@plumbline/codecs";
 import type { Weight } from "@plumbline/ir";
-import type { BlockFormat } from "@plumbline/vocab";
+import type { BlockFormat } from "@plumbline/vocab/internal";
 import { storedBytes } from "../../backend/weight-bytes.js";
 import type { Bank } from "../context/bank.js";
 import type { Store } from "../protocol.js";

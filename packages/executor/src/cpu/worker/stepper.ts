@@ -1,4 +1,4 @@
-import { yieldsTokens } from "@plumbline/ir";
+import { yieldsTokens } from "@plumbline/ir/internal";
 import type { Step, StepResult } from "../../backend/backend.js";
 import { blockTableOf } from "../../backend/pools.js";
 import { nodesOf, type Plan, type PlannedNode, type Stage, stagesFor } from "../../plan/plan.js";

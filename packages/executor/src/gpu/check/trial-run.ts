@@ -1,4 +1,5 @@
-import { hasTrait, isOp, type NodeOf, type OpWith, opsWith, weightsOf, yieldsTokens } from "@plumbline/ir";
+import { hasTrait, isOp, type NodeOf, opsWith, weightsOf } from "@plumbline/ir";
+import { type OpWith, yieldsTokens } from "@plumbline/ir/internal";
 import { PAGE_TOKENS, type Span } from "../../backend/backend.js";
 import { isScaled } from "../../backend/cache-format.js";
 import { type State, stateFormatOf, stateName, stateWords } from "../../backend/recurrence.js";

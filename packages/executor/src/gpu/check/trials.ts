@@ -1,4 +1,5 @@
-import { hasTrait, isOp, opsWith, reachOf, type Weight } from "@plumbline/ir";
+import { hasTrait, isOp, opsWith, type Weight } from "@plumbline/ir";
+import { reachOf } from "@plumbline/ir/internal";
 import { GREEDY, PAGE_TOKENS, type Sampling, type Span } from "../../backend/backend.js";
 import { stateName } from "../../backend/recurrence.js";
 import { ceilDiv, times } from "../../base/counting.js";

@@ -1,4 +1,5 @@
-import { type BufferRef, type Expr, type ProgramBuilder, type ScalarOrVector, wgsl } from "@plumbline/ir";
+import { type BufferRef, type Expr, type ProgramBuilder, wgsl } from "@plumbline/ir";
+import type { ScalarOrVector } from "@plumbline/ir/internal";
 
 const { abs, bitcast, exp, f32, fma, max, select } = wgsl;
 

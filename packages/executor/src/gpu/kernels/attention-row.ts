@@ -1,5 +1,6 @@
-import { isOp, type NodeOf, type ProgramBuilder, reachOf, type Var, wgsl } from "@plumbline/ir";
-import { CACHE_FORMATS } from "@plumbline/vocab";
+import { isOp, type NodeOf, type ProgramBuilder, wgsl } from "@plumbline/ir";
+import { reachOf, type Var } from "@plumbline/ir/internal";
+import { CACHE_FORMATS } from "@plumbline/vocab/internal";
 import { declaring } from "../../backend/declare.js";
 import { ceilDiv, times } from "../../base/counting.js";
 import type { Group, PlannedNode } from "../../plan/plan.js";

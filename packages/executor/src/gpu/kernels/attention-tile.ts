@@ -1,5 +1,6 @@
-import { type Expr, type Mask, type NodeOf, reachOf, wgsl } from "@plumbline/ir";
-import { CACHE_FORMATS } from "@plumbline/vocab";
+import { type Expr, type NodeOf, wgsl } from "@plumbline/ir";
+import { type Mask, reachOf } from "@plumbline/ir/internal";
+import { CACHE_FORMATS } from "@plumbline/vocab/internal";
 import { declaring } from "../../backend/declare.js";
 import { ceilDiv, times } from "../../base/counting.js";
 import type { PlannedNode } from "../../plan/plan.js";

@@ -1,5 +1,7 @@
 // How kernels read the step buffer.
-import { type CacheSpec, type Expr, type Mask, type Rope, reachOf, wgsl } from "@plumbline/ir";
+
+import { type Expr, type Rope, wgsl } from "@plumbline/ir";
+import { type CacheSpec, type Mask, reachOf } from "@plumbline/ir/internal";
 import { PAGE_TOKENS } from "../../backend/backend.js";
 import { FIRST_ROW, HEADER, OUTPUT, OUTPUT_QUADS, ROW, SAMPLING, SPAN, TILE } from "../layouts/step.js";
 import type { Io } from "../site.js";

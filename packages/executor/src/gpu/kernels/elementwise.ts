@@ -1,4 +1,5 @@
-import { type ElementwiseOp, elementwiseOps, type NodeOf } from "@plumbline/ir";
+import type { NodeOf } from "@plumbline/ir";
+import { type ElementwiseOp, elementwiseOps } from "@plumbline/ir/internal";
 import { declaring } from "../../backend/declare.js";
 import { ceilDiv } from "../../base/counting.js";
 import type { GpuKernel, Io } from "../site.js";

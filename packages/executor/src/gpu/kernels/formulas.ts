@@ -1,14 +1,12 @@
 // The GPU's formulas for elementwise ops, on their own or fused into another kernel.
 
+import { formulaOf, type ProgramBuilder, wgsl } from "@plumbline/ir";
 import {
   type ActivationName,
   type ElementwiseOperation,
   forElementwise,
-  formulaOf,
   type OperatorName,
-  type ProgramBuilder,
-  wgsl,
-} from "@plumbline/ir";
+} from "@plumbline/ir/internal";
 import type { Declarations } from "../../backend/declare.js";
 import { type F32, sigmoid, silu } from "./arithmetic.js";
 

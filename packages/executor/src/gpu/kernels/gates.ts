@@ -1,4 +1,5 @@
-import { type ElementwiseOp, type Node, type NodeOf, wgsl } from "@plumbline/ir";
+import { type Node, type NodeOf, wgsl } from "@plumbline/ir";
+import type { ElementwiseOp } from "@plumbline/ir/internal";
 import { declaring } from "../../backend/declare.js";
 import { ceilDiv, times } from "../../base/counting.js";
 import type { GpuKernel, Io } from "../site.js";

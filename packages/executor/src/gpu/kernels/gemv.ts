@@ -1,4 +1,5 @@
-import { type BufferRef, opsWith, type Var, wgsl } from "@plumbline/ir";
+import { type BufferRef, opsWith, wgsl } from "@plumbline/ir";
+import type { Var } from "@plumbline/ir/internal";
 import { declaring, matmulsIn } from "../../backend/declare.js";
 import { ceilDiv, times } from "../../base/counting.js";
 import type { Capabilities } from "../device.js";

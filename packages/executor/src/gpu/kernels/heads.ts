@@ -1,5 +1,5 @@
 import { isOp, type NodeOf, wgsl } from "@plumbline/ir";
-import { CACHE_FORMATS } from "@plumbline/vocab";
+import { CACHE_FORMATS } from "@plumbline/vocab/internal";
 import { declaring } from "../../backend/declare.js";
 import { ceilDiv, times } from "../../base/counting.js";
 import type { Group, PlannedNode } from "../../plan/plan.js";

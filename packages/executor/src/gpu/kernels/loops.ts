@@ -1,4 +1,5 @@
-import { type BufferRef, type Expr, type ScalarOrVector, wgsl } from "@plumbline/ir";
+import { type BufferRef, type Expr, wgsl } from "@plumbline/ir";
+import type { ScalarOrVector } from "@plumbline/ir/internal";
 import type { Io } from "../site.js";
 import type { U32 } from "./arithmetic.js";
 

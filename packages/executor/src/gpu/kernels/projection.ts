@@ -1,4 +1,5 @@
-import { type ElementwiseOp, hasTrait, isOp, type Node, type NodeOf, type OpWith } from "@plumbline/ir";
+import { hasTrait, isOp, type Node, type NodeOf } from "@plumbline/ir";
+import type { ElementwiseOp, OpWith } from "@plumbline/ir/internal";
 import { type Format, stepValue } from "@plumbline/vocab";
 import { isEmulated } from "../../backend/emulation.js";
 import type { Group, PlannedNode } from "../../plan/plan.js";

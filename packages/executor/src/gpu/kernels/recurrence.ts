@@ -1,5 +1,6 @@
-import { channelsOf, isOp, type NodeOf, type Var, wgsl } from "@plumbline/ir";
-import { STATE_FORMATS } from "@plumbline/vocab";
+import { channelsOf, isOp, type NodeOf, wgsl } from "@plumbline/ir";
+import type { Var } from "@plumbline/ir/internal";
+import { STATE_FORMATS } from "@plumbline/vocab/internal";
 import { declaring } from "../../backend/declare.js";
 import { hasScales, type Recurrence, sectionsOf, stateFormatOf } from "../../backend/recurrence.js";
 import { ceilDiv, times } from "../../base/counting.js";

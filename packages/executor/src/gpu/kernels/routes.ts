@@ -1,4 +1,5 @@
-import { type BufferRef, type NodeOf, type OpWith, wgsl } from "@plumbline/ir";
+import { type BufferRef, type NodeOf, wgsl } from "@plumbline/ir";
+import type { OpWith } from "@plumbline/ir/internal";
 import type { Io, Launch, Site } from "../site.js";
 import { inputRun } from "./activations.js";
 import type { U32 } from "./arithmetic.js";

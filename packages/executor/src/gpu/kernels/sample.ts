@@ -1,4 +1,5 @@
-import { type BufferRef, type Expr, type ProgramBuilder, type Var, wgsl } from "@plumbline/ir";
+import { type BufferRef, type Expr, type ProgramBuilder, wgsl } from "@plumbline/ir";
+import type { Var } from "@plumbline/ir/internal";
 import { declaring } from "../../backend/declare.js";
 import { ceilDiv, times } from "../../base/counting.js";
 import { MIX } from "../../base/gumbel.js";

@@ -1,5 +1,6 @@
-import { type Var, wgsl } from "@plumbline/ir";
-import type { StateFormat } from "@plumbline/vocab";
+import { wgsl } from "@plumbline/ir";
+import type { Var } from "@plumbline/ir/internal";
+import type { StateFormat } from "@plumbline/vocab/internal";
 import { type State, VALUE_BYTES } from "../../backend/recurrence.js";
 import { times } from "../../base/counting.js";
 import { StateLayout } from "../layouts/state.js";

@@ -1,5 +1,5 @@
 import { type NodeOf, wgsl } from "@plumbline/ir";
-import { STATE_FORMATS } from "@plumbline/vocab";
+import { STATE_FORMATS } from "@plumbline/vocab/internal";
 import { declaring } from "../../backend/declare.js";
 import { type State, stateFormatOf, stateWords } from "../../backend/recurrence.js";
 import { ceilDiv, times } from "../../base/counting.js";

@@ -1,5 +1,7 @@
-import { type Layout, scaledRunOf } from "@plumbline/codecs";
-import { opsWith, type Var, wgsl } from "@plumbline/ir";
+import type { Layout } from "@plumbline/codecs";
+import { scaledRunOf } from "@plumbline/codecs/internal";
+import { opsWith, wgsl } from "@plumbline/ir";
+import type { Var } from "@plumbline/ir/internal";
 import { declaring, matmulsIn } from "../../backend/declare.js";
 import { hasOffsets } from "../../backend/weight-bytes.js";
 import { ceilDiv, times } from "../../base/counting.js";

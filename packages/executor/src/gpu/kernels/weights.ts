@@ -1,4 +1,5 @@
-import { type Codes, type Layout, scaledRunOf, type Term, type TermName } from "@plumbline/codecs";
+import type { Layout } from "@plumbline/codecs";
+import { type Codes, scaledRunOf, type Term, type TermName } from "@plumbline/codecs/internal";
 import { type BufferRef, type Expr, type ProgramBuilder, wgsl } from "@plumbline/ir";
 import { hasOffsets } from "../../backend/weight-bytes.js";
 import { times } from "../../base/counting.js";

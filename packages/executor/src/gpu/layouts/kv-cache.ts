@@ -1,5 +1,5 @@
 import type { NodeOf } from "@plumbline/ir";
-import type { CacheFormat } from "@plumbline/vocab";
+import type { CacheFormat } from "@plumbline/vocab/internal";
 import { PAGE_TOKENS } from "../../backend/backend.js";
 import { CODE_BYTES, cacheFormatOf, isScaled, SCALED_RUN, scaleWords } from "../../backend/cache-format.js";
 import { ceilDiv } from "../../base/counting.js";

@@ -1,4 +1,4 @@
-import type { StateFormat } from "@plumbline/vocab";
+import type { StateFormat } from "@plumbline/vocab/internal";
 import { columnWords, hasScales, type State, VALUE_BYTES } from "../../backend/recurrence.js";
 import { type CodedRows, Strided } from "./strided.js";
 

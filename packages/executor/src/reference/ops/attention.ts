@@ -1,4 +1,5 @@
-import { type NodeOf, reachOf } from "@plumbline/ir";
+import type { NodeOf } from "@plumbline/ir";
+import { reachOf } from "@plumbline/ir/internal";
 import type { Span } from "../../backend/backend.js";
 import { type Bounded, bounded, DIVISION, exact, expError, roundings, slice, TINY, ULP, unknown } from "../bounded.js";
 import { dot } from "../math.js";

@@ -1,4 +1,5 @@
-import { type ActivationName, type Elementwise, type ElementwiseOp, formulaOf, type OperatorName } from "@plumbline/ir";
+import { formulaOf } from "@plumbline/ir";
+import type { ActivationName, Elementwise, ElementwiseOp, OperatorName } from "@plumbline/ir/internal";
 import { type Bounded, bounded, DIVISION, expError, reach, roundings, TINY } from "../bounded.js";
 import { GATE_SLOPE, gateError, sigmoid, sigmoidOf } from "../math.js";
 import { type ReferenceOp, rowByRow } from "../op.js";

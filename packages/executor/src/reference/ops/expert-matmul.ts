@@ -1,4 +1,5 @@
-import type { NodeOf, OpWith } from "@plumbline/ir";
+import type { NodeOf } from "@plumbline/ir";
+import type { OpWith } from "@plumbline/ir/internal";
 import type { Pipeline } from "@plumbline/vocab";
 import { type Bounded, unknown } from "../bounded.js";
 import { type ReferenceOp, rowByRow, type WeightRows } from "../op.js";

@@ -1,5 +1,6 @@
-import { forElementwise, type Node } from "@plumbline/ir";
-import { type BaseOp, baseOf } from "@plumbline/vocab";
+import type { Node } from "@plumbline/ir";
+import { forElementwise } from "@plumbline/ir/internal";
+import { type BaseOp, baseOf } from "@plumbline/vocab/internal";
 import type { ReferenceOp } from "../op.js";
 import { actQuantOp } from "./act-quant.js";
 import { argmaxOp } from "./argmax.js";

@@ -1,7 +1,8 @@
 // What a KV cache gives back of the values that it is given.
 
-import type { CacheSpec, NodeOf } from "@plumbline/ir";
-import type { CacheFormat } from "@plumbline/vocab";
+import type { NodeOf } from "@plumbline/ir";
+import type { CacheSpec } from "@plumbline/ir/internal";
+import type { CacheFormat } from "@plumbline/vocab/internal";
 import { PAGE_TOKENS, type Span } from "../../backend/backend.js";
 import { cacheFormatOf, SCALED_RUN } from "../../backend/cache-format.js";
 import type { PlannedNode } from "../../plan/plan.js";

@@ -1,7 +1,8 @@
 // What a recurrent state gives back of the values that it is given. A state carries its errors from token to token.
 
-import type { NodeOf, OpWith } from "@plumbline/ir";
-import type { StateFormat } from "@plumbline/vocab";
+import type { NodeOf } from "@plumbline/ir";
+import type { OpWith } from "@plumbline/ir/internal";
+import type { StateFormat } from "@plumbline/vocab/internal";
 import { E4M3 } from "../../backend/emulation.js";
 import { type Recurrence, stateFormatOf } from "../../backend/recurrence.js";
 import type { PlannedNode } from "../../plan/plan.js";

@@ -1,4 +1,4 @@
-import { checkpointFormat } from "@plumbline/ir";
+import { checkpointFormat } from "@plumbline/ir/internal";
 import type { MetadataValues } from "../../formats/gguf/writer.js";
 import { recomputed, type Tensor, tensorBytes } from "../../formats/tensor.js";
 import { corrupt } from "../../hub/files.js";

@@ -1,0 +1,16 @@
+// For Plumbline's other packages, which pin this one's exact version. Any release may change it.
+export { untilAborted } from "./abort.js";
+export {
+  type BlockFormat,
+  CARRIER_FORMATS,
+  type CarrierFormat,
+  type CustomFormat,
+  type Granularity,
+  isQuantized,
+  type Precision,
+  parseFormat,
+} from "./formats.js";
+export { BASE_OPS, type BaseOp, baseOf, parseOp, ROLES, type Role } from "./ops.js";
+export { CACHE_FORMATS, type CacheFormat, embedPipeline, type NodeFacts, type PolicyName } from "./policy.js";
+export { parseStep, STATE_FORMATS, STEPS, type StateFormat, type Step, shapeOf } from "./steps.js";
+export { wasmMemoryFailure } from "./wasm-memory.js";
