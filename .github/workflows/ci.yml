@@ -49,6 +49,9 @@ jobs:
           echo PLUMBLINE_REQUIRE_GPU=1 >> "$GITHUB_ENV"
       - run: npm ci
       - run: npm test
+      - run: npm run test:gpu
+      - run: npm run test:browser
+      - run: npm run test:deep
       - run: npm run test:packages
         if: runner.os == 'Linux'
 

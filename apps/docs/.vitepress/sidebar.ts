@@ -20,6 +20,7 @@ const SECTIONS = [
       "server",
       "ai-sdk",
       "quantizing",
+      "speed",
       "memory",
       "fp8-and-nvfp4",
       "plans",
