@@ -64,7 +64,11 @@ export function withModelFlags(command: Command, ownDefault?: string): Command {
     .addOption(new Option("--state <format>", "a recurrent state's format (default: f32)").choices(STATE_FORMATS))
     .option("--fuse <names>", "fusions that change results, separated by commas: tanh_gelu", (text) => text.split(","))
     .option("--cpu-experts <n>", "how many experts of each layer stay on the CPU beside a GPU (default: 0)", number)
-    .option("--gpu-layers <n>", "how many layers run on the GPU, with the rest on the CPU (default: all)", number)
+    .option(
+      "--gpu-layers <n>",
+      "how many layers run on the GPU, with the rest on the CPU (default: all that fit)",
+      number,
+    )
     .option("--threads <n>", "CPU threads", number)
     .option("--context <n>", "the most tokens in a request (default: the model's, up to 8192)", number);
 }

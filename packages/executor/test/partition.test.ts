@@ -106,6 +106,17 @@ describe("gpuLayers", () => {
     expect([engine.backend, engine.plan.offloaded, cpu.resident.size]).toEqual(["cpu", undefined, 1]);
   });
 
+  test("can part layers that share a KV cache", async () => {
+    const shared = tinyModel({ ...SHAPE, sharedCache: true });
+    const [whole, split] = await Promise.all([rig({ model: shared }), rig({ model: shared, gpuLayers: 2 })]);
+    const [expected, found] = await Promise.all(
+      [whole, split].map(({ engine }) => drain(engine.generate(prompt, options))),
+    );
+    expect(found).toEqual(expected);
+    const { cache } = memoryOf(whole.engine.plan);
+    expect(memoryOf(split.engine.plan)).toMatchObject({ cache, cpuCache: cache });
+  });
+
   test("as many as the model has, or more, offloads nothing", async () => {
     expect((await rig({ model, gpuLayers: 99 })).engine.plan.offloaded).toBeUndefined();
     await expect(rig({ model, gpuLayers: -1 })).rejects.toThrow(/gpuLayers is -1/);

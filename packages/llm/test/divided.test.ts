@@ -2,7 +2,7 @@ import { describe, expect, test } from "vitest";
 import { golden } from "../../../test/support/goldens.js";
 import { describeGpu } from "../../../test/support/gpu.js";
 import { drain, rig } from "../../executor/test/support/rig.js";
-import { failing } from "../../executor/test/support/tampering.js";
+import { cramped, failing } from "../../executor/test/support/tampering.js";
 import { type LoadOptions, loadModel, openGraph, planModel } from "../src/index.js";
 import { EXACT_BOUND, largestDifference, measure, type Run } from "./golden-cases.js";
 import { logitsOf } from "./golden-logits.js";
@@ -55,6 +55,16 @@ describeGpu("experts divided between the GPU and the CPU", () => {
     expect(three.memory.cpuWeights).toBe(3 * (whole.memory.weights - one.memory.weights));
     expect(three.memory.cpuWeights).toBe(whole.memory.weights - three.memory.weights);
     expect(three.memory.cpuWeights).toBeGreaterThan(0);
+  });
+
+  test("by default, a GPU that is too small gives up experts and no layer", async () => {
+    const options = { backend: "gpu", context: 32 } as const;
+    // The whole model takes 2 MB with the kernels' scratch memory, and its experts 0.4 MB.
+    const gpu = await cramped(1.85e6);
+    const notices: string[] = [];
+    const found = await generate({ ...options, gpu, onNotice: (line) => notices.push(line) });
+    expect(found).toEqual({ ...(await generate({ backend: "reference" })), backend: "gpu" });
+    expect(notices.slice(1)).toEqual([expect.stringMatching(/does not fit.*\(cpuExperts: \d\)\.$/)]);
   });
 
   test("a device lost in mid-stream lands the whole model on the CPU, with the same tokens", async () => {

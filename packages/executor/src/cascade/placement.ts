@@ -5,6 +5,7 @@ import { loadOffloaded } from "../partition/offload.js";
 import type { Plan } from "../plan/plan.js";
 import { Watchdog, watched } from "../webgpu/watchdog.js";
 import { type FallbackEvent, fallbackOf } from "./fallback.js";
+import { fitSplit } from "./fitting.js";
 import type { Sizing } from "./sizing.js";
 
 const FIRST_BACKOFF_MS = 1000;
@@ -17,6 +18,8 @@ export interface GpuLease {
   readonly backend: Backend;
   /** Absent if the load-time check is off. It gives a runner whose kernels all passed, perhaps of another plan. */
   loadChecked?(plan: Plan, request: CheckRequest): Promise<Runner>;
+  /** How many more bytes the device can allocate, up to `most`. */
+  measureRoom(most: number): Promise<number>;
   isLost(): boolean;
   /** Gives up on a hung device. */
   abandon(): void;
@@ -31,26 +34,31 @@ export interface Backends {
   /** On a new device if the last was lost; undefined if there is none to be had. */
   gpu(): Promise<GpuLease | undefined>;
   report(event: FallbackEvent): void;
+  notify(notice: string): void;
 }
 
 export interface PlacementOptions {
   readonly fallback: boolean;
+  /** Whether a model that the GPU has no room for may be split, since the caller has not said how. */
+  readonly maySplit: boolean;
   readonly watchdogMs: number;
 }
 
 /** Keeps a model loaded somewhere: on the GPU until that fails, then on the CPU, and back after a loss. */
 export class Placement {
   readonly #backends: Backends;
-  readonly #sizing: Sizing;
   readonly #read: WeightReader;
   readonly #options: PlacementOptions;
   readonly #disposal = new AbortController();
+  #sizing: Sizing;
   #onGpu: boolean;
   #lease: GpuLease | undefined;
   #runner: Runner | undefined;
   #plan: Plan | undefined;
   /** Settles once every runner that was let go has freed its memory. */
   #freed: Promise<unknown> = Promise.resolve();
+  /** What a step met when the cache outgrew the GPU, until the next load deals with it. */
+  #outgrown: unknown;
   #wasLost = false;
   #overflowed = false;
   #backoffMs = FIRST_BACKOFF_MS;
@@ -114,7 +122,8 @@ export class Placement {
     if (!this.#onGpu && error instanceof ExecutorError && error.code === "non-finite") return false;
     this.#release();
     if (!this.#onGpu) throw error;
-    this.#leaveGpu("step", error);
+    if (this.#maySplitAfter(error)) this.#outgrown = error;
+    else this.#leaveGpu("step", error);
     return true;
   }
 
@@ -153,23 +162,55 @@ export class Placement {
     this.#backends.report(fallbackOf(op, error));
   }
 
+  #maySplitAfter(error: unknown): boolean {
+    return this.#options.fallback && this.#options.maySplit && isFault(error, "out-of-memory");
+  }
+
+  /** Moves more of the model to the CPU's side, and gives the notice of that. It throws `error` if no split would help. */
+  async #split(lease: GpuLease, failed: Plan, error: unknown): Promise<string> {
+    if (!this.#maySplitAfter(error)) throw error;
+    const host = await this.#backends.host();
+    await this.#freed;
+    const planOf = (sizing: Sizing): Plan => sizing.planFor(lease.backend, { host });
+    const measure = (most: number): Promise<number> =>
+      new Watchdog(LOAD_PATIENCE * this.#options.watchdogMs).watch(lease.measureRoom(most));
+    const fit = await fitSplit(this.#sizing, failed, planOf, measure).catch((cause) => {
+      // A split can pass `maxMemory` where the CPU alone does not.
+      throw cause instanceof GpuError ? cause : error;
+    });
+    if (!fit) throw error;
+    this.#sizing = fit.sizing;
+    return fit.notice;
+  }
+
   /** Loads on the GPU, or reports why not. It rejects for what the CPU would meet too, such as an unreadable file. */
   async #tryGpu(lease: GpuLease | undefined, options: LoadOptions): Promise<void> {
     this.#lease = lease;
     const callersErrors = new Set<unknown>();
+    const outgrown = this.#outgrown;
+    this.#outgrown = undefined;
     try {
       if (!lease) throw new GpuError("lost", "The GPU device was lost, and WebGPU offers no other.");
-      const host = this.#sizing.offload && (await this.#backends.host());
-      const plan = this.#sizing.planFor(lease.backend, { host });
-      if (this.#runner && !this.#sizing.fits([plan, this.#runner.plan])) this.#release();
-      await this.#freed;
-      await this.#adopt(await this.#load(lease, host, plan, options, callersErrors));
+      let notice = outgrown ? await this.#split(lease, this.plan, outgrown) : undefined;
+      for (;;) {
+        const host = this.#sizing.offload && (await this.#backends.host());
+        const plan = this.#sizing.planFor(lease.backend, { host });
+        if (this.#runner && !this.#sizing.fits([plan, this.#runner.plan])) this.#release();
+        await this.#freed;
+        try {
+          await this.#adopt(await this.#load(lease, host, plan, options, callersErrors));
+          break;
+        } catch (error) {
+          notice = await this.#split(lease, plan, error);
+        }
+      }
       this.#onGpu = true;
+      if (notice) this.#backends.notify(notice);
     } catch (error) {
       options.signal?.throwIfAborted();
       const overBudget = error instanceof ExecutorError && error.code === "out-of-memory";
       if (overBudget || callersErrors.has(error)) throw error;
-      this.#leaveGpu("load", error);
+      this.#leaveGpu(error === outgrown ? "step" : "load", error);
     }
   }
 

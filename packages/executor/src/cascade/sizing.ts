@@ -43,7 +43,7 @@ export function isEncoder(nodes: readonly Node[]): boolean {
   return nodes.some((node) => node.op === "paged_attention" && reachOf(node.mask).after > 0);
 }
 
-function megabytes(bytes: number): string {
+export function megabytes(bytes: number): string {
   return `${(bytes / 1e6).toLocaleString("en-US", { maximumFractionDigits: 1 })} MB`;
 }
 
@@ -82,7 +82,10 @@ export class Sizing {
   readonly #pages: number;
   readonly #maxMemory: number;
 
-  constructor(graph: Graph, options: SizingOptions) {
+  constructor(
+    graph: Graph,
+    private readonly options: SizingOptions,
+  ) {
     const longest = Math.min(tableRows(graph, "position"), MAX_CONTEXT);
     const { numerics = "fast", context = Math.min(DEFAULT_CONTEXT, longest), cacheTokens = context } = options;
     const { maxMemory = Number.POSITIVE_INFINITY } = options;
@@ -98,6 +101,11 @@ export class Sizing {
     // Each short text in an encoder's step takes a page, however few its tokens.
     this.#pages = pagesFor(cacheTokens) + (isEncoder(graph.nodes) ? MAX_SEQUENCES : 0);
     this.#maxMemory = maxMemory;
+  }
+
+  /** The same model, with this much of it on the CPU. */
+  split({ cpuExperts, gpuLayers }: OffloadOptions): Sizing {
+    return new Sizing(this.graph, { ...this.options, cpuExperts, gpuLayers });
   }
 
   /** `wide` keeps the cache and any state in f32, whatever the policy says. `host` takes what is offloaded. */

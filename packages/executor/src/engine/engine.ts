@@ -89,7 +89,8 @@ export class Engine {
   ): Promise<Engine> {
     const { fallback = true, watchdogMs = DEFAULT_WATCHDOG_MS, signal, onProgress } = options;
     checkWatchdog(watchdogMs);
-    const placement = new Placement(backends, new Sizing(graph, options), read, { fallback, watchdogMs });
+    const maySplit = options.gpuLayers === undefined && options.cpuExperts === undefined;
+    const placement = new Placement(backends, new Sizing(graph, options), read, { fallback, maySplit, watchdogMs });
     await placement.runner({ signal, onProgress });
     return new Engine(graph, placement, onDispose);
   }

@@ -15,6 +15,7 @@ import type { Dispatch } from "../programs/chain.js";
 import { type ProgramInputs, type ProgramOutputs, programOp } from "../programs/ops.js";
 import { adapterName, type GpuContext, probeGpu } from "../webgpu/context.js";
 import { Device } from "../webgpu/device.js";
+import { measureRoom } from "../webgpu/room.js";
 import { checkWatchdog, DEFAULT_WATCHDOG_MS } from "../webgpu/watchdog.js";
 
 const BACKEND_CHOICES = ["auto", "gpu", "cpu", "reference"] as const;
@@ -134,6 +135,7 @@ export class Executor {
       host: () => this.#hostBackend(options.threads),
       gpu: () => this.#lease(options.check ?? true),
       report: (event) => this.#report(event),
+      notify: (notice) => this.#notify(notice),
     };
     const settings = { ...options, signal, watchdogMs: options.watchdogMs ?? this.#watchdogMs };
     const engine: Engine = await Engine.load(backends, graph, read, settings, () => this.#engines.delete(engine));
@@ -196,7 +198,13 @@ export class Executor {
     const adapter = this.#options.gpu ? undefined : device.context.adapter;
     const gpu = { backend, adapter, notify: (notice: string) => this.#notify(notice) };
     const checked = checks && { loadChecked: (plan: Plan, request: CheckRequest) => loadChecked(plan, request, gpu) };
-    return { backend, ...checked, isLost: () => device.isLost, abandon: () => device.abandon() };
+    return {
+      backend,
+      ...checked,
+      measureRoom: (most) => measureRoom(device.context.device, most),
+      isLost: () => device.isLost,
+      abandon: () => device.abandon(),
+    };
   }
 
   async #hostBackend(threads: number | undefined): Promise<Backend> {

@@ -92,13 +92,23 @@ function replacements({ blend, first, chain }: Layer, onGpu: number, cpu: readon
   return nodes.set(blend, [own, { op: "ep_reduce", name, inputs: [own.name, partial], rows, width }]);
 }
 
-/** Gives the CPU the last `cpuExperts` experts of each mixture that would otherwise be on the GPU. */
-export function divideExperts(graph: Graph, cpuExperts: number, isOnGpu = (_: Node) => true): DividedExperts {
+function layersOf(graph: Graph): Layer[] {
   const routers = new Set(graph.nodes.filter(({ op }) => op === "top_k").map(({ name }) => name));
   const blends = graph.nodes.filter((node) => isOp(node, "blend")).filter(({ inputs }) => routers.has(inputs[1]));
-  expectInput(blends.length > 0, "cpuExperts", cpuExperts, "0, since this model has no experts");
-  const layers = blends.map((blend) => layerOf(graph, blend));
-  expectInteger("cpuExperts", cpuExperts, 0, Math.min(...layers.map(({ first }) => first.experts)));
+  return blends.map((blend) => layerOf(graph, blend));
+}
+
+/** How many experts the smallest mixture has: 0 in a dense model. */
+export function expertCount(graph: Graph): number {
+  const counts = layersOf(graph).map(({ first }) => first.experts);
+  return counts.length > 0 ? Math.min(...counts) : 0;
+}
+
+/** Gives the CPU the last `cpuExperts` experts of each mixture that would otherwise be on the GPU. */
+export function divideExperts(graph: Graph, cpuExperts: number, isOnGpu = (_: Node) => true): DividedExperts {
+  const layers = layersOf(graph);
+  expectInput(layers.length > 0, "cpuExperts", cpuExperts, "0, since this model has no experts");
+  expectInteger("cpuExperts", cpuExperts, 0, expertCount(graph));
 
   const replaced = new Map<Node, Node[]>();
   const onCpu = new Set<string>();

@@ -2,6 +2,7 @@ import type { Backend, Runner, Step, StepResult } from "../../src/backend/backen
 import type { FallbackEvent } from "../../src/cascade/fallback.js";
 import type { Backends } from "../../src/cascade/placement.js";
 import { Engine, type EngineOptions, type GenerateResult } from "../../src/engine/engine.js";
+import type { Plan } from "../../src/plan/plan.js";
 import { referenceBackend } from "../../src/reference/backend.js";
 import { type TinyModel, tinyModel } from "./tiny-model.js";
 
@@ -12,8 +13,10 @@ export interface Script {
   readonly depth?: number;
   readonly stepRows?: Backend["stepRows"];
   readonly kernels?: Backend["kernels"];
+  /** The bytes that it says it has room for. */
+  readonly room?: number;
   /** Runs before each load. */
-  onLoad?(): void | Promise<void>;
+  onLoad?(plan: Plan): void | Promise<void>;
   /** Runs as each step settles, and can make it fail or hang. `index` counts over all runners. */
   onStep?(index: number, step: Step): void | Promise<void>;
 }
@@ -30,7 +33,7 @@ export function scripted(name: Backend["name"], script: Script = {}): ScriptedBa
   const steps: Step[] = [];
   const resident = new Set<Runner>();
   const load: Backend["load"] = async (plan, read, options) => {
-    await script.onLoad?.();
+    await script.onLoad?.(plan);
     const inner = await referenceBackend.load(plan, read, options);
     let previous: Promise<unknown> = Promise.resolve();
     const runner: Runner = {
@@ -64,6 +67,7 @@ export interface Rig {
   readonly gpu: ScriptedBackend;
   readonly cpu: ScriptedBackend;
   readonly events: FallbackEvent[];
+  readonly notices: string[];
   readonly device: { present: boolean; probes: number; abandoned: boolean };
 }
 
@@ -78,6 +82,8 @@ export async function rig({ model = microModel, ...options }: RigOptions = {}): 
   const gpu = scripted("gpu", options.gpu);
   const cpu = scripted("cpu", { depth: 2, stepRows: { tokens: 16, outputs: 4 }, ...options.cpu });
   const events: FallbackEvent[] = [];
+  const notices: string[] = [];
+  const measureRoom = async (most: number): Promise<number> => Math.min(most, options.gpu?.room ?? most);
   const device = { present: true, probes: 0, abandoned: false };
   const abandon = (): void => {
     device.abandoned = true;
@@ -88,12 +94,13 @@ export async function rig({ model = microModel, ...options }: RigOptions = {}): 
     host: async () => cpu,
     async gpu() {
       device.probes++;
-      return device.present ? { backend: gpu, isLost: () => false, abandon } : undefined;
+      return device.present ? { backend: gpu, measureRoom, isLost: () => false, abandon } : undefined;
     },
     report: (event) => void events.push(event),
+    notify: (notice) => void notices.push(notice),
   };
   const engine = await Engine.load(backends, model.graph, model.read, { numerics: "exact", context: 128, ...options });
-  return { engine, gpu, cpu, events, device };
+  return { engine, gpu, cpu, events, notices, device };
 }
 
 export async function drain(

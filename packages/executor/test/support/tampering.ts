@@ -84,3 +84,32 @@ export async function failing(fault?: Fault, doomed = 0): Promise<{ gpu: GPU; ch
   });
   return { gpu, chances };
 }
+
+/** A GPU with only this much memory. Past it, an allocation gives an invalid buffer and an out-of-memory error. */
+export function cramped(bytes: number): Promise<GPU> {
+  return wrapGpu((device) => {
+    const create = device.createBuffer.bind(device);
+    const pop = device.popErrorScope.bind(device);
+    let used = 0;
+    let isFull = false;
+    // The innermost scope is the one for memory.
+    replaced(device, "popErrorScope", () => {
+      const own = isFull ? ({ message: "Out of memory." } as GPUError) : undefined;
+      isFull = false;
+      return pop().then((error) => own ?? error);
+    });
+    replaced(device, "createBuffer", (wanted) => {
+      if (used + wanted.size > bytes) {
+        isFull = true;
+        return create({ ...wanted, usage: 0 });
+      }
+      const buffer = create(wanted);
+      const destroy = buffer.destroy.bind(buffer);
+      used += wanted.size;
+      return replaced(buffer, "destroy", () => {
+        used -= wanted.size;
+        return destroy();
+      });
+    });
+  });
+}

@@ -25,6 +25,8 @@ const DEFAULTS = {
   recurrent: false,
   /** For each layer, its sliding window; 0, or none, for a layer that sees every key. */
   windows: [] as number[],
+  /** Whether every layer attends to the first one's KV cache. */
+  sharedCache: false,
   /** How many positions a row can have for rope. */
   axes: 1,
   /** How many LoRA adapters each layer's queries have. */
@@ -71,6 +73,7 @@ export function tinyModel(options: TinyOptions = {}): TinyModel {
   const axes = settings.axes > 1 && { axes: frequencies.map((_, pair) => pair % settings.axes) };
   const rope = { headDim, pairing, frequencies, magnitude: 1, ...axes };
   let layer = 0;
+  let cache: ir.Value | undefined;
 
   function adapted(base: ir.Value, x: ir.Value): ir.Value {
     const { adapters } = settings;
@@ -94,7 +97,9 @@ export function tinyModel(options: TinyOptions = {}): TinyModel {
       k = ir.qkNorm(k, norm("k_norm", headDim));
     }
     const mask = settings.windows[layer] ? { window: settings.windows[layer] } : "causal";
-    const attended = ir.pagedAttention(ir.rope(q, rope), ir.kvWrite(ir.rope(k, rope), v, headDim), undefined, mask);
+    const queries = ir.rope(q, rope);
+    if (!cache || !settings.sharedCache) cache = ir.kvWrite(ir.rope(k, rope), v, headDim);
+    const attended = ir.pagedAttention(queries, cache, undefined, mask);
     return ir.linear(attended, projection("o", width, heads * headDim), "o");
   }
   function feedForward(x: ir.Value): ir.Value {
