@@ -34,6 +34,11 @@ const VARIANTS: Case[] = ["qwen3_5-odd", "nemotron_h-odd", "nemotron_h-latent"].
   expected: `${model}/expected.safetensors`,
 }));
 
+/** On the GPU these run in one form, since the other has nearly the same kernels to compile. */
+const GGUF_ON_GPU = ["mistral3", "lfm2_moe"];
+CASES.push(...GGUF_ON_GPU.map((name) => ({ model: `${name}/model.gguf`, expected: `${name}/expected.safetensors` })));
+VARIANTS.push(...GGUF_ON_GPU.map((model) => ({ model, expected: `${model}/expected.safetensors` })));
+
 const LLAMA_CPP = JSON.parse(goldenBytes("llama-cpp.json").toString())["llama-kquant"];
 
 /** Runs a model, named by its path under `test/goldens/models`. */

@@ -8,6 +8,13 @@ export function anglesOf({ frequencies, axes }: Rope, span: Span, position: numb
   return frequencies.map((frequency, pair) => frequency * (place[axes?.[pair] ?? 0] ?? place[0]));
 }
 
+/** What multiplies the cosines and the sines of those angles. */
+export function magnitudeOf({ magnitude, temperature }: Rope, span: Span, position: number): number {
+  if (!temperature) return magnitude;
+  const place = span.ropePositions?.[position - span.position][0] ?? position;
+  return magnitude * (1 + temperature.scale * Math.log1p(Math.floor(place / temperature.length)));
+}
+
 /** The row that the host supplies in place of an `embed`'s result, if it does. */
 export function embeddingAt(
   { name, width }: Node,

@@ -48,8 +48,8 @@ export function cacheHeadBytes(
 }
 
 /** Equal ropes share one table of turns. */
-export function ropeKey({ pairing, magnitude, frequencies, axes }: Rope): string {
-  return [pairing, magnitude, frequencies, "by", axes].join();
+export function ropeKey({ headDim: _, ...turning }: Rope): string {
+  return JSON.stringify(turning);
 }
 
 /** A row's turns: a cosine and a signed sine for each rotated dimension. */

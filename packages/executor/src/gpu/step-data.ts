@@ -2,7 +2,7 @@ import { isOp, type Rope } from "@plumbline/ir";
 import type { CacheSpec } from "@plumbline/ir/internal";
 import { pagesFor, type Sampling, type Span } from "../backend/backend.js";
 import { blockTableOf, poolOf, poolsOf } from "../backend/pools.js";
-import { anglesOf } from "../backend/rows.js";
+import { anglesOf, magnitudeOf } from "../backend/rows.js";
 import { ceilDiv } from "../base/counting.js";
 import { drawKey } from "../base/gumbel.js";
 import { type Limits, nodesOf, type Plan } from "../plan/plan.js";
@@ -87,9 +87,10 @@ export class StepData {
     if (known) return known;
     const angles = new Float32Array(4 * this.rowQuads - 4);
     for (const { rope, firstWord } of this.#ropes.values()) {
+      const magnitude = magnitudeOf(rope, span, position);
       for (const [pair, angle] of anglesOf(rope, span, position).entries()) {
-        angles[firstWord - 4 + 2 * pair] = rope.magnitude * Math.cos(angle);
-        angles[firstWord - 3 + 2 * pair] = rope.magnitude * Math.sin(angle);
+        angles[firstWord - 4 + 2 * pair] = magnitude * Math.cos(angle);
+        angles[firstWord - 3 + 2 * pair] = magnitude * Math.sin(angle);
       }
     }
     if (!span.ropePositions) this.#anglesByPosition.set(position, angles);

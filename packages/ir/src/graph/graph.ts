@@ -41,6 +41,8 @@ export interface Rope {
   readonly axes?: readonly number[];
   /** Multiplies cosine and sine, as YaRN does. */
   readonly magnitude: number;
+  /** Multiplies them again by 1 + scale·ln(1 + ⌊position / length⌋), as Ministral 3 does for its queries. */
+  readonly temperature?: { readonly scale: number; readonly length: number };
 }
 
 export interface Routing {

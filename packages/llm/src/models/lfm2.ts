@@ -1,15 +1,25 @@
-// LFM2 and LFM2.5, in which most layers have a short convolution in place of attention.
-import { add, linear, mul, rmsNorm, type Value } from "@plumbline/ir";
-import type { Tensor } from "../formats/tensor.js";
-import { gatedFeedForward, normedAttention } from "./parts/blocks.js";
+// LFM2 and LFM2.5, dense or a mixture of experts, in which most layers have a short convolution in place of attention.
+import { add, rmsNorm, type Value } from "@plumbline/ir";
+import type { MetadataValues } from "../formats/gguf/writer.js";
+import { inexpressible, type Settings } from "../formats/settings.js";
+import type { Tensors } from "../formats/tensor.js";
+import { normedAttention } from "./parts/blocks.js";
 import type { LayerSpec, ModelConfig } from "./parts/config.js";
 import { decoder, LANGUAGE_HEADS } from "./parts/decoder.js";
 import type { Family, TransformersDialect } from "./parts/family.js";
-import { inParts, unfused } from "./parts/fused.js";
-import { asVector, convolution, kvHeadsByLayer, tapsOf } from "./parts/recurrent.js";
+import { feedForward, GATING_FUNCTIONS, ggufScoring, leadingDenseLayers, routingOf } from "./parts/mixture.js";
+import {
+  convolutionBiases,
+  convolutionKeys,
+  LIQUID_MODULES,
+  shortConvolution,
+  unpackLiquid,
+} from "./parts/short-convolution.js";
 import type { Weights } from "./parts/weights.js";
 
-const lfm2: TransformersDialect = {
+const MOE = "lfm2moe";
+
+const dense: TransformersDialect = {
   defaults: {
     hidden_size: 2560,
     num_hidden_layers: 32,
@@ -24,63 +34,76 @@ const lfm2: TransformersDialect = {
   only: {},
   layerTypes: ["conv", "full_attention"],
   modules: {
-    embed_tokens: "token_embd",
-    "layers.#.operator_norm": "blk.#.attn_norm",
-    "layers.#.conv.in_proj": "blk.#.shortconv.in_proj",
-    "layers.#.conv.conv": "blk.#.shortconv.conv",
-    "layers.#.conv.out_proj": "blk.#.shortconv.out_proj",
-    "layers.#.self_attn.q_proj": "blk.#.attn_q",
-    "layers.#.self_attn.k_proj": "blk.#.attn_k",
-    "layers.#.self_attn.v_proj": "blk.#.attn_v",
+    ...LIQUID_MODULES,
     "layers.#.self_attn.q_layernorm": "blk.#.attn_q_norm",
     "layers.#.self_attn.k_layernorm": "blk.#.attn_k_norm",
     "layers.#.self_attn.out_proj": "blk.#.attn_output",
-    "layers.#.ffn_norm": "blk.#.ffn_norm",
-    "layers.#.feed_forward.w1": "blk.#.ffn_gate",
-    "layers.#.feed_forward.w3": "blk.#.ffn_up",
-    "layers.#.feed_forward.w2": "blk.#.ffn_down",
     embedding_norm: "token_embd_norm",
-    lm_head: "output",
   },
   ignored: /(rotary|pos)_emb\.(original_)?inv_freq$/,
-  biased: (config) => (config.flag("conv_bias") ? ["shortconv.in_proj", "shortconv.conv", "shortconv.out_proj"] : []),
+  biased: convolutionBiases,
 };
 
-function unpack(tensor: Tensor, config: ModelConfig): Tensor[] {
-  const { hidden } = config;
-  if (!tensor.name.includes(".in_proj.")) return unfused(asVector(tensor), config);
-  return inParts(tensor, { in_proj_b: hidden, in_proj_c: hidden, in_proj_x: hidden });
+const mixture: TransformersDialect = {
+  ...dense,
+  defaults: { ...dense.defaults, hidden_size: 2048, num_experts: 32, num_experts_per_tok: 4 },
+  read(config, usual) {
+    const routing = routingOf(config, "num_experts", "num_experts_per_tok", {
+      scoring: "sigmoid",
+      renormalize: config.flag("norm_topk_prob", true),
+      scale: config.positive("routed_scaling_factor", 1),
+    });
+    return { ...usual, architecture: MOE, routing };
+  },
+  modules: {
+    ...dense.modules,
+    "layers.#.feed_forward.gate": "blk.#.ffn_gate_inp",
+    "layers.#.feed_forward.experts.#.w1": "blk.#.ffn_gate_exps.#",
+    "layers.#.feed_forward.experts.#.w3": "blk.#.ffn_up_exps.#",
+    "layers.#.feed_forward.experts.#.w2": "blk.#.ffn_down_exps.#",
+    "layers.#.feed_forward.experts.gate_up_proj": "blk.#.ffn_gate_up_exps",
+    "layers.#.feed_forward.experts.down_proj": "blk.#.ffn_down_exps",
+  },
+  parameters: { "layers.#.feed_forward.expert_bias": "blk.#.exp_probs_b.bias" },
+  biased: (config) => [...convolutionBiases(config), ...(config.flag("use_expert_bias", true) ? ["exp_probs_b"] : [])],
+};
+
+function readGguf(metadata: Settings, usual: ModelConfig): ModelConfig {
+  if (usual.architecture !== MOE) return usual;
+  const routing = routingOf(metadata, "expert_count", "expert_used_count", {
+    scoring: ggufScoring(metadata, "sigmoid"),
+    renormalize: metadata.flag("expert_weights_norm", true),
+    scale: metadata.optionalPositive("expert_weights_scale") ?? 1,
+  });
+  return { ...usual, routing };
 }
 
-/** A short convolution, gated before and after. */
-function shortConvolution(input: Value, layer: Weights): Value {
-  const convolve = convolution(input, layer, "shortconv.conv", input.width, false);
-  const normed = rmsNorm(input, layer.norm("attn_norm"));
-  const [b, c, x] = ["b", "c", "x"].map((part) =>
-    linear(normed, layer.projection(`shortconv.in_proj_${part}`), "mamba_in").named(part),
-  );
-  return linear(mul(c, convolve(mul(b, x))), layer.projection("shortconv.out_proj"), "mamba_out");
+function write(config: ModelConfig, tensors: Tensors): MetadataValues {
+  const { routing, layers } = config;
+  if (!routing) return convolutionKeys(config, tensors);
+  if (!routing.renormalize) throw inexpressible("The model's norm_topk_prob is false");
+  if (routing.scale !== 1) throw inexpressible("The model's routed_scaling_factor is not 1");
+  if (!tensors.has(`blk.${layers.length - 1}.exp_probs_b.bias`)) throw inexpressible("The model has no expert_bias");
+  return {
+    ...convolutionKeys(config, tensors),
+    leading_dense_block_count: leadingDenseLayers(config, tensors),
+    expert_gating_func: GATING_FUNCTIONS[routing.scoring],
+  };
 }
 
-function block(x: Value, layer: Weights, spec: LayerSpec): Value {
+function block(x: Value, layer: Weights, spec: LayerSpec, config: ModelConfig): Value {
   const mixing = layer.has("attn_q")
     ? normedAttention(rmsNorm(x, layer.norm("attn_norm")), layer, spec)
     : shortConvolution(x, layer);
   const mixed = add(x, mixing);
-  return add(mixed, gatedFeedForward(rmsNorm(mixed, layer.norm("ffn_norm")), layer));
+  return add(mixed, feedForward(rmsNorm(mixed, layer.norm("ffn_norm")), layer, config));
 }
 
 export default {
   rope: { pairing: "half" },
-  transformers: { lfm2 },
-  gguf: {
-    rename: (name) => name.replace(/^output_norm\./, "token_embd_norm."),
-    write: (config, tensors) => ({
-      "shortconv.l_cache": tapsOf(tensors),
-      "attention.head_count_kv": kvHeadsByLayer(config, tensors),
-    }),
-  },
-  unpack,
+  transformers: { lfm2: dense, lfm2_moe: mixture },
+  gguf: { rename: (name) => name.replace(/^output_norm\./, "token_embd_norm."), read: readGguf, write },
+  unpack: unpackLiquid,
   body: decoder(block, { norm: "token_embd_norm" }),
   heads: LANGUAGE_HEADS,
 } satisfies Family;

@@ -15,11 +15,12 @@ function entry(load: RegistryEntry["load"], architectures: string, modelTypes = 
 
 export const FAMILIES: readonly RegistryEntry[] = [
   entry(() => import("./llama.js"), "llama", "llama mistral"),
+  entry(() => import("./mistral3.js"), "mistral3", "ministral3 mistral3"),
   entry(() => import("./qwen2.js"), "qwen2"),
   entry(() => import("./qwen3.js"), "qwen3 qwen3moe", "qwen3 qwen3_moe"),
   entry(() => import("./qwen35.js"), "qwen35 qwen35moe", "qwen3_5 qwen3_5_text qwen3_5_moe qwen3_5_moe_text"),
   entry(() => import("./nemotron-h.js"), "nemotron_h nemotron_h_moe", "nemotron_h"),
-  entry(() => import("./lfm2.js"), "lfm2"),
+  entry(() => import("./lfm2.js"), "lfm2 lfm2moe", "lfm2 lfm2_moe"),
   entry(() => import("./phi3.js"), "phi3"),
   entry(() => import("./gemma3.js"), "gemma3", "gemma3 gemma3_text"),
   entry(() => import("./granite.js"), "granite"),

@@ -54,6 +54,7 @@ export function asGguf(stored: StoredModel): { metadata: MetadataValues; tensors
 const TRAITS: Readonly<Record<string, (spec: LayerSpec) => readonly number[]>> = {
   "sliding window": ({ window = 0 }) => [window],
   "scale of attention": ({ scale, headDim }) => [scale ?? headDim ** -0.5],
+  temperature: ({ temperature }) => [temperature?.scale ?? 0, temperature?.length ?? 0],
   rope: ({ rope }) => (rope ? [rope.magnitude, ...ropeOf(rope).frequencies] : [0]),
 };
 

@@ -3,7 +3,7 @@ import { cases } from "../define.js";
 import { ropeOf } from "../scene.js";
 import { batchOf } from "../steps.js";
 
-export const ropeCases = cases("rope", {
+const plainCases = cases("rope", {
   shapes: { pairing: ["half", "adjacent"], headDim: [15, 32, 128] },
   inputs: { batch: ["0+1", "1+1", "0+33", "32760+8", "5+2,4095+3,0+1"], fill: ["normal", "outliers", "sparse"] },
   // Heads of 15 and of 128 are turned only in part.
@@ -11,3 +11,16 @@ export const ropeCases = cases("rope", {
     rope(scene.input(3 * headDim), ropeOf(headDim, pairing, Math.min(headDim, 32), 1.25)),
   script: ({ batch, fill }, random) => [batchOf(random, batch, fill)],
 });
+
+/** Two ropes that differ in nothing else must not share their cosines and sines. */
+const temperatureCases = cases("rope.temperature", {
+  shapes: { length: [16] },
+  inputs: { batch: ["15+1", "16+1", "0+33", "32760+8"] },
+  build: ({ length }, scene) =>
+    [undefined, { scale: 0.1, length }].map((temperature) =>
+      rope(scene.input(32), { ...ropeOf(16, "adjacent"), temperature }),
+    ),
+  script: ({ batch }, random) => [batchOf(random, batch, "normal")],
+});
+
+export const ropeCases = [...plainCases, ...temperatureCases];

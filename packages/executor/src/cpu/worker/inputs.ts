@@ -1,13 +1,13 @@
 import type { Rope } from "@plumbline/ir";
 import { pagesFor } from "../../backend/backend.js";
 import { blockTableOf } from "../../backend/pools.js";
-import { anglesOf } from "../../backend/rows.js";
+import { anglesOf, magnitudeOf } from "../../backend/rows.js";
 import { tableAt } from "../addresses.js";
 import type { Bank } from "../context/bank.js";
 import type { Phase } from "../context/team.js";
 import { turnsBytes } from "../values.js";
 
-function fillTurns({ pairing, magnitude }: Rope, angles: readonly number[], turns: Float32Array): void {
+function fillTurns({ pairing }: Rope, angles: readonly number[], magnitude: number, turns: Float32Array): void {
   const pairs = angles.length;
   for (let pair = 0; pair < pairs; pair++) {
     const first = pairing === "half" ? pair : 2 * pair;
@@ -40,7 +40,7 @@ export function inputsPhase(banks: readonly Bank[]): Phase {
           }
         }
         for (const { rope, at, row } of tables) {
-          fillTurns(rope, anglesOf(rope, span, position), row);
+          fillTurns(rope, anglesOf(rope, span, position), magnitudeOf(rope, span, position), row);
           for (const bank of banks) bank.floats(at + index * row.byteLength, row.length).set(row);
         }
       }

@@ -7,12 +7,18 @@ function positionOf({ rope }: NodeOf<"rope">, place: readonly number[], pair: nu
   return place.length > 1 && rope.axes ? place[rope.axes[pair]] : place[0];
 }
 
+function magnitudeAt({ rope: { magnitude, temperature } }: NodeOf<"rope">, [position]: readonly number[]): number {
+  const steps = temperature ? Math.floor(position / temperature.length) : 0;
+  return magnitude * (1 + (temperature?.scale ?? 0) * Math.log(1 + steps));
+}
+
 function placeOf({ span, position }: Row<unknown>): readonly number[] {
   return span.ropePositions?.[position - span.position] ?? [position];
 }
 
 function rope(node: NodeOf<"rope">, x: Float32Array, place: readonly number[]): Float32Array {
-  const { headDim, pairing, frequencies, magnitude } = node.rope;
+  const { headDim, pairing, frequencies } = node.rope;
+  const magnitude = magnitudeAt(node, place);
   const out = x.slice();
   for (const [pair, frequency] of frequencies.entries()) {
     const position = positionOf(node, place, pair);
@@ -30,7 +36,8 @@ function rope(node: NodeOf<"rope">, x: Float32Array, place: readonly number[]): 
 
 /** The cosines and sines come from the host, rounded to f32. */
 export function ropeBound(node: NodeOf<"rope">, x: Bounded, place: readonly number[]): Bounded {
-  const { headDim, pairing, frequencies, magnitude } = node.rope;
+  const { headDim, pairing, frequencies } = node.rope;
+  const magnitude = magnitudeAt(node, place);
   const pairs = frequencies.length;
   const share = (i: number): number => (reach(x, i) === 0 ? 0 : x.errors[i] + roundings(4) * reach(x, i) + TINY);
   return bounded(rope(node, x.values, place), (i) => {

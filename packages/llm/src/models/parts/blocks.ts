@@ -62,8 +62,9 @@ export function normHeads({ q, k, v }: Heads, layer: Weights, { headDim }: Layer
 
 /** Attention as far as its heads' results. */
 export function attendHeads({ q, k, v }: Heads, spec: LayerSpec): Value {
+  const { temperature } = spec;
   const turning = spec.rope && ropeOf(spec.rope);
-  const queries = turning ? rope(q, turning).named("q_rope") : q;
+  const queries = turning ? rope(q, { ...turning, ...(temperature && { temperature }) }).named("q_rope") : q;
   const keys = turning ? rope(k, turning).named("k_rope") : k;
   const mask = spec.window ? { window: spec.window } : "causal";
   return pagedAttention(queries, kvWrite(keys, v, spec.headDim), spec.scale, mask);

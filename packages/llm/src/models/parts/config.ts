@@ -1,4 +1,4 @@
-import type { Routing } from "@plumbline/ir";
+import type { Rope, Routing } from "@plumbline/ir";
 import type { Head } from "./head.js";
 import type { RopeSettings } from "./rope.js";
 
@@ -11,6 +11,8 @@ export interface LayerSpec {
   readonly kvHeads: number;
   readonly headDim: number;
   readonly rope?: RopeSettings;
+  /** For the queries' rope alone. */
+  readonly temperature?: Rope["temperature"];
   /** How many positions a token attends to, its own included. By default all before it. */
   readonly window?: number;
   /** Multiplies attention scores; by default 1/√headDim. */

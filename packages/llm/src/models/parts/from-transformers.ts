@@ -63,7 +63,7 @@ const ROPE_TYPES: Record<string, typeof longRope> = {
 };
 
 /** transformers 5 gathers in `rope_parameters` what earlier versions spread over `rope_scaling` and the top level. */
-function ropeSection(config: Settings): Settings {
+export function ropeSection(config: Settings): Settings {
   const legacy = config.get("rope_scaling");
   const usesLegacy = isObject(legacy) ? Object.keys(legacy).length > 0 : legacy !== undefined;
   return config.section(usesLegacy ? "rope_scaling" : "rope_parameters");

@@ -9,7 +9,8 @@ import {
   topK,
   type Value,
 } from "@plumbline/ir";
-import type { Settings } from "../../formats/settings.js";
+import { inexpressible, type Settings } from "../../formats/settings.js";
+import type { Tensors } from "../../formats/tensor.js";
 import { gatedFeedForward } from "./blocks.js";
 import type { Mixture, ModelConfig } from "./config.js";
 import type { Weights } from "./weights.js";
@@ -36,6 +37,23 @@ export function ggufSoftmaxRouting(metadata: Settings): Mixture {
   metadata.allowOnly({ expert_gating_func: [0, 1], expert_weights_scale: [0, 1] });
   const renormalize = metadata.flag("expert_weights_norm", metadata.flag("norm_top_k_prob", true));
   return routingOf(metadata, "expert_count", "expert_used_count", { renormalize });
+}
+
+/** The values of a GGUF's `expert_gating_func`. */
+export const GATING_FUNCTIONS = { softmax: 1, sigmoid: 2 } as const;
+
+export function ggufScoring(metadata: Settings, usually: Routing["scoring"]): Routing["scoring"] {
+  metadata.allowOnly({ expert_gating_func: [0, ...Object.values(GATING_FUNCTIONS)] });
+  const stated = metadata.get("expert_gating_func") || GATING_FUNCTIONS[usually];
+  return stated === GATING_FUNCTIONS.sigmoid ? "sigmoid" : "softmax";
+}
+
+/** A GGUF's `leading_dense_block_count`. */
+export function leadingDenseLayers({ layers }: ModelConfig, tensors: Tensors): number {
+  const isDense = layers.map((_, layer) => !tensors.has(`blk.${layer}.ffn_gate_inp.weight`));
+  const count = isDense.lastIndexOf(true) + 1;
+  if (isDense.slice(0, count).includes(false)) throw inexpressible("The model has a dense layer after one of experts");
+  return count;
 }
 
 export function route(x: Value, layer: Weights, routing: Mixture): Value {
