@@ -22,6 +22,7 @@ export interface Reasoning extends Markers {
 
 const HARMONY_NEXT = "<|end|><|start|>assistant";
 const HARMONY_CHANNELS = ["final", "commentary", "final json", "final <|constrain|>json", "final <|constrain|>JSON"];
+const MUSE_NEXT = "<|eom|><|start|>assistant";
 const SOLAR_NEXT = "<|end|><|begin|>assistant";
 
 /** Those that are not a plain pair of tags with "think" in their name. */
@@ -34,6 +35,16 @@ const MARKERS: Readonly<Record<string, Markers>> = {
       closes: [HARMONY_NEXT, "<|return|>"],
       required: true,
     },
+  },
+  Muse: {
+    open: "to=self<|message|>",
+    close: MUSE_NEXT,
+    text: { opens: ["to=user<|message|>"], closes: [MUSE_NEXT], required: true },
+  },
+  "Kimi K3": {
+    open: "<|open|>think<|sep|>",
+    close: "<|close|>think<|sep|>",
+    text: { opens: ["<|open|>response<|sep|>"], closes: ["<|close|>response<|sep|><|close|>message<|sep|>"] },
   },
   "Gemma 4": { open: "<|channel>thought", close: "<channel|>" },
   Mistral: { open: "[THINK]", close: "[/THINK]" },

@@ -116,6 +116,27 @@ export const FAMILIES: Readonly<Record<string, Family>> = {
     ),
     answer: `<|tool_call>call:weather{city:<|"|>${city}<|"|>,days:3,hourly:true,note:None,tags:[<|"|>True<|"|>,<|"|>]<|"|>]}<tool_call|><|tool_call>call:clock{}<tool_call|>`,
   },
+  FunctionGemma: {
+    template: calling(
+      `<start_function_call>call:{{ name }}{{ given | tojson(separators=(',', ':')) | replace('"', '<escape>') }}<end_function_call>`,
+    ),
+    answer: `<start_function_call>call:weather{city:<escape>${city}<escape>,days:3,hourly:true,note:None,tags:[<escape>True<escape>,<escape>]<escape>]}<end_function_call><start_function_call>call:clock{}<end_function_call><start_function_response>`,
+  },
+  Muse: {
+    template: calling(
+      ` to={{ name }}<|message|><atem:function_calls>\n<atem:invoke name="{{ name }}">${each(`<atem:parameter name="{{ k }}">${bare}</atem:parameter>`)}</atem:invoke></atem:function_calls>`,
+    ),
+    answer: [
+      ' to=weather<|message|><atem:function_calls>\n<atem:invoke name="weather">\n',
+      tagged((key, value) => `<atem:parameter name="${key}">${value}</atem:parameter>\n`),
+      "</atem:invoke>\n</atem:function_calls><|eom|><|start|>assistant",
+      ' to=clock<|message|><atem:function_calls>\n<atem:invoke name="clock">\n</atem:invoke>\n</atem:function_calls>',
+    ].join(""),
+  },
+  "Llama 4": {
+    template: calling(`{{ name }}(${each(`{{ k }}={{ v | tojson }}${comma}`)})${comma}`, "[", "]"),
+    answer: `[weather(city=${JSON.stringify(city)}, days=3, hourly=True, note=None, tags=["True", "]"]), clock()]`,
+  },
   "gpt-oss": {
     template: calling(" to=functions.{{ name }}<|channel|>commentary json<|message|>{{ given | tojson }}<|call|>"),
     answer: `<|channel|>commentary to=functions.weather <|constrain|>json<|message|>${json}`,

@@ -51,7 +51,7 @@ function keepsAll(prompt: string, { messages, tools }: Expected["scenarios"][str
 
 /** What follows an answer in these templates: the end token, at which a model stops, and the start of the next turn. */
 const ENDING =
-  /(<\/s>|<\|(im_end|eo[mt]_id|end_of_text|call|calls|return|END_OF_TURN_TOKEN|message_sep|role_end)\|>|<\|end\|>\s*(<\/s>)?$|<\|tool_response>|<turn\|>|<end_of_(turn|sentence)>|<seed:eos>|<SPECIAL_12>|\[e~\[|<｜end▁of▁sentence｜>|<\/assistant>|<sep>).*/s;
+  /(<\/s>|<\|((ifm\|)?im_end|eot|end_of_msg|eo[mt]_id|end_of_text|call|calls|return|END_OF_TURN_TOKEN|message_sep|role_end)\|>|<\|end\|>\s*(<\/s>)?$|<\|tool_response>|<turn\|>|<end_of_(turn|sentence)>|<seed:eos>|<SPECIAL_12>|\[e~\[|<｜end▁of▁sentence｜>|<\/assistant>|<sep>|<｜hy_eos).*/s;
 
 /** What the model writes: the rendered turn from where it leaves the prompt, which may have opened or closed reasoning. */
 function writtenAfter(prompt: string, full: string, isReasoning: string | undefined): string {
@@ -66,7 +66,7 @@ function writtenAfter(prompt: string, full: string, isReasoning: string | undefi
 }
 
 /** Their calls are refused: the first ends its answer before a call, and the others have syntaxes of their own. */
-const UNKNOWN_SYNTAX = /^(GigaChat3-|meetkai-functionary-medium-v3.2|Kimi-K3|MiniMax-M3|muse-|openbmb-|tencent-)/;
+const UNKNOWN_SYNTAX = /^(GigaChat3-|meetkai-functionary-medium-v3.2|Kimi-K3|MiniMax-M3|openbmb-)/;
 /** It puts instructions after the last turn, so the end of its text is not what the model writes. */
 const TRAILING_INSTRUCTIONS = /command-r-plus/;
 

@@ -72,7 +72,7 @@ function startsOf({ open = [""] }: CallSyntax, call: Pattern): Pattern[] {
 export function openingsOf(syntax: CallSyntax, names: readonly string[]): string[] {
   const starts = syntax.call.flatMap((call) => startsOf(syntax, call));
   if (!syntax.unmarked) return [...new Set(starts.map((start) => /^(?:<[^>~$]*>|[^~$]*)/.exec(start)?.[0] as string))];
-  return starts.flatMap(layoutsOf).flatMap((layout) => names.map((name) => layout.replace("$name", name)));
+  return starts.flatMap(layoutsOf).flatMap((layout) => names.map((name) => layout.replaceAll("$name", name)));
 }
 
 /** All of a syntax's own text, in which a tokenizer may have control tokens. */

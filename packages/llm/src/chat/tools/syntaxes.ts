@@ -56,6 +56,19 @@ function glm(gap: string): CallSyntax {
   return { call: ["<tool_call>$name~$arguments"], separator: "~", notation };
 }
 
+/** GLM's arguments within a block of calls, where every tag has a model's own affix. */
+function glmBlock(tag: (name: string) => string, afterName = ""): CallSyntax {
+  const [open, close] = [(name: string) => `<${tag(name)}>`, (name: string) => `</${tag(name)}>`];
+  const afterKey = `${close("arg_key")}\n${open("arg_value")}`;
+  return {
+    open: [`${open("tool_calls")}~\n`],
+    call: [`${open("tool_call")}$name${afterName}~\n$arguments`],
+    separator: "~\n",
+    close: [`~\n${close("tool_calls")}`],
+    notation: tagged(open("arg_key"), afterKey, close("arg_value"), close("tool_call")),
+  };
+}
+
 function deepSeek(call: Pattern): CallSyntax {
   return {
     open: ["<｜tool▁calls▁begin｜>~"],
@@ -90,6 +103,8 @@ export const SYNTAXES: Readonly<Record<string, CallSyntax>> = {
   "MiniMax-M2": invocations("minimax:tool_call", ""),
   "GLM-4.5": glm("\n"),
   "GLM-4.7": glm(""),
+  "K2 Horizon": glmBlock((name) => `ifm|${name}`),
+  Hy3: glmBlock((name) => `${name}:opensource`, "<tool_sep:opensource>"),
   "DeepSeek-R1": deepSeek("function<｜tool▁sep｜>$name\n```json~\n$arguments~\n```"),
   "DeepSeek-V3.1": deepSeek("$name<｜tool▁sep｜>~$arguments"),
   "DeepSeek-V3.2": dsml("function_calls"),
@@ -100,6 +115,20 @@ export const SYNTAXES: Readonly<Record<string, CallSyntax>> = {
     separator: "~",
     close: ["", "~<|tool_response>"],
     notation: { quote: '<|"|>', python: true },
+  },
+  FunctionGemma: {
+    call: ["<start_function_call>call:$name$arguments<end_function_call>"],
+    separator: "~",
+    close: ["", "~<start_function_response>"],
+    notation: { quote: "<escape>", python: true },
+  },
+  Muse: {
+    call: [
+      `~ to=$name<|message|><atem:function_calls>\n<atem:invoke name="$name">~\n$arguments~\n</atem:function_calls>`,
+    ],
+    separator: "<|eom|><|start|>assistant",
+    notation: invocations("atem:function_calls", "atem:").notation,
+    unmarked: true,
   },
   Harmony: { call: HARMONY_CALLS, separator: "<|end|><|start|>assistant", close: ["", "<|call|>"], unmarked: true },
   "Llama 3": {
@@ -148,6 +177,7 @@ export const SYNTAXES: Readonly<Record<string, CallSyntax>> = {
     notation: PYTHON_CALL,
     announcement: /<\|tool_list_start\|>|List of tools: \[/,
   },
+  "Llama 4": { ...listed("", "", ["$name$arguments"]), notation: PYTHON_CALL, unmarked: true },
   "Phi-4-mini": {
     ...listed("<|tool_call|>", "<|/tool_call|>"),
     announcement: /<\|tool\|>/,
