@@ -1,5 +1,6 @@
 import { LlmError } from "../base/errors.js";
 import { compile, type Matcher } from "../grammar/matcher.js";
+import { isSpace } from "../grammar/syntax/threads.js";
 import type { Grammar } from "../grammar/terms.js";
 import type { Tokenizer } from "../text/tokenizer.js";
 import {
@@ -33,11 +34,22 @@ function* firstBytesOf(tokenizer: Tokenizer, size: number): Steps<Uint16Array> {
   return firstBytes.get(tokenizer) as Uint16Array;
 }
 
+/** How far an answer has come. */
+interface Place {
+  readonly matcher: Matcher;
+  /** In tokens. */
+  readonly length: number;
+  readonly endsInSpace: boolean;
+}
+
 /** Keeps one answer within its grammar. A token is drawn first and checked after, since a model mostly writes what it should. */
 export class Constraint {
   readonly #grammar: Grammar;
   readonly #vocabulary: Vocabulary;
-  #matcher!: Matcher;
+  #place!: Place;
+  /** The last place before a number that may yet be taken back. */
+  #settled!: Place;
+  #isRetreating = false;
   /** Whether the model's choice was refused within the number, or the unusual string, that it is writing. */
   #isLed = false;
   #isClosed = false;
@@ -55,11 +67,45 @@ export class Constraint {
   async prepare(signal: AbortSignal | undefined): Promise<void> {
     signal?.throwIfAborted();
     let abort = (): void => {};
-    this.#matcher = await new Promise<Matcher>((resolve, reject) => {
+    const matcher = await new Promise<Matcher>((resolve, reject) => {
       abort = () => reject(signal?.reason);
       signal?.addEventListener("abort", abort);
       compile(this.#grammar.term, signal).then(resolve, reject);
     }).finally(() => signal?.removeEventListener("abort", abort));
+    this.#place = { matcher, length: 0, endsInSpace: false };
+    this.#settled = this.#place;
+  }
+
+  /**
+   * The answer's tokens, from runs of the engine that call `choose`. An integer may start `19.99`, since `19.99e2` is
+   * one, so such a start is held back. If the model then tries to leave it as it is, to force the exponent on it would
+   * give a number that it never meant. The run ends instead, and the next goes on from before that start.
+   */
+  async *tokens<Result>(
+    run: (written: readonly number[]) => AsyncGenerator<number, Result | undefined>,
+  ): AsyncGenerator<number, Result> {
+    const written: number[] = [];
+    for (;;) {
+      const tokens = run(written);
+      const held: number[] = [];
+      try {
+        let next = await tokens.next();
+        for (; !next.done; next = await tokens.next()) {
+          held.push(next.value);
+          for (const token of held.splice(0, this.#settled.length - written.length)) {
+            written.push(token);
+            yield token;
+          }
+        }
+        if (!this.#isRetreating) {
+          yield* held;
+          return next.value as Result;
+        }
+      } finally {
+        await tokens.return(undefined);
+      }
+      [this.#place, this.#isLed, this.#isRetreating] = [this.#settled, true, false];
+    }
   }
 
   /** It gives a promise only if the search is long. */
@@ -68,14 +114,19 @@ export class Constraint {
     const token = sample(UNTRUNCATED);
     const isUncut = !truncates(sampling) || logits[token] === highestBelow(logits, Number.POSITIVE_INFINITY);
     const next = isUncut && !this.#isLed ? this.#after(token) : undefined;
-    if (!next) return this.#run(this.#search(draw));
-    this.#matcher = next;
-    return token;
+    return next ? this.#take(token, next) : this.#run(this.#search(draw));
   }
 
   /** Ends any search that is under way. */
   close(): void {
     this.#isClosed = true;
+  }
+
+  #take(token: number, matcher: Matcher): number {
+    const endsInSpace = isSpace(this.#vocabulary.tokenizer.bytesOf(token).at(-1) ?? 0);
+    this.#place = { matcher, length: this.#place.length + 1, endsInSpace };
+    if (this.#isLed || !matcher.isStranded) this.#settled = this.#place;
+    return token;
   }
 
   #run(search: Steps<number>): number | Promise<number> {
@@ -96,13 +147,17 @@ export class Constraint {
   *#search(draw: Draw): Steps<number> {
     const { logits } = draw;
     const own = draw.sample();
+    if (this.#settled !== this.#place && !this.#after(own)) {
+      this.#isRetreating = true;
+      return this.#vocabulary.endTokens[0];
+    }
     let token = yield* new MaskedDraw(draw, this.#mask(Number.POSITIVE_INFINITY)).token();
     if (token === undefined) {
       const problem = "None of this model's tokens can continue the answer within its schema.";
       throw new LlmError("invalid-output", problem, "keep the schema to characters that the tokenizer can spell.");
     }
     const isLed = this.#isLed || token !== own;
-    const detour = isLed ? this.#detour(this.#after(token) as Matcher) : 0;
+    const detour = isLed ? this.#detour(token, this.#after(token) as Matcher) : 0;
     for (let most = 0; most < detour; most++) {
       const before = logits.slice();
       const plainer = yield* new MaskedDraw(draw, this.#mask(most)).token();
@@ -111,32 +166,37 @@ export class Constraint {
       token = plainer;
       break;
     }
-    this.#matcher = this.#after(token) as Matcher;
-    this.#isLed = isLed && this.#matcher.detour !== undefined;
-    return token;
+    const next = this.#after(token) as Matcher;
+    this.#isLed = isLed && next.detour !== undefined;
+    return this.#take(token, next);
   }
 
   #after(token: number): Matcher | undefined {
     const { tokenizer, endTokens } = this.#vocabulary;
-    if (endTokens.includes(token)) return this.#matcher.isComplete ? this.#matcher : undefined;
+    const { matcher } = this.#place;
+    if (endTokens.includes(token)) return matcher.isComplete ? matcher : undefined;
     const control = tokenizer.controls.get(token);
     if (control !== undefined && !this.#grammar.controls?.includes(control)) return undefined;
     const bytes = tokenizer.bytesOf(token);
-    return bytes.length > 0 ? this.#matcher.after(bytes) : undefined;
+    return bytes.length > 0 ? matcher.after(bytes) : undefined;
   }
 
-  /** To end the answer, which leaves the matcher as it is, is no detour. */
-  #detour(next: Matcher): number {
-    return next === this.#matcher ? 0 : (next.detour ?? 0);
+  /** To end the answer, which leaves the matcher as it is, is no detour. To put that off with more white space is one. */
+  #detour(token: number, next: Matcher): number {
+    const { matcher, endsInSpace } = this.#place;
+    if (next === matcher) return 0;
+    return (next.detour ?? 0) + Number(endsInSpace && this.#vocabulary.tokenizer.bytesOf(token).every(isSpace));
   }
 
   #mask(mostDetour: number): Mask {
-    const matcher = this.#matcher;
+    const { matcher } = this.#place;
     const { tokenizer, endTokens } = this.#vocabulary;
     return {
       allows: (token) => {
         const next = this.#after(token);
-        return next !== undefined && (mostDetour === Number.POSITIVE_INFINITY || this.#detour(next) <= mostDetour);
+        return (
+          next !== undefined && (mostDetour === Number.POSITIVE_INFINITY || this.#detour(token, next) <= mostDetour)
+        );
       },
       *banMany(logits) {
         const first = firstBytes.get(tokenizer) ?? (yield* firstBytesOf(tokenizer, logits.length));

@@ -63,6 +63,9 @@ export async function createRequest(
   const settings = {
     ...steer(options, { promptLength: tokens.length, vocabularySize, sampling, logprobs, constraint }),
     sampling,
+    reusePrefix,
+    speculate,
+    signal,
     // Nothing can follow the end of a grammar.
     stopTokens: options.ignoreEos && !constraint ? [] : endTokens,
   };
@@ -76,11 +79,25 @@ export async function createRequest(
     signal,
     parse: schema && ((text) => parseOutput(schema, text)),
     async *start(onEnd) {
+      if (!constraint) return yield* engine.generate(tokens, { ...settings, maxTokens, onEnd });
+      // A later run finds the first one's tokens in the cache, which says nothing about the prompt.
+      let cached: number | undefined;
+      function run(written: readonly number[]) {
+        logprobs?.chosen.splice(written.length);
+        return engine.generate([...tokens, ...written], {
+          ...settings,
+          maxTokens: maxTokens && maxTokens - written.length,
+          onEnd(count) {
+            cached ??= count;
+            onEnd(cached);
+          },
+        });
+      }
       try {
-        await constraint?.prepare(signal);
-        return yield* engine.generate(tokens, { ...settings, maxTokens, reusePrefix, speculate, signal, onEnd });
+        await constraint.prepare(signal);
+        return yield* constraint.tokens(run);
       } finally {
-        constraint?.close();
+        constraint.close();
       }
     },
   };

@@ -47,6 +47,11 @@ export class Matcher {
     return this.threads[0].detour?.();
   }
 
+  /** Whether every reading is in a number that only an unusual ending can save, as `19.99` is for an integer. */
+  get isStranded(): boolean {
+    return this.threads.every((thread) => thread.isStranded?.());
+  }
+
   /** The place after these bytes, if they may come next. */
   after(bytes: Uint8Array): Matcher | undefined {
     try {

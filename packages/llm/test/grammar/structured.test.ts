@@ -91,11 +91,17 @@ describe("a schema", () => {
     expect(text.trim()).toMatch(/^10(\.0*)?$/);
   });
 
-  it("lets a model start such a number itself, and leads it out", async () => {
+  it("takes back such a start if the model does not finish it", async () => {
     const [[two], [zero]] = await Promise.all([model.tokenize("2"), model.tokenize("0")]);
     const options = { logitBias: { [two]: 100, [zero]: 50 }, maxTokens: 40 };
     const { text, object } = await ask({ ...options, schema: { const: 0.22 } });
-    expect([text.trim(), object]).toEqual([expect.stringMatching(/^22[eE]-2$/), 0.22]);
+    expect([text.trim(), object]).toEqual(["0.22", 0.22]);
+  });
+
+  it("does not lead a model whose choice is refused into a run of white space", async () => {
+    const [[banned], [blank]] = await Promise.all([model.tokenize("x"), model.tokenize(" ")]);
+    const { text } = await ask({ schema: { const: [true] }, logitBias: { [banned]: 100, [blank]: 50 } });
+    expect(text).toBe(" [ true ] ");
   });
 
   it("does not lead a model into needless escapes", async () => {

@@ -7,6 +7,8 @@ export interface Thread {
   admits?(low: number, high: number): boolean;
   /** Above 0 if it reads an unusual spelling. A model may take such a way, but is not led into it. */
   detour?(): number | undefined;
+  /** Whether it is in a number that is invalid as it stands, and that no plain spelling starts with. */
+  isStranded?(): boolean;
 }
 
 /** JSON text that a step adds to the translation of a value. */

@@ -4,7 +4,7 @@ import { NumberCursor } from "../values/numbers.js";
 import { outcomeOf, type Shape } from "../values/shapes.js";
 import { StringCursor } from "../values/strings.js";
 import { bare, type Done, Quoted, type Quoting } from "./strings.js";
-import { deferred, literal, type Next, output, space } from "./threads.js";
+import { deferred, literal, type Next, output, space, type Thread } from "./threads.js";
 
 const JSON_WORDS: Record<string, boolean | null> = { true: true, false: false, null: null };
 const PYTHON_WORDS = { ...JSON_WORDS, True: true, False: false, None: null };
@@ -17,7 +17,11 @@ function mark(text: string, rest: () => Next): Next {
 function number(cursor: NumberCursor | undefined, last: number, done: Done): Next {
   if (!cursor) return undefined;
   const outcome = cursor.end();
-  const more = { step: (code: number) => number(cursor.push(code), code, done), detour: () => cursor.detour };
+  const more: Thread = {
+    step: (code) => number(cursor.push(code), code, done),
+    detour: () => cursor.detour,
+    isStranded: () => !outcome && cursor.detour > 0,
+  };
   return output(String.fromCharCode(last), [more, outcome && done(outcome)]);
 }
 

@@ -106,8 +106,8 @@ export class NumberCursor {
 
   /**
    * How far this is from a plain spelling. Under a maximum of 10, `100` can only start `100e-1`: a detour of 1. Under a
-   * minimum of 1, `0` needs more digits before its exponent: 2. An exponent counts if it is needless,
-   * and if it is larger than need be.
+   * minimum of 1, `0` needs more digits before its exponent: 2. A point or a zero counts if only zeros can follow
+   * it, and an exponent if it is needless or larger than need be.
    */
   get detour(): number {
     const [, whole, , , e, , digits = ""] = this.#parts;
@@ -121,7 +121,7 @@ export class NumberCursor {
       };
       return Number(isPlain) + Number(digits.startsWith("00") || !some(canBeSmallest));
     }
-    if (isPlain) return 0;
+    if (isPlain) return Number(/\.(\d*0)?$/.test(this.#text) && !some(({ unsigned }) => this.#canGrow(unsigned)));
     return some((track) => this.#hasExponent({ ...track, powers: this.#powers(track) })) ? 1 : 2;
   }
 
@@ -143,6 +143,13 @@ export class NumberCursor {
     const { units, exponent } = this.#mantissa;
     if (!point && whole !== "0") return hasDigits(shape, units, 0);
     return hasNumberIn(shape, this.#mantissa, { units: units + 1n, exponent });
+  }
+
+  /** Whether more digits of a fraction could make another number with the shape. */
+  #canGrow(shape: NumberShape): boolean {
+    const { units, exponent } = this.#mantissa;
+    const next = { units: units * 10n ** BigInt(NEAR) + 1n, exponent: exponent - NEAR };
+    return hasNumberIn(shape, next, { units: units + 1n, exponent });
   }
 
   #scaled(power: number): Decimal {
