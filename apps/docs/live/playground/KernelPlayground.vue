@@ -5,12 +5,12 @@ import StartStop from "../StartStop.vue";
 import { useWorker } from "../use-worker.js";
 import CodeEditor from "./CodeEditor.vue";
 import type { Problem } from "./evaluate.js";
-import product from "./programs/product.ts?raw";
+import matmul from "./programs/matmul.ts?raw";
 import race from "./programs/race.ts?raw";
 import softmax from "./programs/softmax.ts?raw";
 import type { Outcome, PlaygroundApi } from "./worker.js";
 
-const PRESETS = { Softmax: softmax, "A 4-bit product": product, "A race": race };
+const PRESETS = { Softmax: softmax, "A 4-bit matmul": matmul, "A race": race };
 
 const { busy, error, run, terminate } = useWorker<PlaygroundApi>(
   () => new Worker(new URL("./worker.ts", import.meta.url), { type: "module" }),

@@ -29,11 +29,12 @@ function valuesOf({ element }: BufferDeclaration, bytes: Uint8Array): string[] {
 async function judge({ program, inputs }: Source): Promise<Outcome["verdict"]> {
   const { hazards } = ir.interpret(program, inputs);
   if (hazards.length > 0) return { ok: false, text: hazards.map(({ message }) => message).join("\n") };
-  if (!(await gpuReady)) return { ok: true, text: "No hazards. There is no WebGPU here, so only the interpreter ran." };
+  const text = (await gpuReady)
+    ? "No hazards, and the CPU and WebGPU are within the bound of the reference."
+    : "No hazards, and the CPU is within the bound of the reference. There is no WebGPU here.";
   try {
-    const { status, reason = "" } = (await checkProgram(program, inputs)).at(-1) ?? {};
-    if (status !== "passed") return { ok: false, text: reason };
-    return { ok: true, text: "No hazards, and WebGPU is within the bound of the reference." };
+    const unchecked = (await checkProgram(program, inputs)).find(({ status }) => status !== "passed");
+    return unchecked ? { ok: false, text: `${unchecked.backend}: ${unchecked.reason}` } : { ok: true, text };
   } catch (error) {
     return { ok: false, text: (error as Error).message };
   }

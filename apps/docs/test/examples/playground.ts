@@ -18,13 +18,13 @@ async function run(page: Page, source: string): Promise<void> {
 }
 
 async function backends(page: Page, { webgpu }: Setting): Promise<void> {
-  await shown(page, page.getByText(webgpu ? "WebGPU is within the bound" : "only the interpreter ran"));
+  await shown(page, page.getByText(webgpu ? "the CPU and WebGPU are within" : "There is no WebGPU here"));
   expect(await page.locator(".columns pre").innerText()).toContain("workgroupBarrier();");
 
-  await choice(page, "Example").selectOption("A 4-bit product");
-  await shown(page, page.getByText("// product"));
+  await choice(page, "Example").selectOption("A 4-bit matmul");
+  await shown(page, page.getByText("// matmul"));
   expect(await page.locator(".live tbody tr").first().locator("td").allInnerTexts()).toEqual(
-    webgpu ? ["y[0]", "36", "36"] : ["y[0]", "36"],
+    webgpu ? ["y[0]", "36", "36", "36"] : ["y[0]", "36", "36"],
   );
 
   await choice(page, "Example").selectOption("A race");

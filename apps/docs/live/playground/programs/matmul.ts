@@ -1,7 +1,7 @@
 import { defineProgram, wgsl } from "@plumbline/ir";
 
 // Four rows of 4-bit codes, eight to a word, times a vector.
-export const program = defineProgram("product", { workgroupSize: 4 }, (k) => {
+export const program = defineProgram("matmul", { workgroupSize: 4 }, (k) => {
   const codes = k.buffer("codes", "u32", "read");
   const x = k.buffer("x", "f32", "read");
   const y = k.buffer("y", "f32", "read_write");
