@@ -150,6 +150,11 @@ def save_expected(folder, model, rounders):
     save_file(expected, folder / "expected.safetensors")
 
 
+def nvfp4_mixture(folder, **settings):
+    return with_compressed_tensors(folder, random_model("qwen3_moe", **MIXTURE, **settings), targets="Linear",
+                                   scheme="NVFP4", ignore=["lm_head", "re:.*mlp.gate$"])
+
+
 def float_group(targets, weights, inputs):
     return dict(targets=targets, weights=dict(num_bits=8, type="float", **weights),
                 input_activations=dict(num_bits=8, type="float", **inputs))
@@ -169,8 +174,9 @@ MAKERS = {
         to, random_model(), config_groups=MIXED, ignore=["re:.*k_proj"]),
     "compressed-fp8-block": lambda to: with_compressed_tensors(
         to, random_model(), config_groups=BLOCKS, ignore=["lm_head"]),
-    "compressed-nvfp4-moe": lambda to: with_compressed_tensors(
-        to, random_model("qwen3_moe", **MIXTURE), targets="Linear", scheme="NVFP4", ignore=["lm_head", "re:.*mlp.gate$"]),
+    # Published Qwen3 mixtures are renormalized, and a GGUF cannot say otherwise.
+    "compressed-nvfp4-moe": lambda to: nvfp4_mixture(to, norm_topk_prob=True),
+    "compressed-nvfp4-moe-unnormalized": lambda to: nvfp4_mixture(to, norm_topk_prob=False),
     # Blocks this narrow fit no carrier.
     "transformers-fp8": lambda to: with_transformers(to, random_model("qwen3", intermediate_size=48), (16, 16)),
     "modelopt-fp8": lambda to: with_modelopt(to, random_model(intermediate_size=64), "FP8_DEFAULT_CFG"),

@@ -9,6 +9,7 @@ const MODELS = [
   "compressed-fp8-mixed",
   "compressed-fp8-block",
   "compressed-nvfp4-moe",
+  "compressed-nvfp4-moe-unnormalized",
   "transformers-fp8",
   "modelopt-fp8",
   "modelopt-nvfp4",

@@ -89,7 +89,7 @@ describe("llama.cpp's converter", () => {
 
   test("does not record norm_topk_prob, and its mixtures run renormalized, as in llama.cpp", async () => {
     const routingOf = async (path: string) => (await opened(golden(`scaled/${path}`))).config.routing;
-    const own = await routingOf("compressed-nvfp4-moe");
+    const own = await routingOf("compressed-nvfp4-moe-unnormalized");
     expect(own?.renormalize).toBe(false);
     expect(await routingOf("compressed-nvfp4-moe.gguf")).toEqual({ ...own, renormalize: true });
   });
