@@ -122,6 +122,7 @@ describe("strings", () => {
   it.each([
     ["^[\\w-.]+\\@$", ["a-b.c@"], ["a,b@"]],
     ["(?i)^(?P<word>ab)$", ["aB"], ["ac"]],
+    ["(?m)\\A\\w+\\Z", ["ab"], ["a\nb", " a"]],
     ["^(?=.*\\d)(?=.*[A-Z]).{8,}$", ["abcdefG1"], ["abcdefg1", "abcdeG1"]],
   ])("take the pattern %s", (pattern, valid, invalid) => expectVerdicts({ pattern }, quoted(valid), quoted(invalid)));
 
@@ -245,8 +246,6 @@ describe("a schema", () => {
   );
 
   it.each([
-    [{ minimum: "3" }, 'minimum is "3"'],
-    [{ type: "text" }, 'type is "text"'],
     [{ anyOf: [{ $ref: "#" }] }, "refers to itself"],
     [{ type: "integer", minimum: 0.2, maximum: 0.8 }, "No value"],
     [{ type: "array", items: { type: "boolean" }, uniqueItems: true, minItems: 3 }, "No value"],
@@ -263,6 +262,10 @@ describe("a schema", () => {
   it.each([
     [{ pattern: ECHO }, "backreference", '"aa"'],
     [{ pattern: "(" }, "pattern", '"a"'],
+    [{ minimum: "3", exclusiveMinimum: true }, 'minimum is "3"', "1"],
+    [{ not: { type: "text" } }, 'type is "text"', "1"],
+    [{ properties: null, additionalProperties: false }, "properties is null", '{"a":1}'],
+    [{ allOf: [{ anyOf: 1 }], unevaluatedProperties: false }, "cannot be enforced", '{"a":1}'],
     [{ not: { pattern: ECHO } }, "pattern", '"ab"'],
     [{ oneOf: [{ pattern: ECHO }, { const: "ab" }] }, "pattern", '"ab"'],
     [{ patternProperties: { [ECHO]: { type: "null" } }, additionalProperties: false }, "pattern", '{"aa":null}'],
@@ -281,6 +284,12 @@ describe("a schema", () => {
       expect(await allows(schema, valid, { strict: false })).toBe(true);
     },
   );
+
+  it("with a keyword of the wrong form keeps the others under strict: false", async () => {
+    const schema = { type: "object", required: null, properties: { a: { type: "string", required: true } } };
+    expect(await allows(schema, '{"a":"b"}', { strict: false })).toBe(true);
+    expect(await allows(schema, '{"a":1}', { strict: false })).toBe(false);
+  });
 
   it("that is ambiguous at every depth does not multiply the work", async () => {
     const branch = (maxItems: number) => ({ type: "array", items: { $ref: "#" }, maxItems });

@@ -1,5 +1,5 @@
 import { BOOLEAN, ofType, oneOf, type Rule } from "../../base/checks.js";
-import { LlmError, quote } from "../../base/errors.js";
+import { quote } from "../../base/errors.js";
 import { isRecord, JSON_TYPES, type JsonSchema, type Keywords } from "../json-schema.js";
 
 const isNumber = (value: unknown): value is number | bigint => typeof value === "number" || typeof value === "bigint";
@@ -83,14 +83,23 @@ const FORMS: Record<Exclude<keyof Keywords, "const">, Rule> = {
   dependencies: objectOf(either(SCHEMA, listOf(STRING))),
 };
 
-/** Checks the form of a schema's own keywords. Any other key, such as `description`, asserts nothing. */
-export function checkKeywords(schema: Keywords): void {
-  for (const [name, value] of Object.entries(schema)) {
+/** Those whose absence narrows no other keyword, as that of `properties` narrows `additionalProperties`. */
+const SELF_CONTAINED = /^(type|enum|required|pattern|format|multipleOf|uniqueItems|(min|max)(?!Contains)|exclusiveM)/;
+
+export interface Misfit {
+  readonly name: string;
+  readonly what: string;
+  readonly isSelfContained: boolean;
+}
+
+/** A schema's own keywords that have the wrong form. Any other key, such as `description`, asserts nothing. */
+export function misfitsOf(schema: Keywords): Misfit[] {
+  return Object.entries(schema).flatMap(([name, value]) => {
     const form = Object.hasOwn(FORMS, name) ? FORMS[name as keyof typeof FORMS] : undefined;
-    if (!form || form.accepts(value)) continue;
-    const problem = `The schema's ${name} is ${quote(value)}; expected ${form.expected}.`;
-    throw new LlmError("bad-schema", problem, "write it as JSON Schema 2020-12 does.");
-  }
+    if (!form || form.accepts(value)) return [];
+    const what = `a keyword of the wrong form (${name} is ${quote(value)}; expected ${form.expected})`;
+    return { name, what, isSelfContained: SELF_CONTAINED.test(name) };
+  });
 }
 
 /** The schemas of an array's first items, and of the rest. */

@@ -238,12 +238,16 @@ function isAnyCharacter({ alternatives }: NoParent<Assertion>): boolean {
   return others.length === 0 && only?.type === "CharacterClass" && only.characters.isAll;
 }
 
+/** Python's and Rust's, which hold only at the ends of the whole text. */
+const ANCHORS: Readonly<Record<string, string>> = { A: "(?<![^])", Z: "(?![^])", z: "(?![^])" };
+
 /** Unicode mode refuses some spellings that are common in schemas, and whose meaning is plain. */
 function literalOf(pattern: string): JS.Literal {
   const [, flags = "", rest] = /^(?:\(\?([ims]+)\))?(.*)$/s.exec(pattern) as RegExpExecArray;
   const source = rest.replace(/\\([dsw])-|\\(.)|\(\?P</gisu, (part, shorthand, escaped) => {
     if (shorthand) return `\\${shorthand}\\x2d`;
     if (escaped === undefined) return "(?<";
+    if (Object.hasOwn(ANCHORS, escaped)) return ANCHORS[escaped];
     return /[A-Za-z\d]/.test(escaped) ? part : `\\u{${escaped.codePointAt(0).toString(16)}}`;
   });
   return { source, flags: `${flags}u` };

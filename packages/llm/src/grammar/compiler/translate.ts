@@ -2,7 +2,7 @@ import { quote } from "../../base/errors.js";
 import { isRecord, type JsonSchema, type Keywords } from "../json-schema.js";
 import { among, assertionsOf, itemAt, patternFormula } from "./assertions.js";
 import { all, any, FALSE, type Formula, keyOf, not, ofType, required, TRUE, words } from "./formula.js";
-import { checkKeywords, dependenciesOf, tupleOf } from "./keywords.js";
+import { dependenciesOf, misfitsOf, tupleOf } from "./keywords.js";
 import { References, type Scope } from "./references.js";
 
 /** Each of an `anyOf`'s branches that evaluates something doubles them. */
@@ -69,8 +69,11 @@ class Translation {
     const formula = all(parts);
     this.#formulas.set(key, formula);
     this.#pending.push(() => {
+      const misfits = misfitsOf(schema);
+      for (const { what } of misfits) parts.push({ kind: "unknown", what });
+      if (misfits.some(({ isSelfContained }) => !isSelfContained)) return;
       const groups = [
-        assertionsOf(schema),
+        assertionsOf({ ...schema, ...Object.fromEntries(misfits.map(({ name }) => [name, undefined])) }),
         this.#logic(schema, context),
         this.#array(schema, context),
         this.#object(schema, context),
@@ -81,7 +84,6 @@ class Translation {
   }
 
   #enter(schema: Keywords, { scope, isTest }: Context): Context {
-    checkKeywords(schema);
     return { scope: this.#references.enter(schema, scope), isTest };
   }
 
@@ -183,6 +185,7 @@ class Translation {
   /** The covers of a schema that holds. `path` has those that it is part of. */
   #covers(on: "array" | "object", schema: JsonSchema, outer: Context, path: readonly Keywords[]): Cover[] | undefined {
     if (typeof schema === "boolean" || path.includes(schema)) return [NO_COVER];
+    if (misfitsOf(schema).some(({ isSelfContained }) => !isSelfContained)) return undefined;
     const context = this.#enter(schema, outer);
     let isKnown = true;
     const inner = (part: JsonSchema | undefined, ...conditions: Formula[]): Cover[] => {
