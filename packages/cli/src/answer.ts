@@ -52,13 +52,15 @@ function isContextFull({ contextLength }: Model, { usage }: NonNullable<Generati
   return usage.promptTokens + usage.completionTokens >= contextLength;
 }
 
-function closingLine(model: Model, { usage, timings, finishReason }: NonNullable<Generation["result"]>): string {
+function closingLine(model: Model, result: NonNullable<Generation["result"]>): string {
+  const { usage, timings, finishReason } = result;
   const { promptTokens, completionTokens } = usage;
   // The first token comes with the prompt's last step, so it counts only when it is alone.
   const perMs = timings.decodeMs > 0 ? (completionTokens - 1) / timings.decodeMs : completionTokens / timings.promptMs;
-  const ending = { stop: "", "tool-calls": "", length: "; cut off at the token limit", abort: "; interrupted" }[
-    finishReason
-  ];
+  const length = isContextFull(model, result)
+    ? `; cut off, since the context of ${model.contextLength} tokens is full`
+    : "; cut off at the token limit";
+  const ending = { stop: "", "tool-calls": "", length, abort: "; interrupted" }[finishReason];
   const prompt = `prompt of ${promptTokens} in ${formatCount(timings.promptMs)} ms`;
   return `[${model.backend}: ${completionTokens} tokens, ${formatCount(1000 * perMs, 1)} tokens/s; ${prompt}${ending}]`;
 }

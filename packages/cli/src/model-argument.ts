@@ -4,6 +4,8 @@ import { CliError } from "./errors.js";
 const MODEL_FILE = /\.(gguf|safetensors)(\+\w+)?$/i;
 /** A URL, a path, `owner/repo` or `name:tag`. */
 const SPELT_AS_SOURCE = /^(\w+:\/\/|(\.{0,2}|~|[a-z]:)[/\\]\S|(?=.*[a-z])[\w.-]+(\/[\w.@:+/-]+|:\w[\w.+-]*)$)/i;
+/** Well-known names that have no version in them, as in `ollama run mistral`. */
+const FAMILY_NAME = /llama|llava|^(mi|mini|magi|dev|code)[sx]tral|gemma|qwen|smollm|deepseek|nemotron|^gpt-|^phi$/i;
 
 function isModelOnDisk(path: string): boolean {
   try {
@@ -29,9 +31,9 @@ export async function takeModel(words: readonly string[]): Promise<{ model?: str
   const isUncached = /^[^/\\:]+:[^/\\]+$/.test(first);
   const isSource = MODEL_FILE.test(first) || /\+\w*q\d\w*$/i.test(first) || SPELT_AS_SOURCE.test(first);
   if (isSource && !isUncached) return { model: first, words: rest };
-  const isVersioned = /^[a-z][\w.-]*\d[\w.-]*$/i.test(first) && rest.length <= 1;
+  const isNamed = (/^[a-z][\w.-]*\d[\w.-]*$/i.test(first) || FAMILY_NAME.test(first)) && rest.length <= 1;
   const precedesQuestion = /^\w[\w.-]*$/.test(first) && /\s/.test(rest[0] ?? "");
-  if (!isSource && !isVersioned && !precedesQuestion) return { words };
+  if (!isSource && !isNamed && !precedesQuestion) return { words };
   if (existsSync(first)) return { model: first, words: rest };
   const problem = `${JSON.stringify(first)} stands where a model's name does, but there is no such file or cached model.`;
   const fix =

@@ -71,6 +71,11 @@ describe("plumb run", () => {
     expect(expected).not.toBe(await lineOf(model.generate("a", { ...options, temperature: 0 })));
   });
 
+  it("says that a full context cut the answer, even under --quiet", async () => {
+    const { stderr } = await plumb([...RUN, "--raw", "-q", "--context", "4", "a"]);
+    expect(stderr).toMatch(/cut off, since the context of 4 tokens is full/);
+  });
+
   it("chats on a terminal, with the earlier turns until /clear, and past a turn that is too long", async () => {
     const lines = ["one", "two", "x".repeat(600), "/clear", "one"];
     const { status, stdout, stderr } = await node(asTerminal("stdin", SHORT), `${lines.join("\n")}\n`);

@@ -49,6 +49,7 @@ describe("the first word after run", () => {
     [["Translate:", "bonjour"]],
     [["Translate:", "good morning"]],
     [["packages", "are", "what"]],
+    [["llamas", "eat", "what"]],
     [["-"]],
   ])("is part of the question in %j", async (words) => {
     expect(await takeModel(words)).toEqual({ words });
@@ -57,6 +58,8 @@ describe("the first word after run", () => {
   test.each([
     [["llama3.2"]],
     [["llama3.2", "hi"]],
+    [["gpt-oss"]],
+    [["mixtral", "hi"]],
     [["gemma", "Why is the sky blue?"]],
     [["mistral:7b", "why", "not"]],
   ])("is refused in %j, where it looks like a model and is none", async (words) => {

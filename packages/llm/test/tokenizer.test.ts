@@ -117,6 +117,16 @@ describe("what a checkpoint says about text", () => {
     [ggufWith({ model: "llama", tokens: [] }), "unsupported-tokenizer", /tokenizer.ggml.scores/],
     [folderWith({ "tokenizer.json": { model: { type: "Unigram" } } }), "unsupported-tokenizer", /"Unigram"/],
     [folderWith({ "tokenizer.json": { model: { vocab: {} } } }), "corrupt-model", /tokenizer is not in the form/],
+    [
+      folderWith({
+        "tokenizer.json": {
+          model: { type: "BPE", vocab: { a: "0" }, merges: [] },
+          pre_tokenizer: { type: "ByteLevel" },
+        },
+      }),
+      "corrupt-model",
+      /The id of a/,
+    ],
   ])("refuses a tokenizer that it cannot reproduce (%#)", async (source, code, message) => {
     await expect(tokenizerOf(source)).rejects.toMatchObject({ code, message: expect.stringMatching(message) });
   });

@@ -61,7 +61,7 @@ export class Settings {
   unsupported(key: string, supported?: readonly unknown[]): LlmError {
     const setting = `${this.nameOf(key)} is ${quote(this.get(key))} in ${quote(this.label)}`;
     if (!supported) return unsupported(`${setting}, which is not supported.`);
-    const problem = `${setting}, which is not supported; expected ${supported.map(quote).join(" or ")}.`;
+    const problem = `${setting}, which is not supported; expected ${new Intl.ListFormat("en-GB", { type: "disjunction" }).format(supported.map(quote))}.`;
     return unsupported(problem, "use a model with one of those.");
   }
 

@@ -124,9 +124,13 @@ function readTokenizer(file: TokenizerFile, config: Json, bosToken: string | und
   const preTokenizers = file.pre_tokenizer ? portableStages(file.pre_tokenizer) : [];
   const kind = isWordPiece(file) ? WORDPIECE : bpeOf(file, preTokenizers);
   const tokens: string[] = [];
-  for (const token in model.vocab) tokens[model.vocab[token]] = token;
+  const put = (token: string, id: number): void => {
+    if (!Number.isInteger(id) || id < 0) throw new TypeError(`The id of ${token} is ${JSON.stringify(id)}`);
+    tokens[id] = token;
+  };
+  for (const token in model.vocab) put(token, model.vocab[token]);
   const added = addedTokens(file, config);
-  for (const { id, content } of added) tokens[id] = content;
+  for (const { id, content } of added) put(content, id);
 
   const [leading, trailing] = framingOf(file);
   const bos = (config.add_bos_token ?? leading) ? tokens.indexOf(leading ?? bosToken ?? "") : -1;
