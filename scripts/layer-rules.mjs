@@ -22,7 +22,7 @@ const LAYERS = {
     ["formats"],
     ["text", "models"],
     ["checkpoint"],
-    ["grammar", "embedding"],
+    ["grammar", "embedding", "lora"],
     ["generation"],
     ["chat"],
     ["runtime"],

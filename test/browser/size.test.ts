@@ -23,15 +23,16 @@ const { metafile, outputFiles } = await build({
 });
 
 const GRAMMAR = /llm\/src\/(grammar\/|generation\/constraint)/;
+const LORA = /llm\/src\/lora\//;
 const FAMILY = /llm\/src\/models\/(?!registry)[\w-]+\.ts$/;
 
-/** The entry, and every chunk that it can come to load for one family without asking for a grammar. */
+/** The entry, and every chunk that it can come to load for one family without asking for a grammar or an adapter. */
 function chunksFor(family?: string): Set<string> {
   const chunks = new Set(["unwritten/stdin.js"]);
   for (const chunk of chunks) {
     for (const { path, kind } of metafile.outputs[chunk].imports) {
       const entry = (kind === "dynamic-import" && metafile.outputs[path].entryPoint) || "";
-      if (!GRAMMAR.test(entry) && (entry === family || !FAMILY.test(entry))) chunks.add(path);
+      if (!GRAMMAR.test(entry) && !LORA.test(entry) && (entry === family || !FAMILY.test(entry))) chunks.add(path);
     }
   }
   return chunks;

@@ -21,6 +21,7 @@ const SECTIONS = [
       "ai-sdk",
       "quantizing",
       "speed",
+      "lora",
       "memory",
       "fp8-and-nvfp4",
       "plans",

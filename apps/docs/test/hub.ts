@@ -19,11 +19,13 @@ export interface LocalHub {
 
 const COMMIT = "a".repeat(40);
 const FILES = ["config.json", "model.safetensors", "tokenizer.json", "tokenizer_config.json"];
+const ADAPTER_FILES = ["adapter_config.json", "adapter_model.safetensors"];
 
 /** The tiny model that stands in for each one that the manual names. */
 const STAND_INS: Record<string, string> = {
   "HuggingFaceTB/SmolLM2-135M-Instruct": golden("models/llama"),
   "Qwen/Qwen3-0.6B": golden("models/qwen3"),
+  "your-name/sql-adapter": golden("models/llama-lora"),
   "openai-community/gpt2": golden("models/gpt2"),
   "sentence-transformers/all-MiniLM-L6-v2": golden("models/bert"),
 };
@@ -31,6 +33,10 @@ const STAND_INS: Record<string, string> = {
 /** The tiny models' own template has no place for tools. */
 const TOOL_TEMPLATE = `{% for tool in tools or [] %}<tool_call>{{ tool.function.name }}{% endfor %}
 {% for message in messages %}{{ message.content }}{% endfor %}`;
+
+function filesOf(folder: string): string[] {
+  return folder.endsWith("-lora") ? ADAPTER_FILES : FILES;
+}
 
 function contents(folder: string, path: string, config?: object): Buffer {
   const bytes = readFileSync(join(folder, path));
@@ -40,7 +46,7 @@ function contents(folder: string, path: string, config?: object): Buffer {
 }
 
 function listing(folder: string, config?: object): object[] {
-  return FILES.map((path) => {
+  return filesOf(folder).map((path) => {
     const bytes = contents(folder, path, config);
     const oid = createHash("sha1").update(`blob ${bytes.length}\0`).update(bytes).digest("hex");
     return { type: "file", path, size: bytes.length, oid };
@@ -56,7 +62,7 @@ export async function startHub(config?: object): Promise<LocalHub> {
     const folder = STAND_INS[repository];
     if (folder && action === "revision") response.end(JSON.stringify({ sha: COMMIT }));
     else if (folder && action === "tree") response.end(JSON.stringify(listing(folder, config)));
-    else if (folder && FILES.includes(file)) response.end(contents(folder, file, config));
+    else if (folder && filesOf(folder).includes(file)) response.end(contents(folder, file, config));
     else response.writeHead(404).end();
   });
   await once(server.listen(0, "127.0.0.1"), "listening");

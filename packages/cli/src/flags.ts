@@ -16,6 +16,7 @@ export interface ModelFlags extends SourceFlags {
   readonly fuse?: readonly string[];
   readonly cpuExperts?: number;
   readonly gpuLayers?: number;
+  readonly lora?: string;
   readonly threads?: number;
   readonly context?: number;
 }
@@ -57,6 +58,7 @@ export function withSourceFlags(command: Command, ownDefault?: string): Command 
 
 export function withModelFlags(command: Command, ownDefault?: string): Command {
   return withSourceFlags(command, ownDefault)
+    .option("--lora <source>", "a LoRA adapter to apply: PEFT's folder, a GGUF, or owner/repo on the Hub")
     .addOption(backendOption("--backend <name>", "where to run"))
     .addOption(numericsOption("--numerics <policy>", "whether kernels may round", "fast"))
     .option("--activations <formats>", 'what matmuls take, by rows and family: "1=f32;2-=int8/g32,lm_head:f32"')
@@ -86,6 +88,7 @@ export function loadOptionsOf({
   threads,
   context,
   quant,
+  lora,
 }: ModelFlags): LoadOptions {
-  return { backend, numerics, activations, kv, state, fuse, cpuExperts, gpuLayers, threads, context, quant };
+  return { backend, numerics, activations, kv, state, fuse, cpuExperts, gpuLayers, threads, context, quant, lora };
 }

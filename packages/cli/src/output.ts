@@ -1,6 +1,6 @@
-import { createWriteStream, fstatSync, type Stats, statSync } from "node:fs";
+import { createWriteStream, fstatSync, readdirSync, type Stats, statSync } from "node:fs";
 import { realpath, rename, rm } from "node:fs/promises";
-import { resolve } from "node:path";
+import { dirname, resolve } from "node:path";
 import { pipeline } from "node:stream/promises";
 import { CliError } from "./errors.js";
 
@@ -22,8 +22,18 @@ function isSameFile(a: Stats | undefined, b: Stats | undefined): boolean {
 export interface Inputs {
   /** `-` is stdin. */
   readonly files?: readonly (string | undefined)[];
+  readonly adapter?: string;
   /** Present if the command reads a model, be it the default one. */
   readonly model?: { readonly source: string | undefined };
+}
+
+/** The files that an adapter on this machine may be read from. */
+function adapterFiles(source: string | undefined): string[] {
+  const stats = source && statOf(source);
+  if (!stats) return [];
+  const folder = stats.isDirectory() ? source : dirname(source);
+  const own = readdirSync(folder).filter((name) => /^adapter_(config|model)\.|\.gguf$/.test(name));
+  return [source, ...own.map((name) => resolve(folder, name))];
 }
 
 /** Refuses, before any work, an output that is one of the command's inputs or another of its outputs. It is keyed by flag. */
@@ -42,6 +52,7 @@ export async function checkOutputs(outputs: Record<string, string | undefined>, 
     const isAmong = (paths: readonly (string | undefined)[] = []): boolean =>
       paths.some((path) => path !== undefined && isSameFile(existing, statOf(path)));
     if (isAmong(inputs.files)) refuse(output, "an input of this command");
+    if (isAmong(adapterFiles(inputs.adapter))) refuse(output, "a file of the adapter being read");
     if (!inputs.model) continue;
     const { inspectModel } = await import("@plumbline/llm");
     if (isAmong((await inspectModel(inputs.model.source)).files)) refuse(output, "a file of the model being read");

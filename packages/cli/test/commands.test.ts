@@ -1,4 +1,4 @@
-import { readdirSync, readFileSync, writeFileSync } from "node:fs";
+import { cpSync, readdirSync, readFileSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { describe, expect, it } from "vitest";
 import { golden } from "../../../test/support/goldens.js";
@@ -40,6 +40,13 @@ describe("plumb logits", () => {
     );
     expect(readFileSync(out, "utf8")).toBe("kept");
     expect(readdirSync(scratch).filter((name) => name.startsWith("earlier"))).toEqual(["earlier"]);
+  });
+
+  it("does not write over its adapter", async () => {
+    const lora = join(scratch, "adapter");
+    cpSync(golden("models/llama-lora"), lora, { recursive: true });
+    const out = join(lora, "adapter_model.safetensors");
+    expectRefusal(await plumb([...LOGITS, "--tokens", "1", "--lora", lora, "--out", out]), /a file of the adapter/);
   });
 
   it("names a file that it cannot write", async () => {

@@ -1,4 +1,5 @@
 // Both ends of the worker's channel, on one thread. test/browser/worker.browser.test.ts has a real worker.
+import { readFileSync } from "node:fs";
 import { GpuError } from "@plumbline/executor";
 import { afterAll, describe, expect, onTestFinished, test, vi } from "vitest";
 import { z } from "zod";
@@ -256,4 +257,13 @@ test("progress and notices reach the page, in order, before the load ends", asyn
   const expected = await heard((options) => loadModel(LLAMA, options));
   expect(expected).toContainEqual([expect.objectContaining({ phase: "load" })]);
   expect(await heard((options) => connect(LLAMA, options))).toEqual(expected);
+});
+
+test("a request's adapter crosses to the worker, as a name or as a Blob", async () => {
+  const path = golden("models/llama-lora/adapter.gguf");
+  const model = await connect(LLAMA, { adapters: { tuned: path } });
+  const choices = [undefined, "tuned", new Blob([readFileSync(path)])];
+  const [plain, named, given] = await Promise.all(choices.map((lora) => all(model.logits([5, 6], { lora }))));
+  expect(given).toEqual(named);
+  expect(named).not.toEqual(plain);
 });

@@ -24,7 +24,7 @@ export function addLogits(plumb: Command): void {
 
 async function action(flags: LogitsFlags): Promise<void> {
   const { tokens, out, chunk } = flags;
-  await checkOutputs({ "--out": out }, { model: { source: flags.model } });
+  await checkOutputs({ "--out": out }, { model: { source: flags.model }, adapter: flags.lora });
   await withModel(flags, { fallback: false, tokenizer: false, greedy: true }, async (model) => {
     const shape = [tokens.length, model.vocabularySize];
     await interruptible((signal) =>

@@ -12,7 +12,7 @@ import { templateOptionsOf, withTemplateFlags } from "../template-flags.js";
 import { note } from "../terminal.js";
 
 /** `chatTemplate`, `schema` and `tools` name files. */
-interface RunFlags extends ModelFlags, Omit<ChatOptions, "schema" | "tools"> {
+interface RunFlags extends ModelFlags, Omit<ChatOptions, "schema" | "tools" | "lora"> {
   readonly system?: string;
   readonly raw?: boolean;
   readonly schema?: string;

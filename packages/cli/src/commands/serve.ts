@@ -31,6 +31,8 @@ export function addServe(plumb: Command): void {
   const model = serve.options.find((option) => option.long === "--model") as Option;
   model.argParser(collect).description +=
     "; NAME=SOURCE names it; may be repeated; with none, every cached model is served too";
+  const lora = serve.options.find((option) => option.long === "--lora") as Option;
+  lora.argParser(collect).description += "; NAME=SOURCE serves it as the model NAME, and may be repeated";
   serve.option("--embed <source>", "like -m, for a language model that is to embed text", collect);
   withTemplateFlags(serve)
     .addOption(

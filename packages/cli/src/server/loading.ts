@@ -11,16 +11,17 @@ import type { ServedModel } from "./core/guests.js";
 import type { Listed, ModelsOptions, Shelf } from "./core/models.js";
 
 /** The flags of `plumb serve` that say which models it has, and how they are loaded. */
-export interface ServedFlags extends Omit<ModelFlags, "model">, TemplateFlags, Pick<ChatOptions, "overflow"> {
+export interface ServedFlags extends Omit<ModelFlags, "model" | "lora">, TemplateFlags, Pick<ChatOptions, "overflow"> {
   readonly model?: readonly string[];
   readonly embed?: readonly string[];
+  readonly lora?: readonly string[];
   readonly cacheTokens?: number;
   readonly maxMemory?: number;
   /** In seconds. */
   readonly keepAlive: number;
 }
 
-interface Wanted extends Pick<LoadOptions, "embedding" | "offline" | "context"> {
+interface Wanted extends Pick<LoadOptions, "embedding" | "offline" | "context" | "lora" | "adapters"> {
   readonly name: string;
   /** Absent for the library's default model. */
   readonly source?: string;
@@ -41,12 +42,40 @@ function wantedOf(text: string, embedding?: boolean): Wanted {
   return { name: basename(path).replace(/(-\d{5}-of-\d{5})?\.(gguf|safetensors)$/, ""), source: text, embedding };
 }
 
-function wantedBy({ model = [], embed = [] }: ServedFlags): Wanted[] {
-  const wanted = [...model.map((text) => wantedOf(text)), ...embed.map((text) => wantedOf(text, true))];
-  const names = wanted.map(({ name }) => name);
+/** An adapter with no name is the model's own. Each other is served under its name. */
+function adaptersBy({ lora = [] }: ServedFlags): Pick<Wanted, "lora"> & { readonly named: [string, string][] } {
+  const named = lora.flatMap((text): [string, string][] => {
+    const { name, source = text } = wantedOf(text);
+    return source === text ? [] : [[name, source]];
+  });
+  const [own, second] = lora.filter((text) => wantedOf(text).source === text);
+  if (second === undefined) return { lora: own, named };
+  throw new CliError("bad-usage", "Two adapters have no name.", "name each one, as in --lora NAME=SOURCE.");
+}
+
+/** Adapters are the first model's. */
+function wantedBy(flags: ServedFlags): Wanted[] {
+  const { model = [], embed = [] } = flags;
+  const { lora, named } = adaptersBy(flags);
+  const [first = DEFAULT_MODEL, ...others] = [
+    ...model.map((text) => wantedOf(text)),
+    ...embed.map((text) => wantedOf(text, true)),
+  ];
+  const names = [...[first, ...others].map(({ name }) => name), ...named.map(([name]) => name)];
   const repeated = names.find((name, index) => names.indexOf(name) < index);
-  if (repeated === undefined) return wanted.length > 0 ? wanted : [DEFAULT_MODEL];
+  if (repeated === undefined) return [{ ...first, lora, adapters: Object.fromEntries(named) }, ...others];
   throw new CliError("bad-usage", `Two models are named "${repeated}".`, "name each one, as in -m NAME=SOURCE.");
+}
+
+/** The model under each of its adapters' names. */
+function adaptedModels(served: ServedModel, { adapters = {} }: Wanted): ServedModel[] {
+  const names = Object.keys(adapters);
+  if (names.length === 0 || !served.model.embeds) return names.map((name) => ({ ...served, name, lora: name }));
+  throw new CliError(
+    "bad-usage",
+    `"${served.name}" embeds, so it takes one adapter for all requests.`,
+    "give --lora no name.",
+  );
 }
 
 /** Among several models, `--context` is a ceiling, so that one whose own is shorter can be served with the rest. */
@@ -81,7 +110,11 @@ async function cacheShelf(flags: ServedFlags, load: Load): Promise<Shelf> {
     contextFor: ({ maxContext }) => Math.min(maxContext, flags.context ?? DEFAULT_CONTEXT),
     async plan(name) {
       const wanted = await withContext({ name, source: name, offline: true }, flags.context);
-      const options = { ...loadOptionsOf({ ...flags, model: name }), cacheTokens: flags.cacheTokens, onNotice() {} };
+      const options = {
+        ...loadOptionsOf({ ...flags, model: name, lora: undefined }),
+        cacheTokens: flags.cacheTokens,
+        onNotice() {},
+      };
       const { memory } = await planModel(name, { ...options, context: wanted.context, offline: true });
       return { bytes: Object.values(memory).reduce((a, b) => a + b), load: () => load(wanted) };
     },
@@ -103,18 +136,24 @@ export async function withServedModels(
       warn(`${name} goes on on the CPU. ${cause.message}`);
     };
     const { cacheTokens } = flags;
-    const model = await loadWithProgress({ ...flags, model: source, context }, { ...options, cacheTokens, onFallback });
+    const model = await loadWithProgress(
+      { ...flags, model: source, context, lora: undefined },
+      { ...options, cacheTokens, onFallback },
+    );
     return { name, source, model, chatDefaults, fallbacks: () => fallbacks };
   };
 
-  const servesCache = wanted[0] === DEFAULT_MODEL;
+  const servesCache = wanted[0].source === undefined;
   const isAlone = wanted.length === 1 && !servesCache;
   const models: ServedModel[] = [];
   try {
     for (const each of wanted) {
       models.push(await load(isAlone ? { ...each, context: flags.context } : await withContext(each, flags.context)));
     }
-    await use({ models, shelf: servesCache ? await cacheShelf(flags, load) : undefined });
+    await use({
+      models: [...models, ...adaptedModels(models[0], wanted[0])],
+      shelf: servesCache ? await cacheShelf(flags, load) : undefined,
+    });
   } finally {
     await Promise.all(models.map(({ model }) => model.dispose()));
   }

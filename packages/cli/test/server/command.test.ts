@@ -41,6 +41,23 @@ test("serves several models by name, under its flags, and drains on SIGTERM", as
   expect(await server.exit).toBe(0);
 });
 
+test("serves each named adapter as a model, and lets no request name a path", async () => {
+  const lora = golden("models/llama-lora");
+  const servers = await Promise.all([`tuned=${lora}`, lora].map((flag) => startReplica(["-m", LLAMA, "--lora", flag])));
+  const [named, own] = servers.map(({ url }) => clientOf(url).completions);
+  const request = { prompt: [5, 6, 7], max_tokens: 4, temperature: 0, echo: true, logprobs: 0 };
+  const [plain, tuned, expected] = await Promise.all([
+    named.create({ ...request, model: "model" }),
+    named.create({ ...request, model: "tuned" }),
+    own.create({ ...request, model: "model" }),
+  ]);
+  expect(servers[0].models).toEqual(["model", "tuned"]);
+  expect(tuned.choices).toEqual(expected.choices);
+  expect(tuned.choices[0].text).not.toBe(plain.choices[0].text);
+  await expect(named.create({ ...request, model: lora })).rejects.toMatchObject({ status: 404 });
+  await expect(named.create({ ...request, model: "model", ...{ lora } })).rejects.toMatchObject({ status: 400 });
+});
+
 test("says what is wrong with its flags", async () => {
   const { url } = await startReplica(["-m", LLAMA]);
   const serve = (...args: string[]): ReturnType<typeof plumb> =>

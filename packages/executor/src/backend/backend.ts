@@ -59,7 +59,7 @@ export interface Span {
   readonly embeddings?: readonly Embeddings[];
   /** For each row, where rope takes it to be: one number, or one for each of `Rope.axes`. By default its position. */
   readonly ropePositions?: readonly (readonly number[])[];
-  /** The row that an `embed` by "adapter" reads: by default 0, which stands for no adapter. */
+  /** The row that an `embed` by "adapter" reads: by default 0. */
   readonly adapter?: number;
   /** How many of the last rows are output rows. */
   readonly outputs: number;

@@ -1,3 +1,4 @@
+import type { Graph } from "@plumbline/ir";
 import type { Backend, LoadOptions, Runner, WeightReader } from "../backend/backend.js";
 import { ExecutorError, GpuError, isFault } from "../base/errors.js";
 import type { CheckRequest } from "../gpu/check/strike.js";
@@ -47,10 +48,10 @@ export interface PlacementOptions {
 /** Keeps a model loaded somewhere: on the GPU until that fails, then on the CPU, and back after a loss. */
 export class Placement {
   readonly #backends: Backends;
-  readonly #read: WeightReader;
   readonly #options: PlacementOptions;
   readonly #disposal = new AbortController();
   #sizing: Sizing;
+  #read: WeightReader;
   #onGpu: boolean;
   #lease: GpuLease | undefined;
   #runner: Runner | undefined;
@@ -97,6 +98,22 @@ export class Placement {
     await this.#freed;
     options.signal?.throwIfAborted();
     return this.#adopt(await backend.load(plan, this.#read, options));
+  }
+
+  /** Loads another graph, once this one's memory is free. If that fails, `runner` gives this one again. */
+  async replace(graph: Graph, read: WeightReader): Promise<Runner> {
+    const before = [this.#sizing, this.#read] as const;
+    const sizing = this.#sizing.withGraph(graph);
+    // What the planner refuses should cost no reload.
+    sizing.planFor(await this.#backends.host());
+    this.#release();
+    [this.#sizing, this.#read] = [sizing, read];
+    try {
+      return await this.runner();
+    } catch (error) {
+      [this.#sizing, this.#read] = before;
+      throw error;
+    }
   }
 
   /** Moves to a new device if there is one, and otherwise stays. */

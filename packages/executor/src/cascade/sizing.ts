@@ -108,6 +108,11 @@ export class Sizing {
     return new Sizing(this.graph, { ...this.options, cpuExperts, gpuLayers });
   }
 
+  /** Another graph, under the same options. */
+  withGraph(graph: Graph): Sizing {
+    return new Sizing(graph, this.options);
+  }
+
   /** `wide` keeps the cache and any state in f32, whatever the policy says. `host` takes what is offloaded. */
   planFor(backend: Backend, { wide = false, host }: { wide?: boolean; host?: Backend } = {}): Plan {
     const policy: Policy = wide ? { ...this.#policy, cache: "f32", state: "f32" } : this.#policy;

@@ -64,16 +64,14 @@ export interface EvaluateOptions extends PromptOptions {
 
 /** A loaded graph that serves any number of requests at once. */
 export class Engine {
-  readonly #graph: Graph;
-  readonly #vocabulary: number;
   readonly #placement: Placement;
   readonly #scheduler: Scheduler;
   readonly #onDispose: () => void;
+  #graph: Graph;
   #disposal: Promise<void> | undefined;
 
   private constructor(graph: Graph, placement: Placement, onDispose: () => void) {
     this.#graph = graph;
-    this.#vocabulary = tableRows(graph, "token");
     this.#placement = placement;
     this.#scheduler = new Scheduler(graph, placement);
     this.#onDispose = onDispose;
@@ -172,6 +170,16 @@ export class Engine {
     yield* this.#scheduler.stream(new EvaluationJob([...tokens], inputs, [...read], chunk), signal);
   }
 
+  /**
+   * Loads another graph in this one's place, such as the same model with one more adapter. Requests under way wait, and
+   * are then computed again, so it must take their inputs. If it cannot be loaded, the old one stays.
+   */
+  async reload(graph: Graph, read: WeightReader): Promise<void> {
+    if (this.#disposal) throw disposed();
+    await this.#scheduler.reload(graph, read);
+    this.#graph = graph;
+  }
+
   /** Frees the weights and the cache, and fails the requests under way. A process can exit without it. */
   dispose(): Promise<void> {
     if (!this.#disposal) {
@@ -179,6 +187,10 @@ export class Engine {
       this.#disposal = this.#placement.dispose().finally(this.#onDispose);
     }
     return this.#disposal;
+  }
+
+  get #vocabulary(): number {
+    return tableRows(this.#graph, "token");
   }
 
   #checkRequest(tokens: readonly number[], options: GenerateOptions | EvaluateOptions): PromptInputs {

@@ -16,7 +16,7 @@ export interface PromptOptions {
    * go on from the highest. By default 0, 1, 2 and so on.
    */
   readonly ropePositions?: readonly (number | readonly number[])[];
-  /** Which of the graph's adapters to apply, counted from 1. By default 0, which is none. */
+  /** Which of the graph's adapters to apply: a row of its table of routes. By default 0. */
   readonly adapter?: number;
 }
 

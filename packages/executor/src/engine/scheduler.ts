@@ -1,5 +1,5 @@
 import type { Graph } from "@plumbline/ir";
-import type { Runner, StepResult } from "../backend/backend.js";
+import type { Runner, StepResult, WeightReader } from "../backend/backend.js";
 import type { Placement } from "../cascade/placement.js";
 import { type Batch, Batcher } from "./batcher.js";
 import type { Job } from "./jobs.js";
@@ -27,14 +27,14 @@ export interface Occupancy {
 
 /** Keeps the runner fed while any job can go on. An idle engine holds no timer, so it lets the process exit. */
 export class Scheduler {
-  readonly #graph: Graph;
   readonly #placement: Placement;
   readonly #line = new Line((job, reason) => {
     this.#remove(job);
     job.fail(reason, { atOnce: true });
   });
+  #graph: Graph;
   #run: Run | undefined;
-  #loading = false;
+  #loading: Promise<void> | undefined;
   #woken = false;
   /** After a shared step fails for good, jobs take turns, so that only the one at fault gets the error. */
   #takingTurns = false;
@@ -67,6 +67,18 @@ export class Scheduler {
     }
   }
 
+  /** Goes on with another graph. Its runner starts empty, so every job replays. */
+  async reload(graph: Graph, read: WeightReader): Promise<void> {
+    while (this.#loading) await this.#loading;
+    this.#run = undefined;
+    const replaced = this.#placement.replace(graph, read).then((runner) => {
+      this.#graph = graph;
+      return runner;
+    });
+    this.#load(replaced.catch(() => this.#placement.runner()));
+    await replaced;
+  }
+
   failAll(error: unknown, options?: { readonly atOnce: boolean }): void {
     for (const job of this.#jobs) {
       job.fail(error, options);
@@ -82,7 +94,7 @@ export class Scheduler {
   #add(job: Job, signal: AbortSignal | undefined): void {
     if (this.#jobs.length === 0) {
       this.#takingTurns = false;
-      if (!this.#loading && this.#placement.mayReturnToGpu) void this.#load(this.#placement.returnToGpu());
+      if (!this.#loading && this.#placement.mayReturnToGpu) this.#load(this.#placement.returnToGpu());
     }
     job.onChosen = () => (job.ended ? this.#remove(job) : this.#wake());
     this.#line.add(job, signal);
@@ -105,8 +117,11 @@ export class Scheduler {
     });
   }
 
-  async #load(loading: Promise<Runner>): Promise<void> {
-    this.#loading = true;
+  #load(loading: Promise<Runner>): void {
+    this.#loading = this.#adopt(loading);
+  }
+
+  async #adopt(loading: Promise<Runner>): Promise<void> {
     try {
       const runner = await loading;
       if (runner !== this.#run?.runner)
@@ -114,7 +129,7 @@ export class Scheduler {
     } catch (error) {
       this.failAll(error);
     }
-    this.#loading = false;
+    this.#loading = undefined;
     this.#wake();
   }
 

@@ -1,6 +1,7 @@
 import { type GraphBuilder, GraphError, type Value } from "./builder.js";
 import type { Routing, Weight } from "./graph.js";
-import { elementwise } from "./ops.js";
+import { elementwise, outputRows } from "./ops.js";
+import { split } from "./recurrent.js";
 import { expectShape, plain, vector } from "./shapes.js";
 
 /** Kernels keep a few words for each expert in workgroup memory. */
@@ -19,13 +20,17 @@ export function topK(logits: Value, { used, scoring, renormalize, scale }: Routi
 }
 
 function routingOf({ name, operation, inputs }: Value): { experts: number; used: number } {
-  if (operation.op === "embed" && operation.by === "adapter") return { experts: operation.weight.rows - 1, used: 1 };
   if (operation.op !== "top_k") throw new GraphError("bad-graph", `${name} is not routes.`, "pass the result of topK.");
   return { experts: inputs[0].width, used: operation.used };
 }
 
-function routed(op: "expert_gate_up" | "expert_down", x: Value, routes: Value, weight: Weight): Value {
-  const { experts, used } = routingOf(routes);
+function routed(
+  op: "expert_gate_up" | "expert_down",
+  x: Value,
+  routes: Value,
+  weight: Weight,
+  { experts, used } = routingOf(routes),
+): Value {
   const perRoute = op === "expert_down";
   const width = weight.columns * (perRoute ? used : 1);
   expectShape(
@@ -72,12 +77,21 @@ export function epReduce(a: Value, b: Value): Value {
 
 /**
  * LoRA: `base` plus scale·B·A·x, with the matrices of each row's adapter. Adapters are routed as experts are: `a` and
- * `b` have one adapter's rows after another's, and `routes` is an `embed` by "adapter". For n adapters its table has
- * (n, 0) in row 0, which applies none, and (i − 1, the scale) in row i. Pad the rank with zeros to a multiple of 8.
+ * `b` have one adapter's rows after another's, and `routes` is an `embed` by "adapter". A row of its table has an
+ * adapter's place among the n, and its scale; or (n, 0) to apply none. Pad the rank, and each adapter's rows of `b`, with
+ * zeros to a multiple of 8.
  */
 export function lora(base: Value, x: Value, routes: Value, a: Weight, b: Weight): Value {
   expectShape(routes.width === 2, `${routes.name} has ${routes.width} values; expected an adapter and its scale.`);
-  return blend(expertDown(expertGateUp(x, routes, a), routes, b), routes, base);
+  const routing = { experts: a.rows / b.columns, used: 1 };
+  expectShape(
+    Number.isInteger(routing.experts),
+    `${a.name} has ${a.rows} rows; expected ${b.columns} for each adapter.`,
+  );
+  const own = x.rows === routes.rows ? routes : outputRows(routes);
+  const padded = routed("expert_down", routed("expert_gate_up", x, own, a, routing), own, b, routing);
+  const update = padded.width === base.width ? padded : split(padded, 0, base.width);
+  return base.graph.append({ op: "blend", used: 1 }, [update, own, base], base.width);
 }
 
 export function receive(graph: GraphBuilder, width: number, ...sent: Value[]): Value {

@@ -15,7 +15,7 @@ import { openGguf } from "./gguf.js";
 import { cacheEntryFor, openCached, parseQuant, quantized, writeCached } from "./quantize.js";
 import { openTransformers } from "./transformers.js";
 
-async function find(source: ModelSource, session: Session): Promise<Location> {
+export async function findSource(source: ModelSource, session: Session): Promise<Location> {
   if (source instanceof URL || (typeof source === "string" && source !== "")) return locate(String(source), session);
   const blobs: readonly unknown[] = Array.isArray(source) ? source : [source];
   if (blobs.length > 0 && blobs.every((blob) => blob instanceof Blob)) return locateBlobs(blobs);
@@ -115,7 +115,7 @@ export async function openCheckpoint(source: ModelSource, options: OpenOptions =
   const format = parseQuant(options.quant);
   const resources = new Resources(options);
   try {
-    const location = await find(source, resources);
+    const location = await findSource(source, resources);
     const folder = resources.adopt(location.folder);
     const entries = location.entries.length > 0 ? location.entries : chooseEntries(folder);
     const stored = await openStored(folder, entries, options);

@@ -23,8 +23,16 @@ const OLD_KINDS: Readonly<Record<string, string>> = { gamma: "weight", beta: "bi
 /** A layer's number, or an expert's. */
 const NUMBER = /(?<=\.)\d+(?=\.)/g;
 
-function canonical(stored: Tensor, dialect: TransformersDialect, { architecture }: ModelConfig): Tensor {
-  const prefix = new RegExp(`^((${PREFIXES.concat(dialect.prefix ?? []).join("|")})\\.)+`);
+function prefixOf(dialect: TransformersDialect): RegExp {
+  return new RegExp(`^((${PREFIXES.concat(dialect.prefix ?? []).join("|")})\\.)+`);
+}
+
+export function knowsModule(dialect: TransformersDialect, path: string): boolean {
+  return Object.hasOwn(dialect.modules, path.replace(prefixOf(dialect), "").replace(NUMBER, "#"));
+}
+
+export function canonical(stored: Tensor, dialect: TransformersDialect, { architecture }: ModelConfig): Tensor {
+  const prefix = prefixOf(dialect);
   // Stacked experts and a recurrence's rates are bare parameters, with no `.weight`.
   const [, path = "", kind = "weight"] =
     stored.name.replace(prefix, "").match(/^(.+?)(?:\.(weight|bias|gamma|beta))?$/) ?? [];

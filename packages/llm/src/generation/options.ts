@@ -1,9 +1,10 @@
 import type { Sampling } from "@plumbline/executor/backends";
 import { BOOLEAN, between, integer, ofType, type Rule, SIGNAL } from "../base/checks.js";
 import { SCHEMA, type Schema } from "../grammar/schema.js";
+import { LORA, type LoraOption } from "../lora/options.js";
 import type { Penalties } from "./penalties.js";
 
-export interface GenerateOptions<Output = unknown> extends Penalties {
+export interface GenerateOptions<Output = unknown> extends Penalties, LoraOption {
   /** By default, as many as the context has room for. */
   readonly maxTokens?: number;
   /** 0, the default, always takes the likeliest token. */
@@ -67,6 +68,7 @@ export const GENERATE_RULES: Record<keyof GenerateOptions, Rule> = {
   ignoreEos: BOOLEAN,
   reusePrefix: BOOLEAN,
   speculate: BOOLEAN,
+  lora: LORA,
   signal: SIGNAL,
 };
 

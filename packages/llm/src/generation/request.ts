@@ -4,6 +4,7 @@ import { LlmError } from "../base/errors.js";
 import { jsonSchemaOf, parseOutput } from "../grammar/schema.js";
 import { type Value, value } from "../grammar/terms.js";
 import type { ValueReader } from "../grammar/value-reader.js";
+import type { Adapters } from "../lora/adapters.js";
 import { Detokenizer, type Position } from "../text/detokenizer.js";
 import type { Tokenizer } from "../text/tokenizer.js";
 import type { Constraint } from "./constraint.js";
@@ -16,6 +17,7 @@ import type { Request } from "./stream.js";
 /** What a request needs of its model. */
 export interface ModelParts {
   readonly engine: Engine;
+  readonly adapters: Adapters;
   readonly vocabularySize: number;
   readonly endTokens: readonly number[];
   readonly tokenizer: Tokenizer | undefined;
@@ -66,6 +68,7 @@ export async function createRequest(
     reusePrefix,
     speculate,
     signal,
+    adapter: await model.adapters.slotOf(options, engine),
     // Nothing can follow the end of a grammar.
     stopTokens: options.ignoreEos && !constraint ? [] : endTokens,
   };

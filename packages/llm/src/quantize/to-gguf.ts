@@ -3,10 +3,11 @@ import { encodeValues } from "@plumbline/codecs";
 import type { StoredModel } from "../checkpoint/checkpoint.js";
 import { type MetadataValues, plainValue, type ShapedTensor } from "../formats/gguf/writer.js";
 import { inexpressible, Settings } from "../formats/settings.js";
-import { type Tensor, tensorBytes } from "../formats/tensor.js";
+import type { Tensor } from "../formats/tensor.js";
 import { type LayerSpec, layerOf } from "../models/parts/config.js";
 import { expertKeys, expertsShape } from "../models/parts/experts.js";
 import { epsilonKeyOf, ROPE_TENSORS, type RopeTensors, readGgufConfig } from "../models/parts/from-gguf.js";
+import { reorderedPairs } from "../models/parts/pairs.js";
 import { type RopeSettings, ropeOf, yarnMagnitude } from "../models/parts/rope.js";
 
 export function asGguf(stored: StoredModel): { metadata: MetadataValues; tensors: ShapedTensor[] } {
@@ -40,9 +41,8 @@ export function asGguf(stored: StoredModel): { metadata: MetadataValues; tensors
   expectReadBack(stored, own, divisors);
 
   const shaped = all.map((tensor) => {
-    const isPaired = rope && family.rope?.pairing === "adjacent" && /\.attn_[qk]\./.test(tensor.name);
     const shape = expertsShape(tensor, config) ?? family.gguf.shape?.(tensor, config);
-    return { ...(isPaired ? withPairsAdjacent(tensor, rope) : tensor), shape };
+    return { ...reorderedPairs(tensor, family, config, "gguf"), shape };
   });
   const prefixed = Object.entries(own).map(([key, value]) => [`${architecture}.${key}`, value]);
   return {
@@ -106,27 +106,4 @@ function ropeTensors(rope: RopeSettings): [string, Float32Array][] {
   const { frequencies: scaled } = ropeOf(rope);
   const { frequencies: plain } = ropeOf({ ...rope, scaling: undefined });
   return [[ROPE_TENSORS.llama3, Float32Array.from(plain, (frequency, pair) => frequency / scaled[pair])]];
-}
-
-/** Reorders each head's outputs, which are rows of a matrix or values of a bias, so that those that turn together meet. */
-function withPairsAdjacent(source: Tensor, { headDim, rotated }: RopeSettings): Tensor {
-  const isBias = source.rows === 1;
-  const outputBytes = tensorBytes({ ...source, rows: 1, columns: isBias ? 1 : source.columns });
-  const reordered = (heads: Uint8Array): Uint8Array => {
-    const result = heads.slice();
-    for (let head = 0; head * outputBytes < heads.length; head += headDim) {
-      for (let output = 0; output < rotated; output++) {
-        const from = (head + (output >> 1) + (output % 2) * (rotated / 2)) * outputBytes;
-        result.set(heads.subarray(from, from + outputBytes), (head + output) * outputBytes);
-      }
-    }
-    return result;
-  };
-  async function read(firstRow: number, rowCount: number): Promise<Uint8Array> {
-    if (isBias) return reordered(await source.read(0, 1));
-    const skipped = firstRow % headDim;
-    const heads = await source.read(firstRow - skipped, Math.ceil((skipped + rowCount) / headDim) * headDim);
-    return reordered(heads).subarray(skipped * outputBytes, (skipped + rowCount) * outputBytes);
-  }
-  return { ...source, read };
 }

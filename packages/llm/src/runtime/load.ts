@@ -1,4 +1,5 @@
 import { Executor, type ExecutorOptions } from "@plumbline/executor";
+import type { Graph } from "@plumbline/ir";
 import { type Policy, parseActivations, policyNamed } from "@plumbline/vocab";
 import { CACHE_FORMATS, type CacheFormat, STATE_FORMATS, type StateFormat } from "@plumbline/vocab/internal";
 import { BOOLEAN, checkOptions, integer, ofType, oneOf, type Rule, SIGNAL } from "../base/checks.js";
@@ -6,6 +7,8 @@ import { buildModel } from "../checkpoint/build.js";
 import type { Checkpoint, ModelSource } from "../checkpoint/checkpoint.js";
 import { openCheckpoint } from "../checkpoint/open.js";
 import type { SourceOptions } from "../hub/files.js";
+import { Adapters } from "../lora/adapters.js";
+import { ADAPTER_RULES, type AdapterOptions } from "../lora/options.js";
 import { buildTokenizer, readText } from "../text/read.js";
 import { samplingInOllama } from "../text/sampling.js";
 import { Model } from "./model.js";
@@ -22,6 +25,7 @@ export interface Progress {
 
 export interface LoadOptions
   extends SourceOptions,
+    AdapterOptions,
     Pick<ExecutorOptions, "backend" | "gpu" | "onFallback" | "onNotice"> {
   /** `exact` keeps activations and the cache in f32; `fast`, the default, lets kernels round them. */
   readonly numerics?: "fast" | "exact";
@@ -62,6 +66,7 @@ export interface LoadOptions
 }
 
 export const LOAD_RULES: Record<keyof LoadOptions, Rule> = {
+  ...ADAPTER_RULES,
   backend: oneOf("auto", "gpu", "cpu", "reference"),
   numerics: oneOf("fast", "exact"),
   activations: ofType("string"),
@@ -129,6 +134,19 @@ export async function loadModel(source?: ModelSource, options: LoadOptions = {})
   }
 }
 
+/** The model's adapters, of which it has none yet. */
+export function adaptersOf(checkpoint: Checkpoint, graph: Graph, options: LoadOptions): Adapters {
+  const { hub, offline, onNotice: onWarning = console.error } = options;
+  // The executor asks for weights only once it has accepted the model, so a refusal costs no download.
+  let prepared: Promise<void> | undefined;
+  const read: Checkpoint["read"] = async (...range) => {
+    prepared ??= checkpoint.prepare();
+    await prepared;
+    return checkpoint.read(...range);
+  };
+  return new Adapters({ stored: checkpoint.stored, graph, read }, { hub, offline, onWarning });
+}
+
 async function loadCheckpoint(checkpoint: Checkpoint, numerics: Policy, options: LoadOptions): Promise<Model> {
   const { backend, gpu, onFallback, onNotice, threads, maxMemory, fallback, signal, onProgress } = options;
   const { graph, context, vocabulary, embedding } = buildModel(checkpoint, options.context, options);
@@ -138,16 +156,10 @@ async function loadCheckpoint(checkpoint: Checkpoint, numerics: Policy, options:
     sampling,
     ...chatFormat
   } = await readText(checkpoint.text, options.tokenizer ?? true);
+  const adapters = adaptersOf(checkpoint, graph, options);
+  const adapted = await adapters.open(options, { signal, onProgress });
   const executor = await Executor.create({ backend, gpu, onFallback, onNotice });
-
-  // The executor asks for weights only once it has accepted the model, so a refusal costs no download.
-  let prepared: Promise<void> | undefined;
-  const read: Checkpoint["read"] = async (...range) => {
-    prepared ??= checkpoint.prepare();
-    await prepared;
-    return checkpoint.read(...range);
-  };
-  const loading = executor.load(graph, read, {
+  const loading = executor.load(adapted.graph, adapted.read, {
     numerics,
     context,
     cacheTokens: options.cacheTokens,
@@ -165,6 +177,7 @@ async function loadCheckpoint(checkpoint: Checkpoint, numerics: Policy, options:
     return new Model({
       executor,
       engine,
+      adapters,
       checkpoint,
       vocabularySize: vocabulary,
       tokenizer,

@@ -14,19 +14,21 @@ import { GENERATE_RULES, type GenerateOptions } from "../generation/options.js";
 import { createRequest, expectTokenizer } from "../generation/request.js";
 import type { ChosenLogprob, Generation } from "../generation/result.js";
 import { type Request, startGeneration } from "../generation/stream.js";
+import type { Adapters } from "../lora/adapters.js";
+import { LORA, type LoraOption } from "../lora/options.js";
 import type { EmbeddingConfig } from "../models/parts/head.js";
 import { decoding } from "../text/detokenizer.js";
 import { countedUpTo, excessOf } from "../text/fit.js";
 import type { RecommendedSampling } from "../text/sampling.js";
 import type { Tokenizer } from "../text/tokenizer.js";
 
-export interface LogitsOptions {
+export interface LogitsOptions extends LoraOption {
   /** The most tokens in one step; 1 takes the decode kernels. */
   readonly chunk?: number;
   readonly signal?: AbortSignal;
 }
 
-export interface LogprobsOptions {
+export interface LogprobsOptions extends LoraOption {
   /** How many of the likeliest tokens to report at each place: 0, the default, to 20. */
   readonly top?: number;
   readonly signal?: AbortSignal;
@@ -52,6 +54,7 @@ interface Requests {
 interface Parts {
   readonly executor: Executor;
   readonly engine: Engine;
+  readonly adapters: Adapters;
   readonly checkpoint: Checkpoint;
   readonly vocabularySize: number;
   readonly tokenizer: Tokenizer | undefined;
@@ -186,9 +189,12 @@ export class Model {
   /** Yields, for each token in turn, the logits of the one after it. */
   async *logits(tokens: TokenIds, options: LogitsOptions = {}): AsyncGenerator<Float32Array, void, undefined> {
     this.#expectHead();
-    checkOptions(options, { chunk: integer(1), signal: SIGNAL });
+    checkOptions(options, { chunk: integer(1), lora: LORA, signal: SIGNAL });
     const width = this.vocabularySize;
-    const steps = this.#parts.engine.evaluate(checkTokens(tokens, width), { ...options, read: ["logits"] });
+    const { engine, adapters } = this.#parts;
+    const ids = checkTokens(tokens, width);
+    const adapter = await adapters.slotOf(options, engine);
+    const steps = engine.evaluate(ids, { ...options, adapter, read: ["logits"] });
     for await (const { rows, values } of steps) {
       for (let row = 0; row < rows; row++) yield values.logits.subarray(row * width, (row + 1) * width);
     }
@@ -196,11 +202,11 @@ export class Model {
 
   /** Yields, for each token but the first, how likely the model finds it after those before it. */
   async *logprobs(tokens: TokenIds, options: LogprobsOptions = {}): AsyncGenerator<ChosenLogprob, void, undefined> {
-    checkOptions(options, { top: GENERATE_RULES.logprobs, signal: SIGNAL });
+    checkOptions(options, { top: GENERATE_RULES.logprobs, lora: LORA, signal: SIGNAL });
     const ids = checkTokens(tokens, this.vocabularySize);
     if (ids.length < 2) return;
     let next = 1;
-    for await (const logits of this.logits(ids.slice(0, -1), { signal: options.signal })) {
+    for await (const logits of this.logits(ids.slice(0, -1), { lora: options.lora, signal: options.signal })) {
       yield logprobOf(logits, ids[next++], options.top ?? 0, this.#parts.tokenizer);
     }
   }
@@ -214,7 +220,8 @@ export class Model {
 
   /** Frees the weights, and fails the requests under way. A process can exit without it. */
   async dispose(): Promise<void> {
-    const { executor, checkpoint } = this.#parts;
+    const { executor, checkpoint, adapters } = this.#parts;
+    adapters.close();
     await executor.dispose();
     await checkpoint.close();
   }

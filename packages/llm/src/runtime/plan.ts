@@ -3,7 +3,7 @@ import type { StepProfile } from "@plumbline/executor/internal";
 import { BOOLEAN, checkOptions } from "../base/checks.js";
 import { buildModel } from "../checkpoint/build.js";
 import type { ModelSource } from "../checkpoint/checkpoint.js";
-import { LOAD_RULES, type LoadOptions, openSource, policyOf } from "./load.js";
+import { adaptersOf, LOAD_RULES, type LoadOptions, openSource, policyOf } from "./load.js";
 
 export interface PlanOptions extends LoadOptions {
   /** `true` loads the weights, and measures each kernel in a prompt step and a decode step. */
@@ -20,14 +20,14 @@ export async function planModel(source?: ModelSource, options: PlanOptions = {})
   const checkpoint = await openSource(source, options);
   let executor: Executor | undefined;
   try {
-    const { graph, context } = buildModel(checkpoint, options.context, options);
+    const { graph: base, context } = buildModel(checkpoint, options.context, options);
+    const { threads, signal, onProgress } = options;
+    const { graph, read } = await adaptersOf(checkpoint, base, options).open(options, { signal, onProgress });
     executor = await Executor.create({ backend, gpu, onNotice });
     const sizing = { numerics, context, cacheTokens: options.cacheTokens, maxMemory, cpuExperts, gpuLayers };
     const planned = await executor.plan(graph, sizing);
     if (!options.profile) return planned;
-    await checkpoint.prepare();
-    const { threads, signal } = options;
-    return { ...planned, profile: await executor.profile(graph, checkpoint.read, { ...sizing, threads, signal }) };
+    return { ...planned, profile: await executor.profile(graph, read, { ...sizing, threads, signal }) };
   } finally {
     await Promise.all([executor?.dispose(), checkpoint.close()]);
   }

@@ -7,6 +7,8 @@ export interface ServedModel {
   /** What it was loaded from, which requests may call it too. */
   readonly source?: string;
   readonly model: Model;
+  /** Present if this is another served model with one of its adapters: the name of that adapter. */
+  readonly lora?: string;
   /** What a chat request gets unless it says otherwise. */
   readonly chatDefaults: Pick<ChatOptions, "thinking" | "chatTemplate" | "templateVariables" | "overflow">;
   /** How often it has left the GPU, its load included. */

@@ -55,15 +55,17 @@ export class Models {
       expires: Infinity,
     }));
     this.#shelf = shelf;
-    this.#guests = shelf && new Guests(shelf, shelf.maxBytes - this.#fixed.reduce((sum, { bytes }) => sum + bytes, 0));
+    this.#guests =
+      shelf && new Guests(shelf, shelf.maxBytes - this.residents.reduce((sum, { bytes }) => sum + bytes, 0));
   }
 
+  /** An adapter is part of its model, and is not counted again. */
   get residents(): Resident[] {
-    return [...this.#fixed, ...(this.#guests?.all ?? [])];
+    return [...this.#fixed.filter(({ served }) => !served.lora), ...(this.#guests?.all ?? [])];
   }
 
   resident(name: string): Resident | undefined {
-    return this.residents.find((each) => each.name === name);
+    return [...this.#fixed, ...this.residents].find((each) => each.name === name);
   }
 
   async list(): Promise<Listed[]> {
@@ -74,7 +76,7 @@ export class Models {
   /** The full name of a request's model. It need not give one if only one of those that stay loaded can serve it. */
   async find(name: string | undefined, task: Task): Promise<string> {
     if (name) return (this.resident(name) ?? (await this.named(name))).name;
-    const able = this.#fixed.filter(({ served }) => can(served, task));
+    const able = this.#fixed.filter(({ served }) => !served.lora && can(served, task));
     if (able.length === 1) return able[0].name;
     throw this.#wrongModel("missing_required_parameter", "model is missing", task);
   }

@@ -111,7 +111,10 @@ export function isChat(prompt: AnswerRequest["prompts"][number]): boolean {
 }
 
 /** The client's options win over the server's flags, those over the model's own settings, and those over the dialect's. */
-export function optionsFor(request: Omit<AnswerRequest, "model">, { model, chatDefaults }: ServedModel): ChatOptions {
+export function optionsFor(
+  request: Omit<AnswerRequest, "model">,
+  { model, chatDefaults, lora }: ServedModel,
+): ChatOptions {
   const flags = isChat(request.prompts[0]) ? chatDefaults : {};
   const layers: ChatOptions[] = [
     { temperature: 1 },
@@ -124,6 +127,8 @@ export function optionsFor(request: Omit<AnswerRequest, "model">, { model, chatD
   const variables = layers.flatMap((layer) => layer.templateVariables ?? []);
   return {
     ...Object.fromEntries(set),
+    // A client chooses an adapter only by the model's name, so that none can name a path.
+    lora,
     ...(variables.length > 0 && { templateVariables: Object.assign({}, ...variables) }),
   };
 }

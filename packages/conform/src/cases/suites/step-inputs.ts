@@ -1,5 +1,5 @@
 // What a span can carry beside its tokens.
-import { add, embed, lora, rope } from "@plumbline/ir";
+import { add, embed, lmHead, lora, outputRows, rope } from "@plumbline/ir";
 import { cases } from "../define.js";
 import { ropeOf } from "../scene.js";
 import { batchOf } from "../steps.js";
@@ -36,6 +36,20 @@ export const stepInputCases = [
     },
     script: ({ batch, first }, random) => [
       batchOf(random, batch, "normal").map((span, index) => ({ ...span, adapter: (first + index) % 3 })),
+    ],
+  }),
+  // A head's rows are output rows, and its width need not fill a tile. Only the second adapter changes it.
+  ...cases("embed.adapter.head", {
+    shapes: {},
+    inputs: { batch: ["0+1", "0+2,0+1,5+3"] },
+    build(_, scene) {
+      const x = outputRows(scene.input(45));
+      const routes = embed(scene.graph, scene.weight("f32", 2, [1, 0, 1, 0, 0, 1.5]), "adapter");
+      const base = lmHead(x, { weight: scene.matrix("f16", 21, 45) });
+      return lora(base, x, routes, scene.matrix("bf16", 40, 45), scene.matrix("bf16", 24, 40));
+    },
+    script: ({ batch }, random) => [
+      batchOf(random, batch, "normal").map((span, index) => ({ ...span, adapter: 2 - index })),
     ],
   }),
   // Each row has three positions that are not its place in the cache, and the pairs take turns among them.

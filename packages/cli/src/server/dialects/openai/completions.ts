@@ -1,5 +1,5 @@
 import { setImmediate as pause } from "node:timers/promises";
-import type { Chunk, Model, TokenLogprob } from "@plumbline/llm";
+import type { ChatOptions, Chunk, Model, TokenLogprob } from "@plumbline/llm";
 import { z } from "zod";
 import { MAX_LOGPROBS, prepareAnswers } from "../../core/answers.js";
 import type { Exchange, Reply } from "../../core/exchange.js";
@@ -55,7 +55,7 @@ async function scorePrompt(
   ids: readonly number[],
   text: string,
   top: number,
-  signal: AbortSignal,
+  { lora, signal }: Pick<ChatOptions, "lora" | "signal">,
 ): Promise<Placed[]> {
   const utf8 = new TextDecoder("utf-8", { ignoreBOM: true });
   let next = 0;
@@ -69,7 +69,7 @@ async function scorePrompt(
   }
   const [first = []] = await model.tokenBytes(ids.slice(0, 1));
   const placed = [place({ bytes: [...first] })];
-  for await (const token of model.logprobs(ids, { top, signal })) {
+  for await (const token of model.logprobs(ids, { top, lora, signal })) {
     placed.push(place(token));
     await pause();
   }
@@ -93,7 +93,7 @@ export async function completions(exchange: Exchange): Promise<Reply> {
   for (const [index, prompt] of given.entries()) {
     // Ids are spelt out only if the answer needs that, since a model can be without a tokenizer.
     const text = typeof prompt === "string" ? prompt : echo ? await model.detokenize(prompt) : "";
-    const scored = isScored ? await scorePrompt(model, prompts[index].tokens, text, top, exchange.visit.signal) : [];
+    const scored = isScored ? await scorePrompt(model, prompts[index].tokens, text, top, answers.options) : [];
     for (let each = 0; each < n; each++)
       choices.push({ echoed: echo ? text : "", tokens: [...scored], offset: text.length });
   }
