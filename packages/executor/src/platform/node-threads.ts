@@ -1,4 +1,5 @@
 import { availableParallelism } from "node:os";
+import { setImmediate } from "node:timers";
 import { setFlagsFromString } from "node:v8";
 import { type Transferable, Worker } from "node:worker_threads";
 import type { Threads } from "./threads.js";
@@ -16,8 +17,11 @@ export const threads: Threads = {
       // Its garbage is small and short-lived, and by default each thread would gather up to 32 MB of it.
       resourceLimits: { maxYoungGenerationSizeMb: 2 },
     });
-    const onExit = (code: number): void => onCrash(new Error(`it exited with code ${code}`));
-    worker.on("message", onMessage).on("messageerror", onCrash).on("error", onCrash).on("exit", onExit);
+    // Node hands over up to 1,000 messages before the event loop turns, so a quick worker would keep all else waiting.
+    const receive = (message: unknown): void => void setImmediate(onMessage, message);
+    const crash = (cause: Error): void => void setImmediate(onCrash, cause);
+    const onExit = (code: number): void => crash(new Error(`it exited with code ${code}`));
+    worker.on("message", receive).on("messageerror", crash).on("error", crash).on("exit", onExit);
     return {
       post: (message, transfer) => worker.postMessage(message, transfer as Transferable[]),
       holdOpen: (hold) => (hold ? worker.ref() : worker.unref()),

@@ -1,4 +1,5 @@
 import { LlmError, quote } from "../base/errors.js";
+import { inSlices } from "../base/slices.js";
 import { type Chat, variablesOf } from "./input.js";
 import type { Dict } from "./jinja/values.js";
 import { dictOf } from "./messages.js";
@@ -19,12 +20,12 @@ export interface RenderedChat {
 }
 
 /** The chat as it is, and then ever plainer, for a template that refuses it. */
-function* formsOf(chat: Chat, syntax: CallSyntax | undefined): Generator<Chat> {
+async function* formsOf(chat: Chat, syntax: CallSyntax | undefined): AsyncGenerator<Chat> {
   yield chat;
   const described = withDescriptions(chat);
   yield described;
   yield { ...described, turns: alternating(chat.turns) };
-  const turns = flattened(chat.turns, syntax);
+  const turns = await inSlices(flattened(chat.turns, syntax));
   yield { ...described, turns };
   yield { ...described, turns: withoutSystem(turns) };
 }
@@ -32,7 +33,7 @@ function* formsOf(chat: Chat, syntax: CallSyntax | undefined): Generator<Chat> {
 async function renderSomeForm(source: string, chat: Chat, syntax: CallSyntax | undefined): Promise<string> {
   const names = functionsOf(chat).map((tool) => tool.get("name") as string);
   let firstError: LlmError | undefined;
-  for (const form of formsOf(chat, syntax)) {
+  for await (const form of formsOf(chat, syntax)) {
     const outcome = await render(source, variablesOf(form));
     if (typeof outcome === "string") {
       if (names.every((name) => outcome.includes(name))) return outcome;
@@ -62,6 +63,6 @@ export async function renderChat(
   };
   const usesTools = tools !== undefined || turns.some(({ calls, answers }) => calls || answers);
   const habits = usesTools ? await probe.ask(findToolHabits) : undefined;
-  const text = await renderSomeForm(source, habits ? fitTools(chat, habits) : chat, habits?.syntax);
+  const text = await renderSomeForm(source, habits ? await inSlices(fitTools(chat, habits)) : chat, habits?.syntax);
   return { ...settleReasoning(await probe.ask(findMarkers), text, thinking), syntax: habits?.syntax };
 }

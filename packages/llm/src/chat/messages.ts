@@ -1,4 +1,5 @@
 import { LlmError, quote } from "../base/errors.js";
+import { mapping, type Work } from "../base/slices.js";
 import type { ToolCall } from "../generation/result.js";
 import type { ControlGuard } from "../text/control-guard.js";
 import { MAX_TEXT_LENGTH } from "../text/limits.js";
@@ -80,10 +81,10 @@ function checkMessages(messages: readonly ChatMessage[]): void {
   }
 }
 
-export function turnsOf(messages: readonly ChatMessage[], guards: Guards, tally: Tally): Turn[] {
+export function turnsOf(messages: readonly ChatMessage[], guards: Guards, tally: Tally): Work<Turn[]> {
   checkMessages(messages);
   const toolOfCall = new Map<string, string>();
-  return messages.map(({ role, content, reasoning, toolCalls = [], toolCallId, ...rest }, index) => {
+  return mapping(messages, ({ role, content, reasoning, toolCalls = [], toolCallId, ...rest }, index) => {
     const guard = role === "tool" ? guards.toolGuard : guards.guard;
     const calls = toolCalls.map(({ id, name, arguments: given }) => {
       const parsed = typeof given === "string" ? parseArguments(given, guard, tally) : toValue(given, guard, tally);

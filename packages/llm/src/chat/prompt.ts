@@ -48,7 +48,7 @@ export async function encodeChat(
 ): Promise<ChatPrompt> {
   const guards = options.allowControlTokens ? { guard: NO_GUARD, toolGuard: NO_GUARD } : tokenizer;
   const tally = new Tally();
-  const turns = turnsOf(messages, guards, tally);
+  const turns = await inSlices(turnsOf(messages, guards, tally), signal);
   const offered = offeredTools(options);
   const hasTools = offered.length > 0;
   const source = options.chatTemplate ?? templateOf(format, hasTools);

@@ -1,4 +1,5 @@
 // Puts tools, calls and results where a template will print them. Control tokens have been hidden by now.
+import { mapping, type Work } from "../../base/slices.js";
 import type { Chat } from "../input.js";
 import { toJson } from "../jinja/print.js";
 import type { Dict } from "../jinja/values.js";
@@ -39,8 +40,10 @@ function withResultAsUser(turn: Turn, next: Turn | undefined): Turn {
 }
 
 /** Calls and results as ordinary turns, which any template takes. */
-export function flattened(turns: readonly Turn[], syntax: CallSyntax = PLAIN): Turn[] {
-  return alternating(turns.map((turn, index) => withResultAsUser(withCallsAsText(turn, syntax), turns[index + 1])));
+export function* flattened(turns: readonly Turn[], syntax: CallSyntax = PLAIN): Work<Turn[]> {
+  return alternating(
+    yield* mapping(turns, (turn, index) => withResultAsUser(withCallsAsText(turn, syntax), turns[index + 1])),
+  );
 }
 
 /** Gives each call a turn of its own, followed by its result. */
@@ -67,22 +70,22 @@ function withTextAsReasoning(turn: Turn): Turn {
   return { ...turn, content: "", reasoning: paragraphs(turn.reasoning, turn.content) };
 }
 
-function fitCalls(given: readonly Turn[], habits: ToolHabits): readonly Turn[] {
+function* fitCalls(given: readonly Turn[], habits: ToolHabits): Work<readonly Turn[]> {
   const { shape, syntax = PLAIN, printsResults } = habits;
   const hasCalls = given.some(({ calls }) => calls);
   if (!hasCalls && (printsResults || !given.some(({ role }) => role === "tool"))) return given;
   // A model that was not trained to call tools does not know their role either.
-  if (!printsResults || (!shape && syntax === PLAIN)) return flattened(given, syntax);
+  if (!printsResults || (!shape && syntax === PLAIN)) return yield* flattened(given, syntax);
   if (!shape) {
     const role = syntax.resultRole ?? "tool";
-    return given.map((turn) => (turn.role === "tool" ? { ...turn, role } : withCallsAsText(turn, syntax)));
+    return yield* mapping(given, (turn) => (turn.role === "tool" ? { ...turn, role } : withCallsAsText(turn, syntax)));
   }
   const turns = habits.takesTextAndReasoning ? given : given.map(withTextAsReasoning);
   return habits.printsParallelCalls ? turns : oneCallAtATime(turns);
 }
 
-export function fitTools(chat: Chat, habits: ToolHabits): Chat {
-  const fitted = { ...chat, turns: fitCalls(chat.turns, habits), shape: { ...chat.shape, ...habits.shape } };
+export function* fitTools(chat: Chat, habits: ToolHabits): Work<Chat> {
+  const fitted = { ...chat, turns: yield* fitCalls(chat.turns, habits), shape: { ...chat.shape, ...habits.shape } };
   if (!chat.tools) return fitted;
   return habits.place?.(fitted) ?? withToolsInSystemPrompt(fitted, habits.syntax ?? PLAIN);
 }
