@@ -1,3 +1,4 @@
+import { setImmediate as pause } from "node:timers/promises";
 import { inspect } from "node:util";
 import type { HttpBindings } from "@hono/node-server";
 import { type Context, Hono } from "hono";
@@ -73,8 +74,12 @@ export function createApp(options: AppOptions, models: Models, traffic: Traffic)
 
   async function post(c: Context<Env>, answer: NonNullable<Endpoint["POST"]>): Promise<Reply> {
     const visit = traffic.begin(c.env.outgoing);
-    const read: Exchange["read"] = async (form) =>
-      readParameters(await readBody(c.env.incoming, visit, maxBodyBytes, (start) => checkItems(start, form)), form);
+    const read: Exchange["read"] = async (form) => {
+      const body = await readBody(c.env.incoming, visit, maxBodyBytes, (start) => checkItems(start, form));
+      const parameters = readParameters(body, form);
+      await pause();
+      return parameters;
+    };
     const reply = await answer({ c, visit, models, metrics, read, report });
     // Only a stream is still at work.
     if (!(reply instanceof Response)) visit.finish();

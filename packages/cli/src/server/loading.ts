@@ -9,6 +9,7 @@ import { type TemplateFlags, templateOptionsOf } from "../template-flags.js";
 import { note, warn } from "../terminal.js";
 import type { ServedModel } from "./core/guests.js";
 import type { Listed, ModelsOptions, Shelf } from "./core/models.js";
+import { ApiError, quote } from "./http/api-error.js";
 
 /** The flags of `plumb serve` that say which models it has, and how they are loaded. */
 export interface ServedFlags extends Omit<ModelFlags, "model" | "lora">, TemplateFlags, Pick<ChatOptions, "overflow"> {
@@ -104,7 +105,11 @@ async function cacheShelf(flags: ServedFlags, load: Load): Promise<Shelf> {
     log: note,
     list: async () => (await listCachedModels()).flatMap(listed),
     async find(name) {
-      const found = await findCachedModel(name);
+      const found = await findCachedModel(name).catch((error) => {
+        // The library's message lists the candidates, which may be paths.
+        if (error.code !== "bad-option") throw error;
+        throw new ApiError("invalid_value", `${quote(name)} could be several models.`, "give its full name.", "model");
+      });
       return found && listed(found)[0];
     },
     contextFor: ({ maxContext }) => Math.min(maxContext, flags.context ?? DEFAULT_CONTEXT),
@@ -140,7 +145,8 @@ export async function withServedModels(
       { ...flags, model: source, context, lora: undefined },
       { ...options, cacheTokens, onFallback },
     );
-    return { name, source, model, chatDefaults, fallbacks: () => fallbacks };
+    // The default model is a quantized copy, which the cache lists under a name of its own.
+    return { name, source: source ?? model.name, model, chatDefaults, fallbacks: () => fallbacks };
   };
 
   const servesCache = wanted[0].source === undefined;

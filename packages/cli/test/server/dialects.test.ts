@@ -277,11 +277,14 @@ describe("responses", () => {
 
   test("are kept only within a bound", async () => {
     const ids = [];
-    for (let count = 0; count < 6; count++) ids.push((await respond({ metadata: { padding: "a".repeat(3e6) } })).id);
+    for (let count = 0; count < 9; count++) ids.push((await respond({ metadata: { padding: "a".repeat(1.9e6) } })).id);
     const statuses = await Promise.all(
       ids.map(async (id) => (await send(rig, `/v1/responses/${id}`, { method: "HEAD" })).status),
     );
-    expect(statuses).toEqual([404, 200, 200, 200, 200, 200]);
+    expect(statuses).toEqual([404, ...Array(8).fill(200)]);
+    expect((await respond({ metadata: { padding: "a".repeat(2e6) } })).error.message).toMatch(
+      /^metadata: .* limit is 2000000/,
+    );
   });
 
   test("take what Codex sends: namespaces, custom tools, and a web search that is left out", async () => {
@@ -320,6 +323,37 @@ describe("responses", () => {
       code: "unsupported_parameter",
       param: "tools[0]",
     });
+  });
+
+  test("offer a deferred tool once the client's search has found it, and tools that come as an item", async () => {
+    const weather = { type: "function", name: "weather", parameters, defer_loading: true };
+    const tools = [
+      weather,
+      { type: "tool_search", execution: "client", parameters: { type: "object", additionalProperties: true } },
+      { type: "image_generation" },
+    ];
+    const first = await respond({ tools });
+    const [call] = first.output;
+    expect(call).toMatchObject({ type: "tool_search_call", execution: "client", arguments: { query: "rain" } });
+    const found = { type: "tool_search_output", call_id: call.call_id, execution: "client", tools: [weather] };
+    const { id } = await respond({ tools, input: [...user("Hi"), { type: "item_reference", id: call.id }, found] });
+    const offered = { tools: [{ name: "tool_search" }, { name: "weather" }] };
+    expect(asked()).toMatchObject({
+      messages: [
+        {},
+        { toolCalls: [{ name: "tool_search" }] },
+        { role: "tool", content: expect.stringContaining("weather") },
+      ],
+      options: offered,
+    });
+    await respond({ tools, previous_response_id: id });
+    expect(asked().options).toMatchObject(offered);
+
+    const input = [
+      { type: "additional_tools", role: "developer", tools: [weather, { type: "web_search" }] },
+      ...user("Hi"),
+    ];
+    expect((await respond({ input })).output).toMatchObject([{ type: "function_call", name: "weather" }]);
   });
 });
 
@@ -399,6 +433,8 @@ describe("Anthropic's messages", () => {
       /"image" is not supported/,
     ],
     [{ tools: [{ type: "web_search_20250305", name: "web_search" }] }, /"web_search_20250305" is not supported/],
+    [{ safeguards: [] }, /^safeguards: Extra inputs are not permitted/],
+    [{ output_config: { task_budget: { type: "tokens", total: 9 } } }, /"output_config.task_budget" is not supported/],
     [{ max_tokens: undefined }, /max_tokens is missing/],
   ])("refuse %j", async (change, message) => {
     expect((await create(change)).error.message).toMatch(message);
@@ -450,6 +486,21 @@ describe("Ollama's API", () => {
     );
   });
 });
+
+test.each([
+  ["/api/chat", "messages", { stream: false }, "truncate", true, false],
+  ["/v1/responses", "input", {}, "truncation", "auto", "disabled"],
+])(
+  "%s drops old turns as the request says, or else as the server's flag does",
+  async (path, list, rest, field, on, off) => {
+    const turns = [...user("a".repeat(1024)), { role: "assistant", content: "" }, ...user("Hi")];
+    const dropping = await serving([{ ...chat, chatDefaults: { overflow: "drop-oldest" } }]);
+    const statusOf = async (server: Rig, wish?: unknown) =>
+      (await post(server, path, { ...rest, [list]: turns, [field]: wish })).status;
+    const statuses = [statusOf(rig), statusOf(rig, on), statusOf(dropping), statusOf(dropping, off)];
+    expect(await Promise.all(statuses)).toEqual([400, 200, 200, 400]);
+  },
+);
 
 test("tokenizes in llama.cpp's form and in vLLM's", async () => {
   const whole = await bert.model.tokenize("a river");

@@ -87,6 +87,16 @@ describe.runIf(existsSync(NGINX) || process.env.PLUMBLINE_REQUIRE_NGINX)(
       }
     });
 
+    test("a stored response is found again", async () => {
+      const { responses } = (await startCluster()).client;
+      const short = { model: "model", max_output_tokens: 1 };
+      for (let index = 0; index < 12; index++) {
+        const { id } = await responses.create({ ...short, input: user(`Question ${index}`) });
+        const next = await responses.create({ ...short, input: user(`More ${index}`), previous_response_id: id });
+        expect((await responses.retrieve(next.id)).previous_response_id).toBe(id);
+      }
+    });
+
     test("no request is lost when one is stopped under load", async () => {
       const cluster = await startCluster();
       const { client, replicas } = cluster;

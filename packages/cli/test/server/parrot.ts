@@ -13,6 +13,7 @@ const CALLS = {
   weather: ['{"city": ', '"Oslo"}'],
   order: ['{"id": ', `${LONG_ID}}`],
   sky__look: ['{"at": ', '"noon"}'],
+  tool_search: ['{"query": ', '"rain"}'],
   patch: ['{"input": ', '"+ one\\n+ two"}'],
 };
 

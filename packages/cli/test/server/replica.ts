@@ -12,10 +12,13 @@ export interface Replica {
 }
 
 /** `plumb serve` in a process of its own, on any free port. */
-export async function startReplica(args: readonly string[]): Promise<Replica> {
+export async function startReplica(
+  args: readonly string[],
+  atEnd: (stop: () => void) => void = onTestFinished,
+): Promise<Replica> {
   const flags = ["--port", "0", "--json", "--backend", "cpu", "--numerics", "exact", "--threads", "1"];
   const child = startNode([PLUMB, "serve", ...flags, ...args], 600_000);
-  onTestFinished(() => void child.kill("SIGKILL"));
+  atEnd(() => void child.kill("SIGKILL"));
   let log = "";
   child.stderr.on("data", (bytes) => {
     log += bytes;

@@ -1,5 +1,5 @@
 import type OpenAI from "openai";
-import { zodFunction, zodResponseFormat } from "openai/helpers/zod";
+import { zodResponseFormat } from "openai/helpers/zod";
 import { afterAll, afterEach, describe, expect, test, vi } from "vitest";
 import { z } from "zod";
 import { FAMILIES } from "../../../llm/test/chat/families.js";
@@ -9,9 +9,17 @@ const chat = await served("chat", "qwen2");
 afterAll(() => chat.model.dispose());
 afterEach(() => void vi.restoreAllMocks());
 
-const ASK = { model: "chat", messages: user("the river"), seed: 1, max_tokens: 250 };
-// The weights are random, so only a schema with few values is sure to end in time.
-const Trip = z.object({ city: z.enum(["Oslo", "Lima"]), days: z.int().min(1).max(9) });
+// The weights are random, so an answer ends in time only with little white space, and a schema with few values.
+const pieces = await chat.model.tokenBytes([...Array(chat.model.vocabularySize).keys()]);
+const blanks = pieces.flatMap((bytes, token) => (/^\s+$/.test(Buffer.from(bytes).toString()) ? [[token, -100]] : []));
+const ASK = {
+  model: "chat",
+  messages: user("the river"),
+  seed: 1,
+  max_tokens: 250,
+  logit_bias: Object.fromEntries(blanks),
+};
+const Trip = z.object({ city: z.enum(["Oslo", "Lima"]), returns: z.boolean() });
 
 describe("response_format", () => {
   const response_format = zodResponseFormat(Trip, "trip");
@@ -43,8 +51,10 @@ describe("response_format", () => {
 });
 
 describe.each(["Qwen2.5 and Qwen3", "Qwen3.5 and Nemotron 3"])("tools, in the syntax of %s", (family) => {
+  // Most tokens are one character, so a call needs the room that the rest of Zod's schema would take.
+  const { properties, required } = z.toJSONSchema(Trip);
   const tools = [
-    zodFunction({ name: "book", parameters: Trip }),
+    { type: "function", function: { name: "book", parameters: { properties, required } } } as const,
     { type: "function", function: { name: "clock" } } as const,
   ];
   const REQUEST = { ...ASK, tools, parallel_tool_calls: false };

@@ -1,3 +1,4 @@
+import { setImmediate as pause } from "node:timers/promises";
 import { inspectModel, type ModelInfo } from "@plumbline/llm";
 import { ApiError, quote } from "../http/api-error.js";
 import { Guests, type Loader, type Resident, type ServedModel } from "./guests.js";
@@ -98,6 +99,8 @@ export class Models {
   async use(name: string, task: Task, signal: AbortSignal, keepAlive?: number): Promise<ServedModel> {
     const fixed = this.#fixed.find((each) => each.name === name);
     const served = fixed?.served ?? (await (this.#guests as Guests).use(name, signal, keepAlive));
+    // Reading a long request and rendering its prompt each get a turn of the event loop.
+    await pause();
     if (can(served, task)) return served;
     throw this.#wrongModel("invalid_value", `${quote(name)} cannot ${task}`, task);
   }

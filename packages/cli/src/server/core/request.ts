@@ -74,6 +74,12 @@ export function effortOptions(effort: string | null | undefined, verbosity?: str
   };
 }
 
+/** A client that says nothing gets what `--overflow` says. */
+export function overflowOf(mayDrop: boolean | undefined): ChatOptions["overflow"] {
+  if (mayDrop === undefined) return undefined;
+  return mayDrop ? "drop-oldest" : "error";
+}
+
 /** A choice among tools: a mode, one tool's name, or a mode for some of them. */
 export type Choice =
   | "auto"

@@ -3,8 +3,8 @@ import { ApiError } from "./api-error.js";
 
 /** An agent's request with 128 tools and a thousand turns has about 60,000. */
 const MAX_VALUES = 100_000;
-/** These are far cheaper to parse than other values. */
-const MAX_TOKEN_IDS = 2_000_000;
+/** These are far cheaper to parse than other values. It is enough for 2,048 inputs of 512 tokens. */
+const MAX_TOKEN_IDS = 2 ** 20;
 const MAX_NESTING = 128;
 const MAX_NUMBER_LENGTH = 1000;
 const MAX_LONG_INTEGERS = 10_000;

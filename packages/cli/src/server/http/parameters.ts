@@ -2,6 +2,9 @@ import { isDeepStrictEqual } from "node:util";
 import { z } from "zod";
 import { ApiError, quote } from "./api-error.js";
 
+/** In a list of messages, parts or tools. Each is checked and converted several times, with no pause. */
+const MAX_ITEMS = 10_000;
+
 /** What a body may hold. */
 export interface Form<Schema extends z.ZodObject = z.ZodObject> {
   readonly schema: Schema;
@@ -71,7 +74,7 @@ export const JSON_OBJECT = z.custom<Record<string, unknown>>(isObject, "expected
 /** A list that is read up to its first wrong item. Zod's own would describe every one of millions. */
 export function listOf<Item extends z.ZodType>(
   item: Item,
-  { min = 0, max = Infinity } = {},
+  { min = 0, max = MAX_ITEMS } = {},
 ): z.ZodType<z.output<Item>[]> {
   return z
     .unknown()
@@ -79,11 +82,12 @@ export function listOf<Item extends z.ZodType>(
     .transform((input, { issues }) => {
       if (!Array.isArray(input)) issues.push({ code: "invalid_type", expected: "array", input });
       else if (input.length < min) issues.push({ code: "too_small", origin: "array", minimum: min, input });
-      else if (input.length > max) issues.push({ code: "too_big", origin: "array", maximum: max, input });
       const items: z.output<Item>[] = [];
       for (let index = 0; issues.length === 0 && index < (input as unknown[]).length; index++) {
         const { data, error } = item.safeParse((input as unknown[])[index], { reportInput: true });
-        if (error) issues.push({ ...error.issues[0], path: [index, ...error.issues[0].path] } as z.core.$ZodRawIssue);
+        if (index === max) issues.push({ code: "too_big", origin: "array", maximum: max, input });
+        else if (error)
+          issues.push({ ...error.issues[0], path: [index, ...error.issues[0].path] } as z.core.$ZodRawIssue);
         else items.push(data);
       }
       return items;

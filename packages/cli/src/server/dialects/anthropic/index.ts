@@ -18,12 +18,21 @@ const ERROR_TYPES: Readonly<Record<number, string>> = {
   503: "overloaded_error",
 };
 
-function errorBody({ status, message, code }: Failure): object {
-  // Anthropic's clients know an overflow by these words.
-  const own = code === "context_length_exceeded" ? `prompt is too long: ${message}` : message;
+/** By Anthropic's own words, Claude Code knows to compact a chat, or to try again without a field. */
+function wordingOf({ message, code, param }: Failure): string {
+  if (code === "context_length_exceeded") return `prompt is too long: ${message}`;
+  const isField = code === "unsupported_parameter" && /^[\w.]{1,100}$/.test(param ?? "");
+  return isField ? `${param}: Extra inputs are not permitted. ${message}` : message;
+}
+
+/** The SDK's tool runner asks for a thread, and on this answer sends whole conversations instead. */
+const NO_THREADS = { details: { error_code: "thread_unsupported_request" } };
+
+function errorBody(failure: Failure): object {
+  const type = ERROR_TYPES[failure.status] ?? "invalid_request_error";
   return {
     type: "error",
-    error: { type: ERROR_TYPES[status] ?? "invalid_request_error", message: own },
+    error: { type, message: wordingOf(failure), ...(failure.param === "thread" && NO_THREADS) },
     request_id: null,
   };
 }

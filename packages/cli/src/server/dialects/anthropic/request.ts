@@ -2,7 +2,7 @@ import type { ChatMessage, ChatOptions, ToolCall } from "@plumbline/llm";
 import { z } from "zod";
 import { ARGUMENTS, joinRuns, TEXT_PART, textOfPart } from "../../core/messages.js";
 import { type AnswerRequest, effortOptions, FIELDS, toolOf, toolOptions } from "../../core/request.js";
-import { invalid, JSON_OBJECT, listOf, type Read, textOr, unsupported } from "../../http/parameters.js";
+import { invalid, JSON_OBJECT, listOf, type Read, readParameters, textOr, unsupported } from "../../http/parameters.js";
 
 /** Starts a signature that holds the thinking itself, for a client that asked not to be shown it. */
 export const SEALED = "plumbline:";
@@ -39,6 +39,8 @@ const TOOL = z.object({
 const PARALLEL = { disable_parallel_tool_use: z.boolean().nullish() };
 const FORMAT = z.object({ type: z.literal("json_schema"), schema: JSON_OBJECT });
 
+const OUTPUT_CONFIG = { schema: z.object({ effort: FIELDS.effort.optional(), format: FORMAT.optional() }) };
+
 export const COUNT = {
   schema: z.object({
     model: FIELDS.model,
@@ -54,12 +56,22 @@ export const COUNT = {
     thinking: z
       .object({ type: z.enum(["enabled", "adaptive", "between_tools", "disabled"]), display: z.string().nullish() })
       .optional(),
-    output_config: z.object({ effort: FIELDS.effort.nullish(), format: FORMAT.nullish() }).default({}),
+    output_config: JSON_OBJECT.default({}),
     output_format: FORMAT.optional(),
     context_management: z.object({ edits: listOf(z.object({ type: z.string() })).default([]) }).optional(),
   }),
-  ignored: ["metadata", "cache_control", "service_tier", "speed", "inference_geo", "diagnostics"],
-  neutral: { mcp_servers: [] },
+  ignored: [
+    "metadata",
+    "cache_control",
+    "service_tier",
+    "speed",
+    "inference_geo",
+    "diagnostics",
+    "billing_policy",
+    "server_timeout_minutes",
+    "fallbacks",
+  ],
+  neutral: { mcp_servers: [], resumption: { type: "disabled" } },
 };
 
 export const MESSAGES = {
@@ -138,7 +150,7 @@ export function requestOf(body: Body): AnswerRequest {
   // Templates drop earlier thinking themselves.
   const edit = body.context_management?.edits.find(({ type }) => !type.startsWith("clear_thinking"));
   if (edit) throw unsupported("context_management", edit.type);
-  const { effort, format = body.output_format } = body.output_config;
+  const { effort, format = body.output_format } = readParameters(body.output_config, OUTPUT_CONFIG, "output_config");
   return {
     model: body.model,
     prompts: [messagesOf(body)],

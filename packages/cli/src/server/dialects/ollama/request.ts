@@ -1,7 +1,15 @@
 import type { ChatMessage } from "@plumbline/llm";
 import { z } from "zod";
 import { ARGUMENTS, withCallIds } from "../../core/messages.js";
-import { ANY_OBJECT, type AnswerRequest, effortOptions, FIELDS, toolOf, toolOptions } from "../../core/request.js";
+import {
+  ANY_OBJECT,
+  type AnswerRequest,
+  effortOptions,
+  FIELDS,
+  overflowOf,
+  toolOf,
+  toolOptions,
+} from "../../core/request.js";
 import { invalid, JSON_OBJECT, listOf, type Read, readParameters, TOKENS, unsupported } from "../../http/parameters.js";
 import { turnsIn } from "./context.js";
 
@@ -120,7 +128,7 @@ function requestOf(body: z.output<typeof SHARED>, prompt: string | readonly Chat
   const given = readParameters(body.options, OPTIONS, "options");
   const forChat = typeof prompt !== "string" && {
     ...(typeof think === "string" ? effortOptions(think) : { thinking: think }),
-    overflow: body.truncate ? ("drop-oldest" as const) : undefined,
+    overflow: overflowOf(body.truncate),
   };
   return {
     model: body.model,

@@ -2,15 +2,25 @@ import type { GenerationResult } from "@plumbline/llm";
 import { type Answers, prepareAnswers } from "../../core/answers.js";
 import { type Endpoint, type Exchange, newId, type Reply, unixTime } from "../../core/exchange.js";
 import { eventStream, NAMED_EVENTS, type Send } from "../../http/event-stream.js";
-import { verbatim } from "../../http/json-text.js";
+import { jsonText, verbatim } from "../../http/json-text.js";
+import { invalid } from "../../http/parameters.js";
 import { Items } from "./items.js";
 import { type Body, conversationOf, RESPONSES, requestOf } from "./request.js";
 import { ResponseStore } from "./store.js";
-import { offersOf, withoutSearch } from "./tools.js";
+import { offersOf, withoutHosted } from "./tools.js";
+
+/** Of a request's tools, and of its metadata, as JSON. A stream repeats them three times. */
+const MAX_REPEATED_CHARACTERS = 2_000_000;
+
+function repeated(param: string, value: object): object {
+  const json = jsonText(value);
+  if (json.length <= MAX_REPEATED_CHARACTERS) return verbatim(json);
+  throw invalid(param, `it has ${json.length} characters; the limit is ${MAX_REPEATED_CHARACTERS}`);
+}
 
 /** A response repeats its request's settings. */
 function settingsOf(body: Body, { name, options }: Answers): object {
-  const { store, metadata, tool_choice, parallel_tool_calls, reasoning, text, truncation = "disabled" } = body;
+  const { store, tool_choice, parallel_tool_calls, reasoning, text, truncation = "disabled" } = body;
   return {
     object: "response",
     created_at: unixTime(),
@@ -20,10 +30,11 @@ function settingsOf(body: Body, { name, options }: Answers): object {
     max_output_tokens: body.max_output_tokens ?? null,
     temperature: options.temperature,
     top_p: options.topP ?? 1,
-    tools: withoutSearch(body.tools),
+    tools: repeated("tools", withoutHosted(body.tools)),
+    metadata: repeated("metadata", body.metadata),
     reasoning: { effort: null, summary: null, ...reasoning },
     text: { ...text, format: text.format ?? { type: "text" } },
-    ...{ store, metadata, tool_choice, parallel_tool_calls, truncation },
+    ...{ store, tool_choice, parallel_tool_calls, truncation },
     ...{ status: "in_progress", error: null, incomplete_details: null, usage: null },
   };
 }
@@ -45,9 +56,9 @@ function endingOf({ finishReason, usage }: GenerationResult): { readonly status:
 
 async function create(exchange: Exchange, store: ResponseStore): Promise<Reply> {
   const body = await exchange.read(RESPONSES);
-  const conversation = conversationOf(body, store);
-  const offers = offersOf(body.tools);
-  const answers = await prepareAnswers(exchange, requestOf(body, conversation, offers));
+  const { turns, tools } = conversationOf(body, store);
+  const offers = offersOf(body.tools, tools);
+  const answers = await prepareAnswers(exchange, requestOf(body, turns, offers));
   const head = { id: newId("resp_"), ...settingsOf(body, answers) };
   let count = 0;
   const eventOf = (type: string, fields: object): object => ({
@@ -66,7 +77,8 @@ async function create(exchange: Exchange, store: ResponseStore): Promise<Reply> 
     });
     const response = { ...head, ...endingOf(result), output: items.output };
     const { text: content, reasoning, toolCalls } = result;
-    if (body.store) store.keep(response, [...conversation, { role: "assistant", content, reasoning, toolCalls }]);
+    if (body.store)
+      store.keep(response, { turns: [...turns, { role: "assistant", content, reasoning, toolCalls }], tools });
     say(response.status, { response });
     return response;
   }

@@ -1,5 +1,6 @@
 import { type AnswerEvent, isWhole, type Part } from "../../core/events.js";
 import { newId } from "../../core/exchange.js";
+import { verbatim } from "../../http/json-text.js";
 import type { OutputItem } from "./store.js";
 import type { Offer } from "./tools.js";
 
@@ -71,6 +72,20 @@ function customCall({ name, namespace }: Offer): Kind {
   };
 }
 
+/** Its arguments are an object, which has no events of its own. */
+const SEARCH_CALL: Kind = {
+  idPrefix: "tsc_",
+  fields: (part) => ({
+    type: "tool_search_call",
+    execution: "client",
+    call_id: part.id,
+    arguments: isWhole(part) ? verbatim(part.text) : {},
+  }),
+  opening: [],
+  delta: () => [],
+  closing: () => [],
+};
+
 /** Words an answer's parts as output items. */
 export class Items {
   /** Those that are done. */
@@ -108,6 +123,7 @@ export class Items {
   #kindOf({ kind, name }: Part): Kind {
     if (kind !== "call") return kind === "text" ? MESSAGE : REASONING;
     const offer = this.offers.find(({ tool }) => tool.name === name);
-    return offer?.isCustom ? customCall(offer) : functionCall(offer ?? { name });
+    if (offer?.type === "tool_search") return SEARCH_CALL;
+    return offer?.type === "custom" ? customCall(offer) : functionCall(offer ?? { name });
   }
 }

@@ -1,10 +1,10 @@
-import type { ChatMessage, ChatOptions } from "@plumbline/llm";
+import { type ChatMessage, type ChatOptions, parseJson } from "@plumbline/llm";
 import { z } from "zod";
 import { ARGUMENTS, joinRuns, TEXT_PART, textOf } from "../../core/messages.js";
-import { ANY_OBJECT, type AnswerRequest, effortOptions, FIELDS, toolOptions } from "../../core/request.js";
+import { ANY_OBJECT, type AnswerRequest, effortOptions, FIELDS, overflowOf, toolOptions } from "../../core/request.js";
 import { invalid, JSON_OBJECT, listOf, type Read, textOr, unsupported } from "../../http/parameters.js";
-import type { ResponseStore } from "./store.js";
-import { choiceOf, flatName, type Offer, TOOL, TOOL_CHOICE } from "./tools.js";
+import type { Conversation, ResponseStore } from "./store.js";
+import { choiceOf, flatName, type Offer, offersOf, TOOL, TOOL_CHOICE } from "./tools.js";
 
 /** Of the items that one request refers to by id. */
 const MAX_REFERRED_CHARACTERS = 2 ** 22;
@@ -22,6 +22,7 @@ const ITEM = z.object({
   arguments: ARGUMENTS,
   input: z.string().default(""),
   output: textOr(TEXT_PART).nullish(),
+  tools: listOf(TOOL).default([]),
 });
 
 const FORMAT = z.discriminatedUnion("type", [
@@ -66,6 +67,8 @@ export const RESPONSES = {
     "service_tier",
     "safety_identifier",
     "client_metadata",
+    "access_programs",
+    "request_country",
     "stream_options",
     "max_tool_calls",
     "prompt_cache_key",
@@ -77,8 +80,11 @@ export const RESPONSES = {
 
 export type Body = Read<typeof RESPONSES>;
 
-function messageOf(item: z.output<typeof ITEM>, at: string): ChatMessage {
-  const { role, call_id: id, name, namespace } = item;
+type Item = z.output<typeof ITEM>;
+
+function messageOf(item: Item, at: string): ChatMessage | [] {
+  const { role, call_id: id, namespace } = item;
+  const name = item.type === "tool_search_call" ? "tool_search" : item.name;
   const callOf = (text: string): ChatMessage => {
     if (!name) throw invalid(at, "it has no name");
     return {
@@ -96,37 +102,47 @@ function messageOf(item: z.output<typeof ITEM>, at: string): ChatMessage {
       return { role: "assistant", content: "", reasoning };
     }
     case "function_call":
+    case "tool_search_call":
       return callOf(item.arguments);
     case "custom_tool_call":
       return callOf(JSON.stringify({ input: item.input }));
     case "function_call_output":
     case "custom_tool_call_output":
       return { role: "tool", toolCallId: id, content: textOf(item.output, `${at}.output`) };
+    case "tool_search_output": {
+      const names = offersOf([], item.tools).map(({ tool }) => tool.name);
+      return { role: "tool", toolCallId: id, content: `Tools that can now be called: ${names.join(", ") || "none"}.` };
+    }
+    case "additional_tools":
+      return [];
     default:
       throw unsupported(at, String(item.type));
   }
 }
 
-/** The turns before the answer, without the instructions, which a later request does not inherit. */
-export function conversationOf({ input, previous_response_id: previous }: Body, store: ResponseStore): ChatMessage[] {
-  const earlier = previous === undefined ? [] : store.response(previous, "previous_response_id").conversation;
-  if (typeof input === "string") return [...earlier, { role: "user", content: input }];
+/** All that comes before the answer. */
+export function conversationOf({ input, previous_response_id: previous }: Body, store: ResponseStore): Conversation {
+  const earlier =
+    previous === undefined ? { turns: [], tools: [] } : store.response(previous, "previous_response_id").conversation;
+  if (typeof input === "string") return { ...earlier, turns: [...earlier.turns, { role: "user", content: input }] };
   let referred = 0;
-  const messages = input.map((item, index) => {
+  const items = input.map((item, index) => {
     const at = `input[${index}]`;
     const isReference = item.type === "item_reference" || !(item.type || item.role);
-    if (!item.id || !isReference) return messageOf(item, at);
+    if (!item.id || !isReference) return item;
     const json = store.item(item.id, at);
     referred += json.length;
-    if (referred <= MAX_REFERRED_CHARACTERS) return messageOf(ITEM.parse(JSON.parse(json)), at);
+    if (referred <= MAX_REFERRED_CHARACTERS) return ITEM.parse(parseJson(json));
     throw invalid(
       "input",
       `the items that it refers to have more than the limit of ${MAX_REFERRED_CHARACTERS} characters`,
     );
   });
-  if (earlier.length + messages.length === 0) throw invalid("input", "it is empty");
+  const messages = [...earlier.turns, ...items.flatMap((item, index) => messageOf(item, `input[${index}]`))];
+  if (messages.length === 0) throw invalid("input", "it is empty");
   // The reasoning, text and calls of one answer are separate items. Codex sends a turn's context as a user's item too.
-  return joinRuns([...earlier, ...messages], ["assistant", "user"], "\n\n");
+  const turns = joinRuns(messages, ["assistant", "user"], "\n\n");
+  return { turns, tools: [...earlier.tools, ...items.flatMap(({ tools }) => tools)] };
 }
 
 function formatOptions({ format }: Body["text"]): ChatOptions {
@@ -150,7 +166,7 @@ export function requestOf(body: Body, conversation: readonly ChatMessage[], offe
       ...formatOptions(text),
       thinking: typeof variables.enable_thinking === "boolean" ? variables.enable_thinking : thinking,
       templateVariables: { ...templateVariables, ...variables },
-      overflow: body.truncation === "auto" ? "drop-oldest" : undefined,
+      overflow: overflowOf(body.truncation && body.truncation === "auto"),
       maxTokens: body.max_output_tokens,
       temperature: body.temperature,
       topP: body.top_p,

@@ -2,6 +2,7 @@ import type { ChatMessage } from "@plumbline/llm";
 import { LRUCache } from "lru-cache";
 import { ApiError, quote } from "../../http/api-error.js";
 import { jsonText } from "../../http/json-text.js";
+import type { GivenTool } from "./tools.js";
 
 const MAX_RESPONSES = 1000;
 const MAX_ITEMS = 20_000;
@@ -16,12 +17,19 @@ export interface OutputItem {
   readonly [field: string]: unknown;
 }
 
+export interface Conversation {
+  /** Without the instructions, which a later request does not inherit. */
+  readonly turns: readonly ChatMessage[];
+  /** The tools that its items have brought. */
+  readonly tools: readonly GivenTool[];
+}
+
 interface Stored {
   /** As JSON. */
   readonly response: string;
   readonly itemIds: readonly string[];
-  /** All its turns, its own answer included, without its instructions. */
-  readonly conversation: readonly ChatMessage[];
+  /** Its own answer included. */
+  readonly conversation: Conversation;
 }
 
 function lengthOf({ content, reasoning = "", toolCallId = "", toolCalls = [] }: ChatMessage): number {
@@ -44,8 +52,8 @@ export class ResponseStore {
   readonly #responses = new LRUCache<string, Stored>({
     max: MAX_RESPONSES,
     maxSize: MAX_CHARACTERS,
-    sizeCalculation: ({ response, conversation }) =>
-      conversation.reduce((sum, each) => sum + lengthOf(each), response.length),
+    sizeCalculation: ({ response, conversation: { turns, tools } }) =>
+      turns.reduce((sum, each) => sum + lengthOf(each), response.length + jsonText(tools).length),
   });
   readonly #items = new LRUCache<string, string>({
     max: MAX_ITEMS,
@@ -53,13 +61,10 @@ export class ResponseStore {
     sizeCalculation: ({ length }) => length,
   });
 
-  keep(
-    response: { readonly id: string; readonly output: readonly OutputItem[] },
-    conversation: readonly ChatMessage[],
-  ): void {
+  keep(response: { readonly id: string; readonly output: readonly OutputItem[] }, conversation: Conversation): void {
     const { id, output } = response;
     this.#responses.set(id, { response: jsonText(response), itemIds: output.map((item) => item.id), conversation });
-    for (const item of output) this.#items.set(item.id, JSON.stringify(item));
+    for (const item of output) this.#items.set(item.id, jsonText(item));
   }
 
   response(id: string, param: string): Stored {

@@ -9,10 +9,14 @@ const PLAIN_TOOL = z.object({
   description: z.string().nullish(),
   parameters: JSON_OBJECT.nullish(),
   strict: z.boolean().nullish(),
+  defer_loading: z.boolean().nullish(),
+  execution: z.string().nullish(),
   format: z.object({ type: z.string(), syntax: z.string().optional(), definition: z.string().optional() }).nullish(),
 });
 
 export const TOOL = PLAIN_TOOL.extend({ tools: listOf(PLAIN_TOOL).optional() });
+
+export type GivenTool = z.output<typeof TOOL>;
 
 const NAMED = z.object({ type: z.enum(["function", "custom"]), name: z.string(), namespace: z.string().nullish() });
 
@@ -29,9 +33,12 @@ export interface Offer {
   readonly tool: Tool;
   readonly name: string;
   readonly namespace?: string;
-  /** A custom tool takes free text. The model writes that as the argument `input`. */
-  readonly isCustom: boolean;
+  /** A `custom` tool takes free text, which the model writes as the argument `input`. A `tool_search` finds tools. */
+  readonly type: "function" | "custom" | "tool_search";
 }
+
+/** Tools that OpenAI runs itself. Codex lists them beside its own, whatever the server. */
+const HOSTED = ["web_search", "image_generation"];
 
 const FREE_TEXT = { type: "object", properties: { input: { type: "string" } }, required: ["input"] };
 
@@ -42,30 +49,43 @@ export function flatName({ name, namespace }: { readonly name: string; readonly 
 
 function offerOf(given: z.output<typeof PLAIN_TOOL>, at: string, namespace?: string): Offer {
   const { type, name, format } = given;
+  if (type === "tool_search" && given.execution === "client")
+    return { tool: toolOf({ ...given, name: type }), name: type, type };
   if (type !== "function" && type !== "custom") throw unsupported(at, type);
   if (name === undefined) throw invalid(at, "it has no name");
-  const isCustom = type === "custom";
   const grammar = format?.definition && `Its input must follow this ${format.syntax} grammar:\n${format.definition}`;
-  const asFunction = isCustom && {
+  const asFunction = type === "custom" && {
     description: [given.description, grammar].filter(Boolean).join("\n"),
     parameters: FREE_TEXT,
   };
-  return { tool: toolOf({ ...given, ...asFunction, name: flatName({ name, namespace }) }), name, namespace, isCustom };
+  return { tool: toolOf({ ...given, ...asFunction, name: flatName({ name, namespace }) }), name, namespace, type };
 }
 
-/** Codex always lists a web search beside its own tools. Nothing here can search, so the model is not told of it. */
-export function withoutSearch(tools: readonly z.output<typeof TOOL>[]): z.output<typeof TOOL>[] {
-  const others = tools.filter(({ type }) => type !== "web_search");
+/** The model is not told of hosted tools. A request that has no others plainly needs them, so it keeps them to be refused. */
+export function withoutHosted(tools: readonly GivenTool[]): GivenTool[] {
+  const others = tools.filter(({ type }) => !HOSTED.includes(type));
   return others.length > 0 ? others : [...tools];
 }
 
-export function offersOf(tools: readonly z.output<typeof TOOL>[]): Offer[] {
-  const offered = new Set(withoutSearch(tools));
+function offersIn(tools: readonly GivenTool[], list: string, isWanted: (tool: GivenTool) => boolean): Offer[] {
   return tools.flatMap((tool, index) => {
-    if (!offered.has(tool)) return [];
-    if (tool.type !== "namespace") return offerOf(tool, `tools[${index}]`);
-    return (tool.tools ?? []).map((inner, place) => offerOf(inner, `tools[${index}].tools[${place}]`, tool.name));
+    if (!isWanted(tool)) return [];
+    const at = `${list}[${index}]`;
+    if (tool.type !== "namespace") return offerOf(tool, at);
+    return (tool.tools ?? []).flatMap((inner, place) =>
+      isWanted(inner) ? offerOf(inner, `${at}.tools[${place}]`, tool.name) : [],
+    );
   });
+}
+
+/** A deferred tool is offered once the conversation has `loaded` it. A tool's latest definition counts. */
+export function offersOf(tools: readonly GivenTool[], loaded: readonly GivenTool[]): Offer[] {
+  const kept = new Set(withoutHosted(tools));
+  const isLeftOut = (tool: GivenTool): boolean => HOSTED.includes(tool.type) && !kept.has(tool);
+  const later = offersIn(loaded, "input.tools", (tool) => !isLeftOut(tool));
+  const latest = new Map(later.map((offer) => [offer.tool.name, offer]));
+  const first = offersIn(tools, "tools", (tool) => !isLeftOut(tool) && !tool.defer_loading);
+  return [...first.filter(({ tool }) => !latest.has(tool.name)), ...latest.values()];
 }
 
 export function choiceOf(choice: z.output<typeof TOOL_CHOICE>): Choice {
