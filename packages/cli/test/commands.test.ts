@@ -67,7 +67,7 @@ describe("reports", () => {
 
   it("inspect describes a checkpoint", async () => {
     const info = JSON.parse((await plumb(["inspect", "-m", GGUF, "--json"])).stdout);
-    expect(info).toMatchObject({ architecture: "llama", layers: 3, tokenizer: { tokens: 384 }, endTokens: [383] });
+    expect(info).toMatchObject({ architecture: "llama", layers: 3, tokenizer: { tokens: 384 }, endTokens: [383, 381] });
     expect((await plumb(["inspect", GGUF])).stdout).toMatch(/^token_embd\.weight +f32 +384 × 64 +98,304$/m);
   });
 

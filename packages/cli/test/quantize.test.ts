@@ -40,7 +40,7 @@ test("a dry run lists the tensors, and says which did not fit", async () => {
 test("bad usage loses nothing", async () => {
   const text = saved("kept.txt", TEXT);
   expectRefusal(await plumb(["quantize", LLAMA]), /no file to write/);
-  expectRefusal(await plumb(["quantize", LLAMA, "--calibrate", text, "--out", text]), /is the calibration text/);
+  expectRefusal(await plumb(["quantize", LLAMA, "--calibrate", text, "--out", text]), /is an input of this command/);
   expectRefusal(await plumb(["compare", "--base", LLAMA, "--text", join(scratch, "absent.txt")]), /Could not read/);
   expect(readFileSync(text, "utf8")).toBe(TEXT);
 });

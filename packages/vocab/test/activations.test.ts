@@ -38,7 +38,7 @@ describe("activation settings", () => {
     ["f32,ffn:f16,ffn:f32", /ffn twice/],
     ["F32", /"F32" is not an activation format/],
     ["int8/channel", /"int8\/channel" is not an activation format/],
-    ["q4_0", /"q4_0" is not a format for a product/],
+    ["q4_0", /"q4_0" is not a format for a matmul/],
   ])("refuse %s", (text, message) => {
     expect(() => parseActivations(text)).toThrow(message);
   });
