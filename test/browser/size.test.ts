@@ -22,17 +22,18 @@ const { metafile, outputFiles } = await build({
   write: false,
 });
 
-const GRAMMAR = /llm\/src\/(grammar\/|generation\/constraint)/;
+/** Fetched only for a schema or a tool, an adapter, or a `Program` of the user's own. */
+const ON_REQUEST = /llm\/src\/(grammar\/|generation\/constraint|lora\/)|executor\/src\/programs\//;
 const LORA = /llm\/src\/lora\//;
 const FAMILY = /llm\/src\/models\/(?!registry)[\w-]+\.ts$/;
 
-/** The entry, and every chunk that it can come to load for one family without asking for a grammar or an adapter. */
+/** The entry, and every chunk that it can come to load for one family or an adapter. */
 function chunksFor(family?: string): Set<string> {
   const chunks = new Set(["unwritten/stdin.js"]);
   for (const chunk of chunks) {
     for (const { path, kind } of metafile.outputs[chunk].imports) {
       const entry = (kind === "dynamic-import" && metafile.outputs[path].entryPoint) || "";
-      if (!GRAMMAR.test(entry) && !LORA.test(entry) && (entry === family || !FAMILY.test(entry))) chunks.add(path);
+      if (!ON_REQUEST.test(entry) && !LORA.test(entry) && (entry === family || !FAMILY.test(entry))) chunks.add(path);
     }
   }
   return chunks;

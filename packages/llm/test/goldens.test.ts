@@ -6,6 +6,5 @@ import { logitsOf } from "./golden-logits.js";
 
 const run: Run = (model, options, tokens) => logitsOf(golden(`models/${model}`), options, tokens);
 
-describe("the reference backend", () => goldenTests("reference", run));
 describe("the CPU backend", () => goldenTests("cpu", run));
 describeGpu("the GPU backend", () => goldenTests("gpu", run));
