@@ -1,5 +1,6 @@
 /// <reference types="@webgpu/types" preserve="true" />
 export type { WeightReader } from "./backend/backend.js";
+export type { WeightSource } from "./backend/weight-source.js";
 export { ExecutorError, type ExecutorErrorCode, GpuError } from "./base/errors.js";
 export type { ComputeOp } from "./cascade/compute-op.js";
 export type { FallbackEvent } from "./cascade/fallback.js";

@@ -29,6 +29,7 @@ const ROLE_FAMILIES: Record<Role, Family> = {
   gate_up: "ffn",
   down: "ffn",
   mtp_fc: "ffn",
+  dense: "ffn",
   shared_gate_up: "moe",
   shared_down: "moe",
   shared_gate: "moe",

@@ -21,6 +21,8 @@ export const ROLES = [
   "mamba_out",
   "moe_latent_in",
   "moe_latent_out",
+  // Any other, such as a layer of a network that is no language model.
+  "dense",
 ] as const;
 export type Role = (typeof ROLES)[number];
 

@@ -35,10 +35,10 @@ describe("ops", () => {
     expect([stepsForBase(op), stepsOf(full as Op)]).toEqual([steps, steps]);
   });
 
-  test("a linear op has one of 18 roles", () => {
+  test("a linear op has one of 19 roles", () => {
     expect(ROLES).toEqual(
       words(`q k v o qkvz ba gdn_out gate_up down shared_gate_up shared_down shared_gate shared_up mtp_fc mamba_in
-        mamba_out moe_latent_in moe_latent_out`),
+        mamba_out moe_latent_in moe_latent_out dense`),
     );
     for (const role of ROLES) expect(parseOp(`linear:${role}`)).toBe(`linear:${role}`);
   });

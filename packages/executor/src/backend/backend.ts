@@ -12,7 +12,7 @@ export function pagesFor(positions: number): number {
 /** In place of a span's only token: the one that an earlier step last sampled for the same `sequence`. */
 export const LAST_SAMPLED = -1;
 
-/** Yields the stored bytes of some rows of a weight. It can be asked again, so nobody keeps a copy. */
+/** Gives the stored bytes of some rows of a weight. It can be asked again, so nobody keeps a copy. */
 export type WeightReader = (weight: Weight, firstRow: number, rowCount: number) => Promise<Uint8Array>;
 
 /**
@@ -32,9 +32,9 @@ export interface Sampling {
 
 export const GREEDY: Sampling = { temperature: 0, topK: 0, topP: 1, minP: 0, seed: 0 };
 
-/** Rows that the host has embedded itself, such as an image's. */
+/** Rows that the host supplies: an image's embeddings, or a network's input. */
 export interface Embeddings {
-  /** The `embed` node whose result they replace. Any other still looks up the tokens at these positions. */
+  /** The `embed` or `receive` node whose result they are. Any other `embed` still looks up the tokens at these positions. */
   readonly node: string;
   /** Of the first row. */
   readonly position: number;
@@ -76,7 +76,7 @@ export interface Step {
   readonly spans: readonly Span[];
   /** Which f32 values of `Plan.outputs` to read back. */
   readonly read: readonly string[];
-  /** The rows of each `receive` node, side by side. */
+  /** The rows of each `receive` node that the spans do not supply, side by side. */
   readonly given?: Readonly<Record<string, Float32Array>>;
   /** Which of the plan's segments to run, if it has any. A step's segments come in order, with one `spans` array. */
   readonly segment?: number;

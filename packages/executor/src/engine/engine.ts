@@ -1,6 +1,7 @@
-import type { Graph } from "@plumbline/ir";
+import { type Graph, hasTrait } from "@plumbline/ir";
 import { yieldsTokens } from "@plumbline/ir/internal";
 import { type Backend, GREEDY, type LoadOptions, type Sampling, type WeightReader } from "../backend/backend.js";
+import { readerOf, type WeightSource } from "../backend/weight-source.js";
 import { expectInput, expectInteger } from "../base/checks.js";
 import { ExecutorError } from "../base/errors.js";
 import { type Backends, Placement } from "../cascade/placement.js";
@@ -9,6 +10,7 @@ import type { Plan } from "../plan/plan.js";
 import { checkWatchdog, DEFAULT_WATCHDOG_MS } from "../webgpu/watchdog.js";
 import { checkSampling, checkTokens } from "./checks.js";
 import { type Drafter, lookUp } from "./drafts.js";
+import { type FloatInput, type FloatInputs, floatInputsOf, receiversOf } from "./float-inputs.js";
 import { type Adjust, type Choose, type Evaluation, EvaluationJob, GenerationJob } from "./jobs.js";
 import { PromptInputs, type PromptOptions } from "./prompt.js";
 import { type Occupancy, Scheduler } from "./scheduler.js";
@@ -55,8 +57,10 @@ export interface GenerateResult {
 }
 
 export interface EvaluateOptions extends PromptOptions {
-  /** Which of the graph's outputs to read: by default "logits". */
+  /** Which of the graph's outputs to read: by default "logits" if it has them, and else all. */
   readonly read?: readonly string[];
+  /** For a graph that takes floats beside its tokens: a row of each for each token. */
+  readonly inputs?: FloatInputs;
   /** The most rows in a step. An encoder needs all of them in one. */
   readonly chunk?: number;
   readonly signal?: AbortSignal;
@@ -125,6 +129,8 @@ export class Engine {
     const { outputs } = this.#graph;
     const isModel = outputs.includes("logits") && outputs.includes("token");
     expectInput(isModel, "the graph's list of outputs", outputs.join(", "), '"logits" and "token" in it');
+    const floats = receiversOf(this.#graph).map(({ name }) => name);
+    expectInput(floats.length === 0, "the graph's list of float inputs", floats.join(", "), "none, to generate");
     const inputs = this.#checkRequest(prompt, options);
     checkSampling(sampling);
     const canDraw = sampling.temperature === 0 || this.#graph.nodes.some(({ op }) => op === "sample");
@@ -155,17 +161,44 @@ export class Engine {
     return { finishReason: job.finishReason, cachedTokens: job.cachedTokens ?? 0 };
   }
 
-  /** Yields the values of every row, a step at a time. It uses no cached prefix. */
+  /** Yields the values of every row, a step at a time, from token ids or from floats. It uses no cached prefix. */
   async *evaluate(
-    tokens: readonly number[],
+    input: readonly number[] | FloatInputs,
     options: EvaluateOptions = {},
   ): AsyncGenerator<Evaluation, void, undefined> {
-    const { read = ["logits"], chunk = this.contextLength, signal } = options;
+    const graph = this.#graph;
+    if (Array.isArray(input) || Number.isFinite(this.#vocabulary)) {
+      const tokens = input as readonly number[];
+      return yield* this.#evaluate(tokens, floatInputsOf(graph, options.inputs, tokens.length), options);
+    }
+    const floats = floatInputsOf(graph, input as FloatInputs);
+    const count = floats[0].rows.length / floats[0].node.width;
+    // Rows that know nothing of each other are no sequence, so the context does not limit them.
+    const most = graph.nodes.some((node) => hasTrait(node, "positional")) ? count : this.contextLength;
+    for (let first = 0; first < count; first += most) {
+      const end = Math.min(count, first + most);
+      const part = floats.map(({ node, rows }) => ({
+        node,
+        rows: rows.subarray(first * node.width, end * node.width),
+      }));
+      for await (const each of this.#evaluate(new Array(end - first).fill(0), part, options)) {
+        yield { ...each, position: first + each.position };
+      }
+    }
+  }
+
+  async *#evaluate(
+    tokens: readonly number[],
+    given: readonly FloatInput[],
+    options: EvaluateOptions,
+  ): AsyncGenerator<Evaluation, void, undefined> {
+    const { chunk = this.contextLength, signal } = options;
     const { nodes, outputs } = this.#graph;
-    const inputs = this.#checkRequest(tokens, options);
+    const inputs = this.#checkRequest(tokens, options).withFloats(given);
     expectInteger("chunk", chunk, isEncoder(nodes) ? tokens.length : 1);
     const floats = nodes.filter((node) => outputs.includes(node.name) && !yieldsTokens(node) && node.width > 0);
     const readable = floats.map((node) => node.name);
+    const { read = readable.includes("logits") ? ["logits"] : readable } = options;
     for (const name of read) expectInput(readable.includes(name), "read", name, `one of ${readable.join(", ")}`);
     yield* this.#scheduler.stream(new EvaluationJob([...tokens], inputs, [...read], chunk), signal);
   }
@@ -174,9 +207,9 @@ export class Engine {
    * Loads another graph in this one's place, such as the same model with one more adapter. Requests under way wait, and
    * are then computed again, so it must take their inputs. If it cannot be loaded, the old one stays.
    */
-  async reload(graph: Graph, read: WeightReader): Promise<void> {
+  async reload(graph: Graph, read: WeightSource): Promise<void> {
     if (this.#disposal) throw disposed();
-    await this.#scheduler.reload(graph, read);
+    await this.#scheduler.reload(graph, readerOf(read));
     this.#graph = graph;
   }
 

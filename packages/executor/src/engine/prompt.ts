@@ -3,6 +3,9 @@ import type { Embeddings, Span } from "../backend/backend.js";
 import { expectInput, expectInteger } from "../base/checks.js";
 import { times } from "../base/counting.js";
 import { tableRows } from "../cascade/sizing.js";
+import type { FloatInput } from "./float-inputs.js";
+
+let requests = 0;
 
 /** All of a request that decides one position's values, beside the positions before it. For plain text, its token. */
 export type Key = number | string;
@@ -23,11 +26,12 @@ export interface PromptOptions {
 /** A request's inputs other than tokens, checked and copied: they stay on the host, so a fallback can replay them. */
 export class PromptInputs {
   readonly #adapter: number;
-  readonly #embeddings: Embeddings[] = [];
+  readonly #embeddings: (Embeddings & { readonly width: number })[] = [];
+  /** Set if the request has float inputs, which no other request's keys may then match. */
+  #ownKey = "";
   /** By position. The row itself, not a hash of it, so that two images can never be taken for each other. */
   readonly #rowKeys = new Map<number, string>();
   readonly #ropePositions: number[][] = [];
-  #width = 0;
   /** What a generated token's position for rope is ahead of its own. */
   #ropeShift = 0;
 
@@ -37,6 +41,14 @@ export class PromptInputs {
     this.#adapter = adapter;
     for (const [index, run] of embeddings.entries()) this.#addEmbeddings(graph, length, `embeddings[${index}]`, run);
     if (ropePositions) this.#addRopePositions(graph, length, ropePositions);
+  }
+
+  withFloats(inputs: readonly FloatInput[]): this {
+    for (const { node, rows } of inputs) {
+      this.#embeddings.push({ node: node.name, width: node.width, position: 0, rows: rows.slice() });
+      this.#ownKey = `request ${requests++}`;
+    }
+    return this;
   }
 
   #addEmbeddings({ nodes }: Graph, length: number, name: string, run: Omit<Embeddings, "node">): void {
@@ -54,8 +66,7 @@ export class PromptInputs {
       const units = new Uint16Array(copy.buffer, 4 * row * width, 2 * width);
       this.#rowKeys.set(position + row, Reflect.apply(String.fromCharCode, undefined, units));
     }
-    this.#embeddings.push({ node, position, rows: copy });
-    this.#width = width;
+    this.#embeddings.push({ node, width, position, rows: copy });
   }
 
   #addRopePositions({ nodes }: Graph, length: number, given: Required<PromptOptions>["ropePositions"]): void {
@@ -80,17 +91,17 @@ export class PromptInputs {
 
   keyOf(token: number, position: number): Key {
     const rope = this.#ropeAt(position);
-    const row = this.#rowKeys.get(position) ?? "";
+    const row = (this.#rowKeys.get(position) ?? "") + this.#ownKey;
     const isPlain = this.#adapter === 0 && !row && rope.length === 1 && rope[0] === position;
     return isPlain ? token : `${token} ${this.#adapter} ${rope} ${row}`;
   }
 
   /** What the span with these rows carries. */
   within(position: number, count: number): Pick<Span, "embeddings" | "ropePositions" | "adapter"> {
-    const embeddings = this.#embeddings.flatMap(({ node, position: start, rows }) => {
+    const embeddings = this.#embeddings.flatMap(({ node, width, position: start, rows }) => {
       const first = Math.max(start, position);
       const end = Math.max(first, position + count);
-      const own = rows.slice((first - start) * this.#width, (end - start) * this.#width);
+      const own = rows.slice((first - start) * width, (end - start) * width);
       return own.length > 0 ? { node, position: first, rows: own } : [];
     });
     return {

@@ -1,6 +1,7 @@
 import type { Graph, Program } from "@plumbline/ir";
 import { untilAborted } from "@plumbline/vocab/internal";
-import type { Backend, Runner, WeightReader } from "../backend/backend.js";
+import type { Backend, Runner } from "../backend/backend.js";
+import { readerOf, type WeightSource } from "../backend/weight-source.js";
 import { expectInput } from "../base/checks.js";
 import { ExecutorError } from "../base/errors.js";
 import type { ComputeOp, RunOptions } from "../cascade/compute-op.js";
@@ -125,7 +126,7 @@ export class Executor {
   }
 
   /** Makes a graph's weights resident. `read` is called again whenever the model moves to another backend. */
-  async load(graph: Graph, read: WeightReader, options: EngineOptions = {}): Promise<Engine> {
+  async load(graph: Graph, read: WeightSource, options: EngineOptions = {}): Promise<Engine> {
     const disposal = this.#disposal.signal;
     const signal = options.signal ? AbortSignal.any([options.signal, disposal]) : disposal;
     signal.throwIfAborted();
@@ -138,7 +139,9 @@ export class Executor {
       notify: (notice) => this.#notify(notice),
     };
     const settings = { ...options, signal, watchdogMs: options.watchdogMs ?? this.#watchdogMs };
-    const engine: Engine = await Engine.load(backends, graph, read, settings, () => this.#engines.delete(engine));
+    const engine: Engine = await Engine.load(backends, graph, readerOf(read), settings, () =>
+      this.#engines.delete(engine),
+    );
     this.#engines.add(engine);
     if (signal.aborted) await engine.dispose();
     signal.throwIfAborted();
@@ -156,7 +159,7 @@ export class Executor {
   /** Loads that plan, with no check and no fallback, and measures the time and the bytes of its kernels. */
   async profile(
     graph: Graph,
-    read: WeightReader,
+    read: WeightSource,
     options: SizingOptions & Pick<EngineOptions, "threads" | "signal" | "onProgress"> = {},
   ): Promise<StepProfile[]> {
     expectInput(this.#backend !== "reference", "backend", this.#backend, "the GPU or the CPU, for a profile");
@@ -165,7 +168,7 @@ export class Executor {
     expectInput(!sizing.offload, "gpuLayers", options.gpuLayers, "all of them, since a profile is of one backend");
     const { profileSteps } = await import("../profile/profile.js");
     const backend = (await this.#lease(false))?.backend ?? (await this.#hostBackend(options.threads));
-    const runner = await backend.load(sizing.planFor(backend), read, options);
+    const runner = await backend.load(sizing.planFor(backend), readerOf(read), options);
     return profileSteps(runner as Required<Runner>, options.signal).finally(() => runner.dispose());
   }
 

@@ -25,7 +25,7 @@ function callsOf(launches: readonly BoundLaunch[], shape: StepShape): Call<unkno
 
 /** What the host writes in place of a node's result, with the row at which each piece starts. */
 function* suppliedRows({ op, name }: Node, { spans, given }: Step): Generator<[row: number, values: Float32Array]> {
-  if (op === "receive" && given) yield [0, given[name]];
+  if (op === "receive" && given?.[name]) yield [0, given[name]];
   let firstRow = 0;
   for (const { embeddings = [], position, tokens } of spans) {
     for (const each of embeddings) if (each.node === name) yield [firstRow + each.position - position, each.rows];

@@ -94,6 +94,7 @@ export function lora(base: Value, x: Value, routes: Value, a: Weight, b: Weight)
   return base.graph.append({ op: "blend", used: 1 }, [update, own, base], base.width);
 }
 
+/** An input of `width` floats a row, which each request supplies. */
 export function receive(graph: GraphBuilder, width: number, ...sent: Value[]): Value {
   return graph.append({ op: "receive" }, sent, width, "tokens");
 }

@@ -32,7 +32,8 @@ function project(op: `linear:${Role}` | "lm_head" | "router", x: Value, { weight
   return x.graph.append(operation, [x], weight.rows);
 }
 
-export function linear(x: Value, projection: Projection, role: Role): Value {
+/** A `role`, such as "q", says where in a language model it is, for policies that treat those places apart. */
+export function linear(x: Value, projection: Projection, role: Role = "dense"): Value {
   return project(`linear:${role}`, x, projection);
 }
 

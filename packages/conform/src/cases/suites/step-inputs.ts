@@ -1,5 +1,5 @@
 // What a span can carry beside its tokens.
-import { add, embed, lmHead, lora, outputRows, rope } from "@plumbline/ir";
+import { add, embed, lmHead, lora, outputRows, receive, rope } from "@plumbline/ir";
 import { cases } from "../define.js";
 import { ropeOf } from "../scene.js";
 import { batchOf } from "../steps.js";
@@ -16,6 +16,18 @@ export const stepInputCases = [
         const rows = Float32Array.from({ length: count * 45 }, () => random.normal());
         const position = span.position + Math.max(0, span.tokens.length - count - 1);
         return { ...span, embeddings: [{ node: "x", position, rows }] };
+      }),
+    ],
+  }),
+  // A network's input comes with each span, and not with the step.
+  ...cases("receive.supplied", {
+    shapes: {},
+    inputs: { batch: ["0+1", "31+2,0+4,60+7"] },
+    build: (_, scene) => add(receive(scene.graph, 45).named("x"), scene.input(45)),
+    script: ({ batch }, random) => [
+      batchOf(random, batch, "normal").map((span) => {
+        const rows = Float32Array.from({ length: span.tokens.length * 45 }, () => random.normal());
+        return { ...span, embeddings: [{ node: "x", position: span.position, rows }] };
       }),
     ],
   }),

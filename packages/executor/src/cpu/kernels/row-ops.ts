@@ -113,10 +113,13 @@ const ROW_OPS = {
 
   receive: {
     declare: () => [pipelineOf("receive", { move: "f32" })],
-    bind({ name, width }, site) {
+    bind(node, site) {
+      const { name, width } = node;
       const y = site.place(name);
-      return ({ step: { given = {} } }, row) =>
-        site.bank.floats(cell(y, row), width).set(given[name].subarray(row * width, (row + 1) * width));
+      return ({ tokens, step: { given = {} } }, row) => {
+        const supplied = embeddingAt(node, tokens[row].span, tokens[row].position);
+        site.bank.floats(cell(y, row), width).set(supplied ?? given[name].subarray(row * width, (row + 1) * width));
+      };
     },
   },
 

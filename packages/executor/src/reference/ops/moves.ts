@@ -1,6 +1,7 @@
 // Ops that move values, and add no error.
 
 import type { NodeOf } from "@plumbline/ir";
+import { embeddingAt } from "../../backend/rows.js";
 import { type Bounded, exact } from "../bounded.js";
 import { type ReferenceOp, type Rule, rowByRow } from "../op.js";
 
@@ -34,8 +35,12 @@ export const concatOp: ReferenceOp<"concat"> = {
 export const copyOp: ReferenceOp<"copy"> = { compute: rowByRow((_, [x]) => x), bound: rowByRow((_, [x]) => x) };
 
 function receiving<Value>(from: (row: Float32Array) => Value): Rule<"receive", Value> {
-  return ({ name, width }, rows, { given = {} }) =>
-    rows.map((_, index) => from(given[name].subarray(index * width, (index + 1) * width)));
+  return (node, rows, { given = {} }) =>
+    rows.map(({ span, position }, index) =>
+      from(
+        embeddingAt(node, span, position) ?? given[node.name].subarray(index * node.width, (index + 1) * node.width),
+      ),
+    );
 }
 
 export const receiveOp: ReferenceOp<"receive"> = { compute: receiving((row) => row), bound: receiving(exact) };
