@@ -33,7 +33,8 @@ const LOADS: [model: string, options?: LoadOptions][] = [
   ["qwen3_5_moe"],
   ["nemotron_h_moe"],
   ["gpt2"],
-  ["gemma3"],
+  ["gemma4"],
+  ["gpt_oss"],
   ["lfm2"],
   ["llama", { quant: "q8_0", greedy: true }],
 ];

@@ -4,6 +4,7 @@ import { dirname, join } from "node:path";
 import { SITE } from "../.vitepress/paths.js";
 import { writeApi } from "./api.js";
 import { cliParts } from "./cli.js";
+import { familiesTable } from "./families.js";
 import { entriesOf, PACKAGES } from "./packages.js";
 
 const folder = join(SITE, "generated");
@@ -24,4 +25,5 @@ function packagePage(name: string): string {
 for (const part of ["packages", "cli"]) rmSync(join(folder, part), { recursive: true, force: true });
 for (const name of PACKAGES) write(`packages/${name}.md`, packagePage(name));
 for (const [name, text] of Object.entries(cliParts())) write(`cli/${name}.md`, text);
+write("families.md", await familiesTable());
 await writeApi(PACKAGES.flatMap(entriesOf), join(folder, "api"));

@@ -1,18 +1,18 @@
 // The elementwise kernels. scripts/specialise.ts makes a copy of each for every formula of formulas.ts that it takes.
 import { storeWithin } from "./simd";
 
-export function unary<F>(y: usize, x: usize, count: usize): void {
+export function unary<F>(y: usize, x: usize, count: usize, limit: f32, alpha: f32): void {
   const bytes: usize = 4 * count;
   for (let at: usize = 0; at < bytes; at += 16) {
-    storeWithin(y + at, changetype<F>(0).of(v128.load(x + at), f32x4.splat(1)), bytes - at);
+    storeWithin(y + at, changetype<F>(0).of(v128.load(x + at), f32x4.splat(1), limit, alpha), bytes - at);
   }
 }
 
 /** With an activation as its formula, this is the gated kernel, and `a` is the gate. */
-export function binary<F>(y: usize, a: usize, b: usize, count: usize): void {
+export function binary<F>(y: usize, a: usize, b: usize, count: usize, limit: f32, alpha: f32): void {
   const bytes: usize = 4 * count;
   for (let at: usize = 0; at < bytes; at += 16) {
-    storeWithin(y + at, changetype<F>(0).of(v128.load(a + at), v128.load(b + at)), bytes - at);
+    storeWithin(y + at, changetype<F>(0).of(v128.load(a + at), v128.load(b + at), limit, alpha), bytes - at);
   }
 }
 

@@ -45,6 +45,14 @@ export function topK(
   for (let at = weights; at < weights + 4 * used; at += 4) store<f32>(at, (scale * load<f32>(at)) / total);
 }
 
+/** Multiplies each route's weight by its expert's own scale. */
+export function scaleRoutes(routes: usize, scales: usize, used: usize): void {
+  for (let at = routes; at < routes + 4 * used; at += 4) {
+    const weight = at + 4 * used;
+    store<f32>(weight, load<f32>(weight) * load<f32>(scales + 4 * <usize>load<f32>(at)));
+  }
+}
+
 /** `shared` and `gate` are 0 if absent. `stride` is the bytes from one route's result to the next. */
 export function blend(
   y: usize,

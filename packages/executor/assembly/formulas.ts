@@ -24,6 +24,20 @@ import { exp, madd } from "./simd";
   return f32x4.mul(f32x4.mul(positive, positive), up);
 }
 
+/* @inline */ export function softcap(x: v128, up: v128, limit: f32, _alpha: f32): v128 {
+  const one = f32x4.splat(1);
+  const small = exp(f32x4.mul(f32x4.abs(x), f32x4.splat(-2 / limit)));
+  const size = f32x4.mul(f32x4.div(f32x4.sub(one, small), f32x4.add(one, small)), f32x4.splat(limit));
+  return f32x4.mul(v128.or(size, v128.and(x, i32x4.splat(1 << 31))), up);
+}
+
+/** `pmin` and `pmax` keep a NaN in their first operand. */
+/* @inline */ export function clamped_silu(x: v128, up: v128, limit: f32, alpha: f32): v128 {
+  const gate = f32x4.pmin(x, f32x4.splat(limit));
+  const clamped = f32x4.pmax(f32x4.pmin(up, f32x4.splat(limit)), f32x4.splat(-limit));
+  return f32x4.mul(sigmoid(f32x4.mul(gate, f32x4.splat(alpha)), gate), f32x4.add(clamped, f32x4.splat(1)));
+}
+
 /** (1 + tanh u) / 2 is σ(2u), and 2u is x·(GELU_LINEAR + GELU_CUBIC·x²). */
 const GELU_LINEAR: f32 = 1.5957691216057308;
 const GELU_CUBIC: f32 = GELU_LINEAR * 0.044715;

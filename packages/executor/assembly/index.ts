@@ -6,7 +6,7 @@ export { massAbove, nextContender } from "./draw";
 export { scaleValues } from "./elementwise";
 export { emulateRun } from "./emulate";
 export { pickRow } from "./expand";
-export { blend, topK } from "./experts";
+export { blend, scaleRoutes, topK } from "./experts";
 export { gatedRmsNorm, gdnGates, l2Norm, scanGates } from "./gates";
 export * from "./generated/kernels";
 export { interleave } from "./interleave";

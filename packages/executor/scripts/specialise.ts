@@ -1,5 +1,6 @@
 // Writes the AssemblyScript that instantiates the kernels for every weight format and every elementwise formula.
 import { type Layout, layoutOf } from "@plumbline/codecs";
+import { ELEMENTWISE } from "@plumbline/ir";
 import { ACTIVATION_NAMES, OPERATOR_NAMES } from "@plumbline/ir/internal";
 import { CODEBOOK_AT, constantsOf, TABLE_BYTES, TUNED_FORMATS, tableOf } from "../src/cpu/layouts.js";
 
@@ -38,15 +39,26 @@ function describedGetters(): string {
 }
 
 function elementwiseKernels(): string[] {
-  const operands = ["y", "a", "b", "count"];
+  const limited = Object.values(ELEMENTWISE).flatMap((formula): string[] =>
+    "constants" in formula ? [formula.activation] : [],
+  );
+  const constants = "limit: f32, alpha: f32";
+  const operands = "y: usize, a: usize, b: usize, count: usize";
   return [
-    ...[...ACTIVATION_NAMES, ...OPERATOR_NAMES].map(
-      (name) =>
-        `@unmanaged class Formula_${name} { @inline of(a: v128, b: v128): v128 { return formulas.${name}(a, b); } }`,
+    ...[...ACTIVATION_NAMES, ...OPERATOR_NAMES].map((name) => {
+      const call = `formulas.${name}(a, b${limited.includes(name) ? ", limit, alpha" : ""})`;
+      return `@unmanaged class Formula_${name} { @inline of(a: v128, b: v128, ${constants}): v128 { return ${call}; } }`;
+    }),
+    ...ACTIVATION_NAMES.flatMap((name) => {
+      const [taken, passed] = limited.includes(name) ? [`, ${constants}`, "limit, alpha"] : ["", "0, 0"];
+      return [
+        `export function unary_${name}(y: usize, x: usize, count: usize${taken}): void { unary<Formula_${name}>(y, x, count, ${passed}); }`,
+        `export function gated_${name}(${operands}${taken}): void { binary<Formula_${name}>(y, a, b, count, ${passed}); }`,
+      ];
+    }),
+    ...OPERATOR_NAMES.map(
+      (name) => `export function binary_${name}(${operands}): void { binary<Formula_${name}>(y, a, b, count, 0, 0); }`,
     ),
-    ...ACTIVATION_NAMES.map((name) => exported(`unary_${name}`, `unary<Formula_${name}>`, ["y", "x", "count"])),
-    ...ACTIVATION_NAMES.map((name) => exported(`gated_${name}`, `binary<Formula_${name}>`, operands)),
-    ...OPERATOR_NAMES.map((name) => exported(`binary_${name}`, `binary<Formula_${name}>`, operands)),
   ];
 }
 

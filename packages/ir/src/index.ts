@@ -18,6 +18,7 @@ export { hasTrait, opsWith, weightsOf } from "./graph/op-table.js";
 export {
   add,
   argmax,
+  clampedSwiglu,
   elementwise,
   embed,
   finalNorm,
@@ -38,8 +39,10 @@ export {
   rope,
   router,
   sample,
+  scaleBy,
   sigmoidGateMul,
   siluMul,
+  softcap,
 } from "./graph/ops.js";
 export {
   channelsOf,

@@ -1,7 +1,9 @@
 // For Plumbline's other packages, which pin this one's exact version. Any release may change it.
 export {
   ACTIVATION_NAMES,
+  type ActivationConstants,
   type ActivationName,
+  activationConstants,
   type Elementwise,
   type ElementwiseOp,
   type ElementwiseOperation,

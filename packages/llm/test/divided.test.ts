@@ -28,6 +28,7 @@ describeGpu("experts divided between the GPU and the CPU", () => {
     ["qwen3_moe/model.gguf", 3],
     ["qwen3_5_moe", 1],
     ["nemotron_h_moe", 8],
+    ["gpt_oss", 3],
   ])(
     "%s with %i on the CPU passes the load-time check, and gives the logits of transformers",
     async (model, cpuExperts) => {

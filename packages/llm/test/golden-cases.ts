@@ -17,7 +17,8 @@ const QUANTIZED = ["Q4_K_M", "Q8_0", "Q4_0"].map((type) => ({
   expected: `llama-kquant/expected-${type}.safetensors`,
 }));
 
-const WITH_GGUF = "llama qwen2 qwen3 qwen3_moe qwen3_5 qwen3_5_moe nemotron_h nemotron_h_moe gpt2 granite smollm3";
+const WITH_GGUF =
+  "llama qwen2 qwen3 qwen3_moe qwen3_5 qwen3_5_moe nemotron_h nemotron_h_moe gpt2 granite smollm3 gemma4 gemma4_moe gpt_oss";
 
 const CASES: Case[] = [
   ...WITH_GGUF.split(" ").flatMap((family) =>

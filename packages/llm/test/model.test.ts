@@ -48,7 +48,7 @@ const sampled = { maxTokens: 12, temperature: 1, seed: 7, ignoreEos: true };
 const greedy = await tokensOf(model.generate(PROMPT, { ...sampled, temperature: 0 }));
 const varied = await tokensOf(model.generate(PROMPT, sampled));
 
-describe.each(["llama", "qwen2", "qwen3", "gpt2"])("the %s tokenizer", (name) => {
+describe.each(["llama", "qwen2", "qwen3", "gpt2", "gemma4", "gpt_oss"])("the %s tokenizer", (name) => {
   const cases = goldenJson<{ text: string; ids: number[]; messages?: ChatMessage[] }[]>(
     `models/${name}/tokenizer-cases.json`,
   );

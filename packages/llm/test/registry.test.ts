@@ -29,14 +29,3 @@ test("nothing but the registry imports a family, and no code outside a family ha
   // These are GGUF's names for two kinds of tokenizer.
   expect(mentions).toEqual(['quantize/vocabulary.ts "llama"', 'quantize/vocabulary.ts "gpt2"']);
 });
-
-test("the manual's table of families is the registry's", () => {
-  const [table] = read("../../../apps/docs/guide/models.md").match(/^\| family .*?\n\n/ms) ?? [""];
-  const namesIn = (cell: string) => Array.from(cell.matchAll(/`(.+?)`/g), ([, name]) => name);
-  const rows = table
-    .trim()
-    .split("\n")
-    .slice(2)
-    .map((row) => row.split("|").slice(2, 4).map(namesIn));
-  expect(rows).toEqual(FAMILIES.map(({ modelTypes, architectures }) => [modelTypes, architectures]));
-});

@@ -64,11 +64,14 @@ const STEPS_BY_OP = {
   blend: ["scatter", "combine"],
   ep_reduce: ["reduce"],
   argmax: ["compare"],
-  // What GPT-2, BERT, Gemma, LFM2, sampling and divided experts need beyond the 31 above.
+  // What GPT-2, BERT, Gemma, gpt-oss, LFM2, sampling and divided experts need beyond the 31 above.
   layer_norm: COMPUTE,
   gelu: COMPUTE,
   gelu_mul: COMPUTE,
   mul: COMPUTE,
+  softcap: COMPUTE,
+  clamped_swiglu: COMPUTE,
+  scale: COMPUTE,
   receive: MOVE,
   sample: ["softmax", "compare"],
 } as const satisfies Record<string, readonly Step[]>;

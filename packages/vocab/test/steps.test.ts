@@ -26,7 +26,10 @@ describe("ops", () => {
   test("are the 31 base ops and a few more", () => {
     expect(STEPS_OF_OPS).toHaveLength(31);
     expect(BASE_OPS.toSorted()).toEqual(
-      [...STEPS_OF_OPS.map(({ op }) => op), ...words("layer_norm gelu gelu_mul mul receive sample")].sort(),
+      [
+        ...STEPS_OF_OPS.map(({ op }) => op),
+        ...words("layer_norm gelu gelu_mul mul softcap clamped_swiglu scale receive sample"),
+      ].sort(),
     );
   });
 

@@ -8,18 +8,22 @@ function rule(id: string, kernel: string, priority: number, chain: Link[], rows?
 const ONE_ROW = [1, 1] as const;
 const NORMED = ["rms_norm", maybe("act_quant")] satisfies Link[];
 /** Gemma normalizes what a block adds to the residual stream, and then the sum for the next block. */
-const POST_NORMED = ["rms_norm", "residual_add", ...NORMED] satisfies Link[];
+const POST_NORMED = ["rms_norm", "residual_add", maybe("scale"), ...NORMED] satisfies Link[];
 const QKV = ["linear", "linear", "linear"] satisfies Link[];
 const GATED_EXPERTS = ["expert_gate_up", "expert_gate_up", { oneOf: elementwiseOps("gated") }] satisfies Link[];
 const GATED = ["linear", "linear", { oneOf: elementwiseOps("gated") }] satisfies Link[];
 const ACTIVATED = ["linear", { oneOf: elementwiseOps("unary") }] satisfies Link[];
-const HEADS = [maybe("qk_norm"), maybe("qk_norm"), maybe("rope"), maybe("rope"), "kv_write"] satisfies Link[];
+/** Gemma 4 gates each layer's own columns of an input that holds every layer's. */
+const SLICE_GATED = ["linear", "split", { oneOf: elementwiseOps("gated") }] satisfies Link[];
+const HEAD_NORMS = [maybe("qk_norm"), maybe("qk_norm"), maybe("qk_norm")];
+const HEADS = [...HEAD_NORMS, maybe("rope"), maybe("rope"), "kv_write"] satisfies Link[];
 
 /** What every matmul kernel can do after, or beside, a matmul. */
 function matmulRules(kernel: string): FusionRule[] {
   return [
     rule("qkv", kernel, 19, [...QKV, maybe("linear")]),
     rule("gated", kernel, 20, GATED),
+    rule("slice_gated", kernel, 20, SLICE_GATED),
     rule("unary", kernel, 20, ACTIVATED),
     { ...rule("tanh_gelu", kernel, 21, ["linear", "gelu"]), class: "differs", optIn: "tanh_gelu" },
     rule("residual", kernel, 20, ["linear", "residual_add"]),
@@ -32,8 +36,15 @@ function matmulRules(kernel: string): FusionRule[] {
  */
 export const GPU_RULES: readonly FusionRule[] = [
   rule("post_norm_gated", "gemv", 42, [...POST_NORMED, ...GATED, maybe("act_quant")], ONE_ROW),
-  // A fourth matmul would take a ninth binding, which is past WebGPU's default limit.
-  rule("post_norm_qkv", "gemv", 42, [...POST_NORMED, ...QKV], ONE_ROW),
+  // A fourth matmul would take a ninth binding, which is past WebGPU's default limit. Gemma 4's layers may lack v, or k too.
+  rule("post_norm_qkv", "gemv", 42, [...POST_NORMED, "linear", maybe("linear"), maybe("linear")], ONE_ROW),
+  rule(
+    "post_norm_slice_gated",
+    "gemv",
+    42,
+    ["rms_norm", "residual_add", maybe("act_quant"), ...SLICE_GATED, maybe("act_quant")],
+    ONE_ROW,
+  ),
   rule("norm_gated_quant", "gemv", 41, [...NORMED, ...GATED, "act_quant"], ONE_ROW),
   rule("norm_gated", "gemv", 40, [...NORMED, ...GATED], ONE_ROW),
   rule("norm_qkv", "gemv", 40, [...NORMED, ...QKV, maybe("linear")], ONE_ROW),
@@ -43,9 +54,10 @@ export const GPU_RULES: readonly FusionRule[] = [
     class: "differs",
     optIn: "tanh_gelu",
   },
-  rule("norm_head", "gemv", 40, ["copy", "final_norm", maybe("act_quant"), "lm_head"], ONE_ROW),
+  rule("norm_head", "gemv", 40, ["copy", "final_norm", maybe("act_quant"), "lm_head", maybe("softcap")], ONE_ROW),
   rule("heads_quant", "attention_row", 31, [...HEADS, "paged_attention", "act_quant"], ONE_ROW),
   rule("heads", "attention_row", 30, [...HEADS, "paged_attention"], ONE_ROW),
+  rule("shared_cache", "attention_row", 29, ["qk_norm", "rope", "paged_attention", maybe("act_quant")], ONE_ROW),
   rule("quant", "attention_row", 25, ["paged_attention", "act_quant"]),
   ...["gemv", "matrix_tile", "tile"].flatMap(matmulRules),
   rule("experts_gated_quant", "gemv", 21, [...GATED_EXPERTS, "act_quant"]),
@@ -55,7 +67,8 @@ export const GPU_RULES: readonly FusionRule[] = [
   rule("quant", "run_norm", 10, ["gated_rms_norm", "act_quant"]),
   rule("quant", "gates", 11, ["split", "sigmoid_gate_mul", "act_quant"], ONE_ROW),
   rule("split", "gates", 10, ["split", "sigmoid_gate_mul"]),
-  rule("residual", "row", 11, ["rms_norm", "residual_add"]),
+  rule("residual", "row", 11, ["rms_norm", "residual_add", maybe("scale")]),
   rule("write", "heads", 10, HEADS),
+  rule("query", "heads", 9, ["qk_norm", "rope"]),
   rule("quant", "row", 10, [maybe("copy"), { oneOf: ["rms_norm", "final_norm", "layer_norm"] }, maybe("act_quant")]),
 ];

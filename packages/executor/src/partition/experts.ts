@@ -14,7 +14,7 @@ export interface DividedExperts {
   readonly onCpu: ReadonlySet<string>;
   /** Each side numbers its own experts from 0, so the host rewrites the routes for it. */
   readonly conversions: Conversions;
-  /** The weights that are cut, by name: matrices by rows, and any scales for their inputs by columns. */
+  /** The weights that are cut, by name: matrices by rows, and their biases and any scales for their inputs by columns. */
   readonly whole: ReadonlyMap<string, Weight>;
 }
 
@@ -49,7 +49,8 @@ function holding(node: Node, experts: number, routes: string): Node {
     rows: (rows / node.experts) * experts,
     ...(scales && { activations: { ...activations, scales } }),
   };
-  return { ...node, experts, weight, inputs: [node.inputs[0], routes] };
+  const bias = node.bias && { bias: { ...node.bias, columns: weight.rows } };
+  return { ...node, experts, weight, ...bias, inputs: [node.inputs[0], routes] };
 }
 
 /** Routes as a side sees them that holds `count` experts from `first`. Any other has the number `count` and no weight. */

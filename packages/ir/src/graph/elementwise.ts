@@ -1,24 +1,49 @@
 // Elementwise ops are parameters of three kernels. Each backend has one record of formulas, keyed by the names here.
 import type { BaseOp } from "@plumbline/vocab/internal";
 
-/** `gelu_erf` is x·Φ(x), which `gelu_tanh` approximates. `relu2` is max(x, 0)². */
-export const ACTIVATION_NAMES = ["silu", "sigmoid", "gelu_tanh", "gelu_erf", "relu2"] as const;
+/**
+ * `gelu_erf` is x·Φ(x), which `gelu_tanh` approximates. `relu2` is max(x, 0)². `softcap` is limit·tanh(x / limit).
+ * `clamped_silu` is g·σ(alpha·g) for g = min(x, limit), and what it gates is clamped to ±limit and raised by 1.
+ */
+export const ACTIVATION_NAMES = [
+  "silu",
+  "sigmoid",
+  "gelu_tanh",
+  "gelu_erf",
+  "relu2",
+  "softcap",
+  "clamped_silu",
+] as const;
 export type ActivationName = (typeof ACTIVATION_NAMES)[number];
 export const OPERATOR_NAMES = ["add", "mul"] as const;
 export type OperatorName = (typeof OPERATOR_NAMES)[number];
 
+/** What the activations that have a limit are given. */
+export interface ActivationConstants {
+  readonly limit: number;
+  readonly alpha: number;
+}
+
 export type Elementwise =
   /** (x) → activation(x). */
-  | { readonly kernel: "unary"; readonly activation: ActivationName }
+  | { readonly kernel: "unary"; readonly activation: ActivationName; readonly constants?: ActivationConstants }
   /** The activation of the operand numbered `gate`, times the other one. */
-  | { readonly kernel: "gated"; readonly activation: ActivationName; readonly gate: 0 | 1 }
+  | {
+      readonly kernel: "gated";
+      readonly activation: ActivationName;
+      readonly gate: 0 | 1;
+      readonly constants?: ActivationConstants;
+    }
   | { readonly kernel: "binary"; readonly operator: OperatorName };
 
+/** The constants here are the usual ones, which a node may replace. */
 export const ELEMENTWISE = {
   gelu: { kernel: "unary", activation: "gelu_tanh" },
   relu2: { kernel: "unary", activation: "relu2" },
+  softcap: { kernel: "unary", activation: "softcap", constants: { limit: 30, alpha: 1 } },
   silu_mul: { kernel: "gated", activation: "silu", gate: 0 },
   gelu_mul: { kernel: "gated", activation: "gelu_tanh", gate: 0 },
+  clamped_swiglu: { kernel: "gated", activation: "clamped_silu", gate: 0, constants: { limit: 7, alpha: 1.702 } },
   sigmoid_gate_mul: { kernel: "gated", activation: "sigmoid", gate: 1 },
   residual_add: { kernel: "binary", operator: "add" },
   /** The blends of two executors that each hold some of the experts. */
@@ -29,11 +54,21 @@ export const ELEMENTWISE = {
 export type ElementwiseOp = keyof typeof ELEMENTWISE;
 
 export type ElementwiseOperation =
-  { readonly op: Exclude<ElementwiseOp, "gelu"> } | { readonly op: "gelu"; readonly form: "tanh" | "erf" };
+  | { readonly op: Exclude<ElementwiseOp, "gelu" | "softcap" | "clamped_swiglu"> }
+  | { readonly op: "gelu"; readonly form: "tanh" | "erf" }
+  | { readonly op: "softcap" | "clamped_swiglu"; readonly constants?: ActivationConstants };
 
 /** The kernel and the formula that an elementwise node asks for. */
 export function formulaOf(node: ElementwiseOperation): Elementwise {
-  return node.op === "gelu" ? { kernel: "unary", activation: `gelu_${node.form}` } : ELEMENTWISE[node.op];
+  if (node.op === "gelu") return { kernel: "unary", activation: `gelu_${node.form}` };
+  return "constants" in node && node.constants
+    ? { ...ELEMENTWISE[node.op], constants: node.constants }
+    : ELEMENTWISE[node.op];
+}
+
+/** An activation that has no constants reads none of these. */
+export function activationConstants({ constants }: { readonly constants?: ActivationConstants }): ActivationConstants {
+  return constants ?? { limit: Infinity, alpha: 1 };
 }
 
 /** The ops that one of the three kernels runs. */

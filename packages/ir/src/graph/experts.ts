@@ -7,7 +7,12 @@ import { expectShape, plain, vector } from "./shapes.js";
 /** Kernels keep a few words for each expert in workgroup memory. */
 const MOST_EXPERTS = 1024;
 
-export function topK(logits: Value, { used, scoring, renormalize, scale }: Routing, bias?: Weight): Value {
+export function topK(
+  logits: Value,
+  { used, scoring, renormalize, scale }: Routing,
+  bias?: Weight,
+  scales?: Weight,
+): Value {
   expectShape(
     logits.width <= MOST_EXPERTS,
     `${logits.name} has ${logits.width} experts; the limit is ${MOST_EXPERTS}.`,
@@ -15,8 +20,11 @@ export function topK(logits: Value, { used, scoring, renormalize, scale }: Routi
   const fits = Number.isInteger(used) && used >= 1 && used <= logits.width;
   expectShape(fits, `top_k is to choose ${used} of ${logits.width} experts.`);
   expectShape(!bias || scoring === "sigmoid", `${bias?.name} is a bias for sigmoid routing, not for ${scoring}.`);
-  const biased = bias && { bias: vector(bias, logits.width) };
-  return logits.graph.append({ op: "top_k", used, scoring, renormalize, scale, ...biased }, [logits], 2 * used);
+  const weights = {
+    ...(bias && { bias: vector(bias, logits.width) }),
+    ...(scales && { scales: vector(scales, logits.width) }),
+  };
+  return logits.graph.append({ op: "top_k", used, scoring, renormalize, scale, ...weights }, [logits], 2 * used);
 }
 
 function routingOf({ name, operation, inputs }: Value): { experts: number; used: number } {
@@ -29,6 +37,7 @@ function routed(
   x: Value,
   routes: Value,
   weight: Weight,
+  bias?: Weight,
   { experts, used } = routingOf(routes),
 ): Value {
   const perRoute = op === "expert_down";
@@ -42,19 +51,19 @@ function routed(
     `${x.name} has ${x.width} values; ${weight.name} takes ${width}.`,
   );
   return x.graph.append(
-    { op, weight: plain(weight), experts, used, perRoute },
+    { op, weight: plain(weight), ...(bias && { bias: vector(bias, weight.rows) }), experts, used, perRoute },
     [x, routes],
     (used * weight.rows) / experts,
   );
 }
 
-/** `weight` has every expert's gate rows, or every expert's up rows, one expert after another. */
-export function expertGateUp(x: Value, routes: Value, weight: Weight): Value {
-  return routed("expert_gate_up", x, routes, weight);
+/** `weight` has every expert's gate rows, or every expert's up rows, one expert after another. `bias` has a value a row. */
+export function expertGateUp(x: Value, routes: Value, weight: Weight, bias?: Weight): Value {
+  return routed("expert_gate_up", x, routes, weight, bias);
 }
 
-export function expertDown(x: Value, routes: Value, weight: Weight): Value {
-  return routed("expert_down", x, routes, weight);
+export function expertDown(x: Value, routes: Value, weight: Weight, bias?: Weight): Value {
+  return routed("expert_down", x, routes, weight, bias);
 }
 
 /** `gate` is one value a row, and scales `shared`. */
@@ -89,7 +98,14 @@ export function lora(base: Value, x: Value, routes: Value, a: Weight, b: Weight)
     `${a.name} has ${a.rows} rows; expected ${b.columns} for each adapter.`,
   );
   const own = x.rows === routes.rows ? routes : outputRows(routes);
-  const padded = routed("expert_down", routed("expert_gate_up", x, own, a, routing), own, b, routing);
+  const padded = routed(
+    "expert_down",
+    routed("expert_gate_up", x, own, a, undefined, routing),
+    own,
+    b,
+    undefined,
+    routing,
+  );
   const update = padded.width === base.width ? padded : split(padded, 0, base.width);
   return base.graph.append({ op: "blend", used: 1 }, [update, own, base], base.width);
 }

@@ -141,14 +141,20 @@ export type Operation =
   /** (x) → x·Wᵀ + bias. */
   | { readonly op: `linear:${Role}` | "lm_head" | "router"; readonly weight: Weight; readonly bias?: Weight }
   /** (logits) → routes: the `used` best experts' numbers, best first, then their weights. Ties go to the lower number. */
-  | ({ readonly op: "top_k"; readonly bias?: Weight } & Routing)
+  | ({
+      readonly op: "top_k";
+      readonly bias?: Weight;
+      /** One for each expert, which multiplies its weight last of all. */
+      readonly scales?: Weight;
+    } & Routing)
   /**
-   * (x, routes) → for each route in turn, x·Wᵀ with that expert's share of the weight's rows. A route numbered
+   * (x, routes) → for each route in turn, x·Wᵀ + bias with that expert's share of each. A route numbered
    * `experts` is to one that is held elsewhere: its weight is 0, and its result finite but meaningless.
    */
   | {
       readonly op: "expert_gate_up" | "expert_down";
       readonly weight: Weight;
+      readonly bias?: Weight;
       readonly experts: number;
       readonly used: number;
       /** Whether there is an x for each route, side by side, as there always is for `expert_down`. */
@@ -162,6 +168,8 @@ export type Operation =
   | { readonly op: "rms_norm" | "final_norm" | "qk_norm"; readonly weight: Weight; readonly epsilon: number }
   /** (x) → N(x − mean x)·w + bias. */
   | { readonly op: "layer_norm"; readonly weight: Weight; readonly bias: Weight; readonly epsilon: number }
+  /** (x) → x·w, for a weight of one value. */
+  | { readonly op: "scale"; readonly weight: Weight }
   /** (x) → each head rotated by its row's position. */
   | { readonly op: "rope"; readonly rope: Rope }
   /** (k, v) → a cache of this node's own, with the rows added at their positions. It has no width. */

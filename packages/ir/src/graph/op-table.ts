@@ -30,7 +30,7 @@ interface Entry<N> {
 
 const PLAIN = { weights: {}, traits: [] } as const;
 const DENSE = { weights: { weight: "matrix", bias: "vector" }, traits: ["matmul", "dense"] } as const;
-const ROUTED = { weights: { weight: "matrix" }, traits: ["matmul", "routed"] } as const;
+const ROUTED = { weights: { weight: "matrix", bias: "vector" }, traits: ["matmul", "routed"] } as const;
 const NORM = { weights: { weight: "vector" }, traits: [] } as const;
 const POSITIONAL = { weights: {}, traits: ["positional"] } as const;
 const SAMPLER = { weights: {}, traits: ["positional", "sampler"] } as const;
@@ -45,7 +45,7 @@ const OPS = {
   router: DENSE,
   expert_gate_up: ROUTED,
   expert_down: ROUTED,
-  top_k: { weights: { bias: "vector" }, traits: [] },
+  top_k: { weights: { bias: "vector", scales: "vector" }, traits: [] },
   blend: PLAIN,
   act_quant: { weights: { scales: "vector" }, traits: [] },
   rms_norm: NORM,
@@ -54,6 +54,7 @@ const OPS = {
   gated_rms_norm: NORM,
   layer_norm: { weights: { weight: "vector", bias: "vector" }, traits: [] },
   l2_norm: PLAIN,
+  scale: { weights: { weight: "vector" }, traits: [] },
   rope: POSITIONAL,
   kv_write: POSITIONAL,
   paged_attention: { ...POSITIONAL, weights: { sinks: "vector" } },

@@ -1,6 +1,6 @@
 import type { Role } from "@plumbline/vocab/internal";
 import { type GraphBuilder, GraphError, type Value } from "./builder.js";
-import { ELEMENTWISE, type ElementwiseOp, type ElementwiseOperation } from "./elementwise.js";
+import { type ActivationConstants, ELEMENTWISE, type ElementwiseOp, type ElementwiseOperation } from "./elementwise.js";
 import { type Mask, type NodeOf, type Rope, reachOf, type Weight } from "./graph.js";
 import { expectAlike, expectShape, expectTokenRows, headCount, plain, vector } from "./shapes.js";
 
@@ -105,6 +105,29 @@ export function relu2(x: Value): Value {
 
 export function gelu(x: Value, form: NodeOf<"gelu">["form"] = "tanh"): Value {
   return x.graph.append({ op: "gelu", form }, [x], x.width);
+}
+
+function limited(op: "softcap" | "clamped_swiglu", { limit, alpha }: ActivationConstants, operands: Value[]): Value {
+  const [first] = operands;
+  const arePositive = [limit, alpha].every((constant) => constant > 0 && constant < Infinity);
+  expectShape(arePositive, `${op} has the limit ${limit} and the alpha ${alpha}; expected positive numbers.`);
+  for (const operand of operands) expectAlike(op, first, operand);
+  return first.graph.append({ op, constants: { limit, alpha } }, operands, first.width);
+}
+
+/** limit·tanh(x / limit). */
+export function softcap(x: Value, limit: number): Value {
+  return limited("softcap", { limit, alpha: 1 }, [x]);
+}
+
+/** gpt-oss's SwiGLU: g·σ(alpha·g)·(u + 1), where g is the gate up to `limit`, and u is `up` within ±`limit`. */
+export function clampedSwiglu(gate: Value, up: Value, constants: ActivationConstants): Value {
+  return limited("clamped_swiglu", constants, [gate, up]);
+}
+
+/** Multiplies by a weight of one value. */
+export function scaleBy(x: Value, weight: Weight): Value {
+  return x.graph.append({ op: "scale", weight: vector(weight, 1) }, [x], x.width);
 }
 
 function isCount(value: number): boolean {

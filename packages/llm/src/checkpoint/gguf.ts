@@ -37,7 +37,8 @@ export function standardGguf(
   shards: readonly GgufHeader[],
   { gguf }: Family,
 ): { metadata: Metadata; tensors: ShapedTensor[] } {
-  const [{ file, metadata }] = shards;
+  const [{ file, metadata: stored }] = shards;
+  const metadata = gguf.correct?.(stored) ?? stored;
   const tensors = tensorsIn(shards, NOT_RUN).map((each) => ({ ...each, name: gguf.rename?.(each.name) ?? each.name }));
   const prefix = `${metadata.string("general.architecture")}.`;
   const restated = Object.entries(gguf.restate?.(settingsUnder(prefix, file, metadata)) ?? {})
@@ -71,9 +72,9 @@ export async function openGguf(
   const all = settingsUnder("", files[0], shards[0].metadata);
   const { default: family } = await all.pick("general.architecture", familiesBy("architectures")).load();
   all.allowOnly({ "general.type": ["model"] });
-  const architecture = all.get("general.architecture") as string;
 
   const { metadata, tensors: shaped } = standardGguf(shards, family);
+  const architecture = metadata.string("general.architecture") as string;
   const tensors = byName(
     shaped.map(({ shape: _, ...tensor }) => tensor),
     files[0],

@@ -90,7 +90,7 @@ export async function openTransformers(folder: Folder, entry: string, options: O
   const { tensors: found, ...files } = await openWeights(folder, entry, settings, dialect.ignored);
   const named = found.map((tensor) => canonical(tensor, dialect, config));
   const separate = byName(
-    named.map((tensor) => dialect.convert?.(tensor, config) ?? tensor),
+    named.flatMap((tensor) => dialect.convert?.(tensor, config) ?? tensor),
     folder,
   );
   reconcileBiases(separate, dialect.biased(settings), settings);

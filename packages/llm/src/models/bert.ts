@@ -75,6 +75,7 @@ function body(graph: GraphBuilder, weights: Weights, config: Config): Value {
 }
 
 export default {
+  title: "BERT",
   transformers: { bert },
   gguf: {
     epsilonKey: "attention.layer_norm_epsilon",

@@ -5,7 +5,15 @@ import type { Settings } from "../formats/settings.js";
 import { recomputed } from "../formats/tensor.js";
 import { gatedFeedForward, normedAttention } from "./parts/blocks.js";
 import { type LayerSpec, type ModelConfig, withLayers } from "./parts/config.js";
-import { attentionBiases, DECODER, decoder, LANGUAGE_HEADS, QK_NORM_MODULES, slidingLayers } from "./parts/decoder.js";
+import {
+  attentionBiases,
+  DECODER,
+  decoder,
+  ggufSlidingLayers,
+  LANGUAGE_HEADS,
+  QK_NORM_MODULES,
+  slidingLayers,
+} from "./parts/decoder.js";
 import type { Family, TransformersDialect } from "./parts/family.js";
 import type { Weights } from "./parts/weights.js";
 
@@ -104,14 +112,11 @@ function restateOllama(metadata: Settings): MetadataValues {
 }
 
 function readGguf(metadata: Settings, usual: ModelConfig): ModelConfig {
-  const key = "attention.sliding_window_pattern";
-  const pattern = metadata.get(key);
-  const slides = (layer: number): boolean =>
-    Array.isArray(pattern) ? Boolean(pattern[layer]) : (layer + 1) % metadata.count(key, PERIOD) !== 0;
+  const slides = ggufSlidingLayers(metadata, usual, PERIOD);
   const base = metadata.optionalPositive("rope.freq_base_swa");
   return withLayers(usual, (layer, spec) => ({
     ...(usual.layers.length === LAYERS_OF_27B && { scale: (usual.hidden / spec.heads) ** -0.5 }),
-    ...(spec.window && slides(layer) ? sliding(spec, spec.window, base) : { window: undefined }),
+    ...(spec.window && slides[layer] ? sliding(spec, spec.window, base) : { window: undefined }),
   }));
 }
 
@@ -123,6 +128,7 @@ function block(x: Value, layer: Weights, spec: LayerSpec): Value {
 }
 
 export default {
+  title: "Gemma 3, text only",
   rope: { pairing: "half" },
   transformers: { gemma3: dialect, gemma3_text: dialect },
   gguf: {

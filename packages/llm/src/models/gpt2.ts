@@ -58,6 +58,7 @@ function body(graph: GraphBuilder, weights: Weights, config: ModelConfig): Value
 }
 
 export default {
+  title: "GPT-2",
   transformers: { gpt2 },
   gguf: { epsilonKey: "attention.layer_norm_epsilon" },
   body,

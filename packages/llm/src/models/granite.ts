@@ -66,6 +66,7 @@ function body(graph: GraphBuilder, weights: Weights, config: Config): Value {
 }
 
 export default {
+  title: "Granite, dense",
   rope: { pairing: "adjacent" },
   transformers: { granite },
   gguf,

@@ -100,6 +100,7 @@ function block(x: Value, layer: Weights, spec: LayerSpec, config: ModelConfig): 
 }
 
 export default {
+  title: "LFM2, dense or MoE",
   rope: { pairing: "half" },
   transformers: { lfm2: dense, lfm2_moe: mixture },
   gguf: { rename: (name) => name.replace(/^output_norm\./, "token_embd_norm."), read: readGguf, write },

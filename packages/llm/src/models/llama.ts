@@ -3,6 +3,7 @@ import { DECODER, decoder, denseBlock, LANGUAGE_HEADS, withWindow } from "./part
 import type { Family } from "./parts/family.js";
 
 export default {
+  title: "Llama, SmolLM2, Mistral",
   rope: { pairing: "adjacent" },
   transformers: {
     llama: DECODER,

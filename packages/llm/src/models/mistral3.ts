@@ -75,6 +75,7 @@ function write({ layers: [{ temperature }] }: ModelConfig): MetadataValues {
 }
 
 export default {
+  title: "Ministral 3 and Mistral Small 3, text only",
   rope: { pairing: "adjacent" },
   transformers: {
     ministral3: dialect,

@@ -234,6 +234,7 @@ function block(x: Value, layer: Weights, spec: LayerSpec, config: Config): Value
 }
 
 export default {
+  title: "Nemotron-H and Nemotron 3, dense or MoE",
   transformers: { nemotron_h: dialect },
   gguf,
   unpack,

@@ -42,6 +42,7 @@ function unpack(tensor: Tensor, config: ModelConfig): Tensor[] {
 }
 
 export default {
+  title: "Phi-3, Phi-4-mini",
   rope: { pairing: "half" },
   transformers: { phi3 },
   gguf: { holds: ["window", "longrope"] },

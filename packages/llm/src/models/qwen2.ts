@@ -3,6 +3,7 @@ import { DECODER, decoder, denseBlock, LANGUAGE_HEADS, withWindowInUse } from ".
 import type { Family } from "./parts/family.js";
 
 export default {
+  title: "Qwen2, Qwen2.5",
   rope: { pairing: "half" },
   transformers: {
     qwen2: {

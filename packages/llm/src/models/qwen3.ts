@@ -50,6 +50,7 @@ function block(x: Value, layer: Weights, spec: LayerSpec, config: ModelConfig): 
 }
 
 export default {
+  title: "Qwen3, dense or a mixture of experts (MoE)",
   rope: { pairing: "half" },
   transformers: { qwen3: dense, qwen3_moe: mixture },
   gguf: {

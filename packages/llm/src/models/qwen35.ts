@@ -227,6 +227,7 @@ function block(x: Value, layer: Weights, spec: LayerSpec, config: RecurrentConfi
 }
 
 export default {
+  title: "Qwen3.5, dense or MoE, text only",
   rope: { pairing: "half", sections: true },
   transformers: { qwen3_5: dense, qwen3_5_text: dense, qwen3_5_moe: mixture, qwen3_5_moe_text: mixture },
   gguf,

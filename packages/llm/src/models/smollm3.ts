@@ -23,6 +23,7 @@ function read(config: Settings, usual: ModelConfig): ModelConfig {
 }
 
 export default {
+  title: "SmolLM3",
   rope: { pairing: "adjacent" },
   transformers: {
     smollm3: {

@@ -2,6 +2,7 @@ import { storageOf } from "@plumbline/codecs";
 import type { Weight, WeightFormat } from "@plumbline/ir";
 import { isQuantized } from "@plumbline/vocab/internal";
 import { LlmError, quote } from "../base/errors.js";
+import { tensorBytes } from "../formats/tensor.js";
 import { layerOf, type ModelConfig } from "../models/parts/config.js";
 import { type Kind, type Mix, STAND_INS } from "./mixes.js";
 
@@ -10,7 +11,9 @@ const KEPT_AS_FLOATS = /_norm\.|^position_embd\.|^token_types\.|\.ffn_gate_inp|\
 
 const KINDS: readonly [RegExp, Kind][] = [
   [/^output\./, "head"],
-  [/^token_embd\./, "table"],
+  [/^(per_layer_)?token_embd\./, "table"],
+  // llama.cpp does not quantize this one, so it gets the best format of the mix.
+  [/^per_layer_model_proj\./, "head"],
   [/\.attn_(v|qkv)\./, "value"],
   [/\.attn_output\./, "attentionOutput"],
   [/\.ffn_down/, "down"],
@@ -37,6 +40,13 @@ export function moduleOf({ name }: Weight): string {
   return name.replace(/^blk\.\d+\./, "");
 }
 
+/** Experts that were trained in MXFP4 would only lose by a second rounding to more bits. */
+function noWider(matrix: Weight, wanted: WeightFormat): WeightFormat {
+  const format = fitting(matrix, wanted);
+  const isNative = matrix.format === "mxfp4" && matrix.name.includes("_exps.");
+  return isNative && isQuantized(wanted) && tensorBytes({ ...matrix, format }) > tensorBytes(matrix) ? "mxfp4" : wanted;
+}
+
 /** What a mix asks for each matrix, whether or not it fits. */
 export function mixFormats(matrices: readonly Weight[], mix: Mix, config: ModelConfig): Formats {
   const [{ heads, kvHeads }] = config.layers;
@@ -49,7 +59,7 @@ export function mixFormats(matrices: readonly Weight[], mix: Mix, config: ModelC
     const index = layers.filter((layer) => layer < layerOf(matrix)).length;
     return choice({ index, count: layers.length, sharing: heads / kvHeads }) || mix.format;
   };
-  return new Map(matrices.map((matrix) => [matrix.name, formatOf(matrix)]));
+  return new Map(matrices.map((matrix) => [matrix.name, noWider(matrix, formatOf(matrix))]));
 }
 
 /** Whether a pattern is some whole parts of the name, where `*` stands for anything. */
@@ -91,7 +101,7 @@ export function remarksOn(matrices: readonly Weight[], wanted: Formats): string[
   const remarks = [...misfits].map(([reason, [first, ...more]]) =>
     more.length === 0 ? `${first.name} has ${reason}` : `${first.name} and ${more.length} more have ${reason}`,
   );
-  if (matrices.some(({ format }) => isQuantized(format))) {
+  if (matrices.some(({ name, format }) => isQuantized(format) && (format !== "mxfp4" || wanted.get(name) !== format))) {
     remarks.push("The model is quantized already, and errors add up: its float weights would give a better result.");
   }
   return remarks;

@@ -30,5 +30,11 @@ async function copied({ files, family }: StoredModel): Promise<Contents> {
 async function converted(stored: StoredModel, warn: (message: string) => void): Promise<Contents> {
   const { metadata, tensors } = asGguf(stored);
   const { rows: vocabulary } = stored.tensors.get("token_embd.weight") as Tensor;
-  return { metadata: { ...metadata, ...textMetadata(await readText(stored.text, true), vocabulary, warn) }, tensors };
+  return {
+    metadata: {
+      ...metadata,
+      ...textMetadata(await readText(stored.text, true), vocabulary, warn, stored.family.gguf.tokenizer),
+    },
+    tensors,
+  };
 }

@@ -33,7 +33,7 @@ export function asGguf(stored: StoredModel): { metadata: MetadataValues; tensors
     "attention.value_length": headDim,
     "attention.sliding_window": holds.includes("window") ? layers.find(({ window }) => window)?.window : undefined,
     [epsilonKeyOf(family)]: { f32: config.epsilon },
-    ...(rope && ropeKeys(rope)),
+    ...(rope && ropeKeys(rope, holds.includes("yarn_truncate"))),
     ...(config.routing && expertKeys(config.routing, all)),
     ...family.gguf.write?.(config, tensors),
   };
@@ -53,6 +53,7 @@ export function asGguf(stored: StoredModel): { metadata: MetadataValues; tensors
 
 const TRAITS: Readonly<Record<string, (spec: LayerSpec) => readonly number[]>> = {
   "sliding window": ({ window = 0 }) => [window],
+  "size of head": ({ headDim }) => [headDim],
   "scale of attention": ({ scale, headDim }) => [scale ?? headDim ** -0.5],
   temperature: ({ temperature }) => [temperature?.scale ?? 0, temperature?.length ?? 0],
   rope: ({ rope }) => (rope ? [rope.magnitude, ...ropeOf(rope).frequencies] : [0]),
@@ -75,7 +76,7 @@ function expectReadBack({ family, config }: StoredModel, keys: MetadataValues, d
   }
 }
 
-function ropeKeys({ rotated, base, scaling, magnitude, long }: RopeSettings): MetadataValues {
+function ropeKeys({ rotated, base, scaling, magnitude, long }: RopeSettings, holdsTruncate: boolean): MetadataValues {
   const plain = { "rope.dimension_count": rotated, "rope.freq_base": { f32: base } };
   const extended = (original: number, factor: number): MetadataValues => ({
     "rope.scaling.original_context_length": original,
@@ -85,10 +86,14 @@ function ropeKeys({ rotated, base, scaling, magnitude, long }: RopeSettings): Me
   if (!scaling || scaling.type === "llama3") return plain;
   const scaled = { ...plain, "rope.scaling.type": scaling.type, "rope.scaling.factor": { f32: scaling.factor } };
   if (scaling.type === "linear") return scaled;
-  if (scaling.betaFast !== 32 || scaling.betaSlow !== 1 || !scaling.truncate) {
+  if (scaling.betaFast !== 32 || scaling.betaSlow !== 1 || !(scaling.truncate || holdsTruncate)) {
     throw inexpressible("The model's YaRN has its own beta_fast, beta_slow or truncate");
   }
-  return { ...scaled, ...extended(scaling.originalContext, magnitude / yarnMagnitude(scaling.factor)) };
+  return {
+    ...scaled,
+    ...extended(scaling.originalContext, magnitude / yarnMagnitude(scaling.factor)),
+    "rope.scaling.yarn_truncate": holdsTruncate ? scaling.truncate : undefined,
+  };
 }
 
 function divisorTensor([name, divisors]: [string, Float32Array]): Tensor {
@@ -102,6 +107,7 @@ function ropeTensors(rope: RopeSettings): [string, Float32Array][] {
       [ROPE_TENSORS.short, short],
       [ROPE_TENSORS.long, long.divisors],
     ];
+  if (short) return [[ROPE_TENSORS.llama3, short]];
   if (rope.scaling?.type !== "llama3") return [];
   const { frequencies: scaled } = ropeOf(rope);
   const { frequencies: plain } = ropeOf({ ...rope, scaling: undefined });

@@ -14,6 +14,9 @@ const SAMPLE = [
   "naïve cafe\u0301s हिन्दी 漢字かなカナabc 한국어 😀😀 —… end  ",
 ].join(" ");
 
+/** llama.cpp finds reasoning and tool calls only by markers that are not control tokens. */
+const GEMMA4_SHOWN = /^<\|?(channel|tool_call|tool_response|")\|?>$/;
+
 function unwritable(problem: string): LlmError {
   return new LlmError("unsupported-tokenizer", problem, "quantize a GGUF of this model, which has its own tokenizer.");
 }
@@ -80,7 +83,12 @@ function specialIds({ namedTokens, endTokens }: TextSpec, { tokens, bos }: Token
   };
 }
 
-function tokenizerMetadata(text: TextSpec, size: number, warn: (message: string) => void): MetadataValues {
+function tokenizerMetadata(
+  text: TextSpec,
+  size: number,
+  warn: (message: string) => void,
+  own?: string,
+): MetadataValues {
   const spec = text.tokenizer;
   if (!spec) {
     warn("The model has no tokenizer.json, so the GGUF has no tokenizer and takes only token ids.");
@@ -96,8 +104,15 @@ function tokenizerMetadata(text: TextSpec, size: number, warn: (message: string)
   const model =
     spec.alphabet === "byte-level"
       ? { model: "gpt2", ...preTokenizerKeys(spec, warn), merges: [...merges] }
-      : { model: "llama", scores: scoresOf(tokens, merges), add_space_prefix: spec.addsSpace };
+      : {
+          model: own ?? "llama",
+          merges: own && [...merges],
+          scores: scoresOf(tokens, merges),
+          add_space_prefix: spec.addsSpace,
+        };
   const types = typesOf(spec, size);
+  for (const { id, content } of own ? spec.added : [])
+    if (GEMMA4_SHOWN.test(content)) types[id] = TOKEN_TYPE.userDefined;
   return { ...model, tokens, token_type: types, ...specialIds(text, spec), add_bos_token: spec.bos !== undefined };
 }
 
@@ -108,8 +123,13 @@ function strippingName({ tokenizer }: TextSpec): string | undefined {
 }
 
 /** The keys that hold a tokenizer, the chat templates and the sampling settings. `size` is the rows of the token table. */
-export function textMetadata(text: TextSpec, size: number, warn: (message: string) => void): MetadataValues {
-  const entries = Object.entries(tokenizerMetadata(text, size, warn));
+export function textMetadata(
+  text: TextSpec,
+  size: number,
+  warn: (message: string) => void,
+  model?: string,
+): MetadataValues {
+  const entries = Object.entries(tokenizerMetadata(text, size, warn, model));
   const named = Object.entries(text.namedTemplates);
   return {
     ...Object.fromEntries(entries.map(([key, value]) => [`tokenizer.ggml.${key}`, value])),

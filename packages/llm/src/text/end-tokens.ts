@@ -1,13 +1,13 @@
 // Files often list only their base model's end token, and a chat would then run on past the end of its turn.
 import type { AddedToken } from "./spec.js";
 
-const TURN_ENDS = ["<|im_end|>", "<|eot_id|>", "<|eom_id|>", "<|eot|>", "<|end|>", "<end_of_turn>"];
+const TURN_ENDS = ["<|im_end|>", "<|eot_id|>", "<|eom_id|>", "<|eot|>", "<|end|>", "<end_of_turn>", "<turn|>"];
 
 /** A GGUF has no `generation_config.json`, so llama.cpp stops at every token with one of these texts. */
 const GGUF_ENDS = [
   ...TURN_ENDS,
   ...["<|endoftext|>", "<|end_of_text|>", "</s>", "<eos>", "[EOS]", "<｜end▁of▁sentence｜>", "[e~["],
-  ...["<EOT>", "_<EOT>", "[EOT]", "<end_of_utterance>", "<turn|>", "<|ifm|im_end|>"],
+  ...["<EOT>", "_<EOT>", "[EOT]", "<end_of_utterance>", "<|ifm|im_end|>"],
   ...["<|return|>", "<|call|>", "<|calls|>", "<|flush|>", "<|tool_response>"],
 ];
 

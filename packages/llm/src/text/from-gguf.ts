@@ -68,8 +68,11 @@ function readTokenizer(metadata: GgufMetadata): TokenizerSpec | undefined {
   if (model === undefined || model === "none" || model === "no_vocab") return undefined;
   if (model === "gpt2") return byteLevel(metadata);
   if (model === "llama") return sentencePiece(metadata);
+  if (model === "gemma4") return gemma4(metadata);
   if (model === "bert") return wordPiece(metadata);
-  throw unsupportedTokenizer(`The tokenizer (tokenizer.ggml.model) is ${quote(model)}; supported: gpt2, llama, bert.`);
+  throw unsupportedTokenizer(
+    `The tokenizer (tokenizer.ggml.model) is ${quote(model)}; supported: gpt2, llama, gemma4, bert.`,
+  );
 }
 
 function byteLevel(metadata: GgufMetadata): TokenizerSpec {
@@ -89,21 +92,34 @@ function byteLevel(metadata: GgufMetadata): TokenizerSpec {
   };
 }
 
-function sentencePiece(metadata: GgufMetadata): TokenizerSpec {
+function sentencePiece(metadata: GgufMetadata, merges?: string[]): TokenizerSpec {
   const vocabulary = readVocabulary(metadata, true);
-  const addsSpace = metadata.boolean("tokenizer.ggml.add_space_prefix") ?? true;
+  const addsSpace = metadata.boolean("tokenizer.ggml.add_space_prefix") ?? !merges;
   const normalizers: Stage[] = [{ type: "Replace", pattern: { String: " " }, content: "▁" }];
   if (addsSpace) normalizers.push({ type: "Prepend", prepend: "▁" });
   return {
     ...vocabulary,
     alphabet: "sentencepiece",
-    order: { scores: metadata.numbers("tokenizer.ggml.scores") ?? missing("scores") },
+    order: merges ? { merges } : { scores: metadata.numbers("tokenizer.ggml.scores") ?? missing("scores") },
     normalizer: { type: "Sequence", normalizers },
     preTokenizers: [],
     wholeWords: false,
     addsSpace,
     unknown: vocabulary.tokens[idOf(metadata, "unknown") ?? -1],
   };
+}
+
+/** Gemma 4's markers, such as `<|turn>` and `<turn|>`. Converters give some of them the type of plain text. */
+const GEMMA4_MARKER = /^<(\|[\w"]+\|?|\w+\|)>$/;
+
+/** SentencePiece's alphabet, with a list of merges in place of scores. The first files say wrongly that it adds no BOS. */
+function gemma4(metadata: GgufMetadata): TokenizerSpec {
+  const spec = sentencePiece(metadata, metadata.strings("tokenizer.ggml.merges") ?? missing("merges"));
+  const added = new Map(spec.added.map((token) => [token.id, token]));
+  spec.tokens.forEach((content, id) => {
+    if (GEMMA4_MARKER.test(content)) added.set(id, { id, content, special: true, normalized: false });
+  });
+  return { ...spec, added: [...added.values()], bos: idOf(metadata, "bos") };
 }
 
 /** A GGUF marks the pieces that start a word, with `▁`, where BERT marks those that continue one. */

@@ -34,6 +34,10 @@ async function expectSameModel(found: string, expected: string): Promise<void> {
   expect(await contents(found)).toEqual(await contents(expected));
 }
 
+async function tokenizerIn(path: string): Promise<unknown> {
+  return (await readText((await opened(path)).text, true)).tokenizer;
+}
+
 function vector(name: string, values: number[]): ShapedTensor {
   const bytes = encodeValues("f32", Float32Array.from(values));
   return { name, format: "f32", rows: 1, columns: values.length, read: async () => bytes };
@@ -167,6 +171,42 @@ describe("Ollama", () => {
     const keys = { "gemma3.attention.sliding_window_pattern": boolArray([0, 1, 1, 0, 0, 1, 0]) };
     const { config } = await opened(await rewritten(await written(model("gemma3")), keys));
     expect(config.layers.map(({ window }) => Number(window !== undefined))).toEqual([0, 1, 1, 0, 0, 1, 0]);
+  });
+
+  test("calls Gemma 4's tokenizer SentencePiece", async () => {
+    const plain = model("gemma4/model.gguf");
+    const keys = {
+      "tokenizer.ggml.model": "llama",
+      "tokenizer.ggml.pre": "gemma4",
+      "tokenizer.ggml.add_bos_token": false,
+    };
+    const ollama = await rewritten(plain, keys, withTowers);
+    expect(await tokenizerIn(ollama)).toEqual(await tokenizerIn(plain));
+    expect(await tokenizerIn(await written(ollama))).toEqual(await tokenizerIn(plain));
+  });
+
+  test("has its own names for gpt-oss, and leaves out how it splits text and scales rope", async () => {
+    const plain = model("gpt_oss/model.gguf");
+    const { metadata } = await readGgufHeader((await opened(plain)).stored.files[0]);
+    const own = metadata.keys().filter((key) => key.startsWith("gpt-oss."));
+    const kept = own.filter((key) => !/yarn_|scaling\.type|expert_feed/.test(key));
+    const keys = {
+      ...Object.fromEntries(own.map((key) => [key, undefined])),
+      ...Object.fromEntries(kept.map((key) => [key.replace("-", ""), metadata.copy(key)])),
+      "general.architecture": "gptoss",
+      "tokenizer.ggml.pre": "default",
+    };
+    const names = [
+      ["attn_output", "attn_out"],
+      ["post_attention_norm", "ffn_norm"],
+      ["sinks.weight", "sinks"],
+    ];
+    const ollama = await rewritten(plain, keys, (all) =>
+      names.reduce((tensors, [from, to]) => renaming(from, to)(tensors), all),
+    );
+    await expectSameModel(ollama, plain);
+    await expectSameModel(await written(ollama), await written(plain));
+    expect(await tokenizerIn(ollama)).toEqual(await tokenizerIn(plain));
   });
 
   test("lists more tokens than the table has rows", async () => {

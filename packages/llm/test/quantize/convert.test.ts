@@ -46,6 +46,33 @@ describe("from safetensors", () => {
     },
   );
 
+  test.each(["gemma4", "gemma4_moe", "gpt_oss"])(
+    "%s gets the converter's shapes, model and tokenizer",
+    async (family) => {
+      const [theirs, { out }] = [model(`${family}/model.gguf`), await quantized(model(family), { type: "f32" })];
+      const [found, expected] = await Promise.all(
+        [out, theirs].map(async (path) => {
+          const checkpoint = await opened(path);
+          const { shapes } = await readGgufHeader(checkpoint.stored.files[0]);
+          const { tokenizer } = await readText(checkpoint.text, true);
+          // llama.cpp takes the experts' gate and up rows together or apart.
+          const others = [...shapes].filter(([name]) => !/(gate|up)_exps.weight/.test(name));
+          return { shapes: new Map(others), config: checkpoint.config, tokenizer };
+        }),
+      );
+      expect(found).toEqual(expected);
+      const tokens = [5, 9, 2, 7, 1, 8];
+      expect(greatestDifference(await logitsOf(out, tokens), await logitsOf(theirs, tokens))).toBeLessThan(1e-3);
+    },
+  );
+
+  test("MXFP4 experts are kept as they are by a mix that would only make them larger", async () => {
+    const { out } = await quantized(model("gpt_oss"), { type: "q8_0" });
+    const [found, published] = [await contents(out), await contents(model("gpt_oss/model.gguf"))];
+    expect(found["blk.1.ffn_up_exps.weight"]).toBe(published["blk.1.ffn_up_exps.weight"]);
+    expect((await opened(out)).weights.get("blk.1.attn_q.weight")?.format).toBe("q8_0");
+  });
+
   test.each([
     { rope_scaling: { rope_type: "linear", factor: 2 }, rope_theta: 500 },
     { rope_scaling: { rope_type: "yarn", factor: 4, original_max_position_embeddings: 32, attention_factor: 1.3 } },
@@ -87,6 +114,8 @@ describe("from safetensors", () => {
     ["smollm3", { no_rope_layers: [1, 0, 1, 0] }, /Layer 1 has an unusual rope/],
     ["gemma3", { sliding_window_pattern: 2 }, /Layer 1 has an unusual sliding window/],
     ["qwen2", { use_sliding_window: true, sliding_window: 8, max_window_layers: 0 }, /unusual sliding window/],
+    ["gpt_oss", { swiglu_limit: 5 }, /swiglu_limit/],
+    ["gpt_oss", { layer_types: ["full_attention", "sliding_attention"] }, /Layer 0 has an unusual sliding window/],
     ["gpt2", { scale_attn_weights: false }, /unusual scale of attention/],
   ])("%s with %j is refused, since its GGUF would be read as another model", async (family, changes, reason) => {
     await expect(quantized(edited(family, changes), {})).rejects.toThrow(reason);

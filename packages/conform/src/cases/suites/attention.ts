@@ -136,6 +136,19 @@ export const attentionCases = [
     build: ({ heads, prepare }, scene) => attention(scene, heads, prepare),
     script,
   }),
+  // As in Gemma 4: heads of 512, whose values are normalized too, and a second layer that reads the first one's cache.
+  ...cases("paged_attention.shared", {
+    shapes: { headDim: [512], numerics: ["fast"] },
+    inputs: { batch: ["0+1", "65+1", "520+1", "30+3"] },
+    build({ headDim }, scene) {
+      const normed = (x: Value): Value => qkNorm(x, scene.norm(headDim));
+      const turned = (x: Value): Value => rope(normed(x), ropeOf(headDim, "half"));
+      const k = scene.input(headDim);
+      const cache = kvWrite(turned(k), normed(k), headDim);
+      return [2, 1].map((heads) => pagedAttention(turned(scene.input(heads * headDim)), cache));
+    },
+    script,
+  }),
   // A head of 106 has a whole run of scaled values, then a block and a part of one, and ends inside a quad.
   ...cases("paged_attention.cache", {
     shapes: { kv: ["q8_0", "fp8"], heads: ["4x2x106"] },

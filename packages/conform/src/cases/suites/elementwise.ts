@@ -1,4 +1,4 @@
-import { ELEMENTWISE, elementwise, gelu, geluMul } from "@plumbline/ir";
+import { clampedSwiglu, ELEMENTWISE, elementwise, gelu, geluMul, scaleBy, softcap } from "@plumbline/ir";
 import type { ElementwiseOp } from "@plumbline/ir/internal";
 import { cases } from "../define.js";
 import { FILLS } from "../fills.js";
@@ -24,6 +24,20 @@ export const elementwiseCases = [
       const x = scene.input(64);
       return geluMul(scene.linear(x, "q8_0", 45), scene.linear(x, "q8_0", 45));
     },
+  }),
+  // Limits that most values pass, where the usual ones are reached only by outliers.
+  ...cases("elementwise.limits", {
+    shapes: { width: [47], limit: [4] },
+    inputs: { rows: [3], fill: FILLS },
+    build: ({ width }, scene) => [
+      softcap(scene.input(width), 0.3),
+      clampedSwiglu(scene.input(width), scene.input(width), { limit: 0.3, alpha: 2.5 }),
+    ],
+  }),
+  ...cases("scale", {
+    shapes: { width: [45] },
+    inputs,
+    build: ({ width }, scene) => scaleBy(scene.input(width), scene.vector(1, -2)),
   }),
   ...cases("gelu.erf", {
     shapes: { width: [47] },

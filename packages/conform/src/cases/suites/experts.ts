@@ -24,6 +24,11 @@ export const expertCases = [
       return ir.topK(scene.input(experts), { used: 6, scoring, renormalize, scale: 2.5 }, bias);
     },
   }),
+  ...cases("top_k.scales", {
+    shapes: { experts: [19], limit: [3] },
+    inputs: { rows: [1, 3], fill: ["normal", "integers"] },
+    build: ({ experts }, scene) => ir.topK(scene.input(experts), SOFTMAX, undefined, scene.vector(experts, 1)),
+  }),
   ...cases("router", {
     shapes: { numerics: NUMERICS },
     inputs: { rows: [1, 33], fill: ["normal", "sparse"] },
@@ -38,6 +43,18 @@ export const expertCases = [
       const gate = ir.expertGateUp(x, routes, scene.matrix("q4_0", EXPERTS * 96, WIDTH));
       const up = ir.expertGateUp(x, routes, scene.matrix("q5_1", EXPERTS * 96, WIDTH));
       return ir.expertDown(ir.siluMul(gate, up), routes, scene.matrix("q8_0", EXPERTS * 24, 96));
+    },
+  }),
+  // As in gpt-oss.
+  ...cases("experts.biased", {
+    shapes: { numerics: ["fast"], limit: [33] },
+    inputs: { rows: [1, 5, 33], fill: ["normal", "zero"] },
+    build(_, scene) {
+      const [x, routes] = [scene.input(WIDTH), routesOf(scene)];
+      const biased = (rows: number, columns: number) =>
+        [scene.matrix("mxfp4", EXPERTS * rows, columns), scene.vector(EXPERTS * rows)] as const;
+      const [gate, up] = [0, 1].map(() => ir.expertGateUp(x, routes, ...biased(32, WIDTH)));
+      return ir.expertDown(ir.clampedSwiglu(gate, up, { limit: 1, alpha: 1.702 }), routes, ...biased(24, 32));
     },
   }),
   // An expert lies across each seam between the parts of the matrix.

@@ -100,6 +100,33 @@ export const fusionCases = [
         return ir.geluMul(scene.linear(x, "f16", 19), scene.linear(x, "f16", 19));
       }),
   }),
+  // As in Gemma 4: the sum is scaled, and a layer that shares a cache has only queries.
+  ...cases("fusion.scaled_post_norms", {
+    shapes: { numerics: ["fast"], limit: [2] },
+    inputs: { rows: [1, 2], fill: ["normal", "outliers", "zero"] },
+    build(_, scene) {
+      const stream = ir.scaleBy(ir.add(scene.input(WIDTH), normed(scene.input(WIDTH), scene)), scene.vector(1, 3));
+      return [stream, scene.linear(normed(stream, scene), "q4_0", 19)].map(copied);
+    },
+  }),
+  // Likewise: a matmul reads the sum with no second norm, and gates some columns of a wider input.
+  ...cases("fusion.slice_gated", {
+    shapes: { numerics: NUMERICS, limit: [33] },
+    inputs: { rows: [1, 2, 33], fill: ["normal", "outliers"] },
+    build: ({ numerics }, scene) =>
+      postNormed(WIDTH, scene, (stream) => {
+        const result = ir.geluMul(scene.linear(stream, "q4_0", 32), ir.split(scene.input(101), 37, 32));
+        return numerics === "fast" ? scene.linear(result, "q8_0", 8) : copied(result);
+      }),
+  }),
+  ...cases("fusion.capped_head", {
+    shapes: { numerics: ["fast"], limit: [1] },
+    inputs: { fill: ["normal", "outliers"] },
+    build(_, scene) {
+      const last = ir.finalNorm(ir.outputRows(scene.input(WIDTH)), scene.norm(WIDTH));
+      return ir.softcap(ir.lmHead(last, { weight: scene.matrix("q8_0", 67, WIDTH) }), 1.5);
+    },
+  }),
   ...cases("fusion.converted", {
     shapes: { norm: ["rms", "layer"], numerics: ["fast"] },
     inputs: { rows: [1, 5, 33], fill: ["normal", "outliers", "shifted", "zero"] },

@@ -46,6 +46,7 @@ function bindExpert(node: ExpertNode, site: Site): (load: Load, column: number, 
   const bytesPerTile = tileBytes(weight);
   const inputs = bank.scratch + scratchOf(node).inputs;
   const results = bank.scratch + scratchOf(node).results;
+  const bias = node.bias && site.vector(node.bias);
 
   return ([expert, routes], column, count) => {
     const tile = tiles + ((expert * width + column) / TILE_ROWS) * bytesPerTile;
@@ -56,14 +57,17 @@ function bindExpert(node: ExpertNode, site: Site): (load: Load, column: number, 
     }
     if (routes.length === 1) {
       multiply(resultOf(routes[0]), 0, inputOf(routes[0]), 1, tile, weight.columns, count, bank.scratch);
-      return;
+    } else {
+      for (let first = 0; first < routes.length; first += BATCH_ROWS) {
+        const rows = Math.min(BATCH_ROWS, routes.length - first);
+        for (let i = 0; i < rows; i++) wasm.copy(inputs + i * xBytes, inputOf(routes[first + i]), xBytes);
+        multiply(results, 4 * count, inputs, rows, tile, weight.columns, count, bank.scratch);
+        for (let i = 0; i < rows; i++) wasm.copy(resultOf(routes[first + i]), results + 4 * i * count, 4 * count);
+      }
     }
-    for (let first = 0; first < routes.length; first += BATCH_ROWS) {
-      const rows = Math.min(BATCH_ROWS, routes.length - first);
-      for (let i = 0; i < rows; i++) wasm.copy(inputs + i * xBytes, inputOf(routes[first + i]), xBytes);
-      multiply(results, 4 * count, inputs, rows, tile, weight.columns, count, bank.scratch);
-      for (let i = 0; i < rows; i++) wasm.copy(resultOf(routes[first + i]), results + 4 * i * count, 4 * count);
-    }
+    if (bias === undefined) return;
+    for (const route of routes)
+      wasm.binary_add(resultOf(route), resultOf(route), bias + 4 * (expert * width + column), count);
   };
 }
 

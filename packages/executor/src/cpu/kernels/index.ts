@@ -49,6 +49,13 @@ export const RULES: readonly FusionRule[] = [
     class: "bit_identical",
   },
   {
+    id: "post_norm",
+    kernel: rows.id,
+    chain: ["rms_norm", "residual_add", maybe("scale")],
+    priority: 0,
+    class: "bit_identical",
+  },
+  {
     id: "delta",
     kernel: recurrent.id,
     chain: ["l2_norm", maybe("concat"), "gdn_gates", "gdn_recurrence"],
@@ -58,8 +65,23 @@ export const RULES: readonly FusionRule[] = [
   {
     id: "attend",
     kernel: attention.id,
-    chain: [maybe("qk_norm"), maybe("qk_norm"), maybe("rope"), maybe("rope"), "kv_write", "paged_attention"],
+    chain: [
+      maybe("qk_norm"),
+      maybe("qk_norm"),
+      maybe("qk_norm"),
+      maybe("rope"),
+      maybe("rope"),
+      "kv_write",
+      "paged_attention",
+    ],
     priority: 1,
+    class: "bit_identical",
+  },
+  {
+    id: "attend.shared_cache",
+    kernel: attention.id,
+    chain: ["qk_norm", "rope", "paged_attention"],
+    priority: 0,
     class: "bit_identical",
   },
 ];

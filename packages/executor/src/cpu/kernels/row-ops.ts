@@ -1,5 +1,5 @@
 import { formulaOf, type Node, type NodeOf } from "@plumbline/ir";
-import { type ElementwiseOp, forElementwise } from "@plumbline/ir/internal";
+import { activationConstants, type ElementwiseOp, forElementwise } from "@plumbline/ir/internal";
 import { type Pipeline, pipelineOf } from "@plumbline/vocab";
 import { type BaseOp, baseOf, CACHE_FORMATS } from "@plumbline/vocab/internal";
 import { LAST_SAMPLED, PAGE_TOKENS } from "../../backend/backend.js";
@@ -31,15 +31,18 @@ const elementwise: RowOp<NodeOf<ElementwiseOp>> = {
     const formula = formulaOf(node);
     const [y, ...operands] = [node.name, ...node.inputs].map((name) => site.place(name));
     const [a, b] = formula.kernel === "gated" && formula.gate === 1 ? operands.toReversed() : operands;
+    if (formula.kernel === "binary") {
+      const run = site.wasm[`binary_${formula.operator}`];
+      return (_, row, column, count) => run(cell(y, row, column), cell(a, row, column), cell(b, row, column), count);
+    }
+    const { limit, alpha } = activationConstants(formula);
     if (formula.kernel === "unary") {
       const run = site.wasm[`unary_${formula.activation}`];
-      return (_, row, column, count) => run(cell(y, row, column), cell(a, row, column), count);
+      return (_, row, column, count) => run(cell(y, row, column), cell(a, row, column), count, limit, alpha);
     }
-    const run =
-      site.wasm[
-        formula.kernel === "gated" ? (`gated_${formula.activation}` as const) : (`binary_${formula.operator}` as const)
-      ];
-    return (_, row, column, count) => run(cell(y, row, column), cell(a, row, column), cell(b, row, column), count);
+    const run = site.wasm[`gated_${formula.activation}`];
+    return (_, row, column, count) =>
+      run(cell(y, row, column), cell(a, row, column), cell(b, row, column), count, limit, alpha);
   },
 };
 
@@ -74,6 +77,16 @@ const ROW_OPS = {
     },
   },
 
+  scale: {
+    declare: inF32,
+    bind(node, site) {
+      const [y, x] = ends(node, site);
+      const weight = site.vector(node.weight);
+      return (_, row, column, count) =>
+        site.wasm.scaleValues(cell(y, row, column), cell(x, row, column), 4 * count, site.bank.floats(weight, 1)[0]);
+    },
+  },
+
   act_quant: { declare: declareActQuant, bind: bindActQuant },
 
   top_k: {
@@ -83,10 +96,12 @@ const ROW_OPS = {
       const [y, x] = ends(node, site);
       const experts = x.rowBytes / 4;
       const bias = node.bias ? site.vector(node.bias) : 0;
+      const scales = node.scales ? site.vector(node.scales) : 0;
       const [softmax, renormalize] = [node.scoring === "softmax", node.renormalize].map(Number);
       return (_, row) => {
         wasm.checkFinite(cell(x, row), experts);
         wasm.topK(cell(y, row), cell(x, row), bias, experts, node.used, softmax, renormalize, node.scale, bank.scratch);
+        if (scales) wasm.scaleRoutes(cell(y, row), scales, node.used);
       };
     },
   },

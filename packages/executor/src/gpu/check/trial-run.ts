@@ -146,7 +146,8 @@ export class TrialRun {
     for (const node of group.nodes) {
       const lookedUp = isOp(node, "embed") ? this.#rows.map((row) => tableRow(node, row)) : undefined;
       const routed = hasTrait(node, "routed") ? this.#expertRows(node) : undefined;
-      for (const weight of weightsOf([node])) {
+      for (const weight of weightsOf([node], "vector")) await weights.fetch(weight, [0]);
+      for (const weight of weightsOf([node], "matrix")) {
         await weights.fetch(weight, lookedUp ?? routed ?? chosenRows(group, weight, this.runner.capabilities));
       }
     }
@@ -163,7 +164,8 @@ export class TrialRun {
       if (this.#has(...opsWith("matmul"))) {
         if (name === group.nodes[0].inputs[0]) return sparseRow;
         // A residual that is added before the matmul has its values in the same places, so that the sum is sparse too.
-        const isAddedFirst = this.#has("rms_norm") && group.nodes[1].op === "residual_add";
+        const isAddedFirst =
+          this.#has("rms_norm") && group.nodes[1].op === "residual_add" && group.nodes[1].inputs.includes(name);
         return isAddedFirst ? (width) => sparseRow(width, mix(mix(seed) + pattern) + BLOCK) : denseRow;
       }
       // A sparse row shows a norm's dropped term; a dense one tries the rounding after it.

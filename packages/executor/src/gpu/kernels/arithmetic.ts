@@ -60,6 +60,14 @@ export function silu(k: ProgramBuilder, x: F32): F32 {
   return x.mul(sigmoid(k, x));
 }
 
+/** limit·tanh(x / limit), written with `exp`: some drivers' `tanh` gives NaN for a large argument. */
+export function softcap(k: ProgramBuilder, x: F32, limit: number): F32 {
+  const raw = k.let("uncapped", x);
+  const small = k.let("small", exp(abs(raw).mul(-2 / limit)));
+  const size = k.let("size", small.neg().add(1).div(small.add(1)).mul(limit));
+  return k.let("capped", select(size, size.neg(), raw.lt(0)));
+}
+
 /** max(x, 0) + ln(1 + e), where e is exp(−|x|). WGSL's `log` is poor near 1, so it is 2·atanh(e / (2 + e)), as a series. */
 export function softplus(k: ProgramBuilder, x: F32): F32 {
   const small = k.let("small", exp(abs(x).neg()));

@@ -21,9 +21,11 @@ import { sinkOf, softcapped, withinKeys } from "./softmax.js";
 const { exp, f32, fma, max, min, select, u32, vec2f, vec4f } = wgsl;
 
 const THREADS = 256;
-/** Keys that a workgroup takes between two barriers; two threads score each. */
+/** The most keys that a workgroup takes between two barriers. */
 const CHUNK = 128;
-const MOST_HEAD_DIM = 256;
+/** The most quads of keys, and of values, that a thread holds at once. */
+const MOST_LOADS = 32;
+const MOST_HEAD_DIM = 512;
 const MOST_SPLITS = 64;
 /** Up to here, walking the keys costs less than the second dispatch that splitting them needs. */
 const LONG_CONTEXT = 4 * CHUNK;
@@ -41,6 +43,8 @@ interface Attention {
   readonly quads: number;
   /** Threads across a head's quads; the rest of the workgroup divides the keys. */
   readonly lanes: number;
+  /** Keys between two barriers. The workgroup's threads share out the scoring of each. */
+  readonly chunkKeys: number;
 }
 
 function attentionOf(group: Group): Attention | undefined {
@@ -56,7 +60,16 @@ function attentionOf(group: Group): Attention | undefined {
   if (!fresh.every((path) => path !== undefined)) return undefined;
   const [keyQuads, quads] = [ceilDiv(node.headDim, 4), ceilDiv(node.valueDim, 4)];
   const lanes = Math.max(8, 2 ** Math.ceil(Math.log2(Math.max(keyQuads, quads))));
-  return { node, query, fresh, output: last.name, keyQuads, quads, lanes };
+  return {
+    node,
+    query,
+    fresh,
+    output: last.name,
+    keyQuads,
+    quads,
+    lanes,
+    chunkKeys: Math.min(CHUNK, (MOST_LOADS * THREADS) / lanes),
+  };
 }
 
 /** A key with its score and value; or, with a total, the state of a softmax over other keys. */
@@ -161,22 +174,22 @@ function stageHeads(
   const row = k.workgroupId.y;
   const layout = new Strided({ slot: heads + fresh.length, quad: Math.max(keyQuads, attention.quads) });
   const staged = k.workgroup("staged", "vec4f", layout.end);
-  // A run of 32 threads for each path, where they fit, so that no subgroup walks two.
+  // A run of 32 threads for each path, where they fit, so that no subgroup walks two. The widest heads take turns.
   const run = (heads + fresh.length) * 32 <= THREADS ? Math.max(lanes, 32) : lanes;
   const [slot, quad] = [k.let("slot", k.localIndex.div(run)), k.let("quad", k.localIndex.mod(run))];
-  const stage = (values: Quad): void => staged.store(layout.index({ slot, quad }), values);
+  const stage = (slot: U32 | number, values: Quad): void => staged.store(layout.index({ slot, quad }), values);
   const writesCache = firstHead
     .mod(node.heads / node.kvHeads)
     .eq(0)
     .and(k.workgroupId.z.eq(0));
   k.if(slot.lt(heads).and(quad.lt(keyQuads)), () => {
-    stage(headQuad(io, query, row, firstHead.add(slot), quad).mul(node.scale));
+    stage(slot, headQuad(io, query, row, firstHead.add(slot), quad).mul(node.scale));
   });
   for (const [index, path] of fresh.entries()) {
     const part = CACHE_PARTS[index];
-    k.if(slot.eq(heads + index).and(quad.lt(cache.layout.quads[part])), () => {
+    k.if(slot.eq((heads + index) % (THREADS / run)).and(quad.lt(cache.layout.quads[part])), () => {
       const values = headQuad(io, path, row, cache.head, quad);
-      stage(cache.rounded(values));
+      stage(heads + index, cache.rounded(values));
       k.if(writesCache, () => cache.store(cache.entry(part, position), quad, () => values));
     });
   }
@@ -187,7 +200,7 @@ function stageHeads(
 /** Attends from `heads` query heads of one row to this workgroup's share of the keys: every `z`-th chunk. */
 function attend(io: Io, attention: Attention, heads: number): OnlineSoftmax[] {
   const { k } = io;
-  const { node, fresh, keyQuads, quads, lanes } = attention;
+  const { node, fresh, keyQuads, quads, lanes, chunkKeys } = attention;
   const t = k.localIndex;
   const firstHead = k.let("firstHead", k.workgroupId.x.mul(heads));
   const row = tokenRow(io, k.workgroupId.y);
@@ -196,48 +209,47 @@ function attend(io: Io, attention: Attention, heads: number): OnlineSoftmax[] {
   // Another workgroup writes the row's own key in this dispatch, so that one comes from workgroup memory instead.
   const keys = k.let("keys", fresh.length > 0 ? position : position.add(1));
   const staged = stageHeads(io, attention, cache, position, heads, firstHead);
-  // Thread t scores one half of one key.
-  const halfScores = new Strided({ head: heads, half: 2, key: CHUNK });
-  const scores = k.workgroup("scores", "f32", halfScores.end);
+  // Thread t scores one part of one key.
+  const parts = THREADS / chunkKeys;
+  const partScores = new Strided({ head: heads, part: parts, key: chunkKeys });
+  const scores = k.workgroup("scores", "f32", partScores.end);
   const states = times(heads, () => new OnlineSoftmax(k));
   const quad = k.let("quad", min(t.mod(lanes), quads - 1));
-  const sliceKeys = (CHUNK * lanes) / THREADS;
-  const halfQuads = ceilDiv(keyQuads, 2);
+  const sliceKeys = (chunkKeys * lanes) / THREADS;
+  const partQuads = ceilDiv(keyQuads, parts);
+  const isEven = keyQuads % parts === 0;
 
   const oldest = windowStart(io, node.mask, position);
   const loadable = (key: U32): U32 => withinKeys(key, oldest, keys.sub(1));
-  const firstChunk = oldest ? k.workgroupId.z.add(oldest.div(CHUNK)) : k.workgroupId.z;
-  const chunks = { from: firstChunk.mul(CHUNK), below: keys, step: k.workgroupCount.z.mul(CHUNK) };
+  const firstChunk = oldest ? k.workgroupId.z.add(oldest.div(chunkKeys)) : k.workgroupId.z;
+  const chunks = { from: firstChunk.mul(chunkKeys), below: keys, step: k.workgroupCount.z.mul(chunkKeys) };
   k.for("chunk", chunks, (chunk) => {
-    const place = chunk.add(t.mod(CHUNK));
+    const place = chunk.add(t.mod(chunkKeys));
     const key = cache.entry("key", k.let("key", loadable(place)));
     const firstKey = k.let("firstKey", t.div(lanes).mul(sliceKeys));
     const valueAt = (i: number): U32 => loadable(chunk.add(firstKey.add(i)));
     const valuePage = cache.pageStart(valueAt(0));
-    const ownQuads = times(halfQuads, (i) => t.div(CHUNK).mul(halfQuads).add(i));
-    const inside = ownQuads.map((each) => (keyQuads % 2 === 0 ? each : min(each, keyQuads - 1)));
+    const ownQuads = times(partQuads, (i) => t.div(chunkKeys).mul(partQuads).add(i));
+    const inside = ownQuads.map((each) => (isEven ? each : min(each, keyQuads - 1)));
     const loadedKey = inside.map((each) => cache.load(key, each));
     // The values do not depend on the scores, so they load meanwhile.
     const values = times(sliceKeys, (i) => cache.load(cache.entry("value", valueAt(i), valuePage), quad));
     const partial = times(heads, () => k.var("score", f32(0)));
     for (const [i, loaded] of loadedKey.entries()) {
-      const keyQuad = k.let(
-        "keyQuad",
-        keyQuads % 2 === 0 ? loaded : select(vec4f(0), loaded, ownQuads[i].lt(keyQuads)),
-      );
+      const keyQuad = k.let("keyQuad", isEven ? loaded : select(vec4f(0), loaded, ownQuads[i].lt(keyQuads)));
       for (const [head, score] of partial.entries())
         score.set(addDot(score, k.let("q", staged(head, inside[i])), keyQuad));
     }
     const isKey = oldest ? place.lt(keys).and(place.ge(oldest)) : place.lt(keys);
     for (const [head, score] of partial.entries()) {
-      scores.store(halfScores.index({ head }, t), select(f32(LOWEST), score, isKey));
+      scores.store(partScores.index({ head }, t), select(f32(LOWEST), score, isKey));
     }
     k.barrier();
     const sums = values.map((value) => k.let("value", value));
     const scoreOf = (head: number, i: number): F32 => {
       const score = k.let(
         "score",
-        sumOf(times(2, (half) => scores.at(halfScores.index({ head, half, key: i }, firstKey)))),
+        sumOf(times(parts, (part) => scores.at(partScores.index({ head, part, key: i }, firstKey)))),
       );
       return node.softcap ? k.let("masked", select(softcapped(io, node, score), score, score.le(LOWEST))) : score;
     };
@@ -292,7 +304,7 @@ function joinSplits(io: Io, attention: Attention): void {
 function sharedHeads({ node, lanes }: Attention, { capabilities }: Site): number {
   const fits = (heads: number): boolean =>
     (node.heads / node.kvHeads) % heads === 0 &&
-    (heads + 2) * Math.max(lanes, 32) <= THREADS &&
+    (heads === 2 || (heads + 2) * Math.max(lanes, 32) <= THREADS) &&
     heads * 20 * THREADS + (heads + 2) * 16 * lanes + 1024 <= capabilities.workgroupBytes;
   return [4, 3, 2].find(fits) ?? 1;
 }
@@ -317,7 +329,11 @@ export const attentionRowKernel: GpuKernel = {
     const keys = ({ longest }: StepShape): number => Math.min(longest, reachOf(attention.node.mask).before + 1);
     const isLong = (step: StepShape): boolean => keys(step) > LONG_CONTEXT;
     const splits = (step: StepShape): number =>
-      Math.min(MOST_SPLITS, ceilDiv(keys(step), CHUNK), ceilDiv(SPLIT_WORKGROUPS, (step.tokens * allHeads) / heads));
+      Math.min(
+        MOST_SPLITS,
+        ceilDiv(keys(step), attention.chunkKeys),
+        ceilDiv(SPLIT_WORKGROUPS, (step.tokens * allHeads) / heads),
+      );
     return [
       site.launch(
         "attention_short",

@@ -2,13 +2,15 @@
 
 import { formulaOf, type ProgramBuilder, wgsl } from "@plumbline/ir";
 import {
+  type ActivationConstants,
   type ActivationName,
+  activationConstants,
   type ElementwiseOperation,
   forElementwise,
   type OperatorName,
 } from "@plumbline/ir/internal";
 import type { Declarations } from "../../backend/declare.js";
-import { type F32, sigmoid, silu } from "./arithmetic.js";
+import { type F32, sigmoid, silu, softcap } from "./arithmetic.js";
 
 const { abs, exp, f32, select } = wgsl;
 
@@ -36,12 +38,31 @@ function erfGelu(k: ProgramBuilder, x: F32): F32 {
   return select(x, f32(0), x.lt(0)).sub(size.mul(series.mul(density)));
 }
 
-const ACTIVATIONS: Record<ActivationName, (k: ProgramBuilder, x: F32) => F32> = {
+/** Not `min`, which may hide a NaN. */
+function atMost(x: F32, limit: number): F32 {
+  return select(x, f32(limit), x.gt(limit));
+}
+
+function clampedSilu(k: ProgramBuilder, x: F32, { limit, alpha }: ActivationConstants): F32 {
+  const gate = k.let("gate", atMost(x, limit));
+  return gate.mul(sigmoid(k, k.let("steeper", gate.mul(alpha))));
+}
+
+type Activation = (k: ProgramBuilder, x: F32, constants: ActivationConstants) => F32;
+
+const ACTIVATIONS: Record<ActivationName, Activation> = {
   silu,
   sigmoid,
   gelu_tanh: tanhGelu,
   gelu_erf: erfGelu,
   relu2: (_, x) => relu2(x),
+  softcap: (k, x, { limit }) => softcap(k, x, limit),
+  clamped_silu: clampedSilu,
+};
+
+/** What an activation makes of the operand that it gates, if it changes that. */
+const GATED: Partial<Record<ActivationName, Activation>> = {
+  clamped_silu: (_, x, { limit }) => select(atMost(x, limit), f32(-limit), x.lt(-limit)).add(1),
 };
 
 const OPERATORS: Record<OperatorName, (a: F32, b: F32) => F32> = {
@@ -56,6 +77,8 @@ export function applyFormula(k: ProgramBuilder, node: ElementwiseOperation, oper
   const formula = formulaOf(node);
   if (formula.kernel === "binary") return OPERATORS[formula.operator](operands[0], operands[1]);
   const activate = ACTIVATIONS[formula.activation];
-  if (formula.kernel === "unary") return activate(k, operands[0]);
-  return activate(k, operands[formula.gate]).mul(operands[1 - formula.gate]);
+  const constants = activationConstants(formula);
+  if (formula.kernel === "unary") return activate(k, operands[0], constants);
+  const other = operands[1 - formula.gate];
+  return activate(k, operands[formula.gate], constants).mul(GATED[formula.activation]?.(k, other, constants) ?? other);
 }

@@ -1,4 +1,4 @@
-import { type BufferRef, type NodeOf, wgsl } from "@plumbline/ir";
+import { type BufferRef, wgsl } from "@plumbline/ir";
 import { ceilDiv, times } from "../../base/counting.js";
 import { BLOCK } from "../packing.js";
 import type { Io } from "../site.js";
@@ -31,6 +31,10 @@ export function inputSource(io: Io, { source, columns }: Projection): Source {
   };
 }
 
+export function hasNorms({ norm, postNorm }: Projection): boolean {
+  return norm !== undefined || postNorm !== undefined;
+}
+
 /** Workgroup memory that `normSource` takes, beyond the spare floats that it borrows. */
 export function normBytes({ columns, act }: Projection, threads: number): number {
   return ceilDiv(columns, BLOCK) * (act === "f32" ? 4 * BLOCK : BLOCK + 4) + 4 * (threads + SQUARE_PARTS) + 64;
@@ -43,8 +47,7 @@ export function normBytes({ columns, act }: Projection, threads: number): number
  */
 export function normSource(
   io: Io,
-  { source, columns, act, gathers, postNorm, quantizes }: Projection,
-  norm: NodeOf<"rms_norm" | "final_norm">,
+  { source, columns, act, gathers, postNorm, norm, quantizes }: Projection,
   threads: number,
   spare: BufferRef<"f32">,
 ): () => Source {
@@ -87,15 +90,19 @@ export function normSource(
   };
 
   /** Every workgroup works out residual + N(x)·w for itself, and the first stores it. */
-  const addToResidual = (x: readonly Quad[], { norm, residual, output }: PostNorm): Quad[] => {
+  const addToResidual = (x: readonly Quad[], { norm, residual, scale, output }: PostNorm): Quad[] => {
     const weight = ownQuads("postWeight", vectorOf(io, norm.weight));
     const stream = ownQuads("stream", inputRun(io, residual, u32(0), columns));
+    const gain = scale && k.let("gain", vectorOf(io, scale.weight).at(u32(0)));
     storeSquares(x);
     k.barrier();
     sumColumns();
     k.barrier();
     const factor = inverseRms(norm.epsilon);
-    const sums = x.map((values, round) => k.let("added", values.mul(factor).mul(weight[round]).add(stream[round])));
+    const sums = x.map((values, round) => {
+      const sum = values.mul(factor).mul(weight[round]).add(stream[round]);
+      return k.let("added", gain ? sum.mul(gain) : sum);
+    });
     if (!output) return sums;
     // A group's outputs share a binding, whose elements are those of the matmuls' results.
     const element = quantizes ? "u32" : "f32";
@@ -113,16 +120,16 @@ export function normSource(
 
   return () => {
     const x = ownQuads("raw", inputRun(io, source, gathers ? outputRow(io, u32(0)).row : u32(0), columns));
-    const weight = ownQuads("weight", vectorOf(io, norm.weight));
+    const weight = norm && ownQuads("weight", vectorOf(io, norm.weight));
     const raw = postNorm ? addToResidual(x, postNorm) : x;
-    const weighted = raw.map((values, round) => k.let("weighted", values.mul(weight[round])));
-    storeSquares(raw);
+    const weighted = weight ? raw.map((values, round) => k.let("weighted", values.mul(weight[round]))) : raw;
+    if (norm) storeSquares(raw);
     eachQuad((quad, round) => {
       if (floats) floats.store(quad, weighted[round]);
       else spare.store(quad, bitcast("f32", magnitudeBits(k, weighted[round])));
     });
     k.barrier();
-    sumColumns();
+    if (norm) sumColumns();
     if (codes) {
       eachQuad((quad, round) => {
         const first = k.let("firstQuad", quad.sub(quad.mod(QUADS)));
@@ -146,7 +153,7 @@ export function normSource(
       },
       floats: (_row, block) =>
         times(QUADS, (i) => k.let("x", (floats as BufferRef<"vec4f">).at(block.mul(QUADS).add(i)))),
-      factor: () => inverseRms(norm.epsilon),
+      factor: norm && (() => inverseRms(norm.epsilon)),
     };
   };
 }

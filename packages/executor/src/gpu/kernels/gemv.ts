@@ -8,7 +8,7 @@ import type { GpuKernel, Io } from "../site.js";
 import { QUADS, storeQuantized, TO_INT8 } from "./activations.js";
 import { addDot, ifBelow, lanesOf, type Quad, type U32 } from "./arithmetic.js";
 import { FORMULAS } from "./formulas.js";
-import { inputSource, normBytes, normSource, type Source } from "./gemv-source.js";
+import { hasNorms, inputSource, normBytes, normSource, type Source } from "./gemv-source.js";
 import { sumOver } from "./loops.js";
 import { type Projection, prepareEpilogue, projectionOf, type Rows, runLength, storeResult } from "./projection.js";
 import { type Columns, matmulLaunches } from "./tasks.js";
@@ -67,7 +67,7 @@ function shapeOf(projection: Projection, maxRows: number, capabilities: Capabili
 /** Floats for the threads' sums. Each sum's run is padded by a tile, which spreads the runs over the banks. */
 function partialCount(projection: Projection, { threads, rows, tiles }: Shape): number {
   const sums = rows * tiles * projection.jobs[0].matmuls.length;
-  return Math.max(sums * (threads + TILE_ROWS), projection.norm ? QUADS * ceilDiv(projection.columns, BLOCK) : 0);
+  return Math.max(sums * (threads + TILE_ROWS), hasNorms(projection) ? QUADS * ceilDiv(projection.columns, BLOCK) : 0);
 }
 
 /** Whether a norm's row fits in workgroup memory beside the sums. */
@@ -125,8 +125,9 @@ function matmul(io: Io, projection: Projection, shape: Shape, share: Rows): (col
   const blocks = ceilDiv(projection.columns, BLOCK);
   const ragged = blocks % (ahead * slices) !== 0;
   const partials = k.workgroup("partials", "f32", partialCount(projection, shape));
-  const { norm } = projection;
-  const prologue = norm ? normSource(io, projection, norm, threads, partials) : () => inputSource(io, projection);
+  const prologue = hasNorms(projection)
+    ? normSource(io, projection, threads, partials)
+    : () => inputSource(io, projection);
   const lane = k.let("lane", t.mod(TILE_ROWS));
   const slice = k.let("slice", t.div(TILE_ROWS));
   const rows = times(shape.rows, (r) => k.let("row", share.input(u32(r))));
@@ -155,7 +156,7 @@ function matmul(io: Io, projection: Projection, shape: Shape, share: Rows): (col
     // The first weights are on their way from memory while the prologue runs.
     const early = shape.rows === 1 && !io.site.capabilities.compact ? fetch(slice) : [];
     const column = k.let("column", columns.column(offset));
-    const finish = prepareEpilogue(io, projection, job, row, column);
+    const finish = prepareEpilogue(io, projection, job, row, column, share.expert);
     const source = prologue();
     consume(source, early);
     if (early.length * slices < blocks) {
@@ -205,13 +206,15 @@ export function gemvKernel(capabilities: Capabilities): GpuKernel {
       ),
       ...FORMULAS,
       copy: { move: "f32" },
+      split: { move: "f32" },
+      scale: { compute: "f32" },
       rms_norm: { compute: "f32" },
       final_norm: { compute: "f32" },
       act_quant: TO_INT8,
     }),
     accepts(group) {
       const projection = projectionOf(group, capabilities);
-      if (!projection?.norm) return projection !== undefined;
+      if (!projection || !hasNorms(projection)) return projection !== undefined;
       return fitsNorm(projection, shapeOf(projection, 1, capabilities), capabilities);
     },
     launches(site) {

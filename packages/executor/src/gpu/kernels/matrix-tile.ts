@@ -187,7 +187,11 @@ export function matrixTileKernels(capabilities: Capabilities): GpuKernel[] {
     id: "matrix_tile",
     ops: ["linear", "lm_head"],
     rows: [FEW_ROWS + 1, Infinity],
-    declare: declaring({ ...matmulsIn({ act: "f16", operand: "f16", accumulate: "f32" }), ...FORMULAS }),
+    declare: declaring({
+      ...matmulsIn({ act: "f16", operand: "f16", accumulate: "f32" }),
+      ...FORMULAS,
+      split: { move: "f32" },
+    }),
     accepts: (group) => projectionOf(group, capabilities) !== undefined,
     launches(site) {
       const projection = projectionOf(site.group, capabilities) as Projection;

@@ -52,7 +52,8 @@ function choose(io: Io, node: NodeOf<"top_k">, experts: number): void {
       k.for("other", { below: rolled(io, experts) }, (other) => total.addAssign(odds(other)));
     const word = k.let("word", row.mul(2 * used).add(route.add(start)));
     buffer.store(word, f32(chosen.at(route)));
-    buffer.store(word.add(used), odds(chosen.at(route)).mul(node.scale).div(total));
+    const weight = odds(chosen.at(route)).mul(node.scale).div(total);
+    buffer.store(word.add(used), node.scales ? weight.mul(vectorOf(io, node.scales).at(chosen.at(route))) : weight);
   });
 }
 

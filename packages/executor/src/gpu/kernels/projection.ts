@@ -21,7 +21,9 @@ export interface Job {
 export interface PostNorm {
   readonly norm: NodeOf<"rms_norm">;
   readonly residual: string;
-  /** The sum's name, if it is read again and so must be stored. */
+  /** What multiplies the sum. */
+  readonly scale?: NodeOf<"scale">;
+  /** The result's name, if it is read again and so must be stored. */
   readonly output?: string;
 }
 
@@ -33,11 +35,13 @@ export interface Projection {
   /** How the activations are kept. */
   readonly act: Format;
   readonly gathers: boolean;
-  /** What comes before `norm` in a model with post-norms: the source is normalized, and added to the residual stream. */
+  /** In a model with post-norms, before any `norm`: the source is normalized, and added to the residual stream. */
   readonly postNorm?: PostNorm;
   readonly norm?: NodeOf<"rms_norm" | "final_norm">;
   readonly jobs: readonly Job[];
   readonly epilogue?: NodeOf<ElementwiseOp>;
+  /** The epilogue's other operand, where that is one run of a wider input's columns. */
+  readonly slice?: NodeOf<"split">;
   readonly quantizes: boolean;
   /** For experts: the first matmul, which says how rows are routed. */
   readonly routed?: NodeOf<OpWith<"routed">>;
@@ -72,10 +76,11 @@ export function isChain(nodes: readonly Node[]): boolean {
     );
 }
 
-function postNormOf([norm, sum]: readonly Node[], outputs: readonly string[]): PostNorm | undefined {
+function postNormOf([norm, sum, next]: readonly Node[], outputs: readonly string[]): PostNorm | undefined {
   const residual = sum && addendOf(sum, norm);
   if (!residual || norm.op !== "rms_norm") return undefined;
-  return { norm, residual, output: outputs.find((name) => name === sum.name) };
+  const scale = next?.op === "scale" ? next : undefined;
+  return { norm, residual, scale, output: outputs.find((name) => name === (scale ?? sum).name) };
 }
 
 /** Reads a group that a matmul rule matched. Undefined if its nodes are wired in some other way. */
@@ -83,7 +88,8 @@ export function projectionOf({ nodes, outputs }: Group, capabilities: Capabiliti
   const matmuls = nodes.filter((node) => hasTrait(node, "matmul"));
   const [first] = matmuls;
   const prologue = nodes.slice(0, nodes.indexOf(first));
-  const after = nodes.slice(prologue.length + matmuls.length);
+  const slice = nodes.find((node) => isOp(node, "split"));
+  const after = nodes.slice(prologue.length + matmuls.length).filter((node) => node !== slice);
   const epilogue = after.find((node) => hasTrait(node, "elementwise"));
   const jobs = epilogue
     ? [{ matmuls, output: after[after.length - 1].name }]
@@ -96,6 +102,11 @@ export function projectionOf({ nodes, outputs }: Group, capabilities: Capabiliti
   const wired =
     isChain([...prologue, first]) &&
     isChain(after) &&
+    (!slice ||
+      (slice.width === slice.size &&
+        epilogue?.inputs[1] === slice.name &&
+        !nodes.some(({ name }) => name === slice.inputs[0]))) &&
+    !epilogue?.inputs.includes(postNorm?.output as string) &&
     matmuls.every((matmul) => matmul.inputs.join() === first.inputs.join()) &&
     (!consumed || consumed.join() === matmuls.map(({ name }) => name).join()) &&
     outputs.filter((name) => name !== postNorm?.output).join() === jobs.map(({ output }) => output).join();
@@ -112,9 +123,10 @@ export function projectionOf({ nodes, outputs }: Group, capabilities: Capabiliti
     act: isEmulated(act) ? "f32" : act,
     gathers: prologue.some((node) => node.op === "copy"),
     postNorm,
-    norm: prologue.findLast((node) => isOp(node, "rms_norm", "final_norm")),
+    norm: prologue.slice(postNorm ? 1 : 0).findLast((node) => isOp(node, "rms_norm", "final_norm")),
     jobs,
     epilogue,
+    slice,
     quantizes,
   };
 }
@@ -125,19 +137,21 @@ export function projectionOf({ nodes, outputs }: Group, capabilities: Capabiliti
  */
 export function prepareEpilogue(
   io: Io,
-  { epilogue }: Projection,
+  { epilogue, slice }: Projection,
   job: Job,
   row: U32,
   column: U32,
+  expert?: U32,
 ): (sums: F32[]) => F32 {
   const { k } = io;
   const [{ width }] = job.matmuls;
-  const biases = job.matmuls.map((node) =>
-    hasTrait(node, "dense") && node.bias ? k.let("bias", vectorOf(io, node.bias).at(column)) : undefined,
-  );
+  const weightRow = expert ? expert.mul(runLength(job.matmuls[0])).add(column) : column;
+  const biases = job.matmuls.map(({ bias }) => bias && k.let("bias", vectorOf(io, bias).at(weightRow)));
   const operands = (epilogue?.inputs ?? [job.output]).map((name) => {
     const index = job.matmuls.findIndex((node) => node.name === name);
-    return index >= 0 ? index : k.let("residual", inputRun(io, name, row, width).at(column));
+    if (index >= 0) return index;
+    if (name !== slice?.name) return k.let("residual", inputRun(io, name, row, width).at(column));
+    return k.let("sliced", inputRun(io, slice.inputs[0], row, slice.stride).at(column.add(slice.first)));
   });
   return (sums) => {
     const results = sums.map((sum, index) => k.let("result", biases[index] ? sum.add(biases[index]) : sum));

@@ -84,9 +84,13 @@ function transformRow(io: Io): void {
   const x = inputRun(io, nodes[0].inputs[0], nodes[0].op === "copy" ? outputRow(io, row).row : row, width);
   const norm = nodes.find((node) => isOp(node, "rms_norm", "final_norm", "layer_norm"));
   const own: RowValues = norm ? normalized(io, x, norm) : (quad, reach) => x.quad(quad, reach);
-  const addend = norm && addendOf(nodes[nodes.length - 1], norm);
+  const sum = nodes.find((node) => node.op === "residual_add");
+  const addend = norm && sum && addendOf(sum, norm);
   const residual = addend && inputRun(io, addend, row, width);
-  const values: RowValues = residual ? (quad) => own(quad).add(residual.quad(quad)) : own;
+  const added: RowValues = residual ? (quad) => own(quad).add(residual.quad(quad)) : own;
+  const scale = nodes.find((node) => isOp(node, "scale"));
+  const gain = scale && io.k.let("gain", vectorOf(io, scale.weight).at(u32(0)));
+  const values: RowValues = gain ? (quad) => added(quad).mul(gain) : added;
 
   if (op === "act_quant:f16") storeHalves(io, name, row, width, values);
   else if (op === "act_quant:int8/g32") {
@@ -97,16 +101,17 @@ function transformRow(io: Io): void {
   } else eachQuad(io, x.quads, (quad) => storeQuad(io, name, row, width, quad, values(quad)));
 }
 
-/** Gathers a row, normalizes it, and converts it or adds a residual to it, in any combination. */
+/** Gathers a row, normalizes it, and converts it or adds a residual to it and scales the sum, in any combination. */
 export const rowKernel: GpuKernel = {
   id: "row",
-  ops: ["copy", "rms_norm", "final_norm", "layer_norm", "act_quant"],
+  ops: ["copy", "rms_norm", "final_norm", "layer_norm", "scale", "act_quant"],
   declare: declaring({
     copy: { move: "f32" },
     rms_norm: { compute: "f32" },
     final_norm: { compute: "f32" },
     layer_norm: { compute: "f32" },
     residual_add: { compute: "f32" },
+    scale: { compute: "f32" },
     act_quant: [TO_INT8, { compute: "f32", output: "f16" }],
   }),
   accepts: ({ nodes, outputs }) => isChain(nodes) && outputs.length === 1,

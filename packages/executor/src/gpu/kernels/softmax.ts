@@ -2,19 +2,14 @@
 import { type Expr, type NodeOf, wgsl } from "@plumbline/ir";
 import type { Io } from "../site.js";
 import { vectorOf } from "./activations.js";
-import type { F32, U32 } from "./arithmetic.js";
+import { type F32, softcap, type U32 } from "./arithmetic.js";
 
-const { abs, exp, max, min, select } = wgsl;
+const { max, min } = wgsl;
 
 type Attention = NodeOf<"paged_attention">;
 
-/** softcap·tanh(score / softcap), written with `exp`: some drivers' `tanh` gives NaN for a large argument. */
-export function softcapped({ k }: Io, { softcap }: Attention, score: F32): F32 {
-  if (!softcap) return score;
-  const raw = k.let("uncapped", score);
-  const small = k.let("small", exp(abs(raw).mul(-2 / softcap)));
-  const size = k.let("size", small.neg().add(1).div(small.add(1)).mul(softcap));
-  return k.let("capped", select(size, size.neg(), raw.lt(0)));
+export function softcapped({ k }: Io, node: Attention, score: F32): F32 {
+  return node.softcap ? softcap(k, score, node.softcap) : score;
 }
 
 /** The score of a query head's sink, if it has one. */

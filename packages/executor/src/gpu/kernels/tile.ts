@@ -143,7 +143,7 @@ function matmul(io: Io, projection: Projection, shape: TileShape, share: Rows): 
         k.if(rowInTile.lt(share.count).and(own.has(offset)), () => {
           const column = k.let("column", own.column(offset));
           const totals = job.matmuls.map((_, index) => sums[i][j + index * outputs]);
-          storeResult(io, job, row, column, prepareEpilogue(io, projection, job, row, column)(totals));
+          storeResult(io, job, row, column, prepareEpilogue(io, projection, job, row, column, share.expert)(totals));
         });
       }
     }
@@ -168,6 +168,7 @@ export function tileKernel(capabilities: Capabilities): GpuKernel {
         { act: "f32", operand: "f32", accumulate: "f32" },
       ),
       ...FORMULAS,
+      split: { move: "f32" },
     }),
     accepts: (group) => projectionOf(group, capabilities) !== undefined,
     launches(site) {

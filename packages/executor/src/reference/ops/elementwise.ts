@@ -1,5 +1,12 @@
 import { formulaOf } from "@plumbline/ir";
-import type { ActivationName, Elementwise, ElementwiseOp, OperatorName } from "@plumbline/ir/internal";
+import {
+  type ActivationConstants,
+  type ActivationName,
+  activationConstants,
+  type Elementwise,
+  type ElementwiseOp,
+  type OperatorName,
+} from "@plumbline/ir/internal";
 import { type Bounded, bounded, DIVISION, expError, reach, roundings, TINY } from "../bounded.js";
 import { GATE_SLOPE, gateError, sigmoid, sigmoidOf } from "../math.js";
 import { type ReferenceOp, rowByRow } from "../op.js";
@@ -37,8 +44,29 @@ function tanhGeluArgument(x: number): number {
   return Math.sqrt(2 / Math.PI) * (x + 0.044715 * x ** 3);
 }
 
-/** `error` is a kernel's, given an x that is itself off by `inherited`. */
-const ACTIVATIONS: Record<ActivationName, { value(x: number): number; error(x: number, inherited: number): number }> = {
+/** Kernels take limit·(1 − e) / (1 + e), where e is exp(−2|x| / limit), so their error does not shrink with x. */
+function softcapError(x: number, inherited: number, { limit }: ActivationConstants): number {
+  const exponent = (2 * Math.max(0, Math.abs(x) - inherited)) / limit;
+  const ofExp = 2 * Math.exp(-exponent) * (expError(exponent) + roundings(2) * exponent);
+  return inherited + limit * ofExp + roundings(DIVISION + 5) * Math.min(limit, Math.abs(x) + inherited) + TINY;
+}
+
+/** The error of min(x, limit), where the limit is rounded to f32. */
+function clampError(x: number, inherited: number, limit: number): number {
+  return (x - inherited > limit ? 0 : inherited) + (x + inherited < limit ? 0 : roundings(1) * limit);
+}
+
+interface Activation {
+  value(x: number, constants: ActivationConstants): number;
+  /** A kernel's, given an x that is itself off by `inherited`. */
+  error(x: number, inherited: number, constants: ActivationConstants): number;
+  /** What becomes of the operand that it gates. */
+  readonly gated?: Omit<Activation, "gated">;
+}
+
+const UNCHANGED: Activation = { value: (x) => x, error: (_, inherited) => inherited };
+
+const ACTIVATIONS: Record<ActivationName, Activation> = {
   silu: { value: (x) => x / (1 + Math.exp(-x)), error: (x, inherited) => gateError(x, inherited, x, 0) },
   sigmoid: { value: sigmoid, error: (x, inherited) => sigmoidOf(x, inherited).error },
   gelu_tanh: {
@@ -51,6 +79,17 @@ const ACTIVATIONS: Record<ActivationName, { value(x: number): number; error(x: n
     error(x, inherited) {
       const most = Math.max(x + inherited, 0) ** 2;
       return most === 0 ? 0 : most - Math.max(x, 0) ** 2 + roundings(2) * most + TINY;
+    },
+  },
+  softcap: { value: (x, { limit }) => limit * Math.tanh(x / limit), error: softcapError },
+  clamped_silu: {
+    value: (x, { limit, alpha }) => Math.min(x, limit) * sigmoid(alpha * Math.min(x, limit)),
+    error: (x, inherited, { limit, alpha }) =>
+      gateError(Math.min(x, limit), clampError(x, inherited, limit), alpha * Math.min(x, limit), 2),
+    gated: {
+      value: (x, { limit }) => Math.min(Math.max(x, -limit), limit) + 1,
+      error: (x, inherited, { limit }) =>
+        clampError(Math.abs(x), inherited, limit) + roundings(1) * (Math.min(Math.abs(x) + inherited, limit) + 1),
     },
   },
 };
@@ -80,32 +119,47 @@ const OPERATORS: Record<
 export function elementwise(formula: Elementwise, inputs: readonly Float32Array[]): Float32Array {
   const [a, b] = inputs;
   if (formula.kernel === "binary") return a.map((x, i) => OPERATORS[formula.operator].value(x, b[i]));
-  const { value } = ACTIVATIONS[formula.activation];
-  if (formula.kernel === "unary") return a.map(value);
-  return inputs[formula.gate].map((x, i) => value(x) * inputs[1 - formula.gate][i]);
+  const { value, gated = UNCHANGED } = ACTIVATIONS[formula.activation];
+  const constants = activationConstants(formula);
+  if (formula.kernel === "unary") return a.map((x) => value(x, constants));
+  return inputs[formula.gate].map((x, i) => value(x, constants) * gated.value(inputs[1 - formula.gate][i], constants));
 }
 
-export function gatedBound(activation: ActivationName, gate: Bounded, up: Bounded): Bounded {
-  const { value, error } = ACTIVATIONS[activation];
-  const out = elementwise({ kernel: "gated", activation, gate: 0 }, [gate.values, up.values]);
+export function gatedBound(
+  activation: ActivationName,
+  gate: Bounded,
+  up: Bounded,
+  constants = activationConstants({}),
+): Bounded {
+  const { value, error, gated = UNCHANGED } = ACTIVATIONS[activation];
+  const out = elementwise({ kernel: "gated", activation, gate: 0, constants }, [gate.values, up.values]);
   return bounded(out, (i) => {
     if (gate.errors[i] === Infinity) return Infinity;
-    const [size, doubt] = [Math.abs(value(gate.values[i])), error(gate.values[i], gate.errors[i])];
-    if (size + doubt === 0 || reach(up, i) === 0) return 0;
-    const inherited = doubt * reach(up, i) + size * up.errors[i];
+    const [size, doubt] = [
+      Math.abs(value(gate.values[i], constants)),
+      error(gate.values[i], gate.errors[i], constants),
+    ];
+    const upError = gated.error(up.values[i], up.errors[i], constants);
+    const upReach = Math.abs(gated.value(up.values[i], constants)) + upError;
+    if (size + doubt === 0 || upReach === 0) return 0;
+    const inherited = doubt * upReach + size * upError;
     return inherited + roundings(2) * (Math.abs(out[i]) + inherited) + TINY;
   });
 }
 
 export function elementwiseBound(formula: Elementwise, inputs: readonly Bounded[]): Bounded {
-  if (formula.kernel === "gated") return gatedBound(formula.activation, inputs[formula.gate], inputs[1 - formula.gate]);
+  if (formula.kernel === "gated") {
+    return gatedBound(formula.activation, inputs[formula.gate], inputs[1 - formula.gate], formula.constants);
+  }
   const [a, b] = inputs;
   const out = elementwise(
     formula,
     inputs.map((input) => input.values),
   );
   if (formula.kernel === "binary") return bounded(out, (i) => OPERATORS[formula.operator].error(a, b, i));
-  return bounded(out, (i) => ACTIVATIONS[formula.activation].error(a.values[i], a.errors[i]));
+  return bounded(out, (i) =>
+    ACTIVATIONS[formula.activation].error(a.values[i], a.errors[i], activationConstants(formula)),
+  );
 }
 
 export const elementwiseOp: ReferenceOp<ElementwiseOp> = {

@@ -13,7 +13,8 @@ function routeOf(node: ExpertMatmul, route: number, expert: number, weights: Wei
   const rows = node.weight.rows / node.experts;
   const start = node.perRoute ? route * columns : 0;
   const plain: NodeOf<"linear"> = { ...node, op: "linear:down", weight: { ...node.weight, rows }, width: rows };
-  const own: WeightRows = (_weight, row) => weights(node.weight, expert * rows + row);
+  const own: WeightRows = (weight, row) =>
+    weight === node.bias ? weights(weight, 0).subarray(expert * rows) : weights(node.weight, expert * rows + row);
   return { plain, own, start, end: start + columns };
 }
 

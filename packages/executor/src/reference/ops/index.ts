@@ -21,6 +21,7 @@ import { gdnRecurrenceOp, ssmUpdateOp } from "./recurrence.js";
 import { rmsNormOp } from "./rms-norm.js";
 import { ropeOp } from "./rope.js";
 import { sampleOp } from "./sample.js";
+import { scaleOp } from "./scale.js";
 import { stateSnapshotOp } from "./state.js";
 import { topKOp } from "./top-k.js";
 
@@ -42,6 +43,7 @@ const REFERENCE_OPS: { readonly [Op in BaseOp]: ReferenceOp<Op> } = {
   layer_norm: layerNormOp,
   l2_norm: l2NormOp,
   gated_rms_norm: gatedRmsNormOp,
+  scale: scaleOp,
   rope: ropeOp,
   kv_write: kvWriteOp,
   paged_attention: attentionOp,

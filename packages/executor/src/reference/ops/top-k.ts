@@ -22,7 +22,8 @@ function topK(node: NodeOf<"top_k">, logits: Float32Array, weights: WeightRows):
   const sumOver = (experts: Iterable<number>): number => [...experts].reduce((sum, expert) => sum + odds[expert], 0);
   const whole = node.scoring === "softmax" ? sumOver(odds.keys()) : 1;
   const total = node.renormalize ? sumOver(chosen) + 1e-20 : whole;
-  return Float32Array.of(...chosen, ...chosen.map((expert) => (node.scale * odds[expert]) / total));
+  const scaleOf = (expert: number): number => node.scale * (node.scales ? weights(node.scales, 0)[expert] : 1);
+  return Float32Array.of(...chosen, ...chosen.map((expert) => (scaleOf(expert) * odds[expert]) / total));
 }
 
 /** The relative error of σ(x), whose logarithm is never steeper than 1. */
@@ -43,9 +44,10 @@ function topKBound(node: NodeOf<"top_k">, logits: Bounded, weights: WeightRows):
   // The weight and the total that divides it each suffer the worst of the experts' errors.
   const spread = Math.max(...logits.values) - Math.min(...logits.values);
   const worst = Math.max(...order.map((i) => 2 * sigmoidError(logits, i))) + 2 * expError(spread);
-  const relative = Math.expm1(2 * worst) + roundings(order.length + DIVISION + 3);
+  const relative = Math.expm1(2 * worst) + roundings(order.length + DIVISION + (node.scales ? 4 : 3));
+  const largest = node.scale * (node.scales ? Math.max(1, ...weights(node.scales, 0).map(Math.abs)) : 1);
   // Odds may be flushed to zero before they are scaled. Only renormalized sigmoids can have a total under 1.
-  const flushed = TINY * (1 + node.scale * (node.renormalize && node.scoring === "sigmoid" ? 1e20 : 1));
+  const flushed = TINY * (1 + largest * (node.renormalize && node.scoring === "sigmoid" ? 1e20 : 1));
   const out = topK(node, logits.values, weights);
   return bounded(out, (i) => (!certain ? Infinity : i < node.used ? 0 : relative * Math.abs(out[i]) + flushed));
 }

@@ -19,6 +19,14 @@ export class Metadata implements GgufMetadata {
     return new Metadata(this.file, this.bytes, this.places, new Map([...this.changes, ...Object.entries(changes)]));
   }
 
+  /** A copy for another `general.architecture`, with the stored keys moved under its name. */
+  asArchitecture(name: string): Metadata {
+    const prefix = `${this.string("general.architecture")}.`;
+    const moved = (key: string): string => (key.startsWith(prefix) ? `${name}.${key.slice(prefix.length)}` : key);
+    const places = new Map([...this.places].map(([key, place]) => [moved(key), place]));
+    return new Metadata(this.file, this.bytes, places, this.changes).with({ "general.architecture": name });
+  }
+
   keys(): string[] {
     const all = new Set([...this.places.keys(), ...this.changes.keys()]);
     return [...all].filter((key) => !this.changes.has(key) || this.changes.get(key) !== undefined);

@@ -13,6 +13,7 @@ export type MetadataValue =
   | Int32Array
   | Float32Array
   | { readonly f32: number }
+  | { readonly flags: readonly boolean[] }
   | { readonly stored: Uint8Array };
 
 export type MetadataValues = Readonly<Record<string, MetadataValue | undefined>>;
@@ -20,6 +21,7 @@ export type MetadataValues = Readonly<Record<string, MetadataValue | undefined>>
 /** A new value as a reader would find it. */
 export function plainValue(value: MetadataValue | undefined): unknown {
   if (typeof value !== "object" || "stored" in value) return value;
+  if ("flags" in value) return value.flags;
   return "f32" in value ? value.f32 : [...value];
 }
 
@@ -67,6 +69,7 @@ function typed(value: MetadataValue): Uint8Array[] {
   if (typeof value === "number") return [u32(UINT32), u32(value)];
   if (typeof value === "boolean") return [u32(BOOL), Uint8Array.of(Number(value))];
   if ("f32" in value) return [u32(FLOAT32), bytesOf(Float32Array.of(value.f32))];
+  if ("flags" in value) return [u32(ARRAY), u32(BOOL), u64(value.flags.length), Uint8Array.from(value.flags, Number)];
   if ("stored" in value) return [value.stored];
   if (Array.isArray(value)) return [u32(ARRAY), u32(STRING), u64(value.length), strings(value)];
   return [u32(ARRAY), u32(value instanceof Int32Array ? INT32 : FLOAT32), u64(value.length), bytesOf(value)];

@@ -6,6 +6,7 @@ import type { Settings } from "../settings.js";
 import type { TextSource } from "../source.js";
 import type { Tensor } from "../tensor.js";
 import { floatTensor, isFloat, readSafetensors } from "./header.js";
+import { mxfp4Tensors } from "./mxfp4.js";
 import { MODELOPT_CONFIG, quantizationBeside, quantizationIn } from "./scaled/config.js";
 import { scaledTensors } from "./scaled/tensors.js";
 
@@ -57,7 +58,8 @@ export async function openWeights(
   config: Settings,
   ignored: RegExp,
 ): Promise<{ tensors: Tensor[]; files: ModelFile[]; companions: string[] }> {
-  const configured = quantizationIn(config);
+  const isMxfp4 = config.section("quantization_config").get("quant_method") === "mxfp4";
+  const configured = isMxfp4 ? undefined : quantizationIn(config);
   const names = await weightFileNames(folder, entry);
   const files: ModelFile[] = [];
   for (const [index, name] of names.entries()) {
@@ -65,6 +67,10 @@ export async function openWeights(
   }
   const entries = (await Promise.all(files.map((file) => readSafetensors(file, ignored)))).flat();
   const quantization = configured ?? (entries.every(isFloat) ? undefined : await quantizationBeside(folder));
-  const tensors = quantization ? scaledTensors(entries, quantization, folder) : entries.map(floatTensor);
+  const tensors = isMxfp4
+    ? mxfp4Tensors(entries)
+    : quantization
+      ? scaledTensors(entries, quantization, folder)
+      : entries.map(floatTensor);
   return { tensors, files, companions: COMPANIONS.filter((name) => folder.names?.includes(name)) };
 }

@@ -10,12 +10,19 @@ import {
   rope,
   siluMul,
   type Value,
+  type Weight,
 } from "@plumbline/ir";
 import type { LayerSpec, ModelConfig } from "./config.js";
 import { ropeOf } from "./rope.js";
 import type { Weights } from "./weights.js";
 
-export type Block<Config extends ModelConfig> = (x: Value, layer: Weights, spec: LayerSpec, config: Config) => Value;
+export type Block<Config extends ModelConfig> = (
+  x: Value,
+  layer: Weights,
+  spec: LayerSpec,
+  config: Config,
+  index: number,
+) => Value;
 
 export interface Heads {
   readonly q: Value;
@@ -39,7 +46,7 @@ export function stack<Config extends ModelConfig>(
 ): Value {
   return config.layers.reduce((x, spec, index) => {
     const scope = `blk.${index}`;
-    return x.graph.scope(scope, () => block(x, weights.within(scope), spec, config).named("out"));
+    return x.graph.scope(scope, () => block(x, weights.within(scope), spec, config, index).named("out"));
   }, input);
 }
 
@@ -61,13 +68,13 @@ export function normHeads({ q, k, v }: Heads, layer: Weights, { headDim }: Layer
 }
 
 /** Attention as far as its heads' results. */
-export function attendHeads({ q, k, v }: Heads, spec: LayerSpec): Value {
+export function attendHeads({ q, k, v }: Heads, spec: LayerSpec, sinks?: Weight): Value {
   const { temperature } = spec;
   const turning = spec.rope && ropeOf(spec.rope);
   const queries = turning ? rope(q, { ...turning, ...(temperature && { temperature }) }).named("q_rope") : q;
   const keys = turning ? rope(k, turning).named("k_rope") : k;
   const mask = spec.window ? { window: spec.window } : "causal";
-  return pagedAttention(queries, kvWrite(keys, v, spec.headDim), spec.scale, mask);
+  return pagedAttention(queries, kvWrite(keys, v, spec.headDim), spec.scale, mask, { sinks });
 }
 
 export function attention(x: Value, layer: Weights, spec: LayerSpec): Value {

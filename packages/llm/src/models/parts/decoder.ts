@@ -59,6 +59,15 @@ export function slidingLayers(
   return types.map((type) => type === "sliding_attention");
 }
 
+/** Likewise in a GGUF, which lists them, or gives the length of the runs whose last layer has no window. */
+export function ggufSlidingLayers(metadata: Settings, { layers }: ModelConfig, usualPeriod: number): boolean[] {
+  const key = "attention.sliding_window_pattern";
+  const pattern = metadata.get(key);
+  return layers.map((_, layer) =>
+    Array.isArray(pattern) ? Boolean(pattern[layer]) : (layer + 1) % metadata.count(key, usualPeriod) !== 0,
+  );
+}
+
 /** Any `sliding_window` applies to every layer. */
 export function withWindow(config: Settings, usual: ModelConfig): ModelConfig {
   return config.has("sliding_window") ? withLayers(usual, () => ({ window: config.count("sliding_window") })) : usual;

@@ -29,8 +29,13 @@ function stacked(name: string, runs: readonly Run[], rows: number): Tensor {
   return { ...weight, read };
 }
 
-function allOf(tensor: Tensor): Run {
-  return { tensor, first: 0 };
+/** Tensors of one shape, one after another. */
+export function stackedWhole(name: string, tensors: readonly Tensor[]): Tensor {
+  return stacked(
+    name,
+    tensors.map((tensor) => ({ tensor, first: 0 })),
+    tensors[0].rows,
+  );
 }
 
 /** All in which a layer's experts must be alike. */
@@ -58,10 +63,10 @@ function joined(tensors: readonly Tensor[], experts: number): Tensor[] {
       if (each[expert] && outline(each[expert]) === outline(last)) continue;
       throw corrupt({ label: module }, `lacks a ${outline(last)} for expert ${expert} of ${experts}.`);
     }
-    const whole = stacked(`${module}.weight`, each.map(allOf), last.rows);
+    const whole = stackedWhole(`${module}.weight`, each);
     if (!last.activations?.scales) return whole;
-    const own = each.map(({ activations }) => allOf(activations?.scales as Tensor));
-    const scales = recomputed(stacked(`${module}.input_scale`, own, 1), (values) => values, 1);
+    const own = each.map(({ activations }) => activations?.scales as Tensor);
+    const scales = recomputed(stackedWhole(`${module}.input_scale`, own), (values) => values, 1);
     return { ...whole, activations: { ...last.activations, scales } };
   });
   return [...tensors.filter(({ name }) => !ONE_EXPERT.test(name)), ...stacks];
@@ -101,5 +106,5 @@ export function expertKeys(routing: Mixture, tensors: readonly Tensor[]): Metada
 
 /** A GGUF gives stacked experts an axis of their own. */
 export function expertsShape({ name, rows, columns }: Tensor, { routing }: ModelConfig): number[] | undefined {
-  return routing && name.includes("_exps.") ? [routing.experts, rows / routing.experts, columns] : undefined;
+  return routing && name.endsWith("_exps.weight") ? [routing.experts, rows / routing.experts, columns] : undefined;
 }

@@ -1,4 +1,5 @@
 import type { GraphBuilder, Rope, Value } from "@plumbline/ir";
+import type { Metadata } from "../../formats/gguf/metadata.js";
 import type { MetadataValues, ShapedTensor } from "../../formats/gguf/writer.js";
 import type { Settings } from "../../formats/settings.js";
 import type { Tensor, Tensors } from "../../formats/tensor.js";
@@ -32,13 +33,15 @@ export interface TransformersDialect<Config extends ModelConfig = ModelConfig> {
   /** The canonical modules that have a bias, and no others do. */
   biased(config: Settings): readonly string[];
   /** Gives a tensor, under its canonical name, the values and the order that a GGUF stores. */
-  convert?(tensor: Tensor, config: Config): Tensor;
+  convert?(tensor: Tensor, config: Config): Tensor | Tensor[];
 }
 
 /** How a GGUF stores a family. Its tensor names are the canonical ones, and keys are given without their prefix. */
 export interface GgufDialect<Config extends ModelConfig = ModelConfig> {
   /** By default `attention.layer_norm_rms_epsilon`. */
   readonly epsilonKey?: string;
+  /** Puts right the keys that another writer gets wrong. */
+  correct?(metadata: Metadata): Metadata;
   /**
    * The usual keys, for a file of another writer's that spells them its own way or leaves them out. A key that the file
    * has keeps its value, but `undefined` removes it. A key under `tokenizer.` is whole.
@@ -49,7 +52,9 @@ export interface GgufDialect<Config extends ModelConfig = ModelConfig> {
   /** Adds to what the usual keys say. */
   read?(metadata: Settings, usual: ModelConfig): Config;
   /** The optional parts of a layer's spec that can be written. By default linear and YaRN scaling. */
-  readonly holds?: readonly ("window" | "linear" | "yarn" | "llama3" | "longrope")[];
+  readonly holds?: readonly ("window" | "linear" | "yarn" | "yarn_truncate" | "llama3" | "longrope")[];
+  /** The `tokenizer.ggml.model` to write, where llama.cpp has one for this family alone. */
+  readonly tokenizer?: string;
   /** The keys that `read` and llama.cpp need, beside the usual ones. */
   write?(config: Config, tensors: Tensors): MetadataValues;
   /** A tensor's shape, where it is not the one that transformers stores. */
@@ -65,6 +70,8 @@ export interface HeadGraphs<Config extends ModelConfig = ModelConfig> {
 
 /** All that is particular to one family of models. It is the default export of that family's file. */
 export interface Family<Config extends ModelConfig = ModelConfig> {
+  /** The models that it runs, by the names that people know. The manual's table of families is made from these. */
+  readonly title: string;
   /**
    * `pairing` is the order of the q and k rows in a GGUF. `sections` are for an image's axes: text has the same position
    * on each, so they change nothing. Absent in a family without rope.

@@ -1,5 +1,5 @@
 import { isObject } from "../../base/checks.js";
-import type { Settings } from "../../formats/settings.js";
+import { Settings } from "../../formats/settings.js";
 import { MAX_HEAD_DIM, MAX_LAYERS, type ModelConfig } from "./config.js";
 import type { Family, TransformersDialect } from "./family.js";
 import { extendedContext, type RopeSettings, yarnMagnitude } from "./rope.js";
@@ -69,8 +69,7 @@ export function ropeSection(config: Settings): Settings {
   return config.section(usesLegacy ? "rope_scaling" : "rope_parameters");
 }
 
-function readRope(config: Settings, headDim: number, context: number): RopeSettings {
-  const rope = ropeSection(config);
+function readRope(config: Settings, headDim: number, context: number, rope = ropeSection(config)): RopeSettings {
   rope.allowOnly({ full_attention: [], sliding_attention: [] });
 
   const holder = (key: string): Settings => (rope.states(key) ? rope : config);
@@ -84,6 +83,39 @@ function readRope(config: Settings, headDim: number, context: number): RopeSetti
   const originalContext = (config.has(original) ? config : rope).count(original, context);
   const scale = rope.pick(rope.states("rope_type") ? "rope_type" : "type", ROPE_TYPES, "default");
   return { headDim, pairing: "half", rotated, base, ...scale(rope, originalContext, context, rotated / 2) };
+}
+
+const ROPES_BY_TYPE = "rope_parameters by layer type";
+/** What a GGUF divides the frequency of a pair by, so that it does not turn. */
+const STILL = 1e30;
+
+/** The `restate` of a model that has a rope for each type of layer, and none for all. `ropeOfType` then reads one. */
+export function withRopesByType(config: Settings, usual: object): Record<string, unknown> {
+  return { [ROPES_BY_TYPE]: config.get("rope_parameters") ?? usual, rope_parameters: {}, rope_scaling: {} };
+}
+
+/** Proportional rope has the frequencies of a whole head, and turns only the first share of its pairs. */
+export function ropeOfType(config: Settings, layerType: string, headDim: number, context: number): RopeSettings {
+  const rope = Settings.of(config.label, { rope_parameters: config.get(ROPES_BY_TYPE) })
+    .section("rope_parameters")
+    .section(layerType);
+  const type = rope.get("rope_type") ?? "default";
+  if (type !== "default" && type !== "proportional") return readRope(rope, headDim, context, rope);
+  const plain = {
+    headDim,
+    rotated: headDim,
+    base: rope.positive("rope_theta"),
+    pairing: "half",
+    magnitude: 1,
+  } as const;
+  if (type === "default") return plain;
+  const [share, factor] = [rope.positive("partial_rotary_factor", 1), rope.positive("factor", 1)];
+  if (share > 1) throw rope.invalid("partial_rotary_factor", "at most 1");
+  const turned = Math.floor((share * headDim) / 2);
+  return {
+    ...plain,
+    divisors: Float32Array.from({ length: headDim / 2 }, (_, pair) => (pair < turned ? factor : STILL)),
+  };
 }
 
 export function readTransformersConfig(

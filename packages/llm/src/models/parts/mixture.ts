@@ -62,10 +62,13 @@ export function route(x: Value, layer: Weights, routing: Mixture): Value {
   );
 }
 
-export function gatedExperts(x: Value, routes: Value, layer: Weights): Value {
-  const gate = expertGateUp(x, routes, layer.get("ffn_gate_exps.weight")).named("expert_gate");
-  const up = expertGateUp(x, routes, layer.get("ffn_up_exps.weight")).named("expert_up");
-  return expertDown(siluMul(gate, up), routes, layer.get("ffn_down_exps.weight"));
+export function gatedExperts(x: Value, routes: Value, layer: Weights, activate = siluMul): Value {
+  const [gate, up] = ["gate", "up"].map((part) => {
+    const { weight, bias } = layer.projection(`ffn_${part}_exps`);
+    return expertGateUp(x, routes, weight, bias).named(`expert_${part}`);
+  });
+  const { weight, bias } = layer.projection("ffn_down_exps");
+  return expertDown(activate(gate, up), routes, weight, bias);
 }
 
 /** An expert that every row goes to, and the gate that scales it. */

@@ -39,8 +39,12 @@ export class Weights {
     throw new LlmError("corrupt-model", problem, fix);
   }
 
+  find(name: string): Weight | undefined {
+    return this.all.get(this.prefix + name);
+  }
+
   bias(module: string): Weight | undefined {
-    return this.all.get(`${this.prefix}${module}.bias`);
+    return this.find(`${module}.bias`);
   }
 
   projection(module: string, rows?: number): Projection {

@@ -1,0 +1,180 @@
+// Gemma 4 and gpt-oss at their published sizes. A plan needs only the weights' shapes, so there are no weights.
+import type { Plan } from "@plumbline/executor";
+import { GREEDY } from "@plumbline/executor/internal";
+import type { Graph } from "@plumbline/ir";
+import { describe, expect, test } from "vitest";
+import { InterpreterDevice } from "../packages/conform/src/subjects/interpreter-device.js";
+import { interpretedSubject } from "../packages/conform/src/subjects/subject.js";
+import { DEVICES } from "../packages/conform/test/support/run.js";
+import { memoryOf, Sizing } from "../packages/executor/src/cascade/sizing.js";
+import { gpuKernels } from "../packages/executor/src/gpu/kernels/index.js";
+import { launchesOf } from "../packages/executor/src/gpu/launches.js";
+import { StepData, stepShape } from "../packages/executor/src/gpu/step-data.js";
+import { buildModel, unpacked } from "../packages/llm/src/checkpoint/build.js";
+import type { StoredModel } from "../packages/llm/src/checkpoint/checkpoint.js";
+import { Settings } from "../packages/llm/src/formats/settings.js";
+import type { Tensor } from "../packages/llm/src/formats/tensor.js";
+import type { LayerSpec } from "../packages/llm/src/models/parts/config.js";
+import { readTransformersConfig } from "../packages/llm/src/models/parts/from-transformers.js";
+import { familiesBy } from "../packages/llm/src/models/registry.js";
+
+/** By tensor: its rows and columns, or a vector's length. */
+type Shapes = Record<string, number[] | false>;
+
+interface Model {
+  readonly type: string;
+  readonly config: Record<string, unknown>;
+  readonly top: Shapes;
+  layer(spec: LayerSpec): Shapes;
+}
+
+function attention(hidden: number, { heads, kvHeads, headDim }: LayerSpec): Shapes {
+  const [queries, keys] = [heads * headDim, kvHeads * headDim];
+  return {
+    attn_norm: [hidden],
+    attn_q: [queries, hidden],
+    attn_k: [keys, hidden],
+    attn_v: [keys, hidden],
+    attn_output: [hidden, queries],
+  };
+}
+
+function gemma4(layers: number, hidden: number, ffn: number, rest: Record<string, number | boolean>): Model {
+  const [input, experts] = [rest.hidden_size_per_layer_input as number, rest.num_experts as number];
+  const vectors = (names: string): Shapes => Object.fromEntries(names.split(" ").map((name) => [name, [hidden]]));
+  return {
+    type: "gemma4",
+    config: { num_hidden_layers: layers, hidden_size: hidden, final_logit_softcapping: 30, ...rest },
+    top: {
+      token_embd: [262_144, hidden],
+      output_norm: [hidden],
+      ...(input && {
+        per_layer_token_embd: [262_144, layers * input],
+        per_layer_model_proj: [layers * input, hidden],
+        per_layer_proj_norm: [input],
+      }),
+    },
+    layer: (spec) => ({
+      ...attention(hidden, spec),
+      ...(rest.attention_k_eq_v && !spec.window && { attn_v: false }),
+      ...vectors("post_attention_norm ffn_norm post_ffw_norm"),
+      attn_q_norm: [spec.headDim],
+      attn_k_norm: [spec.headDim],
+      ffn_gate: [ffn, hidden],
+      ffn_up: [ffn, hidden],
+      ffn_down: [hidden, ffn],
+      layer_output_scale: [1],
+      ...(input && { inp_gate: [input, hidden], proj: [hidden, input], post_norm: [hidden] }),
+      ...(experts && {
+        ...vectors("pre_ffw_norm_2 post_ffw_norm_1 post_ffw_norm_2 ffn_gate_inp.scale"),
+        ffn_gate_inp: [experts, hidden],
+        ffn_gate_up_exps: [experts * 2 * 704, hidden],
+        ffn_down_exps: [experts * hidden, 704],
+        "ffn_down_exps.scale": [experts],
+      }),
+    }),
+  };
+}
+
+const LARGE = { hidden_size_per_layer_input: 0, attention_k_eq_v: true, sliding_window: 1024 };
+
+const MODELS = {
+  "Gemma 4 E4B": gemma4(42, 2560, 10_240, {
+    num_key_value_heads: 2,
+    num_kv_shared_layers: 18,
+    hidden_size_per_layer_input: 256,
+  }),
+  // One run of six layers has every shape of the model.
+  "Gemma 4 26B-A4B": gemma4(6, 2816, 2112, {
+    ...LARGE,
+    num_attention_heads: 16,
+    num_key_value_heads: 8,
+    num_global_key_value_heads: 2,
+    enable_moe_block: true,
+    num_experts: 128,
+    top_k_experts: 8,
+  }),
+  "gpt-oss-20b": {
+    type: "gpt_oss",
+    config: { num_hidden_layers: 2, num_local_experts: 32 },
+    top: { token_embd: [201_088, 2880], output: [201_088, 2880], output_norm: [2880] },
+    layer: (spec) => ({
+      ...attention(2880, spec),
+      attn_sinks: [64],
+      post_attention_norm: [2880],
+      ffn_gate_inp: [32, 2880],
+      ...Object.fromEntries(
+        ["gate", "up", "down"].flatMap((part) => [
+          [`ffn_${part}_exps`, [32 * 2880, 2880]],
+          [`ffn_${part}_exps.bias`, [32, 2880]],
+        ]),
+      ),
+    }),
+  },
+} satisfies Record<string, Model>;
+
+const CONTEXT = 32_768;
+
+function tensorsOf(shapes: Shapes, prefix = ""): Tensor[] {
+  return Object.entries(shapes).flatMap(([module, shape]) => {
+    if (!shape) return [];
+    const name = prefix + (module.includes(".") ? module : `${module}.weight`);
+    const [rows, columns] = [1, ...shape].slice(-2);
+    const format = rows === 1 || /gate_inp|bias/.test(name) ? "f32" : "q4_0";
+    return { name, format, rows, columns, read: () => Promise.reject(new Error("There are no weights.")) };
+  });
+}
+
+async function graphOf({ type, config: json, top, layer }: Model): Promise<Graph> {
+  const { default: family } = await familiesBy("modelTypes")[type].load();
+  const dialect = family.transformers[type];
+  const settings = Settings.of(type, { ...dialect.defaults, ...json });
+  const config = readTransformersConfig(settings, family, dialect, { architecture: type, head: { task: "generate" } });
+  const stored = [
+    ...tensorsOf(top),
+    ...config.layers.flatMap((spec, index) => tensorsOf(layer(spec), `blk.${index}.`)),
+  ];
+  const parts = stored.flatMap((tensor) => unpacked(tensor, { family, config } as StoredModel));
+  const weights = new Map(parts.map((tensor) => [tensor.name, tensor]));
+  return buildModel({ container: "safetensors", family, config, weights }, CONTEXT).graph;
+}
+
+const plans = new Map<Model, Plan>();
+
+/** For a device with WebGPU's default limits and no optional feature. */
+async function planOf(model: Model): Promise<Plan> {
+  const plan =
+    plans.get(model) ??
+    new Sizing(await graphOf(model), { context: CONTEXT }).planFor(interpretedSubject(DEVICES.portable).backend());
+  plans.set(model, plan);
+  return plan;
+}
+
+describe("within WebGPU's default limits", () => {
+  test.each([
+    ["Gemma 4 E4B", 7],
+    ["Gemma 4 26B-A4B", 20],
+    ["gpt-oss-20b", 16],
+  ] as const)("%s plans, and decodes in %i dispatches a layer", async (name, perLayer) => {
+    const plan = await planOf(MODELS[name]);
+    const stages = [...launchesOf(plan, gpuKernels(DEVICES.portable), DEVICES.portable, new StepData(plan)).values()];
+    const device = new InterpreterDevice(DEVICES.portable);
+    for (const { program, resources } of new Set(stages.flat().map(({ launch }) => launch))) {
+      expect(resources.length).toBeLessThanOrEqual(8);
+      // It refuses a program that takes too much workgroup memory.
+      await device.compile(program);
+    }
+    expect(Math.max(...plan.buffers)).toBeLessThanOrEqual(2 ** 27);
+    const step = stepShape([{ sequence: 0, tokens: [0], position: 10, pages: [], outputs: 1, sampling: GREEDY }]);
+    const inLayer = stages[0].filter(
+      ({ group, launch }) => group.nodes.at(-1)?.name.startsWith("blk.1.") && launch.workgroups(step),
+    );
+    expect(inLayer).toHaveLength(perLayer);
+  });
+});
+
+test("Gemma 4 E4B's cache at a context of 32,768 is no larger than llama.cpp's", async () => {
+  // What llama-server reports by default: 4 layers keep every position, and 20 keep four windows and a batch.
+  const mebibytes = 512 + 100;
+  expect(memoryOf(await planOf(MODELS["Gemma 4 E4B"])).cache).toBeLessThanOrEqual(mebibytes * 2 ** 20);
+});
