@@ -36,6 +36,7 @@ const LOADS: [model: string, options?: LoadOptions][] = [
   ["gemma4"],
   ["gpt_oss"],
   ["lfm2"],
+  ["mpnet"],
   ["llama", { quant: "q8_0", greedy: true }],
 ];
 

@@ -1,21 +1,21 @@
-// Gemma 4 and gpt-oss at their published sizes. A plan needs only the weights' shapes, so there are no weights.
+// Models at their published sizes. A plan needs only the weights' shapes, so there are no weights.
 import type { Plan } from "@plumbline/executor";
 import { GREEDY } from "@plumbline/executor/internal";
-import type { Graph } from "@plumbline/ir";
 import { describe, expect, test } from "vitest";
 import { InterpreterDevice } from "../packages/conform/src/subjects/interpreter-device.js";
 import { interpretedSubject } from "../packages/conform/src/subjects/subject.js";
 import { DEVICES } from "../packages/conform/test/support/run.js";
 import { memoryOf, Sizing } from "../packages/executor/src/cascade/sizing.js";
 import { gpuKernels } from "../packages/executor/src/gpu/kernels/index.js";
-import { launchesOf } from "../packages/executor/src/gpu/launches.js";
+import { launchesOf, type StageLaunch } from "../packages/executor/src/gpu/launches.js";
 import { StepData, stepShape } from "../packages/executor/src/gpu/step-data.js";
-import { buildModel, unpacked } from "../packages/llm/src/checkpoint/build.js";
+import { type BuiltModel, buildModel, unpacked } from "../packages/llm/src/checkpoint/build.js";
 import type { StoredModel } from "../packages/llm/src/checkpoint/checkpoint.js";
 import { Settings } from "../packages/llm/src/formats/settings.js";
 import type { Tensor } from "../packages/llm/src/formats/tensor.js";
 import type { LayerSpec } from "../packages/llm/src/models/parts/config.js";
 import { readTransformersConfig } from "../packages/llm/src/models/parts/from-transformers.js";
+import type { Head } from "../packages/llm/src/models/parts/head.js";
 import { familiesBy } from "../packages/llm/src/models/registry.js";
 
 /** By tensor: its rows and columns, or a vector's length. */
@@ -24,6 +24,8 @@ type Shapes = Record<string, number[] | false>;
 interface Model {
   readonly type: string;
   readonly config: Record<string, unknown>;
+  /** An embedder or a reranker, which is planned at its default context. */
+  readonly head?: Head;
   readonly top: Shapes;
   layer(spec: LayerSpec): Shapes;
 }
@@ -113,6 +115,109 @@ const MODELS = {
   },
 } satisfies Record<string, Model>;
 
+function normed(hidden: number, modules: string): Shapes {
+  return Object.fromEntries(
+    modules.split(" ").flatMap((module) => [module, `${module}.bias`].map((name) => [name, [hidden]])),
+  );
+}
+
+function feedForward(hidden: number, ffn: number, isGated: boolean): Shapes {
+  return { ffn_gate: isGated && [ffn, hidden], ffn_up: [ffn, hidden], ffn_down: [hidden, ffn] };
+}
+
+/** One layer has every shape of such a model. */
+function postNorm(type: string, config: object, top: Shapes, [hidden, ffn]: number[], head = MEAN): Model {
+  return {
+    type,
+    config: { ...config, hidden_size: hidden, num_attention_heads: hidden / 64, num_hidden_layers: 1 },
+    head,
+    top: { ...top, ...normed(hidden, "token_embd_norm") },
+    layer: (spec) => ({
+      ...attention(hidden, spec),
+      attn_norm: false,
+      ...feedForward(hidden, ffn, type === "nomic_bert"),
+      ...normed(hidden, "attn_output_norm layer_output_norm"),
+    }),
+  };
+}
+
+const POOLED = { pooling: "mean", normalize: true, prompts: {} } as const;
+const MEAN: Head = { task: "embed", embedding: POOLED };
+const SCORE: Head = { task: "score", scoring: { prompts: {} } };
+const XLM_R = { token_embd: [250_002, 1024], position_embd: [8192, 1024], token_types: [1024] };
+
+const ENCODERS: Record<string, Model> = {
+  "nomic-embed-text-v1.5": postNorm(
+    "nomic_bert",
+    {},
+    { token_embd: [30_528, 768], token_types: [2, 768] },
+    [768, 3072],
+  ),
+  "bge-reranker-v2-m3": postNorm(
+    "xlm-roberta",
+    { max_position_embeddings: 8194 },
+    { ...XLM_R, cls: [1024, 1024], "cls.output.weight": [1024] },
+    [1024, 4096],
+    SCORE,
+  ),
+  "all-mpnet-base-v2": postNorm(
+    "mpnet",
+    { max_position_embeddings: 514 },
+    { token_embd: [30_527, 768], position_embd: [512, 768], attn_rel_b: [12 * 257] },
+    [768, 3072],
+  ),
+  "ModernBERT-base": {
+    type: "modernbert",
+    config: { num_hidden_layers: 1 },
+    head: MEAN,
+    top: { token_embd: [50_368, 768], token_embd_norm: [768], output_norm: [768] },
+    layer: (spec) => ({
+      ...attention(768, spec),
+      attn_norm: false,
+      ffn_norm: [768],
+      ffn_up: [2304, 768],
+      ffn_down: [768, 1152],
+    }),
+  },
+  "embeddinggemma-300m": {
+    type: "gemma3_text",
+    config: {
+      hidden_size: 768,
+      num_hidden_layers: 1,
+      num_attention_heads: 3,
+      num_key_value_heads: 1,
+      max_position_embeddings: 2048,
+      sliding_window: 512,
+      use_bidirectional_attention: true,
+    },
+    head: {
+      task: "embed",
+      embedding: { ...POOLED, dense: ["dense_2", "dense_3"].map((module) => ({ module, tanh: false })) },
+    },
+    top: { token_embd: [262_144, 768], output_norm: [768], dense_2: [3072, 768], dense_3: [768, 3072] },
+    layer: (spec) => ({
+      ...attention(768, spec),
+      ...feedForward(768, 1152, true),
+      ...Object.fromEntries(["post_attention", "ffn", "post_ffw"].map((name) => [`${name}_norm`, [768]])),
+      attn_q_norm: [256],
+      attn_k_norm: [256],
+    }),
+  },
+  "Qwen3-Reranker-0.6B": {
+    type: "qwen3",
+    config: { hidden_size: 1024, num_hidden_layers: 1, num_attention_heads: 16, num_key_value_heads: 8 },
+    head: SCORE,
+    top: { token_embd: [151_669, 1024], output_norm: [1024], "cls.output.weight": [2, 1024] },
+    layer: (spec) => ({
+      ...attention(1024, spec),
+      ...feedForward(1024, 3072, true),
+      ffn_norm: [1024],
+      attn_q_norm: [128],
+      attn_k_norm: [128],
+    }),
+  },
+};
+
 const CONTEXT = 32_768;
 
 function tensorsOf(shapes: Shapes, prefix = ""): Tensor[] {
@@ -125,46 +230,57 @@ function tensorsOf(shapes: Shapes, prefix = ""): Tensor[] {
   });
 }
 
-async function graphOf({ type, config: json, top, layer }: Model): Promise<Graph> {
+async function graphOf({ type, config: json, top, layer, head }: Model): Promise<BuiltModel> {
   const { default: family } = await familiesBy("modelTypes")[type].load();
   const dialect = family.transformers[type];
   const settings = Settings.of(type, { ...dialect.defaults, ...json });
-  const config = readTransformersConfig(settings, family, dialect, { architecture: type, head: { task: "generate" } });
+  const config = readTransformersConfig(settings, family, dialect, {
+    architecture: type,
+    head: head ?? { task: "generate" },
+  });
   const stored = [
     ...tensorsOf(top),
     ...config.layers.flatMap((spec, index) => tensorsOf(layer(spec), `blk.${index}.`)),
   ];
   const parts = stored.flatMap((tensor) => unpacked(tensor, { family, config } as StoredModel));
   const weights = new Map(parts.map((tensor) => [tensor.name, tensor]));
-  return buildModel({ container: "safetensors", family, config, weights }, CONTEXT).graph;
+  return buildModel({ container: "safetensors", family, config, weights }, head ? undefined : CONTEXT);
 }
 
 const plans = new Map<Model, Plan>();
 
 /** For a device with WebGPU's default limits and no optional feature. */
 async function planOf(model: Model): Promise<Plan> {
+  const { graph, context } = await graphOf(model);
   const plan =
-    plans.get(model) ??
-    new Sizing(await graphOf(model), { context: CONTEXT }).planFor(interpretedSubject(DEVICES.portable).backend());
+    plans.get(model) ?? new Sizing(graph, { context }).planFor(interpretedSubject(DEVICES.portable).backend());
   plans.set(model, plan);
   return plan;
 }
 
+async function launchesWithinLimits(plan: Plan): Promise<StageLaunch[][]> {
+  const stages = [...launchesOf(plan, gpuKernels(DEVICES.portable), DEVICES.portable, new StepData(plan)).values()];
+  const device = new InterpreterDevice(DEVICES.portable);
+  for (const { program, resources } of new Set(stages.flat().map(({ launch }) => launch))) {
+    expect(resources.length).toBeLessThanOrEqual(8);
+    // It refuses a program that takes too much workgroup memory.
+    await device.compile(program);
+  }
+  expect(Math.max(...plan.buffers)).toBeLessThanOrEqual(2 ** 27);
+  return stages;
+}
+
 describe("within WebGPU's default limits", () => {
+  test.each(Object.keys(ENCODERS))("%s plans at its whole context", async (name) => {
+    await launchesWithinLimits(await planOf(ENCODERS[name]));
+  });
+
   test.each([
     ["Gemma 4 E4B", 7],
     ["Gemma 4 26B-A4B", 20],
     ["gpt-oss-20b", 16],
   ] as const)("%s plans, and decodes in %i dispatches a layer", async (name, perLayer) => {
-    const plan = await planOf(MODELS[name]);
-    const stages = [...launchesOf(plan, gpuKernels(DEVICES.portable), DEVICES.portable, new StepData(plan)).values()];
-    const device = new InterpreterDevice(DEVICES.portable);
-    for (const { program, resources } of new Set(stages.flat().map(({ launch }) => launch))) {
-      expect(resources.length).toBeLessThanOrEqual(8);
-      // It refuses a program that takes too much workgroup memory.
-      await device.compile(program);
-    }
-    expect(Math.max(...plan.buffers)).toBeLessThanOrEqual(2 ** 27);
+    const stages = await launchesWithinLimits(await planOf(MODELS[name]));
     const step = stepShape([{ sequence: 0, tokens: [0], position: 10, pages: [], outputs: 1, sampling: GREEDY }]);
     const inLayer = stages[0].filter(
       ({ group, launch }) => group.nodes.at(-1)?.name.startsWith("blk.1.") && launch.workgroups(step),

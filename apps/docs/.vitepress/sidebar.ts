@@ -17,6 +17,8 @@ const SECTIONS = [
       "structured-output",
       "tools",
       "embeddings",
+      "reranking",
+      "search",
       "server",
       "ai-sdk",
       "quantizing",

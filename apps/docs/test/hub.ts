@@ -21,13 +21,18 @@ const COMMIT = "a".repeat(40);
 const FILES = ["config.json", "model.safetensors", "tokenizer.json", "tokenizer_config.json"];
 const ADAPTER_FILES = ["adapter_config.json", "adapter_model.safetensors"];
 
+/** It is given whole passages, for which its stand-in's own context is too short. */
+const LONG_READER = "HuggingFaceTB/SmolLM2-360M-Instruct";
+
 /** The tiny model that stands in for each one that the manual names. */
 const STAND_INS: Record<string, string> = {
   "HuggingFaceTB/SmolLM2-135M-Instruct": golden("models/llama"),
+  [LONG_READER]: golden("models/qwen2"),
   "Qwen/Qwen3-0.6B": golden("models/qwen3"),
   "your-name/sql-adapter": golden("models/llama-lora"),
   "openai-community/gpt2": golden("models/gpt2"),
   "sentence-transformers/all-MiniLM-L6-v2": golden("models/bert"),
+  "cross-encoder/ms-marco-MiniLM-L6-v2": golden("models/bert_rerank"),
 };
 
 /** The tiny models' own template has no place for tools. */
@@ -53,13 +58,14 @@ function listing(folder: string, config?: object): object[] {
   });
 }
 
-/** A Hugging Face Hub on loopback, so that the snippets run as they stand with no network. `config` changes each model's. */
-export async function startHub(config?: object): Promise<LocalHub> {
+/** A Hugging Face Hub on loopback, so that the snippets run as they stand with no network. `changes` are to each model's config. */
+export async function startHub(changes?: object): Promise<LocalHub> {
   const requests: string[] = [];
   const server = createServer(({ url = "" }, response) => {
     requests.push(url);
     const [, repository = "", action, file] = url.match(/^(?:\/api\/models)?\/([^/]+\/[^/]+)\/(\w+)\/\w+\/?(.*)/) ?? [];
     const folder = STAND_INS[repository];
+    const config = repository === LONG_READER ? { max_position_embeddings: 8192, ...changes } : changes;
     if (folder && action === "revision") response.end(JSON.stringify({ sha: COMMIT }));
     else if (folder && action === "tree") response.end(JSON.stringify(listing(folder, config)));
     else if (folder && filesOf(folder).includes(file)) response.end(contents(folder, file, config));

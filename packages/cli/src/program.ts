@@ -10,6 +10,7 @@ import { addInspect } from "./commands/inspect.js";
 import { addLogits } from "./commands/logits.js";
 import { addPlan } from "./commands/plan.js";
 import { addQuantize } from "./commands/quantize.js";
+import { addRerank } from "./commands/rerank.js";
 import { addRun } from "./commands/run.js";
 import { addServe } from "./commands/serve.js";
 import { useFlagsOf } from "./errors.js";
@@ -21,6 +22,7 @@ const COMMANDS = [
   addServe,
   addLogits,
   addEmbed,
+  addRerank,
   addBench,
   addQuantize,
   addCompare,

@@ -74,6 +74,8 @@ describeGpu("WebGPU", () => {
     "paged_attention.values:heads=4x2x10x70;kv=q8_0",
     "embed.supplied",
     "embed.adapter",
+    "embed.part",
+    "paged_attention.bias:radius=20;mask=bidirectional;numerics=fast",
     "paged_attention.fused:prepare=norm_rope",
     "fusion.products:chain=gated;numerics=fast",
     "fusion.norms:numerics=fast",

@@ -58,6 +58,23 @@ function cap(scores: usize, bytes: usize, softcap: f32, gain: f32): void {
   }
 }
 
+/** Adds a head's bias for each key's distance from the query, which is at `own` in the page. */
+function addBias(scores: usize, own: i32, biases: usize, radius: i32, gain: f32): void {
+  const inverse = f32x4.splat(1 / gain);
+  for (let key = 0; key < <i32>LINE; key += 4) {
+    const first = key - own + radius;
+    let bias = f32x4.splat(0);
+    if (first >= 0 && first + 3 <= 2 * radius) bias = v128.load(biases + 4 * first);
+    else {
+      bias = v128.load32_splat(biases + 4 * min(max(first, 0), 2 * radius));
+      bias = v128.load32_lane(biases + 4 * min(max(first + 1, 0), 2 * radius), bias, 1);
+      bias = v128.load32_lane(biases + 4 * min(max(first + 2, 0), 2 * radius), bias, 2);
+      bias = v128.load32_lane(biases + 4 * min(max(first + 3, 0), 2 * radius), bias, 3);
+    }
+    v128.store(scores + 4 * key, madd(bias, inverse, v128.load(scores + 4 * key)));
+  }
+}
+
 /** Turns a page's scores, of which those from `first` to `end` count, into weights, and brings the state up to them. */
 function weigh(scores: usize, first: i32, end: i32, state: usize, valueDim: usize, gain: f32): void {
   const statistics = state + valuesBytes(valueDim);
@@ -101,6 +118,8 @@ function weigh(scores: usize, first: i32, end: i32, state: usize, valueDim: usiz
   valueDim: usize,
   scale: f32,
   softcap: f32,
+  biases: usize,
+  radius: i32,
   position: usize,
   before: i32,
   after: i32,
@@ -134,6 +153,8 @@ function weigh(scores: usize, first: i32, end: i32, state: usize, valueDim: usiz
     if (softcap > 0) cap(scores, queries * SCORES_BYTES, softcap, element.gain);
     for (let query: usize = 0; query < queries; query++) {
       const own = <i32>(position + query / group - key);
+      const headBiases = biases + 4 * (query % group) * (2 * radius + 1);
+      if (biases !== 0) addBias(scores + query * SCORES_BYTES, own, headBiases, radius, element.gain);
       const end = min(own + after + 1, <i32>(endKey - key));
       weigh(scores + query * SCORES_BYTES, own - before, end, states + query * stride, valueDim, element.gain);
     }
@@ -151,6 +172,7 @@ function weigh(scores: usize, first: i32, end: i32, state: usize, valueDim: usiz
  * Leaves a state for each query, over the keys from `firstKey` (the start of a page, of which the first row can see some) to
  * `endKey`. `position` is the first row's, `pages` has each page's distance in bytes from the first, and `head` is
  * where that one holds this head. A row sees `before` and `after` keys beside its own. A `softcap` of 0 is none.
+ * `biases`, unless 0, has a relative bias of this `radius` for each head of the group.
  */
 export function attend(
   states: usize,
@@ -162,6 +184,8 @@ export function attend(
   valueDim: usize,
   scale: f32,
   softcap: f32,
+  biases: usize,
+  radius: i32,
   position: usize,
   before: i32,
   after: i32,
@@ -183,6 +207,8 @@ export function attend(
       valueDim,
       scale,
       softcap,
+      biases,
+      radius,
       position,
       before,
       after,
@@ -204,6 +230,8 @@ export function attend(
       valueDim,
       scale,
       softcap,
+      biases,
+      radius,
       position,
       before,
       after,

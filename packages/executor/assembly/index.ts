@@ -11,6 +11,7 @@ export { gatedRmsNorm, gdnGates, l2Norm, scanGates } from "./gates";
 export * from "./generated/kernels";
 export { interleave } from "./interleave";
 export { layerNorm, rmsNorm } from "./norms";
+export { poolRows } from "./pool";
 export { quantizeRow } from "./quantize";
 export { useDescriptor } from "./records";
 export { convolve, recur } from "./recurrent";

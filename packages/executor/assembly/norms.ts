@@ -31,12 +31,14 @@ export function rmsNorm(y: usize, x: usize, count: usize, weight: usize, width: 
   }
 }
 
+/** A `bias` of 0 is none. */
 export function layerNorm(y: usize, x: usize, weight: usize, bias: usize, width: usize, epsilon: f32): void {
   const bytes: usize = 4 * width;
   const centre = f32x4.splat(mean(x, bytes));
   const factor = inverseSpread(x, bytes, centre, epsilon);
   for (let at: usize = 0; at < bytes; at += 16) {
     const normalised = f32x4.mul(f32x4.sub(v128.load(x + at), centre), factor);
-    storeWithin(y + at, madd(normalised, v128.load(weight + at), v128.load(bias + at)), bytes - at);
+    const shift = bias === 0 ? f32x4.splat(0) : v128.load(bias + at);
+    storeWithin(y + at, madd(normalised, v128.load(weight + at), shift), bytes - at);
   }
 }

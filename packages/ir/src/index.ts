@@ -33,6 +33,7 @@ export {
   outputRows,
   type Projection,
   pagedAttention,
+  pool,
   qkNorm,
   relu2,
   rmsNorm,

@@ -12,7 +12,15 @@ export {
   OPERATOR_NAMES,
   type OperatorName,
 } from "./graph/elementwise.js";
-export { type Activations, type CacheSpec, checkpointFormat, type Mask, type RowSet, reachOf } from "./graph/graph.js";
+export {
+  type Activations,
+  biasRadius,
+  type CacheSpec,
+  checkpointFormat,
+  type Mask,
+  type RowSet,
+  reachOf,
+} from "./graph/graph.js";
 export { matrixOf, type OpWith, yieldsTokens } from "./graph/op-table.js";
 export type { Var } from "./program/builder/expr.js";
 export type { BuiltinName } from "./program/builtins/index.js";

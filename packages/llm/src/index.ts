@@ -7,7 +7,8 @@ export type { ChatMessage } from "./chat/messages.js";
 export type { ChatOptions } from "./chat/options.js";
 export type { Tool } from "./chat/tools/tool.js";
 export type { ModelSource } from "./checkpoint/checkpoint.js";
-export type { EmbedOptions } from "./embedding/embedder.js";
+export type { EmbedOptions, InputOptions } from "./embedding/embedder.js";
+export type { RerankOptions } from "./embedding/reranker.js";
 export type { GenerateOptions } from "./generation/options.js";
 export type {
   ChosenLogprob,

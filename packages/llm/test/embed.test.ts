@@ -153,7 +153,7 @@ describe("a sentence-transformers checkpoint", () => {
   });
 
   test("is refused for a module or a pooling that is not implemented", async () => {
-    expect(await refusalOf(sentenceModel("bert", {}, {}, "Dense"))).toMatch(/^unsupported-model: .*Dense/);
+    expect(await refusalOf(sentenceModel("bert", {}, {}, "LSTM"))).toMatch(/^unsupported-model: .*LSTM/);
     const both = { pooling_mode_cls_token: true, pooling_mode_mean_tokens: true };
     expect(await refusalOf(sentenceModel("bert", both))).toMatch(/^unsupported-model: .*cls_token and mean_tokens/);
   });

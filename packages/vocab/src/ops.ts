@@ -73,6 +73,7 @@ const STEPS_BY_OP = {
   clamped_swiglu: COMPUTE,
   scale: COMPUTE,
   receive: MOVE,
+  pool: COMPUTE,
   sample: ["softmax", "compare"],
 } as const satisfies Record<string, readonly Step[]>;
 

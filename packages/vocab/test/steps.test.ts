@@ -28,7 +28,7 @@ describe("ops", () => {
     expect(BASE_OPS.toSorted()).toEqual(
       [
         ...STEPS_OF_OPS.map(({ op }) => op),
-        ...words("layer_norm gelu gelu_mul mul softcap clamped_swiglu scale receive sample"),
+        ...words("layer_norm gelu gelu_mul mul softcap clamped_swiglu scale receive pool sample"),
       ].sort(),
     );
   });

@@ -11,6 +11,7 @@ import type { Models } from "./core/models.js";
 import { ANTHROPIC } from "./dialects/anthropic/index.js";
 import { OLLAMA } from "./dialects/ollama/index.js";
 import { OPENAI } from "./dialects/openai/index.js";
+import { RERANK_ENDPOINTS } from "./dialects/rerank.js";
 import { responseEndpoints } from "./dialects/responses/index.js";
 import { TOKEN_ENDPOINTS } from "./dialects/tokens.js";
 import { checkHost, checkKey, checkOrigin } from "./http/access.js";
@@ -62,7 +63,13 @@ export function createApp(options: AppOptions, models: Models, traffic: Traffic)
     "/": { GET: ({ c }) => c.text("Plumbline is running") },
     "/health": { GET: ({ c }) => (traffic.isDraining ? c.json({ status: "draining" }, 503) : { status: "ok" }) },
     "/metrics": { GET: async ({ c }) => c.body(await metrics.text(), 200, { "Content-Type": metrics.contentType }) },
-    ...Object.assign({}, ...DIALECTS.map((dialect) => dialect.endpoints), responseEndpoints(), TOKEN_ENDPOINTS),
+    ...Object.assign(
+      {},
+      ...DIALECTS.map((dialect) => dialect.endpoints),
+      responseEndpoints(),
+      TOKEN_ENDPOINTS,
+      RERANK_ENDPOINTS,
+    ),
   };
   const routeOf = (c: Context): string | undefined => matchedRoutes(c).find(({ path }) => path in endpoints)?.path;
 

@@ -10,6 +10,7 @@ import { fusionCases } from "./suites/fusion.js";
 import { linearCases } from "./suites/linear.js";
 import { nonFiniteCases } from "./suites/non-finite.js";
 import { normCases } from "./suites/norms.js";
+import { poolCases } from "./suites/pool.js";
 import { recurrentCases } from "./suites/recurrent.js";
 import { ropeCases } from "./suites/rope.js";
 import { sampleCases } from "./suites/sample.js";
@@ -24,6 +25,7 @@ export const SHAPES: readonly Shape[] = [
   ...normCases,
   ...elementwiseCases,
   ...copyCases,
+  ...poolCases,
   ...ropeCases,
   ...stepInputCases,
   ...attentionCases,

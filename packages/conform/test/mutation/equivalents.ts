@@ -14,7 +14,7 @@ export const EQUIVALENTS: readonly { readonly mutants: RegExp; readonly reason: 
     reason: "The one query value past the head's end is multiplied by the zero that pads the key.",
   },
   {
-    mutants: /^gated_rms_norm: off by one: normed = … lt\(element, #\)$/,
+    mutants: /^(gated_rms_norm: off by one: normed|pool: off by one: (initial|own|values)) = … lt\(element, #\)$/,
     reason: "It changes only the lane past the run's end, which is not stored.",
   },
   {

@@ -61,6 +61,11 @@ export interface Span {
   readonly ropePositions?: readonly (readonly number[])[];
   /** The row that an `embed` by "adapter" reads: by default 0. */
   readonly adapter?: number;
+  /**
+   * The position at which the second part of the input starts: a document after its query, or a text after its prompt.
+   * An `embed` by "part" and `pool` read it. By default 0.
+   */
+  readonly secondPart?: number;
   /** How many of the last rows are output rows. */
   readonly outputs: number;
   readonly sampling: Sampling;

@@ -38,9 +38,13 @@ export function tableRows({ nodes }: Graph, by: "token" | "position" | "adapter"
   return Math.min(...nodes.flatMap((node) => (isOp(node, "embed") && node.by === by ? node.weight.rows : [])));
 }
 
-/** An encoder's rows attend to later ones, so each of its sequences must pass in one step. */
+export function pools(nodes: readonly Node[]): boolean {
+  return nodes.some(({ op }) => op === "pool");
+}
+
+/** An encoder's rows attend to later ones, or are pooled, so each of its sequences must pass in one step. */
 export function isEncoder(nodes: readonly Node[]): boolean {
-  return nodes.some((node) => node.op === "paged_attention" && reachOf(node.mask).after > 0);
+  return pools(nodes) || nodes.some((node) => node.op === "paged_attention" && reachOf(node.mask).after > 0);
 }
 
 export function megabytes(bytes: number): string {
@@ -119,8 +123,9 @@ export class Sizing {
     const { nodes } = this.graph;
     const wanted = Math.max(backend.stepRows.tokens, isEncoder(nodes) ? this.#context : 0);
     const tokens = Math.min(wanted, this.#pages * PAGE_TOKENS);
-    // Only a head makes an output row dear.
-    const outputs = nodes.some(({ op }) => op === "lm_head") ? Math.min(backend.stepRows.outputs, tokens) : tokens;
+    // Only a head makes an output row dear. A sequence that is pooled has one.
+    const mostOutputs = nodes.some(({ op }) => op === "lm_head") ? backend.stepRows.outputs : tokens;
+    const outputs = Math.min(pools(nodes) ? MAX_SEQUENCES : mostOutputs, tokens);
     const affordable = Math.max(MIN_SEQUENCES, Math.floor(STATE_BYTES / sequenceBytes(nodes, policy.state)));
     const sequences = Math.min(MAX_SEQUENCES, outputs, affordable);
     const limits = this.#withWindows({ tokens, outputs, sequences, context: this.#context, pages: this.#pages });

@@ -5,7 +5,7 @@ import { readerOf, type WeightSource } from "../backend/weight-source.js";
 import { expectInput, expectInteger } from "../base/checks.js";
 import { ExecutorError } from "../base/errors.js";
 import { type Backends, Placement } from "../cascade/placement.js";
-import { isEncoder, memoryOf, Sizing, type SizingOptions, tableRows } from "../cascade/sizing.js";
+import { isEncoder, memoryOf, pools, Sizing, type SizingOptions, tableRows } from "../cascade/sizing.js";
 import type { Plan } from "../plan/plan.js";
 import { checkWatchdog, DEFAULT_WATCHDOG_MS } from "../webgpu/watchdog.js";
 import { checkSampling, checkTokens } from "./checks.js";
@@ -63,6 +63,8 @@ export interface EvaluateOptions extends PromptOptions {
   readonly inputs?: FloatInputs;
   /** The most rows in a step. An encoder needs all of them in one. */
   readonly chunk?: number;
+  /** Yields the last row alone, which lets a decoder use a cached prefix. A graph that pools always does. */
+  readonly lastOnly?: boolean;
   readonly signal?: AbortSignal;
 }
 
@@ -161,7 +163,7 @@ export class Engine {
     return { finishReason: job.finishReason, cachedTokens: job.cachedTokens ?? 0 };
   }
 
-  /** Yields the values of every row, a step at a time, from token ids or from floats. It uses no cached prefix. */
+  /** Yields the values of every row, a step at a time, from token ids or from floats. Only `lastOnly` uses a cached prefix. */
   async *evaluate(
     input: readonly number[] | FloatInputs,
     options: EvaluateOptions = {},
@@ -200,7 +202,10 @@ export class Engine {
     const readable = floats.map((node) => node.name);
     const { read = readable.includes("logits") ? ["logits"] : readable } = options;
     for (const name of read) expectInput(readable.includes(name), "read", name, `one of ${readable.join(", ")}`);
-    yield* this.#scheduler.stream(new EvaluationJob([...tokens], inputs, [...read], chunk), signal);
+    const lastOnly = options.lastOnly || pools(nodes);
+    const shareable = lastOnly && !isEncoder(nodes) ? tokens.length : 0;
+    const job = new EvaluationJob([...tokens], inputs, [...read], chunk, lastOnly ? tokens.length - 1 : 0, shareable);
+    yield* this.#scheduler.stream(job, signal);
   }
 
   /**

@@ -229,14 +229,14 @@ export class GenerationJob extends Job<number> {
 export class EvaluationJob extends Job<Evaluation> {
   readonly totalRows: number;
   readonly sampling = GREEDY;
-  readonly shareable = 0;
-  nextOutput = 0;
 
   constructor(
     readonly tokens: readonly number[],
     inputs: PromptInputs,
     readonly read: readonly string[],
     readonly chunkRows: number,
+    public nextOutput: number,
+    readonly shareable: number,
   ) {
     super(inputs);
     this.totalRows = tokens.length;

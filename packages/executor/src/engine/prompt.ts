@@ -21,11 +21,14 @@ export interface PromptOptions {
   readonly ropePositions?: readonly (number | readonly number[])[];
   /** Which of the graph's adapters to apply: a row of its table of routes. By default 0. */
   readonly adapter?: number;
+  /** Where the input's second part starts: a document after its query, or a text after its prompt. By default 0. */
+  readonly secondPart?: number;
 }
 
 /** A request's inputs other than tokens, checked and copied: they stay on the host, so a fallback can replay them. */
 export class PromptInputs {
   readonly #adapter: number;
+  readonly #secondPart: number;
   readonly #embeddings: (Embeddings & { readonly width: number })[] = [];
   /** Set if the request has float inputs, which no other request's keys may then match. */
   #ownKey = "";
@@ -35,10 +38,13 @@ export class PromptInputs {
   /** What a generated token's position for rope is ahead of its own. */
   #ropeShift = 0;
 
-  constructor(graph: Graph, length: number, { embeddings = [], ropePositions, adapter = 0 }: PromptOptions) {
+  constructor(graph: Graph, length: number, options: PromptOptions) {
+    const { embeddings = [], ropePositions, adapter = 0, secondPart = 0 } = options;
     const adapters = tableRows(graph, "adapter");
     expectInteger("adapter", adapter, 0, Number.isFinite(adapters) ? adapters - 1 : 0);
     this.#adapter = adapter;
+    expectInteger("secondPart", secondPart, 0, length);
+    this.#secondPart = secondPart;
     for (const [index, run] of embeddings.entries()) this.#addEmbeddings(graph, length, `embeddings[${index}]`, run);
     if (ropePositions) this.#addRopePositions(graph, length, ropePositions);
   }
@@ -92,12 +98,13 @@ export class PromptInputs {
   keyOf(token: number, position: number): Key {
     const rope = this.#ropeAt(position);
     const row = (this.#rowKeys.get(position) ?? "") + this.#ownKey;
-    const isPlain = this.#adapter === 0 && !row && rope.length === 1 && rope[0] === position;
-    return isPlain ? token : `${token} ${this.#adapter} ${rope} ${row}`;
+    const isFirstPart = position < this.#secondPart;
+    const isPlain = this.#adapter === 0 && !row && !isFirstPart && rope.length === 1 && rope[0] === position;
+    return isPlain ? token : `${token} ${this.#adapter} ${isFirstPart} ${rope} ${row}`;
   }
 
   /** What the span with these rows carries. */
-  within(position: number, count: number): Pick<Span, "embeddings" | "ropePositions" | "adapter"> {
+  within(position: number, count: number): Pick<Span, "embeddings" | "ropePositions" | "adapter" | "secondPart"> {
     const embeddings = this.#embeddings.flatMap(({ node, width, position: start, rows }) => {
       const first = Math.max(start, position);
       const end = Math.max(first, position + count);
@@ -108,6 +115,7 @@ export class PromptInputs {
       ...(embeddings.length > 0 && { embeddings }),
       ...(this.#ropePositions.length > 0 && { ropePositions: times(count, (row) => this.#ropeAt(position + row)) }),
       ...(this.#adapter > 0 && { adapter: this.#adapter }),
+      ...(this.#secondPart > 0 && { secondPart: this.#secondPart }),
     };
   }
 }

@@ -102,7 +102,8 @@ export class StepData {
     const { pools } = this;
     const end = span.position + span.tokens.length;
     const count = pagesFor(end);
-    SPAN.write(this.#words, quad, { lastPosition: end - 1, adapter: span.adapter ?? 0 });
+    const { position: firstPosition, adapter = 0, secondPart = 0 } = span;
+    SPAN.write(this.#words, quad, { lastPosition: end - 1, adapter, firstPosition, secondPart });
     for (const [index, pool] of pools.entries()) {
       const pages = blockTableOf(span, pool);
       for (let page = 0; page < count; page++) this.#words[4 * (quad + 1) + page * pools.length + index] = pages[page];

@@ -23,6 +23,8 @@ export interface Row<Value> {
   readonly isOutput: boolean;
   /** By name: the inputs that the caller gives, and each node's result. A doubtful token has an infinite error. */
   readonly values: Map<string, Value>;
+  /** The `values` of each row of its span. */
+  readonly spanValues: readonly Map<string, Value>[];
 }
 
 export interface Context<Value> {
@@ -64,15 +66,21 @@ export function rowByRow<Op extends string, Value>(
   return (node, rows, context) => rows.map((row) => compute(node, operands(node, row), context, row));
 }
 
-/** A step's token rows, with no values yet. The spans hold real tokens, never `LAST_SAMPLED`. */
-export function rowsOf<Value = Bounded>(spans: readonly Span[]): Row<Value>[] {
-  return spans.flatMap((span) =>
-    span.tokens.map((token, index) => ({
+/** A step's token rows, with any values that are `known`. The spans hold real tokens, never `LAST_SAMPLED`. */
+export function rowsOf<Value = Bounded>(
+  spans: readonly Span[],
+  known: readonly Map<string, Value>[] = [],
+): Row<Value>[] {
+  let row = 0;
+  return spans.flatMap((span) => {
+    const spanValues = span.tokens.map(() => known[row++] ?? new Map());
+    return span.tokens.map((token, index) => ({
       span,
       token,
       position: span.position + index,
       isOutput: index >= span.tokens.length - span.outputs,
-      values: new Map(),
-    })),
-  );
+      values: spanValues[index],
+      spanValues,
+    }));
+  });
 }

@@ -43,10 +43,9 @@ export class ReferenceRunner implements Runner {
   }
 
   #run({ spans, read, given, segment }: Step, weights: WeightRows): StepResult {
-    const all = rowsOf<Float32Array>(spans).map((row, index) => ({
+    const all = rowsOf(spans, this.#values).map((row) => ({
       ...row,
       token: row.token === LAST_SAMPLED ? this.#lastSampled[row.span.sequence] : row.token,
-      values: this.#values[index] ?? row.values,
     }));
     if (segment !== undefined) this.#values = all.map(({ values }) => values);
     const rows = { tokens: all, outputs: all.filter((row) => row.isOutput) };

@@ -54,13 +54,16 @@ export const ELEMENTWISE = {
 export type ElementwiseOp = keyof typeof ELEMENTWISE;
 
 export type ElementwiseOperation =
-  | { readonly op: Exclude<ElementwiseOp, "gelu" | "softcap" | "clamped_swiglu"> }
+  | { readonly op: Exclude<ElementwiseOp, "gelu" | "gelu_mul" | "softcap" | "clamped_swiglu"> }
+  /** By default in the tanh form. */
+  | { readonly op: "gelu_mul"; readonly form?: "erf" }
   | { readonly op: "gelu"; readonly form: "tanh" | "erf" }
   | { readonly op: "softcap" | "clamped_swiglu"; readonly constants?: ActivationConstants };
 
 /** The kernel and the formula that an elementwise node asks for. */
 export function formulaOf(node: ElementwiseOperation): Elementwise {
   if (node.op === "gelu") return { kernel: "unary", activation: `gelu_${node.form}` };
+  if (node.op === "gelu_mul" && node.form) return { ...ELEMENTWISE.gelu_mul, activation: "gelu_erf" };
   return "constants" in node && node.constants
     ? { ...ELEMENTWISE[node.op], constants: node.constants }
     : ELEMENTWISE[node.op];

@@ -120,6 +120,11 @@ export function reachOf(mask: Mask): Reach {
   return "window" in mask ? { before: mask.window - 1, after: 0 } : mask;
 }
 
+/** The R of an attention's `relativeBias`; 0 if it has none. */
+export function biasRadius({ heads, relativeBias }: NodeOf<"paged_attention">): number {
+  return relativeBias ? (relativeBias.columns / heads - 1) / 2 : 0;
+}
+
 /** What a KV cache holds for each head. */
 export interface CacheSpec {
   /** The size of a key, and of a query. */
@@ -131,11 +136,14 @@ export interface CacheSpec {
 
 /** What a node computes. `Node.inputs` lists the operands in the order given here. */
 export type Operation =
-  /** () → the table's row for each token, its position or its span's adapter; or its first. Times any `scale`. */
+  /**
+   * () → the table's row for each token, its position or its span's adapter; or its first. By "part", it is the first
+   * before a span's `secondPart`, and the second from there on. Times any `scale`.
+   */
   | {
       readonly op: "embed";
       readonly weight: Weight;
-      readonly by: "token" | "position" | "adapter" | "first";
+      readonly by: "token" | "position" | "adapter" | "part" | "first";
       readonly scale?: number;
     }
   /** (x) → x·Wᵀ + bias. */
@@ -167,7 +175,7 @@ export type Operation =
   /** (x) → N(x)·w, over each run of `weight.columns` values: the whole row, or a head for `qk_norm`. */
   | { readonly op: "rms_norm" | "final_norm" | "qk_norm"; readonly weight: Weight; readonly epsilon: number }
   /** (x) → N(x − mean x)·w + bias. */
-  | { readonly op: "layer_norm"; readonly weight: Weight; readonly bias: Weight; readonly epsilon: number }
+  | { readonly op: "layer_norm"; readonly weight: Weight; readonly bias?: Weight; readonly epsilon: number }
   /** (x) → x·w, for a weight of one value. */
   | { readonly op: "scale"; readonly weight: Weight }
   /** (x) → each head rotated by its row's position. */
@@ -185,11 +193,21 @@ export type Operation =
       readonly softcap?: number;
       /** For each query head, the score of one more key, whose value is zero. It is neither scaled nor capped. */
       readonly sinks?: Weight;
+      /**
+       * For each query head in turn, what is added to a capped score, by the key's position less the query's: from −R
+       * to R, for some R. A key that is further away takes the last value on its side.
+       */
+      readonly relativeBias?: Weight;
     } & CacheSpec)
   | ElementwiseOperation
   | RecurrentOperation
   /** (x) → the `outputs` rows of x. */
   | { readonly op: "copy" }
+  /**
+   * (x) → for each output row, its span's first row; or the mean or maximum of that row and those before it in the span.
+   * With `fromSecondPart`, those before the span's `secondPart` are left out.
+   */
+  | { readonly op: "pool"; readonly by: "mean" | "max" | "first"; readonly fromSecondPart: boolean }
   /** (logits) → one token a row, chosen as its sequence's sampling settings say. */
   | { readonly op: "sample" }
   /** (logits) → one token a row: the lowest index of the maximum. NaN never wins. */

@@ -59,11 +59,11 @@ export function qkNorm(x: Value, { weight, epsilon }: Norm): Value {
   return x.graph.append({ op: "qk_norm", weight: vector(weight, weight.columns), epsilon }, [x], x.width);
 }
 
-export function layerNorm(x: Value, { weight, bias, epsilon }: Norm & { readonly bias: Weight }): Value {
+export function layerNorm(x: Value, { weight, bias, epsilon }: Norm & { readonly bias?: Weight }): Value {
   const operation = {
     op: "layer_norm",
     weight: vector(weight, x.width),
-    bias: vector(bias, x.width),
+    ...(bias && { bias: vector(bias, x.width) }),
     epsilon,
   } as const;
   return x.graph.append(operation, [x], x.width);
@@ -91,8 +91,9 @@ export function siluMul(gate: Value, up: Value): Value {
   return elementwise("silu_mul", gate, up);
 }
 
-export function geluMul(gate: Value, up: Value): Value {
-  return elementwise("gelu_mul", gate, up);
+export function geluMul(gate: Value, up: Value, form: NodeOf<"gelu">["form"] = "tanh"): Value {
+  expectAlike("gelu_mul", gate, up);
+  return gate.graph.append({ op: "gelu_mul", ...(form === "erf" && { form }) }, [gate, up], gate.width);
 }
 
 export function sigmoidGateMul(x: Value, gate: Value): Value {
@@ -164,7 +165,7 @@ export function pagedAttention(
   cache: Value,
   scale?: number,
   mask: Mask = "causal",
-  { softcap, sinks }: Pick<NodeOf<"paged_attention">, "softcap" | "sinks"> = {},
+  { softcap, sinks, relativeBias }: Pick<NodeOf<"paged_attention">, "softcap" | "sinks" | "relativeBias"> = {},
 ): Value {
   if (cache.operation.op !== "kv_write") {
     throw new GraphError("bad-graph", `${cache.name} is not a cache.`, "pass the result of kvWrite.");
@@ -177,7 +178,13 @@ export function pagedAttention(
   expectShape(reaches, `The mask ${JSON.stringify(mask)} does not reach a whole number of keys, with the row's own.`);
   expectShape(heads % kvHeads === 0, `${heads} query heads cannot share ${kvHeads} key heads evenly.`);
   expectShape(softcap === undefined || (softcap > 0 && softcap < Infinity), `A softcap of ${softcap} is not positive.`);
-  const scoring = { scale: scale ?? headDim ** -0.5, mask, ...(softcap && { softcap }) };
+  const distances = relativeBias ? relativeBias.columns / heads : 1;
+  expectShape(
+    distances % 2 === 1,
+    `${relativeBias?.name} does not have an odd number of values for each of ${heads} heads.`,
+  );
+  const bias = relativeBias && { relativeBias: vector(relativeBias, heads * distances) };
+  const scoring = { scale: scale ?? headDim ** -0.5, mask, ...(softcap && { softcap }), ...bias };
   const operation = { op: "paged_attention", heads, kvHeads, headDim, valueDim, ...scoring } as const;
   return q.graph.append({ ...operation, ...(sinks && { sinks: vector(sinks, heads) }) }, [q, cache], heads * valueDim);
 }
@@ -186,6 +193,12 @@ export function pagedAttention(
 export function outputRows(x: Value): Value {
   expectTokenRows("copy", x);
   return x.graph.append({ op: "copy" }, [x], x.width, "outputs");
+}
+
+/** Makes one row of a text's rows. A graph that pools takes each text whole, in one step. */
+export function pool(x: Value, by: NodeOf<"pool">["by"], { fromSecondPart = false } = {}): Value {
+  expectTokenRows("pool", x);
+  return x.graph.append({ op: "pool", by, fromSecondPart }, [x], x.width, "outputs");
 }
 
 function choose(op: "sample" | "argmax", logits: Value): Value {

@@ -1,4 +1,4 @@
-import type { EmbeddingModelV3, LanguageModelV3, ProviderV3 } from "@ai-sdk/provider";
+import type { EmbeddingModelV3, LanguageModelV3, ProviderV3, RerankingModelV3 } from "@ai-sdk/provider";
 import { untilAborted } from "@plumbline/vocab/internal";
 import { LlmError, quote } from "../base/errors.js";
 import { DEFAULT_MODEL, type LoadOptions, loadModel } from "../runtime/load.js";
@@ -6,6 +6,7 @@ import type { Model } from "../runtime/model.js";
 import { embeddingModel } from "./embedding-model.js";
 import { languageModel } from "./language-model.js";
 import type { ModelHandle } from "./request.js";
+import { rerankingModel } from "./reranking-model.js";
 
 /** How the provider loads each model that it is given by name. */
 export type ProviderOptions = Omit<LoadOptions, "embedding" | "signal">;
@@ -15,6 +16,7 @@ export interface PlumblineProvider extends ProviderV3 {
   (model?: string | Model): LanguageModelV3;
   languageModel(model?: string | Model): LanguageModelV3;
   embeddingModel(model: string | Model): EmbeddingModelV3;
+  rerankingModel(model: string | Model): RerankingModelV3;
   /** Frees the models that the provider loaded. A later call loads its model again. */
   dispose(): Promise<void>;
 }
@@ -50,6 +52,7 @@ export function createPlumbline(options: ProviderOptions = {}): PlumblineProvide
     specificationVersion: "v3" as const,
     languageModel: language,
     embeddingModel: (model: string | Model) => embeddingModel(handleOf(model, true)),
+    rerankingModel: (model: string | Model) => rerankingModel(handleOf(model, false)),
     imageModel(id: string): never {
       throw new LlmError("wrong-task", `Plumbline runs no image model, such as ${quote(id)}.`, "use another provider.");
     },

@@ -1,24 +1,39 @@
-import { argmax, type Graph, GraphBuilder, sample, type Value, weightsOf } from "@plumbline/ir";
+import {
+  argmax,
+  type Graph,
+  GraphBuilder,
+  lmHead,
+  outputRows,
+  pool,
+  sample,
+  softcap,
+  type Value,
+  weightsOf,
+} from "@plumbline/ir";
 import { LlmError, quote } from "../base/errors.js";
 import type { Tensor } from "../formats/tensor.js";
 import { type ModelConfig, withLayers } from "../models/parts/config.js";
 import { partedExperts } from "../models/parts/experts.js";
 import { unfused } from "../models/parts/fused.js";
-import type { EmbeddingConfig } from "../models/parts/head.js";
+import type { EmbeddingConfig, InputConfig, ScoringConfig } from "../models/parts/head.js";
 import { ropeFor } from "../models/parts/rope.js";
 import { Weights } from "../models/parts/weights.js";
 import type { Checkpoint, StoredModel } from "./checkpoint.js";
 
 const DEFAULT_CONTEXT = 8192;
 
+/** The tensors of the heads that a model has beside the one in use. */
+const SPARE: Partial<Record<ModelConfig["head"]["task"], RegExp>> = { embed: /^(output|cls)\./, score: /^output\./ };
+
 export interface BuiltModel {
-  /** Its outputs are `logits` and `token`; or `hidden`, if it embeds; or `score`. */
+  /** Its outputs are `logits` and `token`; or `embedding`, if it embeds; or `score`. */
   readonly graph: Graph;
   /** The context in use: the one asked for, or else the smaller of the model's usual one and 8,192. */
   readonly context: number;
   readonly maxContext: number;
   readonly vocabulary: number;
   readonly embedding?: EmbeddingConfig;
+  readonly scoring?: ScoringConfig;
 }
 
 /** The tensors that the graph reads in place of a stored one. */
@@ -37,7 +52,7 @@ function checkContext(context: number, { maxContext }: ModelConfig): void {
 
 function checkAllUsed(graph: Graph, { weights, config }: Pick<Checkpoint, "config" | "weights">): void {
   const used = new Set(weightsOf(graph.nodes).map((weight) => weight.name));
-  const isSpare = (name: string): boolean => config.head.task !== "generate" && name.startsWith("output.");
+  const isSpare = (name: string): boolean => SPARE[config.head.task]?.test(name) ?? false;
   const unused = [...weights.keys()].filter((name) => !used.has(name) && !isSpare(name));
   if (unused.length === 0) return;
   const listed = unused.slice(0, 3).join(", ") + (unused.length > 3 ? ` and ${unused.length - 3} more` : "");
@@ -45,8 +60,23 @@ function checkAllUsed(graph: Graph, { weights, config }: Pick<Checkpoint, "confi
   throw new LlmError("unsupported-model", problem, "check that the config belongs to these weights.");
 }
 
-function outputsOf(result: Value, { head }: ModelConfig, greedy: boolean): Value[] {
-  if (head.task !== "generate") return [result.named(head.task === "embed" ? "hidden" : "score")];
+/** A language model's body has kept only the last row, if that is the one to take. */
+function pooled(rows: Value, weights: Weights, { pooling, skipsPrompt, dense = [] }: EmbeddingConfig): Value {
+  const row =
+    pooling !== "last"
+      ? pool(rows, pooling, { fromSecondPart: skipsPrompt })
+      : rows.rows === "tokens"
+        ? outputRows(rows)
+        : rows;
+  return dense.reduce((x, { module, tanh }) => {
+    const projected = lmHead(x, weights.projection(module));
+    return tanh ? softcap(projected, 1) : projected;
+  }, row);
+}
+
+function outputsOf(result: Value, weights: Weights, { head }: ModelConfig, greedy: boolean): Value[] {
+  if (head.task === "embed") return [pooled(result, weights, head.embedding).named("embedding")];
+  if (head.task === "score") return [result.named("score")];
   return [result.named("logits"), (greedy ? argmax : sample)(result).named("token")];
 }
 
@@ -57,9 +87,11 @@ export function buildModel(
   { greedy = false }: { readonly greedy?: boolean } = {},
 ): BuiltModel {
   const { family, config } = checkpoint;
-  const own = config.head.task === "embed" ? config.head.embedding : undefined;
+  const { head } = config;
   // A context that was asked for is also where `truncate` cuts.
-  const embedding = own && wantedContext !== undefined ? { ...own, maxTokens: wantedContext } : own;
+  const cut = <Own extends InputConfig>(own: Own): Own => ({ ...own, maxTokens: wantedContext ?? own.maxTokens });
+  const embedding = head.task === "embed" ? cut(head.embedding) : undefined;
+  const scoring = head.task === "score" ? cut(head.scoring) : undefined;
   const usual = config.layers.find(({ rope }) => rope?.long)?.rope?.long?.past;
   const context = wantedContext ?? Math.min(config.maxContext, usual ?? DEFAULT_CONTEXT, DEFAULT_CONTEXT);
   checkContext(context, config);
@@ -68,8 +100,8 @@ export function buildModel(
   const sized = withLayers(config, (_, { rope }) => ({ rope: rope && ropeFor(context, rope) }));
   const hidden = family.body(new GraphBuilder(), weights, sized);
   const result = family.heads[config.head.task]?.(hidden, weights, sized) as Value;
-  const graph = result.graph.finish(...outputsOf(result, config, greedy));
+  const graph = result.graph.finish(...outputsOf(result, weights, config, greedy));
   checkAllUsed(graph, checkpoint);
   const { rows: vocabulary } = weights.get("token_embd.weight");
-  return { graph, context, maxContext: config.maxContext, vocabulary, embedding };
+  return { graph, context, maxContext: config.maxContext, vocabulary, embedding, scoring };
 }

@@ -10,7 +10,7 @@ import type { Family } from "../models/parts/family.js";
 import { ROPE_TENSORS, readGgufConfig } from "../models/parts/from-gguf.js";
 import { familiesBy } from "../models/registry.js";
 import type { OpenOptions, StoredModel } from "./checkpoint.js";
-import { chooseHead, ggufHead } from "./head.js";
+import { ggufHead, withHead } from "./head.js";
 
 /** Ollama keeps a model's vision and audio towers, and its layers that guess further tokens, in the same file. */
 const NOT_RUN = /^(v|a|mm|mtp)\./;
@@ -86,8 +86,9 @@ export async function openGguf(
     tensors.delete(name);
   }
   const settings = settingsUnder(`${architecture}.`, files[0], metadata);
-  const head = chooseHead(family, ggufHead(settings), options);
-  const config = readGgufConfig(settings, family, { architecture, head }, divisors);
+  const config = withHead(family, ggufHead(settings, tensors), options, (head) =>
+    readGgufConfig(settings, family, { architecture, head }, divisors),
+  );
   refuseUnknown(metadata.keys(), all, settings);
   for (const tensor of tensors.values()) {
     const isDraft = layerOf(tensor) >= config.layers.length && layerOf(tensor) < settings.count("block_count");

@@ -7,8 +7,8 @@ import { ggufChunks } from "../formats/gguf/writer.js";
 import { readValues, rowRuns, type Tensor, tensorBytes } from "../formats/tensor.js";
 import type { Cache, CacheEntry, ModelFile, Session } from "../hub/files.js";
 
-/** Small matrices whose errors cost much: token types, positions, and routers. */
-const KEPT = /^token_types\.|^position_embd|ffn_gate_inp/;
+/** Small matrices whose errors cost much: token types, positions, routers, and the heads of embedders and rerankers. */
+const KEPT = /^token_types\.|^position_embd|ffn_gate_inp|^cls\.|^dense_/;
 
 /** Raise it when the same weights would be encoded or named otherwise. */
 const CACHE_VERSION = 1;

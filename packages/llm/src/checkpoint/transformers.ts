@@ -1,9 +1,10 @@
 // Opens a folder that transformers saved, and gives its tensors the names and values that a GGUF has.
+import { encodeValues } from "@plumbline/codecs";
 import { LlmError, quote } from "../base/errors.js";
 import { openWeights, textIn } from "../formats/safetensors/folder.js";
 import { Settings, unsupported } from "../formats/settings.js";
 import { textConfig } from "../formats/source.js";
-import { byName, type Tensor, transposed } from "../formats/tensor.js";
+import { byName, readValues, type Tensor, type Tensors, transposed } from "../formats/tensor.js";
 import { CONFIG } from "../hub/choose.js";
 import { type Folder, readJson, requireFile } from "../hub/files.js";
 import type { ModelConfig } from "../models/parts/config.js";
@@ -12,7 +13,8 @@ import type { TransformersDialect } from "../models/parts/family.js";
 import { readTransformersConfig } from "../models/parts/from-transformers.js";
 import { familiesBy } from "../models/registry.js";
 import type { OpenOptions, StoredModel } from "./checkpoint.js";
-import { chooseHead, sentenceHead } from "./head.js";
+import { withHead } from "./head.js";
+import { sentenceHead } from "./sentence-transformers.js";
 
 /** What base models, multimodal ones, task heads and `torch.compile` put before a module's name. */
 const PREFIXES = ["model", "language_model", "_orig_mod"];
@@ -76,6 +78,21 @@ function reconcileHead(tensors: Map<string, Tensor>, settings: Settings): void {
   }
 }
 
+/** The rows of a language model's head for a reranker's answers, which are all that a GGUF keeps of it. */
+function answerRows(tensors: Tensors, answers: readonly number[], settings: Settings): Tensor {
+  const head = tensors.get("output.weight") ?? tensors.get("token_embd.weight");
+  if (!head || answers.some((token) => token >= head.rows)) {
+    throw disagreement(`its head has no rows for the LogitScore module's tokens, ${answers.join(" and ")}`, settings);
+  }
+  async function read(firstRow: number, rowCount: number): Promise<Uint8Array> {
+    const rows = await Promise.all(
+      answers.slice(firstRow, firstRow + rowCount).map((token) => readValues(head as Tensor, token, 1)),
+    );
+    return encodeValues("f32", Float32Array.from(rows.flatMap((row) => [...row])));
+  }
+  return { name: "cls.output.weight", format: "f32", rows: answers.length, columns: head.columns, read };
+}
+
 /** `entry` is a weights file, an index of them, or the config. */
 export async function openTransformers(folder: Folder, entry: string, options: OpenOptions): Promise<StoredModel> {
   const configFile = await requireFile(folder, CONFIG, "which says what model the weights are for");
@@ -84,17 +101,33 @@ export async function openTransformers(folder: Folder, entry: string, options: O
   const { default: family } = await load();
   const dialect = family.transformers[json.model_type as string];
   const settings = Settings.of(configFile.label, { ...dialect.defaults, ...textConfig(json) });
-  const head = chooseHead(family, await sentenceHead(folder), options);
-  const config = readTransformersConfig(settings, family, dialect, { architecture: architectures[0], head });
+  const stated = await sentenceHead(folder, settings);
+  const architecture = architectures[0] ?? json.model_type;
+  const config = withHead(family, stated.head, options, (head) =>
+    readTransformersConfig(settings, family, dialect, { architecture, head }),
+  );
+  const { head } = config;
 
-  const { tensors: found, ...files } = await openWeights(folder, entry, settings, dialect.ignored);
+  const unused = head.task === "score" ? [dialect.ignored] : [dialect.ignored, dialect.scoringOnly ?? []].flat();
+  const ignored = new RegExp(unused.map(({ source }) => source).join("|"));
+  const { tensors: found, files, companions } = await openWeights(folder, entry, settings, ignored);
   const named = found.map((tensor) => canonical(tensor, dialect, config));
   const separate = byName(
     named.flatMap((tensor) => dialect.convert?.(tensor, config) ?? tensor),
     folder,
   );
   reconcileBiases(separate, dialect.biased(settings), settings);
-  if (head.task === "generate") reconcileHead(separate, settings);
-  const tensors = byName(withStackedExperts([...separate.values()], config), folder);
-  return { container: "safetensors", family, config, tensors, text: textIn(folder), ...files };
+  const answers = head.task === "score" ? head.scoring.answers : undefined;
+  if (head.task === "generate" || answers) reconcileHead(separate, settings);
+  const headTensors = answers ? [answerRows(separate, answers, settings)] : (stated.tensors ?? []);
+  const tensors = byName([...withStackedExperts([...separate.values()], config), ...headTensors], folder);
+  return {
+    container: "safetensors",
+    family,
+    config,
+    tensors,
+    text: textIn(folder),
+    files: [...files, ...(stated.files ?? [])],
+    companions,
+  };
 }

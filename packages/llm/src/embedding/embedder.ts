@@ -11,21 +11,16 @@ import {
 } from "../base/checks.js";
 import { LlmError, quote } from "../base/errors.js";
 import { inSlices, type Work } from "../base/slices.js";
-import type { EmbeddingConfig } from "../models/parts/head.js";
+import type { EmbeddingConfig, InputConfig } from "../models/parts/head.js";
 import { countedUpTo, excessOf } from "../text/fit.js";
 import type { EncodeOptions, Tokenizer } from "../text/tokenizer.js";
-import { Pool } from "./pooling.js";
+import { type Input, lastRows } from "./last-rows.js";
 
-export interface EmbedOptions {
-  /** Which of the checkpoint's prompts goes before each text: `query`, `document`, or another that it names. */
-  readonly as?: string;
-  /** A prompt of your own, in place of `as`. */
-  readonly prompt?: string;
-  /** Whether each vector is scaled to length 1. By default it is, unless a sentence-transformers checkpoint omits that. */
-  readonly normalize?: boolean;
+/** What embedding and reranking both take. */
+export interface InputOptions {
   /**
    * `true` cuts an input as sentence-transformers does: at the checkpoint's `max_seq_length`, or else at the context.
-   * A number cuts it at that many tokens. By default an input is embedded whole, and one past the context is an error.
+   * A number cuts it at that many tokens. By default an input is read whole, and one past the context is an error.
    */
   readonly truncate?: boolean | number;
   /** Hears how many tokens the inputs have in all, once they are cut. */
@@ -33,17 +28,29 @@ export interface EmbedOptions {
   readonly signal?: AbortSignal;
 }
 
-const RULES: Record<keyof EmbedOptions, Rule> = {
-  as: ofType("string"),
+export interface EmbedOptions extends InputOptions {
+  /**
+   * Which of the checkpoint's prompts goes before each text: `query`, `document`, or another that it names. If it has
+   * none for a query or a document, `onNotice` hears so, once.
+   */
+  readonly as?: string;
+  /** A prompt of your own, in place of `as`. */
+  readonly prompt?: string;
+  /** Whether each vector is scaled to length 1. By default it is, unless a sentence-transformers checkpoint omits that. */
+  readonly normalize?: boolean;
+}
+
+export const INPUT_RULES = {
   prompt: ofType("string"),
-  normalize: BOOLEAN,
   truncate: {
     expected: "true, false, or a number of tokens from 2 up",
-    accepts: (value) => BOOLEAN.accepts(value) || integer(2).accepts(value),
+    accepts: (value: unknown) => BOOLEAN.accepts(value) || integer(2).accepts(value),
   },
   onUsage: ofType("function"),
   signal: SIGNAL,
 };
+
+const RULES: Record<keyof EmbedOptions, Rule> = { ...INPUT_RULES, as: ofType("string"), normalize: BOOLEAN };
 
 /** Any model takes these two kinds of text. Its prompt for one, if it has any, goes by one of these names. */
 const PROMPT_NAMES = new Map([
@@ -51,27 +58,28 @@ const PROMPT_NAMES = new Map([
   ["document", ["document", "passage", "corpus"]],
 ]);
 
-/** Enough inputs to fill the next step. */
-const UNDER_WAY = 64;
-
-interface Input {
-  readonly tokens: readonly number[];
-  /** How many leading rows are left out of the pooling. */
-  readonly skipped: number;
+/** The most tokens that an input may have. */
+export function limitOf(engine: Engine, { maxTokens = Infinity }: InputConfig, { truncate }: InputOptions): number {
+  return Math.min(engine.contextLength, truncate === true ? maxTokens : truncate || Infinity);
 }
 
-/** A loop that throws ends it for every other loop that shares it. */
-function* closable<T>(items: Iterable<T>): Generator<T> {
-  yield* items;
+/** A vector of zeros has no direction, and stays as it is. */
+function normalized(vector: Float32Array): Float32Array {
+  const length = Math.hypot(...vector) || 1;
+  return vector.map((value) => value / length);
 }
 
-/** Turns texts into vectors, on an engine whose graph has the output `hidden`. */
+/** Turns texts into vectors, on an engine whose graph has the output `embedding`. */
 export class Embedder {
+  /** The kinds of text that it has said it has no prompt for. */
+  readonly #unprompted = new Set<string>();
+
   constructor(
     private readonly engine: Engine,
     private readonly config: EmbeddingConfig,
     private readonly vocabularySize: number,
     private readonly tokenizer: () => Tokenizer,
+    private readonly notify: (message: string) => void,
   ) {}
 
   encoding(text: string, options?: EncodeOptions): Work<number[]> {
@@ -91,16 +99,8 @@ export class Embedder {
     options.signal?.throwIfAborted();
     const inputs = await inSlices(this.#inputsOf([...given], this.#promptFor(options), options), options.signal);
     options.onUsage?.({ promptTokens: inputs.reduce((sum, { tokens }) => sum + tokens.length, 0) });
-
-    const vectors = new Array<Float32Array>(inputs.length);
-    const waiting = closable(inputs.entries());
-    // The engine takes requests that share a signal for one caller's, so others get their turn beside a long list.
-    const { signal = new AbortController().signal } = options;
-    const work = async (): Promise<void> => {
-      for (const [index, input] of waiting) vectors[index] = await this.#run(input, { ...options, signal });
-    };
-    await Promise.all(Array.from({ length: Math.min(UNDER_WAY, inputs.length) }, work));
-    return vectors;
+    const vectors = await lastRows(this.engine, inputs, "embedding", options.signal);
+    return (options.normalize ?? this.config.normalize) ? vectors.map(normalized) : vectors;
   }
 
   #promptFor({ as, prompt }: EmbedOptions): string {
@@ -108,16 +108,24 @@ export class Embedder {
     if (as === undefined) return prompt ?? defaultPrompt;
     if (prompt !== undefined) throw new LlmError("bad-option", "Both as and prompt are set.", "leave one of them out.");
     const name = (PROMPT_NAMES.get(as) ?? [as]).find((each) => Object.hasOwn(prompts, each));
+    // sentence-transformers saves an empty prompt of each kind for a model that has none.
+    const isMissing = name === undefined || !Object.values(prompts).some(Boolean);
+    if (isMissing && PROMPT_NAMES.has(as) && !this.#unprompted.has(as)) {
+      this.#unprompted.add(as);
+      this.notify(
+        `This checkpoint has no prompt for a ${as}, so asking for one changes nothing. ` +
+          "If the model needs one, as its model card will say, give it with `prompt`.",
+      );
+    }
     if (name !== undefined) return prompts[name];
     if (PROMPT_NAMES.has(as)) return defaultPrompt;
     const known = [...new Set([...PROMPT_NAMES.keys(), ...Object.keys(prompts)])].map(quote).join(", ");
     throw new LlmError("bad-option", `as is ${quote(as)}; expected one of ${known}.`, "name one, or give a prompt.");
   }
 
-  *#inputsOf(given: readonly (string | TokenIds)[], prompt: string, { truncate }: EmbedOptions): Work<Input[]> {
-    const { skipsPrompt, pooling, maxTokens = Infinity } = this.config;
-    const context = this.engine.contextLength;
-    const limit = Math.min(context, truncate === true ? maxTokens : truncate || Infinity);
+  *#inputsOf(given: readonly (string | TokenIds)[], prompt: string, options: EmbedOptions): Work<Input[]> {
+    const { truncate } = options;
+    const limit = limitOf(this.engine, this.config, options);
     const inputs: Input[] = [];
     let promptTokens: number | undefined;
     for (const [index, each] of given.entries()) {
@@ -134,22 +142,11 @@ export class Embedder {
       // A text that is cut keeps its closing token, which the model was trained to find there.
       const closing = isText && this.tokenizer().closing !== undefined ? 1 : 0;
       tokens.splice(limit - closing, Math.max(0, tokens.length - limit));
-      const skips = isText && prompt !== "" && skipsPrompt && pooling !== "first";
+      const skips = isText && prompt !== "" && this.config.skipsPrompt;
       if (skips) promptTokens ??= (yield* this.encoding(prompt, { most: limit })).length - closing;
-      inputs.push({ tokens, skipped: skips ? Math.min(promptTokens ?? 0, tokens.length - 1) : 0 });
+      inputs.push({ tokens, secondPart: skips ? Math.min(promptTokens ?? 0, tokens.length - 1) : 0 });
       yield;
     }
     return inputs;
-  }
-
-  async #run({ tokens, skipped }: Input, { normalize, signal }: EmbedOptions): Promise<Float32Array> {
-    const pool = new Pool(this.config.pooling);
-    for await (const { position, rows, values } of this.engine.evaluate(tokens, { read: ["hidden"], signal })) {
-      const width = values.hidden.length / rows;
-      for (let row = Math.max(0, skipped - position); row < rows; row++) {
-        pool.add(values.hidden.subarray(row * width, (row + 1) * width));
-      }
-    }
-    return pool.result(normalize ?? this.config.normalize);
   }
 }

@@ -1,4 +1,4 @@
-// Gemma 3, without its vision tower.
+// Gemma 3, without its vision tower, and EmbeddingGemma, which attends both ways.
 import { add, geluMul, rmsNorm, type Value } from "@plumbline/ir";
 import type { MetadataValues } from "../formats/gguf/writer.js";
 import type { Settings } from "../formats/settings.js";
@@ -20,6 +20,7 @@ import type { Weights } from "./parts/weights.js";
 /** The last layer in each run of this many attends to the whole context, and the others to a window. */
 const PERIOD = 6;
 const LOCAL_BASE = 10_000;
+const EMBEDDER = "gemma-embedding";
 /** A GGUF does not store the scale of attention, and only the 27B model has one of its own. */
 const LAYERS_OF_27B = 62;
 /** The layers of the published models whose rope is scaled. */
@@ -28,6 +29,10 @@ const SCALED_SIZES = [34, 48, LAYERS_OF_27B];
 /** A sliding layer has a rope of its own, which is never scaled. */
 function sliding({ headDim }: LayerSpec, window: number, base = LOCAL_BASE): Partial<LayerSpec> {
   return { window, rope: { headDim, rotated: headDim, base, pairing: "half", magnitude: 1 } };
+}
+
+function asEmbedder(config: ModelConfig): ModelConfig {
+  return withLayers({ ...config, architecture: EMBEDDER }, () => ({ bidirectional: true }));
 }
 
 /** transformers 5 keeps a rope for each type of layer. */
@@ -49,7 +54,8 @@ function read(config: Settings, usual: ModelConfig): ModelConfig {
     usual,
     (layer) => (layer + 1) % config.count("sliding_window_pattern", PERIOD) !== 0,
   );
-  return withLayers(usual, (layer, spec) => ({ scale, ...(slides[layer] && sliding(spec, window, base)) }));
+  const sized = withLayers(usual, (layer, spec) => ({ scale, ...(slides[layer] && sliding(spec, window, base)) }));
+  return config.flag("use_bidirectional_attention") ? asEmbedder(sized) : sized;
 }
 
 const dialect: TransformersDialect = {
@@ -114,10 +120,13 @@ function restateOllama(metadata: Settings): MetadataValues {
 function readGguf(metadata: Settings, usual: ModelConfig): ModelConfig {
   const slides = ggufSlidingLayers(metadata, usual, PERIOD);
   const base = metadata.optionalPositive("rope.freq_base_swa");
-  return withLayers(usual, (layer, spec) => ({
+  const sized = withLayers(usual, (layer, spec) => ({
     ...(usual.layers.length === LAYERS_OF_27B && { scale: (usual.hidden / spec.heads) ** -0.5 }),
     ...(spec.window && slides[layer] ? sliding(spec, spec.window, base) : { window: undefined }),
   }));
+  if (usual.architecture !== EMBEDDER) return sized;
+  metadata.allowOnly({ "attention.causal": [false] });
+  return asEmbedder(sized);
 }
 
 function block(x: Value, layer: Weights, spec: LayerSpec): Value {
@@ -128,7 +137,7 @@ function block(x: Value, layer: Weights, spec: LayerSpec): Value {
 }
 
 export default {
-  title: "Gemma 3, text only",
+  title: "Gemma 3, text only, and EmbeddingGemma",
   rope: { pairing: "half" },
   transformers: { gemma3: dialect, gemma3_text: dialect },
   gguf: {

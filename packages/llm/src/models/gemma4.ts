@@ -7,7 +7,6 @@ import {
   geluMul,
   kvWrite,
   linear,
-  outputRows,
   pagedAttention,
   qkNorm,
   rmsNorm,
@@ -23,7 +22,7 @@ import type { Metadata } from "../formats/gguf/metadata.js";
 import type { MetadataValues } from "../formats/gguf/writer.js";
 import { inexpressible, type Settings } from "../formats/settings.js";
 import { recomputed, type Tensor, type Tensors } from "../formats/tensor.js";
-import { embedTokens, gatedFeedForward, stack } from "./parts/blocks.js";
+import { embedTokens, gatedFeedForward, headRows, stack } from "./parts/blocks.js";
 import { type LayerSpec, layerOf, MAX_HEAD_DIM, type ModelConfig, withLayers } from "./parts/config.js";
 import {
   attentionBiases,
@@ -338,7 +337,7 @@ export default {
       const out = inputs ? withLayerInput(fed, split(inputs, index * size, size), layer) : fed;
       return layer.has("layer_output_scale") ? scaleBy(out, layer.get("layer_output_scale.weight")) : out;
     });
-    return finalNorm(outputRows(last), weights.norm("output_norm"));
+    return finalNorm(headRows(last, config), weights.norm("output_norm"));
   },
   heads: {
     ...LANGUAGE_HEADS,

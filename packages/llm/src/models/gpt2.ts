@@ -1,6 +1,6 @@
 // GPT-2, with learned positions and layer norms.
-import { add, type GraphBuilder, layerNorm, outputRows, type Value } from "@plumbline/ir";
-import { attention, embedPositions, embedTokens, geluFeedForward, stack } from "./parts/blocks.js";
+import { add, type GraphBuilder, layerNorm, type Value } from "@plumbline/ir";
+import { attention, embedPositions, embedTokens, geluFeedForward, headRows, stack } from "./parts/blocks.js";
 import { type LayerSpec, type ModelConfig, withLayers } from "./parts/config.js";
 import { LANGUAGE_HEADS } from "./parts/decoder.js";
 import type { Family, TransformersDialect } from "./parts/family.js";
@@ -54,7 +54,7 @@ function block(x: Value, layer: Weights, spec: LayerSpec): Value {
 
 function body(graph: GraphBuilder, weights: Weights, config: ModelConfig): Value {
   const x = add(embedTokens(graph, weights, config), embedPositions(graph, weights, config));
-  return layerNorm(outputRows(stack(x, weights, config, block)), weights.biasedNorm("output_norm"));
+  return layerNorm(headRows(stack(x, weights, config, block), config), weights.biasedNorm("output_norm"));
 }
 
 export default {

@@ -1,7 +1,7 @@
 // Granite's dense models, which scale the token rows, the attention scores, each block's results and the logits.
-import { add, finalNorm, type GraphBuilder, type Norm, outputRows, rmsNorm, type Value } from "@plumbline/ir";
+import { add, finalNorm, type GraphBuilder, type Norm, rmsNorm, type Value } from "@plumbline/ir";
 import { recomputed, type Tensor } from "../formats/tensor.js";
-import { attention, embedTokens, gatedFeedForward, stack } from "./parts/blocks.js";
+import { attention, embedTokens, gatedFeedForward, headRows, stack } from "./parts/blocks.js";
 import { type LayerSpec, type ModelConfig, withLayers } from "./parts/config.js";
 import { DECODER, LANGUAGE_HEADS } from "./parts/decoder.js";
 import type { Family, GgufDialect, TransformersDialect } from "./parts/family.js";
@@ -62,7 +62,7 @@ function block(x: Value, layer: Weights, spec: LayerSpec, config: Config): Value
 
 function body(graph: GraphBuilder, weights: Weights, config: Config): Value {
   const tokens = embedTokens(graph, weights, config, config.embeddingScale / config.residualScale);
-  return finalNorm(outputRows(stack(tokens, weights, config, block)), norm(weights, "output_norm", config));
+  return finalNorm(headRows(stack(tokens, weights, config, block), config), norm(weights, "output_norm", config));
 }
 
 export default {

@@ -1,5 +1,5 @@
-// Qwen3, dense or a mixture of experts.
-import { add, rmsNorm, type Value } from "@plumbline/ir";
+// Qwen3, dense or a mixture of experts, and its embedders and rerankers.
+import { add, lmHead, rmsNorm, type Value } from "@plumbline/ir";
 import { normedAttention } from "./parts/blocks.js";
 import type { LayerSpec, ModelConfig } from "./parts/config.js";
 import {
@@ -50,7 +50,7 @@ function block(x: Value, layer: Weights, spec: LayerSpec, config: ModelConfig): 
 }
 
 export default {
-  title: "Qwen3, dense or a mixture of experts (MoE)",
+  title: "Qwen3, dense or a mixture of experts (MoE); Qwen3-Embedding and Qwen3-Reranker",
   rope: { pairing: "half" },
   transformers: { qwen3: dense, qwen3_moe: mixture },
   gguf: {
@@ -58,5 +58,5 @@ export default {
       usual.architecture === MOE ? { ...usual, routing: ggufSoftmaxRouting(metadata) } : usual,
   },
   body: decoder(block),
-  heads: LANGUAGE_HEADS,
+  heads: { ...LANGUAGE_HEADS, score: (hidden, weights) => lmHead(hidden, weights.projection("cls.output")) },
 } satisfies Family;

@@ -2,7 +2,7 @@ import type { Family } from "./parts/family.js";
 
 /** A family's code is loaded on use, so the registry knows it only by the names that files give it. */
 export interface RegistryEntry {
-  /** Its `general.architecture` in a GGUF, the usual one first. */
+  /** Its `general.architecture` in a GGUF, the usual one first; none, if no converter writes it. */
   readonly architectures: readonly string[];
   /** Its `model_type` in a `config.json`. */
   readonly modelTypes: readonly string[];
@@ -10,7 +10,7 @@ export interface RegistryEntry {
 }
 
 function entry(load: RegistryEntry["load"], architectures: string, modelTypes = architectures): RegistryEntry {
-  return { load, architectures: architectures.split(" "), modelTypes: modelTypes.split(" ") };
+  return { load, architectures: architectures.split(" ").filter(Boolean), modelTypes: modelTypes.split(" ") };
 }
 
 export const FAMILIES: readonly RegistryEntry[] = [
@@ -22,13 +22,16 @@ export const FAMILIES: readonly RegistryEntry[] = [
   entry(() => import("./nemotron-h.js"), "nemotron_h nemotron_h_moe", "nemotron_h"),
   entry(() => import("./lfm2.js"), "lfm2 lfm2moe", "lfm2 lfm2_moe"),
   entry(() => import("./phi3.js"), "phi3"),
-  entry(() => import("./gemma3.js"), "gemma3", "gemma3 gemma3_text"),
+  entry(() => import("./gemma3.js"), "gemma3 gemma-embedding", "gemma3 gemma3_text"),
   entry(() => import("./gemma4.js"), "gemma4", "gemma4 gemma4_text gemma4_unified gemma4_unified_text"),
   entry(() => import("./gpt-oss.js"), "gpt-oss gptoss", "gpt_oss"),
   entry(() => import("./granite.js"), "granite"),
   entry(() => import("./smollm3.js"), "smollm3"),
   entry(() => import("./gpt2.js"), "gpt2"),
-  entry(() => import("./bert.js"), "bert"),
+  entry(() => import("./bert.js"), "bert", "bert roberta xlm-roberta"),
+  entry(() => import("./nomic-bert.js"), "nomic-bert", "nomic_bert"),
+  entry(() => import("./modernbert.js"), "modern-bert", "modernbert"),
+  entry(() => import("./mpnet.js"), "", "mpnet"),
 ];
 
 export function familiesBy(names: "architectures" | "modelTypes"): Record<string, RegistryEntry> {

@@ -7,7 +7,8 @@ import { layerOf, type ModelConfig } from "../models/parts/config.js";
 import { type Kind, type Mix, STAND_INS } from "./mixes.js";
 
 /** Small tables and gates with more than one row, which llama.cpp reads only as floats. */
-const KEPT_AS_FLOATS = /_norm\.|^position_embd\.|^token_types\.|\.ffn_gate_inp|\.ssm_conv1d\.|\.shortconv\.conv\./;
+const KEPT_AS_FLOATS =
+  /_norm\.|^position_embd\.|^token_types\.|^cls\.|\.ffn_gate_inp|\.ssm_conv1d\.|\.shortconv\.conv\./;
 
 const KINDS: readonly [RegExp, Kind][] = [
   [/^output\./, "head"],

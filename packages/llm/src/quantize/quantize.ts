@@ -79,11 +79,10 @@ async function quantizeCheckpoint(
   const { out, dryRun, maxBytes, signal, onProgress, onNotice } = options;
   const { stored, config } = checkpoint;
   // Refuses weights that make no model. Any context will do for that.
-  const { embedding } = buildModel(checkpoint, 1);
+  const { embedding, scoring } = buildModel(checkpoint, 1);
   const needsLogits = maxBytes !== undefined || options.calibration !== undefined;
-  if (embedding && (needsLogits || stored.container !== "gguf")) {
-    const problem =
-      "This is an embedding model, which is quantized only from a GGUF, with no calibration or size limit.";
+  if ((embedding || scoring) && (needsLogits || stored.container !== "gguf")) {
+    const problem = `This is ${scoring ? "a reranker" : "an embedding model"}, which is quantized only from a GGUF, with no calibration or size limit.`;
     throw new LlmError("unsupported-model", problem, "use `quant`, which quantizes it as it loads.");
   }
   const contents = await contentsOf(stored, onNotice);

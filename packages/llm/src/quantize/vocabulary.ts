@@ -1,6 +1,7 @@
 import { SequencePreTokenizer } from "@huggingface/tokenizers";
 import { LlmError, quote } from "../base/errors.js";
 import type { MetadataValues } from "../formats/gguf/writer.js";
+import { unsupported } from "../formats/settings.js";
 import { CHAT_TEMPLATE, NAMED_TOKENS, STRIPPING, TOKEN_TYPE } from "../text/from-gguf.js";
 import { BYTES, isolate, NAMED } from "../text/pre-tokenizers.js";
 import { samplingMetadata } from "../text/sampling.js";
@@ -98,6 +99,11 @@ function tokenizerMetadata(
     const problem = `The tokenizer has ${spec.tokens.length} tokens, but token_embd.weight has only ${size} rows.`;
     throw new LlmError("corrupt-model", problem, "use the tokenizer that belongs to these weights.");
   }
+  if ("logProbabilities" in spec.order)
+    throw unsupported(
+      "Writing a Unigram tokenizer to a GGUF is not supported.",
+      "run the model from its safetensors, quantized as it loads.",
+    );
   // llama.cpp wants a token for each row of the table.
   const tokens = Array.from({ length: size }, (_, id) => spec.tokens[id] ?? `[PAD${id}]`);
   const merges = "merges" in spec.order ? spec.order.merges : [];

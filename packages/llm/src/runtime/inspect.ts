@@ -30,6 +30,8 @@ export interface ModelInfo {
   readonly maxContext: number;
   /** Whether it is made to embed text, and not to generate. */
   readonly embeds: boolean;
+  /** Whether it is made to score documents for a query. */
+  readonly reranks: boolean;
   readonly parameters: number;
   readonly bytes: number;
   readonly tokenizer: { readonly kind: "byte-level" | "sentencepiece" | "wordpiece"; readonly tokens: number } | null;
@@ -49,8 +51,8 @@ export async function inspectModel(
   let text: TextSpec | undefined;
   try {
     text = await readText(checkpoint.text, true);
-    const embeds = buildModel(checkpoint).embedding !== undefined;
-    return { ...describe(checkpoint, text, null), embeds };
+    buildModel(checkpoint);
+    return describe(checkpoint, text, null);
   } catch (error) {
     if (!(error instanceof LlmError && error.code.startsWith("unsupported"))) throw error;
     return describe(checkpoint, text ?? (await readText(checkpoint.text, false)), error.message);
@@ -77,7 +79,8 @@ function describe(
     kvHeads,
     headDim,
     maxContext,
-    embeds: false,
+    embeds: config.head.task === "embed",
+    reranks: config.head.task === "score",
     parameters: tensors.reduce((sum, { rows, columns }) => sum + rows * columns, 0),
     bytes: tensors.reduce((sum, { bytes }) => sum + bytes, 0),
     tokenizer: text.tokenizer ? { kind: text.tokenizer.alphabet, tokens: text.tokenizer.tokens.length } : null,

@@ -149,7 +149,7 @@ export function adaptersOf(checkpoint: Checkpoint, graph: Graph, options: LoadOp
 
 async function loadCheckpoint(checkpoint: Checkpoint, numerics: Policy, options: LoadOptions): Promise<Model> {
   const { backend, gpu, onFallback, onNotice, threads, maxMemory, fallback, signal, onProgress } = options;
-  const { graph, context, vocabulary, embedding } = buildModel(checkpoint, options.context, options);
+  const { graph, context, vocabulary, embedding, scoring } = buildModel(checkpoint, options.context, options);
   const {
     tokenizer: spec,
     endTokens,
@@ -189,6 +189,8 @@ async function loadCheckpoint(checkpoint: Checkpoint, numerics: Policy, options:
         ...(options.greedy && { temperature: 0 }),
       }),
       embedding,
+      scoring,
+      notify: onNotice ?? console.error,
     });
   } catch (error) {
     await executor.dispose();

@@ -9,6 +9,7 @@ import { type ChatFormat, type ChatPrompt, encodeChat } from "../chat/prompt.js"
 import { chatReply } from "../chat/reply.js";
 import type { Checkpoint } from "../checkpoint/checkpoint.js";
 import { Embedder, type EmbedOptions } from "../embedding/embedder.js";
+import { Reranker, type RerankOptions } from "../embedding/reranker.js";
 import { logprobOf } from "../generation/logprobs.js";
 import { GENERATE_RULES, type GenerateOptions } from "../generation/options.js";
 import { createRequest, expectTokenizer } from "../generation/request.js";
@@ -16,7 +17,7 @@ import type { ChosenLogprob, Generation } from "../generation/result.js";
 import { type Request, startGeneration } from "../generation/stream.js";
 import type { Adapters } from "../lora/adapters.js";
 import { LORA, type LoraOption } from "../lora/options.js";
-import type { EmbeddingConfig } from "../models/parts/head.js";
+import type { EmbeddingConfig, ScoringConfig } from "../models/parts/head.js";
 import { decoding } from "../text/detokenizer.js";
 import { countedUpTo, excessOf } from "../text/fit.js";
 import type { RecommendedSampling } from "../text/sampling.js";
@@ -62,18 +63,24 @@ interface Parts {
   readonly endTokens: readonly number[];
   readonly sampling: RecommendedSampling;
   readonly embedding: EmbeddingConfig | undefined;
+  readonly scoring: ScoringConfig | undefined;
+  notify(message: string): void;
 }
 
 /** A loaded model. Any number of requests may run at once. */
 export class Model {
   readonly #parts: Parts;
   readonly #embedder: Embedder | undefined;
+  readonly #reranker: Reranker | undefined;
 
   /** @internal */
   constructor(parts: Parts) {
-    const { engine, embedding, vocabularySize } = parts;
+    const { engine, embedding, scoring, vocabularySize, checkpoint, chatFormat, notify } = parts;
+    const tokenizer = (): Tokenizer => this.#tokenizer();
     this.#parts = parts;
-    this.#embedder = embedding && new Embedder(engine, embedding, vocabularySize, () => this.#tokenizer());
+    this.#embedder = embedding && new Embedder(engine, embedding, vocabularySize, tokenizer, notify);
+    this.#reranker =
+      scoring && new Reranker(engine, scoring, tokenizer, checkpoint.family.heads.generate && chatFormat);
   }
 
   /** As `listCachedModels` names it, such as `owner/repo:Q8_0`, or `owner/repo+q8_0` if it was quantized as it loaded. */
@@ -113,6 +120,11 @@ export class Model {
   /** Whether it serves `embed`. If so, it does not serve `generate`, `chat` or `logits`. */
   get embeds(): boolean {
     return this.#embedder !== undefined;
+  }
+
+  /** Whether it serves `rerank`. If so, that is all that it does. */
+  get reranks(): boolean {
+    return this.#reranker !== undefined;
   }
 
   /**
@@ -214,8 +226,19 @@ export class Model {
   /** One vector for each text or list of token ids, in order. Ids are read as they are, with no prompt. */
   async embed(inputs: readonly (string | TokenIds)[], options: EmbedOptions = {}): Promise<Float32Array[]> {
     if (this.#embedder) return this.#embedder.embed(inputs, options);
+    if (this.#reranker) throw this.#onlyReranks("embed");
     const problem = "This language model was loaded to generate, so it cannot embed.";
     throw new LlmError("wrong-task", problem, "load it with `embedding: true`, or use a model made for embedding.");
+  }
+
+  /**
+   * How well each document answers the query, in order: higher is better. A score is the model's raw logit, so it may
+   * be negative.
+   */
+  async rerank(query: string, documents: readonly string[], options: RerankOptions = {}): Promise<number[]> {
+    if (this.#reranker) return this.#reranker.rerank(query, documents, options);
+    const problem = `This ${this.#parts.checkpoint.config.architecture} model has no head to score documents with.`;
+    throw new LlmError("wrong-task", problem, "use a reranker, such as cross-encoder/ms-marco-MiniLM-L6-v2.");
   }
 
   /** Frees the weights, and fails the requests under way. A process can exit without it. */
@@ -260,7 +283,13 @@ export class Model {
     return fitChat(messages, encode, { ...options, context });
   }
 
+  #onlyReranks(task: string): LlmError {
+    const problem = `This ${this.#parts.checkpoint.config.architecture} model is a reranker, so it cannot ${task}.`;
+    return new LlmError("wrong-task", problem, `rerank with it, or load another model to ${task}.`);
+  }
+
   #expectHead(): void {
+    if (this.#reranker) throw this.#onlyReranks("generate");
     if (!this.#embedder) return;
     const problem = `This ${this.#parts.checkpoint.config.architecture} model embeds text, and has no head to predict tokens with.`;
     throw new LlmError("wrong-task", problem, "embed with it, or load a language model to generate.");

@@ -1,6 +1,8 @@
 import type { Work } from "../base/slices.js";
 import type { TokenizerSpec } from "./spec.js";
 
+type Order = Exclude<TokenizerSpec["order"], { logProbabilities: unknown }>;
+
 /** When two neighbours join: lowest first, leftmost among equals, never if `undefined`. */
 type Rank = (left: string, right: string) => number | undefined;
 
@@ -25,7 +27,7 @@ export class Bpe {
   readonly #hasBytePieces: boolean;
   readonly #unknown: readonly number[];
 
-  constructor({ tokens, added, order, wholeWords, alphabet, unknown }: TokenizerSpec) {
+  constructor({ tokens, added, wholeWords, alphabet, unknown }: TokenizerSpec, order: Order) {
     const ids = this.#ids;
     tokens.forEach((token, id) => {
       ids.set(token, id);

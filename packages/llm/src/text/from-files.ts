@@ -12,6 +12,9 @@ import { CONTINUES, MAX_WORD_CHARACTERS, WORDPIECE } from "./wordpiece.js";
 type Files = Extract<TextSource, { kind: "files" }>;
 type Json = Record<string, unknown>;
 
+/** Unigram's vocabulary. */
+type ScoredTokens = readonly (readonly [token: string, score: number])[];
+
 interface TokenizerFile {
   readonly added_tokens?: readonly AddedToken[];
   readonly normalizer?: Stage | null;
@@ -20,7 +23,9 @@ interface TokenizerFile {
   readonly decoder?: Stage | null;
   readonly model: {
     readonly type?: string;
-    readonly vocab: Readonly<Record<string, number>>;
+    readonly vocab: Readonly<Record<string, number>> | ScoredTokens;
+    readonly unk_id?: number | null;
+    readonly byte_fallback?: boolean;
     readonly merges: readonly (string | [string, string])[];
     readonly unk_token?: string | null;
     readonly max_input_chars_per_word?: number;
@@ -94,45 +99,90 @@ function isWordPiece({ model }: TokenizerFile): boolean {
   return type === "WordPiece" && !merges && prefix === CONTINUES && longest === MAX_WORD_CHARACTERS;
 }
 
-function bpeOf(file: TokenizerFile, preTokenizers: readonly Stage[]): Pick<TokenizerSpec, keyof typeof WORDPIECE> {
+type Kind = Pick<TokenizerSpec, keyof typeof WORDPIECE>;
+
+function addsSpace({ decoder }: TokenizerFile): boolean {
+  return flatten(decoder, "decoders").some(
+    (stage) => stage.type === "Strip" || (stage.type === "Metaspace" && stage.prepend_scheme !== "never"),
+  );
+}
+
+function isListed(vocabulary: object): vocabulary is ScoredTokens {
+  return Array.isArray(vocabulary);
+}
+
+function unigramOf(file: TokenizerFile, vocabulary: ScoredTokens): Kind {
+  if (file.model.byte_fallback || !vocabulary[file.model.unk_id ?? -1]) {
+    throw unsupportedTokenizer(
+      "tokenizer.json has a Unigram model with byte_fallback or no unk_id, which is not supported.",
+    );
+  }
+  const order = { logProbabilities: vocabulary.map(([, score]) => score) };
+  return { alphabet: "sentencepiece", order, wholeWords: false, addsSpace: addsSpace(file) };
+}
+
+function bpeOf(file: TokenizerFile, preTokenizers: readonly Stage[]): Kind {
   const { model } = file;
   if ((model.type ?? "BPE") !== "BPE" || model.end_of_word_suffix || model.continuing_subword_prefix) {
     const found = `tokenizer.json has a model of type ${quote(model.type)}`;
-    throw unsupportedTokenizer(`${found}; supported: BPE with no word prefix or suffix, and BERT's WordPiece.`);
+    throw unsupportedTokenizer(
+      `${found}; supported: BPE with no word prefix or suffix, Unigram, and BERT's WordPiece.`,
+    );
   }
   return {
     alphabet: preTokenizers.some(({ type }) => type === "ByteLevel") ? "byte-level" : "sentencepiece",
     order: { merges: model.merges.map((merge) => (typeof merge === "string" ? merge : merge.join(" "))) },
     wholeWords: model.ignore_merges ?? false,
-    addsSpace: flatten(file.decoder, "decoders").some(
-      (stage) => stage.type === "Strip" || (stage.type === "Metaspace" && stage.prepend_scheme !== "never"),
-    ),
+    addsSpace: addsSpace(file),
   };
 }
 
-/** The tokens that the post-processor puts before and after a text. */
-function framingOf(file: TokenizerFile): (string | undefined)[] {
+/** A token, or a text, in a post-processor's template. */
+type Piece = Partial<Record<"SpecialToken" | "Sequence", { readonly id: string; readonly type_id: number }>>;
+
+interface Framing {
+  readonly leading?: string;
+  readonly trailing?: string;
+  readonly between?: readonly string[];
+  readonly isTyped?: boolean;
+}
+
+/** The tokens that the post-processor puts before and after a text, and between the two of a pair. */
+function framingOf(file: TokenizerFile): Framing {
   const processors = flatten(file.post_processor, "processors");
-  const bert = processors.find(({ type }) => type === "BertProcessing");
-  if (bert) return [bert.cls, bert.sep].map((token) => (token as [string, number])[0]);
-  const template = processors.find(({ type }) => type === "TemplateProcessing")?.single as Json[] | undefined;
-  return [0, -1].map((place) => (template?.at(place)?.SpecialToken as { id: string } | undefined)?.id);
+  const bert = processors.find(({ type }) => type === "BertProcessing" || type === "RobertaProcessing");
+  if (bert) {
+    const [leading, trailing] = [bert.cls, bert.sep].map((token) => (token as [string, number])[0]);
+    const isTyped = bert.type === "BertProcessing";
+    return { leading, trailing, between: isTyped ? [trailing] : [trailing, trailing], isTyped };
+  }
+  const template = processors.find(({ type }) => type === "TemplateProcessing");
+  const { single = [], pair = [] } = (template ?? {}) as Partial<Record<"single" | "pair", Piece[]>>;
+  const [first, second] = ["A", "B"].map((id) => pair.findIndex(({ Sequence }) => Sequence?.id === id));
+  return {
+    leading: single.at(0)?.SpecialToken?.id,
+    trailing: single.at(-1)?.SpecialToken?.id,
+    between:
+      second > first ? pair.slice(first + 1, second).flatMap(({ SpecialToken }) => SpecialToken?.id ?? []) : undefined,
+    isTyped: pair[second]?.Sequence?.type_id === 1,
+  };
 }
 
 function readTokenizer(file: TokenizerFile, config: Json, bosToken: string | undefined): TokenizerSpec {
   const { model } = file;
+  const { vocab } = model;
   const preTokenizers = file.pre_tokenizer ? portableStages(file.pre_tokenizer) : [];
-  const kind = isWordPiece(file) ? WORDPIECE : bpeOf(file, preTokenizers);
-  const tokens: string[] = [];
+  const kind = isListed(vocab) ? unigramOf(file, vocab) : isWordPiece(file) ? WORDPIECE : bpeOf(file, preTokenizers);
+  const tokens: string[] = isListed(vocab) ? vocab.map(([token]) => token) : [];
   const put = (token: string, id: number): void => {
     if (!Number.isInteger(id) || id < 0) throw new TypeError(`The id of ${token} is ${JSON.stringify(id)}`);
     tokens[id] = token;
   };
-  for (const token in model.vocab) put(token, model.vocab[token]);
+  if (!isListed(vocab)) for (const token in vocab) put(token, vocab[token]);
   const added = addedTokens(file, config);
   for (const { id, content } of added) put(content, id);
 
-  const [leading, trailing] = framingOf(file);
+  const { leading, trailing, between, isTyped = false } = framingOf(file);
   const bos = (config.add_bos_token ?? leading) ? tokens.indexOf(leading ?? bosToken ?? "") : -1;
   return {
     ...kind,
@@ -142,7 +192,8 @@ function readTokenizer(file: TokenizerFile, config: Json, bosToken: string | und
     preTokenizers,
     bos: bos < 0 ? undefined : bos,
     closing: trailing === undefined ? undefined : tokens.indexOf(trailing),
-    unknown: model.unk_token ?? undefined,
+    pair: between && { between: between.map((token) => tokens.indexOf(token)), isTyped },
+    unknown: model.unk_token ?? tokens[model.unk_id ?? -1],
   };
 }
 

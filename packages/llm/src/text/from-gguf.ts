@@ -1,7 +1,7 @@
 import { quote } from "../base/errors.js";
 import type { GgufMetadata } from "../formats/source.js";
 import { ggufEnds } from "./end-tokens.js";
-import { BYTES, isolate, preTokenizerNamed, unsupportedTokenizer } from "./pre-tokenizers.js";
+import { BYTES, isolate, portableStages, preTokenizerNamed, unsupportedTokenizer } from "./pre-tokenizers.js";
 import { samplingInGguf } from "./sampling.js";
 import type { AddedToken, Stage, TextSpec, TokenizerSpec } from "./spec.js";
 import { CONTINUES, WORDPIECE } from "./wordpiece.js";
@@ -12,6 +12,7 @@ export const TOKEN_TYPE = { normal: 1, unknown: 2, control: 3, userDefined: 4, u
 const USUAL_IDS = new Map<string | undefined, Readonly<Record<string, number>>>([
   ["llama", { unknown: 0, bos: 1, eos: 2 }],
   ["bert", { unknown: 100, bos: 101, seperator: 102 }],
+  ["t5", { unknown: 2, eos: 1 }],
 ]);
 
 /** A template's name for each token that a GGUF gives an id. */
@@ -38,7 +39,7 @@ export function textFromGguf(metadata: GgufMetadata, withTokenizer: boolean): Te
     return token === undefined ? [] : [[name, token]];
   });
   return {
-    tokenizer: tokenizer && { ...tokenizer, added: mended(tokenizer, endTokens, metadata) },
+    tokenizer: tokenizer && { ...tokenizer, added: mended(tokenizer, endTokens, metadata), pair: pairOf(tokenizer) },
     chatTemplate,
     namedTemplates: Object.fromEntries(namedTemplates),
     namedTokens: Object.fromEntries(namedTokens),
@@ -58,6 +59,12 @@ function mended({ tokens, added }: TokenizerSpec, endTokens: readonly number[], 
   return all.map((token) => ({ ...token, rstrip: !STRIPPING.except.includes(token.content) }));
 }
 
+/** A GGUF does not store how two texts are joined. RoBERTa and XLM-R double their `</s>`, and only BERT has types. */
+function pairOf({ tokens, closing, alphabet }: TokenizerSpec): TokenizerSpec["pair"] {
+  if (closing === undefined) return undefined;
+  return { between: tokens[closing] === "</s>" ? [closing, closing] : [closing], isTyped: alphabet === "wordpiece" };
+}
+
 function idOf(metadata: GgufMetadata, role: string): number | undefined {
   const usual = USUAL_IDS.get(metadata.string("tokenizer.ggml.model"))?.[role];
   return metadata.number(`tokenizer.ggml.${role}_token_id`) ?? usual;
@@ -70,8 +77,9 @@ function readTokenizer(metadata: GgufMetadata): TokenizerSpec | undefined {
   if (model === "llama") return sentencePiece(metadata);
   if (model === "gemma4") return gemma4(metadata);
   if (model === "bert") return wordPiece(metadata);
+  if (model === "t5") return unigram(metadata);
   throw unsupportedTokenizer(
-    `The tokenizer (tokenizer.ggml.model) is ${quote(model)}; supported: gpt2, llama, gemma4, bert.`,
+    `The tokenizer (tokenizer.ggml.model) is ${quote(model)}; supported: gpt2, llama, gemma4, bert, t5.`,
   );
 }
 
@@ -120,6 +128,24 @@ function gemma4(metadata: GgufMetadata): TokenizerSpec {
     if (GEMMA4_MARKER.test(content)) added.set(id, { id, content, special: true, normalized: false });
   });
   return { ...spec, added: [...added.values()], bos: idOf(metadata, "bos") };
+}
+
+function unigram(metadata: GgufMetadata): TokenizerSpec {
+  const vocabulary = readVocabulary(metadata, false);
+  const addsSpace = metadata.boolean("tokenizer.ggml.add_space_prefix") ?? false;
+  const stages: Stage[] = [{ type: "Metaspace", prepend_scheme: addsSpace ? "always" : "never" }];
+  if (metadata.boolean("tokenizer.ggml.remove_extra_whitespaces")) stages.unshift({ type: "WhitespaceSplit" });
+  return {
+    ...vocabulary,
+    alphabet: "sentencepiece",
+    order: { logProbabilities: metadata.numbers("tokenizer.ggml.scores") ?? missing("scores") },
+    normalizer: { type: "Precompiled", precompiled_charsmap: metadata.numbers("tokenizer.ggml.precompiled_charsmap") },
+    preTokenizers: stages.flatMap(portableStages),
+    wholeWords: false,
+    addsSpace,
+    closing: metadata.boolean("tokenizer.ggml.add_eos_token") === false ? undefined : idOf(metadata, "eos"),
+    unknown: vocabulary.tokens[idOf(metadata, "unknown") ?? -1] ?? missing("unknown_token_id"),
+  };
 }
 
 /** A GGUF marks the pieces that start a word, with `▁`, where BERT marks those that continue one. */

@@ -1,6 +1,7 @@
 import { SequenceNormalizer } from "@huggingface/tokenizers";
 import { LlmError } from "../base/errors.js";
 import type { Work } from "../base/slices.js";
+import { CharacterMap } from "./character-map.js";
 import { partsOf } from "./patterns.js";
 import type { Stage } from "./spec.js";
 import { checkRun } from "./words.js";
@@ -52,11 +53,14 @@ function checkMarks(text: string): void {
 
 /** The library's normalizer, given a long text in parts. */
 export class Normalizer {
-  readonly #stages: readonly { readonly run: SequenceNormalizer; readonly cutAt: RegExp | undefined }[];
+  readonly #stages: readonly { readonly run: Pick<CharacterMap, "normalize">; readonly cutAt: RegExp | undefined }[];
 
   constructor(stage: Stage | null) {
     this.#stages = portableStages(stage).map((each) => ({
-      run: new SequenceNormalizer({ type: "Sequence", normalizers: [each] } as never),
+      run:
+        each.type === "Precompiled"
+          ? new CharacterMap((each.precompiled_charsmap ?? []) as string | number[])
+          : new SequenceNormalizer({ type: "Sequence", normalizers: [each] } as never),
       cutAt: LOCAL.has(each.type) ? STARTER : replacesCharacters(each) ? ANY : undefined,
     }));
   }

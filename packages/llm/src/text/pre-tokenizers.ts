@@ -126,8 +126,13 @@ export function portableStages(stage: Stage): Stage[] {
         BYTES,
       ];
     }
-    case "Metaspace":
-      return stage.split === false ? [stage] : [stage, isolate("▁[^▁]*")];
+    case "WhitespaceSplit":
+      return [{ type: "Split", pattern: { Regex: String.raw`\S+` }, behavior: "Removed", invert: true }];
+    case "Metaspace": {
+      // Older files say only whether a space goes first.
+      const own = stage.add_prefix_space === false ? { prepend_scheme: "never", ...stage } : stage;
+      return stage.split === false ? [own] : [own, isolate("▁[^▁]*")];
+    }
     case "Split": {
       if (stage.behavior === "Removed") return [stage];
       const { Regex, String: literal } = stage.pattern as { Regex?: string; String?: string };

@@ -14,7 +14,7 @@ export interface AddedToken {
   readonly rstrip?: boolean;
 }
 
-/** A BPE or WordPiece tokenizer, the same from every container. */
+/** A BPE, WordPiece or Unigram tokenizer, the same from every container. */
 export interface TokenizerSpec {
   /**
    * How tokens spell bytes: each as a printable character; as text with `▁` for a space and `<0xNN>` pieces; or as
@@ -26,9 +26,12 @@ export interface TokenizerSpec {
   readonly added: readonly AddedToken[];
   /**
    * Which neighbours join first: those earliest in a list of `"left right"`, or those that make the best score.
-   * WordPiece has none to list: it takes the longest piece that fits.
+   * WordPiece has none to list: it takes the longest piece that fits. Unigram takes the likeliest cut of a whole word.
    */
-  readonly order: { readonly merges: readonly string[] } | { readonly scores: readonly number[] };
+  readonly order:
+    | { readonly merges: readonly string[] }
+    | { readonly scores: readonly number[] }
+    | { readonly logProbabilities: readonly number[] };
   readonly normalizer: Stage | null;
   readonly preTokenizers: readonly Stage[];
   /** Whether a word that is a token is taken whole, whatever the merges would make of it. */
@@ -39,6 +42,8 @@ export interface TokenizerSpec {
   readonly bos?: number;
   /** The token that ends every text that is embedded, if the model wants one. */
   readonly closing?: number;
+  /** The tokens between the two texts of a pair, and whether the second text has a token type of its own. */
+  readonly pair?: { readonly between: readonly number[]; readonly isTyped: boolean };
   readonly unknown?: string;
 }
 

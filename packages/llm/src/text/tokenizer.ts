@@ -8,6 +8,7 @@ import { MAX_TEXT_LENGTH } from "./limits.js";
 import { Normalizer } from "./normalizer.js";
 import { partsOf } from "./patterns.js";
 import type { AddedToken, TokenizerSpec } from "./spec.js";
+import { Unigram } from "./unigram.js";
 import { CONTINUES, MAX_WORD_CHARACTERS } from "./wordpiece.js";
 import { wordSplitter } from "./words.js";
 
@@ -40,6 +41,7 @@ export class Tokenizer {
   readonly bos: number | undefined;
   /** The token that ends every text that is embedded, if the model wants one. */
   readonly closing: number | undefined;
+  readonly pair: TokenizerSpec["pair"];
   /** Whether encoding puts a space before the text. */
   readonly addsSpace: boolean;
   /** Hides this tokenizer's control tokens from `encodeGuarded`. */
@@ -62,6 +64,7 @@ export class Tokenizer {
   constructor(spec: TokenizerSpec) {
     this.bos = spec.bos;
     this.closing = spec.closing;
+    this.pair = spec.pair;
     this.addsSpace = spec.addsSpace;
     this.controls = new Map(spec.added.filter(({ special }) => special).map(({ id, content }) => [id, content]));
     const tags = spec.added.map(({ content }) => content).filter((content) => TOOL_TAG.test(content));
@@ -77,7 +80,7 @@ export class Tokenizer {
     ];
     this.#isWordwise = isBert(spec) && normalized.every(({ content }) => content.search(WORD_BREAK) < 0);
     this.#words = wordSplitter(spec);
-    this.#model = spec.alphabet === "wordpiece" ? wordPieceOf(spec) : new Bpe(spec);
+    this.#model = modelOf(spec);
     this.#tokens = spec.tokens;
     this.#alphabet = spec.alphabet;
     this.#addedIds = new Set(spec.added.map(({ id }) => id));
@@ -148,6 +151,12 @@ export class Tokenizer {
 function isBert({ normalizer, preTokenizers }: TokenizerSpec): boolean {
   const splitsAtIdeographs = normalizer?.type === "BertNormalizer" && normalizer.handle_chinese_chars === true;
   return splitsAtIdeographs && preTokenizers[0]?.type === "BertPreTokenizer";
+}
+
+function modelOf(spec: TokenizerSpec): Pick<Bpe, "encode"> {
+  const { alphabet, order } = spec;
+  if ("logProbabilities" in order) return new Unigram(spec, order.logProbabilities);
+  return alphabet === "wordpiece" ? wordPieceOf(spec) : new Bpe(spec, order);
 }
 
 function wordPieceOf({ tokens, unknown = "" }: TokenizerSpec): Pick<Bpe, "encode"> {

@@ -29,14 +29,14 @@ export interface ModelsOptions {
   readonly shelf?: Shelf;
 }
 
-type Task = "generate" | "embed" | "tokenize";
+type Task = "generate" | "embed" | "rerank" | "tokenize";
 
 function namesOf(models: readonly { readonly name: string }[]): string {
   return models.map(({ name }) => quote(name)).join(", ") || "none";
 }
 
 function can({ model }: ServedModel, task: Task): boolean {
-  return task === "tokenize" || model.embeds === (task === "embed");
+  return task === "tokenize" || task === (model.embeds ? "embed" : model.reranks ? "rerank" : "generate");
 }
 
 /** The models that the server has: those that it was started with, and those that it loads on demand. */

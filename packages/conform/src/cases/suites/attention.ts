@@ -27,14 +27,15 @@ export function attention(
   layout: string,
   prepare: "none" | "rope" | "norm_rope" = "none",
   mask?: Mask,
-  { softcap, sinks }: { softcap?: number; sinks?: number } = {},
+  { softcap, sinks, radius }: { softcap?: number; sinks?: number; radius?: number } = {},
 ): Value {
   const [heads, kvHeads, headDim, valueDim = headDim] = layout.split("x").map(Number);
   let [q, k, v] = [heads * headDim, kvHeads * headDim, kvHeads * valueDim].map((width) => scene.input(width));
   if (prepare === "norm_rope") [q, k] = [q, k].map((x) => qkNorm(x, scene.norm(headDim)));
   if (prepare !== "none") [q, k] = [q, k].map((x) => rope(x, ropeOf(headDim, "half")));
   const scoring = { softcap, sinks: sinks === undefined ? undefined : scene.vector(heads, sinks) };
-  return pagedAttention(q, kvWrite(k, v, headDim), undefined, mask, scoring);
+  const relativeBias = radius === undefined ? undefined : scene.vector(heads * (2 * radius + 1));
+  return pagedAttention(q, kvWrite(k, v, headDim), undefined, mask, { ...scoring, relativeBias });
 }
 
 export const attentionCases = [
@@ -110,6 +111,13 @@ export const attentionCases = [
     shapes: { sinks: [2, 100], numerics: NUMERICS },
     inputs: { batch: ["0+1", "131+1", "520+1", "30+4,0+2", "3+34"], fill: ["normal", "outliers"] },
     build: ({ sinks }, scene) => attention(scene, "4x2x16", "rope", "causal", { sinks }),
+    script,
+  }),
+  // Keys are nearer than the bias reaches and further, on both sides.
+  ...cases("paged_attention.bias", {
+    shapes: { radius: [1, 20], mask: ["bidirectional", "causal"], numerics: NUMERICS },
+    inputs: { batch: ["0+1", "0+65", "0+5,0+1,0+34", "61+35", "520+1"] },
+    build: ({ radius, mask }, scene) => attention(scene, "4x2x16", "none", mask, { radius }),
     script,
   }),
   ...cases("paged_attention.values", {

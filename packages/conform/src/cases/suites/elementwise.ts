@@ -39,6 +39,16 @@ export const elementwiseCases = [
     inputs,
     build: ({ width }, scene) => scaleBy(scene.input(width), scene.vector(1, -2)),
   }),
+  ...cases("gelu_mul.erf", {
+    shapes: { after: ["inputs", "matmuls"] },
+    inputs: { rows: [1, 5, 33] },
+    build({ after }, scene) {
+      const x = scene.input(64);
+      const [gate, up] =
+        after === "matmuls" ? [scene.linear(x, "f16", 47), scene.linear(x, "f16", 47)] : [x, scene.input(64)];
+      return geluMul(gate, up, "erf");
+    },
+  }),
   ...cases("gelu.erf", {
     shapes: { width: [47] },
     inputs,

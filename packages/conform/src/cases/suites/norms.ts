@@ -13,6 +13,11 @@ export const normCases = [
     inputs: { rows: [1, 5], fill: FILLS },
     build: ({ width }, scene) => layerNorm(scene.input(width), { ...scene.norm(width), bias: scene.vector(width) }),
   }),
+  ...cases("layer_norm.unbiased", {
+    shapes: { width: [47] },
+    inputs: { rows: [1, 5], fill: ["normal", "shifted"] },
+    build: ({ width }, scene) => layerNorm(scene.input(width), scene.norm(width)),
+  }),
   ...cases("final_norm", {
     shapes: { width: [96] },
     inputs: { rows: [1, 33], fill: FILLS },

@@ -64,6 +64,15 @@ export const stepInputCases = [
       batchOf(random, batch, "normal").map((span, index) => ({ ...span, adapter: 2 - index })),
     ],
   }),
+  // The second part starts before a span, within one, and after one.
+  ...cases("embed.part", {
+    shapes: {},
+    inputs: { batch: ["0+1", "0+40", "0+3,9+2,2+5"], second: [0, 4] },
+    build: (_, scene) => embed(scene.graph, scene.matrix("f32", 2, 45), "part"),
+    script: ({ batch, second }, random) => [
+      batchOf(random, batch, "normal").map((span) => ({ ...span, secondPart: second })),
+    ],
+  }),
   // Each row has three positions that are not its place in the cache, and the pairs take turns among them.
   ...cases("rope.positions", {
     shapes: {},

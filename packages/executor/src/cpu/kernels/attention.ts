@@ -1,5 +1,5 @@
 import type { NodeOf } from "@plumbline/ir";
-import { type Mask, reachOf } from "@plumbline/ir/internal";
+import { biasRadius, type Mask, reachOf } from "@plumbline/ir/internal";
 import { pipelineOf } from "@plumbline/vocab";
 import { CACHE_FORMATS } from "@plumbline/vocab/internal";
 import { PAGE_TOKENS } from "../../backend/backend.js";
@@ -92,6 +92,8 @@ function bind(nodes: Group, site: Site): Phase[] {
   const { kvHeads, headDim, valueDim, scale, softcap = 0, mask } = node;
   const reach = reachOf(mask);
   const sinks = node.sinks && site.vector(node.sinks);
+  const biases = node.relativeBias && site.vector(node.relativeBias);
+  const radius = biasRadius(node);
   const y = site.place(node.name);
   const q = site.place(node.inputs[0]);
   const cache = site.cache(node.inputs[1]);
@@ -122,6 +124,8 @@ function bind(nodes: Group, site: Site): Phase[] {
       valueDim,
       scale,
       softcap,
+      biases ? biases + 4 * head * group * (2 * radius + 1) : 0,
+      radius,
       row.position,
       Math.min(reach.before, MOST_KEYS),
       Math.min(reach.after, MOST_KEYS),

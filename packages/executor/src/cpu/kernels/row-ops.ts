@@ -72,7 +72,7 @@ const ROW_OPS = {
     bind(node, site) {
       const [y, x] = ends(node, site);
       const weight = site.vector(node.weight);
-      const bias = site.vector(node.bias);
+      const bias = node.bias ? site.vector(node.bias) : 0;
       return (_, row) => site.wasm.layerNorm(cell(y, row), cell(x, row), weight, bias, node.width, node.epsilon);
     },
   },
@@ -146,6 +146,27 @@ const ROW_OPS = {
     },
   },
 
+  pool: {
+    declare: inF32,
+    bind(node, site) {
+      const [y, x] = ends(node, site);
+      const isFirst = node.by === "first";
+      return (batch, row) => {
+        const { index, position, span } = batch.outputs[row];
+        const least = node.fromSecondPart && !isFirst ? (span.secondPart ?? 0) : 0;
+        const first = Math.min(position, Math.max(span.position, least));
+        const rows = isFirst ? 1 : position + 1 - first;
+        site.wasm.poolRows(
+          cell(y, row),
+          cell(x, index - position + first),
+          rows,
+          node.width,
+          Number(node.by === "max"),
+        );
+      };
+    },
+  },
+
   embed: {
     declare: declareEmbed,
     bind(node, site) {
@@ -159,9 +180,9 @@ const ROW_OPS = {
         const { span, position } = batch.tokens[row];
         const supplied = embeddingAt(node, span, position);
         if (supplied) return bank.floats(cell(y, row), node.width).set(supplied);
-        const given = { token: span.tokens[position - span.position], position, adapter: span.adapter ?? 0, first: 0 }[
-          by
-        ];
+        const { adapter = 0, secondPart = 0 } = span;
+        const part = Number(position >= secondPart);
+        const given = { token: span.tokens[position - span.position], position, adapter, part, first: 0 }[by];
         const index = given === LAST_SAMPLED ? lastSampled[span.sequence] : given;
         expand(bank.scratch, tiles + Math.floor(index / TILE_ROWS) * bytesPerTile, weight.columns);
         wasm.pickRow(cell(y, row), bank.scratch, index % TILE_ROWS, weight.columns);

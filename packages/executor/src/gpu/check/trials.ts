@@ -39,6 +39,7 @@ const SHORT_CONTEXT = 139;
 /** Odd, so that no two neighbouring chunks of keys are alike. */
 const SHARED_PAGES = 3;
 const SCATTERED_ROWS = 12;
+const POOLED_ROWS = 38;
 
 /** Whether a row's result depends on more than that row's inputs. */
 export function dependsOnPlace({ nodes }: Group): boolean {
@@ -101,6 +102,12 @@ function statefulSpans({ op }: PlannedNode, span: Span, { stage, limits }: Setti
   return [{ ...span, position: 1, tokens: times(rows, () => 0) }];
 }
 
+/** Several rows for each of the kernel's slices, after one that is left out. */
+function pooledSpan(span: Span, limits: Limits): Span {
+  const rows = Math.max(span.tokens.length, Math.min(limits.tokens, longestContext(limits), POOLED_ROWS));
+  return { ...span, tokens: times(rows, () => 0), position: 0, pages: blockTable(rows), secondPart: 1 };
+}
+
 /** The keys in a group's sliding window, if a context can outgrow it: only a longer one tries its edge. */
 function slidingKeys({ nodes }: Group, limits: Limits): number {
   const attention = nodes.find((node) => isOp(node, "paged_attention"));
@@ -123,6 +130,8 @@ function spansFor(group: Group, launches: readonly Launch[], setting: Setting): 
     }));
   }
   if (first.op === "embed" && first.by === "adapter") return [{ ...short, adapter: first.weight.rows - 1 }];
+  if (first.op === "embed" && first.by === "part") return [{ ...short, secondPart: short.position + 1 }];
+  if (first.op === "pool") return [pooledSpan(short, setting.limits)];
   const last = group.nodes[group.nodes.length - 1];
   if (stateName(last)) return statefulSpans(last, short, setting);
   const isIdle = (span: Span, launch: Launch): boolean => !launch.workgroups(stepShape([span]));

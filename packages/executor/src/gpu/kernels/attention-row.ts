@@ -56,7 +56,7 @@ function attentionOf(group: Group): Attention | undefined {
   const wired = group.outputs.join() === last.name && (!write || node.inputs[1] === write.name);
   const quantizable = last === node || (last.inputs[0] === node.name && node.valueDim % BLOCK === 0);
   if (!query || !wired || !quantizable || Math.max(node.headDim, node.valueDim) > MOST_HEAD_DIM) return undefined;
-  if (reachOf(node.mask).after > 0 || (write && !storesQuadsAlone(node))) return undefined;
+  if (reachOf(node.mask).after > 0 || node.relativeBias || (write && !storesQuadsAlone(node))) return undefined;
   if (!fresh.every((path) => path !== undefined)) return undefined;
   const [keyQuads, quads] = [ceilDiv(node.headDim, 4), ceilDiv(node.valueDim, 4)];
   const lanes = Math.max(8, 2 ** Math.ceil(Math.log2(Math.max(keyQuads, quads))));

@@ -13,7 +13,7 @@ import { addDot, LOWEST, lanesOf, maxOf, type Quad, sumOf, type U32 } from "./ar
 import { queryTile, type TokenRow, tokenRow, windowStart } from "./batch.js";
 import { HeadCache } from "./cache.js";
 import { foldOver, rolled } from "./loops.js";
-import { sinkOf, softcapped, withinKeys } from "./softmax.js";
+import { biased, sinkOf, softcapped, withinKeys } from "./softmax.js";
 
 const { exp, f32, fma, max, min, select, vec4f, vec4u } = wgsl;
 
@@ -43,7 +43,7 @@ function maskOf(io: Io, mask: Mask, first: TokenRow, rows: U32, inTile: Expr<"ve
     // A later key wraps around, and so fails the same test as one before the window.
     return after === 0 ? newest.sub(key).le(before) : newest.sub(key).le(newest.sub(positions).add(before));
   };
-  return { oldest, lastKey, sees };
+  return { oldest, lastKey, positions, sees };
 }
 
 /** Online softmax for a tile of one head's queries. Vectors run across a thread's four queries. */
@@ -62,7 +62,7 @@ function attend(io: Io, node: NodeOf<"paged_attention"> & PlannedNode, lanes: nu
   const team = k.let("team", t.div(lanes));
   const wanted = k.let("wanted", vec4u(0, 1, 2, 3).add(team.mul(4)));
   const inTile = k.let("inTile", min(wanted, rows.sub(1)));
-  const { oldest, lastKey, sees } = maskOf(io, node.mask, row, rows, inTile);
+  const { oldest, lastKey, positions, sees } = maskOf(io, node.mask, row, rows, inTile);
   const loadable = (key: U32): U32 => withinKeys(key, oldest, lastKey);
   const runs = lanesOf(inTile).map((offset) => k.let("run", firstRow.add(offset).mul(node.heads).add(head)));
   const queries = runs.map((run) => inputRun(io, node.inputs[0], run, node.headDim));
@@ -97,7 +97,8 @@ function attend(io: Io, node: NodeOf<"paged_attention"> & PlannedNode, lanes: nu
       }
     });
     const scores = keys.map((key, j) => {
-      const scaled = vec4f(...dots[j].map((dot) => softcapped(io, node, dot.mul(node.scale))));
+      const capped = dots[j].map((dot) => softcapped(io, node, dot.mul(node.scale)));
+      const scaled = vec4f(...capped.map((score, i) => biased(io, node, score, head, positions.at(i), key)));
       return k.let("scores", select(vec4f(LOWEST), scaled, sees(key)));
     });
     exchange.store(t, maxOf(scores));

@@ -12,7 +12,7 @@ const { bitcast, u32, vec2f } = wgsl;
 export interface TokenRow extends Readonly<Record<"token" | "position" | "sequence", U32>> {
   /** The page of a cache that holds a position of this row's sequence. */
   pageOf(cache: CacheSpec, position: U32): U32;
-  span(): Readonly<Record<"lastPosition" | "adapter", U32>>;
+  span(): Readonly<Record<"lastPosition" | "adapter" | "firstPosition" | "secondPart", U32>>;
 }
 
 export type OutputRow = Readonly<

@@ -17,10 +17,14 @@ function gather(io: Io, node: NodeOf<"embed">, part: Part, partIndex: number): v
   const packing = packingOf(node.weight);
   const { x: block, y: row } = k.globalId;
   const { token, position, sequence, span } = tokenRow(io, row);
-  const index = k.var(
-    "index",
-    node.by === "adapter" ? span().adapter : { token, position, first: wgsl.u32(0) }[node.by],
-  );
+  const indices = {
+    token: () => token,
+    position: () => position,
+    adapter: () => span().adapter,
+    part: () => wgsl.select(wgsl.u32(1), wgsl.u32(0), position.lt(span().secondPart)),
+    first: () => wgsl.u32(0),
+  };
+  const index = k.var("index", indices[node.by]());
   if (node.by === "token") {
     k.if(token.eq(LAST_SAMPLED >>> 0), () => index.set(io.results.atomicLoad(sequence.add(io.site.lastSampledWord))));
   }

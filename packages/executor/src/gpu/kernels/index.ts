@@ -11,6 +11,7 @@ import { gemvKernel } from "./gemv.js";
 import { headsKernel } from "./heads.js";
 import { matrixTileKernels } from "./matrix-tile.js";
 import { blendKernel, receiveKernel, topKKernel } from "./mixture.js";
+import { poolKernel } from "./pool.js";
 import { recurrenceKernel } from "./recurrence.js";
 import { rowKernel } from "./row.js";
 import { runNormKernel } from "./run-norm.js";
@@ -28,6 +29,7 @@ export function gpuKernels(capabilities: Capabilities): GpuKernel[] {
     attentionTileKernel,
     headsKernel,
     rowKernel,
+    poolKernel,
     emulateKernel,
     ...elementwiseKernels,
     topKKernel,

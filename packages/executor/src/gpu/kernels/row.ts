@@ -53,7 +53,7 @@ function normalized(io: Io, x: Floats, norm: NodeOf<"rms_norm" | "final_norm" | 
   const factor = k.let("inverseRms", inverseSqrt(meanSquare.add(norm.epsilon)));
   return (quad, reach) => {
     const scaled = centred(quad, reach).mul(factor).mul(vectorOf(io, norm.weight).quad(quad, reach));
-    return norm.op === "layer_norm" ? scaled.add(vectorOf(io, norm.bias).quad(quad, reach)) : scaled;
+    return norm.op === "layer_norm" && norm.bias ? scaled.add(vectorOf(io, norm.bias).quad(quad, reach)) : scaled;
   };
 }
 

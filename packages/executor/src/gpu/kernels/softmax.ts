@@ -1,5 +1,7 @@
 // What both attention kernels do to a score.
+
 import { type Expr, type NodeOf, wgsl } from "@plumbline/ir";
+import { biasRadius } from "@plumbline/ir/internal";
 import type { Io } from "../site.js";
 import { vectorOf } from "./activations.js";
 import { type F32, softcap, type U32 } from "./arithmetic.js";
@@ -10,6 +12,14 @@ type Attention = NodeOf<"paged_attention">;
 
 export function softcapped({ k }: Io, node: Attention, score: F32): F32 {
   return node.softcap ? softcap(k, score, node.softcap) : score;
+}
+
+/** A score with the head's bias for the distance from the query's position to the key's, if it has one. */
+export function biased(io: Io, node: Attention, score: F32, head: U32, position: U32, key: U32): F32 {
+  if (!node.relativeBias) return score;
+  const radius = biasRadius(node);
+  const place = min(max(key.add(radius), position).sub(position), 2 * radius);
+  return score.add(vectorOf(io, node.relativeBias).at(head.mul(2 * radius + 1).add(place)));
 }
 
 /** The score of a query head's sink, if it has one. */

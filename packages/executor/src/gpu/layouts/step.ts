@@ -34,7 +34,7 @@ export const OUTPUT = new QuadRecord("row", "sequence", "drawKey", "topK");
 export const SAMPLING = new QuadRecord("temperature", "topP", "minP");
 /** In a span's first tile, `spanRows` counts all the span's rows and `snapshot` is 1 + `Span.snapshot`; else 0. */
 export const TILE = new QuadRecord("firstRow", "rows", "spanRows", "snapshot");
-export const SPAN = new QuadRecord("lastPosition", "adapter");
+export const SPAN = new QuadRecord("lastPosition", "adapter", "firstPosition", "secondPart");
 
 /** The quad of the first ROW. */
 export const FIRST_ROW = 1;

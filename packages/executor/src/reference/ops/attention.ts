@@ -1,5 +1,5 @@
 import type { NodeOf } from "@plumbline/ir";
-import { reachOf } from "@plumbline/ir/internal";
+import { biasRadius, reachOf } from "@plumbline/ir/internal";
 import type { Span } from "../../backend/backend.js";
 import { type Bounded, bounded, DIVISION, exact, expError, roundings, slice, TINY, ULP, unknown } from "../bounded.js";
 import { dot } from "../math.js";
@@ -8,11 +8,19 @@ import { cacheIndex } from "./kv-write.js";
 
 type Attention = NodeOf<"paged_attention">;
 
+/** What is added to a query head's score of the key at an index of its history. */
+type Bias = (head: number, key: number) => number;
+
+const NO_BIAS: Bias = () => 0;
+
+function firstKey(node: Attention, position: number): number {
+  return Math.max(0, position - reachOf(node.mask).before);
+}
+
 /** The `cacheIndex` of each key that a row attends to. */
 function visibleKeys(node: Attention, span: Span, position: number): number[] {
-  const { before, after } = reachOf(node.mask);
-  const first = Math.max(0, position - before);
-  const last = Math.min(span.position + span.tokens.length - 1, position + after);
+  const first = firstKey(node, position);
+  const last = Math.min(span.position + span.tokens.length - 1, position + reachOf(node.mask).after);
   return Array.from({ length: last + 1 - first }, (_, index) => cacheIndex(node, span, first + index));
 }
 
@@ -26,13 +34,16 @@ export function attention(
   query: Float32Array,
   history: readonly CacheEntry[],
   sinks?: ArrayLike<number>,
+  bias = NO_BIAS,
 ): Float32Array {
   const { heads, kvHeads, headDim, valueDim, scale } = node;
   const out = new Float32Array(heads * valueDim);
   for (let head = 0; head < heads; head++) {
     const q = query.subarray(head * headDim, (head + 1) * headDim);
     const kvHead = Math.floor((head * kvHeads) / heads);
-    const scores = history.map(({ key }) => capped(node, dot(q, key.subarray(kvHead * headDim)) * scale));
+    const scores = history.map(
+      ({ key }, t) => capped(node, dot(q, key.subarray(kvHead * headDim)) * scale) + bias(head, t),
+    );
     if (sinks) scores.push(sinks[head]);
     const highest = scores.reduce((a, b) => Math.max(a, b));
     const masses = scores.map((score) => Math.exp(score - highest));
@@ -70,6 +81,10 @@ function scoreOf(node: Attention, query: Bounded, key: Bounded): { score: number
   return { score: capped(node, score * scale), error: error + softcap * (expError(1) + roundings(DIVISION + 8)) };
 }
 
+function withBias({ score, error }: { score: number; error: number }, bias: number): { score: number; error: number } {
+  return { score: score + bias, error: error + (bias && roundings(2) * (Math.abs(score) + error + Math.abs(bias))) };
+}
+
 function sharesOf(scored: readonly { score: number; error: number }[]): Share[] {
   const highest = scored.reduce((most, { score }) => Math.max(most, score), -Infinity);
   // An online softmax may rescale a weight once for each key, by factors whose exponents add up to its gap.
@@ -86,10 +101,17 @@ function attendHead(
   query: Bounded,
   history: readonly CacheEntry<Bounded>[],
   sinks: number[],
+  bias: Bias,
 ): Bounded {
   const entries = history.map(({ key, value }) => ({ key: key.values, value: value.values }));
-  const out = attention({ ...node, heads: 1, kvHeads: 1 }, query.values, entries, sinks.length > 0 ? sinks : undefined);
-  const scored = history.map(({ key }) => scoreOf(node, query, key));
+  const out = attention(
+    { ...node, heads: 1, kvHeads: 1 },
+    query.values,
+    entries,
+    sinks.length > 0 ? sinks : undefined,
+    bias,
+  );
+  const scored = history.map(({ key }, t) => withBias(scoreOf(node, query, key), bias(0, t)));
   const shares = sharesOf([...scored, ...sinks.map((score) => ({ score, error: TINY }))]);
   const zeros = exact(new Float32Array(out.length));
   const summing = roundings(2 * shares.length + DIVISION + 2);
@@ -113,6 +135,7 @@ export function attentionBound(
   history: readonly CacheEntry<Bounded>[],
   sinks?: ArrayLike<number>,
   chosen: readonly number[] = Array.from({ length: node.heads }, (_, head) => head),
+  bias = NO_BIAS,
 ): Bounded {
   const { heads, kvHeads, headDim, valueDim } = node;
   const out = unknown(node.width);
@@ -122,7 +145,13 @@ export function attentionBound(
       key: slice(key, kvHead * headDim, headDim),
       value: slice(value, kvHead * valueDim, valueDim),
     }));
-    const { values, errors } = attendHead(node, slice(query, head * headDim, headDim), own, sinks ? [sinks[head]] : []);
+    const { values, errors } = attendHead(
+      node,
+      slice(query, head * headDim, headDim),
+      own,
+      sinks ? [sinks[head]] : [],
+      (_, key) => bias(head, key),
+    );
     out.values.set(values, head * valueDim);
     out.errors.set(errors, head * valueDim);
   }
@@ -142,11 +171,26 @@ function sinksOf({ sinks }: Attention, { weights }: Context<unknown>): Float32Ar
   return sinks && weights(sinks, 0);
 }
 
+function biasOf(node: Attention, { weights }: Context<unknown>, { position }: Row<unknown>): Bias {
+  if (!node.relativeBias) return NO_BIAS;
+  const table = weights(node.relativeBias, 0);
+  const radius = biasRadius(node);
+  const first = firstKey(node, position) - position;
+  return (head, key) => table[head * (2 * radius + 1) + radius + Math.max(-radius, Math.min(radius, first + key))];
+}
+
 export const attentionOp: ReferenceOp<"paged_attention"> = {
   compute: rowByRow((node, [query], context, row) =>
-    attention(node, query, historyOf(node, context, row), sinksOf(node, context)),
+    attention(node, query, historyOf(node, context, row), sinksOf(node, context), biasOf(node, context, row)),
   ),
   bound: rowByRow((node, [query], context, row) =>
-    attentionBound(node, query, historyOf(node, context, row), sinksOf(node, context), context.chosenHeads?.(node)),
+    attentionBound(
+      node,
+      query,
+      historyOf(node, context, row),
+      sinksOf(node, context),
+      context.chosenHeads?.(node),
+      biasOf(node, context, row),
+    ),
   ),
 };

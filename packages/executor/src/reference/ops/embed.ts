@@ -6,7 +6,7 @@ import { offsetReach, weightError } from "../weight-error.js";
 
 /** The row of its table that an `embed` reads. */
 export function tableRow({ by }: NodeOf<"embed">, { token, position, span }: Row<unknown>): number {
-  return { token, position, adapter: span.adapter ?? 0, first: 0 }[by];
+  return { token, position, adapter: span.adapter ?? 0, part: position < (span.secondPart ?? 0) ? 0 : 1, first: 0 }[by];
 }
 
 function embed({ weight, scale = 1 }: NodeOf<"embed">, index: number, weights: WeightRows): Float32Array {

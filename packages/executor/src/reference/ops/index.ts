@@ -17,6 +17,7 @@ import { l2NormOp } from "./l2-norm.js";
 import { layerNormOp } from "./layer-norm.js";
 import { matmulOp } from "./matmul.js";
 import { concatOp, copyOp, receiveOp, splitOp } from "./moves.js";
+import { poolOp } from "./pool.js";
 import { gdnRecurrenceOp, ssmUpdateOp } from "./recurrence.js";
 import { rmsNormOp } from "./rms-norm.js";
 import { ropeOp } from "./rope.js";
@@ -55,6 +56,7 @@ const REFERENCE_OPS: { readonly [Op in BaseOp]: ReferenceOp<Op> } = {
   split: splitOp,
   concat: concatOp,
   copy: copyOp,
+  pool: poolOp,
   receive: receiveOp,
   sample: sampleOp,
   argmax: argmaxOp,

@@ -6,11 +6,11 @@ import { normErrors } from "./rms-norm.js";
 
 function layerNorm(node: NodeOf<"layer_norm">, x: Float32Array, weights: WeightRows): Float32Array {
   const w = weights(node.weight, 0);
-  const bias = weights(node.bias, 0);
+  const bias = node.bias && weights(node.bias, 0);
   const mean = x.reduce((sum, value) => sum + value, 0) / x.length;
   const variance = x.reduce((sum, value) => sum + (value - mean) ** 2, 0) / x.length;
   const root = Math.sqrt(variance + node.epsilon);
-  return x.map((value, i) => ((value - mean) / root) * w[i] + bias[i]);
+  return x.map((value, i) => ((value - mean) / root) * w[i] + (bias?.[i] ?? 0));
 }
 
 export function layerNormBound(node: NodeOf<"layer_norm">, x: Bounded, weights: WeightRows): Bounded {

@@ -5,6 +5,7 @@ import {
   kvWrite,
   linear,
   type NodeOf,
+  outputRows,
   pagedAttention,
   qkNorm,
   rope,
@@ -12,6 +13,7 @@ import {
   type Value,
   type Weight,
 } from "@plumbline/ir";
+import type { Mask } from "@plumbline/ir/internal";
 import type { LayerSpec, ModelConfig } from "./config.js";
 import { ropeOf } from "./rope.js";
 import type { Weights } from "./weights.js";
@@ -50,6 +52,11 @@ export function stack<Config extends ModelConfig>(
   }, input);
 }
 
+/** The rows of a language model's last layer that its head reads: all that are pooled, or only those that are wanted. */
+export function headRows(x: Value, { head }: ModelConfig): Value {
+  return head.task === "embed" && head.embedding.pooling !== "last" ? x : outputRows(x);
+}
+
 export function projectHeads(x: Value, layer: Weights, { heads, kvHeads, headDim }: LayerSpec): Heads {
   return {
     q: linear(x, layer.projection("attn_q", heads * headDim), "q"),
@@ -67,14 +74,19 @@ export function normHeads({ q, k, v }: Heads, layer: Weights, { headDim }: Layer
   };
 }
 
+function maskOf({ window, bidirectional }: LayerSpec): Mask {
+  if (!window) return bidirectional ? "bidirectional" : "causal";
+  const half = Math.floor(window / 2);
+  return bidirectional ? { before: half, after: half } : { window };
+}
+
 /** Attention as far as its heads' results. */
 export function attendHeads({ q, k, v }: Heads, spec: LayerSpec, sinks?: Weight): Value {
   const { temperature } = spec;
   const turning = spec.rope && ropeOf(spec.rope);
   const queries = turning ? rope(q, { ...turning, ...(temperature && { temperature }) }).named("q_rope") : q;
   const keys = turning ? rope(k, turning).named("k_rope") : k;
-  const mask = spec.window ? { window: spec.window } : "causal";
-  return pagedAttention(queries, kvWrite(keys, v, spec.headDim), spec.scale, mask, { sinks });
+  return pagedAttention(queries, kvWrite(keys, v, spec.headDim), spec.scale, maskOf(spec), { sinks });
 }
 
 export function attention(x: Value, layer: Weights, spec: LayerSpec): Value {
@@ -86,7 +98,11 @@ export function normedAttention(x: Value, layer: Weights, spec: LayerSpec): Valu
   return linear(attendHeads(heads, spec), layer.projection("attn_output"), "o");
 }
 
-export function gatedFeedForward(x: Value, layer: Weights, activate = siluMul): Value {
+export function gatedFeedForward(
+  x: Value,
+  layer: Weights,
+  activate: (gate: Value, up: Value) => Value = siluMul,
+): Value {
   const gate = linear(x, layer.projection("ffn_gate"), "gate_up").named("gate");
   const up = linear(x, layer.projection("ffn_up"), "gate_up").named("up");
   return linear(activate(gate, up), layer.projection("ffn_down"), "down");

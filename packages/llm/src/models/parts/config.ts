@@ -15,6 +15,8 @@ export interface LayerSpec {
   readonly temperature?: Rope["temperature"];
   /** How many positions a token attends to, its own included. By default all before it. */
   readonly window?: number;
+  /** Whether a token attends to later ones too. A window then reaches half of its size each way. */
+  readonly bidirectional?: boolean;
   /** Multiplies attention scores; by default 1/√headDim. */
   readonly scale?: number;
 }

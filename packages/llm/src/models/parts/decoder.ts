@@ -1,7 +1,7 @@
 // What most decoder-only transformers share: transformers' names and fields, and the outline of the graph.
-import { add, finalNorm, lmHead, outputRows, rmsNorm, type Value } from "@plumbline/ir";
+import { add, finalNorm, lmHead, rmsNorm, type Value } from "@plumbline/ir";
 import type { Settings } from "../../formats/settings.js";
-import { attention, type Block, embedTokens, gatedFeedForward, stack } from "./blocks.js";
+import { attention, type Block, embedTokens, gatedFeedForward, headRows, stack } from "./blocks.js";
 import { type LayerSpec, type ModelConfig, withLayers } from "./config.js";
 import type { Family, HeadGraphs, TransformersDialect } from "./family.js";
 import type { Weights } from "./weights.js";
@@ -97,7 +97,7 @@ export function decoder<Config extends ModelConfig>(
 ): Family<Config>["body"] {
   return (graph, weights, config) => {
     const x = stack(embedTokens(graph, weights, config, scale?.(config)), weights, config, block);
-    return finalNorm(outputRows(x), weights.norm(norm));
+    return finalNorm(headRows(x, config), weights.norm(norm));
   };
 }
 

@@ -30,6 +30,8 @@ export interface TransformersDialect<Config extends ModelConfig = ModelConfig> {
   readonly transposed?: RegExp;
   /** Tensors that are never run, and buffers that are computed from the config. */
   readonly ignored: RegExp;
+  /** What else a model that does not score has no use for. */
+  readonly scoringOnly?: RegExp;
   /** The canonical modules that have a bias, and no others do. */
   biased(config: Settings): readonly string[];
   /** Gives a tensor, under its canonical name, the values and the order that a GGUF stores. */
@@ -64,7 +66,9 @@ export interface GgufDialect<Config extends ModelConfig = ModelConfig> {
 /** Each head's graph, from the body's result. A family with no `generate` is an encoder. */
 export interface HeadGraphs<Config extends ModelConfig = ModelConfig> {
   generate?(hidden: Value, weights: Weights, config: Config): Value;
+  /** The rows to pool. */
   embed?(hidden: Value, weights: Weights, config: Config): Value;
+  /** An output row with the score, or with a logit for "yes" and one for "no". */
   score?(hidden: Value, weights: Weights, config: Config): Value;
 }
 

@@ -62,6 +62,7 @@ export async function show({ read, models }: Exchange): Promise<object> {
   const context = models.contextOf(listed.name, info);
   const embeds = models.resident(listed.name)?.served.model.embeds ?? info.embeds;
   const thinks = /think|reasoning/.test(chatTemplate ?? "");
+  const chatting = ["completion", ...(chatTemplate ? ["tools"] : []), ...(thinks ? ["thinking"] : [])];
   return {
     modelfile: "",
     parameters: `num_ctx ${context}`,
@@ -78,9 +79,7 @@ export async function show({ read, models }: Exchange): Promise<object> {
       [`${family}.attention.head_count`]: info.heads,
       [`${family}.attention.head_count_kv`]: info.kvHeads,
     },
-    capabilities: embeds
-      ? ["embedding"]
-      : ["completion", ...(chatTemplate ? ["tools"] : []), ...(thinks ? ["thinking"] : [])],
+    capabilities: embeds ? ["embedding"] : info.reranks ? [] : chatting,
     modified_at: new Date(listed.modified),
   };
 }
