@@ -53,8 +53,8 @@ export const LOADS = {
   "calls of a slow template filter": {
     usual: 100,
     make(count) {
-      const chat_template = `{% for _ in range(${count}) %}{{ messages[0].content | list | sort | first }}{% endfor %}`;
-      return [chat(prose(10_000), { chat_template })];
+      const sorts = `{% for _ in range(${count}) %}{% set sorted = ("river " * 2000) | list | sort %}{% endfor %}`;
+      return [chat("Hi", { chat_template: `${sorts}{{ messages[0].content }}` })];
     },
   },
   "tokens in 2 unread streams with `n: 128`": {

@@ -89,12 +89,24 @@ const printRow = (cells) => console.log(`| ${cells.join(" | ")} |`);
 const whole = (value) => Math.round(value).toLocaleString("en-US");
 
 const folder = writeModel();
-printRow(["load", "size", "status", "CPU ms", "peak MB", "hold, CPU ms", "hold, ms", "small request, ms"]);
+printRow(["load", "usual size", "status", "CPU ms", "peak MB", "hold, CPU ms", "hold, ms", "small request, ms"]);
 printRow(["---", ...Array(7).fill("--:")]);
 for (const [name, { usual, make }] of Object.entries(LOADS).filter(([name]) => name.includes(filter))) {
-  for (const size of [usual / 10, usual, usual * 10].filter(Number.isInteger)) {
-    const { statuses, cpuMs, peakMb, hold, waitMs } = await run(folder, make(size).map(encoded));
-    printRow([name, whole(size), statuses, ...[cpuMs, peakMb, hold.cpu, hold.wall, waitMs].map(whole)]);
+  const runs = [];
+  for (const size of [usual / 10, usual, usual * 10]) {
+    runs.push(Number.isInteger(size) ? await run(folder, make(size).map(encoded)) : undefined);
   }
+  const bySize = (read) => runs.map((each) => (each ? read(each) : "–")).join(" / ");
+  const most = (read) => whole(Math.max(...runs.filter(Boolean).map(read)));
+  printRow([
+    name,
+    whole(usual),
+    bySize(({ statuses }) => statuses),
+    bySize(({ cpuMs }) => whole(cpuMs)),
+    bySize(({ peakMb }) => whole(peakMb)),
+    most(({ hold }) => hold.cpu),
+    most(({ hold }) => hold.wall),
+    most(({ waitMs }) => waitMs),
+  ]);
 }
 rmSync(folder, { recursive: true });
