@@ -1,5 +1,5 @@
-// Builds what the CPU backend embeds: its kernels, with and without relaxed SIMD, and its workers as strings.
-// With arguments (`relaxed`, `plain`, `worker`, `programs`), it builds only those.
+// Builds what the package embeds: the CPU's kernels, with and without relaxed SIMD, and the workers as strings.
+// With arguments (`relaxed`, `plain`, `worker`, `repack`, `programs`), it builds only those.
 import { execFile } from "node:child_process";
 import { mkdir, writeFile } from "node:fs/promises";
 import { dirname } from "node:path";
@@ -27,6 +27,7 @@ const PARTS: Record<string, () => Promise<void>> = {
   relaxed: () => embedKernels("relaxed", "threads,relaxed-simd"),
   plain: () => embedKernels("plain", "threads"),
   worker: () => embedWorker("src/cpu/worker/main.ts", "src/cpu/generated/worker.ts"),
+  repack: () => embedWorker("src/gpu/repack/worker.ts", "src/gpu/repack/generated/worker.ts"),
   programs: () => embedWorker("src/programs/worker.ts", "src/programs/generated/worker.ts"),
 };
 

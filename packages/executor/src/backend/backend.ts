@@ -12,8 +12,16 @@ export function pagesFor(positions: number): number {
 /** In place of a span's only token: the one that an earlier step last sampled for the same `sequence`. */
 export const LAST_SAMPLED = -1;
 
-/** Gives the stored bytes of some rows of a weight. It can be asked again, so nobody keeps a copy. */
-export type WeightReader = (weight: Weight, firstRow: number, rowCount: number) => Promise<Uint8Array>;
+/**
+ * Gives the stored bytes of some rows of a weight. It can be asked again, so nobody keeps a copy. It may put them at
+ * the start of `spare`, which has room for them, in place of new memory.
+ */
+export type WeightReader = (
+  weight: Weight,
+  firstRow: number,
+  rowCount: number,
+  spare?: ArrayBuffer,
+) => Promise<Uint8Array>;
 
 /**
  * Top-k, then top-p over what is left, then min-p, all on the logits divided by the temperature; tokens that tie

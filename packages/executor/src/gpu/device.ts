@@ -31,6 +31,15 @@ export interface Call<Bound> {
   readonly workgroups: Grid;
 }
 
+/** A long run of large writes, which waits for the device so that the host holds only a few. */
+export interface Uploader<Buffer> {
+  /** Resolves once `data` may be changed. */
+  write(buffer: Buffer, offset: number, data: Uint8Array): Promise<void>;
+  /** Resolves once the device has it all. */
+  finish(): Promise<void>;
+  dispose(): void;
+}
+
 /** Something that runs `Program`s in order: WebGPU, or the interpreter when kernels are examined without a GPU. */
 export interface ProgramDevice<Buffer = unknown, Compiled = unknown, Bound = unknown> {
   readonly capabilities: Capabilities;
@@ -39,6 +48,7 @@ export interface ProgramDevice<Buffer = unknown, Compiled = unknown, Bound = unk
   allocate(bytes: number): Buffer;
   free(buffer: Buffer): void;
   write(buffer: Buffer, offset: number, data: Uint8Array | Uint32Array | Float32Array): void;
+  uploader?(): Uploader<Buffer>;
   /** Copies all of `from` to the start of `to`. */
   copy(from: Buffer, to: Buffer): void;
   compile(program: Program): Promise<Compiled>;

@@ -6,17 +6,16 @@ import { storedBytes } from "../backend/weight-bytes.js";
 import { ceilDiv, roundUp, times } from "../base/counting.js";
 import { GpuError } from "../base/errors.js";
 import { type Group, nodesOf, type Plan } from "../plan/plan.js";
-import type { BufferRange, ProgramDevice } from "./device.js";
+import type { BufferRange, ProgramDevice, Uploader } from "./device.js";
 import { CacheLayout } from "./layouts/kv-cache.js";
-import { packingOf, packRows, partsOf, TILE_ROWS } from "./packing.js";
+import { packingOf, partsOf, TILE_ROWS } from "./packing.js";
+import { openPackers, type Packer, workersFor } from "./repack/packers.js";
 import { vectorsOf } from "./site.js";
 
 /** Stored bytes that are read and repacked at a time: small enough to stay in the processor's cache. */
 const CHUNK_BYTES = 2 ** 20;
-/** Uploads wait in host memory until the device has taken them, so wait for it this often. */
-const PENDING_BYTES = 32 * 2 ** 20;
-/** Chunks under way at once: one is repacked while the others are read. */
-const LANES = 4;
+/** Plain writes wait in host memory until the device has taken them, so only this much goes that way. */
+const PLAIN_BYTES = 32 * 2 ** 20;
 const FIRST_PAGES = 16;
 
 export type Range = BufferRange<unknown>;
@@ -39,12 +38,11 @@ export function regrown(device: ProgramDevice, old: Range | undefined, bytes: nu
   return grown;
 }
 
-/** Some rows of a weight, and what to do with their stored bytes. */
+/** Some rows of a weight, and what brings them to the device. */
 interface Chunk {
   readonly weight: Weight;
-  readonly firstRow: number;
   readonly rows: number;
-  take(stored: Uint8Array): void | Promise<void>;
+  take(read: WeightReader, pack: Packer, uploader?: Uploader<unknown>): Promise<void>;
 }
 
 /** A plan's weights on the device. The host keeps no copy of a matrix. */
@@ -55,7 +53,7 @@ export class ResidentWeights {
 
   constructor(private readonly device: ProgramDevice) {}
 
-  async upload(plan: Plan, read: WeightReader, probe: Range, { signal, onProgress }: LoadOptions): Promise<void> {
+  async upload(plan: Plan, read: WeightReader, { signal, onProgress }: LoadOptions): Promise<void> {
     const nodes = nodesOf(plan);
     const weights = weightsOf(nodes);
     const matrices = new Set(weightsOf(nodes, "matrix").map(({ name }) => name));
@@ -65,29 +63,30 @@ export class ResidentWeights {
     );
     const queue = chunks.values();
     let loaded = 0;
-    let taken = 0;
-    const runLane = async (): Promise<void> => {
-      for (const { weight, firstRow, rows, take } of queue) {
+    const uploader = total > PLAIN_BYTES ? this.device.uploader?.() : undefined;
+    const runLane = async (pack: Packer): Promise<void> => {
+      for (const { weight, rows, take } of queue) {
         signal?.throwIfAborted();
-        await take(await read(weight, firstRow, rows));
+        await take(read, pack, uploader);
         loaded += storedBytes({ ...weight, rows });
         onProgress?.(loaded, total);
-        if (loaded - taken < PENDING_BYTES) continue;
-        taken = loaded;
-        await this.device.guard(() => this.device.run([], [probe]));
       }
     };
+    const packers = await openPackers(workersFor(total));
     // A lane that ends early has failed, and leaves the others nothing more to take.
-    const lanes = times(LANES, () => runLane().finally(() => chunks.splice(0)));
+    const lanes = packers.lanes.map((pack) => runLane(pack).finally(() => chunks.splice(0)));
     await Promise.allSettled(lanes);
-    await Promise.all(lanes);
+    await packers.close();
+    await Promise.all(lanes)
+      .then(() => uploader?.finish())
+      .finally(() => uploader?.dispose());
   }
 
   #vectorChunk(weight: Weight): Chunk {
-    const take = (stored: Uint8Array): void => {
-      this.#vectors.set(weight.name, decodeValues(weight.format, stored));
+    const take = async (read: WeightReader): Promise<void> => {
+      this.#vectors.set(weight.name, decodeValues(weight.format, await read(weight, 0, 1)));
     };
-    return { weight, firstRow: 0, rows: 1, take };
+    return { weight, rows: 1, take };
   }
 
   #matrixChunks(weight: Weight): Chunk[] {
@@ -102,12 +101,14 @@ export class ResidentWeights {
     return parts.flatMap((part, index) =>
       times(ceilDiv(part.tiles, tiles), (chunk) => {
         const rows = Math.min(tiles * TILE_ROWS, part.rows - chunk * tiles * TILE_ROWS);
-        const take = (stored: Uint8Array): Promise<void> => {
-          const packed = packRows(packing, stored, rows);
+        const firstRow = part.firstRow + chunk * tiles * TILE_ROWS;
+        const take: Chunk["take"] = async (read, pack, uploader) => {
+          const packed = await pack(packing, rows, (spare) => read(weight, firstRow, rows, spare));
           const offset = codebook.length + chunk * tiles * packing.tileBytes;
-          return device.guard(() => device.write(ranges[index].buffer, offset, packed));
+          const { buffer } = ranges[index];
+          await (uploader?.write(buffer, offset, packed) ?? device.guard(() => device.write(buffer, offset, packed)));
         };
-        return { weight, firstRow: part.firstRow + chunk * tiles * TILE_ROWS, rows, take };
+        return { weight, rows, take };
       }),
     );
   }

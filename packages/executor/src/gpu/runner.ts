@@ -92,10 +92,7 @@ export class GpuRunner implements Runner {
   }
 
   load(read: WeightReader, options: BackendLoadOptions): Promise<void> {
-    return this.#prepare(
-      () => this.weights.upload(this.plan, read, this.#workspace.results, options),
-      options.onCompiled,
-    );
+    return this.#prepare(() => this.weights.upload(this.plan, read, options), options.onCompiled);
   }
 
   /** Hands the device and the resident weights to another plan of the same graph. Disposing either runner ends both. */

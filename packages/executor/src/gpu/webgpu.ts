@@ -3,8 +3,9 @@ import { GpuError } from "../base/errors.js";
 import { type GpuContext, isSoftware } from "../webgpu/context.js";
 import { MAP_MODE_READ, USAGE } from "../webgpu/device.js";
 import { openScopes } from "../webgpu/scopes.js";
-import type { BufferRange, Call, Capabilities, ProgramDevice } from "./device.js";
+import type { BufferRange, Call, Capabilities, ProgramDevice, Uploader } from "./device.js";
 import { timePasses } from "./timing.js";
+import { StagingUploader } from "./uploader.js";
 
 interface Bound {
   readonly pipeline: GPUComputePipeline;
@@ -74,6 +75,7 @@ export class WebGpuDevice implements ProgramDevice<GPUBuffer, GPUComputePipeline
   readonly #device: GPUDevice;
   readonly #buffers = new Set<GPUBuffer>();
   readonly #idleReadbacks: GPUBuffer[] = [];
+  #uploader: Uploader<GPUBuffer> | undefined;
   #lost: string | undefined;
   /** Read-backs under way. With none, the device is idle. */
   #reading = 0;
@@ -118,6 +120,11 @@ export class WebGpuDevice implements ProgramDevice<GPUBuffer, GPUComputePipeline
 
   write(buffer: GPUBuffer, offset: number, data: Uint8Array | Uint32Array | Float32Array): void {
     this.#device.queue.writeBuffer(buffer, offset, data.buffer, data.byteOffset, data.byteLength);
+  }
+
+  uploader(): Uploader<GPUBuffer> {
+    this.#uploader = new StagingUploader(this.#device, (work) => this.guard(work));
+    return this.#uploader;
   }
 
   copy(from: GPUBuffer, to: GPUBuffer): void {
@@ -194,5 +201,6 @@ export class WebGpuDevice implements ProgramDevice<GPUBuffer, GPUComputePipeline
   dispose(): void {
     // Destroying a buffer also cancels its pending map, which would spin a core on a hung device.
     for (const buffer of this.#buffers) this.free(buffer);
+    this.#uploader?.dispose();
   }
 }

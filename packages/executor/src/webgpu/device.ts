@@ -4,8 +4,16 @@ import { openScopes } from "./scopes.js";
 import { Watchdog } from "./watchdog.js";
 
 /** WebGPU's flag values, spelt out since Dawn does not define the globals. */
-export const USAGE = { mapRead: 0x1, copySource: 0x4, copyTarget: 0x8, uniform: 0x40, storage: 0x80 } as const;
+export const USAGE = {
+  mapRead: 0x1,
+  mapWrite: 0x2,
+  copySource: 0x4,
+  copyTarget: 0x8,
+  uniform: 0x40,
+  storage: 0x80,
+} as const;
 export const MAP_MODE_READ = 0x1;
+export const MAP_MODE_WRITE = 0x2;
 
 const IDLE_POLL_MS = 5000;
 const IDLE_ANSWER_MS = 50;

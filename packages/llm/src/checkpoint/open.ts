@@ -83,11 +83,11 @@ function checkpointOf(
     resources.outliveSignal();
   }
 
-  async function read({ name }: Weight, firstRow: number, rowCount: number): Promise<Uint8Array> {
+  async function read({ name }: Weight, firstRow: number, rowCount: number, spare?: ArrayBuffer): Promise<Uint8Array> {
     resources.signal.throwIfAborted();
     const tensor = tensors.get(name);
     if (tensor && firstRow >= 0 && rowCount >= 0 && firstRow + rowCount <= tensor.rows) {
-      return tensor.read(firstRow, rowCount);
+      return tensor.read(firstRow, rowCount, spare);
     }
     const problem = `The checkpoint has no ${rowCount} rows from row ${firstRow} of ${quote(name)}.`;
     throw new LlmError("bad-option", problem, "read within one of its weights.");

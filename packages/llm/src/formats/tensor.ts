@@ -12,7 +12,8 @@ const BAND_ROWS = 8;
 /** A weight, with the way to its bytes. */
 export interface Tensor extends Weight {
   readonly activations?: Activations & { readonly scales?: Tensor };
-  read(firstRow: number, rowCount: number): Promise<Uint8Array>;
+  /** The result may lie at the start of `spare`. */
+  read(firstRow: number, rowCount: number, spare?: ArrayBuffer): Promise<Uint8Array>;
 }
 
 /** By name. */
@@ -52,7 +53,10 @@ export function storedTensor(
   }
   const weight = { name, format, rows, columns };
   const stride = rowBytes(weight);
-  return { ...weight, read: (firstRow, rowCount) => file.read(offset + firstRow * stride, rowCount * stride) };
+  return {
+    ...weight,
+    read: (firstRow, rowCount, spare) => file.read(offset + firstRow * stride, rowCount * stride, spare),
+  };
 }
 
 /** Where a tensor lies in its file. */
@@ -94,7 +98,7 @@ export function divisibleInto(stored: Tensor, run: number): Tensor {
   return {
     ...stored,
     format: "f32",
-    read: async (...range) => encodeValues("f32", await readValues(stored, ...range)),
+    read: async (firstRow, rowCount) => encodeValues("f32", await readValues(stored, firstRow, rowCount)),
   };
 }
 

@@ -95,9 +95,9 @@ export async function shelved(remote: RemoteFile, shelf: Shelf, { warn, isPull }
   let local = await openShelved(shelf, remote.size);
   let isStreamed = false;
 
-  async function read(offset: number, length: number): Promise<Uint8Array> {
+  async function read(offset: number, length: number, spare?: ArrayBuffer): Promise<Uint8Array> {
     if (!local && length === remote.size) await remote.hold();
-    return (local ?? remote).read(offset, length);
+    return local ? local.read(offset, length, spare) : remote.read(offset, length);
   }
 
   async function download(onBytes?: OnBytes): Promise<void> {

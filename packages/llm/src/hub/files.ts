@@ -11,8 +11,8 @@ export interface ModelFile {
   readonly path?: string;
   /** Changes whenever the content does. Absent if that cannot be known, and then nothing derived is cached. */
   readonly version?: string;
-  /** The result starts its own buffer, so typed views of it are aligned. */
-  read(offset: number, length: number): Promise<Uint8Array>;
+  /** The result starts its own buffer, or `spare`, so typed views of it are aligned. */
+  read(offset: number, length: number, spare?: ArrayBuffer): Promise<Uint8Array>;
   /** Makes a remote file local. It reports the bytes that it has, unless it had all from the start. */
   download?(onBytes?: (loaded: number) => void): Promise<void>;
   close?(): Promise<void>;

@@ -144,9 +144,9 @@ export function withAdapters(base: Runnable, slots: readonly (Adapter | undefine
     const value = adapted.adapt(node, builder.append(node, node.inputs.map(valueNamed), node.width, node.rows));
     values.set(node.name, value.named(node.name));
   }
-  const read: WeightReader = async (weight, ...rows) => {
+  const read: WeightReader = async (weight, firstRow, rowCount, spare) => {
     const own = blocks.get(weight.name);
-    return own ? rowsOf(weight, own, ...rows) : base.read(weight, ...rows);
+    return own ? rowsOf(weight, own, firstRow, rowCount) : base.read(weight, firstRow, rowCount, spare);
   };
   return { graph: builder.finish(...base.graph.outputs.map(valueNamed)), read };
 }

@@ -85,8 +85,8 @@ export async function openDiskFile(path: string): Promise<ModelFile | undefined>
     path,
     size: Number(size),
     version: `${size} ${ino} ${mtimeNs} ${ctimeNs}`,
-    async read(offset, length) {
-      const bytes = new Uint8Array(length);
+    async read(offset, length, spare) {
+      const bytes = spare && spare.byteLength >= length ? new Uint8Array(spare, 0, length) : new Uint8Array(length);
       for (let filled = 0; filled < length; ) {
         const wanted = Math.min(length - filled, LARGEST_READ);
         const result = await reading(path, () => handle.read(bytes, filled, wanted, offset + filled));
