@@ -306,7 +306,8 @@ function sharedHeads({ node, lanes }: Attention, { capabilities }: Site): number
     (node.heads / node.kvHeads) % heads === 0 &&
     (heads === 2 || (heads + 2) * Math.max(lanes, 32) <= THREADS) &&
     heads * 20 * THREADS + (heads + 2) * 16 * lanes + 1024 <= capabilities.workgroupBytes;
-  return [4, 3, 2].find(fits) ?? 1;
+  // Four would read less, but on an H100 they left too few workgroups at work: 26 µs against 21.
+  return [2, 3].find(fits) ?? 1;
 }
 
 /** Flash attention for decoding, and for a few rows. A short context takes one dispatch; a long one is split over workgroups and joined. */

@@ -19,6 +19,9 @@ const { f32, fma, min, u32, vec4f } = wgsl;
 /** Past this many rows, a tiled kernel is faster. */
 export const FEW_ROWS = 32;
 
+/** Rows that share a pass over the weights. With eight, 16 rows were a twentieth faster, and 4 were half again as slow. */
+const ROWS_AT_ONCE = 4;
+
 /** How a workgroup divides its work. */
 interface Shape {
   readonly threads: number;
@@ -41,19 +44,16 @@ function shapeOf(projection: Projection, maxRows: number, capabilities: Capabili
   // As many tiles as leave enough workgroups to fill a large GPU, since each repeats the work on the activations.
   const plenty = (workgroups: number): number =>
     2 ** Math.floor(Math.log2(Math.max(1, outputs / TILE_ROWS / workgroups)));
+  const mayBeWide = workgroupThreads >= 512 && workgroupBytes >= 32_768;
   if (maxRows > 1) {
-    const rows = workgroupBytes >= 32_768 ? 8 : 4;
-    const threads = blocks >= 128 ? 256 : 128;
-    // Each sum needs workgroup memory, and each result a thread to finish it.
-    const fitting = Math.min(
-      workgroupBytes / (4 * (threads + TILE_ROWS) * rows * matmuls),
-      threads / (rows * TILE_ROWS),
-    );
-    const tiles = Math.min(plenty(128), 2 ** Math.floor(Math.log2(fitting)));
-    return { threads, rows, tiles, ahead: 1 };
+    const threads = blocks >= 256 && mayBeWide ? 512 : blocks >= 128 ? 256 : 128;
+    // Each sum needs workgroup memory.
+    const fits = 4 * (threads + TILE_ROWS) * ROWS_AT_ONCE * matmuls * 2 <= workgroupBytes;
+    const tiles = Math.min(plenty(128), fits ? 2 : 1);
+    return { threads, rows: ROWS_AT_ONCE, tiles, ahead: 1 };
   }
   // Long rows leave few workgroups, and it takes more threads in each to keep memory busy.
-  const wide = blocks >= 128 && workgroupThreads >= 512 && workgroupBytes >= 32_768;
+  const wide = blocks >= 128 && mayBeWide;
   const threads = wide ? 512 : 256;
   let tiles = quantizes ? BLOCK / TILE_ROWS : Math.min(plenty(256), 8 / matmuls);
   // Fewer tiles cost less than the two dispatches that a post-norm and its successor would take apart.

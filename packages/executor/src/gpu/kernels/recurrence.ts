@@ -5,14 +5,16 @@ import { declaring } from "../../backend/declare.js";
 import { hasScales, type Recurrence, sectionsOf, stateFormatOf } from "../../backend/recurrence.js";
 import { ceilDiv, times } from "../../base/counting.js";
 import type { Group, PlannedNode } from "../../plan/plan.js";
+import { Strided } from "../layouts/strided.js";
 import type { GpuKernel, Io } from "../site.js";
 import { Floats, inputRun, vectorOf } from "./activations.js";
-import { addDot, type F32, ifBelow, maxOf, type Quad, softplus, sumOf, type U32 } from "./arithmetic.js";
-import { queryTile, type Tile, tokenRow } from "./batch.js";
+import { addDot, type F32, ifBelow, lanesOf, maxOf, type Quad, softplus, sumOf, type U32 } from "./arithmetic.js";
+import { queryTile, tokenRow } from "./batch.js";
 import { gdnGate, valueAt } from "./gates.js";
+import { FEW_ROWS } from "./gemv.js";
 import { type Rows, StateColumn } from "./state-column.js";
 
-const { clamp, exp, f32, fma, inverseSqrt, min, vec4f } = wgsl;
+const { clamp, exp, f32, fma, inverseSqrt, min, u32, vec4f } = wgsl;
 
 // No column of a head's state depends on another. A workgroup keeps some in registers through all of a span's rows,
 // each dealt out over a few lanes, which meet once a row.
@@ -34,11 +36,11 @@ function partsOf({ nodes }: Group): Parts {
   };
 }
 
-/** What a thread reads of a row: its quads of the query and the key, its column's value, and what makes the gates. */
+/** What a thread reads of a row: its quads of the query and the key, and what makes the gates. */
 interface RowInputs {
   readonly q: Quad[];
   readonly key: Quad[];
-  readonly scalars: F32[];
+  readonly gates: F32[];
 }
 
 function gateInputs(io: Io, { node, gates }: Parts, row: U32, head: U32): F32[] {
@@ -61,29 +63,22 @@ function gatesOf(io: Io, { node, gates }: Parts, inputs: F32[], head: U32): { st
   return { strength, decay };
 }
 
-/** Visits rows in order. Nothing else would hide a row's loads, so they are issued while the one before is worked on. */
-function eachRow(
-  { k, site }: Io,
-  { firstRow, spanRows }: Tile,
-  load: (row: U32) => RowInputs,
-  visit: (row: U32, inputs: RowInputs) => void,
-): void {
-  const rows = { from: firstRow, below: firstRow.add(spanRows) };
-  if (site.capabilities.compact || site.stage.maxRows === 1) {
-    k.for("row", rows, (row) => visit(row, load(row)));
-    return;
-  }
-  const first = load(firstRow);
-  const [q, key] = [first.q, first.key].map((quads) => quads.map((quad) => k.var("held", quad)));
-  const scalars = first.scalars.map((value) => k.var("held", value));
-  k.for("row", rows, (row) => {
-    const next = load(k.let("nextRow", min(row.add(1), rows.below.sub(1))));
-    visit(row, { q, key, scalars });
-    for (const [i, held] of q.entries()) held.set(next.q[i]);
-    for (const [i, held] of key.entries()) held.set(next.key[i]);
-    for (const [i, held] of scalars.entries()) held.set(next.scalars[i]);
-  });
+/** What a row comes to without the state. With no norm, there are no factors. */
+interface RowFacts {
+  readonly strength: F32;
+  readonly decay: F32;
+  readonly kq: F32;
+  readonly keyFactor?: F32;
+  readonly queryFactor?: F32;
 }
+
+/** A row's queries and keys in workgroup memory. The spare quad keeps the rows in different banks. */
+function blockLayout(quads: number): Strided<"row" | "quad"> {
+  return new Strided({ row: COLUMNS, quad: 2 * LANES * quads + 1 });
+}
+
+/** Workgroup memory that a block of rows takes beside that: values, facts and sums. */
+const BLOCK_BYTES = 8192;
 
 /** Sums each dot product over a column's lanes. Rows take turns with two sets of places, so one barrier is enough. */
 function summed<Name extends string>(io: Io, row: U32, pairs: Partial<Record<Name, Quad[][]>>): Record<Name, F32> {
@@ -147,6 +142,7 @@ function recur(io: Io, parts: Parts): void {
   // Every lane has read the scale that one of them will replace.
   if (hasScales(shape, stateFormatOf(node))) k.storageBarrier();
   const valueColumn = k.let("valueColumn", head.mul(valueDim).add(min(column, valueDim - 1)));
+  const loadValue = (row: U32): F32 => k.let("v", inputRun(io, source, row, width).at(valueColumn.add(values)));
   const load = (row: U32): RowInputs => {
     const [q, key] = [queries, keys].map((section) => {
       const start = k.let("start", row.mul(width).add(shared.add(section)));
@@ -154,31 +150,78 @@ function recur(io: Io, parts: Parts): void {
       const floats = new Floats(k, io.input(source, "vec4f"), start, keyDim, aligned);
       return times(quads, (i) => k.let("x", floats.quad(lane.add(i * LANES), (i + 1) * LANES)));
     });
-    const v = k.let("v", inputRun(io, source, row, width).at(valueColumn.add(values)));
-    return { q, key, scalars: [v, ...gateInputs(io, parts, row, head)] };
+    return { q, key, gates: gateInputs(io, parts, row, head) };
   };
-  eachRow(io, span, load, (row, { q, key, scalars: [v, ...gates] }) => {
-    const { strength, decay } = gatesOf(io, parts, gates, head);
-
-    // The new state's product with the query follows from the old one's, so all sums can be taken at once.
-    const sums = summed<"hq" | "kq" | "hk" | "kk" | "qq">(io, row, {
-      hq: [own, q],
-      kq: [key, q],
-      ...(corrects && { hk: [own, key] }),
-      ...(norm && { kk: [key, key], qq: [q, q] }),
-    });
-    const normed = (x: F32, squares: F32): F32 => (norm ? x.mul(inverseSqrt(squares.add(norm.epsilon))) : x);
-    const news = corrects ? v.sub(decay.mul(normed(sums.hk, sums.kk))) : v;
-    const u = k.let("u", normed(strength.mul(news), sums.kk));
+  const ownPairs = ({ q, key }: RowInputs) => ({ kq: [key, q], ...(norm && { kk: [key, key], qq: [q, q] }) });
+  // The new state's product with the query follows from the old one's, so all sums can be taken at once.
+  const statePairs = (q: Quad[], key: Quad[]) => ({ hq: [own, q], ...(corrects && { hk: [own, key] }) });
+  const factsOf = ({ gates }: RowInputs, { kq, kk, qq }: Record<"kq" | "kk" | "qq", F32>): RowFacts => {
+    const [keyFactor, queryFactor] = norm
+      ? [kk, qq].map((sum) => k.let("factor", inverseSqrt(sum.add(norm.epsilon))))
+      : [];
+    return { ...gatesOf(io, parts, gates, head), kq, keyFactor, queryFactor };
+  };
+  const advance = (row: U32, key: Quad[], v: F32, facts: RowFacts, sums: Record<"hq" | "hk", F32>): void => {
+    const { strength, decay, kq, keyFactor, queryFactor } = facts;
+    const normed = (x: F32, factor?: F32): F32 => (factor ? x.mul(factor) : x);
+    const news = corrects ? v.sub(decay.mul(normed(sums.hk, keyFactor))) : v;
+    const u = k.let("u", normed(strength.mul(news), keyFactor));
     const renewed = own.map((old, i) => k.let("renewed", fma(key[i], u, old.mul(decay))));
     for (const [i, kept] of state.rounded(renewed, (bits) => largestOf(io, bits)).entries()) own[i].set(kept);
 
-    const read = normed(fma(sums.kq, u, decay.mul(sums.hq)), sums.qq);
+    const read = normed(fma(kq, u, decay.mul(sums.hq)), queryFactor);
     const result =
       node.op === "ssm_update" ? fma(vectorOf(io, node.skips).at(head), v, read) : read.mul(keyDim ** -0.5);
     const { buffer, start } = io.output(node.name, "f32");
     k.if(lane.eq(0), () => ifColumn(() => buffer.store(row.mul(node.width).add(valueColumn.add(start)), result)));
-  });
+  };
+
+  const end = k.let("end", span.firstRow.add(span.spanRows));
+  const rowByRow = (): void =>
+    k.for("row", { from: span.firstRow, below: end }, (row) => {
+      const [inputs, v] = [load(row), loadValue(row)];
+      const pairs = { ...statePairs(inputs.q, inputs.key), ...ownPairs(inputs) };
+      const sums = summed<"hq" | "hk" | "kq" | "kk" | "qq">(io, row, pairs);
+      advance(row, inputs.key, v, factsOf(inputs, sums), sums);
+    });
+
+  const layout = blockLayout(quads);
+  /** The lanes of each column first work out one row of a block, which leaves little to do in order. */
+  const blockByBlock = (): void => {
+    const staged = k.workgroup("staged", "vec4f", layout.end);
+    const stagedValues = k.workgroup("stagedValues", "f32", COLUMNS * COLUMNS);
+    const stagedFacts = k.workgroup("stagedFacts", "vec4f", 2 * COLUMNS);
+    const place = k.let("place", k.localIndex.mod(COLUMNS));
+    const quadAt = (row: U32, i: number): U32 => layout.index({ row, quad: lane.add(i * LANES) });
+    k.for("first", { from: span.firstRow, below: end, step: COLUMNS }, (first) => {
+      const rowAt = (offset: U32): U32 => k.let("row", min(first.add(offset), end.sub(1)));
+      const inputs = load(rowAt(place));
+      const ownValues = times(COLUMNS / LANES, (i) => loadValue(rowAt(lane.add(i * LANES))));
+      const facts = factsOf(inputs, summed<"kq" | "kk" | "qq">(io, u32(0), ownPairs(inputs)));
+      for (const [i, quad] of [...inputs.q, ...inputs.key].entries()) staged.store(quadAt(place, i), quad);
+      for (const [i, value] of ownValues.entries()) stagedValues.store(k.localIndex.add(i * THREADS), value);
+      k.if(lane.eq(0), () => {
+        stagedFacts.store(place, vec4f(facts.strength, facts.decay, facts.kq, facts.keyFactor ?? 1));
+        if (facts.queryFactor) stagedFacts.store(place.add(COLUMNS), vec4f(facts.queryFactor));
+      });
+      k.barrier();
+      k.for("offset", { below: min(end.sub(first), COLUMNS) }, (offset) => {
+        const [q, key] = times(2, (half) =>
+          times(quads, (i) => k.let("x", staged.at(quadAt(offset, half * quads + i)))),
+        );
+        const v = k.let("v", stagedValues.at(offset.mul(COLUMNS).add(place)));
+        const [strength, decay, kq, keyFactor] = lanesOf(k.let("facts", stagedFacts.at(offset)));
+        const factors = norm && { keyFactor, queryFactor: k.let("factor", stagedFacts.at(offset.add(COLUMNS)).x) };
+        const sums = summed<"hq" | "hk">(io, offset, statePairs(q, key));
+        advance(first.add(offset), key, v, { strength, decay, kq, ...factors }, sums);
+      });
+    });
+  };
+
+  const { stage, capabilities } = io.site;
+  const fits = 16 * layout.end + BLOCK_BYTES <= capabilities.workgroupBytes;
+  if (stage.maxRows > FEW_ROWS && fits && !capabilities.compact) blockByBlock();
+  else rowByRow();
   eachOwn((values, rows) => state.store(rows, values));
 }
 

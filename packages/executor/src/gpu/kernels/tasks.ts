@@ -10,7 +10,7 @@ import { WeightRow } from "./weights.js";
 
 const { min, u32 } = wgsl;
 
-// How a projection is dealt out to workgroups: x runs over the columns of each job, and y over the rows.
+// How a projection is dealt out to workgroups: one axis runs over the columns of each job, and one over the rows.
 
 /** A job, or the share of it that is in one part of a matrix larger than a binding. */
 interface Task {
@@ -40,7 +40,7 @@ export interface Tiling {
 function rowsOf(io: Io, { routed }: Projection, rows: number): Rows {
   if (routed) return rows === 1 ? singleRoute(io, routed) : groupedRoutes(io, routed, rows);
   if (io.site.stage.maxRows === 1) return { count: u32(1), input: () => u32(0), output: () => u32(0) };
-  const first = io.k.let("firstRow", io.k.workgroupId.y.mul(rows));
+  const first = io.k.let("firstRow", io.k.workgroupId.x.mul(rows));
   const count = io.k.let("rowsLeft", rowCount(io).sub(first));
   const run = (row: U32): U32 => first.add(min(row, count.sub(1)));
   return { count, input: run, output: run };
@@ -84,6 +84,8 @@ export function matmulLaunches(
   const across = ({ job, part }: Task): number =>
     ceilDiv(routed ? runLength(job.matmuls[0]) : part.rows, tiling.columns);
   const down = (rows: number): number => (routed ? mostGroups(routed, rows, tiling.rows) : ceilDiv(rows, tiling.rows));
+  // Workgroups start in the order of x, and those that read the same weights should meet them in the cache.
+  const rowsFirst = !routed && site.stage.maxRows > 1;
   const byJob = jobs.map((job) =>
     partsOf(job.matmuls[0].weight, site.capabilities).map((part, partIndex) => ({ job, partIndex, part })),
   );
@@ -94,7 +96,7 @@ export function matmulLaunches(
     return site.launch(
       name,
       tiling.threads,
-      (step) => [workgroups, down(step[site.rows]), 1],
+      (step) => (rowsFirst ? [down(step[site.rows]), workgroups, 1] : [workgroups, down(step[site.rows]), 1]),
       (io) => {
         const rows = rowsOf(io, projection, tiling.rows);
         const write = prepare(io, rows);
@@ -103,7 +105,7 @@ export function matmulLaunches(
           if (rest.length === 0) own();
           else io.k.if(place.lt(across(task)), own, () => branch(rest, place.sub(across(task))));
         };
-        branch(tasks, io.k.workgroupId.x);
+        branch(tasks, rowsFirst ? io.k.workgroupId.y : io.k.workgroupId.x);
       },
     );
   });

@@ -150,11 +150,14 @@ function matmul(io: Io, projection: Projection, shape: TileShape, share: Rows): 
   };
 }
 
-function shapeOf({ act, columns, routed }: Projection, { compact }: Capabilities): TileShape {
+function shapeOf({ act, columns, routed, jobs }: Projection, { compact }: Capabilities): TileShape {
   const threads = SIDE * SIDE;
   if (compact) return { threads, rows: 32, columns: 32, depth: 1 };
+  const depth = act === "f32" ? 1 : evenDepth(columns, 2);
+  // A router's few columns would leave most of a GPU idle under large tiles.
+  if (jobs[0].matmuls[0].op === "router") return { threads, rows: SIDE, columns: SIDE, depth };
   // An expert gets only a few of a prompt's rows.
-  return { threads, rows: routed ? 32 : 64, columns: 64, depth: act === "f32" ? 1 : evenDepth(columns, 2) };
+  return { threads, rows: routed ? 32 : 64, columns: 64, depth };
 }
 
 /** Matmuls with many rows on any device: both operands pass through workgroup memory, and sums stay in registers. */
