@@ -6,6 +6,13 @@ import { interpretedSubject } from "../src/subjects/subject.js";
 import { type Device, expectEveryKernelRight, thinned } from "./support/interpreted.js";
 import { complaints, DEVICES, HUGE, resultsOf, shapesWithout, THOROUGH } from "./support/run.js";
 
+const ON_MATRICES = [
+  ...["matrices", "matrix_masks", "rising", "softcap", "sinks"].map(
+    (suite) => `paged_attention.${suite}:numerics=fast`,
+  ),
+  "experts:numerics=fast",
+];
+
 /** What each device runs unless the run is thorough: all shapes on one, and on the rest those whose kernels differ. */
 const FILTERS: Record<Device, string[]> = {
   portable: [],
@@ -18,8 +25,21 @@ const FILTERS: Record<Device, string[]> = {
     "paged_attention.quantized",
     "sample:vocabulary=67",
   ],
-  matrix: ["linear.formats:numerics=fast", "linear.odd", "linear.tall", "linear.split", "fusion:numerics=fast"],
-  "small matrix": ["linear.odd", "linear.edges:numerics=fast", "fusion.products:numerics=fast"],
+  matrix: [
+    "linear.formats:numerics=fast",
+    "linear.odd",
+    "linear.tall",
+    "linear.split",
+    "fusion:numerics=fast",
+    ...ON_MATRICES,
+  ],
+  "small matrix": [
+    "linear.odd",
+    "linear.edges:numerics=fast",
+    "fusion.products:numerics=fast",
+    "paged_attention.rising",
+    "experts.gated:numerics=fast",
+  ],
 };
 
 describe("the shipped GPU kernels, interpreted", () => {

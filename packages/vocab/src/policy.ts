@@ -62,6 +62,12 @@ export function embedPipeline(table: Format): Pipeline {
   return pipelineOf("embed", { input: "i32", gather });
 }
 
+/** Attention may multiply in f16 where its cache is f16 and the matmuls around it may too. */
+function allowsHalves({ cache, activations, ranges = [] }: Policy, rows: number): boolean {
+  const choice = choiceFor(ranges, "linear:q", rows);
+  return cache === "f16" && (choice === "adaptive" ? activations.includes("f16") : choice === "f16");
+}
+
 /** The pipelines that a policy allows for a node, in a step of `rows` rows. A kernel must declare exactly one of them. */
 export function requiredPipelines(policy: Policy, op: Op, facts: NodeFacts = {}, rows = 1): Pipeline[] {
   const { weight = "f32", activations = "f32", sharedExpert = false } = facts;
@@ -78,11 +84,13 @@ export function requiredPipelines(policy: Policy, op: Op, facts: NodeFacts = {},
     state: policy.state,
     combine: sharedExpert ? "f32" : "none",
   };
+  const inHalves = op === "paged_attention" && allowsHalves(policy, rows);
   return [
     pipelineOf(op, {
       ...Object.fromEntries(steps.map((step) => [step, chosen[step] ?? "f32"])),
       ...(steps.includes("compare") && { output: "i32" }),
       ...(op.startsWith("act_quant:") && { output: op.slice("act_quant:".length) }),
     }),
+    ...(inHalves ? [pipelineOf(op, { cache: "f16", scores: "f16", softmax: "f16", accumulate: "f32" })] : []),
   ];
 }

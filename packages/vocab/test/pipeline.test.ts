@@ -13,6 +13,8 @@ import {
 import { BASE_OPS, type NodeFacts, type PolicyName } from "@plumbline/vocab/internal";
 import fc from "fast-check";
 import { describe, expect, test } from "vitest";
+import { parseActivations } from "../src/activations.js";
+import type { Policy } from "../src/policy.js";
 
 const TEXT = "bf16 -> [act bf16 | weight nvfp4/g16->bf16 | mma bf16*bf16 | accumulate f32 | scale f32] -> bf16";
 
@@ -107,7 +109,7 @@ describe("policies", () => {
 
   test.for<[PolicyName, Op, NodeFacts, string]>([
     ["exact", "kv_write", {}, "f32 -> [cache f32] -> f32"],
-    ["fast", "paged_attention", {}, "f32 -> [cache f16 | scores f32 | softmax f32 | accumulate f32] -> f32"],
+    ["exact", "paged_attention", {}, "f32 -> [cache f32 | scores f32 | softmax f32 | accumulate f32] -> f32"],
     ["fast", "ssm_update", {}, "f32 -> [state f32 | compute f32] -> f32"],
     ["fast", "embed", { weight: "q6_k" }, "i32 -> [gather q6_k] -> f32"],
     ["fast", "act_quant:int8/g32", {}, "f32 -> [compute f32] -> int8/g32"],
@@ -115,6 +117,20 @@ describe("policies", () => {
     ["exact", "blend", {}, "f32 -> [scatter f32 | combine none] -> f32"],
     ["exact", "blend", { sharedExpert: true }, "f32 -> [scatter f32 | combine f32] -> f32"],
   ])("%s %s %j", ([policy, op, facts, text]) => expect(required(policy, op, facts)).toEqual([text]));
+
+  test("attention may round to f16 only where its cache is f16 and its matmuls may too", () => {
+    const fast = policyNamed("fast");
+    const allowed = (policy: Policy, rows = 1) =>
+      requiredPipelines(policy, "paged_attention", {}, rows).map(formatPipeline);
+    expect(allowed(fast)).toEqual([
+      "f32 -> [cache f16 | scores f32 | softmax f32 | accumulate f32] -> f32",
+      "f32 -> [cache f16 | scores f16 | softmax f16 | accumulate f32] -> f32",
+    ]);
+    const ranged = { ...fast, ranges: parseActivations("1-32=f16,attn:f32;33-=f16") };
+    expect(
+      [allowed({ ...fast, cache: "q8_0" }), allowed(ranged, 32), allowed(ranged, 33)].map(({ length }) => length),
+    ).toEqual([1, 1, 2]);
+  });
 
   test.each(["Fast", "toString"])("%s is no policy", (name) => {
     expect(() => policyNamed(name as PolicyName)).toThrow(/allowed: exact, fast/);

@@ -61,7 +61,7 @@ export const GPU_RULES: readonly FusionRule[] = [
   rule("quant", "attention_row", 25, ["paged_attention", "act_quant"]),
   ...["gemv", "matrix_tile", "tile"].flatMap(matmulRules),
   rule("experts_gated_quant", "gemv", 21, [...GATED_EXPERTS, "act_quant"]),
-  ...["gemv", "tile"].map((kernel) => rule("experts_gated", kernel, 20, GATED_EXPERTS)),
+  ...["gemv", "matrix_tile", "tile"].map((kernel) => rule("experts_gated", kernel, 20, GATED_EXPERTS)),
   rule("residual", "blend", 20, ["blend", "residual_add"]),
   rule("delta", "recurrence", 10, ["l2_norm", maybe("concat"), "gdn_gates", "gdn_recurrence"]),
   rule("quant", "run_norm", 10, ["gated_rms_norm", "act_quant"]),

@@ -132,6 +132,39 @@ export const attentionCases = [
     build: ({ heads }, scene) => attention(scene, heads),
     script,
   }),
+  // What matrix units take: heads that share a pass over the keys or not, values in slices, and sizes that leave threads over.
+  ...cases("paged_attention.matrices", {
+    shapes: { heads: ["3x1x48x80", "2x2x64x256", "4x1x64"], numerics: ["fast"] },
+    inputs: { batch: ["0+33", "61+3,30+34"], fill: ["normal", "outliers"] },
+    build: ({ heads }, scene) => attention(scene, heads),
+    script,
+  }),
+  ...cases("paged_attention.matrix_masks", {
+    shapes: { reach: ["4-0", "39-0", "40-70"], numerics: ["fast"] },
+    inputs: { batch: ["0+65", "0+5,0+1,0+34", "125+35"] },
+    build({ reach }, scene) {
+      const [before, after] = reach.split("-").map(Number);
+      return attention(scene, "4x2x16", "none", after > 0 ? { before, after } : { window: before + 1 });
+    },
+    script,
+  }),
+  // Each page's keys outscore the last's, by a little or by a lot, so that the sums so far must be rescaled.
+  ...cases("paged_attention.rising", {
+    shapes: { rise: [3, 6], numerics: ["fast"] },
+    inputs: {},
+    build({ rise }, scene) {
+      const row = (value: (index: number) => number): number[] => Array.from({ length: 48 }, (_, i) => value(i));
+      const pages = [0, 1, 2, 3];
+      const q = scene.given(...pages.map((page) => row((i) => (i === 0 ? 1 - page / 16 : 0))));
+      const k = scene.given(...pages.map((page) => row((i) => (i === 0 ? rise * page : 0))));
+      const v = scene.given(...pages.map((page) => row((i) => (i % 4 === page ? 1 + i : 0))));
+      return pagedAttention(q, kvWrite(k, v, 48), 1);
+    },
+    script() {
+      const tokens = Array.from({ length: 4 * PAGE_TOKENS }, (_, position) => Math.floor(position / PAGE_TOKENS));
+      return [[spanOf(tokens.slice(0, 60))], [spanOf(tokens.slice(60), { position: 60 })]];
+    },
+  }),
   ...cases("paged_attention.long", {
     shapes: { heads: ["4x2x16"], numerics: ["fast"] },
     inputs: { batch: ["8191+1", "8400+1", "32766+1", "2046+4", "1000+33"] },

@@ -13,15 +13,12 @@ import { addDot, LOWEST, lanesOf, maxOf, type Quad, sumOf, type U32 } from "./ar
 import { queryTile, type TokenRow, tokenRow, windowStart } from "./batch.js";
 import { HeadCache } from "./cache.js";
 import { foldOver, rolled } from "./loops.js";
-import { biased, sinkOf, softcapped, withinKeys } from "./softmax.js";
+import { biased, MOST_KEYS, sinkOf, softcapped, withinKeys } from "./softmax.js";
 
 const { exp, f32, fma, max, min, select, vec4f, vec4u } = wgsl;
 
 /** Teams in a workgroup. Each has four queries. */
 const TEAMS = QUERY_TILE / 4;
-
-/** More than any context, and safe to add to a position. */
-const MOST_KEYS = 2 ** 30;
 
 /** Threads in a team. They divide the keys to score them, then the head's quads to sum values. */
 function lanesFor({ headDim }: NodeOf<"paged_attention">, { workgroupBytes, compact }: Capabilities): number {

@@ -16,11 +16,11 @@ const { bitcast, max, pack2x16float, select, u32, unpack2x16float, vec2u, vec4f 
 const RUN_QUADS = SCALED_RUN / 4;
 
 /** The bits of 65504. */
-const F16_MAX_BITS = 0x477fe000;
+export const F16_MAX_BITS = 0x477fe000;
 /** The bits of 127 times that. */
 const Q8_MAX_BITS = 0x4afde040;
 
-function packed(values: Quad): Expr<"vec2u"> {
+export function packed(values: Quad): Expr<"vec2u"> {
   return vec2u(pack2x16float(values.xy), pack2x16float(values.zw));
 }
 
@@ -82,11 +82,16 @@ export class HeadCache {
     const { format } = this.layout;
     const [name, index] = [entry.part[0], this.#codesAt(entry, quad)];
     if (format === "f32") return k.let(name, io.cache("vec4f").at(index));
-    if (format === "f16") return unpacked(k.let(name, io.cache("vec2u").at(index)));
+    if (format === "f16") return unpacked(this.halves(entry, quad));
     const bytes = spreadBytes(k, k.let(name, io.cache("u32").at(index)));
     const scales = io.cache("u32").at(this.#scalesAt(entry, quad));
     if (format === "fp8") return fromCodes(k, E4M3, bytes).mul(bitcast("f32", scales));
     return vec4f(bitcast("vec4i", bytes.shl(24)).shr(24)).mul(unpack2x16float(scales).at(quad.div(QUADS).and(1)));
+  }
+
+  /** A quad of an f16 cache, as it is stored. */
+  halves(entry: CacheEntry, quad: U32): Expr<"vec2u"> {
+    return this.io.k.let(entry.part[0], this.io.cache("vec2u").at(this.#codesAt(entry, quad)));
   }
 
   /** The values as a later step would load them. */

@@ -1,6 +1,7 @@
 import type { Capabilities } from "../device.js";
 import type { GpuKernel } from "../site.js";
 import { argmaxKernel } from "./argmax.js";
+import { attentionMatrixKernels } from "./attention-matrix.js";
 import { attentionRowKernel } from "./attention-row.js";
 import { attentionTileKernel } from "./attention-tile.js";
 import { elementwiseKernels } from "./elementwise.js";
@@ -26,6 +27,7 @@ export function gpuKernels(capabilities: Capabilities): GpuKernel[] {
     ...matrixTileKernels(capabilities),
     tileKernel(capabilities),
     attentionRowKernel,
+    ...attentionMatrixKernels(capabilities),
     attentionTileKernel,
     headsKernel,
     rowKernel,

@@ -1,5 +1,4 @@
 import { type BufferRef, type Expr, wgsl } from "@plumbline/ir";
-import type { Var } from "@plumbline/ir/internal";
 import { declaring, matmulsIn } from "../../backend/declare.js";
 import { ceilDiv, times } from "../../base/counting.js";
 import type { Capabilities } from "../device.js";
@@ -9,18 +8,15 @@ import { layoutOfValue } from "./activations.js";
 import { sumOf, type U32, wordAt } from "./arithmetic.js";
 import { FORMULAS } from "./formulas.js";
 import { FEW_ROWS } from "./gemv.js";
+import { hasMatrixUnits, type MatrixUnits, OCTET, type Sum } from "./matrix-units.js";
 import { type Projection, prepareEpilogue, projectionOf, type Rows, storeResult } from "./projection.js";
 import { dealt, evenDepth, type Stager, sweep, type TileShape, tilingOf, weightStagers } from "./staging.js";
 import { type Columns, matmulLaunches } from "./tasks.js";
 
 const { bitcast, matrixType, subgroupMatrixMultiplyAccumulate, vec4u, zeroMatrix } = wgsl;
 
-/** f16 values in one 16-byte element of workgroup memory. */
-const OCTET = 8;
 /** Results whose loads a thread issues before it stores any. */
 const BATCH = 8;
-
-type Sum = Var<`subgroup_matrix_result<${string}>`>;
 
 interface MatrixShape extends TileShape {
   /** The side of a subgroup matrix. */
@@ -53,7 +49,7 @@ class MatrixTile {
   ) {
     const { k } = io;
     const { rows, columns, depth, side, down, across, layers } = shape;
-    this.#rowOctets = layoutOfValue(io, projection.source, "f16").codes.strides.row / 4;
+    this.#rowOctets = (ceilDiv(projection.columns, BLOCK) * BLOCK) / OCTET;
     this.#stepOctets = (depth * BLOCK) / OCTET;
     this.#stride = this.#stepOctets + 1;
     this.#resultStride = columns / 4 + 1;
@@ -147,9 +143,10 @@ class MatrixTile {
       const stores = times(batch, (i) => {
         const rowInBand = k.let("rowInBand", first.add(i * rowsAtOnce));
         const row = k.let("row", share.output(rowInBand.add(firstRow)));
-        const scaleWord = k.let("scaleWord", layoutOfValue(io, projection.source, "f16").scales.index({ row }));
+        const token = projection.routed ? row.div(projection.routed.used) : row;
+        const scaleWord = k.let("scaleWord", layoutOfValue(io, projection.source, "f16").scales.index({ row: token }));
         const scale = k.let("rowScale", bitcast("f32", wordAt(this.#x, scaleWord)));
-        const finish = prepareEpilogue(io, projection, job, row, column);
+        const finish = prepareEpilogue(io, projection, job, row, column, share.expert);
         return () => {
           const result = k.let("result", finish(job.matmuls.map((_, index) => sumAt(rowInBand, index).mul(scale))));
           const wanted = rowInBand.add(firstRow).lt(share.count).and(own.has(offset));
@@ -166,7 +163,21 @@ class MatrixTile {
  * From sweeps on an H200. Smaller tiles keep a large GPU full when the matrix is small. Where it can, each shape gives
  * every thread a block of each matmul to stage, since a load that only some threads use is not issued early.
  */
-function shapeOf(projection: Projection, { side, subgroupSize }: NonNullable<Capabilities["matrix"]>): MatrixShape {
+function shapeOf(projection: Projection, { side, subgroupSize }: MatrixUnits): MatrixShape {
+  if (projection.routed) {
+    // An expert gets only a few of a prompt's rows, so its tile is low and wide.
+    const [threads, depth] = [8 * subgroupSize, evenDepth(projection.columns, 2)];
+    return {
+      threads,
+      rows: 4 * side,
+      columns: Math.min(16 * side, threads),
+      depth,
+      side,
+      down: 1,
+      across: 8,
+      layers: 1,
+    };
+  }
   const weightRows = projection.jobs.flatMap((job) => job.matmuls).reduce((sum, { width }) => sum + width, 0);
   const gated = projection.jobs[0].matmuls.length > 1;
   const large = weightRows >= 3072;
@@ -179,23 +190,24 @@ function shapeOf(projection: Projection, { side, subgroupSize }: NonNullable<Cap
 
 /** Matmuls with many rows on matrix units: f16 operands, f32 sums. */
 export function matrixTileKernels(capabilities: Capabilities): GpuKernel[] {
-  const { matrix, workgroupBytes, compact } = capabilities;
-  if (!matrix || compact || workgroupBytes < 2560 * matrix.side || matrix.subgroupSize > 32) return [];
-  // The epilogue gives each column of a tile a thread.
-  if (matrix.subgroupSize < matrix.side) return [];
+  if (!hasMatrixUnits(capabilities)) return [];
   const kernel: GpuKernel = {
     id: "matrix_tile",
-    ops: ["linear", "lm_head"],
+    ops: ["linear", "lm_head", "expert_gate_up", "expert_down"],
     rows: [FEW_ROWS + 1, Infinity],
     declare: declaring({
       ...matmulsIn({ act: "f16", operand: "f16", accumulate: "f32" }),
       ...FORMULAS,
       split: { move: "f32" },
     }),
-    accepts: (group) => projectionOf(group, capabilities) !== undefined,
+    accepts(group) {
+      const projection = projectionOf(group, capabilities);
+      // Only a whole row is padded to blocks, so the routes within one must be whole blocks.
+      return projection !== undefined && (!projection.routed?.perRoute || projection.columns % BLOCK === 0);
+    },
     launches(site) {
       const projection = projectionOf(site.group, capabilities) as Projection;
-      const shape = shapeOf(projection, matrix);
+      const shape = shapeOf(projection, capabilities.matrix);
       return matmulLaunches(site, "matrix_tile", projection, tilingOf(projection, shape), (io, rows) => {
         const tile = new MatrixTile(io, projection, shape, rows);
         return (columns) => tile.compute(columns);

@@ -1,5 +1,4 @@
-// What both attention kernels do to a score.
-
+// What the attention kernels do to a score.
 import { type Expr, type NodeOf, wgsl } from "@plumbline/ir";
 import { biasRadius } from "@plumbline/ir/internal";
 import type { Io } from "../site.js";
@@ -9,6 +8,9 @@ import { type F32, softcap, type U32 } from "./arithmetic.js";
 const { max, min } = wgsl;
 
 type Attention = NodeOf<"paged_attention">;
+
+/** More than any context, and safe to add to a position. */
+export const MOST_KEYS = 2 ** 30;
 
 export function softcapped({ k }: Io, node: Attention, score: F32): F32 {
   return node.softcap ? softcap(k, score, node.softcap) : score;

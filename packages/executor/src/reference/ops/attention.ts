@@ -1,9 +1,24 @@
 import type { NodeOf } from "@plumbline/ir";
 import { biasRadius, reachOf } from "@plumbline/ir/internal";
+import { stepValue } from "@plumbline/vocab";
 import type { Span } from "../../backend/backend.js";
-import { type Bounded, bounded, DIVISION, exact, expError, roundings, slice, TINY, ULP, unknown } from "../bounded.js";
+import type { PlannedNode } from "../../plan/plan.js";
+import {
+  asHalves,
+  type Bounded,
+  bounded,
+  DIVISION,
+  exact,
+  expError,
+  roundings,
+  slice,
+  TINY,
+  ULP,
+  unknown,
+} from "../bounded.js";
 import { dot } from "../math.js";
 import { type CacheEntry, type Context, type ReferenceOp, type Row, rowByRow } from "../op.js";
+import { roundToF16 } from "../rounding.js";
 import { cacheIndex } from "./kv-write.js";
 
 type Attention = NodeOf<"paged_attention">;
@@ -15,6 +30,14 @@ const NO_BIAS: Bias = () => 0;
 
 function firstKey(node: Attention, position: number): number {
   return Math.max(0, position - reachOf(node.mask).before);
+}
+
+/** The relative error of a softmax weight in f16, and the share of the peak's weight below which it may be lost. */
+const HALF_WEIGHT = { error: 2 ** -10, least: 2 ** -21 };
+
+/** On matrix units, `scores` rounds the queries to f16 and `softmax` its weights. */
+function isHalf({ pipeline }: Partial<PlannedNode>, step: "scores" | "softmax"): boolean {
+  return pipeline !== undefined && stepValue(pipeline, step)?.precision === "f16";
 }
 
 /** The `cacheIndex` of each key that a row attends to. */
@@ -114,14 +137,17 @@ function attendHead(
   const scored = history.map(({ key }, t) => withBias(scoreOf(node, query, key), bias(0, t)));
   const shares = sharesOf([...scored, ...sinks.map((score) => ({ score, error: TINY }))]);
   const zeros = exact(new Float32Array(out.length));
-  const summing = roundings(2 * shares.length + DIVISION + 2);
+  // Weights are rounded for the values' sum alone: the total that divides it is of the unrounded ones.
+  const rounding = isHalf(node, "softmax") ? HALF_WEIGHT : { error: 0, least: 0 };
+  const summing = roundings(2 * shares.length + DIVISION + 2) + rounding.error;
   const sums = new Float64Array(out.length);
   for (const [t, { mass, most }] of shares.entries()) {
     const { values, errors } = history[t]?.value ?? zeros;
     for (let i = 0; i < out.length; i++) {
       // Shares add up to 1, so a wrong one matters only as far as its value is from the result.
       const moved = (most - mass) * Math.abs(values[i] - out[i]);
-      sums[i] += moved + most * (errors[i] + summing * (Math.abs(values[i]) + errors[i]));
+      const size = Math.abs(values[i]) + errors[i];
+      sums[i] += moved + most * (errors[i] + summing * size) + rounding.least * size;
     }
   }
   const leastTotal = shares.reduce((sum, { least }) => sum + least, 0);
@@ -181,12 +207,18 @@ function biasOf(node: Attention, { weights }: Context<unknown>, { position }: Ro
 
 export const attentionOp: ReferenceOp<"paged_attention"> = {
   compute: rowByRow((node, [query], context, row) =>
-    attention(node, query, historyOf(node, context, row), sinksOf(node, context), biasOf(node, context, row)),
+    attention(
+      node,
+      isHalf(node, "scores") ? query.map(roundToF16) : query,
+      historyOf(node, context, row),
+      sinksOf(node, context),
+      biasOf(node, context, row),
+    ),
   ),
   bound: rowByRow((node, [query], context, row) =>
     attentionBound(
       node,
-      query,
+      isHalf(node, "scores") ? asHalves(query, query.values.map(roundToF16)) : query,
       historyOf(node, context, row),
       sinksOf(node, context),
       context.chosenHeads?.(node),

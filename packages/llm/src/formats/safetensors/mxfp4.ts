@@ -37,9 +37,12 @@ function joined(name: string, codes: Entry, scales?: Entry): Tensor {
     file.read(offset + firstRow * rowBytes, rowCount * rowBytes);
   return {
     ...storedTensor(codes.file, codes.offset, name, "mxfp4", scales.shape.with(-1, blocks * BLOCK_VALUES)),
-    read: async (...range) =>
+    read: async (firstRow, rowCount) =>
       ggmlBlocks(
-        ...(await Promise.all([rowsOf(codes, blocks * CODE_BYTES, ...range), rowsOf(scales, blocks, ...range)])),
+        ...(await Promise.all([
+          rowsOf(codes, blocks * CODE_BYTES, firstRow, rowCount),
+          rowsOf(scales, blocks, firstRow, rowCount),
+        ])),
       ),
   };
 }
