@@ -2,6 +2,7 @@
 import { randomFillSync } from "node:crypto";
 import { closeSync, existsSync, openSync, renameSync, writeSync } from "node:fs";
 import { join } from "node:path";
+import { OWN_SHAPES } from "./shapes.mjs";
 import { vocabularyKeys } from "./vocabulary.mjs";
 
 const QWEN = { family: "qwen3", heads: 16, kvHeads: 8, headDim: 128, vocabulary: 151_936, tied: true };
@@ -35,6 +36,7 @@ const SHAPES = {
     experts: 128,
     tied: false,
   },
+  ...OWN_SHAPES,
 };
 
 /** `scales` are the bits of the f16 values that each block starts with. */
@@ -43,6 +45,8 @@ const TYPES = {
   q4_0: { id: 2, values: 32, bytes: 18, scales: [0x1c19] },
   q8_0: { id: 8, values: 32, bytes: 34, scales: [0x0c19] },
   q4_k: { id: 12, values: 256, bytes: 144, scales: [0x068e, 0x1225] },
+  // Its scale is one byte, and the next holds two codes.
+  mxfp4: { id: 39, values: 32, bytes: 17, scales: [0x9178] },
 };
 
 /** Of a gated delta net's keys and values. Every fourth layer of such a model attends instead. */
@@ -50,6 +54,8 @@ const DELTA_DIM = 128;
 const ATTENDS_EVERY = 4;
 
 const ALIGNMENT = 32;
+/** Blocks that are made at once: a whole number of alignments, and far below the limit on a write. */
+const RUN_BLOCKS = 2 ** 20;
 const u32 = (value) => Buffer.from(Uint32Array.of(value).buffer);
 const u64 = (value) => Buffer.from(BigUint64Array.of(BigInt(value)).buffer);
 const text = (value) => Buffer.concat([u64(Buffer.byteLength(value)), Buffer.from(value)]);
@@ -58,7 +64,9 @@ const padding = (length) => Buffer.alloc(-length & (ALIGNMENT - 1));
 function entry([key, value]) {
   if (typeof value === "string") return [text(key), u32(8), text(value)];
   if (Array.isArray(value)) {
-    const [type, encode] = typeof value[0] === "string" ? [8, text] : [5, u32];
+    const [type, encode] = { string: [8, text], number: [5, u32], boolean: [7, (flag) => Buffer.of(flag)] }[
+      typeof value[0]
+    ];
     return [text(key), u32(9), u32(type), u64(value.length), Buffer.concat(value.map(encode))];
   }
   if (value.float) return [text(key), u32(6), Buffer.from(Float32Array.of(value.float).buffer)];
@@ -93,7 +101,7 @@ function deltaDimensions(hidden, heads) {
   };
 }
 
-function metadataOf({ family, layers, hidden, ffn, heads, kvHeads, headDim, vocabulary, experts, deltaHeads }) {
+function metadataOf({ family, layers, hidden, ffn, heads, kvHeads, headDim, vocabulary, experts, deltaHeads, keys }) {
   const own = {
     vocab_size: vocabulary,
     block_count: layers,
@@ -108,6 +116,7 @@ function metadataOf({ family, layers, hidden, ffn, heads, kvHeads, headDim, voca
     "rope.freq_base": { float: 500_000 },
     ...(experts && { expert_count: experts, expert_used_count: 8, expert_feed_forward_length: ffn }),
     ...(deltaHeads && deltaMetadata(deltaHeads)),
+    ...keys,
   };
   const prefixed = Object.entries(own).map(([key, value]) => [`${family}.${key}`, value]);
   return [["general.architecture", family], ...prefixed, ...vocabularyKeys(vocabulary)];
@@ -163,8 +172,12 @@ export function syntheticModel(name, folder) {
   if (existsSync(path)) return path;
 
   let end = 0;
-  const tensors = dimensionsOf(SHAPES[shape]).map(([tensor, dimensions]) => {
-    const type = dimensions.length === 1 || /(gate_inp|conv1d)$/.test(tensor) ? TYPES.f32 : TYPES[format];
+  const { tensors: listed = dimensionsOf(SHAPES[shape]), expertType = format } = SHAPES[shape];
+  const tensors = listed.map(([tensor, dimensions]) => {
+    const isFloat = dimensions.length === 1 || /(gate_inp|conv1d|bias)$/.test(tensor);
+    const type = TYPES[isFloat ? "f32" : tensor.endsWith("_exps") ? expertType : format];
+    if (dimensions[0] % type.values)
+      throw new Error(`${shape} has rows of ${dimensions[0]}, which ${format} does not divide.`);
     const bytes = (dimensions.reduce((a, b) => a * b) / type.values) * type.bytes;
     const stored = /(ssm_a|bias)$/.test(tensor) ? tensor : `${tensor}.weight`;
     const info = [text(stored), u32(dimensions.length), ...dimensions.map(u64), u32(type.id), u64(end)];
@@ -176,7 +189,10 @@ export function syntheticModel(name, folder) {
   const file = openSync(`${path}.part`, "w");
   const write = (data) => [data, padding(data.length)].map((bytes) => writeSync(file, bytes));
   write(Buffer.concat([...counts, ...metadata.flatMap(entry), ...tensors.flatMap(({ info }) => info)]));
-  for (const tensor of tensors) write(dataOf(tensor));
+  for (const tensor of tensors) {
+    const run = RUN_BLOCKS * tensor.type.bytes;
+    for (let left = tensor.bytes; left > 0; left -= run) write(dataOf({ ...tensor, bytes: Math.min(left, run) }));
+  }
   closeSync(file);
   renameSync(`${path}.part`, path);
   return path;
