@@ -9,6 +9,7 @@ import { hostModel } from "../src/worker/host.js";
 import { loadModelInWorker } from "../src/worker/index.js";
 import { connectModel } from "../src/worker/proxy.js";
 import { seal, unseal } from "../src/worker/wire.js";
+import { goldenBytes } from "./checkpoint/fixtures.js";
 import { TOOL_TEMPLATE } from "./tool-template.js";
 
 const LLAMA = golden("models/llama/model.gguf");
@@ -99,6 +100,14 @@ describe("a model in a worker is a Model", () => {
     const here = await loadModel(bert, OPTIONS);
     onTestFinished(() => here.dispose());
     expect(await (await connect(bert)).embed(["a river", "the sea"])).toEqual(await here.embed(["a river", "the sea"]));
+  });
+
+  test("it reranks, through the model's template", async () => {
+    const source = golden("models/qwen3_rerank");
+    const { query, documents, scores } = JSON.parse(goldenBytes("qwen3_rerank/expected.json").toString());
+    const reranker = await connect(source);
+    expect(reranker.reranks).toBe(true);
+    expect(await reranker.rerank(query, [documents[1]])).toEqual([expect.closeTo(scores[1], 2)]);
   });
 
   test("requests at once each get their own answer", async () => {

@@ -1,5 +1,5 @@
 import { existsSync, readFileSync, writeFileSync } from "node:fs";
-import { join } from "node:path";
+import { join, relative } from "node:path";
 import { beforeEach, describe, expect, onTestFinished, test, vi } from "vitest";
 import { golden } from "../../../../test/support/goldens.js";
 import {
@@ -10,7 +10,7 @@ import {
   pullModel,
   removeCachedModel,
 } from "../../src/index.js";
-import { contents, filesUnder, goldenBytes, isolate, refusalOf, saved } from "../checkpoint/fixtures.js";
+import { contents, filesUnder, goldenBytes, isolate, opened, refusalOf, saved } from "../checkpoint/fixtures.js";
 import { FileServer, MockHub } from "../checkpoint/servers.js";
 import { ollamaBlob, ollamaManifest, pullAsOllama, takeAsPython } from "./other-clients.js";
 
@@ -31,6 +31,19 @@ beforeEach(() => {
 const names = async (): Promise<string[]> => (await listCachedModels()).map((model) => model.name);
 
 describe("a pull", () => {
+  test("has the files of an embedder's modules", async () => {
+    const folder = golden("models/embedding_gemma");
+    const paths = filesUnder(folder).filter((path) => !path.endsWith(".gguf"));
+    const hub = await MockHub.start(
+      Object.fromEntries(paths.map((path) => [relative(folder, path), readFileSync(path)])),
+    );
+    await pullModel("owner/model");
+    hub.isDown = true;
+    expect(await contents("owner/model", { offline: true })).toEqual(await contents(folder));
+    const { config } = await opened("owner/model", { offline: true });
+    expect(config.head).toEqual((await opened(folder)).config.head);
+  });
+
   test.each(["the Hub", "a file's URL", "a folder's URL"])("from %s then loads with no network", async (kind) => {
     await MockHub.start(folderFiles);
     const { url } = await FileServer.start({ ...folderFiles, "m.gguf": MODEL });
