@@ -4,7 +4,7 @@
 //
 // The module exports `wasmBytes()`, and the type `Exports` with the signature of each exported function.
 import { createHash } from "node:crypto";
-import { existsSync, mkdirSync, readdirSync, readFileSync, renameSync, writeFileSync } from "node:fs";
+import { existsSync, mkdirSync, readFileSync, renameSync, writeFileSync } from "node:fs";
 import { dirname, join, resolve } from "node:path";
 import { fileURLToPath } from "node:url";
 
@@ -60,16 +60,19 @@ function write(path, text) {
   renameSync(`${path}.${process.pid}`, path);
 }
 
-// Turbo runs this after any change to the package, and most leave the AssemblyScript as it was.
-const sources = readdirSync("assembly", { recursive: true }).filter((file) => file.endsWith(".ts"));
+// Turbo runs this after any change to the package, and most leave the files that the entry imports as they were.
+const sources = new Set([entry]);
+for (const file of sources) {
+  for (const [, name] of readFileSync(file, "utf8").matchAll(/from "(\.[^"]+)"/g)) {
+    sources.add(join(dirname(file), `${name}.ts`));
+  }
+}
 const tools = [import.meta.url, import.meta.resolve("assemblyscript/package.json")].map((url) => fileURLToPath(url));
-const texts = [...tools, ...sources.sort().map((file) => join("assembly", file))].map((path) =>
-  readFileSync(path, "utf8"),
-);
+const texts = [...tools, ...sources].map((path) => readFileSync(path, "utf8"));
 const cached = join(
   CACHE,
   createHash("sha256")
-    .update(JSON.stringify([entry, flags, sources, texts]))
+    .update(JSON.stringify([entry, flags, texts]))
     .digest("hex"),
 );
 if (!existsSync(cached)) write(cached, await compile());

@@ -25,6 +25,10 @@ const { metafile, outputFiles } = await build({
 /** Fetched only for a schema or a tool, an adapter, or a `Program` of the user's own. */
 const ON_REQUEST = /llm\/src\/(grammar\/|generation\/constraint|lora\/)|executor\/src\/programs\//;
 const LORA = /llm\/src\/lora\//;
+/** A page takes one build of the CPU's kernels. */
+const BUILDS = [/generated\/(more-)?relaxed/, /generated\/(more-)?plain/];
+/** What only some weight formats need: codebooks, and more kernels. */
+const FORMAT_DATA = /grids\/gaps|generated\/more-/;
 const FAMILY = /llm\/src\/models\/(?!registry)[\w-]+\.ts$/;
 
 /** The entry, and every chunk that it can come to load for one family or an adapter. */
@@ -41,14 +45,31 @@ function chunksFor(family?: string): Set<string> {
 
 const chunks = chunksFor();
 
-test("loadModel, with every backend and any one family, is under 350 KB gzipped", () => {
+test("loadModel, with every backend and weight format and any one family, is under 350 KB gzipped", () => {
   const sizes = new Map(outputFiles.map(({ path, contents }) => [basename(path), gzipSync(contents).length]));
   const families = Object.keys(metafile.inputs).filter((input) => FAMILY.test(input));
-  const totals = families.map((family) =>
-    [...chunksFor(family)].reduce((sum, chunk) => sum + Number(sizes.get(basename(chunk))), 0),
+  const isOf = (build: RegExp, chunk: string): boolean => build.test(metafile.outputs[chunk].entryPoint ?? "");
+  const totals = families.flatMap((family) =>
+    BUILDS.map((unused) =>
+      [...chunksFor(family)]
+        .filter((chunk) => !isOf(unused, chunk))
+        .reduce((sum, chunk) => sum + Number(sizes.get(basename(chunk))), 0),
+    ),
   );
   expect(families.length).toBeGreaterThan(0);
   expect(Math.max(...totals)).toBeLessThan(LIMIT_BYTES);
+});
+
+test("codebooks, and the kernels of the less common formats, are in chunks of their own", () => {
+  const holders = Object.values(metafile.outputs).filter(({ inputs }) =>
+    Object.keys(inputs).some((input) => FORMAT_DATA.test(input)),
+  );
+  expect(holders.map(({ inputs }) => Object.keys(inputs).length)).toEqual([1, 1, 1]);
+  const imports = Object.values(metafile.inputs).flatMap((input) => input.imports);
+  const kinds = imports
+    .filter(({ path }) => FORMAT_DATA.test(path))
+    .map(({ kind, external }) => (external ? "erased" : kind));
+  expect(kinds).not.toContain("import-statement");
 });
 
 test("a page that does not ask for a worker has none of it", () => {

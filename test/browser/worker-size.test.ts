@@ -5,14 +5,14 @@ import { expect, test } from "vitest";
 import { workerSource } from "../../packages/llm/src/worker/generated/main.js";
 import { PIECES } from "../../packages/llm/src/worker/generated/pieces.js";
 
-test("loadModelInWorker, with its script and the CPU's kernels, is under 350 KB gzipped", async () => {
+test("loadModelInWorker, with its script and the CPU's kernels for the common formats, is under 350 KB gzipped", async () => {
   const { outputFiles } = await build({
     stdin: {
       contents: 'export { loadModelInWorker } from "@plumbline/llm/worker";',
       resolveDir: fileURLToPath(new URL(".", import.meta.url)),
     },
     conditions: ["plumbline-source"],
-    external: ["./compiler.js", "./idna.js", "./plain.js"],
+    external: ["./compiler.js", "./idna.js", "./plain.js", "./morePlain.js", "./moreRelaxed.js", "./programs.js"],
     bundle: true,
     minify: true,
     format: "esm",
@@ -24,7 +24,7 @@ test("loadModelInWorker, with its script and the CPU's kernels, is under 350 KB 
 
 test.for(Object.keys(PIECES))("the worker's script leaves out %s, and asks for it", async (name) => {
   const { data } = await PIECES[name]();
-  expect(data.length).toBeGreaterThan(100_000);
+  expect(data.length).toBeGreaterThan(50_000);
   expect(workerSource.includes(`globalThis.pieces.${name}`)).toBe(true);
   expect(new RegExp(`"${name}"[^\\]]*\\]\\.map\\(globalThis\\.fetchPiece\\)`).test(workerSource)).toBe(true);
 });

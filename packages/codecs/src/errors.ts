@@ -3,6 +3,7 @@ import { PlumblineError } from "@plumbline/vocab";
 export type CodecErrorCode =
   | "unknown-codec"
   | "decode-only"
+  | "not-loaded"
   | "bad-definition"
   | "bad-option"
   | "wrong-position"

@@ -1,4 +1,4 @@
-export { layoutOf, registerBlockFormat } from "./blocks/formats.js";
+export { layoutOf, loadCodebooks, registerBlockFormat } from "./blocks/formats.js";
 export { toPlanes } from "./blocks/repack.js";
 export type { ProductQuantizer } from "./codecs/product.js";
 export type { Answer } from "./contract/answer.js";

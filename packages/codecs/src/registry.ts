@@ -1,5 +1,5 @@
-import { BLOCK_FORMATS } from "@plumbline/vocab";
-import { type BlockFormat, parseFormat } from "@plumbline/vocab/internal";
+import { BLOCK_FORMATS, DECODE_ONLY_FORMATS } from "@plumbline/vocab";
+import { type BlockFormat, type DecodeOnlyFormat, parseFormat } from "@plumbline/vocab/internal";
 import { type AffineOptions, affineCodec } from "./codecs/affine.js";
 import { type BlockOptions, blockCodec } from "./codecs/blocks.js";
 import { FLOAT_NAMES, type FloatName, floatCodec, type OverflowOptions } from "./codecs/floats.js";
@@ -20,7 +20,9 @@ let factories: Map<string, Factory> | undefined;
 function allFactories(): Map<string, Factory> {
   factories ??= new Map<string, Factory>([
     ...FLOAT_NAMES.map((name) => [name, (options: OverflowOptions) => floatCodec(name, options)] as const),
-    ...BLOCK_FORMATS.map((name) => [name, (options: BlockOptions) => blockCodec(name, options)] as const),
+    ...[...BLOCK_FORMATS, ...DECODE_ONLY_FORMATS].map(
+      (name) => [name, (options: BlockOptions) => blockCodec(name, options)] as const,
+    ),
     ["affine", affineCodec],
     ["pq", productCodec],
     ["lossless", () => losslessCodec("lossless", "tensor.f32")],
@@ -31,7 +33,7 @@ function allFactories(): Map<string, Factory> {
 
 function isScaledFormat(name: string): name is ScaledFormat {
   try {
-    return parseFormat(name, "weight").includes("/");
+    return /^(fp8|int8|..fp4)\//.test(parseFormat(name, "weight"));
   } catch {
     return false;
   }
@@ -41,7 +43,7 @@ type FromFloats<Options, Out extends Position> = { options: Options; codec: Code
 
 /** The options and the type of each codec that is built in. */
 type BuiltIn = { [Name in FloatName]: FromFloats<OverflowOptions, `tensor.${Name}`> } & {
-  [Name in BlockFormat]: FromFloats<BlockOptions, "bytes">;
+  [Name in BlockFormat | DecodeOnlyFormat]: FromFloats<BlockOptions, "bytes">;
 } & {
   affine: FromFloats<AffineOptions, "tensor.u8">;
   pq: { options: ProductOptions; codec: ProductQuantizer };

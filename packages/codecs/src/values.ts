@@ -3,7 +3,7 @@ import type { Storage } from "./blocks/description.js";
 import { type AnyBlockFormat, blockShapeOf } from "./blocks/formats.js";
 import { toPlanes } from "./blocks/repack.js";
 import { CodecError, wholeCount } from "./errors.js";
-import { BF16, decodeMinifloat, encodeMinifloat, F16 } from "./floats/minifloat.js";
+import { BF16, decodeMinifloat, E4M3, encodeMinifloat, F16 } from "./floats/minifloat.js";
 import { decodePlanes } from "./layout/decode.js";
 import { encodeCarrier } from "./scaled/bytes.js";
 import { type EncodeOptions, encodeBlocks } from "./search/encode.js";
@@ -15,6 +15,7 @@ export function storageOf(format: StoredFormat): Storage {
   if (format === "f32") return { blockValues: 1, blockBytes: 4, ggmlType: 0 };
   if (format === "f16") return { blockValues: 1, blockBytes: 2, ggmlType: 1 };
   if (format === "bf16") return { blockValues: 1, blockBytes: 2, ggmlType: 30 };
+  if (format === "f8_e4m3") return { blockValues: 1, blockBytes: 1, ggmlType: 43 };
   const { blockValues, blockBytes, ggmlType } = blockShapeOf(format);
   return { blockValues, blockBytes, ggmlType };
 }
@@ -27,6 +28,7 @@ export function decodeValues(format: StoredFormat, bytes: Uint8Array): Float32Ar
     const aligned = bytes.byteOffset % 2 === 0 ? bytes : new Uint8Array(bytes);
     return decodeMinifloat(format === "f16" ? F16 : BF16, new Uint16Array(aligned.buffer, aligned.byteOffset, count));
   }
+  if (format === "f8_e4m3") return decodeMinifloat(E4M3, bytes);
   return decodePlanes(blockShapeOf(format).layout, toPlanes(format, bytes));
 }
 

@@ -9,6 +9,7 @@ async function bundledFiles(names: string): Promise<string[]> {
       contents: `export { ${names} } from "./index.ts";`,
       resolveDir: fileURLToPath(new URL("../src", import.meta.url)),
     },
+    conditions: ["plumbline-source"],
     bundle: true,
     format: "esm",
     platform: "browser",

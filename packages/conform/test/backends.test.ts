@@ -56,6 +56,7 @@ describeGpu("WebGPU", () => {
     "linear.formats:format=q4_k;numerics=fast",
     "linear.formats:format=q6_k;numerics=exact",
     "linear.formats:format=mxfp4;numerics=fast",
+    "linear.formats:format=iq2_xs;numerics=fast",
     "linear.edges:width=65",
     "linear.long:columns=14336;numerics=fast",
     "linear.integers",

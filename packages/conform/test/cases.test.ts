@@ -88,7 +88,7 @@ describe.each(Object.entries(BACKENDS))("the cases, on %s", (_name, backend) => 
     const readers = backend.kernels.flatMap(({ id, ops }) =>
       ops.filter((op) => op === "linear" || op === "embed").map((op) => `${id} ${op}`),
     );
-    expect(WEIGHT_FORMATS).toHaveLength(23);
+    expect(WEIGHT_FORMATS).toHaveLength(37);
     expect(missing(readers.flatMap((reader) => WEIGHT_FORMATS.map((format) => `${reader} ${format}`)))).toEqual([]);
   });
 });

@@ -1,4 +1,4 @@
-// The module's exports. Their TypeScript declarations are generated with the module.
+// The main module's exports. Their TypeScript declarations are generated with the module.
 
 export { attend, finishAttention } from "./attention";
 export { writeCache } from "./cache";
@@ -13,7 +13,6 @@ export { interleave } from "./interleave";
 export { layerNorm, rmsNorm } from "./norms";
 export { poolRows } from "./pool";
 export { quantizeRow } from "./quantize";
-export { useDescriptor } from "./records";
 export { convolve, recur } from "./recurrent";
 export { rope } from "./rope";
 export { argmax, checkFinite } from "./scans";

@@ -13,7 +13,7 @@ import {
   valueBytes,
 } from "./int8-dot";
 import { SUMMARY_BYTES } from "./quantize";
-import { BLOCK_VALUES, codesOf, levelsOf, offsetOf, scaleOf, superOffsetOf, superScaleOf } from "./records";
+import { BLOCK_VALUES, levelsOf, offsetOf, raisedLevelsOf, scaleOf, superOffsetOf, superScaleOf } from "./records";
 import { clear, storeEight, TILE_BYTES } from "./simd";
 
 /** Rows of activations that share each load of weights: with the operands, their sums fill x64's registers. */
@@ -25,7 +25,8 @@ export const PANEL_ROWS: usize = 4;
 }
 
 /* @inline */ function unpackQuad<L>(layout: L, to: usize, block: usize, quad: i32): usize {
-  if (isNarrow<L>(layout)) return storeBoth(to, codesOf<L>(layout, block, quad, 0), codesOf<L>(layout, block, quad, 1));
+  if (isNarrow<L>(layout))
+    return storeBoth(to, raisedLevelsOf<L>(layout, block, quad, 0), raisedLevelsOf<L>(layout, block, quad, 1));
   const first = levelsOf<L>(layout, block, quad, 0);
   const last = levelsOf<L>(layout, block, quad, 1);
   return storeBoth(storeBoth(to, evenLevels(first), evenLevels(last)), oddLevels(first), oddLevels(last));

@@ -13,12 +13,22 @@ import {
   valueBytes,
 } from "./int8-dot";
 import { SUMMARY_BYTES } from "./quantize";
-import { BLOCK_VALUES, codesOf, levelsOf, offsetOf, scaleOf, superOffsetOf, superScaleOf, Type } from "./records";
+import {
+  BLOCK_VALUES,
+  Grouped,
+  levelsOf,
+  offsetOf,
+  raisedLevelsOf,
+  scaleOf,
+  superOffsetOf,
+  superScaleOf,
+  Type,
+} from "./records";
 import { clear, storeEight, TILE_BYTES } from "./simd";
 
 /* @inline */ function addQuad<L>(layout: L, sums: v128, block: usize, x: usize, quad: i32, half: i32): v128 {
   if (isNarrow<L>(layout)) {
-    return addDot<L>(layout, sums, v128.load32_splat(x + 4 * quad), codesOf<L>(layout, block, quad, half));
+    return addDot<L>(layout, sums, v128.load32_splat(x + 4 * quad), raisedLevelsOf<L>(layout, block, quad, half));
   }
   const levels = levelsOf<L>(layout, block, quad, half);
   const withEven = addDot<L>(layout, sums, v128.load32_splat(x + 8 * quad), evenLevels(levels));
@@ -39,7 +49,7 @@ import { clear, storeEight, TILE_BYTES } from "./simd";
 
 /** Where every block has a scale of its own, decoding it in full would be a quarter of the work. */
 /* @inline */ function hasQuickScale<L>(layout: L): bool {
-  return layout.isTuned && layout.superScalesType === Type.F16 && layout.recordValues === BLOCK_VALUES;
+  return layout.isTuned && !keepsSupers<L>(layout) && layout.superScalesType === Type.F16;
 }
 
 /* @inline */ function quickScaleOf<L>(layout: L, record: usize, half: i32): v128 {
@@ -48,6 +58,7 @@ import { clear, storeEight, TILE_BYTES } from "./simd";
 
 /** A record of several blocks has its super-group's scales and offsets decoded once, and kept in memory. */
 /* @inline */ function keepsSupers<L>(layout: L): bool {
+  if (layout instanceof Grouped) return true;
   return layout.isTuned && layout.recordValues > BLOCK_VALUES;
 }
 

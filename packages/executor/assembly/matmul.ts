@@ -9,7 +9,7 @@ import { clear, copy, storeEight, TILE_BYTES, TILE_ROWS } from "./simd";
 import { addStrip1, addStrip4 } from "./strips";
 
 /** Scratch memory starts with the totals, which go to y once they are whole: y's last tile may be short. */
-const TOTALS_BYTES: usize = 4 * TILE_BYTES;
+export const TOTALS_BYTES: usize = 4 * TILE_BYTES;
 
 /* @inline */ function tileBytesOf<L>(columns: usize): usize {
   const layout = changetype<L>(0);

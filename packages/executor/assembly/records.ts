@@ -1,7 +1,7 @@
 // Reads a tile's records. `layout` is one of the generated classes (see src/cpu/layouts.ts). A tuned one's getters are
 // constants, so each kernel folds to the code for that layout. `half` picks rows 0 to 3, or 4 to 7.
 import { BF16, F16, F32, unsignedE4M3 } from "./floats";
-import { TILE_BYTES, TILE_ROWS } from "./simd";
+import { pick, TILE_BYTES, TILE_ROWS } from "./simd";
 
 export const BLOCK_VALUES: usize = 32;
 
@@ -18,6 +18,13 @@ export function useDescriptor(at: usize): void {
  */
 @unmanaged
 export class Described {}
+
+/**
+ * The base of a class whose codes are constants, and which loads the rest. A record is one group: it has one 16-bit
+ * scale, and may have one such offset and one i8 zero. Those are read once a record, so their types cost nothing.
+ */
+@unmanaged
+export class Grouped {}
 
 /** The type of a layout's scales, offsets or zeros. */
 export const enum Type {
@@ -43,10 +50,16 @@ export const enum Type {
 }
 
 /** The codes of values 4·quad to 4·quad + 3 of a block: a word for each row. */
-/* @inline */ export function codesOf<L>(layout: L, block: usize, quad: i32, half: i32): v128 {
+/* @inline */ function codesOf<L>(layout: L, block: usize, quad: i32, half: i32): v128 {
   const low = planeCodes(block, layout.lowWords, quad, half, 0);
   if (layout.highWords === 0) return low;
   return v128.or(low, planeCodes(block + TILE_BYTES * layout.lowWords, layout.highWords, quad, half, layout.lowWords));
+}
+
+/** The same values' levels plus `layout.zero`, which makes none of them negative. */
+/* @inline */ export function raisedLevelsOf<L>(layout: L, block: usize, quad: i32, half: i32): v128 {
+  const codes = codesOf<L>(layout, block, quad, half);
+  return layout.hasTable ? pick(layout.raisedTable, codes) : codes;
 }
 
 /** Item number `index` of each of four rows, from a plane of unsigned items of up to 8 bits. */
@@ -61,10 +74,10 @@ export const enum Type {
 /* @inline */ function lookUp<L>(layout: L, block: usize, quad: i32, half: i32): v128 {
   const vector = (4 * quad) / layout.vectorSize;
   const signs = block + TILE_BYTES * layout.lowWords;
-  const low = i32x4.shr_u(v128.load(block + TILE_BYTES * (vector >> 2) + 16 * half), 8 * (vector & 3));
+  const low = smallItems(block, 8, vector, half);
   const bits = layout.highIndexBits;
   const high = bits > 0 ? smallItems(signs + TILE_BYTES * layout.highWords, bits, vector, half) : i32x4.splat(0);
-  const at = i32x4.shl(v128.or(v128.and(low, i32x4.splat(0xff)), i32x4.shl(high, 8)), ctz(layout.vectorSize));
+  const at = i32x4.shl(v128.or(low, i32x4.shl(high, 8)), ctz(layout.vectorSize));
   const first = layout.codebook + ((4 * quad) & (layout.vectorSize - 1));
   let levels = v128.load32_zero(first + i32x4.extract_lane(at, 0));
   levels = v128.load32_lane(first + i32x4.extract_lane(at, 1), levels, 1);
@@ -76,11 +89,11 @@ export const enum Type {
 }
 
 /* @inline */ function readLevels<L>(layout: L, block: usize, quad: i32, half: i32): v128 {
-  if (isDefined(layout.codebook)) {
+  if (layout instanceof Described) {
     if (layout.vectorSize > 0) return lookUp<L>(layout, block, quad, half);
   }
   const codes = codesOf<L>(layout, block, quad, half);
-  if (layout.hasTable) return i8x16.swizzle(layout.table, codes);
+  if (layout.hasTable) return pick(layout.table, codes);
   return layout.zero === 0 ? codes : i8x16.sub(codes, i8x16.splat(<i8>layout.zero));
 }
 
@@ -140,12 +153,30 @@ function callOffset<L>(layout: L, record: usize, column: usize, run: i32, half: 
   return layout.isTuned && type !== Type.None && group === layout.recordValues;
 }
 
+/* @inline */ function readHalf(type: i32, plane: usize, half: i32): v128 {
+  return type === Type.BF16 ? changetype<BF16>(0).read(plane, half) : changetype<F16>(0).read(plane, half);
+}
+
+/* @inline */ function groupedScale<L>(layout: L, record: usize, half: i32): v128 {
+  return readHalf(layout.superScalesType, record, half);
+}
+
+/* @inline */ function groupedOffset<L>(layout: L, record: usize, half: i32): v128 {
+  const type = layout.superOffsetsType;
+  const offset = type === Type.None ? f32x4.splat(0) : readHalf(type, record + layout.superOffsetsAt, half);
+  if (layout.zerosType === Type.None) return offset;
+  const scale = readHalf(layout.superScalesType, record, half);
+  return f32x4.sub(offset, f32x4.mul(scale, readTerm(Type.I8, record + layout.zerosAt, 0, half)));
+}
+
 /* @inline */ export function superScaleOf<L>(layout: L, record: usize, half: i32): v128 {
+  if (layout instanceof Grouped) return groupedScale<L>(layout, record, half);
   const type = layout.superScalesType;
   return isHoisted<L>(layout, type, layout.superScalesGroup) ? readTerm(type, record, 0, half) : f32x4.splat(1);
 }
 
 /* @inline */ export function superOffsetOf<L>(layout: L, record: usize, half: i32): v128 {
+  if (layout instanceof Grouped) return layout.offset ? groupedOffset<L>(layout, record, half) : f32x4.splat(0);
   if (!isHoisted<L>(layout, layout.superOffsetsType, layout.superOffsetsGroup)) return f32x4.splat(0);
   return readTerm(layout.superOffsetsType, record + layout.superOffsetsAt, 0, half);
 }
@@ -198,6 +229,7 @@ function callOffset<L>(layout: L, record: usize, column: usize, run: i32, half: 
   half: i32,
   first: v128,
 ): v128 {
+  if (layout instanceof Grouped) return first;
   if (layout instanceof Described) return callScale<L>(layout, record, column, run, half);
   return readScale<L>(layout, record, column, run, half, first);
 }
@@ -212,6 +244,7 @@ function callOffset<L>(layout: L, record: usize, column: usize, run: i32, half: 
   first: v128,
   scale: v128,
 ): v128 {
+  if (layout instanceof Grouped) return first;
   if (layout instanceof Described) return callOffset<L>(layout, record, column, run, half, scale);
   return readOffset<L>(layout, record, column, run, half, first, scale);
 }

@@ -1,10 +1,10 @@
 // Builds what the package embeds: the CPU's kernels, with and without relaxed SIMD, and the workers as strings.
-// With arguments (`relaxed`, `plain`, `worker`, `repack`, `programs`), it builds only those.
+// With arguments (the names in `PARTS`), it builds only those.
 import { execFile } from "node:child_process";
 import { mkdir, writeFile } from "node:fs/promises";
 import { dirname } from "node:path";
 import { promisify } from "node:util";
-import { specialisedSource } from "./specialise.js";
+import { mainSource, moreFormatsSource } from "./specialise.js";
 
 const MEMORY = ["--importMemory", "--sharedMemory", "--initialMemory", "1", "--maximumMemory", "65536"];
 
@@ -13,8 +13,8 @@ async function write(path: string, text: string): Promise<void> {
   await writeFile(path, text);
 }
 
-async function embedKernels(name: string, features: string): Promise<void> {
-  const paths = ["../../scripts/embed-wasm.mjs", "assembly/index.ts", `src/cpu/generated/${name}.ts`];
+async function embedKernels(entry: string, name: string, features: string): Promise<void> {
+  const paths = ["../../scripts/embed-wasm.mjs", `assembly/${entry}.ts`, `src/cpu/generated/${name}.ts`];
   await promisify(execFile)(process.execPath, [...paths, "--enable", features, ...MEMORY]);
 }
 
@@ -24,13 +24,16 @@ async function embedWorker(entry: string, output: string): Promise<void> {
 }
 
 const PARTS: Record<string, () => Promise<void>> = {
-  relaxed: () => embedKernels("relaxed", "threads,relaxed-simd"),
-  plain: () => embedKernels("plain", "threads"),
+  relaxed: () => embedKernels("index", "relaxed", "threads,relaxed-simd"),
+  plain: () => embedKernels("index", "plain", "threads"),
+  "more-relaxed": () => embedKernels("more-formats", "more-relaxed", "threads,relaxed-simd"),
+  "more-plain": () => embedKernels("more-formats", "more-plain", "threads"),
   worker: () => embedWorker("src/cpu/worker/main.ts", "src/cpu/generated/worker.ts"),
   repack: () => embedWorker("src/gpu/repack/worker.ts", "src/gpu/repack/generated/worker.ts"),
   programs: () => embedWorker("src/programs/worker.ts", "src/programs/generated/worker.ts"),
 };
 
-await write("assembly/generated/kernels.ts", specialisedSource());
+await write("assembly/generated/kernels.ts", mainSource());
+await write("assembly/generated/more-formats.ts", moreFormatsSource());
 const wanted = process.argv.length > 2 ? process.argv.slice(2) : Object.keys(PARTS);
 await Promise.all(wanted.map((part) => PARTS[part]()));

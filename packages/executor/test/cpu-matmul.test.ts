@@ -1,10 +1,13 @@
 import { decodeValues, encodeValues } from "@plumbline/codecs";
 import * as ir from "@plumbline/ir";
-import { BLOCK_FORMATS } from "@plumbline/vocab";
+import { BLOCK_FORMATS, DECODE_ONLY_FORMATS } from "@plumbline/vocab";
 import { describe, expect, it } from "vitest";
+import { randomBlocks } from "../../conform/src/cases/blocks.js";
+import { Random } from "../../conform/src/cases/random.js";
 import { referenceBackend } from "../src/reference/backend.js";
 import { BUILDS, cpuOn, expectWithin, load, Rig, ROUNDING, range, spanOf, valuesAfter } from "./support/cpu-rig.js";
 
+const MORE_FORMATS = [...DECODE_ONLY_FORMATS, "int4_f16_64", "int4z_bf16_32", "int8z_f16_128", "int3b_f32_64"] as const;
 const FLOATS = ["f32", "f16", "bf16"] as const;
 const INPUT_ROWS = 13;
 
@@ -65,6 +68,27 @@ describe.each(BUILDS)("products with %s SIMD", (build) => {
 
     // Other row counts take other kernels, which must round in just the same way.
     for (const rows of [1, 2, 3, 4, 6, 7]) {
+      for (const [name, found] of Object.entries(await valuesAfter(cpu, spanOf(range(rows))))) {
+        expectWithin(`${name}, ${rows} rows`, found, whole[name].subarray(0, found.length), () => 0);
+      }
+    }
+  });
+
+  it("give the same bits for any row count in the formats of the second module", async () => {
+    const rig = new Rig();
+    const x = rig.input(activations(rig, 512), 512);
+    const outputs = MORE_FORMATS.map((format) => {
+      const bytes = randomBlocks(new Random(format), format, 19 * 512, 1);
+      return ir.linear(x, { weight: rig.stored(format, 19, 512, bytes) }, "q").named(format);
+    });
+    const model = rig.finish(...outputs);
+    const cpu = await load(cpuOn({ build }, { threads: 1 }), model, "fast");
+    const expected = await valuesAfter(await load(referenceBackend, model, "fast"), spanOf(range(5)));
+    const whole = await valuesAfter(cpu, spanOf(range(5)));
+    // No weight passes 1, nor an offset; and no activation passes 8.
+    for (const format of MORE_FORMATS)
+      expectWithin(format, whole[format], expected[format], () => 64 * ROUNDING * 512 * 8);
+    for (const rows of [1, 2, 3]) {
       for (const [name, found] of Object.entries(await valuesAfter(cpu, spanOf(range(rows))))) {
         expectWithin(`${name}, ${rows} rows`, found, whole[name].subarray(0, found.length), () => 0);
       }

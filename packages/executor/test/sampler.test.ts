@@ -48,7 +48,7 @@ test("chooses the reference's token in a large vocabulary", () => {
 
 test("the CPU's own draw gives the reference's token, whatever lies after the logits", async () => {
   const memory = createMemory(2 ** 17, 2 ** 17);
-  const wasm = await instantiate(await WebAssembly.compile(wasmBytes()), memory);
+  const wasm = await instantiate([await WebAssembly.compile(wasmBytes())], memory);
   const ties = fc.array(fc.integer({ min: -3, max: 3 }), { minLength: 1, maxLength: 60 });
   const smooth = fc
     .integer({ min: 1, max: 5000 })

@@ -10,6 +10,9 @@ const PIECES = {
   idna: { file: /idn-hostname.+Table.*\.json$/, imports: GRAMMAR },
   relaxed: { file: /cpu.generated.relaxed\.ts$/, imports: /generated\/relaxed/ },
   plain: { file: /cpu.generated.plain\.ts$/, imports: /generated\/plain/ },
+  moreRelaxed: { file: /cpu.generated.more-relaxed\.ts$/, imports: /generated\/more-relaxed/ },
+  programs: { file: /programs.generated.worker\.ts$/, imports: /programs\/|on-cpu/ },
+  morePlain: { file: /cpu.generated.more-plain\.ts$/, imports: /generated\/more-plain/ },
 };
 
 async function write(name, code) {

@@ -26,11 +26,20 @@ const CASES: Case[] = [
   ),
   ...["lfm2", "phi3", "gemma3"].map((model) => ({ model, expected: `${model}/expected.safetensors` })),
   { model: "llama-split/model-00001-of-00004.gguf", expected: "llama-split/expected.safetensors" },
+  { model: "llama-iq/model.gguf", expected: "llama-iq/expected.safetensors" },
   ...QUANTIZED,
 ];
 
 /** Other sizes and settings. They are left off the GPU, where a software adapter takes long to compile each. */
-const VARIANTS: Case[] = ["qwen3_5-odd", "nemotron_h-odd", "nemotron_h-latent"].map((model) => ({
+const VARIANTS: Case[] = [
+  "qwen3_5-odd",
+  "nemotron_h-odd",
+  "nemotron_h-latent",
+  "llama-gptq",
+  "llama-awq",
+  "llama-ct-int4",
+  "llama-mlx",
+].map((model) => ({
   model,
   expected: `${model}/expected.safetensors`,
 }));

@@ -5,7 +5,7 @@ export type Precision = (typeof PRECISIONS)[number];
 
 const PLAIN_FORMATS = ["bf16", "f16", "f32", "i32"] as const;
 
-/** ggml's block formats, by their lower-case names. */
+/** ggml's block formats that are both encoded and decoded, by their lower-case names. */
 export const BLOCK_FORMATS = [
   "q4_0",
   "q4_1",
@@ -26,12 +26,30 @@ export const BLOCK_FORMATS = [
 ] as const;
 export type BlockFormat = (typeof BLOCK_FORMATS)[number];
 
+/** ggml's other weight formats. Models run in them, but nothing here encodes to them. */
+export const DECODE_ONLY_FORMATS = [
+  "iq1_s",
+  "iq1_m",
+  "iq2_xxs",
+  "iq2_xs",
+  "iq2_s",
+  "iq3_xxs",
+  "iq3_s",
+  "q1_0",
+  "q2_0",
+  "f8_e4m3",
+] as const;
+export type DecodeOnlyFormat = (typeof DECODE_ONLY_FORMATS)[number];
+
 /**
- * Blocks that carry an FP8 or NVFP4 matrix to the kernels without loss: this many values, a multiple of 32, after the
- * f32 scale that they share. No file or pipeline names one.
+ * Blocks that carry a safetensors matrix to the kernels without loss: this many values, a multiple of 32, after the
+ * scale that they share. No file or pipeline names one. FP8 and NVFP4 have an f32 scale. Integers are centred; or with
+ * `z`, less a stored zero; or with `b`, plus a stored bias.
  */
-export type CarrierFormat = `${"fp8" | "nvfp4"}_${number}`;
-/** The sizes that published checkpoints need, largest first. The CPU has tuned kernels for these. */
+export type CarrierFormat =
+  `${"fp8" | "nvfp4"}_${number}` | `int${IntegerBits}${"" | "z" | "b"}_${"f32" | "f16" | "bf16"}_${number}`;
+export type IntegerBits = 2 | 3 | 4 | 5 | 6 | 8;
+/** The sizes that published FP8 and NVFP4 checkpoints need, largest first. The CPU has tuned kernels for these. */
 export const CARRIER_FORMATS = ["fp8_128", "fp8_64", "nvfp4_128", "nvfp4_64"] as const satisfies CarrierFormat[];
 
 /** A block format that a program has given to `registerBlockFormat` of `@plumbline/codecs`. */
@@ -44,12 +62,13 @@ export type Granularity = "tensor" | "token" | "channel" | `g${number}` | `block
 export type Format =
   | (typeof PLAIN_FORMATS)[number]
   | BlockFormat
+  | DecodeOnlyFormat
   | CustomFormat
   | `${"fp8" | "int8"}/${Granularity}`
-  | `${"nvfp4" | "mxfp4"}/g${number}`;
+  | `${"nvfp4" | "mxfp4" | `int${IntegerBits}`}/g${number}`;
 
 const COUNT = "[1-9][0-9]{0,8}";
-const ANY_SCALED = new RegExp(`^(?:(?:fp8|int8)/(?:tensor|token|g${COUNT})|(?:nv|mx)fp4/g${COUNT})$`);
+const ANY_SCALED = new RegExp(`^(?:(?:fp8|int8)/(?:tensor|token|g${COUNT})|(?:(?:nv|mx)fp4|int[2-6])/g${COUNT})$`);
 const WEIGHT_SCALED = new RegExp(`^(?:fp8|int8)/(?:channel|block${COUNT}x${COUNT})$`);
 
 export function isOneOf<T extends string>(list: readonly T[], text: string): text is T {
@@ -63,6 +82,7 @@ export function parsePrecision(text: string): Precision {
 
 export function parseFormat(text: string, use: "activation" | "weight" = "activation"): Format {
   if (isOneOf(PLAIN_FORMATS, text) || isOneOf(BLOCK_FORMATS, text)) return text;
+  if (isOneOf(DECODE_ONLY_FORMATS, text)) return text;
   if (/^custom_\w+$/.test(text)) return text as CustomFormat;
   if (ANY_SCALED.test(text) || (use === "weight" && WEIGHT_SCALED.test(text))) return text as Format;
   const scales = use === "weight" ? "tensor|token|channel|g<n>|block<r>x<c>" : "tensor|token|g<n>";
@@ -73,6 +93,7 @@ export function parseFormat(text: string, use: "activation" | "weight" = "activa
     "nvfp4/g<n>",
     "mxfp4/g<n>",
     ...BLOCK_FORMATS,
+    ...(use === "weight" ? [...DECODE_ONLY_FORMATS, "int(2…6)/g<n>"] : []),
   ]);
 }
 

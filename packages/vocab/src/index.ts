@@ -1,6 +1,6 @@
 export { parseActivations } from "./activations.js";
 export { PlumblineError, VocabError } from "./errors.js";
-export { BLOCK_FORMATS, type Format } from "./formats.js";
+export { BLOCK_FORMATS, DECODE_ONLY_FORMATS, type Format } from "./formats.js";
 export { type Op, stepsForBase, stepsOf } from "./ops.js";
 export {
   comparePipelines,

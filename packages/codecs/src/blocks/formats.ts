@@ -1,17 +1,19 @@
-import { BLOCK_FORMATS } from "@plumbline/vocab";
-import type { BlockFormat, CarrierFormat, CustomFormat } from "@plumbline/vocab/internal";
+import type { BlockFormat, CarrierFormat, CustomFormat, DecodeOnlyFormat } from "@plumbline/vocab/internal";
+import { loadGaps } from "#grids";
 import { CodecError } from "../errors.js";
 import type { Layout } from "../layout/layout.js";
 import type { BlockDescription, BlockShape } from "./description.js";
 import { mxfp4, nvfp4 } from "./fp4.js";
+import { iq1_m, iq1_s, iq2_s, iq2_xs, iq2_xxs, iq3_s, iq3_xxs } from "./i-quants.js";
+import { integerFamily } from "./integers.js";
 import { q2_k, q3_k, q4_k, q5_k, q6_k } from "./k-quants.js";
 import { iq4_nl, iq4_xs } from "./non-linear.js";
 import { packedShape } from "./packed.js";
-import { q4_0, q4_1, q5_0, q5_1, q8_0 } from "./simple.js";
+import { f8_e4m3, q1_0, q2_0, q4_0, q4_1, q5_0, q5_1, q8_0 } from "./simple.js";
 import { tq1_0, tq2_0 } from "./ternary.js";
 
 /** A format with no `search` is only decoded. */
-const DESCRIPTIONS: Record<BlockFormat, BlockShape | BlockDescription> = {
+const DESCRIPTIONS: Record<BlockFormat | DecodeOnlyFormat, BlockShape | BlockDescription> = {
   q4_0,
   q4_1,
   q5_0,
@@ -28,9 +30,19 @@ const DESCRIPTIONS: Record<BlockFormat, BlockShape | BlockDescription> = {
   tq2_0,
   mxfp4,
   nvfp4,
+  iq1_s,
+  iq1_m,
+  iq2_xxs,
+  iq2_xs,
+  iq2_s,
+  iq3_xxs,
+  iq3_s,
+  q1_0,
+  q2_0,
+  f8_e4m3,
 };
 
-export type AnyBlockFormat = BlockFormat | CarrierFormat | CustomFormat;
+export type AnyBlockFormat = BlockFormat | DecodeOnlyFormat | CarrierFormat | CustomFormat;
 
 /** A layout, or one for each group size. */
 type Family = Layout | ((group: number) => Layout);
@@ -60,9 +72,9 @@ export function blockShapeOf(format: AnyBlockFormat): BlockShape | BlockDescript
   const known = Object.hasOwn(DESCRIPTIONS, format) ? DESCRIPTIONS[format as BlockFormat] : packedShapes.get(format);
   if (known) return known;
   const [, name, group] = /^(.+)_([1-9]\d{0,5})$/.exec(format) ?? [];
-  const family = families.get(name);
+  const family = families.get(name) ?? integerFamily(name);
   if (typeof family !== "function") {
-    const problem = `found no such block format; expected one of ${BLOCK_FORMATS.join(", ")}.`;
+    const problem = `found no such block format; expected one of ${Object.keys(DESCRIPTIONS).join(", ")}.`;
     throw new CodecError(
       format,
       "unknown-codec",
@@ -73,6 +85,11 @@ export function blockShapeOf(format: AnyBlockFormat): BlockShape | BlockDescript
   const shape = packedShape(format, family(Number(group)));
   packedShapes.set(format, shape);
   return shape;
+}
+
+/** Fetches the codebooks that these formats need. Only a browser has to: elsewhere they are part of the package. */
+export async function loadCodebooks(formats: readonly string[]): Promise<void> {
+  if (formats.some((format) => /^iq[123]_/.test(format))) await loadGaps();
 }
 
 /** The execution layout that a block format is repacked into. */

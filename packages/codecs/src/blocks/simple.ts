@@ -1,4 +1,4 @@
-import type { BlockDescription, WordField } from "./description.js";
+import type { BlockDescription, BlockShape, WordField } from "./description.js";
 import { affine, codes, half, setWordAt, wordAt } from "./fields.js";
 
 // Blocks of 32 values with one f16 scale, and in the `_1` formats one f16 offset.
@@ -79,4 +79,28 @@ export const q8_0: BlockDescription = {
   levelRange: [-127, 127],
   search: { inward: 7.5, outward: 0.2, trials: 3, weightedTrials: 6 },
   fields: { superScales: half(0), low: codes({ at: 2, items: 32, bits: 8, width: 32 }) },
+};
+
+export const q1_0: BlockShape = {
+  ggmlType: 41,
+  blockValues: 128,
+  blockBytes: 18,
+  layout: { codes: { kind: "table", bits: 1, table: [-1, 1] }, superScales: { type: "f16", group: 128 } },
+  fields: { superScales: half(0), low: codes({ at: 2, items: 128, bits: 1, width: 1 }) },
+};
+
+export const q2_0: BlockShape = {
+  ggmlType: 42,
+  blockValues: 64,
+  blockBytes: 18,
+  layout: { codes: affine(2, 1), superScales: { type: "f16", group: 64 } },
+  fields: { superScales: half(0), low: codes({ at: 2, items: 64, bits: 2, width: 1 }) },
+};
+
+/** Bare FP8 numbers. A file's rows may have any length, but kernels take 32 values at a time. */
+export const f8_e4m3: BlockShape = {
+  blockValues: 32,
+  blockBytes: 32,
+  layout: { codes: { kind: "e4m3", bits: 8 } },
+  fields: { low: codes({ at: 0, items: 32, bits: 8, width: 32 }) },
 };

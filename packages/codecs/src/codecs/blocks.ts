@@ -1,4 +1,4 @@
-import type { BlockFormat } from "@plumbline/vocab/internal";
+import type { BlockFormat, DecodeOnlyFormat } from "@plumbline/vocab/internal";
 import type { Codec } from "../contract/codec.js";
 import { defineCodec } from "../contract/define.js";
 import { floatsFrom } from "../contract/saved-floats.js";
@@ -15,7 +15,10 @@ export interface BlockOptions extends OverflowOptions {
 }
 
 /** A ggml block format. Its `train` takes the importance of each column: see `EncodeOptions`. */
-export function blockCodec(format: BlockFormat, options: BlockOptions): Codec<"tensor.f32", "bytes"> {
+export function blockCodec(
+  format: BlockFormat | DecodeOnlyFormat,
+  options: BlockOptions,
+): Codec<"tensor.f32", "bytes"> {
   const overflow = checkChoice(format, "overflow", options.overflow ?? "native", OVERFLOWS);
   const { blockValues } = storageOf(format);
   const columns = checkCount(format, "columns", options.columns ?? blockValues);

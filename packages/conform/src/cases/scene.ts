@@ -1,12 +1,24 @@
 import { encodeValues, storageOf } from "@plumbline/codecs";
 import type { WeightReader } from "@plumbline/executor";
 import * as ir from "@plumbline/ir";
-import { BLOCK_FORMATS } from "@plumbline/vocab";
+import { BLOCK_FORMATS, DECODE_ONLY_FORMATS } from "@plumbline/vocab";
 import { CARRIER_FORMATS } from "@plumbline/vocab/internal";
+import { isDecodeOnly, randomBlocks } from "./blocks.js";
 import { filledTable } from "./fills.js";
 import type { Random } from "./random.js";
 
-export const WEIGHT_FORMATS: readonly ir.WeightFormat[] = ["f32", "f16", "bf16", ...BLOCK_FORMATS, ...CARRIER_FORMATS];
+/** As GPTQ and AWQ, compressed-tensors and MLX are carried: one for each of the CPU's kernels for them. */
+const INTEGER_FORMATS = ["int4z_f16_128", "int4_bf16_32", "int4b_bf16_64", "int8b_f16_64"] as const;
+
+export const WEIGHT_FORMATS: readonly ir.WeightFormat[] = [
+  "f32",
+  "f16",
+  "bf16",
+  ...BLOCK_FORMATS,
+  ...CARRIER_FORMATS,
+  ...DECODE_ONLY_FORMATS,
+  ...INTEGER_FORMATS,
+];
 
 /** A taller matrix repeats its rows. The period is prime, so a row that is out by whole tiles is still another row. */
 const DISTINCT_ROWS = 251;
@@ -55,6 +67,10 @@ export class Scene {
   /** Spread and centre change every 16 values, so that every bit of a format's scales and offsets is used. */
   matrix(format: ir.WeightFormat, rows: number, columns: number): ir.Weight {
     const { random } = this;
+    if (isDecodeOnly(format)) {
+      const blocks = randomBlocks(random, format, Math.min(rows, DISTINCT_ROWS) * columns, 2 / Math.sqrt(columns));
+      return this.stored(format, columns, blocks, rows);
+    }
     const values = new Float32Array(Math.min(rows, DISTINCT_ROWS) * columns);
     for (let start = 0; start < values.length; start += 16) {
       const spread = (0.2 + random.uniform()) / Math.sqrt(columns);

@@ -31,7 +31,7 @@ export interface Recipe {
 }
 
 export function formatFor(format: ir.WeightFormat, columns: number): ir.WeightFormat {
-  return columns % storageOf(format).blockValues === 0 ? format : "f16";
+  return columns % (format === "f8_e4m3" ? 32 : storageOf(format).blockValues) === 0 ? format : "f16";
 }
 
 function project(x: ir.Value, { format, width }: Layer, scene: Scene, to = width): ir.Value {

@@ -1,4 +1,6 @@
+import { loadCodebooks } from "@plumbline/codecs";
 import { ExecutorError, GpuError } from "@plumbline/executor";
+import { DECODE_ONLY_FORMATS } from "@plumbline/vocab";
 import type { Shape } from "../cases/define.js";
 import { selectShapes } from "../cases/index.js";
 import type { CaseResult, CaseRun } from "../results.js";
@@ -16,6 +18,7 @@ function thrownResult(id: string, error: unknown): CaseResult {
 /** Whatever goes wrong is a result, so that one failure hides no other. */
 export async function settle(id: string, compare: () => Promise<Comparison>): Promise<CaseResult> {
   try {
+    await loadCodebooks(DECODE_ONLY_FORMATS);
     const { failure, checked, undecided, worst } = await compare();
     return { id, status: failure ? "failed" : "passed", reason: failure, checked, undecided, worst };
   } catch (error) {
@@ -30,6 +33,7 @@ export async function* runShape(
 ): AsyncGenerator<CaseResult> {
   let rig: Rig;
   try {
+    await loadCodebooks(DECODE_ONLY_FORMATS);
     rig = await Rig.load(subject, model(), settings);
   } catch (error) {
     yield* cases.map(({ id }) => thrownResult(id, error));

@@ -1,5 +1,5 @@
-import { type Layout, layoutOf, storageOf } from "@plumbline/codecs";
-import type { Weight } from "@plumbline/ir";
+import { type Layout, layoutOf, loadCodebooks, storageOf } from "@plumbline/codecs";
+import { type Graph, type Weight, weightsOf } from "@plumbline/ir";
 
 /** The size of a weight as its checkpoint stores it. */
 export function storedBytes({ format, rows, columns }: Weight): number {
@@ -21,6 +21,11 @@ export function hasIntegerLevels(weight: Weight): boolean {
 /** Whether kernels add something to scale · level. They take a zero as an offset of −scale · zero. */
 export function hasOffsets(layout: Layout | undefined): boolean {
   return Boolean(layout?.superOffsets ?? layout?.zeros);
+}
+
+/** Planning reads the codebooks of a graph's weights, and cannot wait for them. */
+export function loadCodebooksOf({ nodes }: Graph): Promise<void> {
+  return loadCodebooks(weightsOf(nodes).map(({ format }) => format));
 }
 
 /** A codebook's levels, which a backend keeps beside the codes. Other layouts have none. */

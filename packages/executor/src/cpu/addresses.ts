@@ -1,6 +1,8 @@
 // Where things lie in the CPU backend's memories. memory-map.ts works it out.
+
 import type { Layout } from "@plumbline/codecs";
 import type { Rope, Weight } from "@plumbline/ir";
+import type { Copy } from "./layouts.js";
 import type { Address } from "./wasm.js";
 
 /** Kernels may load a vector that starts in the last array. */
@@ -21,8 +23,8 @@ export interface Workspace {
   readonly tableBytes: number;
   readonly pools: readonly number[];
   readonly turns: Readonly<Record<string, { readonly rope: Rope; readonly at: Address }>>;
-  /** By format: each layout that a worker must be told of, and the place of its descriptor. */
-  readonly layouts: Readonly<Record<string, { readonly layout: Layout; readonly at: Address }>>;
+  /** For each format that is not a common one: its layout, its copy of the kernels, and the place of its descriptor. */
+  readonly layouts: Readonly<Record<string, { readonly layout: Layout; readonly copy: Copy; readonly at: Address }>>;
   readonly buffers: readonly Address[];
   /** For the group that is running: its temporaries, and what its kernel's threads pass between them. */
   readonly temporariesAt: Address;

@@ -19,7 +19,7 @@ export interface Machine {
   readonly bankBytes: number;
 }
 
-async function startThreads(pool: StepPool, common: Pick<Start, "plan" | "map" | "module">): Promise<void> {
+async function startThreads(pool: StepPool, common: Pick<Start, "plan" | "map" | "modules">): Promise<void> {
   const channels = Array.from({ length: pool.size - 1 }, () => new MessageChannel());
   const linksByThread = [channels.map(({ port1 }) => port1), ...channels.map(({ port2 }) => [port2])];
   await Promise.all(
@@ -70,10 +70,11 @@ async function load(
   signal?.addEventListener("abort", abort);
   try {
     const map = mapMemory(plan, threads, machine.bankBytes);
-    const module = await compileKernels(machine.threads).catch((cause) =>
+    const needsMoreFormats = Object.keys(map.workspace.layouts).length > 0;
+    const modules = await compileKernels(machine.threads, needsMoreFormats).catch((cause) =>
       Promise.reject(cpuFailed(cause, machine.threads.startFix)),
     );
-    await startThreads(pool, { plan, map, module });
+    await startThreads(pool, { plan, map, modules });
     await pool.whileOpen(loadWeights(pool, map, read, options));
     return runnerOf(plan, pool);
   } catch (error) {

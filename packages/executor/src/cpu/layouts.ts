@@ -1,15 +1,44 @@
-// What the CPU's kernels know of a weight layout. For a tuned format, scripts/specialise.ts compiles these constants
-// in. For any other, one slower copy of each kernel reads them from a *descriptor* in memory.
+// What the CPU's kernels know of a weight layout. scripts/specialise.ts compiles a *copy* of them for each of ggml's
+// formats, with these constants in it. Other copies read some or all of them from a *descriptor* in memory.
 
 import type { Layout } from "@plumbline/codecs";
 import { planeShapes, scaledRunOf, TERMS, type Term } from "@plumbline/codecs/internal";
 import type { WeightFormat } from "@plumbline/ir";
-import { BLOCK_FORMATS } from "@plumbline/vocab";
-import { CARRIER_FORMATS } from "@plumbline/vocab/internal";
+import { BLOCK_FORMATS, DECODE_ONLY_FORMATS } from "@plumbline/vocab";
+import { CARRIER_FORMATS, type DecodeOnlyFormat } from "@plumbline/vocab/internal";
+import { nibbleCodebookOf } from "../backend/nibble-codebook.js";
 import { codebookOf, hasOffsets } from "../backend/weight-bytes.js";
 import { recordShapeOf } from "./tiling.js";
 
-export const TUNED_FORMATS = [...BLOCK_FORMATS, ...CARRIER_FORMATS];
+/** Their copies are in the main module. Every other is in a second one, which is fetched only for a model that needs it. */
+export const COMMON_FORMATS = [...BLOCK_FORMATS, ...CARRIER_FORMATS];
+
+/** Copies for integers in groups, by their codes. Each serves every group size and either 16-bit type of scale. */
+export const GROUPED_COPIES = {
+  centred4: { bits: 4, zero: 8, offsets: false },
+  offset4: { bits: 4, zero: 0, offsets: true },
+  offset8: { bits: 8, zero: 0, offsets: true },
+} as const;
+
+export type Copy = DecodeOnlyFormat | keyof typeof GROUPED_COPIES | "any";
+
+function isGrouped({ superScales, superOffsets, zeros, groupScales, groupOffsets, factor = 1 }: Layout): boolean {
+  if (!superScales || groupScales || groupOffsets || factor !== 1) return false;
+  const terms = [superScales, superOffsets, zeros].flatMap((term) => term ?? []);
+  return terms.every(({ type, group }) => group === superScales.group && ["f16", "bf16", "i8"].includes(type));
+}
+
+/** The copy in the second module that runs a format, unless the format is a common one. */
+export function copyFor(format: WeightFormat, layout: Layout): Copy | undefined {
+  if (COMMON_FORMATS.some((common) => common === format)) return undefined;
+  const { codes } = layout;
+  const grouped = Object.entries(GROUPED_COPIES).find(
+    ([, { bits, zero, offsets }]) =>
+      codes.kind === "affine" && codes.bits === bits && codes.zero === zero && (offsets || !hasOffsets(layout)),
+  );
+  if (grouped && isGrouped(layout)) return grouped[0] as Copy;
+  return DECODE_ONLY_FORMATS.find((tuned) => tuned === format) ?? "any";
+}
 
 /** `Type` in assembly/records.ts. */
 const TYPES: Record<Term["type"], number> = { f32: 1, f16: 2, bf16: 3, e4m3: 4, i8: 5, u8: 6, u4: 7, odd4: 8 };
@@ -22,22 +51,30 @@ export function tableOf({ codes }: Layout): Int8Array {
   return Int8Array.from({ length: TABLE_BYTES }, (_, code) => (codes.kind === "table" ? codes.table[code] : 0));
 }
 
+/** What makes the least level not negative, and the largest level's size. A table is raised by a power of two. */
+function rangeOf({ codes }: Layout): { zero: number; largest: number } {
+  if (codes.kind === "affine")
+    return { zero: codes.zero, largest: Math.max(codes.zero, 2 ** codes.bits - 1 - codes.zero) };
+  const largest = codes.kind === "table" ? Math.max(1, ...codes.table.map(Math.abs)) : 127;
+  return { zero: codes.kind === "table" ? 2 ** Math.ceil(Math.log2(largest)) : 0, largest };
+}
+
 /** By name, each with its type in AssemblyScript. */
 export function constantsOf(layout: Layout): Record<string, [type: "i32" | "usize" | "f32" | "bool", value: number]> {
   const { codes } = layout;
   const { fields, ...record } = recordShapeOf(layout);
-  const zero = codes.kind === "affine" ? codes.zero : 0;
+  const { zero, largest } = rangeOf(layout);
   const terms = TERMS.flatMap((name) => [
     [`${name}Type`, ["i32", layout[name] ? TYPES[layout[name].type] : 0]],
     [`${name}Group`, ["usize", layout[name]?.group ?? record.values]],
     [`${name}At`, ["usize", fields[name].at]],
   ]);
   return {
-    lowWords: ["i32", fields.low.items],
+    lowWords: ["i32", (fields.low.items * fields.low.itemBytes) / 4],
     highWords: ["i32", fields.high.items],
     zero: ["i32", zero],
-    largestLevel: ["i32", Math.max(zero, 2 ** codes.bits - 1 - zero)],
-    hasPlainCodes: ["bool", Number(codes.kind === "affine" && (zero & (zero - 1)) === 0)],
+    largestLevel: ["i32", largest],
+    hasSmallLevels: ["bool", Number(largest < 64 && (zero & (zero - 1)) === 0)],
     e4m3Codes: ["bool", Number(codes.kind === "e4m3")],
     hasTable: ["bool", Number(codes.kind === "table")],
     vectorSize: ["i32", codes.kind === "codebook" ? codes.size : 0],
@@ -53,8 +90,9 @@ export function constantsOf(layout: Layout): Record<string, [type: "i32" | "usiz
   };
 }
 
-export function descriptorOf(layout: Layout): Uint8Array {
-  const codebook = codebookOf(layout);
+export function descriptorOf(layout: Layout, copy: Copy): Uint8Array {
+  const nibbles = copy === "any" ? undefined : nibbleCodebookOf(layout.codes);
+  const codebook = nibbles ? new Uint8Array(nibbles.words.buffer) : codebookOf(layout);
   const bytes = new Uint8Array(CODEBOOK_AT + codebook.length);
   const words = new DataView(bytes.buffer, TABLE_BYTES);
   bytes.set(tableOf(layout));
@@ -63,9 +101,4 @@ export function descriptorOf(layout: Layout): Uint8Array {
   }
   bytes.set(codebook, CODEBOOK_AT);
   return bytes;
-}
-
-/** A tuned format needs one only for its codebook. */
-export function needsDescriptor(format: WeightFormat, layout: Layout): boolean {
-  return layout.codes.kind === "codebook" || !TUNED_FORMATS.some((tuned) => tuned === format);
 }

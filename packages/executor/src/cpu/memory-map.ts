@@ -7,8 +7,9 @@ import { ExecutorError } from "../base/errors.js";
 import { type Group, type Limits, nodesOf, type Plan, type PlannedNode } from "../plan/plan.js";
 import { type BankMap, bankBytes, type MemoryMap, residentKey, type Workspace } from "./addresses.js";
 import { kernelNamed } from "./kernels/index.js";
-import { descriptorOf, needsDescriptor } from "./layouts.js";
-import { TILE_ROWS, tileBytes, tileCount } from "./tiling.js";
+import { matmulScratchBytes } from "./kernels/multiply.js";
+import { copyFor, descriptorOf } from "./layouts.js";
+import { tileBytes, tileCount } from "./tiling.js";
 import {
   aligned,
   cacheHeadBytes,
@@ -46,8 +47,11 @@ function workspaceOf(plan: Plan, threads: number): Workspace {
     aligned(Math.max(0, ...stages.flatMap((stage) => stage.groups.map((group) => bytesOf(group, stage.maxRows)))));
   const temporaryBytes = (group: Group, rows: number): number =>
     temporariesOf(group).reduce((sum, node) => sum + aligned(rows * rowBytesOf(node)), 0);
-  // Room for a tile in f32, which is enough to stage one or to expand one.
-  const stagingBytes = (node: PlannedNode): number => 4 * TILE_ROWS * (matrixOf(node)?.columns ?? 0);
+  // What a matmul needs is also enough to stage a tile, or to expand one.
+  const stagingBytes = (node: PlannedNode): number => {
+    const matrix = matrixOf(node);
+    return matrix ? matmulScratchBytes(matrix) : 0;
+  };
   const scratchBytes = most((group) =>
     Math.max(MIN_SCRATCH_BYTES, kernelNamed(group.kernel).scratchBytes?.(group) ?? 0, ...group.nodes.map(stagingBytes)),
   );
@@ -60,16 +64,21 @@ function workspaceOf(plan: Plan, threads: number): Workspace {
     end += aligned(bytes);
     return at;
   };
+  const described = [...new Set(weightsOf(nodesOf(plan)).map(({ format }) => format))].flatMap((format) => {
+    const layout = layoutOfWeight({ format });
+    const copy = layout && copyFor(format, layout);
+    return copy ? { format, layout, copy } : [];
+  });
+  // ggml's codebooks are read at 16-bit addresses, so they come first. All of them together take 50 KiB.
+  const isEarly = ({ format, copy }: (typeof described)[number]): number => Number(copy === format);
+  const layouts: Record<string, Workspace["layouts"][string]> = {};
+  for (const { format, layout, copy } of described.sort((a, b) => isEarly(b) - isEarly(a))) {
+    layouts[format] = { layout, copy, at: take(descriptorOf(layout, copy).length) };
+  }
   const turns: Record<string, Workspace["turns"][string]> = {};
   for (const node of stages.flatMap((stage) => stage.groups.flatMap((group) => group.nodes))) {
     if (node.op !== "rope") continue;
     turns[ropeKey(node.rope)] ??= { rope: node.rope, at: take(limits.tokens * turnsBytes(node.rope)) };
-  }
-  const layouts: Record<string, Workspace["layouts"][string]> = {};
-  for (const { format } of weightsOf(nodesOf(plan))) {
-    const layout = layoutOfWeight({ format });
-    if (layout && needsDescriptor(format, layout))
-      layouts[format] ??= { layout, at: take(descriptorOf(layout).length) };
   }
   return {
     layouts,

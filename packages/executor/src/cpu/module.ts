@@ -1,16 +1,24 @@
 import type { Threads } from "../platform/threads.js";
 import { createMemory, instantiate } from "./wasm.js";
 
+/** A module whose one function is an `i8x16.relaxed_swizzle`. An engine that refuses it is spared the download. */
+const PROBE = "0061736d0100000001070160027b7b017b030201000a0b01090020002001fd80020b";
+
 async function compileRelaxed(threads: Threads): Promise<WebAssembly.Module | undefined> {
+  const probe = Uint8Array.from(PROBE.match(/../g) ?? [], (pair) => Number.parseInt(pair, 16));
+  if (!(await threads.compileRelaxed(probe).catch(() => undefined))) return undefined;
   const { wasmBytes } = await import("./generated/relaxed.js");
   const module = await threads.compileRelaxed(wasmBytes()).catch(() => undefined);
   if (!module) return undefined;
-  const { relaxedSimdWorks } = await instantiate(module, createMemory(1, 1));
+  const { relaxedSimdWorks } = await instantiate([module], createMemory(1, 1));
   return relaxedSimdWorks(-127, 127) && relaxedSimdWorks(113, 63) ? module : undefined;
 }
 
 /** The kernels with relaxed SIMD, if this engine computes it correctly, or else with plain SIMD. */
-export async function compileKernels(threads: Threads): Promise<WebAssembly.Module> {
+export async function compileKernels(threads: Threads, withMoreFormats = false): Promise<WebAssembly.Module[]> {
   const relaxed = await compileRelaxed(threads);
-  return relaxed ?? WebAssembly.compile((await import("./generated/plain.js")).wasmBytes());
+  const main = relaxed ?? (await WebAssembly.compile((await import("./generated/plain.js")).wasmBytes()));
+  if (!withMoreFormats) return [main];
+  if (relaxed) return [main, await threads.compileRelaxed((await import("./generated/more-relaxed.js")).wasmBytes())];
+  return [main, await WebAssembly.compile((await import("./generated/more-plain.js")).wasmBytes())];
 }

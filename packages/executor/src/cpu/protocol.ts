@@ -7,7 +7,7 @@ export interface Start {
   readonly type: "start";
   readonly plan: Plan;
   readonly map: MemoryMap;
-  readonly module: WebAssembly.Module;
+  readonly modules: readonly WebAssembly.Module[];
   /**
    * Thread 0 makes the memories and sends them down its links, one to each other thread. Were they to pass through the
    * host, they would outlive the workers until its next full collection.

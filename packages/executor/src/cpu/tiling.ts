@@ -45,7 +45,8 @@ export function recordShapeOf(layout: Layout): RecordShape {
   };
   const fields = Object.fromEntries([
     ...TERMS.map((name) => field(name, 1)),
-    field("low", blocks, 4),
+    // A vector then holds the same code of all eight rows.
+    field("low", blocks, layout.codes.kind === "codebook" ? 1 : 4),
     field("high", blocks, 4),
     field("highIndices", blocks),
   ]) as RecordShape["fields"];

@@ -1,7 +1,11 @@
-import type { Exports } from "./generated/plain.js";
+import type { Exports as MoreFormats } from "./generated/more-plain.js";
+import type { Exports as Main } from "./generated/plain.js";
 
-/** The functions of assembly/index.ts, with the signatures that the compiler found. */
-export type { Exports };
+/**
+ * The functions of assembly/index.ts, with the signatures that the compiler found; and those of assembly/more-formats.ts,
+ * which are there only if the model has a format that needs them.
+ */
+export type Exports = Main & MoreFormats;
 
 /** A byte's place in an instance's memory. */
 export type Address = number;
@@ -17,7 +21,10 @@ export function createMemory(bytes: number, maxBytes: number): WebAssembly.Memor
   return new WebAssembly.Memory({ initial: wasmPages(bytes), maximum: wasmPages(maxBytes), shared: true });
 }
 
-export async function instantiate(module: WebAssembly.Module, memory: WebAssembly.Memory): Promise<Exports> {
-  const instance = await WebAssembly.instantiate(module, { env: { memory } });
-  return instance.exports as unknown as Exports;
+export async function instantiate(
+  modules: readonly WebAssembly.Module[],
+  memory: WebAssembly.Memory,
+): Promise<Exports> {
+  const instances = await Promise.all(modules.map((module) => WebAssembly.instantiate(module, { env: { memory } })));
+  return Object.assign({}, ...instances.map(({ exports }) => exports));
 }

@@ -1,6 +1,7 @@
 import type { Graph, Program } from "@plumbline/ir";
 import { untilAborted } from "@plumbline/vocab/internal";
 import type { Backend, Runner } from "../backend/backend.js";
+import { loadCodebooksOf } from "../backend/weight-bytes.js";
 import { readerOf, type WeightSource } from "../backend/weight-source.js";
 import { expectInput } from "../base/checks.js";
 import { ExecutorError } from "../base/errors.js";
@@ -138,6 +139,7 @@ export class Executor {
       report: (event) => this.#report(event),
       notify: (notice) => this.#notify(notice),
     };
+    await loadCodebooksOf(graph);
     const settings = { ...options, signal, watchdogMs: options.watchdogMs ?? this.#watchdogMs };
     const engine: Engine = await Engine.load(backends, graph, readerOf(read), settings, () =>
       this.#engines.delete(engine),
@@ -150,6 +152,7 @@ export class Executor {
 
   /** The plan that `load` would start with, and the memory that it needs. No weight is read. */
   async plan(graph: Graph, options: SizingOptions = {}): Promise<{ plan: Plan; memory: Memory }> {
+    await loadCodebooksOf(graph);
     const sizing = new Sizing(graph, options);
     const [lease, host] = await Promise.all([this.#lease(false), this.#hostBackend(undefined)]);
     const plan = lease ? sizing.planFor(lease.backend, { host }) : sizing.planFor(host);
@@ -164,6 +167,7 @@ export class Executor {
   ): Promise<StepProfile[]> {
     expectInput(this.#backend !== "reference", "backend", this.#backend, "the GPU or the CPU, for a profile");
     expectInput(!options.cpuExperts, "cpuExperts", options.cpuExperts, "0, since a profile is of one backend");
+    await loadCodebooksOf(graph);
     const sizing = new Sizing(graph, options);
     expectInput(!sizing.offload, "gpuLayers", options.gpuLayers, "all of them, since a profile is of one backend");
     const { profileSteps } = await import("../profile/profile.js");

@@ -1,8 +1,8 @@
 import { type Layout, layoutOf, storageOf, toPlanes } from "@plumbline/codecs";
 import { type PlaneShape, planeShapes } from "@plumbline/codecs/internal";
 import type { Weight, WeightFormat } from "@plumbline/ir";
-import { codebookOf } from "../backend/weight-bytes.js";
 import { ceilDiv, roundUp, times } from "../base/counting.js";
+import { type Nibbles, packedCodebook } from "./codebook.js";
 import type { Capabilities } from "./device.js";
 
 /** Rows that are interleaved. Eight neighbouring threads then read one 128-byte line, and share activations. */
@@ -38,6 +38,7 @@ export interface Packing {
   readonly blocks: number;
   /** It comes before the tiles, in each part. */
   readonly codebook: Uint8Array;
+  readonly nibbles?: Nibbles;
   readonly tileBytes: number;
   readonly low: Plane;
   readonly high: Plane;
@@ -85,7 +86,10 @@ export function packingOf({ format, columns }: Weight): Packing {
       items[name] = { bits, group, values, plane: shared, byte: index * bytes };
     }
   }
-  return { format, layout, blocks, codebook: codebookOf(layout), tileBytes: roundUp(end, 128), low, high, items };
+  const { bytes: codebook, nibbles } = packedCodebook(layout);
+  // A codebook's codes are read a word or two at a time, so its tiles need not start on a line.
+  const tileBytes = roundUp(end, codebook.length > 0 ? 32 : 128);
+  return { format, layout, blocks, codebook, nibbles, tileBytes, low, high, items };
 }
 
 /** Splits a matrix by rows where it is larger than one binding. */

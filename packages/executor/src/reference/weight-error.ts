@@ -1,13 +1,13 @@
 // How far a kernel's copy of a weight can be from the reference's.
 
 import type { Weight } from "@plumbline/ir";
-import { BLOCK_FORMATS } from "@plumbline/vocab";
+import { BLOCK_FORMATS, DECODE_ONLY_FORMATS } from "@plumbline/vocab";
 import { hasOffsets, layoutOfWeight } from "../backend/weight-bytes.js";
 import { F16_TINY, TINY, ULP } from "./bounded.js";
 import { largestMagnitude, roundToF16 } from "./rounding.js";
 
 /** In these, a code times its scales fits an f32. */
-const EXACT: ReadonlySet<string> = new Set(["f32", "f16", "bf16", ...BLOCK_FORMATS]);
+const EXACT: ReadonlySet<string> = new Set(["f32", "f16", "bf16", ...BLOCK_FORMATS, ...DECODE_ONLY_FORMATS]);
 
 /** In a format with offsets, a weight is two parts that can cancel. An offset is taken to lie within its row's range. */
 export function offsetReach(weight: Weight, row: Float32Array): number {

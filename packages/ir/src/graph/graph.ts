@@ -1,8 +1,8 @@
 import type { Format } from "@plumbline/vocab";
-import type { BlockFormat, CarrierFormat, CustomFormat, Role } from "@plumbline/vocab/internal";
+import type { BlockFormat, CarrierFormat, CustomFormat, DecodeOnlyFormat, Role } from "@plumbline/vocab/internal";
 import type { ElementwiseOperation } from "./elementwise.js";
 
-export type WeightFormat = "f32" | "f16" | "bf16" | BlockFormat | CarrierFormat | CustomFormat;
+export type WeightFormat = "f32" | "f16" | "bf16" | BlockFormat | DecodeOnlyFormat | CarrierFormat | CustomFormat;
 
 /** A stored tensor, row after row. A matrix has one row for each output; a vector has a single row. */
 export interface Weight {
@@ -10,7 +10,7 @@ export interface Weight {
   readonly format: WeightFormat;
   readonly rows: number;
   readonly columns: number;
-  /** The FP8 or NVFP4 format of the checkpoint, whose values `format` holds exactly. */
+  /** The FP8, NVFP4 or integer format of the checkpoint, whose values `format` holds exactly. */
   readonly origin?: Format;
   /** What the checkpoint says of the activations that multiply this matrix. */
   readonly activations?: Activations;
@@ -24,8 +24,14 @@ export interface Activations {
 
 /** The format that pipelines give for a weight. */
 export function checkpointFormat({ format, origin }: Weight): Format {
-  // A carrier that was encoded here has an f32 scale for each block.
-  return origin ?? (format.replace(/^fp8_/, "fp8/g").replace(/^nvfp4_.*/, "nvfp4/g16") as Format);
+  // A carrier that was made here has a scale for each block.
+  return (
+    origin ??
+    (format
+      .replace(/^fp8_/, "fp8/g")
+      .replace(/^nvfp4_.*/, "nvfp4/g16")
+      .replace(/^(int\d).*_/, "$1/g") as Format)
+  );
 }
 
 /** Which rows a value has: one for each token of a step, or one for each token whose result is wanted. */

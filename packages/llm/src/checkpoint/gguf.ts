@@ -1,3 +1,4 @@
+import { loadCodebooks } from "@plumbline/codecs";
 import type { GgufHeader } from "../formats/gguf/header.js";
 import type { Metadata } from "../formats/gguf/metadata.js";
 import { openShards, tensorsIn } from "../formats/gguf/shards.js";
@@ -75,6 +76,7 @@ export async function openGguf(
 
   const { metadata, tensors: shaped } = standardGguf(shards, family);
   const architecture = metadata.string("general.architecture") as string;
+  await loadCodebooks(shaped.map(({ format }) => format));
   const tensors = byName(
     shaped.map(({ shape: _, ...tensor }) => tensor),
     files[0],

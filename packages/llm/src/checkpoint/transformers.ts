@@ -62,6 +62,8 @@ function reconcileBiases(tensors: Map<string, Tensor>, biased: readonly string[]
     const module = name.replace(/\.\w+$/, "");
     const wanted = biased.includes(module.replace(/^blk\.\d+\./, ""));
     if (wanted === tensors.has(`${module}.bias`)) continue;
+    // AutoGPTQ gives every matrix a bias, which is zeros where the model has none.
+    if (!wanted && settings.section("quantization_config").get("quant_method") === "gptq") continue;
     const state = wanted ? "missing" : "present";
     throw disagreement(`${module}.bias is ${state}, against its model_type, attention_bias or mlp_bias`, settings);
   }

@@ -74,7 +74,9 @@ export function carried(
   readRows: (firstRow: number, count: number) => Promise<Rows>,
 ): Tensor {
   const { name, origin, rows, columns } = matrix;
-  const carriers = CARRIER_FORMATS.filter((carrier) => carrier.startsWith(origin.split("/")[0]));
+  const carriers = [...CARRIER_FORMATS, "fp8_32" as const].filter((carrier) =>
+    carrier.startsWith(origin.split("/")[0]),
+  );
   const fitting = carriers.find((carrier) =>
     [columns, width].every((each) => each % storageOf(carrier).blockValues === 0),
   );

@@ -92,14 +92,18 @@ export async function readValues(tensor: Tensor, firstRow: number, rowCount: num
   return decodeValues(tensor.format, await tensor.read(firstRow, rowCount));
 }
 
-/** The tensor as it is, if its blocks divide runs of `run` values; else with the same values in f32. */
-export function divisibleInto(stored: Tensor, run: number): Tensor {
-  if (run % storageOf(stored.format).blockValues === 0) return stored;
+/** The same values in f32. */
+export function widened(stored: Tensor): Tensor {
   return {
     ...stored,
     format: "f32",
     read: async (firstRow, rowCount) => encodeValues("f32", await readValues(stored, firstRow, rowCount)),
   };
+}
+
+/** The tensor as it is, if its blocks divide runs of `run` values; else with the same values in f32. */
+export function divisibleInto(stored: Tensor, run: number): Tensor {
+  return run % storageOf(stored.format).blockValues === 0 ? stored : widened(stored);
 }
 
 /** A small tensor as f32, with values that follow from all of its stored ones. */
@@ -125,7 +129,13 @@ export function* rowRuns({ columns }: Weight, firstRow: number, rowCount: number
 type Words = Uint16Array | Uint32Array;
 
 /** Writes column `from + r` of `source` into row r of `target`, a band at a time so that both stay in cache. */
-function copyTransposed(source: Words, sourceWidth: number, from: number, target: Words, targetWidth: number): void {
+export function copyTransposed(
+  source: Words,
+  sourceWidth: number,
+  from: number,
+  target: Words,
+  targetWidth: number,
+): void {
   const sourceRows = source.length / sourceWidth;
   const targetRows = Math.ceil(target.length / targetWidth);
   for (let band = 0; band < sourceRows; band += BAND_ROWS) {

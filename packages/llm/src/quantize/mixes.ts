@@ -1,5 +1,5 @@
 import type { WeightFormat } from "@plumbline/ir";
-import type { CarrierFormat, CustomFormat } from "@plumbline/vocab/internal";
+import type { CarrierFormat, CustomFormat, DecodeOnlyFormat } from "@plumbline/vocab/internal";
 
 /** Where a matrix stands among the model's others of its kind. */
 export interface Place {
@@ -9,8 +9,8 @@ export interface Place {
   readonly sharing: number;
 }
 
-/** What a GGUF can hold. */
-export type GgufFormat = Exclude<WeightFormat, CarrierFormat | CustomFormat>;
+/** What a GGUF can be written in. */
+export type GgufFormat = Exclude<WeightFormat, CarrierFormat | CustomFormat | DecodeOnlyFormat>;
 
 type Choice = WeightFormat | ((place: Place) => WeightFormat | false);
 

@@ -1,6 +1,6 @@
 // What each encoding thread runs. `npm run generate` bundles it into the string that `Encoders` starts.
 import { parentPort } from "node:worker_threads";
-import { CodecError, decodeValues, encodeValues, getCodec } from "@plumbline/codecs";
+import { CodecError, decodeValues, encodeValues, getCodec, loadCodebooks } from "@plumbline/codecs";
 import type { WeightFormat } from "@plumbline/ir";
 import type { BlockFormat } from "@plumbline/vocab/internal";
 import { problemOf } from "../base/errors.js";
@@ -39,6 +39,7 @@ async function encoderFor({ to, columns, importance }: Job): Promise<Encode> {
 
 async function answer(job: Job): Promise<Reply> {
   const { bytes, from, to, columns } = job;
+  await loadCodebooks([from]);
   const encode = await encoderFor(job);
   const [fromRow, toRow] = [from, to].map((format) => tensorBytes({ format, rows: 1, columns }));
   const rows = bytes.length / fromRow;

@@ -134,7 +134,7 @@ test.each<[string, Uint8Array | string, RegExp]>([
   ["an unknown architecture", gguf({ "general.architecture": "constructor" }), /architecture is "constructor"/],
   ["an adapter", gguf({ "general.type": "adapter" }), /general.type is "adapter"/],
   ["an unknown tensor type", withType(99), /^unsupported-model: .*tensor type 99/],
-  ["an unsupported tensor type", withType(16), /^unsupported-model: .*tensor type iq2_xxs/],
+  ["an unsupported tensor type", withType(15), /^unsupported-model: .*tensor type q8_k/],
   ["rows that split a block", withType(8, 172), /rows of 172 values; q8_0 needs a multiple of 32/],
   ["experts", gguf({ "llama.expert_count": 8 }), /^unsupported-model: llama.expert_count is 8/],
   ["a rope type", gguf({ "llama.rope.scaling.type": "longrope" }), /llama.rope.scaling.type is "longrope"/],

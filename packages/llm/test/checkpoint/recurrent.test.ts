@@ -30,7 +30,7 @@ test.each([
   ["nemotron_h", '"mamba_num_heads": 4', /ssm_in.weight.* has 328 outputs/],
   ["nemotron_h", '"mlp_hidden_act": "gelu"', /mlp_hidden_act/],
   ["nemotron_h_moe", '"n_group": 2', /n_group/],
-  ["qwen3_5", '"quantization_config": {"quant_method": "awq"}', /awq/],
+  ["qwen3_5", '"quantization_config": {"quant_method": "hqq"}', /hqq/],
 ])("%s with %s is refused", async (name, setting, reason) => {
   await expect(opened(withSetting(name, setting))).rejects.toThrow(reason);
 });

@@ -209,8 +209,8 @@ describe("a config", () => {
     ["llama", { hidden_act: "gelu" }, /^unsupported-model: hidden_act is "gelu"/],
     [
       "llama",
-      { quantization_config: { quant_method: "awq" } },
-      /^unsupported-model: quantization_config\.quant_method .*awq/,
+      { quantization_config: { quant_method: "hqq" } },
+      /^unsupported-model: quantization_config\.quant_method .*hqq/,
     ],
     ["llama", { final_logit_softcapping: 30 }, /^unsupported-model: final_logit_softcapping/],
     ["qwen3", { layer_types: ["full_attention", "linear_attention"] }, /^unsupported-model: layer_types/],

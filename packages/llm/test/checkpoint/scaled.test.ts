@@ -111,7 +111,7 @@ describe("a quantized checkpoint", () => {
 
 describe("refusals name", () => {
   test.each<[string, object, RegExp]>([
-    ["modelopt-fp8", { quant_method: "gptq" }, /^unsupported-model: quantization_config.quant_method is "gptq"/],
+    ["modelopt-fp8", { quant_method: "hqq" }, /^unsupported-model: quantization_config.quant_method is "hqq"/],
     ["modelopt-fp8", { quant_algo: "W4A16_AWQ" }, /^unsupported-model: .*quant_algo is "W4A16_AWQ"/],
     ["modelopt-fp8", { quant_algo: "MIXED_PRECISION" }, /has codes for .*quantization_config leaves out/],
     ["modelopt-fp8", { quant_algo: "NVFP4" }, /has no weight_global_scale or weight_scale_2 for/],
@@ -120,10 +120,10 @@ describe("refusals name", () => {
     ["transformers-fp8", { scale_fmt: "ue8m0" }, /scale_fmt is "ue8m0"/],
     ["transformers-fp8", { weight_block_size: [0, 1] }, /^corrupt-model: .*weight_block_size/],
     ["transformers-fp8", { weight_block_size: [32, 32] }, /has 12 scales in .*fp8\/block32x32 needs 4/],
-    ["compressed-fp8-mixed", { format: "pack-quantized" }, /format is "pack-quantized"/],
+    ["compressed-fp8-mixed", { format: "int-quantized" }, /format is "int-quantized"/],
     ["compressed-fp8-mixed", { sparsity_config: { format: "sparse-24-bitmask" } }, /sparse-24-bitmask/],
     ["compressed-fp8-mixed", { transform_config: { config_groups: {} } }, /transform_config/],
-    ["compressed-fp8-mixed", groups({ type: "int" }), /config_groups.a.weights.type is "int"/],
+    ["compressed-fp8-mixed", groups({ type: "int" }, {}), /config_groups.a.input_activations is/],
     ["compressed-fp8-mixed", groups({}, { symmetric: false }), /input_activations.symmetric is false/],
     ["compressed-fp8-mixed", groups({}, {}, ["re:(.*)*x"]), /could take too long to match/],
     ["compressed-fp8-mixed", groups({}, {}, ["re:["]), /expected names and regular expressions/],

@@ -57,6 +57,18 @@ export const expertCases = [
       return ir.expertDown(ir.clampedSwiglu(gate, up, { limit: 1, alpha: 1.702 }), routes, ...biased(24, 32));
     },
   }),
+  // Codebooks and zeros.
+  ...cases("experts.formats", {
+    shapes: { numerics: NUMERICS },
+    inputs: { rows: [1, 5, 33] },
+    build(_, scene) {
+      const [x, routes] = [scene.input(256), routesOf(scene)];
+      const [gate, up] = (["iq3_s", "iq1_m"] as const).map((format) =>
+        ir.expertGateUp(x, routes, scene.matrix(format, EXPERTS * 32, 256)),
+      );
+      return ir.expertDown(ir.siluMul(gate, up), routes, scene.matrix("int4z_f16_32", EXPERTS * 24, 32));
+    },
+  }),
   // An expert lies across each seam between the parts of the matrix.
   ...cases("experts.split", {
     shapes: { numerics: ["fast"], limit: [33], binding: [81_920] },

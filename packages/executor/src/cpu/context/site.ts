@@ -54,15 +54,14 @@ export class Site {
     return this.bank.map.residents[residentKey(weight, "tiles")].at;
   }
 
-  /** A kernel's copy for a weight's format; or, where it has none, the one for any layout. */
+  /** A kernel's copy for a weight's format. */
   kernelFor<Name extends "expand" | "f32_times" | "int8_times">(
     name: Name,
     { format }: Weight,
-  ): Exports[`${Name}_any`] {
+  ): Exports[`${Name}_q4_0`] {
     const { wasm } = this;
-    const own = `${name}_${format}`;
-    const kernel = Reflect.get(wasm, own in wasm ? (own as string) : `${name}_any`);
     const described = this.bank.workspace.layouts[format];
+    const kernel = Reflect.get(wasm, `${name}_${described?.copy ?? format}` as string);
     if (!described) return kernel;
     return (...operands: number[]) => {
       wasm.useDescriptor(described.at);

@@ -1,6 +1,7 @@
 import { hasTrait, type Node, type Weight } from "@plumbline/ir";
 import { type Pipeline, stepValue } from "@plumbline/vocab";
 import { declaring, matmulsIn } from "../../backend/declare.js";
+import { layoutOfWeight } from "../../backend/weight-bytes.js";
 import type { PlannedNode } from "../../plan/plan.js";
 import type { Site } from "../context/site.js";
 import { TILE_ROWS } from "../tiling.js";
@@ -28,7 +29,8 @@ export function multiplierOf({ pipeline, weight }: PlannedNode & { readonly weig
   return site.kernelFor(quantized ? "int8_times" : "f32_times", weight);
 }
 
-/** Totals, then a tile unpacked: at most to f32. */
-export function matmulScratchBytes({ columns }: Weight): number {
-  return 4 * TILE_ROWS * (4 + columns);
+/** Totals, then a tile unpacked: at most to f32. A codebook's tile is first looked up, after that: see codebooks.ts. */
+export function matmulScratchBytes(weight: Weight): number {
+  const lookedUp = layoutOfWeight(weight)?.codes.kind === "codebook" ? 1024 + TILE_ROWS * weight.columns : 0;
+  return 4 * TILE_ROWS * (4 + weight.columns) + lookedUp;
 }

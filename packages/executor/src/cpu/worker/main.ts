@@ -28,13 +28,13 @@ function receiveMemories({ links: [link] }: Start): Promise<WebAssembly.Memory[]
 }
 
 async function start(request: Start): Promise<void> {
-  const { plan, map, module, thread, threads } = request;
+  const { plan, map, modules, thread, threads } = request;
   const memories = thread === 0 ? makeMemories(request) : await receiveMemories(request);
-  const instances = await Promise.all(memories.map((memory) => instantiate(module, memory)));
+  const instances = await Promise.all(memories.map((memory) => instantiate(modules, memory)));
   banks = map.banks.map((bank, index) => new Bank(memories[index], instances[index], bank, map.workspace, thread));
-  for (const [format, { layout, at }] of Object.entries(map.workspace.layouts)) {
+  for (const [format, { layout, copy, at }] of Object.entries(map.workspace.layouts)) {
     if (format.startsWith("custom_")) registerBlockFormat(format as CustomFormat, layout);
-    const descriptor = descriptorOf(layout);
+    const descriptor = descriptorOf(layout, copy);
     if (thread === 0) for (const bank of banks) bank.bytes(at, descriptor.length).set(descriptor);
   }
   stepper = new Stepper(plan, map, banks, threads);

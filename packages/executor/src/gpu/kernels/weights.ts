@@ -90,10 +90,14 @@ function scalesOf(k: ProgramBuilder, layout: Layout, itemAt: ItemAt): Pick<Level
   return { scales, offsets };
 }
 
-/** The levels with `zero` taken off each byte, where nothing borrows from its neighbour. */
-export function centred({ levels, zero }: LevelBlock): U32[] {
+/** Takes `zero` off each byte, where nothing borrows from its neighbour. */
+function lessZero(word: U32, zero: number): U32 {
   const top = 0x80 * EACH_BYTE;
-  return levels.map((word) => (zero === 0 ? word : word.add(top - zero * EACH_BYTE).xor(top)));
+  return zero === 0 ? word : word.add(top - zero * EACH_BYTE).xor(top);
+}
+
+export function centred({ levels, zero }: LevelBlock): U32[] {
+  return levels.map((word) => lessZero(word, zero));
 }
 
 /** Some of a quad's levels, less the zero, as the values that they stand for. */
@@ -189,9 +193,19 @@ export class WeightRow {
   /** A block's levels, by quad, from the codebook at the start of the matrix. */
   #lookUp({ size, bits }: Codes & { kind: "codebook" }, low: U32[], signs: U32[], itemAt: ItemAt): U32[] {
     const { k, matrix } = this;
+    const { nibbles } = this.packing;
     const words = times(BLOCK / size, (vector) => {
       const lowByte = field(low[vector >> 2], 8 * (vector & 3), 8);
       const code = bits > 8 ? lowByte.or(field(...itemAt("highIndices", vector * size), bits - 8).shl(8)) : lowByte;
+      if (nibbles) {
+        const { drop } = nibbles;
+        const folded = (whole: U32): U32 =>
+          wordAt(matrix, field(whole, 0, bits - 1)).sub(whole.shr(bits - 1).mul(drop as number));
+        const word = k.let("nibbles", drop === undefined ? wordAt(matrix, code) : folded(k.let("code", code)));
+        return [word, word.shr(4)].map((four) =>
+          lessZero(four.and(0x0f * EACH_BYTE).mul(nibbles.step), -nibbles.least),
+        );
+      }
       const first = k.let("vector", code.mul(size / 4));
       return times(size / 4, (quad) => wordAt(matrix, first.add(quad)));
     }).flat();

@@ -1,5 +1,5 @@
 import { storageOf } from "@plumbline/codecs";
-import { BLOCK_FORMATS } from "@plumbline/vocab";
+import { BLOCK_FORMATS, DECODE_ONLY_FORMATS } from "@plumbline/vocab";
 import { quote } from "../../base/errors.js";
 import { corrupt, expectSize, MAX_HEADER_BYTES, type ModelFile } from "../../hub/files.js";
 import { unsupported } from "../settings.js";
@@ -15,7 +15,10 @@ const FIRST_READ = 32 * 2 ** 10;
 const LARGEST_READ = 4 * 2 ** 20;
 
 const FORMATS = new Map(
-  (["f32", "f16", "bf16", ...BLOCK_FORMATS] as const).map((format) => [storageOf(format).ggmlType, format]),
+  (["f32", "f16", "bf16", ...BLOCK_FORMATS, ...DECODE_ONLY_FORMATS] as const).map((format) => [
+    storageOf(format).ggmlType,
+    format,
+  ]),
 );
 
 interface TensorEntry {

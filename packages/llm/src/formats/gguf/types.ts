@@ -4,21 +4,11 @@ export const DEFAULT_ALIGNMENT = 32;
 export const OTHER_TENSOR_TYPES: Readonly<Record<number, string>> = {
   9: "q8_1",
   15: "q8_k",
-  16: "iq2_xxs",
-  17: "iq2_xs",
-  18: "iq3_xxs",
-  19: "iq1_s",
-  21: "iq3_s",
-  22: "iq2_s",
   24: "i8",
   25: "i16",
   26: "i32",
   27: "i64",
   28: "f64",
-  29: "iq1_m",
-  41: "q1_0",
-  42: "q2_0",
-  43: "f8_e4m3",
 };
 
 export const UINT32 = 4;

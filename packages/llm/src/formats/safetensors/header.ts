@@ -71,7 +71,7 @@ export function floatTensor(entry: Entry): Tensor {
   const { file, name, dtype, shape, offset } = entry;
   const format = FORMATS.get(dtype);
   if (!format) {
-    const expected = "F32, F16 or BF16, or FP8 or NVFP4 codes that a quantization_config describes";
+    const expected = "F32, F16 or BF16, or codes that a quantization_config describes";
     const problem = `Tensor ${quote(name)} has the unsupported type ${quote(dtype)}; expected ${expected}.`;
     throw unsupported(problem, "use the model's float checkpoint, or a GGUF of it.");
   }

@@ -6,7 +6,6 @@ import { extendedContext, type RopeSettings, yarnMagnitude } from "./rope.js";
 
 /** Settings that change the maths, with the values that do not. A family that reads one takes it on. */
 const NEUTRAL = {
-  quantization: [],
   per_layer_config: [],
   attn_logit_softcapping: [0],
   final_logit_softcapping: [0],

@@ -1,10 +1,11 @@
 import type { Format } from "@plumbline/vocab";
 import { quote } from "../../../base/errors.js";
 import { type Settings, unsupported } from "../../settings.js";
-import type { Quantization, Scheme } from "./scheme.js";
+import { compressedIntegers } from "../integers/config.js";
+import type { IntegerScheme, Quantization, Scheme } from "../scheme.js";
 import { blockFormat, nvfp4Format } from "./sizes.js";
 
-const FORMATS = ["float-quantized", "naive-quantized", "nvfp4-pack-quantized", "mixed-precision"];
+const FORMATS = ["float-quantized", "naive-quantized", "nvfp4-pack-quantized", "pack-quantized", "mixed-precision"];
 
 /** The ways to share scales that weights and activations both have. */
 const STRATEGIES: Readonly<Record<string, (args: Settings) => Format>> = {
@@ -26,8 +27,9 @@ function formatOf(args: Settings, strategies: typeof STRATEGIES): Format {
   return args.pick("strategy", args.get("num_bits") === 4 ? { tensor_group: nvfp4Format } : strategies)(args);
 }
 
-function schemeOf(group: Settings): Scheme {
+function schemeOf(group: Settings): Scheme | IntegerScheme {
   group.allowOnly({ output_activations: [], format: FORMATS });
+  if (group.section("weights").get("type") === "int") return compressedIntegers(group);
   const weights = formatOf(group.section("weights"), OF_WEIGHTS);
   if (!group.has("input_activations")) return { weights };
   const inputs = group.section("input_activations");
@@ -66,7 +68,7 @@ function targetsOf(group: Settings): string[] {
 
 /** A module takes the group that names it; else the first, in order of the patterns, that matches; else `Linear`'s. */
 function byTarget(groups: readonly Settings[]): Quantization {
-  const schemes = new Map<string, Scheme>();
+  const schemes = new Map<string, Scheme | IntegerScheme>();
   const patterns = new Map<string, RegExp>();
   for (const group of groups) {
     const scheme = schemeOf(group);

@@ -1,8 +1,9 @@
 import type { Format } from "@plumbline/vocab";
 import { type Folder, readJson } from "../../../hub/files.js";
 import { Settings } from "../../settings.js";
+import { awq, gptq, mlx } from "../integers/config.js";
+import type { Quantization, Scheme } from "../scheme.js";
 import { compressedTensors } from "./compressed-tensors.js";
-import type { Quantization, Scheme } from "./scheme.js";
 import { blockFormat, nvfp4Format, tileOf } from "./sizes.js";
 
 export const MODELOPT_CONFIG = "hf_quant_config.json";
@@ -46,10 +47,11 @@ function modelopt(config: Settings): Quantization {
   };
 }
 
-const METHODS = { "compressed-tensors": compressedTensors, fp8: fineGrained, modelopt };
+const METHODS = { "compressed-tensors": compressedTensors, fp8: fineGrained, modelopt, gptq, awq };
 
 /** What a model's `quantization_config` says, if it has one. */
 export function quantizationIn(model: Settings): Quantization | undefined {
+  if (model.has("quantization")) return mlx(model);
   if (!model.has("quantization_config")) return undefined;
   const config = model.section("quantization_config");
   return config.pick("quant_method", METHODS, config.has("quant_algo") ? "modelopt" : undefined)(config);

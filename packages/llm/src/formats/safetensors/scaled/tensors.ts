@@ -3,8 +3,9 @@ import { corrupt } from "../../../hub/files.js";
 import { unsupported } from "../../settings.js";
 import { byName, expectPlainName, type Tensor } from "../../tensor.js";
 import { type Entry, floatTensor, isFloat, valueCount } from "../header.js";
+import { integerTensors } from "../integers/tensors.js";
+import type { Quantization } from "../scheme.js";
 import { type Scales, scaledTensor, scalesTensor } from "./matrix.js";
-import type { Quantization } from "./scheme.js";
 
 /** What the tools call each part of a module, after its name. */
 const PARTS = {
@@ -70,6 +71,10 @@ function quantizedTensor(module: Module, quantization: Quantization): Tensor {
   const scheme = quantization(module.name, valueCount(scales.entry.shape) <= valueCount(codes.shape.slice(0, -2)));
   if (!scheme)
     throw corrupt(codes.file, `has codes for ${quote(module.name)}, which its quantization_config leaves out.`);
+  if ("packing" in scheme) {
+    const found = `${quote(codes.name)} as ${quote(codes.dtype)}`;
+    throw corrupt(codes.file, `has ${found}; its quantization_config needs integers packed into words.`);
+  }
   const { weights: format, activations, isCalibrated } = scheme;
   const levels = format.startsWith("nvfp4/")
     ? { groupScales: scales.entry, scales: module.require("globalScale") }
@@ -93,7 +98,8 @@ export function scaledTensors(
   owner: { readonly label: string },
 ): Tensor[] {
   const entries = byName(all, owner);
-  return all
+  const integers = integerTensors(entries, quantization);
+  const others = integers.others
     .filter(({ name }) => !PART_NAME.test(name) && !UNUSED.test(name))
     .map((entry) => new Module(entry, entries))
     .map((module) => {
@@ -101,4 +107,5 @@ export function scaledTensors(
       if (hasCodes) return quantizedTensor(module, quantization);
       return isFloat(module.codes) ? ignoredTensor(module) : floatTensor(module.codes);
     });
+  return [...integers.tensors, ...others];
 }

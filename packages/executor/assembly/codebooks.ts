@@ -1,0 +1,285 @@
+// Matmuls with a codebook that has at most 16 levels. A tile is first *looked up*: it becomes a tile of 4-bit codes
+// for a table of those levels, which the usual kernels multiply while it is still in the processor's cache.
+// Decoding has a kernel that does both at once. `C` is the layout with the codebook, and `T` the one with the table.
+import { expandBlocks } from "./expand";
+import { activationRowBytes, addDot, addRun, isNarrow, runValues, startingSums, summaryWord } from "./int8-dot";
+import { multiplyBlocks, multiplyInt8, TOTALS_BYTES } from "./matmul";
+import { NARROW_BYTES } from "./quantize";
+import { BLOCK_VALUES, scaleOf, superScaleOf } from "./records";
+import { copy, pick, storeEight, TILE_BYTES, TILE_ROWS } from "./simd";
+
+/** The addresses of one vector of each of a tile's rows, in 16 bits each. */
+const ADDRESS_BYTES: usize = 2 * TILE_ROWS;
+/** Room for those of a record of 256 values. */
+const STAGE_BYTES: usize = 64 * ADDRESS_BYTES;
+
+// After its totals, decoding keeps a record's scales, and has room for stores that only order its work.
+const SUPER_SCALES_AT: usize = TILE_BYTES;
+const SINK_AT: usize = 2 * TILE_BYTES;
+
+/* @inline */ function shifted(items: v128, left: i32): v128 {
+  return left === 0 ? items : left > 0 ? i16x8.shl(items, left) : i16x8.shr_u(items, -left);
+}
+
+/** Addresses pass through memory: a load is far quicker than taking a lane out of a vector. */
+/* @inline */ function stageAddresses<C>(layout: C, to: usize, block: usize, vector: i32, codebook: v128): void {
+  let offsets = i16x8.shl(v128.load8x8_u(block + TILE_ROWS * vector), 2);
+  const bits = layout.highIndexBits;
+  if (bits > 0) {
+    const plane = block + TILE_BYTES * (layout.lowWords + layout.highWords);
+    const mask = ((1 << bits) - 1) << 10;
+    const high = shifted(v128.load8x8_u(plane + TILE_ROWS * ((vector * bits) >> 3)), 10 - ((vector * bits) & 7));
+    offsets = v128.or(offsets, v128.and(high, i16x8.splat(<i16>mask)));
+  }
+  v128.store(to + ADDRESS_BYTES * vector, i16x8.add(offsets, codebook));
+}
+
+/* @inline */ function stageFour<C>(layout: C, to: usize, block: usize, first: i32, codebook: v128): void {
+  stageAddresses<C>(layout, to, block, first, codebook);
+  stageAddresses<C>(layout, to, block, first + 1, codebook);
+  stageAddresses<C>(layout, to, block, first + 2, codebook);
+  stageAddresses<C>(layout, to, block, first + 3, codebook);
+}
+
+/* @inline */ function stagedBytes<C>(layout: C): usize {
+  return (BLOCK_VALUES / layout.vectorSize) * ADDRESS_BYTES;
+}
+
+/* @inline */ function stageEnd<C>(layout: C, stage: usize): usize {
+  return stage + (layout.recordValues / BLOCK_VALUES) * stagedBytes<C>(layout);
+}
+
+/* @inline */ function stageRecord<C>(layout: C, stage: usize, block: usize, codebook: v128): void {
+  let staged = stage;
+  do {
+    stageFour<C>(layout, staged, block, 0, codebook);
+    if (layout.vectorSize === 4) stageFour<C>(layout, staged, block, 4, codebook);
+    block += layout.blockBytes;
+    staged += stagedBytes<C>(layout);
+  } while (staged !== stageEnd<C>(layout, stage));
+}
+
+/* @inline */ function signsOf<C>(layout: C, block: usize, half: i32): v128 {
+  return layout.highWords > 0 ? v128.load(block + TILE_BYTES * layout.lowWords + 16 * half) : i32x4.splat(0);
+}
+
+/** One vector of each of four rows. Its word has the first four values' codes in the low nibbles, and any others above. */
+/* @inline */ function gather(staged: usize, vector: i32, half: i32): v128 {
+  const at = staged + (ADDRESS_BYTES * vector + 2 * half);
+  let words = v128.load32_zero(load<u16>(at));
+  words = v128.load32_lane(load<u16>(at, 4), words, 1);
+  words = v128.load32_lane(load<u16>(at, 8), words, 2);
+  return v128.load32_lane(load<u16>(at, 12), words, 3);
+}
+
+/** Word `word` of a 4-bit plane has quads `word` and `word + 4`. A sign is the top bit of a code. */
+/* @inline */ function storeWord<C>(layout: C, to: usize, codes: v128, signs: v128, word: i32, half: i32): void {
+  if (layout.highWords > 0) codes = v128.or(codes, v128.and(shifted(signs, 3 - word), i8x16.splat(<i8>0x88)));
+  v128.store(to + TILE_BYTES * word + 16 * half, codes);
+}
+
+/* @inline */ function lookUpTwoWords<C>(layout: C, to: usize, staged: usize, signs: v128, word: i32, half: i32): void {
+  if (layout.vectorSize === 4) {
+    const first = v128.or(gather(staged, word, half), i32x4.shl(gather(staged, word + 4, half), 4));
+    storeWord<C>(layout, to, first, signs, word, half);
+    const second = v128.or(gather(staged, word + 1, half), i32x4.shl(gather(staged, word + 5, half), 4));
+    storeWord<C>(layout, to, second, signs, word + 1, half);
+    return;
+  }
+  const early = gather(staged, word >> 1, half);
+  const late = gather(staged, (word >> 1) + 2, half);
+  // Swaps the early vector's high nibbles with the late one's low nibbles.
+  const difference = v128.and(v128.xor(i32x4.shr_u(early, 4), late), i8x16.splat(0x0f));
+  storeWord<C>(layout, to, v128.xor(early, i32x4.shl(difference, 4)), signs, word, half);
+  storeWord<C>(layout, to, v128.xor(late, difference), signs, word + 1, half);
+}
+
+/* @inline */ function lookUpHalf<C>(layout: C, to: usize, block: usize, staged: usize, half: i32): void {
+  const signs = signsOf<C>(layout, block, half);
+  lookUpTwoWords<C>(layout, to, staged, signs, 0, half);
+  lookUpTwoWords<C>(layout, to, staged, signs, 2, half);
+}
+
+/** Looks up a tile into memory after `stage`, and returns where it starts. The two layouts' terms lie alike. */
+function lookUpTile<C>(stage: usize, from: usize, columns: usize): usize {
+  const layout = changetype<C>(0);
+  const codebook = i16x8.splat(<i16>layout.codebook);
+  let to = stage + STAGE_BYTES;
+  for (let column: usize = 0; column < columns; column += layout.recordValues) {
+    for (let at: usize = 0; at < layout.codesAt; at += 16) v128.store(to + at, v128.load(from + at));
+    to += layout.codesAt;
+    from += layout.codesAt;
+    stageRecord<C>(layout, stage, from, codebook);
+    let staged = stage;
+    do {
+      lookUpHalf<C>(layout, to, from, staged, 0);
+      lookUpHalf<C>(layout, to, from, staged, 1);
+      from += layout.blockBytes;
+      to += 4 * TILE_BYTES;
+      staged += stagedBytes<C>(layout);
+    } while (staged !== stageEnd<C>(layout, stage));
+  }
+  return stage + STAGE_BYTES;
+}
+
+/** Adds the products of values 8·eight to 8·eight + 7 of a block, for four rows. `x0` and `x1` are their activations. */
+/* @inline */ function addEight<C, T>(
+  sums: v128,
+  staged: usize,
+  signs: v128,
+  x0: v128,
+  x1: v128,
+  eight: i32,
+  half: i32,
+): v128 {
+  const layout = changetype<C>(0);
+  const table = changetype<T>(0);
+  const levels = table.raisedTable;
+  let first: v128;
+  let last: v128;
+  if (layout.vectorSize === 4) {
+    const top = i8x16.splat(8);
+    first = pick(levels, v128.or(gather(staged, 2 * eight, half), v128.and(shifted(signs, 3 - 2 * eight), top)));
+    last = pick(levels, v128.or(gather(staged, 2 * eight + 1, half), v128.and(shifted(signs, 2 - 2 * eight), top)));
+  } else if (layout.highWords === 0) {
+    const codes = gather(staged, eight, half);
+    first = pick(levels, v128.and(codes, i8x16.splat(15)));
+    last = pick(levels, v128.and(i32x4.shr_u(codes, 4), i8x16.splat(15)));
+  } else {
+    // These have under four magnitudes, so both signs fit between a byte's two codes. Each code takes its own by table.
+    const codes = v128.or(gather(staged, eight, half), v128.and(shifted(signs, 2 - 2 * eight), i8x16.splat(12)));
+    const signsAbove = i8x16.swizzle(levels, i8x16(0, 1, 2, 3, 8, 9, 10, 11, 0, 1, 2, 3, 8, 9, 10, 11));
+    const signsBelow = i8x16.swizzle(levels, i8x16(0, 0, 8, 8, 1, 1, 9, 9, 2, 2, 10, 10, 3, 3, 11, 11));
+    first = pick(signsAbove, v128.and(codes, i8x16.splat(15)));
+    last = pick(signsBelow, v128.and(i32x4.shr_u(codes, 2), i8x16.splat(15)));
+  }
+  sums = addDot<T>(table, sums, x0, first);
+  return addDot<T>(table, sums, x1, last);
+}
+
+/** Nothing reads these stores. Without them V8 puts all of a block's loads first, and spills what it loaded. */
+/* @inline */ function keepOrder(to: usize, first: v128, last: v128): void {
+  v128.store(to, first, SINK_AT);
+  v128.store(to, last, SINK_AT + 16);
+}
+
+/** Adds a run's share to the totals at `to`, with just the roundings of the table's own kernels. */
+/* @inline */ function addToTotals<T>(
+  to: usize,
+  sums0: v128,
+  sums1: v128,
+  record: usize,
+  column: usize,
+  run: i32,
+  xScale: v128,
+): void {
+  const table = changetype<T>(0);
+  const none = f32x4.splat(0);
+  const scale0 = scaleOf<T>(table, record, column, run, 0, v128.load(to, SUPER_SCALES_AT));
+  const scale1 = scaleOf<T>(table, record, column, run, 1, v128.load(to, SUPER_SCALES_AT + 16));
+  const first = addRun<T>(table, v128.load(to), sums0, f32x4.mul(scale0, xScale), none, none);
+  storeEight(to, first, addRun<T>(table, v128.load(to, 16), sums1, f32x4.mul(scale1, xScale), none, none));
+}
+
+/* @inline */ function addBlock<C, T>(
+  to: usize,
+  record: usize,
+  column: usize,
+  block: usize,
+  staged: usize,
+  x: usize,
+): void {
+  const table = changetype<T>(0);
+  const signs0 = signsOf<C>(changetype<C>(0), block, 0);
+  const signs1 = signsOf<C>(changetype<C>(0), block, 1);
+  let sums0 = startingSums<T>(table, x + BLOCK_VALUES + summaryWord<T>(table, 0));
+  let sums1 = sums0;
+  let x0 = v128.load32_splat(x);
+  let x1 = v128.load32_splat(x, 4);
+  sums0 = addEight<C, T>(sums0, staged, signs0, x0, x1, 0, 0);
+  sums1 = addEight<C, T>(sums1, staged, signs1, x0, x1, 0, 1);
+  keepOrder(to, sums0, sums1);
+  x0 = v128.load32_splat(x, 8);
+  x1 = v128.load32_splat(x, 12);
+  sums0 = addEight<C, T>(sums0, staged, signs0, x0, x1, 1, 0);
+  sums1 = addEight<C, T>(sums1, staged, signs1, x0, x1, 1, 1);
+  keepOrder(to, sums0, sums1);
+  if (runValues<T>(table) < BLOCK_VALUES) {
+    addToTotals<T>(to, sums0, sums1, record, column, 0, v128.load32_splat(x, BLOCK_VALUES));
+    sums0 = sums1 = startingSums<T>(table, x + BLOCK_VALUES + summaryWord<T>(table, 1));
+  }
+  x0 = v128.load32_splat(x, 16);
+  x1 = v128.load32_splat(x, 20);
+  sums0 = addEight<C, T>(sums0, staged, signs0, x0, x1, 2, 0);
+  sums1 = addEight<C, T>(sums1, staged, signs1, x0, x1, 2, 1);
+  keepOrder(to, sums0, sums1);
+  x0 = v128.load32_splat(x, 24);
+  x1 = v128.load32_splat(x, 28);
+  sums0 = addEight<C, T>(sums0, staged, signs0, x0, x1, 3, 0);
+  sums1 = addEight<C, T>(sums1, staged, signs1, x0, x1, 3, 1);
+  keepOrder(to, sums0, sums1);
+  addToTotals<T>(to, sums0, sums1, record, column, 1, v128.load32_splat(x, BLOCK_VALUES));
+}
+
+/** A tile times one row of int8 activations, with no tile of codes in between. It leaves eight totals at `to`. */
+function multiplyLookingUp<C, T>(to: usize, record: usize, tileBytes: usize, x: usize): void {
+  const layout = changetype<C>(0);
+  const codebook = i16x8.splat(<i16>layout.codebook);
+  const stage = to + TOTALS_BYTES;
+  const end = record + tileBytes;
+  storeEight(to, f32x4.splat(0), f32x4.splat(0));
+  do {
+    let block = record + layout.codesAt;
+    stageRecord<C>(layout, stage, block, codebook);
+    storeEight(to + SUPER_SCALES_AT, superScaleOf<C>(layout, record, 0), superScaleOf<C>(layout, record, 1));
+    let staged = stage;
+    let column: usize = 0;
+    do {
+      addBlock<C, T>(to, record, column, block, staged, x);
+      block += layout.blockBytes;
+      staged += stagedBytes<C>(layout);
+      x += NARROW_BYTES;
+      column += BLOCK_VALUES;
+    } while (column < layout.recordValues);
+    record += layout.recordBytes;
+  } while (record < end);
+}
+
+/** The first scratch memory that the table's kernels leave alone. */
+/* @inline */ function stageIn(scratch: usize, columns: usize): usize {
+  return scratch + TOTALS_BYTES + columns * TILE_BYTES;
+}
+
+/** `to` is the start of scratch memory. */
+export function expandCodebook<C, T>(to: usize, tile: usize, columns: usize): void {
+  expandBlocks<T>(to, lookUpTile<C>(stageIn(to, columns), tile, columns), columns);
+}
+
+/** As the matmuls of matmul.ts, with int8 activations or with f32 ones. */
+export function multiplyCodebook<C, T>(
+  isInt8: bool,
+  y: usize,
+  yStride: usize,
+  x: usize,
+  rows: usize,
+  tile: usize,
+  columns: usize,
+  outputs: usize,
+  scratch: usize,
+): void {
+  const layout = changetype<C>(0);
+  const tileBytes = (columns / layout.recordValues) * layout.recordBytes;
+  for (let output: usize = 0; output < outputs; output += TILE_ROWS, tile += tileBytes, y += TILE_BYTES) {
+    const count = min(outputs - output, TILE_ROWS);
+    if (isInt8 && rows < 3 && isNarrow<T>(changetype<T>(0))) {
+      for (let row: usize = 0; row < rows; row++) {
+        multiplyLookingUp<C, T>(scratch, tile, tileBytes, x + row * activationRowBytes(columns));
+        copy(y + row * yStride, scratch, 4 * count);
+      }
+      continue;
+    }
+    const codes = lookUpTile<C>(stageIn(scratch, columns), tile, columns);
+    if (isInt8) multiplyInt8<T>(y, yStride, x, rows, codes, columns, count, scratch);
+    else multiplyBlocks<T>(y, yStride, x, rows, codes, columns, count, scratch);
+  }
+}
