@@ -15,6 +15,24 @@ function qwenWith(files: Record<string, string>): string {
   return folder;
 }
 
+test("suppress_tokens are never written, from a folder or from its GGUF, unless a request biases them", async () => {
+  async function firstTokens(source: string, ...biases: Record<number, number>[]): Promise<number[]> {
+    const loaded = await loadModel(source, { backend: "reference", ...QUIET });
+    const tokens: number[] = [];
+    for (const logitBias of biases) {
+      for await (const { token } of loaded.generate([5], { maxTokens: 1, logitBias })) tokens.push(token);
+    }
+    await loaded.dispose();
+    return tokens;
+  }
+  const [best] = await firstTokens(model("qwen2"), {});
+  const folder = qwenWith({ "generation_config.json": JSON.stringify({ suppress_tokens: [best, 1e6] }) });
+  for (const source of [folder, (await quantized(folder, { type: "bf16" })).out]) {
+    const [other, unbanned] = await firstTokens(source, {}, { [best]: 0 });
+    expect([other === best, unbanned]).toEqual([false, best]);
+  }
+});
+
 describe("recommended sampling", () => {
   test.each([
     [{}, {}],

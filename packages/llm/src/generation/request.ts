@@ -20,6 +20,8 @@ export interface ModelParts {
   readonly adapters: Adapters;
   readonly vocabularySize: number;
   readonly endTokens: readonly number[];
+  /** Tokens that the checkpoint bans, unless a request gives them a bias of its own. */
+  readonly suppressed: readonly number[];
   readonly tokenizer: Tokenizer | undefined;
 }
 
@@ -62,8 +64,12 @@ export async function createRequest(
   const constraint = await constraintOf(reply, model);
   const logprobs = options.logprobs === undefined ? undefined : new Logprobs(options.logprobs, tokenizer);
   const sampling = samplingOf(options, vocabularySize);
+  const logitBias = { ...Object.fromEntries(model.suppressed.map((token) => [token, -100])), ...options.logitBias };
   const settings = {
-    ...steer(options, { promptLength: tokens.length, vocabularySize, sampling, logprobs, constraint }),
+    ...steer(
+      { ...options, logitBias },
+      { promptLength: tokens.length, vocabularySize, sampling, logprobs, constraint },
+    ),
     sampling,
     reusePrefix,
     speculate,

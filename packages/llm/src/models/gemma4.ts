@@ -38,6 +38,7 @@ import { unfused } from "./parts/fused.js";
 import { gatedExperts, ggufSoftmaxRouting, routingOf } from "./parts/mixture.js";
 import { type RopeSettings, ropeOf } from "./parts/rope.js";
 import type { Weights } from "./parts/weights.js";
+import { turnsTemplate } from "./templates/turns.js";
 
 interface Gemma4Config extends ModelConfig {
   /** For each layer, the one whose KV cache it reads. The last layers of the small models have none of their own. */
@@ -178,11 +179,14 @@ const unified: TransformersDialect<Gemma4Config> = {
   },
 };
 
-/** Ollama's files name the wrong kind of tokenizer. */
+/** Ollama's files name the wrong kind of tokenizer, and may have no template. */
 function correctOllama(metadata: Metadata): Metadata {
-  const isMisnamed =
-    metadata.string("tokenizer.ggml.model") === "llama" && metadata.string("tokenizer.ggml.pre") === "gemma4";
-  return isMisnamed ? metadata.with({ "tokenizer.ggml.model": "gemma4" }) : metadata;
+  if (metadata.string("tokenizer.ggml.pre") !== "gemma4") return metadata;
+  const isLarge = !metadata.number("gemma4.embedding_length_per_layer_input");
+  return metadata.with({
+    "tokenizer.ggml.model": "gemma4",
+    "tokenizer.chat_template": metadata.string("tokenizer.chat_template") ?? turnsTemplate(isLarge),
+  });
 }
 
 /** The usual keys describe the layers that have no window. */

@@ -30,6 +30,7 @@ import type { Family, TransformersDialect } from "./parts/family.js";
 import { unfused } from "./parts/fused.js";
 import { gatedExperts, ggufSoftmaxRouting, route, routingOf } from "./parts/mixture.js";
 import type { Weights } from "./parts/weights.js";
+import { HARMONY_TEMPLATE } from "./templates/harmony.js";
 
 interface GptOssConfig extends ModelConfig {
   readonly routing: Mixture;
@@ -144,13 +145,14 @@ const dialect: TransformersDialect<GptOssConfig> = {
   biased: (config) => [...attentionBiases(config), "ffn_gate_inp", "ffn_gate_exps", "ffn_up_exps", "ffn_down_exps"],
 };
 
-/** Ollama has its own name for the architecture, and names no pre-tokenizer and no type of rope scaling. */
+/** Ollama has its own name for the architecture, and no pre-tokenizer, type of rope scaling or template. */
 function correctOllama(metadata: Metadata): Metadata {
   if (metadata.string("general.architecture") !== "gptoss") return metadata;
   return metadata.asArchitecture("gpt-oss").with({
     "gpt-oss.rope.scaling.type": metadata.string("gptoss.rope.scaling.type") ?? "yarn",
     "gpt-oss.expert_feed_forward_length": metadata.number("gptoss.feed_forward_length"),
     "tokenizer.ggml.pre": "gpt-4o",
+    "tokenizer.chat_template": metadata.string("tokenizer.chat_template") ?? HARMONY_TEMPLATE,
   });
 }
 

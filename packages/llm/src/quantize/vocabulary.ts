@@ -139,6 +139,7 @@ export function textMetadata(
   const named = Object.entries(text.namedTemplates);
   return {
     ...Object.fromEntries(entries.map(([key, value]) => [`tokenizer.ggml.${key}`, value])),
+    "tokenizer.ggml.suppress_tokens": text.suppressed?.length ? Int32Array.from(text.suppressed) : undefined,
     [CHAT_TEMPLATE]: text.chatTemplate,
     ...Object.fromEntries(named.map(([name, template]) => [`${CHAT_TEMPLATE}.${name}`, template])),
     "tokenizer.chat_templates": named.length > 0 ? named.map(([name]) => name) : undefined,

@@ -153,6 +153,7 @@ async function loadCheckpoint(checkpoint: Checkpoint, numerics: Policy, options:
   const {
     tokenizer: spec,
     endTokens,
+    suppressed = [],
     sampling,
     ...chatFormat
   } = await readText(checkpoint.text, options.tokenizer ?? true);
@@ -183,6 +184,7 @@ async function loadCheckpoint(checkpoint: Checkpoint, numerics: Policy, options:
       tokenizer,
       chatFormat,
       endTokens,
+      suppressed: suppressed.filter((token) => token >= 0 && token < vocabulary),
       sampling: Object.freeze({
         ...sampling,
         ...samplingInOllama(checkpoint.parameters),

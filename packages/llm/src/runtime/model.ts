@@ -61,6 +61,7 @@ interface Parts {
   readonly tokenizer: Tokenizer | undefined;
   readonly chatFormat: ChatFormat;
   readonly endTokens: readonly number[];
+  readonly suppressed: readonly number[];
   readonly sampling: RecommendedSampling;
   readonly embedding: EmbeddingConfig | undefined;
   readonly scoring: ScoringConfig | undefined;

@@ -59,8 +59,8 @@ export async function textFromFiles(files: Files, withTokenizer: boolean): Promi
   };
   const { default: chatTemplate, ...namedTemplates } = { ...templates, ...(jinja !== undefined && { default: jinja }) };
   const listed = [
-    endIdsIn("config.json", textConfig(model ?? {})),
-    endIdsIn("generation_config.json", generation ?? {}),
+    idsIn("config.json", textConfig(model ?? {}), "eos_token_id"),
+    idsIn("generation_config.json", generation ?? {}, "eos_token_id"),
     tokenizer?.tokens.indexOf(namedTokens.eos_token ?? ""),
     turnEnds(tokenizer?.added ?? [], [chatTemplate, ...Object.values(namedTemplates)].join()),
   ];
@@ -70,14 +70,15 @@ export async function textFromFiles(files: Files, withTokenizer: boolean): Promi
     namedTemplates,
     sampling: samplingInConfig(generation ?? {}),
     namedTokens,
+    suppressed: idsIn("generation_config.json", generation ?? {}, "suppress_tokens"),
     endTokens: listed.flat().filter((id): id is number => typeof id === "number" && id >= 0),
   };
 }
 
-function endIdsIn(label: string, json: Json): number[] {
-  const ids = [json.eos_token_id].flat().filter((id) => id !== undefined && id !== null);
+function idsIn(label: string, json: Json, key: string): number[] {
+  const ids = [json[key]].flat().filter((id) => id !== undefined && id !== null);
   if (ids.every(Number.isInteger)) return ids as number[];
-  throw Settings.of(label, json).invalid("eos_token_id", "a token's id, or a list of them");
+  throw Settings.of(label, json).invalid(key, "a token's id, or a list of them");
 }
 
 /** A token is saved as its text, or as an object that holds it. */

@@ -44,6 +44,7 @@ export function textFromGguf(metadata: GgufMetadata, withTokenizer: boolean): Te
     namedTemplates: Object.fromEntries(namedTemplates),
     namedTokens: Object.fromEntries(namedTokens),
     endTokens,
+    suppressed: metadata.numbers("tokenizer.ggml.suppress_tokens") ?? [],
     sampling: samplingInGguf((key) => metadata.number(key)),
   };
 }

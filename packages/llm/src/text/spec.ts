@@ -56,5 +56,7 @@ export interface TextSpec {
   /** `bos_token` and the like, which chat templates read. */
   readonly namedTokens: Readonly<Record<string, string>>;
   readonly endTokens: readonly number[];
+  /** Tokens that the model is never to write, such as the end of an image. */
+  readonly suppressed?: readonly number[];
   readonly sampling: RecommendedSampling;
 }

@@ -2,6 +2,8 @@ import { readFileSync } from "node:fs";
 import { describe, expect, it } from "vitest";
 import { hasPublicFiles, PUBLIC_FILES_NOTE, publicFile } from "../../../../test/support/public-files.js";
 import type { ChatMessage, Tool } from "../../src/index.js";
+import { HARMONY_TEMPLATE } from "../../src/models/templates/harmony.js";
+import { turnsTemplate } from "../../src/models/templates/turns.js";
 import { encode, expectReadBack, promptOf } from "./answers.js";
 
 interface Call {
@@ -72,6 +74,22 @@ const TRAILING_INSTRUCTIONS = /command-r-plus/;
 
 describe.skipIf(!hasPublicFiles)(`published chat templates${PUBLIC_FILES_NOTE}`, () => {
   it("are there", () => expect(Object.keys(templates).length).toBeGreaterThan(20));
+
+  describe.each([
+    ["google-gemma-4-31B-it", turnsTemplate(true), /pydantic/],
+    ["openai-gpt-oss-120b", HARMONY_TEMPLATE, /pydantic|rich/],
+  ])("the stand-in for %s", (name, chatTemplate, differs) => {
+    // The published ones lose a union's types, and gpt-oss's the descriptions within a nested object. These keep them.
+    it.each(Object.entries(scenarios).filter(([kind]) => !differs.test(kind)))(
+      "gives the same prompt: %s",
+      async (_, { tools, messages }) => {
+        const [own, published] = [chatTemplate, read(`${name}.jinja`)].map((chatTemplate) =>
+          promptOf({ chatTemplate, tools: toolsOf(tools) }, messagesOf(messages)),
+        );
+        expect(await own).toBe(await published);
+      },
+    );
+  });
 
   describe.each(Object.entries(templates))("%s", (name, rendered) => {
     const chatTemplate = read(`${name}.jinja`);

@@ -10,6 +10,7 @@ import { readGgufHeader } from "../../src/formats/gguf/header.js";
 import { ggufChunks, type MetadataValues, type ShapedTensor } from "../../src/formats/gguf/writer.js";
 import { blobFile } from "../../src/hub/blobs.js";
 import { readText } from "../../src/text/read.js";
+import { expectReadBack, promptOf } from "../chat/answers.js";
 import { model, quantized } from "../quantize/fixtures.js";
 import { contents, edited, opened, refusalOf, ropeIn, saved } from "./fixtures.js";
 
@@ -132,6 +133,8 @@ describe("llama.cpp's converter", () => {
 });
 
 describe("Ollama", () => {
+  const TOOL = { name: "f", parameters: { type: "object", properties: { x: { type: "string" } } } };
+  const CALLED = { reasoning: "Hm.", calls: [{ name: "f", arguments: { x: "a" } }] };
   const withTowers: Edit = (all) => [
     ...all,
     ...["v.blk.0.w", "mm.w", "mtp.fc.weight"].map((name) => vector(name, [1])),
@@ -178,11 +181,16 @@ describe("Ollama", () => {
     const keys = {
       "tokenizer.ggml.model": "llama",
       "tokenizer.ggml.pre": "gemma4",
+      "tokenizer.chat_template": undefined,
       "tokenizer.ggml.add_bos_token": false,
     };
     const ollama = await rewritten(plain, keys, withTowers);
     expect(await tokenizerIn(ollama)).toEqual(await tokenizerIn(plain));
     expect(await tokenizerIn(await written(ollama))).toEqual(await tokenizerIn(plain));
+    const { chatTemplate } = await readText((await opened(ollama)).text, false);
+    expect(await promptOf({ chatTemplate })).toBe("<s><|turn>user\nGo<turn|>\n<|turn>model\n");
+    const answer = '<|channel>thought\nHm.<channel|><|tool_call>call:f{x:<|"|>a<|"|>}<tool_call|>';
+    await expectReadBack({ chatTemplate, tools: [TOOL], thinking: true }, answer, CALLED, "none");
   });
 
   test("has its own names for gpt-oss, and leaves out how it splits text and scales rope", async () => {
@@ -195,6 +203,7 @@ describe("Ollama", () => {
       ...Object.fromEntries(kept.map((key) => [key.replace("-", ""), metadata.copy(key)])),
       "general.architecture": "gptoss",
       "tokenizer.ggml.pre": "default",
+      "tokenizer.chat_template": undefined,
     };
     const names = [
       ["attn_output", "attn_out"],
@@ -207,6 +216,11 @@ describe("Ollama", () => {
     await expectSameModel(ollama, plain);
     await expectSameModel(await written(ollama), await written(plain));
     expect(await tokenizerIn(ollama)).toEqual(await tokenizerIn(plain));
+    const { chatTemplate } = await readText((await opened(ollama)).text, false);
+    const answer =
+      "<|channel|>analysis<|message|>Hm.<|end|><|start|>assistant" +
+      '<|channel|>commentary to=functions.f <|constrain|>json<|message|>{"x": "a"}';
+    await expectReadBack({ chatTemplate, tools: [TOOL] }, answer, CALLED, "none");
   });
 
   test("lists more tokens than the table has rows", async () => {
