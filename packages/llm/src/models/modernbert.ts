@@ -150,7 +150,15 @@ export default {
   title: "ModernBERT",
   rope: { pairing: "half" },
   transformers: { modernbert },
-  gguf: { epsilonKey: "attention.layer_norm_epsilon", read: readGguf },
+  gguf: {
+    epsilonKey: "attention.layer_norm_epsilon",
+    // The converter writes a config's `norm_eps` under the key of an RMS norm.
+    restate(metadata) {
+      const epsilon = metadata.optionalPositive("attention.layer_norm_rms_epsilon");
+      return epsilon ? { "attention.layer_norm_epsilon": { f32: epsilon } } : {};
+    },
+    read: readGguf,
+  },
   unpack,
   body,
   heads: { embed: (hidden) => hidden, score },

@@ -291,3 +291,8 @@ test("a whole file with another head or layout is unsupported, and not corrupt",
   const draft = await rewritten(source, {}, (all) => all.filter(({ name }) => !name.startsWith("blk.0.")));
   expect(await refusalOf(draft)).toMatch(/^unsupported-model: .*lacks the tensor blk\.0/);
 });
+
+test("a ModernBERT may have its epsilon under the key of an RMS norm alone", async () => {
+  const whole = golden("models/modernbert/model.gguf");
+  await expectSameModel(await rewritten(whole, { "modern-bert.attention.layer_norm_epsilon": undefined }), whole);
+});
