@@ -11,3 +11,4 @@ export type { Layout, Planes } from "./layout/layout.js";
 export type { ComputeBackend } from "./pq/backend.js";
 export { getCodec, registerCodec } from "./registry.js";
 export { decodeValues, encodeValues, storageOf } from "./values.js";
+export type { SearchOptions, VectorCodec } from "./vectors/vector-codec.js";

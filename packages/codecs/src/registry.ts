@@ -1,8 +1,10 @@
 import { BLOCK_FORMATS, DECODE_ONLY_FORMATS } from "@plumbline/vocab";
 import { type BlockFormat, type DecodeOnlyFormat, parseFormat } from "@plumbline/vocab/internal";
 import { type AffineOptions, affineCodec } from "./codecs/affine.js";
+import { binaryEmbeddingCodec, type EmbeddingOptions } from "./codecs/binary-embedding.js";
 import { type BlockOptions, blockCodec } from "./codecs/blocks.js";
 import { FLOAT_NAMES, type FloatName, floatCodec, type OverflowOptions } from "./codecs/floats.js";
+import { int8EmbeddingCodec } from "./codecs/int8-embedding.js";
 import { losslessCodec } from "./codecs/lossless.js";
 import { type ProductOptions, type ProductQuantizer, productCodec } from "./codecs/product.js";
 import { type ScaledOptions, scaledCodec } from "./codecs/scaled.js";
@@ -10,6 +12,7 @@ import type { Codec } from "./contract/codec.js";
 import type { Position } from "./contract/storage.js";
 import { CodecError } from "./errors.js";
 import type { ScaledFormat } from "./scaled/bytes.js";
+import type { VectorCodec } from "./vectors/vector-codec.js";
 
 /** Makes a fresh codec from the options given to `getCodec`. */
 type Factory = (options: never) => Codec;
@@ -25,6 +28,8 @@ function allFactories(): Map<string, Factory> {
     ),
     ["affine", affineCodec],
     ["pq", productCodec],
+    ["int8-embedding", int8EmbeddingCodec],
+    ["binary-embedding", binaryEmbeddingCodec],
     ["lossless", () => losslessCodec("lossless", "tensor.f32")],
     ["lossless-tensor", () => losslessCodec("lossless-tensor", "tensor")],
   ]);
@@ -47,6 +52,8 @@ type BuiltIn = { [Name in FloatName]: FromFloats<OverflowOptions, `tensor.${Name
 } & {
   affine: FromFloats<AffineOptions, "tensor.u8">;
   pq: { options: ProductOptions; codec: ProductQuantizer };
+  "int8-embedding": { options: EmbeddingOptions; codec: VectorCodec };
+  "binary-embedding": { options: EmbeddingOptions; codec: VectorCodec };
   lossless: FromFloats<never, "bytes">;
   "lossless-tensor": { options: never; codec: Codec<"tensor", "bytes"> };
 };

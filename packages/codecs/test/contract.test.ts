@@ -123,7 +123,7 @@ describe("compose", () => {
 
   test("leaves the first part as it was if the second cannot be trained", async () => {
     const first = compose(offsetCodec(), widen());
-    const both = compose(first, getCodec("pq", { dimensions: 1, subspaces: 1 }));
+    const both = compose(first, getCodec("pq", { dimensions: 1, subspaces: 1, centroids: 2 }));
     both.bind({ ...prompt, backend: { run: vi.fn() } });
     await expect(both.train(10)).rejects.toThrow(refusal("bad-length"));
     expect(() => first.encode(10)).toThrow(refusal("untrained"));

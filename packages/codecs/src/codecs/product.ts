@@ -1,44 +1,35 @@
-import type { Codec, CodecDefinition } from "../contract/codec.js";
-import { DefinedCodec } from "../contract/define.js";
-import { floatsFrom } from "../contract/saved-floats.js";
-import { checkPosition } from "../contract/storage.js";
-import { CodecError, checkCodes, checkMagnitudes, wholeCount } from "../errors.js";
+import type { CodecDefinition } from "../contract/codec.js";
+import { CodecError, checkCodes, wholeCount } from "../errors.js";
 import { badOption, checkChoice, checkCount } from "../options.js";
 import { assignOnCpu } from "../pq/assign-cpu.js";
 import { backendSlot } from "../pq/backend.js";
 import type { Codebooks, Shape } from "../pq/codebooks.js";
 import { trainCodebooks } from "../pq/k-means.js";
-import { distanceTableOf, type Metric, type Neighbour, nearestOf } from "../pq/search.js";
+import { restoreCodebooks, type StoredCodebooks, saveCodebooks } from "../pq/saved.js";
+import { distanceTableOf, productScanner } from "../pq/search.js";
+import type { Metric } from "../vectors/metrics.js";
+import type { Scanner } from "../vectors/scan.js";
+import { countVectors, MOST_DIMENSIONS, SearchingCodec, type VectorCodec } from "../vectors/vector-codec.js";
 
 export interface ProductOptions {
   /** The length of a vector, at most 65,536. */
   readonly dimensions: number;
   /** How many parts a vector is cut into, which is the number of bytes in its code. It must divide `dimensions`. */
   readonly subspaces: number;
-  /** For each part; 256 by default, and at most. */
+  /** For each part; at most 256. By default 256, of which no more are used than half the vectors that it trains on. */
   readonly centroids?: number;
   /** Of k-means, at most; 25 by default. */
   readonly iterations?: number;
   readonly seed?: number;
 }
 
-/** Vectors laid end to end, to their codes laid end to end. It trains through the `backend` slot, if that is bound. */
-export interface ProductQuantizer extends Codec<"tensor.f32", "tensor.u8"> {
+/** It trains through the `backend` slot, if that is bound. */
+export type ProductQuantizer = VectorCodec & {
   /** From each part of `query` to each centroid, at `subspace × centroids + code`. A vector's distance is their sum. */
-  distanceTable(query: Float32Array, metric?: Metric): Float32Array;
-  /** The `k` encoded vectors nearest to `query`, nearest first. */
-  search(query: Float32Array, codes: Uint8Array, k: number, metric?: Metric): Neighbour[];
-}
+  distanceTable(query: Float32Array, metric?: "l2" | "dot"): Float32Array;
+};
 
 const NAME = "pq";
-const MOST_DIMENSIONS = 65536;
-/** Squared distances between larger values could overflow an f32. */
-const LIMIT = 1e16;
-
-function countVectors({ subspaces, width }: Shape, vectors: Float32Array): number {
-  checkMagnitudes(NAME, vectors, LIMIT);
-  return wholeCount(NAME, vectors.length, subspaces * width, "values");
-}
 
 function checkEncoded({ subspaces, centroids }: Shape, codes: Uint8Array): void {
   wholeCount(NAME, codes.length, subspaces, "bytes");
@@ -64,8 +55,10 @@ function shapeOf(options: ProductOptions): Shape {
 
 type Declared = { backend: typeof backendSlot };
 
-function definitionOf(options: ProductOptions): CodecDefinition<"tensor.f32", "tensor.u8", Codebooks, Declared> {
-  const shape = shapeOf(options);
+function definitionOf(
+  options: ProductOptions,
+  shape: Shape,
+): CodecDefinition<"tensor.f32", "tensor.u8", StoredCodebooks, Declared> {
   const iterations = checkCount(NAME, "iterations", options.iterations ?? 25);
   return {
     name: NAME,
@@ -74,58 +67,62 @@ function definitionOf(options: ProductOptions): CodecDefinition<"tensor.f32", "t
     slots: { backend: backendSlot },
     training: {
       fit(samples, { dependency, signal }) {
-        const count = countVectors(shape, samples);
-        if (count < shape.centroids) {
-          const problem = `found ${count} vectors to train on; expected at least ${shape.centroids}, one a centroid.`;
-          throw new CodecError(NAME, "bad-length", problem, "give more vectors, or ask for fewer centroids.");
+        const count = countVectors(NAME, options.dimensions, samples);
+        // With a centroid for each vector, the codebooks would be a copy of the vectors.
+        const centroids = options.centroids ?? Math.min(shape.centroids, Math.ceil(count / 2) || 1);
+        if (count < centroids) {
+          const problem = `found ${count} vectors to train on; expected at least ${centroids}, one a centroid.`;
+          throw new CodecError(NAME, "bad-length", problem, "give more vectors, or leave out `centroids`.");
         }
-        return trainCodebooks(samples, shape, {
-          iterations,
-          seed: options.seed ?? 0,
-          backend: dependency("backend"),
-          signal,
-        });
+        return trainCodebooks(
+          samples,
+          { ...shape, centroids },
+          {
+            iterations,
+            seed: options.seed ?? 0,
+            backend: dependency("backend"),
+            signal,
+          },
+        );
       },
-      save: (codebooks) => ({ ...codebooks, values: Array.from(codebooks.values) }),
-      restore(saved) {
-        const { subspaces, width, centroids, values: list } = Object(saved);
-        const values = floatsFrom(list);
-        const fits = subspaces === shape.subspaces && width === shape.width && centroids === shape.centroids;
-        return fits && values?.length === subspaces * width * centroids ? { ...shape, values } : undefined;
+      version: 2,
+      save: saveCodebooks,
+      restore(saved, version) {
+        const codebooks = restoreCodebooks(saved, version, shape);
+        return codebooks?.centroids === (options.centroids ?? codebooks?.centroids) ? codebooks : undefined;
       },
     },
     encode(vectors, { state: codebooks }) {
-      countVectors(shape, vectors);
+      countVectors(NAME, options.dimensions, vectors);
       return assignOnCpu({ vectors, codebooks });
     },
     decode(codes, { state: codebooks }) {
-      checkEncoded(shape, codes);
+      checkEncoded(codebooks, codes);
       return reconstruct(codebooks, codes);
     },
   };
 }
 
-class ProductCodec extends DefinedCodec<"tensor.f32", "tensor.u8", Codebooks, Declared> implements ProductQuantizer {
-  distanceTable(query: Float32Array, metric: Metric = "l2"): Float32Array {
-    const codebooks = this.state();
-    checkPosition(NAME, this.input, query);
-    checkMagnitudes(NAME, query, LIMIT);
-    const dimensions = codebooks.subspaces * codebooks.width;
-    if (query.length !== dimensions) {
-      const problem = `found a query of ${query.length} values; expected ${dimensions}.`;
-      throw new CodecError(NAME, "bad-length", problem, "search with one vector at a time.");
-    }
-    return distanceTableOf(codebooks, query, checkChoice(NAME, "metric", metric, ["l2", "dot"]));
+class ProductCodec extends SearchingCodec<StoredCodebooks, Declared> implements ProductQuantizer {
+  constructor(
+    options: ProductOptions,
+    private readonly shape: Shape,
+  ) {
+    super(definitionOf(options, shape), options.dimensions, shape.subspaces);
   }
 
-  search(query: Float32Array, codes: Uint8Array, k: number, metric?: Metric): Neighbour[] {
-    const table = this.distanceTable(query, metric);
-    checkPosition(NAME, this.output, codes);
+  distanceTable(query: Float32Array, metric: "l2" | "dot" = "l2"): Float32Array {
+    const codebooks = this.state();
+    checkChoice(NAME, "metric", metric, ["l2", "dot"]);
+    return distanceTableOf(codebooks, this.checkVector(query, "a query"), metric, this.shape.centroids);
+  }
+
+  protected scannerOf(query: Float32Array, metric: Metric, codes: Uint8Array): Scanner {
     checkEncoded(this.state(), codes);
-    return nearestOf(this.state(), table, codes, checkCount(NAME, "k", k));
+    return productScanner(this.state(), query, metric);
   }
 }
 
 export function productCodec(options: ProductOptions): ProductQuantizer {
-  return new ProductCodec(definitionOf(options));
+  return new ProductCodec(options, shapeOf(options));
 }

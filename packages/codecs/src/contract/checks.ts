@@ -34,7 +34,7 @@ export function checkDependencies(codec: string, slots: Slots, dependencies: Rea
 }
 
 export function badState(codec: string, found: string): CodecError {
-  const problem = `found ${found}; expected what this codec's save() returns, in version 1.`;
+  const problem = `found ${found}; expected what this codec's save() returns.`;
   return new CodecError(
     codec,
     "bad-state",
@@ -44,8 +44,9 @@ export function badState(codec: string, found: string): CodecError {
 }
 
 /** The state inside `saved`, if that is this codec's. */
-export function savedStateOf(codec: string, saved: SavedState): unknown {
-  if (saved?.version !== 1) throw badState(codec, `saved state of version ${saved?.version}`);
+export function savedStateOf(codec: string, saved: SavedState, newest = 1): unknown {
+  const isKnown = Number.isInteger(saved?.version) && saved.version >= 1 && saved.version <= newest;
+  if (!isKnown) throw badState(codec, `saved state of version ${saved?.version}`);
   if (saved.codec !== codec) throw badState(codec, `the saved state of ${JSON.stringify(saved.codec)}`);
   return saved.state;
 }

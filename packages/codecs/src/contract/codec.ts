@@ -19,7 +19,8 @@ export type Slots = Readonly<Record<string, Slot>>;
 
 /** A codec's training, ready for `JSON.stringify` or `postMessage`. */
 export interface SavedState {
-  readonly version: 1;
+  /** Of that codec's state. It restores every earlier version too. */
+  readonly version: number;
   readonly codec: string;
   /** `null` if there has been no training. */
   readonly state: unknown;
@@ -56,10 +57,12 @@ export interface Training<In extends Position, State, Declared extends Slots> {
   /** The state before any training. Without one, the codec refuses to work until it is trained. */
   readonly initial?: State;
   fit(samples: Stored[In], context: Context<Declared>): Answer<State>;
+  /** Of what `save` writes: by default 1. */
+  readonly version?: number;
   /** To plain JSON data. */
   save(state: State): unknown;
   /** Back again; `undefined` if `saved` is not what `save` writes. */
-  restore(saved: unknown): State | undefined;
+  restore(saved: unknown, version: number): State | undefined;
 }
 
 export interface CodecDefinition<In extends Position, Out extends Position, State, Declared extends Slots> {

@@ -51,12 +51,12 @@ export class DefinedCodec<In extends Position, Out extends Position, State, Decl
 
   save(): SavedState {
     const state = this.#trained === undefined ? null : this.#definition.training?.save(this.#trained);
-    return { version: 1, codec: this.name, state };
+    return { version: this.#definition.training?.version ?? 1, codec: this.name, state };
   }
 
   restore(saved: SavedState): this {
-    const data = savedStateOf(this.name, saved);
-    const state = data === null ? undefined : this.#definition.training?.restore(data);
+    const data = savedStateOf(this.name, saved, this.#definition.training?.version);
+    const state = data === null ? undefined : this.#definition.training?.restore(data, saved.version);
     if (data !== null && state === undefined) throw badState(this.name, "state of another shape");
     this.#trained = state;
     return this;

@@ -2,6 +2,7 @@ import { assignOnCpu } from "./assign-cpu.js";
 import { assignOnGpu } from "./assign-gpu.js";
 import type { ComputeBackend } from "./backend.js";
 import { type Codebooks, type Shape, squaredDistance } from "./codebooks.js";
+import { compacted, type StoredCodebooks } from "./saved.js";
 
 /** Samples past this many for each centroid hardly move it, so they are left out. */
 const MOST_SAMPLES_PER_CENTROID = 256;
@@ -108,8 +109,23 @@ export interface KMeansOptions {
   readonly signal?: AbortSignal;
 }
 
+/** The mean squared difference between a value and its centroid's. */
+function errorOf(vectors: Float32Array, codebooks: Codebooks): number {
+  const { subspaces, width, centroids, values } = codebooks;
+  const total = assignOnCpu({ vectors, codebooks }).reduce(
+    (sum, code, part) =>
+      sum + squaredDistance(vectors, part * width, values, ((part % subspaces) * centroids + code) * width, width),
+    0,
+  );
+  return total / vectors.length;
+}
+
 /** Runs k-means in every subspace at once. */
-export async function trainCodebooks(samples: Float32Array, shape: Shape, options: KMeansOptions): Promise<Codebooks> {
+export async function trainCodebooks(
+  samples: Float32Array,
+  shape: Shape,
+  options: KMeansOptions,
+): Promise<StoredCodebooks> {
   const random = randomFrom(options.seed);
   const dimensions = shape.subspaces * shape.width;
   const vectors = sampleOf(samples, dimensions, MOST_SAMPLES_PER_CENTROID * shape.centroids, random);
@@ -123,5 +139,5 @@ export async function trainCodebooks(samples: Float32Array, shape: Shape, option
     codebooks = recentred(vectors, await options.backend.run(assignment, { vectors, codebooks }), codebooks);
     if (codebooks.values.every((value, index) => value === previous[index])) break;
   }
-  return codebooks;
+  return compacted(codebooks, errorOf(seeds, codebooks));
 }
