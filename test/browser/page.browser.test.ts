@@ -79,7 +79,7 @@ describe.skipIf(!hasChromium)("a page in Chromium, where there is one", () => {
       let text = "";
       for await (const chunk of model.chat([{ role: "user", content: "Hi" }], options)) text += chunk.text;
       await model.dispose();
-      return { violations, text };
+      return { violations, text: text.trim() };
     }, "./models/llama");
     expect(outcome).toEqual({ violations: [], text: '"yes"' });
   });

@@ -1,4 +1,4 @@
-import { describe, expect, test } from "vitest";
+import { describe, expect, onTestFinished, test } from "vitest";
 import { standInForHub } from "../../apps/docs/test/hub.js";
 import { TOOL_TEMPLATE } from "../../packages/llm/test/tool-template.js";
 import { hasChromium } from "../support/chromium.js";
@@ -13,6 +13,8 @@ describe.skipIf(!hasChromium)("a model in a worker, in Chromium where there is o
 
   test("runs under the stated policy, on threads of its own, and shares the page's cache", async () => {
     const page = await site.open(await site.serve({ isolated: true, headers: STRICT }));
+    // A worker that is left behind would make later tests wait for ever on their routes.
+    onTestFinished(() => page.close());
     const outcome = await page.evaluate(async (source) => {
       const notices: string[] = [];
       const phases = new Set<string>();

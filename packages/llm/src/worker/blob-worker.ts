@@ -1,5 +1,8 @@
 import type { StartWorker } from "./connection.js";
 
+/** In Chromium, a worker that is ended while its own workers are still ending can be left behind for good. */
+const GRACE_MS = 2000;
+
 /** The executor's `threads` does this too, but not every bundler can take it without the GPU backend beside it. */
 export function blobWorker(script: string): StartWorker {
   return ({ onMessage, onCrash }) => {
@@ -14,7 +17,8 @@ export function blobWorker(script: string): StartWorker {
     return {
       post: (message) => worker.postMessage(message),
       stop() {
-        worker.terminate();
+        Object.assign(worker, { onmessage: null, onmessageerror: null });
+        setTimeout(() => worker.terminate(), GRACE_MS);
         URL.revokeObjectURL(url);
       },
     };
