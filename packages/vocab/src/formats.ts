@@ -1,6 +1,6 @@
 import { misspelt } from "./errors.js";
 
-export const PRECISIONS = ["bf16", "f16", "f32", "e4m3", "e2m1", "i8"] as const;
+export const PRECISIONS = ["bf16", "f16", "f32", "e4m3", "e2m1", "i8", "i16"] as const;
 export type Precision = (typeof PRECISIONS)[number];
 
 const PLAIN_FORMATS = ["bf16", "f16", "f32", "i32"] as const;
@@ -65,7 +65,8 @@ export type Format =
   | DecodeOnlyFormat
   | CustomFormat
   | `${"fp8" | "int8"}/${Granularity}`
-  | `${"nvfp4" | "mxfp4" | `int${IntegerBits}`}/g${number}`;
+  | `${"nvfp4" | "mxfp4" | `int${IntegerBits}`}/g${number}`
+  | "int15/g32";
 
 const COUNT = "[1-9][0-9]{0,8}";
 const ANY_SCALED = new RegExp(`^(?:(?:fp8|int8)/(?:tensor|token|g${COUNT})|(?:(?:nv|mx)fp4|int[2-6])/g${COUNT})$`);
@@ -83,6 +84,7 @@ export function parsePrecision(text: string): Precision {
 export function parseFormat(text: string, use: "activation" | "weight" = "activation"): Format {
   if (isOneOf(PLAIN_FORMATS, text) || isOneOf(BLOCK_FORMATS, text)) return text;
   if (isOneOf(DECODE_ONLY_FORMATS, text)) return text;
+  if (use === "activation" && text === "int15/g32") return text;
   if (/^custom_\w+$/.test(text)) return text as CustomFormat;
   if (ANY_SCALED.test(text) || (use === "weight" && WEIGHT_SCALED.test(text))) return text as Format;
   const scales = use === "weight" ? "tensor|token|channel|g<n>|block<r>x<c>" : "tensor|token|g<n>";
@@ -106,6 +108,7 @@ export function isQuantized(format: Format | CarrierFormat): boolean {
 export function operandPrecision(format: Format): Precision {
   if (isOneOf(PRECISIONS, format)) return format;
   if (format.startsWith("int8/")) return "i8";
+  if (format === "int15/g32") return "i16";
   if (format.startsWith("fp8/")) return "e4m3";
   if (/^(nv|mx)fp4\//.test(format)) return "e2m1";
   throw misspelt("a format for a matmul's activations", format, [

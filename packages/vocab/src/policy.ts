@@ -11,7 +11,10 @@ export type CacheFormat = (typeof CACHE_FORMATS)[number];
 
 /** The numerics that a user asks for. With the checkpoint, it gives every node's required pipeline. */
 export interface Policy {
-  /** The activation formats that a matmul may take where the choice is `adaptive`. */
+  /**
+   * The activation formats that a matmul may take where the choice is `adaptive`. `int15/g32` is for the head alone,
+   * which then does not take `int8/g32`.
+   */
   readonly activations: readonly Format[];
   /** The choice by row count and family; `adaptive` throughout, if absent. */
   readonly ranges?: readonly ActivationRange[];
@@ -23,7 +26,7 @@ export interface Policy {
 
 const POLICIES = {
   exact: { activations: ["f32"], cache: "f32", state: "f32" },
-  fast: { activations: ["int8/g32", "f16", "f32"], cache: "f16", state: "f32" },
+  fast: { activations: ["int8/g32", "int15/g32", "f16", "f32"], cache: "f16", state: "f32" },
 } as const satisfies Record<string, Policy>;
 
 export type PolicyName = keyof typeof POLICIES;
@@ -68,6 +71,12 @@ function allowsHalves({ cache, activations, ranges = [] }: Policy, rows: number)
   return cache === "f16" && (choice === "adaptive" ? activations.includes("f16") : choice === "f16");
 }
 
+/** A head's input has outliers, which leave the rest of their groups few of 8 bits, and its errors are the logits'. */
+function adaptiveFormats({ activations }: Policy, op: Op): readonly Format[] {
+  if (!activations.includes("int15/g32")) return activations;
+  return activations.filter((format) => format !== (op === "lm_head" ? "int8/g32" : "int15/g32"));
+}
+
 /** The pipelines that a policy allows for a node, in a step of `rows` rows. A kernel must declare exactly one of them. */
 export function requiredPipelines(policy: Policy, op: Op, facts: NodeFacts = {}, rows = 1): Pipeline[] {
   const { weight = "f32", activations = "f32", sharedExpert = false } = facts;
@@ -75,7 +84,8 @@ export function requiredPipelines(policy: Policy, op: Op, facts: NodeFacts = {},
   const steps = stepsOf(op);
   if (steps.includes("mma")) {
     const choice = choiceFor(policy.ranges ?? [], op, rows);
-    const allowed = choice === "adaptive" ? policy.activations : [choice === "declared" ? activations : choice];
+    const allowed =
+      choice === "adaptive" ? adaptiveFormats(policy, op) : [choice === "declared" ? activations : choice];
     return allowed.map((act) => matmulPipeline(op, act, weight));
   }
 

@@ -39,7 +39,7 @@ export function matmulsIn(...variants: MatmulVariant[]): Declarations {
   const declare = (node: NodeOf<OpWith<"matmul">>): Pipeline[] => {
     const stored = checkpointFormat(node.weight);
     return variants.flatMap(({ act, operand, accumulate }) => {
-      if (operand === "i8" && !hasIntegerLevels(node.weight)) return [];
+      if (operand.startsWith("i") && !hasIntegerLevels(node.weight)) return [];
       const own = pipelineOf(node.op, {
         input: act,
         ...(stepsOf(node.op).includes("gather") && { gather: act }),

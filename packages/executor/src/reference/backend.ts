@@ -18,10 +18,14 @@ import { ReferenceRunner } from "./runner.js";
 function declare(node: Node): Pipeline[] {
   const isInteger = hasTrait(node, "matmul") && hasIntegerLevels(node.weight);
   const activations: Format[] = isInteger ? ["int8/g32", "f32", "f16"] : ["f32", "int8/g32", "f16"];
+  // A list that has `int15/g32` gives a head no `int8/g32`.
+  const lists = node.op === "lm_head" && isInteger ? [["int15/g32" as const], activations] : [activations];
   const cached = node.op === "kv_write" || node.op === "paged_attention";
   const caches = cached ? CACHE_FORMATS : ["f32"];
   const states = stateName(node) ? STATE_FORMATS : (["f32"] as const);
-  const policies = caches.flatMap((cache) => states.map((state) => ({ activations, cache, state })));
+  const policies = lists.flatMap((activations) =>
+    caches.flatMap((cache) => states.map((state) => ({ activations, cache, state }))),
+  );
   return policies.flatMap((policy) => requiredPipelines(policy, node.op, factsOf(node)));
 }
 

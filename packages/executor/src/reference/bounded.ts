@@ -93,23 +93,23 @@ export function asScaledHalves(x: Bounded, rounded: Float32Array): Bounded {
 }
 
 /** A code is in doubt only where the value's range, over its group's scale's, holds a tie. */
-export function asInt8(x: Bounded, rounded: Float32Array): Bounded {
+export function asInt8(x: Bounded, rounded: Float32Array, largestCode = 127): Bounded {
   const slack = roundings(2 * DIVISION + 1);
   const scales = Array.from({ length: Math.ceil(rounded.length / INT8_GROUP) }, () => ({ least: 0, most: 0 }));
   for (let i = 0; i < rounded.length; i++) {
     const scale = scales[Math.floor(i / INT8_GROUP)];
-    scale.least = Math.max(scale.least, ((Math.abs(x.values[i]) - x.errors[i]) / 127) * (1 - slack));
-    scale.most = Math.max(scale.most, (reach(x, i) / 127) * (1 + slack));
+    scale.least = Math.max(scale.least, ((Math.abs(x.values[i]) - x.errors[i]) / largestCode) * (1 - slack));
+    scale.most = Math.max(scale.most, (reach(x, i) / largestCode) * (1 + slack));
   }
   return bounded(rounded, (i) => {
     const { least, most } = scales[Math.floor(i / INT8_GROUP)];
     const size = Math.abs(rounded[i]);
     if (most === Infinity) return Infinity;
     if (reach(x, i) === 0) return 0;
-    if (least < TINY) return size + 127 * most;
+    if (least < TINY) return size + largestCode * most;
     const smallest = Math.abs(x.values[i]) - x.errors[i];
-    const lowCode = Math.max(-127, Math.ceil(smallest / (smallest < 0 ? least : most) - 0.5));
-    const highCode = Math.min(127, Math.floor(reach(x, i) / least + 0.5));
+    const lowCode = Math.max(-largestCode, Math.ceil(smallest / (smallest < 0 ? least : most) - 0.5));
+    const highCode = Math.min(largestCode, Math.floor(reach(x, i) / least + 0.5));
     return Math.max(size - lowCode * (lowCode < 0 ? most : least), highCode * most - size);
   });
 }

@@ -2,6 +2,7 @@ import { ExecutorError } from "../base/errors.js";
 
 const F16_MAX = 65504;
 export const INT8_GROUP = 32;
+export const INT15_MAX = 16_383;
 /** Half of f16's range, so that rounding cannot overflow. */
 export const F16_ROW_MAX = 32768;
 /** By exponent, from −14 to the first that overflows. A table, since `**` would take most of a conversion's time. */
@@ -35,12 +36,12 @@ export function roundToF16(x: number): number {
   return Math.abs(rounded) > F16_MAX ? rounded * Number.POSITIVE_INFINITY : rounded;
 }
 
-/** The values that `int8/g32` codes and scales stand for. */
-export function roundToInt8(row: Float32Array): Float32Array {
+/** The values that `int8/g32` codes and scales stand for; or, with its largest code, `int15/g32`'s. */
+export function roundToInt8(row: Float32Array, largestCode = 127): Float32Array {
   const out = new Float32Array(row.length);
   for (let start = 0; start < row.length; start += INT8_GROUP) {
     const group = row.subarray(start, start + INT8_GROUP);
-    const scale = Math.fround(largestMagnitude(group) / 127);
+    const scale = Math.fround(largestMagnitude(group) / largestCode);
     if (scale === 0) continue;
     for (let i = 0; i < group.length; i++) out[start + i] = roundHalfToEven(group[i] / scale) * scale;
   }
@@ -61,5 +62,6 @@ export function roundRow(row: Float32Array, format: string): Float32Array {
   if (format === "f32") return row.slice();
   if (format === "f16") return roundToScaledF16(row);
   if (format === "int8/g32") return roundToInt8(row);
+  if (format === "int15/g32") return roundToInt8(row, INT15_MAX);
   throw new ExecutorError("no-kernel", `The reference has no ${format} activation.`, "choose other `numerics`.");
 }

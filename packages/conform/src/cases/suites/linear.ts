@@ -62,4 +62,10 @@ export const linearCases = [
     inputs: { rows: [1, 4, 34], fill: ["normal", "outliers"] },
     build: ({ format }, scene) => lmHead(outputRows(scene.input(512)), { weight: scene.matrix(format, 19, 512) }),
   }),
+  // Weights of 8 bits and weights with offsets, in more rows than the CPU sums at once.
+  ...cases("lm_head.formats", {
+    shapes: { format: ["q8_0", "q4_1"], numerics: ["fast"] },
+    inputs: { rows: [1, 2, 32], fill: ["outliers", "sparse", "tiny", "huge"] },
+    build: ({ format }, scene) => lmHead(outputRows(scene.input(64)), { weight: scene.matrix(format, 275, 64) }),
+  }),
 ];

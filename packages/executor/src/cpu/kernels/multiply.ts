@@ -5,19 +5,18 @@ import { layoutOfWeight } from "../../backend/weight-bytes.js";
 import type { PlannedNode } from "../../plan/plan.js";
 import type { Site } from "../context/site.js";
 import { TILE_ROWS } from "../tiling.js";
-import type { Exports } from "../wasm.js";
+import { int15Multiplier, type Matmul, PRODUCTS_BYTES } from "./int15.js";
 import { declareRowOp } from "./row-ops.js";
 
 // What plain and expert matmuls share.
 
-type Matmul = Exports["f32_times_f32"];
-
 /** With under this many rows a tile is little work, and the float kernel takes this many tiles at once. */
 export const STRIP = 4;
 
-const MATMULS = declaring(
-  matmulsIn({ act: "int8/g32", operand: "i8", accumulate: "f32" }, { act: "f32", operand: "f32", accumulate: "f32" }),
-);
+const INT8 = { act: "int8/g32", operand: "i8", accumulate: "f32" } as const;
+const INT15 = { act: "int15/g32", operand: "i16", accumulate: "f32" } as const;
+const F32 = { act: "f32", operand: "f32", accumulate: "f32" } as const;
+const MATMULS = declaring({ ...matmulsIn(INT8, F32), lm_head: matmulsIn(INT8, INT15, F32).lm_head });
 
 /** A matmul, or a row op that is fused with one. */
 export function declareMatmul(node: Node): readonly Pipeline[] {
@@ -25,12 +24,13 @@ export function declareMatmul(node: Node): readonly Pipeline[] {
 }
 
 export function multiplierOf({ pipeline, weight }: PlannedNode & { readonly weight: Weight }, site: Site): Matmul {
-  const quantized = stepValue(pipeline, "act")?.format === "int8/g32";
-  return site.kernelFor(quantized ? "int8_times" : "f32_times", weight);
+  const act = stepValue(pipeline, "act")?.format;
+  if (act === "int15/g32") return int15Multiplier(weight, site);
+  return site.kernelFor(act === "int8/g32" ? "int8_times" : "f32_times", weight);
 }
 
-/** Totals, then a tile unpacked: at most to f32. A codebook's tile is first looked up, after that: see codebooks.ts. */
+/** The products of `int15/g32`, totals, then a tile unpacked: at most to f32. A codebook's tile is first looked up, after that: see codebooks.ts. */
 export function matmulScratchBytes(weight: Weight): number {
   const lookedUp = layoutOfWeight(weight)?.codes.kind === "codebook" ? 1024 + TILE_ROWS * weight.columns : 0;
-  return 4 * TILE_ROWS * (4 + weight.columns) + lookedUp;
+  return PRODUCTS_BYTES + 4 * TILE_ROWS * (4 + weight.columns) + lookedUp;
 }
