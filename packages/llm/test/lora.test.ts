@@ -55,6 +55,7 @@ const TRAININGS: [what: string, source: string, training: Training][] = [
   ["the table and the head", "llama/model.gguf", { targets: /embed_tokens|lm_head/ }],
   ["fused and transposed matrices", "gpt2", { targets: /\.h\.|wpe/ }],
   ["reordered heads, routers and shared experts", "qwen3_5_moe/model.gguf", {}],
+  ["q and k with no rope, whose rows the GGUF reorders", "nemotron_h/model.gguf", { targets: /[qk]_proj/ }],
   [
     "ranks and alphas by pattern, under rsLoRA",
     "qwen2",

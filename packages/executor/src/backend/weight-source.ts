@@ -10,6 +10,8 @@ export type WeightSource = (
   weight: Weight,
   firstRow: number,
   rowCount: number,
+  /** Memory that it may put them at the start of. */
+  spare?: ArrayBuffer,
 ) => Bytes | Promise<Bytes> | Iterable<Bytes> | AsyncIterable<Bytes>;
 
 function isIterable(value: unknown): value is Iterable<unknown> | AsyncIterable<unknown> {
@@ -19,7 +21,7 @@ function isIterable(value: unknown): value is Iterable<unknown> | AsyncIterable<
 
 /** Backends get exactly the bytes that they asked for, in one array. */
 export function readerOf(source: WeightSource): WeightReader {
-  return async (weight, firstRow, rowCount) => {
+  return async (weight, firstRow, rowCount, spare) => {
     const needed = storedBytes({ ...weight, rows: rowCount });
     const wrong = (found: string): ExecutorError =>
       new ExecutorError(
@@ -27,7 +29,7 @@ export function readerOf(source: WeightSource): WeightReader {
         `${rowCount} rows of ${weight.name} came as ${found}; expected ${needed} bytes.`,
         "give only the rows that were asked for, in the weight's format: a Uint8Array, or a Float32Array for f32.",
       );
-    const answer: unknown = await source(weight, firstRow, rowCount);
+    const answer: unknown = await source(weight, firstRow, rowCount, spare);
     const pieces: Uint8Array[] = [];
     let length = 0;
     for await (const piece of isIterable(answer) ? answer : [answer]) {

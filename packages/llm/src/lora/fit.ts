@@ -32,7 +32,10 @@ function foreign(problem: string): LlmError {
 
 /** Each node that the adapter changes, with its update in the order of that node's own rows. */
 export function targetsOf({ container, updates }: StoredAdapter, { stored, graph }: Base): Map<Target, Update> {
-  const { family, config } = stored;
+  const { family, config, text } = stored;
+  const isRopePaired = family.rope?.pairing === "adjacent";
+  const hasPairs = container === "gguf" && (isRopePaired || family.gguf.hasPairs !== undefined);
+  const needsPairs = text.kind === "gguf" && (isRopePaired || family.gguf.hasPairs?.(text.metadata) === true);
   const targets = new Map<Target, Update>();
   for (const update of updates) {
     if (update.name === "output.weight" && config.head.task === "embed") continue;
@@ -42,7 +45,7 @@ export function targetsOf({ container, updates }: StoredAdapter, { stored, graph
     for (const part of unpacked({ ...update.left, name: update.name }, stored)) {
       const nodes = graph.nodes.filter((node) => isTarget(node, part.name));
       if (nodes.length === 0) throw foreign(`it changes ${part.name}, and no matmul or table here has that name`);
-      const left = container === stored.container ? part : reorderedPairs(part, family, config, stored.container);
+      const left = hasPairs === needsPairs ? part : reorderedPairs(part, config, needsPairs);
       const shape = `${left.rows}×${update.right.columns}`;
       for (const node of nodes) {
         const own = `${node.weight.rows}×${node.weight.columns}`;

@@ -156,6 +156,8 @@ const gguf: GgufDialect<Config> = {
     const epsilon = metadata.optionalPositive("attention.layer_norm_epsilon");
     return epsilon ? { "attention.layer_norm_rms_epsilon": { f32: epsilon } } : {};
   },
+  // Only an adapter can tell the order. `plumb quantize` keeps transformers' own, and writes no key for rope.
+  hasPairs: (metadata) => metadata.keys().some((key) => key.endsWith(".rope.dimension_count")),
   rename: (name) => name.replace(".ffn_latent_in.", ".ffn_latent_down.").replace(".ffn_latent_out.", ".ffn_latent_up."),
   read(metadata, usual) {
     const dense = { ...usual, recurrent: readGgufHeads(metadata) };

@@ -42,7 +42,7 @@ export function asGguf(stored: StoredModel): { metadata: MetadataValues; tensors
 
   const shaped = all.map((tensor) => {
     const shape = expertsShape(tensor, config) ?? family.gguf.shape?.(tensor, config);
-    return { ...reorderedPairs(tensor, family, config, "gguf"), shape };
+    return { ...(family.rope?.pairing === "adjacent" ? reorderedPairs(tensor, config, true) : tensor), shape };
   });
   const prefixed = Object.entries(own).map(([key, value]) => [`${architecture}.${key}`, value]);
   return {

@@ -2,6 +2,7 @@ import type { GraphBuilder, Rope, Value } from "@plumbline/ir";
 import type { Metadata } from "../../formats/gguf/metadata.js";
 import type { MetadataValues, ShapedTensor } from "../../formats/gguf/writer.js";
 import type { Settings } from "../../formats/settings.js";
+import type { GgufMetadata } from "../../formats/source.js";
 import type { Tensor, Tensors } from "../../formats/tensor.js";
 import type { ModelConfig } from "./config.js";
 import type { Weights } from "./weights.js";
@@ -49,6 +50,8 @@ export interface GgufDialect<Config extends ModelConfig = ModelConfig> {
    * has keeps its value, but `undefined` removes it. A key under `tokenizer.` is whole.
    */
   restate?(metadata: Settings): MetadataValues;
+  /** For a family with no rope, whose q and k rows llama.cpp's converter pairs all the same: whether this file has that. */
+  hasPairs?(metadata: GgufMetadata): boolean;
   /** The canonical name of a tensor that another writer calls this. */
   rename?(name: string): string;
   /** Adds to what the usual keys say. */

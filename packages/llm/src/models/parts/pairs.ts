@@ -1,12 +1,14 @@
 // Some families' GGUFs put the outputs of q and k that rope turns together side by side. transformers keeps them apart.
-import type { Container } from "../../formats/source.js";
 import { type Tensor, tensorBytes } from "../../formats/tensor.js";
-import type { ModelConfig } from "./config.js";
-import type { Family } from "./family.js";
+import { layerOf, type ModelConfig } from "./config.js";
 import type { RopeSettings } from "./rope.js";
 
-/** Reorders each head's outputs, which are rows of a matrix or values of a bias, as one container has them. */
-function withPairsFor(container: Container, source: Tensor, { headDim, rotated }: RopeSettings): Tensor {
+/** Reorders each head's outputs, which are rows of a matrix or values of a bias, so that pairs meet, or back again. */
+function withPairs(
+  areAdjacent: boolean,
+  source: Tensor,
+  { headDim, rotated }: Pick<RopeSettings, "headDim" | "rotated">,
+): Tensor {
   const isBias = source.rows === 1;
   const outputBytes = tensorBytes({ ...source, rows: 1, columns: isBias ? 1 : source.columns });
   const reordered = (heads: Uint8Array): Uint8Array => {
@@ -15,7 +17,7 @@ function withPairsFor(container: Container, source: Tensor, { headDim, rotated }
       for (let output = 0; output < rotated; output++) {
         const apart = (head + (output >> 1) + (output % 2) * (rotated / 2)) * outputBytes;
         const adjacent = (head + output) * outputBytes;
-        const [from, to] = container === "gguf" ? [apart, adjacent] : [adjacent, apart];
+        const [from, to] = areAdjacent ? [apart, adjacent] : [adjacent, apart];
         result.set(heads.subarray(from, from + outputBytes), to);
       }
     }
@@ -30,9 +32,11 @@ function withPairsFor(container: Container, source: Tensor, { headDim, rotated }
   return { ...source, read };
 }
 
-/** A tensor of the other container's, in the order that `container` has it. */
-export function reorderedPairs(tensor: Tensor, family: Family, { layers }: ModelConfig, container: Container): Tensor {
-  const rope = layers.find((layer) => layer.rope)?.rope;
-  const isPaired = rope && family.rope?.pairing === "adjacent" && /\.attn_[qk]\./.test(tensor.name);
-  return isPaired ? withPairsFor(container, tensor, rope) : tensor;
+/** Brings the pairs of q or k together, or parts them again. It leaves any other tensor alone. */
+export function reorderedPairs(tensor: Tensor, { layers }: ModelConfig, areAdjacent: boolean): Tensor {
+  const layer = /\.attn_[qk]\./.test(tensor.name) && layers[layerOf(tensor)];
+  if (!layer) return tensor;
+  // The converter does the same to a layer with no rope.
+  const rope = layer.rope ?? layers.find((each) => each.rope)?.rope;
+  return withPairs(areAdjacent, tensor, rope ?? { headDim: layer.headDim, rotated: layer.headDim });
 }
