@@ -25,7 +25,7 @@ export default defineConfig({
   base,
   head: [["link", { rel: "icon", href: `${base}logo.svg` }]],
   rewrites: { "generated/:folder/:page": ":folder/:page" },
-  srcExclude: ["README.md", "generated/cli/*"],
+  srcExclude: ["README.md", "generated/cli/*", "generated/*.md"],
   ignoreDeadLinks: "localhostLinks",
   markdown: { config: (markdown) => markdown.use(repositoryLinks).use(literalBraces) },
   vite: {
