@@ -1,5 +1,5 @@
 import { defineProgram } from "@plumbline/ir";
-import { expect, test } from "vitest";
+import { expect, test, vi } from "vitest";
 import { describeGpu } from "../../../test/support/gpu.js";
 import { WebGpuDevice } from "../src/gpu/webgpu.js";
 import { probeGpu } from "../src/webgpu/context.js";
@@ -20,6 +20,10 @@ describeGpu("a WebGPU device", () => {
 
     const results = await Promise.all([device.run(calls, [range]), device.run(calls, [range])]);
     expect(results.map(([bytes]) => new Uint32Array(bytes)[0])).toEqual([hashed(0), hashed(hashed(0))]);
+
+    const submit = vi.spyOn(context.device.queue, "submit");
+    const [inPieces] = await device.run(calls, [range], 10);
+    expect([new Uint32Array(inPieces)[0], submit.mock.calls.length]).toEqual([hashed(hashed(hashed(0))), 11]);
     context.device.destroy();
   });
 });

@@ -107,6 +107,8 @@ export interface Runner {
   readonly plan: Plan;
   /** How many steps are worth having under way at once. */
   readonly depth: number;
+  /** How many token rows a step should have at most, if the device has proved too slow for the plan's limit. */
+  mostRows?(): number;
   /**
    * Steps run, and settle, in the order of the calls. One that meets a non-finite value rejects. The step is read
    * before the call returns, so the caller may then change its arrays.

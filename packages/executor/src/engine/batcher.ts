@@ -42,7 +42,7 @@ export class Batcher {
   }
 
   /** The next step, which the caller must submit at once; undefined if no job can go on yet. */
-  next(jobs: readonly Job[], mostSpans: number): Batch | undefined {
+  next(jobs: readonly Job[], mostSpans: number, mostRows = Number.POSITIVE_INFINITY): Batch | undefined {
     const batch: Batch = { spans: [], read: [], sequences: [], rows: 0, outputs: 0, hasPrefill: false };
     const { tokens, outputs } = this.#limits;
     const isFull = (): boolean => batch.spans.length >= mostSpans || batch.rows >= tokens || batch.outputs >= outputs;
@@ -62,9 +62,11 @@ export class Batcher {
       const drafting = drafts.length > 0 && this.#sequences.reserveDrafts(sequence, drafts.length);
       this.#feed(batch, sequence, [job.tokens[sequence.fed] ?? LAST_SAMPLED, ...(drafting ? drafts : [])]);
     }
+    // However many streams a slow device has, prompts go on. An encoder's cannot be cut.
+    const end = this.#isEncoder ? tokens : Math.min(tokens, Math.max(mostRows, batch.rows + Math.ceil(mostRows / 2)));
     let isShortOfRoom = false;
-    for (const job of this.#shortPromptsFirst(jobs, (tokens - batch.rows) / 2)) {
-      if (this.#prefilling || isFull()) break;
+    for (const job of this.#shortPromptsFirst(jobs, (end - batch.rows) / 2)) {
+      if (this.#prefilling || isFull() || batch.rows >= end) break;
       if (this.#isEncoder && job.tokens.length > tokens - batch.rows) break;
       // A job that fits passes one that does not. That one loses nothing, since it preempts those behind it.
       const mayFit = this.#isWaiting(job) && (!isShortOfRoom || this.#sequences.hasRoom(job));
@@ -73,7 +75,7 @@ export class Batcher {
       if (!sequence || streams.has(sequence) || !this.#canFeed(sequence)) continue;
       const { fed } = sequence;
       const silentRows = Math.max(0, job.nextOutput - fed);
-      const room = Math.min(tokens - batch.rows, silentRows + outputs - batch.outputs);
+      const room = Math.min(end - batch.rows, silentRows + outputs - batch.outputs);
       const chunk = job.tokens.slice(
         fed,
         fed + Math.min(room, job.chunkRows, this.#sequences.rowsBeforeSnapshot(sequence)),

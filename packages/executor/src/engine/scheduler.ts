@@ -139,7 +139,8 @@ export class Scheduler {
     const run = this.#run;
     if (!run) return void this.#load(this.#placement.runner());
     while (run === this.#run && run.underWay < run.runner.depth) {
-      const batch = run.batcher.next(this.#jobs, this.#takingTurns ? 1 : Number.POSITIVE_INFINITY);
+      const mostSpans = this.#takingTurns ? 1 : Number.POSITIVE_INFINITY;
+      const batch = run.batcher.next(this.#jobs, mostSpans, run.runner.mostRows?.());
       if (!batch) return;
       void this.#submit(run, batch);
     }

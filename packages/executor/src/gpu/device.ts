@@ -53,8 +53,12 @@ export interface ProgramDevice<Buffer = unknown, Compiled = unknown, Bound = unk
   copy(from: Buffer, to: Buffer): void;
   compile(program: Program): Promise<Compiled>;
   bind(compiled: Compiled, ranges: readonly BufferRange<Buffer>[]): Bound;
-  /** Runs the calls, and then reads each range back. */
-  run(calls: readonly Call<Bound>[], reads: readonly BufferRange<Buffer>[]): Promise<ArrayBuffer[]>;
+  /** Runs the calls, at most `mostAtOnce` in a submission, and then reads each range back. */
+  run(
+    calls: readonly Call<Bound>[],
+    reads: readonly BufferRange<Buffer>[],
+    mostAtOnce?: number,
+  ): Promise<ArrayBuffer[]>;
   /** Runs the batches in order, and gives the milliseconds that each took. */
   time?(batches: readonly (readonly Call<Bound>[])[]): Promise<number[]>;
   /** Frees every buffer, and rejects the work under way without waiting for it. */

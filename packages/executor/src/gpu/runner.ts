@@ -5,6 +5,7 @@ import { ExecutorError, GpuError } from "../base/errors.js";
 import { type Group, nodesOf, type Plan, type Stage, stagesFor } from "../plan/plan.js";
 import type { Call, Capabilities, ProgramDevice } from "./device.js";
 import { launchesOf, type StageLaunch } from "./launches.js";
+import { Pace } from "./pace.js";
 import { allocateRange, type Range, ResidentCache, ResidentWeights } from "./resident.js";
 import { type GpuKernel, type Launch, RESULTS, type Resource } from "./site.js";
 import { ResidentStates } from "./states.js";
@@ -66,6 +67,7 @@ export class GpuRunner implements Runner {
   readonly #cache: ResidentCache;
   readonly #states: ResidentStates;
   readonly #samples: boolean;
+  readonly #pace: Pace;
   readonly #pipelines = new Map<Launch, unknown>();
   readonly #bound = new Map<Stage, BoundLaunch[]>();
   #workspace!: Workspace;
@@ -85,6 +87,11 @@ export class GpuRunner implements Runner {
     this.#cache = new ResidentCache(device, plan);
     this.#states = new ResidentStates(device, plan);
     this.#samples = nodesOf(plan).some(yieldsTokens);
+    this.#pace = new Pace(plan, device.capabilities);
+  }
+
+  mostRows(): number {
+    return this.#pace.mostRows;
   }
 
   get capabilities(): Capabilities {
@@ -171,8 +178,7 @@ export class GpuRunner implements Runner {
    * Submits the step as far as the last rows that the host supplies, and returns the calls that are left. The device
    * takes calls and writes in order, so none of this waits.
    */
-  #supply(step: Step, shape: StepShape): Call<unknown>[] {
-    const stages = stagesFor(this.plan, shape, step.segment);
+  #supply(step: Step, stages: readonly Stage[], shape: StepShape): Call<unknown>[] {
     const isPlain = !step.given && step.spans.every(({ embeddings }) => !embeddings);
     if (isPlain) return stages.flatMap((stage) => callsOf(this.#boundIn(stage), shape));
     const calls: Call<unknown>[] = [];
@@ -203,9 +209,9 @@ export class GpuRunner implements Runner {
   }
 
   /** Gives the results buffer and then each of `reads`. */
-  async #run(calls: readonly Call<unknown>[], reads: readonly Range[]): Promise<ArrayBuffer[]> {
+  async #run(calls: readonly Call<unknown>[], reads: readonly Range[], pieces: number): Promise<ArrayBuffer[]> {
     const { results } = this.#workspace;
-    const data = await this.device.run(calls, [results, ...reads]);
+    const data = await this.device.run(calls, [results, ...reads], Math.ceil(calls.length / pieces));
     if (!new Int32Array(data[0])[RESULTS.nonFinite]) return data;
     this.device.write(results.buffer, 4 * RESULTS.nonFinite, Uint32Array.of(0));
     throw new GpuError("non-finite", "The GPU computed a value that is not finite, or too large for f16.");
@@ -220,7 +226,10 @@ export class GpuRunner implements Runner {
       const { buffer, offset, rows, width } = this.plan.outputs[name];
       return { buffer: activations[buffer].buffer, offset, bytes: 4 * shape[rows] * width };
     });
-    const [status, ...data] = await this.#run(this.#supply(step, shape), reads);
+    const stages = stagesFor(this.plan, shape, segment);
+    const { pieces, done } = this.#pace.begin(stages, shape);
+    const [status, ...data] = await this.#run(this.#supply(step, stages, shape), reads, pieces);
+    done();
     const resultWords = new Int32Array(status);
     return {
       tokens: resultWords.subarray(RESULTS.tokens, RESULTS.tokens + (this.#samples ? shape.outputs : 0)),

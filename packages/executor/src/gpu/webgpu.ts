@@ -159,13 +159,20 @@ export class WebGpuDevice implements ProgramDevice<GPUBuffer, GPUComputePipeline
     return encoder;
   }
 
-  run(calls: readonly Call<Bound>[], reads: readonly BufferRange<GPUBuffer>[]): Promise<ArrayBuffer[]> {
+  run(
+    calls: readonly Call<Bound>[],
+    reads: readonly BufferRange<GPUBuffer>[],
+    mostAtOnce = Number.POSITIVE_INFINITY,
+  ): Promise<ArrayBuffer[]> {
     let sent = 0;
-    for (const share of this.#reading === 0 && calls.length >= MANY_CALLS ? HEAD_STARTS : []) {
-      const end = Math.ceil(share * calls.length);
+    const sendUpTo = (end: number): void => {
       this.#device.queue.submit([this.#encode(calls.slice(sent, end)).finish()]);
       sent = end;
+    };
+    for (const share of this.#reading === 0 && calls.length >= MANY_CALLS ? HEAD_STARTS : []) {
+      sendUpTo(Math.min(sent + mostAtOnce, Math.ceil(share * calls.length)));
     }
+    while (calls.length - sent > mostAtOnce) sendUpTo(sent + mostAtOnce);
     const encoder = this.#encode(calls.slice(sent));
     const readbacks = reads.map(({ buffer, offset, bytes }) => {
       const readback = this.#readback(bytes);

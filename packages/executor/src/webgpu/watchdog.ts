@@ -81,6 +81,7 @@ export function watched(runner: Runner, watchdog: Watchdog): Runner {
   return {
     plan: runner.plan,
     depth: runner.depth,
+    mostRows: runner.mostRows?.bind(runner),
     step: (step) => watchdog.watch(runner.step(step)),
     dispose() {
       watchdog.trip(new GpuError("lost", "The GPU's runner was disposed of."));
