@@ -24,13 +24,25 @@ async function limitedGpu(limit) {
   };
 }
 
+/** The rate of decoding with options that `benchmark` does not take. The first two runs warm up. */
+async function decodeWith(model, { generate, request }) {
+  const rates = [];
+  for (let run = 0; run < 7; run++) {
+    const times = [];
+    for await (const _ of model.generate([1], { maxTokens: 2 * generate, ignoreEos: true, temperature: 0, ...request }))
+      times.push(performance.now());
+    rates.push((1000 * (times.length - 1)) / (times.at(-1) - times[0]));
+  }
+  return { decode: rates.slice(2).sort((a, b) => a - b)[2] };
+}
+
 const gpu = device && (await limitedGpu(DEVICES[device]));
 const started = performance.now();
 const model = await loadModel(path, { ...load, gpu, fallback: false, onNotice() {} });
 const loadMs = performance.now() - started;
 for (const { neighbour, ...options } of benchmarks) {
   const busy = neighbour ? spawn(process.execPath, ["-e", "while (performance.now() < 600_000);"]) : undefined;
-  const rates = await benchmark(model, options).finally(() => busy?.kill());
+  const rates = await (options.request ? decodeWith : benchmark)(model, options).finally(() => busy?.kill());
   console.log(JSON.stringify({ ...rates, loadMs, peakRssBytes: 1024 * process.resourceUsage().maxRSS }));
 }
 await model.dispose();

@@ -1,10 +1,14 @@
-// Native llama.cpp, from node-llama-cpp's prebuilt libraries. It needs x86-64 Linux, `cc` and `tar`.
+// Native llama.cpp, from node-llama-cpp's prebuilt libraries. It needs x86-64 Linux, `cc` and `tar`; for CUDA, also cuBLAS 13.
 import { execFileSync } from "node:child_process";
 import { existsSync, mkdirSync, readdirSync, rmSync } from "node:fs";
 import { join } from "node:path";
 import { fileURLToPath } from "node:url";
 
-const PACKAGES = { cpu: "@node-llama-cpp/linux-x64", gpu: "@node-llama-cpp/linux-x64-vulkan" };
+const PACKAGES = {
+  cpu: "@node-llama-cpp/linux-x64",
+  cuda: "@node-llama-cpp/linux-x64-cuda",
+  vulkan: "@node-llama-cpp/linux-x64-vulkan",
+};
 
 /** The folder of a peer that is ready to run, built there if need be. Its CPU code is held to AVX2. */
 export function installPeer(backend, parent) {
@@ -36,9 +40,9 @@ export function memoryBandwidth(folder, threads) {
   return Number(execFileSync(program, [String(threads)]));
 }
 
-/** Tokens a second: `{ prefill, decode }`. */
-export function timePeer(cwd, model, { threads = 4, prompt, generate }) {
-  const args = [cwd, model, threads, prompt, generate].map(String);
+/** `{ prefill, decode }` in tokens a second, and `loadSeconds`. */
+export function timePeer(cwd, model, { threads = 4, prompt, generate, depth = 0, streams = 1 }) {
+  const args = [cwd, model, threads, prompt, generate, depth, streams].map(String);
   return JSON.parse(execFileSync(join(cwd, "llama-peer"), args, { cwd, stdio: ["ignore", "pipe", "ignore"] }));
 }
 

@@ -8,15 +8,37 @@ import { parseArgs } from "node:util";
 import { installPackages, installPeer, memoryBandwidth, timePeer } from "./peer.mjs";
 import { syntheticModel } from "./synthetic.mjs";
 
-const USAGE = `usage: npm run bench -- cpu|gpu [SHAPE:TYPE…] [--threads N] [--rounds N] [--peer FOLDER]
-       [--mode native|variants|browser|first-token|embed]`;
+const USAGE = `usage: npm run bench -- cpu|gpu [SHAPE:TYPE…] [--threads N] [--rounds N] [--peer cuda|vulkan|FOLDER]
+       [--mode native|variants|sampling|browser|first-token|embed]`;
 const SUITES = {
   cpu: { models: ["qwen3-0.6b:q4_0", "qwen3-0.6b:q4_k", "qwen3-0.6b:q8_0"], prompt: 128, generate: 32 },
   gpu: {
-    models: ["qwen3-0.6b:q4_0", "llama-3.2-1b:q4_0", "llama-3.1-8b:q4_0", "llama-3.1-8b:q4_k"],
+    models: [
+      "llama-3.2-1b:q4_0",
+      "llama-3.1-8b:q4_k",
+      "qwen3-moe-8l:q4_0",
+      "qwen3.5-0.8b:q4_0",
+      "gemma-4-e4b:q4_k",
+      "gpt-oss-20b:q8_0",
+      "llama-3.1-8b:iq3_s",
+      "llama-3.1-8b:iq2_xs",
+    ],
     prompt: 512,
     generate: 128,
   },
+};
+
+/** What some of the GPU's models are timed at, beside a short prompt and decoding from an empty context. */
+const DEEP = { "decode at depth 4,096": { depth: 4096 } };
+const HARDER_JOBS = {
+  "llama-3.2-1b:q4_0": DEEP,
+  "llama-3.1-8b:q4_k": {
+    "prompt of 8,192": { prompt: 8192, generate: 0 },
+    ...DEEP,
+    "decode, 4 streams": { streams: 4 },
+    "decode, 16 streams": { streams: 16 },
+  },
+  "qwen3-moe-8l:q4_0": DEEP,
 };
 
 const {
@@ -34,6 +56,7 @@ const {
 const MODES = {
   native: compare,
   variants: (names) => names.forEach(vary),
+  sampling: (names) => names.forEach(sample),
   browser: inBrowser,
   "first-token": firstToken,
   embed,
@@ -64,26 +87,67 @@ function printHeader(...cells) {
   printRow(...cells.map((_, index) => (index ? "--:" : "---")));
 }
 
+function peerFolder() {
+  const { peer = backend === "gpu" ? "cuda" : "cpu" } = flags;
+  return ["cpu", "cuda", "vulkan"].includes(peer) ? installPeer(peer, folder) : peer;
+}
+
 /** The two take turns, so that both meet the same noise. */
 function compare(names) {
-  const peer = flags.peer ?? installPeer(backend, folder);
+  const peer = peerFolder();
+  const harderRows = [];
   printHeader("model", "prompt", "llama.cpp", "ratio", "decode", "llama.cpp", "ratio", "load, s", "peak MB", "file MB");
   for (const name of names) {
     const model = syntheticModel(name, folder);
-    const [ours, theirs] = [[], []];
-    for (let round = 0; round < Number(flags.rounds); round++) {
-      theirs.push(timePeer(peer, model, { threads, prompt, generate }));
-      ours.push(...timeOurs(model, [{ prompt, generate }]));
-    }
-    const rates = ["prefill", "decode"].flatMap((key) => {
-      const [own, other] = [median(ours, key), median(theirs, key)];
+    const harder = Object.entries((backend === "gpu" && HARDER_JOBS[name]) || {});
+    const jobs = [{ prompt, generate }, ...harder.map(([, job]) => ({ prompt: 0, generate, ...job }))];
+    const rounds = Array.from({ length: Number(flags.rounds) }, () => ({
+      theirs: jobs.map((job) => timePeer(peer, model, { threads, ...job })),
+      ours: timeOurs(model, jobs),
+    }));
+    const figure = (side, job, key) =>
+      median(
+        rounds.map((round) => round[side][job]),
+        key,
+      );
+    const rates = (job, key) => {
+      const [own, other] = [figure("ours", job, key), figure("theirs", job, key)];
       return [rate(own), rate(other), `${(own / other).toFixed(2)}×`];
-    });
-    const megabytes = [median(ours, "peakRssBytes"), statSync(model).size].map((bytes) => Math.round(bytes / 1e6));
-    printRow(name, ...rates, (median(ours, "loadMs") / 1000).toFixed(1), ...megabytes);
+    };
+    const megabytes = [figure("ours", 0, "peakRssBytes"), statSync(model).size].map((bytes) => Math.round(bytes / 1e6));
+    const load = (figure("ours", 0, "loadMs") / 1000).toFixed(1);
+    printRow(name, ...rates(0, "prefill"), ...rates(0, "decode"), load, ...megabytes);
+    for (const [index, [label, job]] of harder.entries())
+      harderRows.push([name, label, ...rates(index + 1, job.prompt ? "prefill" : "decode")]);
   }
   if (threads)
     console.log(`\n${threads} threads read at most ${(memoryBandwidth(folder, threads) / 1e9).toFixed(1)} GB/s.`);
+  if (harderRows.length === 0) return;
+  console.log();
+  printHeader("model", "job", "Plumbline", "llama.cpp", "ratio");
+  for (const row of harderRows) printRow(...row);
+}
+
+/** What each way of steering an answer leaves of the rate of plain decoding. */
+function sample(name) {
+  const requests = {
+    plain: {},
+    "a presence penalty": { presencePenalty: 0.5 },
+    "`logprobs: 5`": { logprobs: 5 },
+    "a schema": { schema: { type: "string", minLength: 100_000 } },
+  };
+  const jobs = Object.values(requests).map((request) => ({ generate, request }));
+  const turns = Array.from({ length: Number(flags.rounds) }, () => jobs).flat();
+  const results = timeOurs(syntheticModel(name, folder), turns);
+  const rates = jobs.map((job) =>
+    median(
+      results.filter((_, turn) => turns[turn] === job),
+      "decode",
+    ),
+  );
+  printHeader(name, "decode", "share");
+  for (const [index, label] of Object.keys(requests).entries())
+    printRow(label, rate(rates[index]), `${Math.round((100 * rates[index]) / rates[0])}%`);
 }
 
 /** How one model's speed changes with the job and the device. */

@@ -46,6 +46,8 @@ const TYPES = {
   q8_0: { id: 8, values: 32, bytes: 34, scales: [0x0c19] },
   q4_k: { id: 12, values: 256, bytes: 144, scales: [0x068e, 0x1225] },
   // Its scale is one byte, and the next holds two codes.
+  iq2_xs: { id: 17, values: 256, bytes: 74, scales: [0x1019] },
+  iq3_s: { id: 21, values: 256, bytes: 110, scales: [0x04ea] },
   mxfp4: { id: 39, values: 32, bytes: 17, scales: [0x9178] },
 };
 
@@ -166,7 +168,9 @@ function dataOf({ tensor, dimensions, type, bytes }) {
 export function syntheticModel(name, folder) {
   const [shape, format] = name.split(":");
   if (!SHAPES[shape] || !TYPES[format]?.scales) {
-    throw new Error(`${name} is not SHAPE:TYPE; shapes are ${Object.keys(SHAPES)}, and types q4_0, q8_0 and q4_k.`);
+    throw new Error(
+      `${name} is not SHAPE:TYPE; shapes are ${Object.keys(SHAPES)}, and types ${Object.keys(TYPES).slice(1)}.`,
+    );
   }
   const path = join(folder, `${shape}-${format}.gguf`);
   if (existsSync(path)) return path;
