@@ -23,11 +23,9 @@ export const TOTALS_BYTES: usize = 4 * TILE_BYTES;
   }
 }
 
-/**
- * A core reads memory a quarter faster when it follows several distant streams than when it follows one. A stream
- * must be long for that to pay: the prefetcher takes a while to find it.
- */
-const MAX_STREAMS: usize = 4;
+/** A word that says how many distant streams of weights to follow at once, up to 4. The host sets it by measurement. */
+const STREAMS_AT: usize = 20;
+/** A stream must be long to pay: the prefetcher takes a while to find it. */
 const MIN_STREAM_BYTES: usize = 32768;
 
 function multiplyInt8Rows<L>(
@@ -42,7 +40,7 @@ function multiplyInt8Rows<L>(
 ): void {
   const tileBytes = tileBytesOf<L>(columns);
   const tiles = (outputs + TILE_ROWS - 1) / TILE_ROWS;
-  const wanted = min(max((tiles * tileBytes) / MIN_STREAM_BYTES, 1), MAX_STREAMS);
+  const wanted = max(min((tiles * tileBytes) / MIN_STREAM_BYTES, load<usize>(STREAMS_AT)), 1);
   const streamTiles = (tiles + wanted - 1) / wanted;
   for (let index: usize = 0; index < streamTiles; index++) {
     const streams = (tiles - index + streamTiles - 1) / streamTiles;

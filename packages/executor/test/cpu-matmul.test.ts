@@ -67,7 +67,8 @@ describe.each(BUILDS)("products with %s SIMD", (build) => {
     for (const [name, bound] of bounds) expectWithin(name, whole[name], expected[name], bound);
 
     // Other row counts take other kernels, which must round in just the same way.
-    for (const rows of [1, 2, 3, 4, 6, 7]) {
+    // Steps of one row take turns at each number of streams.
+    for (const rows of [1, 1, 1, 2, 3, 4, 6, 7]) {
       for (const [name, found] of Object.entries(await valuesAfter(cpu, spanOf(range(rows))))) {
         expectWithin(`${name}, ${rows} rows`, found, whole[name].subarray(0, found.length), () => 0);
       }

@@ -1,3 +1,4 @@
+import { loadCodebooks } from "@plumbline/codecs";
 import type { Weight } from "@plumbline/ir";
 import { expect, test } from "vitest";
 import { storedBytes } from "../src/backend/weight-bytes.js";
@@ -5,7 +6,7 @@ import { packingOf, packRows } from "../src/gpu/packing.js";
 import { openPackers } from "../src/gpu/repack/packers.js";
 
 /** Each is larger than the last, and none is whole tiles. */
-const WEIGHTS = (["q4_k", "q6_k", "q8_0", "bf16"] as const).map(
+const WEIGHTS = (["q4_k", "iq3_s", "q8_0", "bf16"] as const).map(
   (format, index) => ({ name: format, format, rows: 3 + 9 * index, columns: 256 }) as Weight,
 );
 
@@ -14,6 +15,7 @@ function storedOf(weight: Weight): Uint8Array {
 }
 
 test("workers repack weights as the calling thread does, which takes over once they are gone", async () => {
+  await loadCodebooks(["iq3_s"]);
   const { lanes, close } = await openPackers(1);
   const expectSame = async (weight: Weight): Promise<void> => {
     const [packing, stored] = [packingOf(weight), storedOf(weight)];

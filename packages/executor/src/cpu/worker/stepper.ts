@@ -11,6 +11,7 @@ import { kernelNamed } from "../kernels/index.js";
 import { TEAM_AT } from "../memory-map.js";
 import type { Answers } from "../protocol.js";
 import { inputsPhase } from "./inputs.js";
+import { StreamChooser } from "./streams.js";
 
 /** One thread's part in running steps. Every stage is bound to addresses once, here. */
 export class Stepper {
@@ -19,6 +20,9 @@ export class Stepper {
   readonly #lastSampled: Int32Array;
   readonly #inputs: Phase;
   readonly #phases: ReadonlyMap<Stage, Phase[][]>;
+  /** Only the first thread has one. */
+  readonly #chooser: StreamChooser | undefined;
+  #timedSegment: number | undefined;
   /** Where the sampled tokens are, if the plan samples. */
   #tokens?: { readonly bank: Bank; readonly at: number };
 
@@ -27,7 +31,9 @@ export class Stepper {
     private readonly map: MemoryMap,
     private readonly banks: readonly Bank[],
     threads: number,
+    thread: number,
   ) {
+    this.#chooser = thread === 0 ? new StreamChooser() : undefined;
     this.#team = new Team(banks[0].memory.buffer, TEAM_AT, threads);
     this.#nodes = new Map(nodesOf(plan).map((node) => [node.name, node]));
     this.#lastSampled = banks[0].integers(map.workspace.lastSampledAt, plan.limits.sequences);
@@ -37,12 +43,19 @@ export class Stepper {
 
   /** Takes part in a step. `answer` is called on just one thread. */
   run(step: Step, answer: (result: Answers["run"]) => void): void {
+    this.#chooser?.tell(this.banks);
+    const started = performance.now();
     const batch = this.#compute(step);
+    // The segments of a divided model are unlike each other, so only one of them is timed.
+    this.#timedSegment ??= step.segment;
+    if (batch.tokens.length === 1 && step.segment === this.#timedSegment)
+      this.#chooser?.record(performance.now() - started);
     this.#team.run([single(() => answer(this.#outcome(batch)))], batch);
   }
 
   /** Likewise, with the milliseconds of each group as the answering thread saw them. */
   time(step: Step, answer: (times: Answers["time"]) => void): void {
+    this.#chooser?.tell(this.banks);
     const starts: number[] = [];
     const batch = this.#compute(step, starts);
     const ends = [...starts.slice(1), performance.now()];
