@@ -41,6 +41,26 @@ describe("generating", () => {
     expect(gpu.steps.slice(1).map(({ spans }) => spans[0].tokens)).toEqual(Array(9).fill([LAST_SAMPLED]));
   });
 
+  test.each([Infinity, 3])(
+    "penalties over a window of %d are the same on the backend, two steps ahead, as on the host",
+    async (window) => {
+      const underWay: number[] = [];
+      const { engine, gpu } = await rig({ gpu: { onStep: (index) => void underWay.push(gpu.steps.length - index) } });
+      const run = async (options: GenerateOptions) => {
+        const seen: number[][] = [];
+        const observe = (logits: Float32Array, token: number): void => void seen.push([token, ...logits]);
+        const penalties = { repetition: 0.5, presence: -1, frequency: -0.5, window };
+        return { tokens: await tokensOf(engine, [1, 2, 3], { maxTokens: 20, penalties, observe, ...options }), seen };
+      };
+      const onBackend = await run({});
+      expect(Math.max(...underWay)).toBe(2);
+      expect(onBackend.seen.map(([token]) => token)).toEqual(onBackend.tokens);
+      expect(onBackend.tokens).not.toEqual(await solo([1, 2, 3], 20));
+      expect(await run({ adjust() {} })).toEqual(onBackend);
+      expect(await run({ speculate: true })).toEqual(onBackend);
+    },
+  );
+
   test("a stop token ends the stream unseen", async () => {
     const all = await solo([1, 2, 3], 10);
     const stream = (await rig()).engine.generate([1, 2, 3], { sampling, stopTokens: [all[5]] });

@@ -1,6 +1,7 @@
 import type { Weight } from "@plumbline/ir";
 import type { Plan } from "../plan/plan.js";
 import type { Target } from "../plan/target.js";
+import type { Penalties } from "./penalties.js";
 
 /** Positions in a page of the key-value cache. */
 export const PAGE_TOKENS = 32;
@@ -77,6 +78,7 @@ export interface Span {
   /** How many of the last rows are output rows. */
   readonly outputs: number;
   readonly sampling: Sampling;
+  readonly penalties?: Penalties;
   /**
    * Another sequence, which gets a copy of this one's recurrent state as it is before these rows, and so can go on
    * from `position`. No other span of the step may use it.

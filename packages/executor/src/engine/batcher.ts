@@ -146,11 +146,13 @@ export class Batcher {
   #feed(batch: Batch, sequence: Sequence, tokens: readonly number[]): void {
     const { job, fed: position } = sequence;
     const outputs = Math.max(0, position + tokens.length - Math.max(position, job.nextOutput));
+    const penalties = outputs > 0 && job.penaltiesAt(position + tokens.length - 1);
     const memory = this.#sequences.advance(sequence, tokens.length);
     batch.spans.push({
       tokens,
       outputs,
       sampling: job.sampling,
+      ...(penalties && { penalties }),
       ...memory,
       ...job.inputs.within(position, tokens.length),
     });

@@ -1,4 +1,5 @@
 import type { Sampling } from "../backend/backend.js";
+import type { PenaltySettings } from "../backend/penalties.js";
 import { expectInput, expectInteger } from "../base/checks.js";
 import { ExecutorError } from "../base/errors.js";
 
@@ -8,6 +9,13 @@ export function checkSampling({ temperature, topK, topP, minP, seed }: Sampling)
   expectInput(topP >= 0 && topP <= 1, "topP", topP, "a number from 0 to 1");
   expectInput(minP >= 0 && minP <= 1, "minP", minP, "a number from 0 to 1");
   expectInteger("seed", seed, 0, 2 ** 32 - 1);
+}
+
+export function checkPenalties({ repetition, presence, frequency, window }: PenaltySettings): void {
+  expectInput(repetition >= 0.01 && repetition <= 100, "repetition", repetition, "a number from 0.01 to 100");
+  for (const [name, amount] of Object.entries({ presence, frequency }))
+    expectInput(Math.abs(amount) <= 100, name, amount, "a number from -100 to 100");
+  if (window !== Number.POSITIVE_INFINITY) expectInteger("window", window, 1);
 }
 
 /** A kernel would read a wrong row, or zeros, for a bad id, so none may reach a backend. */

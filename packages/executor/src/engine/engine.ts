@@ -1,6 +1,7 @@
 import { type Graph, hasTrait } from "@plumbline/ir";
 import { yieldsTokens } from "@plumbline/ir/internal";
 import { type Backend, GREEDY, type LoadOptions, type Sampling, type WeightReader } from "../backend/backend.js";
+import type { PenaltySettings } from "../backend/penalties.js";
 import { readerOf, type WeightSource } from "../backend/weight-source.js";
 import { expectInput, expectInteger } from "../base/checks.js";
 import { ExecutorError } from "../base/errors.js";
@@ -8,10 +9,10 @@ import { type Backends, Placement } from "../cascade/placement.js";
 import { isEncoder, memoryOf, pools, Sizing, type SizingOptions, tableRows } from "../cascade/sizing.js";
 import type { Plan } from "../plan/plan.js";
 import { checkWatchdog, DEFAULT_WATCHDOG_MS } from "../webgpu/watchdog.js";
-import { checkSampling, checkTokens } from "./checks.js";
+import { checkPenalties, checkSampling, checkTokens } from "./checks.js";
 import { type Drafter, lookUp } from "./drafts.js";
 import { type FloatInput, type FloatInputs, floatInputsOf, receiversOf } from "./float-inputs.js";
-import { type Adjust, type Choose, type Evaluation, EvaluationJob, GenerationJob } from "./jobs.js";
+import { type Adjust, type Choose, type Evaluation, EvaluationJob, GenerationJob, type Observe } from "./jobs.js";
 import { PromptInputs, type PromptOptions } from "./prompt.js";
 import { type Occupancy, Scheduler } from "./scheduler.js";
 
@@ -33,10 +34,14 @@ export interface GenerateOptions extends PromptOptions {
   readonly maxTokens?: number;
   /** Tokens that end the stream. They are not yielded. */
   readonly stopTokens?: Iterable<number>;
+  /** They come before `adjust`. */
+  readonly penalties?: PenaltySettings;
   /** With it, each token is sampled on the host, and the next step waits for that. */
   readonly adjust?: Adjust;
   /** Takes the place of sampling, which it can call on. As with `adjust`, the next step waits for it. */
   readonly choose?: Choose;
+  /** Unlike those two, it cannot change the token, so the next steps do not wait for it. */
+  readonly observe?: Observe;
   /** Hears how many of the prompt's tokens were in the cache, even when the stream is broken off and returns nothing. */
   readonly onEnd?: (cachedTokens: number) => void;
   /** If false, the prompt is computed whole and nothing is kept for later requests. By default true. */
@@ -135,7 +140,9 @@ export class Engine {
     expectInput(floats.length === 0, "the graph's list of float inputs", floats.join(", "), "none, to generate");
     const inputs = this.#checkRequest(prompt, options);
     checkSampling(sampling);
-    const canDraw = sampling.temperature === 0 || this.#graph.nodes.some(({ op }) => op === "sample");
+    if (options.penalties) checkPenalties(options.penalties);
+    const samples = this.#graph.nodes.some(({ op }) => op === "sample");
+    const canDraw = sampling.temperature === 0 || samples;
     expectInput(canDraw, "temperature", sampling.temperature, "0, since the model was loaded as greedy");
     if (maxTokens !== Number.POSITIVE_INFINITY) expectInteger("maxTokens", maxTokens, 0);
     if (maxTokens === 0) return { finishReason: "length", cachedTokens: 0 };
@@ -147,8 +154,11 @@ export class Engine {
       sampling: { ...sampling },
       maxTokens: Math.min(maxTokens, this.contextLength - prompt.length + 1),
       stopTokens: new Set(options.stopTokens),
+      penalties: options.penalties && { ...options.penalties },
+      canPenalize: samples,
       adjust,
       choose: options.choose,
+      observe: options.observe,
       reusePrefix: reusePrefix && isCausal,
       drafter: speculate && isCausal ? (speculate === true ? lookUp : speculate) : undefined,
       checkDrafts: (drafts) => {

@@ -1,4 +1,5 @@
 import { GREEDY, type Sampling } from "../backend/backend.js";
+import { MOST_PENALIZED, type Penalties, type PenaltySettings, penalize, penaltiesAt } from "../backend/penalties.js";
 import { chooseToken } from "../backend/sampler.js";
 import { ExecutorError } from "../base/errors.js";
 import type { Drafter } from "./drafts.js";
@@ -6,6 +7,8 @@ import type { Key, PromptInputs } from "./prompt.js";
 
 /** How far a request gets ahead of a consumer that has stopped reading. */
 const TOKENS_AHEAD = 16;
+/** Penalties count every token, and a backend knows only the last one that the host has yet to see. */
+const PENALIZED_AHEAD = 2;
 const CHUNKS_AHEAD = 2;
 /** With the token before them, they fill the output rows of a step. */
 const MOST_DRAFTS = 31;
@@ -55,6 +58,11 @@ export abstract class Job<Item = unknown> {
 
   /** Takes the results from `nextOutput` on, and the token that the backend sampled from the last. */
   abstract accept(evaluation: Evaluation, sampled: number): void;
+
+  /** What the backend is to apply when it samples from the row at a position. */
+  penaltiesAt(_position: number): Penalties | undefined {
+    return undefined;
+  }
 
   /** Called once all of a step's results have been accepted. */
   requestDrafts(): void {}
@@ -123,13 +131,20 @@ export type Choose = (
   sample: (changes?: Partial<Sampling>) => number,
 ) => number | Promise<number>;
 
+/** Sees each token before it is yielded, with its row's logits as the model gave them. */
+export type Observe = (logits: Float32Array, token: number) => void;
+
 export interface GenerationSettings {
   readonly sampling: Sampling;
   /** At least 1, and within the context. */
   readonly maxTokens: number;
   readonly stopTokens: ReadonlySet<number>;
+  readonly penalties: PenaltySettings | undefined;
+  /** Whether the graph ends in `sample`, which can apply them. */
+  readonly canPenalize: boolean;
   readonly adjust: Adjust | undefined;
   readonly choose: Choose | undefined;
+  readonly observe: Observe | undefined;
   readonly reusePrefix: boolean;
   readonly drafter: Drafter | undefined;
   /** Throws if they are not all tokens. */
@@ -144,6 +159,7 @@ export class GenerationJob extends Job<number> {
   readonly read: readonly string[];
   readonly #settings: GenerationSettings;
   readonly #onHost: boolean;
+  readonly #promptLength: number;
   finishReason: "stop" | "length" = "length";
 
   constructor(prompt: readonly number[], inputs: PromptInputs, settings: GenerationSettings) {
@@ -151,9 +167,13 @@ export class GenerationJob extends Job<number> {
     this.tokens = [...prompt];
     // The last token generated is never fed.
     this.totalRows = prompt.length + settings.maxTokens - 1;
-    this.#onHost = settings.adjust !== undefined || settings.choose !== undefined;
+    this.#promptLength = prompt.length;
+    const { penalties, canPenalize, drafter, adjust, choose } = settings;
+    const fitsBackend =
+      !penalties || (canPenalize && !drafter && Math.min(penalties.window, this.totalRows) <= MOST_PENALIZED);
+    this.#onHost = adjust !== undefined || choose !== undefined || !fitsBackend;
     this.sampling = this.#onHost ? GREEDY : settings.sampling;
-    this.read = this.#onHost ? ["logits"] : [];
+    this.read = this.#onHost || settings.observe ? ["logits"] : [];
     this.#settings = settings;
   }
 
@@ -165,7 +185,17 @@ export class GenerationJob extends Job<number> {
     if (this.choosing) return 0;
     const room = (this.#onHost ? 1 : TOKENS_AHEAD) - this.unread;
     // A draft needs every token before it, so no step can run ahead.
-    return this.#settings.drafter ? Math.min(room, 1) : room;
+    if (this.#settings.drafter) return Math.min(room, 1);
+    return this.#settings.penalties ? Math.min(room, PENALIZED_AHEAD) : room;
+  }
+
+  override penaltiesAt(position: number): Penalties | undefined {
+    return this.#onHost ? undefined : this.#penaltiesAt(position);
+  }
+
+  #penaltiesAt(position: number): Penalties | undefined {
+    const { penalties } = this.#settings;
+    return penalties && penaltiesAt(penalties, this.tokens, this.#promptLength, position);
   }
 
   override requestDrafts(): void {
@@ -185,11 +215,14 @@ export class GenerationJob extends Job<number> {
 
   accept({ values: { logits }, position }: Evaluation, sampled: number): void {
     const { adjust, choose = (_logits, sample) => sample(), sampling } = this.#settings;
+    const unchanged = this.#onHost && this.#settings.observe ? logits.slice() : logits;
+    const penalties = this.#onHost && this.#penaltiesAt(position);
+    if (penalties) penalize(logits, penalties, this.tokens[position]);
     adjust?.(logits, this.tokens);
     const draw = (changes?: Partial<Sampling>): number => chooseToken(logits, { ...sampling, ...changes }, position);
     const token = this.#onHost ? choose(logits, draw) : sampled;
     this.#whenReady(token, (chosen) => {
-      this.#append(chosen, logits);
+      this.#append(chosen, logits, unchanged);
       if (chosen !== token) this.requestDrafts();
     });
   }
@@ -213,11 +246,12 @@ export class GenerationJob extends Job<number> {
     this.onChosen();
   }
 
-  #append(token: number, logits: Float32Array): void {
+  #append(token: number, logits: Float32Array, unchanged: Float32Array): void {
     if (this.#onHost && !(logits[token] > Number.NEGATIVE_INFINITY)) {
       const problem = `adjust left no token to choose after position ${this.nextOutput}.`;
       throw new ExecutorError("invalid-input", problem, "leave at least one logit above -Infinity.");
     }
+    this.#settings.observe?.(unchanged, token);
     this.tokens.push(token);
     this.drafts = [];
     if (this.#settings.stopTokens.has(token)) this.finishReason = "stop";

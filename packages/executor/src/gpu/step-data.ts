@@ -1,12 +1,24 @@
 import { isOp, type Rope } from "@plumbline/ir";
 import type { CacheSpec } from "@plumbline/ir/internal";
 import { pagesFor, type Sampling, type Span } from "../backend/backend.js";
+import { MOST_PENALIZED } from "../backend/penalties.js";
 import { blockTableOf, poolOf, poolsOf } from "../backend/pools.js";
 import { anglesOf, magnitudeOf } from "../backend/rows.js";
 import { ceilDiv } from "../base/counting.js";
 import { drawKey } from "../base/gumbel.js";
 import { type Limits, nodesOf, type Plan } from "../plan/plan.js";
-import { FIRST_ROW, HEADER, OUTPUT, OUTPUT_QUADS, ROW, SAMPLING, SPAN, TILE } from "./layouts/step.js";
+import {
+  COUNTED,
+  FIRST_ROW,
+  HEADER,
+  OUTPUT,
+  OUTPUT_QUADS,
+  PENALTIES,
+  ROW,
+  SAMPLING,
+  SPAN,
+  TILE,
+} from "./layouts/step.js";
 
 /** Rows of one sequence that a workgroup of the prompt's attention takes together. */
 export const QUERY_TILE = 32;
@@ -23,6 +35,7 @@ export interface StepShape {
   readonly longest: number;
   /** Whether any output row needs top-k, top-p or min-p. */
   readonly filtered: boolean;
+  readonly penalized: boolean;
 }
 
 function isFiltered({ temperature, topK, topP, minP }: Sampling): boolean {
@@ -39,6 +52,7 @@ export function stepShape(spans: readonly Span[]): StepShape {
     preparesState: spans.some((span) => span.position === 0 || span.snapshot !== undefined),
     longest: Math.max(...spans.map((span) => span.position + span.tokens.length)),
     filtered: spans.some((span) => span.outputs > 0 && isFiltered(span.sampling)),
+    penalized: spans.some((span) => span.outputs > 0 && span.penalties !== undefined),
   };
 }
 
@@ -66,7 +80,8 @@ export class StepData {
     const { tokens, outputs, sequences, context } = plan.limits;
     this.#limits = plan.limits;
     this.pools = poolsOf(plan.limits);
-    const tables = sequences * (1 + ceilDiv(this.pools.length * pagesFor(context), 4));
+    const counted = nodesOf(plan).some(({ op }) => op === "sample") ? Math.min(context, MOST_PENALIZED) : 0;
+    const tables = sequences * (1 + ceilDiv(this.pools.length * pagesFor(context), 4) + ceilDiv(counted, 4));
     this.bytes = 16 * (FIRST_ROW + tokens * (this.rowQuads + 1) + OUTPUT_QUADS * outputs + tables);
     this.#words = new Uint32Array(this.bytes / 4);
     this.#floats = new Float32Array(this.#words.buffer);
@@ -111,6 +126,17 @@ export class StepData {
     return quad + 1 + ceilDiv(count * pools.length, 4);
   }
 
+  /** Writes an output row's COUNTED and PENALTIES, with the tokens from quad `free`. Returns the next free quad. */
+  #writePenalties(penalties: Span["penalties"], own: number, quad: number, free: number): number {
+    const count = penalties ? penalties.earlier.length + 1 : 0;
+    COUNTED.write(this.#words, quad, { firstWord: 4 * free, count, firstAnswered: count - (penalties?.answered ?? 0) });
+    if (!penalties) return free;
+    PENALTIES.write(this.#floats, quad + 1, { ...penalties, inverse: 1 / penalties.repetition });
+    this.#words.set(penalties.earlier, 4 * free);
+    this.#words[4 * free + count - 1] = own;
+    return free + ceilDiv(count, 4);
+  }
+
   /** The words are valid until the next call. */
   encode(spans: readonly Span[]): { words: Uint32Array; shape: StepShape } {
     const shape = stepShape(spans);
@@ -141,6 +167,13 @@ export class StepData {
         const topK = Math.min(sampling.topK, 2 ** 31);
         OUTPUT.write(words, outputQuad++, { row, sequence, drawKey: drawKey(sampling.seed, position), topK });
         SAMPLING.write(this.#floats, outputQuad++, sampling);
+        spanQuad = this.#writePenalties(
+          i === tokens.length - 1 ? span.penalties : undefined,
+          tokens[i],
+          outputQuad,
+          spanQuad,
+        );
+        outputQuad += 2;
       }
     }
     return { words: words.subarray(0, 4 * spanQuad), shape };

@@ -31,9 +31,21 @@ function likeliest(logits: Float32Array, count: number): number[] {
   return best;
 }
 
+/** Logits further below the highest add under 10⁻⁹ to the total, even a million of them. */
+const MAX_DEPTH = 36;
+const BINS_PER_UNIT = 128;
+const BIN_MASS = Float64Array.from({ length: MAX_DEPTH * BINS_PER_UNIT }, (_, bin) => Math.exp(-bin / BINS_PER_UNIT));
+
+/** A table and a short series give each term to 9 digits. `Math.exp` would take longer than a GPU's whole step. */
 function logSumExp(logits: Float32Array, highest: number): number {
   let sum = 0;
-  for (let token = 0; token < logits.length; token++) sum += Math.exp(logits[token] - highest);
+  for (let token = 0; token < logits.length; token++) {
+    const depth = highest - logits[token];
+    if (!(depth < MAX_DEPTH)) continue;
+    const bin = (depth * BINS_PER_UNIT) | 0;
+    const rest = depth - bin * (1 / BINS_PER_UNIT);
+    sum += BIN_MASS[bin] * (1 - rest * (1 - rest * (1 / 2 - rest * (1 / 6))));
+  }
   return highest + Math.log(sum);
 }
 
@@ -70,7 +82,7 @@ export class Logprobs {
     this.#logits.set(logits);
   }
 
-  choose(token: number): void {
-    this.chosen.push(logprobOf(this.#logits as Float32Array, token, this.alternatives, this.tokenizer));
+  choose(token: number, logits = this.#logits as Float32Array): void {
+    this.chosen.push(logprobOf(logits, token, this.alternatives, this.tokenizer));
   }
 }

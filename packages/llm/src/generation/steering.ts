@@ -5,7 +5,7 @@ import { LlmError, quote } from "../base/errors.js";
 import type { Constraint } from "./constraint.js";
 import type { Logprobs } from "./logprobs.js";
 import type { GenerateOptions } from "./options.js";
-import { penalizer } from "./penalties.js";
+import { penalizer, penaltySettings } from "./penalties.js";
 
 interface Steering {
   readonly promptLength: number;
@@ -15,12 +15,19 @@ interface Steering {
   readonly constraint: Pick<Constraint, "choose"> | undefined;
 }
 
-/** Everything that reads or changes a request's logits. With none of it, sampling stays on the device. */
-export function steer(options: GenerateOptions, steering: Steering): Pick<EngineOptions, "adjust" | "choose"> {
+/** Everything that reads or changes a request's logits. Without a grammar or biases, sampling stays on the device. */
+export function steer(
+  options: GenerateOptions,
+  steering: Steering,
+): Pick<EngineOptions, "adjust" | "choose" | "observe" | "penalties"> {
   const { sampling, logprobs, constraint } = steering;
-  const penalize = penalizer(options, steering.promptLength);
   const biases = biasesOf(options, steering.vocabularySize);
-  if (!logprobs && !constraint && !penalize && biases.length === 0) return {};
+  if (!constraint && biases.length === 0) {
+    const observe: EngineOptions["observe"] = logprobs && ((logits, token) => logprobs.choose(token, logits));
+    return { penalties: penaltySettings(options), observe };
+  }
+  // A grammar may start the engine again within the answer, so the engine cannot tell where the prompt ends.
+  const penalize = penalizer(options, steering.promptLength);
   const recorded = (token: number): number => {
     logprobs?.choose(token);
     return token;

@@ -69,6 +69,10 @@ function onEdge(row: number, by: "top_p" | "min_p", topK: number, keeps: boolean
   return { topK, topP: (sum(2) / sum(topK || masses.length)) * margin };
 }
 
+function contendersOf(vocabulary: number): number[] {
+  return [0, 1, 2, 3, 40, vocabulary - 2, vocabulary - 1];
+}
+
 export const sampleCases = [
   // The sampling settings must not count. The longer vocabulary spans chunks, and ends inside one.
   ...cases("argmax", {
@@ -99,6 +103,41 @@ export const sampleCases = [
     script({ by, topK, keeps, row }, random) {
       const sampling = { ...samplingOf("warm", random), ...onEdge(row, by, topK, keeps) };
       return [[spanOf(new Array(8).fill(row), { sampling })]];
+    },
+  }),
+  // Penalties that f32 holds exactly leave even a filter's edge in no doubt. The second step counts a token that only the backend knows.
+  ...cases("sample.penalties", {
+    shapes: { vocabulary: [67, 1091], limit: [8] },
+    inputs: { penalty: ["repetition", "presence", "frequency", "all"], setting: ["greedy", "warm", "top_5"] },
+    build({ vocabulary }, scene) {
+      const logits = Float32Array.from({ length: 4 * vocabulary }, (_, index) => {
+        const isLikely = contendersOf(vocabulary).includes(index % vocabulary);
+        return isLikely ? (scene.random.below(8) + 1) * (index < 3 * vocabulary ? 0.5 : -0.5) : -64;
+      });
+      return sample(
+        outputRows(embed(scene.graph, scene.weight("f32", vocabulary, logits, vocabulary < 1000 ? vocabulary : 4))),
+      );
+    },
+    script({ vocabulary, penalty, setting }, random) {
+      const amounts = { repetition: 4, presence: 1.75, frequency: 0.5 };
+      const chosen =
+        penalty === "all" ? amounts : { repetition: 1, presence: 0, frequency: 0, [penalty]: amounts[penalty] };
+      const step = (position: number, tokens: (sequence: number) => number[]) =>
+        [0, 1, 2, 3].map((sequence) => {
+          const earlier = Array.from({ length: [0, 5, 300, 9][sequence] }, () =>
+            random.pick(contendersOf(vocabulary).slice(sequence)),
+          );
+          const penalties = { ...chosen, earlier, answered: random.below(Math.min(earlier.length, 9) + 2) };
+          const sampling = samplingOf(setting, random);
+          return spanOf(tokens(sequence), {
+            sequence,
+            position,
+            sampling,
+            ...(sequence !== position && { penalties }),
+          });
+        });
+      const first = step(0, (sequence) => [3 - sequence, sequence]);
+      return vocabulary < 1000 ? [first, step(2, () => [LAST_SAMPLED])] : [first];
     },
   }),
   // More chunks of logits than a workgroup has threads.

@@ -1,5 +1,6 @@
 import { pipelineOf } from "@plumbline/vocab";
-import type { Sampling } from "../../backend/backend.js";
+import { LAST_SAMPLED, type Sampling } from "../../backend/backend.js";
+import { penalize } from "../../backend/penalties.js";
 import { chooseToken } from "../../backend/sampler.js";
 import { cell } from "../context/site.js";
 import type { Phase } from "../context/team.js";
@@ -29,9 +30,15 @@ export const sample: CpuKernel = {
           const { span, position } = batch.outputs[row];
           const at = cell(logits, row);
           wasm.checkFinite(at, width);
+          const isLast = batch.outputs[row + 1]?.span !== span;
+          const own =
+            span.tokens[0] === LAST_SAMPLED ? lastSampled[span.sequence] : span.tokens[span.tokens.length - 1];
+          const penalties = isLast && node.op === "sample" ? span.penalties : undefined;
+          const restore = penalties && penalize(bank.floats(at, width), penalties, own);
           const token = choose(at, span.sampling, position);
+          restore?.();
           bank.integers(cell(tokens, row), 1)[0] = token;
-          if (batch.outputs[row + 1]?.span !== span) lastSampled[span.sequence] = token;
+          if (isLast) lastSampled[span.sequence] = token;
         }
       },
     };

@@ -121,7 +121,11 @@ function spansFor(group: Group, launches: readonly Launch[], setting: Setting): 
   const [first] = group.nodes;
   if (first.op === "sample") {
     const samplings = short.outputs === 1 ? SAMPLINGS : SAMPLINGS.slice(1, 3);
-    return samplings.map((sampling) => ({ ...short, sampling }));
+    // The last token ties for the lead, and loses the tie unless these raise it.
+    const earlier = times(2, () => setting.stage.slots[first.inputs[0]].width - 1);
+    const penalties = { repetition: 2, presence: -0.5, frequency: -0.375, earlier, answered: 3 };
+    const penalized = setting.limits.context > earlier.length ? [{ ...short, penalties }] : [];
+    return [...samplings.map((sampling) => ({ ...short, sampling })), ...penalized];
   }
   if (first.op === "embed" && first.by === "token") {
     return partsOf(first.weight, setting.capabilities).map(({ firstRow, rows }) => ({

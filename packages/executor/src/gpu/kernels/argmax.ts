@@ -24,7 +24,7 @@ function scan(io: Io): void {
   });
 }
 
-/** The greedy choice alone: two short programs in place of the sampler's four. */
+/** The greedy choice alone: two short programs in place of the sampler's five. */
 export const argmaxKernel: GpuKernel = {
   id: "argmax",
   ops: ["argmax"],

@@ -3,7 +3,18 @@
 import { type Expr, type Rope, wgsl } from "@plumbline/ir";
 import { type CacheSpec, type Mask, reachOf } from "@plumbline/ir/internal";
 import { PAGE_TOKENS } from "../../backend/backend.js";
-import { FIRST_ROW, HEADER, OUTPUT, OUTPUT_QUADS, ROW, SAMPLING, SPAN, TILE } from "../layouts/step.js";
+import {
+  COUNTED,
+  FIRST_ROW,
+  HEADER,
+  OUTPUT,
+  OUTPUT_QUADS,
+  PENALTIES,
+  ROW,
+  SAMPLING,
+  SPAN,
+  TILE,
+} from "../layouts/step.js";
 import type { Io } from "../site.js";
 import { type F32, type U32, wordAt } from "./arithmetic.js";
 
@@ -54,6 +65,12 @@ export function outputRow(io: Io, index: U32): OutputRow {
   const quad = io.k.let("outputQuad", HEADER.read(io.step.at(0)).firstOutput.add(index.mul(OUTPUT_QUADS)));
   const output = OUTPUT.read(io.k.let("output", io.step.at(quad)));
   return { ...output, ...SAMPLING.read(bitcast("vec4f", io.step.at(quad.add(1)))) };
+}
+
+export function penaltiesOf(io: Io, index: U32) {
+  const quad = io.k.let("countedQuad", HEADER.read(io.step.at(0)).firstOutput.add(index.mul(OUTPUT_QUADS)).add(2));
+  const counted = COUNTED.read(io.k.let("counted", io.step.at(quad)));
+  return { ...counted, ...PENALTIES.read(bitcast("vec4f", io.step.at(quad.add(1)))) };
 }
 
 export type Tile = Readonly<Record<"firstRow" | "rows" | "spanRows" | "snapshot", U32>>;

@@ -1,12 +1,13 @@
 import { type BufferRef, type Expr, type ProgramBuilder, wgsl } from "@plumbline/ir";
 import type { Var } from "@plumbline/ir/internal";
+import { LAST_SAMPLED } from "../../backend/backend.js";
 import { declaring } from "../../backend/declare.js";
 import { ceilDiv, times } from "../../base/counting.js";
 import { MIX } from "../../base/gumbel.js";
 import { type GpuKernel, type Io, RESULTS } from "../site.js";
 import { type Floats, inputRun } from "./activations.js";
-import { type F32, isNonFinite, LOWEST, type U32 } from "./arithmetic.js";
-import { type OutputRow, outputRow } from "./batch.js";
+import { type F32, isNonFinite, LOWEST, type U32, wordAt } from "./arithmetic.js";
+import { type OutputRow, outputRow, penaltiesOf } from "./batch.js";
 import { reduce } from "./loops.js";
 
 const { bitcast, exp, f32, log, max, min, select, u32, vec2u } = wgsl;
@@ -69,7 +70,7 @@ export function noDraw(k: ProgramBuilder): Var<"vec2u"> {
   return k.var("best", vec2u(0, 0));
 }
 
-/** One output row's logits and scratch: the chunks' summaries, then room for a list of tokens. */
+/** One output row's logits and scratch: the chunks' summaries, room for a list of tokens, and any penalized logits. */
 export class Sampler {
   readonly k: ProgramBuilder;
   readonly settings: OutputRow;
@@ -77,10 +78,13 @@ export class Sampler {
   readonly chunks: number;
   readonly scratch: BufferRef<"u32">;
   readonly #start: U32;
+  /** Undefined where the op takes no penalties, or they are yet to be applied. */
+  readonly #isPenalized: Expr<"bool"> | undefined;
 
   constructor(
     private readonly io: Io,
     access: "read" | "read_write",
+    seesPenalties = true,
   ) {
     const { k, site } = io;
     const [name] = site.group.inputs;
@@ -89,9 +93,12 @@ export class Sampler {
     this.settings = outputRow(io, k.workgroupId.y);
     this.logits = inputRun(io, name, k.workgroupId.y, width);
     this.chunks = ceilDiv(width, CHUNK);
-    const words = SUMMARY * this.chunks + width;
+    const takesPenalties = site.group.nodes[0].op === "sample";
+    const words = SUMMARY * this.chunks + (takesPenalties ? 2 : 1) * width;
     this.scratch = io.scratch("u32", access, 4 * words * site.stage.maxRows);
     this.#start = k.let("scratchStart", k.workgroupId.y.mul(words));
+    this.#isPenalized =
+      takesPenalties && seesPenalties ? k.let("isPenalized", penaltiesOf(io, k.workgroupId.y).count.gt(0)) : undefined;
   }
 
   summary(chunk: U32, word: number): U32 {
@@ -100,6 +107,18 @@ export class Sampler {
 
   listed(index: U32): U32 {
     return this.#start.add(index.add(SUMMARY * this.chunks));
+  }
+
+  penalized(token: U32): U32 {
+    return this.listed(token.add(this.logits.length));
+  }
+
+  logitAt(token: U32): F32 {
+    const raw = this.logits.at(token);
+    if (!this.#isPenalized) return raw;
+    // Without penalties all threads load one word, which costs next to nothing.
+    const word = this.scratch.at(this.penalized(select(u32(0), token, this.#isPenalized)));
+    return select(raw, bitcast("f32", word), this.#isPenalized);
   }
 
   /** exp((logit − peak) / temperature), which stays finite at a temperature of 0. */
@@ -116,7 +135,7 @@ export class Sampler {
     const { k, logits } = this;
     return times(CHUNK / THREADS, (i) => {
       const token = k.let("token", chunk.mul(CHUNK).add(k.localIndex.add(i * THREADS)));
-      const logit = select(f32(LOWEST), logits.at(min(token, logits.length - 1)), token.lt(logits.length));
+      const logit = select(f32(LOWEST), this.logitAt(min(token, logits.length - 1)), token.lt(logits.length));
       return { token, logit: k.let("logit", logit) };
     });
   }
@@ -129,6 +148,40 @@ export class Sampler {
       io.results.atomicStore(k.workgroupId.y.add(RESULTS.tokens), token);
       io.results.atomicStore(this.settings.sequence.add(io.site.lastSampledWord), token);
     });
+  }
+}
+
+/** A count has the times that a token is counted in its low half, and the times that it is in the answer in its high. */
+const IN_ANSWER = 2 ** 16;
+
+/** Each workgroup counts the tokens of its own chunk, and leaves their penalized logits in the scratch. */
+function penalize(io: Io): void {
+  const sampler = new Sampler(io, "read_write", false);
+  const { k, logits, scratch, settings } = sampler;
+  const { firstWord, count, firstAnswered, repetition, inverse, presence, frequency } = penaltiesOf(
+    io,
+    k.workgroupId.y,
+  );
+  const counts = k.workgroup("counts", "atomic<u32>", CHUNK);
+  const own = sampler.ownOf(k.workgroupId.x);
+  for (const { token } of own) counts.atomicStore(token.mod(CHUNK), 0);
+  k.barrier();
+  sampler.eachOf("index", count, (index) => {
+    const token = k.var("counted", wordAt(io.step, k.let("word", firstWord.add(index))));
+    k.if(token.eq(LAST_SAMPLED >>> 0), () =>
+      token.set(io.results.atomicLoad(settings.sequence.add(io.site.lastSampledWord))),
+    );
+    const weight = select(u32(1), u32(1 + IN_ANSWER), index.ge(firstAnswered));
+    k.if(token.div(CHUNK).eq(k.workgroupId.x), () => void counts.atomicAdd(token.mod(CHUNK), weight));
+  });
+  k.barrier();
+  for (const { token, logit } of own) {
+    const tally = k.let("tally", counts.atomicLoad(token.mod(CHUNK)));
+    const answered = k.let("answered", tally.div(IN_ANSWER));
+    const scaled = logit.mul(select(repetition, inverse, logit.gt(0)));
+    const taken = select(f32(0), presence.add(f32(answered).mul(frequency)), answered.gt(0));
+    const result = bitcast("u32", select(logit, scaled.sub(taken), tally.gt(0)));
+    k.if(token.lt(logits.length), () => scratch.store(sampler.penalized(token), result));
   }
 }
 
@@ -282,7 +335,7 @@ function pickFiltered(io: Io): void {
   const count = listCandidates(sampler, floor, peakOf);
   const candidate = (index: U32) => {
     const token = k.let("token", scratch.at(sampler.listed(index)));
-    const logit = k.let("logit", logits.at(token));
+    const logit = k.let("logit", sampler.logitAt(token));
     const key = k.let("key", orderedKey(k, logit));
     return { token, logit, key, odds: select(f32(0), sampler.odds(logit, peak), key.ge(floor)) };
   };
@@ -318,6 +371,12 @@ export const sampleKernel: GpuKernel = {
     const launch = (name: string, filtered: boolean, across: number, body: (io: Io) => void) =>
       site.launch(name, THREADS, (step) => (step.filtered === filtered ? [across, step.outputs, 1] : undefined), body);
     return [
+      site.launch(
+        "sample_penalize",
+        THREADS,
+        (step) => (step.penalized ? [chunks, step.outputs, 1] : undefined),
+        penalize,
+      ),
       launch("sample_scan", false, chunks, (io) => scan(io, false)),
       launch("sample_pick", false, 1, pick),
       launch("sample_weigh", true, chunks, (io) => scan(io, true)),

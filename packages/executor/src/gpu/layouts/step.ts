@@ -2,9 +2,9 @@
 //
 //     HEADER
 //     for each token row    ROW, then a cosine and a sine for each rotary pair
-//     for each output row   OUTPUT and SAMPLING
+//     for each output row   OUTPUT, SAMPLING, COUNTED and PENALTIES
 //     for each query tile   TILE. Each span's first tile comes before any other.
-//     for each span         SPAN, then for each of its pages a number from each pool
+//     for each span         SPAN, then for each of its pages a number from each pool; then any tokens that its penalties count
 import type { Expr } from "@plumbline/ir";
 
 /** Up to four named words of one quad. */
@@ -32,10 +32,14 @@ export const ROW = new QuadRecord("token", "position", "table", "sequence");
 export const OUTPUT = new QuadRecord("row", "sequence", "drawKey", "topK");
 /** These are floats. */
 export const SAMPLING = new QuadRecord("temperature", "topP", "minP");
+/** The tokens that a row's penalties count: their first word, how many they are, and the index of the answer's first. */
+export const COUNTED = new QuadRecord("firstWord", "count", "firstAnswered");
+/** These are floats. `inverse` is 1 / `repetition`. */
+export const PENALTIES = new QuadRecord("repetition", "inverse", "presence", "frequency");
 /** In a span's first tile, `spanRows` counts all the span's rows and `snapshot` is 1 + `Span.snapshot`; else 0. */
 export const TILE = new QuadRecord("firstRow", "rows", "spanRows", "snapshot");
 export const SPAN = new QuadRecord("lastPosition", "adapter", "firstPosition", "secondPart");
 
 /** The quad of the first ROW. */
 export const FIRST_ROW = 1;
-export const OUTPUT_QUADS = 2;
+export const OUTPUT_QUADS = 4;

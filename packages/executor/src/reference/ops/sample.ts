@@ -1,7 +1,7 @@
 import type { Sampling } from "../../backend/backend.js";
 import { drawBits, drawKey, gumbelOf } from "../../base/gumbel.js";
 import { type Bounded, bounded, exact, roundings } from "../bounded.js";
-import { type ReferenceOp, rowByRow } from "../op.js";
+import { type ReferenceOp, type Row, rowByRow } from "../op.js";
 
 /** Odds of e⁻⁶⁰ outweigh no noise and move no threshold. */
 const HOPELESS = 60;
@@ -87,7 +87,32 @@ export function sampleBound(logits: Bounded, sampling: Sampling, position: numbe
   return rivals.every(stillWins) ? certain : uncertain;
 }
 
+/** A penalized logit has no error of its own where f32 holds every number on the way to it. */
+function penalized(logits: Bounded, { span, position, token }: Row<unknown>): Bounded {
+  if (!span.penalties || position < span.position + span.tokens.length - 1) return logits;
+  const { repetition, presence, frequency, earlier, answered } = span.penalties;
+  const counted = [...earlier, token];
+  const answer = counted.slice(counted.length - answered);
+  const [values, errors] = [logits.values.slice(), logits.errors.slice()];
+  for (const each of new Set(counted)) {
+    const count = answer.filter((other) => other === each).length;
+    const factor = values[each] > 0 ? 1 / repetition : repetition;
+    const [scaled, once, repeated] = [values[each] * factor, count > 0 ? presence : 0, count * frequency];
+    const result = scaled - once - repeated;
+    const isExact = [factor, scaled, once, frequency, repeated, once + repeated, result].every(
+      (x) => Math.fround(x) === x,
+    );
+    const own = isExact ? 0 : roundings(5) * (Math.abs(scaled) + Math.abs(once) + Math.abs(repeated));
+    values[each] = result;
+    errors[each] = errors[each] * Math.max(repetition, 1 / repetition) + own;
+  }
+  return { values, errors };
+}
+
 export const sampleOp: ReferenceOp<"sample"> = {
-  compute: rowByRow((_, [logits], _context, row) => Float32Array.of(sample(logits, row.span.sampling, row.position))),
-  bound: rowByRow((_, [logits], _context, row) => sampleBound(logits, row.span.sampling, row.position)),
+  compute: rowByRow((_, [logits], _context, row) => {
+    const values = row.span.penalties ? penalized(exact(logits), row).values : logits;
+    return Float32Array.of(sample(values, row.span.sampling, row.position));
+  }),
+  bound: rowByRow((_, [logits], _context, row) => sampleBound(penalized(logits, row), row.span.sampling, row.position)),
 };
