@@ -42,6 +42,7 @@ describe.skipIf(!hasChromium)("in Chromium, where there is one", { timeout: 600_
     goldenTests("cpu", run);
     test("was the build that ran", () => {
       expect(requested.some((url) => url.includes("/plain-"))).toBe(simd === "plain");
+      expect(requested.some((url) => url.includes("/relaxed-"))).toBe(simd === "relaxed");
     });
   });
 

@@ -1,7 +1,7 @@
 import { cpSync, rmSync } from "node:fs";
 import { join } from "node:path";
-import { storageOf } from "@plumbline/codecs";
-import { BLOCK_FORMATS } from "@plumbline/vocab";
+import { decodeValues, encodeValues, storageOf } from "@plumbline/codecs";
+import { BLOCK_FORMATS, DECODE_ONLY_FORMATS } from "@plumbline/vocab";
 import fc from "fast-check";
 import { beforeEach, describe, expect, test } from "vitest";
 import { golden } from "../../../../test/support/goldens.js";
@@ -50,15 +50,40 @@ describe("a header", () => {
     await fc.assert(property, { examples: [[["a\0b", "", "\0"]]] });
   });
 
-  test.each(BLOCK_FORMATS)("locates the rows of %s", async (format) => {
-    const { blockValues, blockBytes, ggmlType } = storageOf(format);
-    const bytes = Uint8Array.from({ length: 6 * blockBytes }, (_, index) => index % 251);
-    const tensor = { name: "w", type: ggmlType, dimensions: [2 * blockValues, 3], bytes };
-    const { weights, read } = await opened(new Blob([gguf({}, [tensor])]));
-    const weight = { name: "w", format, rows: 3, columns: 2 * blockValues };
-    expect(weights.get("w")).toEqual(weight);
-    expect(await read(weight, 1, 2)).toEqual(bytes.subarray(2 * blockBytes));
-    await expect(read(weight, 2, 2)).rejects.toThrow(/no 2 rows from row 2/);
+  test.each([...BLOCK_FORMATS, ...DECODE_ONLY_FORMATS.filter((format) => format !== "f8_e4m3")])(
+    "locates the rows of %s",
+    async (format) => {
+      const { blockValues, blockBytes, ggmlType } = storageOf(format);
+      const bytes = Uint8Array.from({ length: 6 * blockBytes }, (_, index) => index % 251);
+      const tensor = { name: "w", type: ggmlType, dimensions: [2 * blockValues, 3], bytes };
+      const { weights, read } = await opened(new Blob([gguf({}, [tensor])]));
+      const weight = { name: "w", format, rows: 3, columns: 2 * blockValues };
+      expect(weights.get("w")).toEqual(weight);
+      expect(await read(weight, 1, 2)).toEqual(bytes.subarray(2 * blockBytes));
+      await expect(read(weight, 2, 2)).rejects.toThrow(/no 2 rows from row 2/);
+    },
+  );
+
+  test.each([
+    [96, [], "f8_e4m3"],
+    [45, [], "f32"],
+    [128, [0.3], "fp8_128"],
+    [96, [0.3, 5], "fp8_32"],
+    [45, [0.3, 5], "f32"],
+  ])("reads f8_e4m3 rows of %i with the scales %j as %s, and refuses a NaN", async (columns, scales, format) => {
+    const codes = Uint8Array.from({ length: 4 * columns }, (_, index) => (index % 127) | (index & 0x80));
+    const bytes = encodeValues("f32", Float32Array.from(scales));
+    const beside = scales.length > 0 ? [{ name: "w.scale", type: 0, dimensions: [scales.length], bytes }] : [];
+    const fileOf = (stored: Uint8Array): Blob =>
+      new Blob([gguf({}, [{ name: "w.weight", type: 43, dimensions: [columns, 2, 2], bytes: stored }, ...beside])]);
+    const { weights, read } = await opened(fileOf(codes));
+    const [weight, ...others] = weights.values();
+    expect([weight.format, others]).toEqual([format, []]);
+    const scaleAt = (index: number): number =>
+      Math.fround(scales[Math.floor((index * scales.length) / codes.length)] ?? 1);
+    const expected = decodeValues("f8_e4m3", codes).map((value, index) => value * scaleAt(index));
+    expect(decodeValues(weight.format, await read(weight, 1, 3))).toEqual(expected.subarray(columns));
+    await expect(contents(fileOf(codes.with(50, 0xff)))).rejects.toThrow(/a NaN in "w.weight"/);
   });
 
   test("that is damaged anywhere loads or gets a typed error", async () => {
