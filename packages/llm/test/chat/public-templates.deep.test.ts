@@ -105,7 +105,10 @@ describe.skipIf(!hasPublicFiles)(`published chat templates${PUBLIC_FILES_NOTE}`,
       },
     );
 
-    if (prompts.length > 0) {
+    if (prompts.length === 0) {
+      it("fails, as it does in transformers", () =>
+        expect(promptOf({ chatTemplate })).rejects.toMatchObject({ code: "bad-chat-template" }));
+    } else {
       it("takes what an agent sends, and drops none of it", async () => {
         const call = (id: string, given: string) => ({ id, name: "get_weather", arguments: given });
         const messages = [
