@@ -18,13 +18,18 @@ function spell(tokenizer: Tokenizer | undefined, token: number): Spelling {
   return known.get(token) as Spelling;
 }
 
+function insertionPlace(best: readonly number[], logits: Float32Array, token: number): number {
+  return best.findLastIndex((other) => logits[other] >= logits[token]) + 1;
+}
+
 /** The `count` highest, highest first. */
 function likeliest(logits: Float32Array, count: number): number[] {
   const best: number[] = [];
   let floor = Number.NEGATIVE_INFINITY;
   for (let token = 0; token < logits.length; token++) {
     if (logits[token] <= floor) continue;
-    best.splice(best.findLastIndex((other) => logits[other] >= logits[token]) + 1, 0, token);
+    // A closure here would cost an allocation for every token.
+    best.splice(insertionPlace(best, logits, token), 0, token);
     if (best.length > count) best.pop();
     if (best.length === count) floor = logits[best[count - 1]];
   }
@@ -38,13 +43,15 @@ const BIN_MASS = Float64Array.from({ length: MAX_DEPTH * BINS_PER_UNIT }, (_, bi
 
 /** A table and a short series give each term to 9 digits. `Math.exp` would take longer than a GPU's whole step. */
 function logSumExp(logits: Float32Array, highest: number): number {
+  const [masses, perUnit, width] = [BIN_MASS, BINS_PER_UNIT, 1 / BINS_PER_UNIT];
+  const bins = masses.length;
   let sum = 0;
   for (let token = 0; token < logits.length; token++) {
-    const depth = highest - logits[token];
-    if (!(depth < MAX_DEPTH)) continue;
-    const bin = (depth * BINS_PER_UNIT) | 0;
-    const rest = depth - bin * (1 / BINS_PER_UNIT);
-    sum += BIN_MASS[bin] * (1 - rest * (1 - rest * (1 / 2 - rest * (1 / 6))));
+    const depth = (highest - logits[token]) * perUnit;
+    if (!(depth < bins)) continue;
+    const bin = depth | 0;
+    const rest = (depth - bin) * width;
+    sum += masses[bin] * (1 - rest * (1 - rest * (1 / 2 - rest * (1 / 6))));
   }
   return highest + Math.log(sum);
 }

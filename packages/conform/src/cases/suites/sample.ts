@@ -129,8 +129,10 @@ export const sampleCases = [
           );
           const penalties = { ...chosen, earlier, answered: random.below(Math.min(earlier.length, 9) + 2) };
           const sampling = samplingOf(setting, random);
+          const outputs = vocabulary < 1000 ? 1 : 2;
           return spanOf(tokens(sequence), {
             sequence,
+            outputs,
             position,
             sampling,
             ...(sequence !== position && { penalties }),

@@ -180,7 +180,7 @@ function shapeOf(projection: Projection, { side, subgroupSize }: MatrixUnits): M
   }
   const weightRows = projection.jobs.flatMap((job) => job.matmuls).reduce((sum, { width }) => sum + width, 0);
   const gated = projection.jobs[0].matmuls.length > 1;
-  const large = weightRows >= 3072;
+  const large = weightRows >= 2560;
   const tile = (large ? 8 : 4) * side;
   const depth = evenDepth(projection.columns, large || (weightRows >= 2048 && !gated) ? 2 : 4);
   const [down, across, layers] = [2, large && !gated ? 4 : 2, depth === 4 && !gated ? 2 : 1];

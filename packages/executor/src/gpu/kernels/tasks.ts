@@ -4,6 +4,8 @@ import { type Part, packingOf, partsOf, TILE_ROWS } from "../packing.js";
 import type { Io, Launch, Site } from "../site.js";
 import type { U32 } from "./arithmetic.js";
 import { rowCount } from "./batch.js";
+import { Codebooks, workgroupBytesOf } from "./codebooks.js";
+import { hasMatrixUnits } from "./matrix-units.js";
 import { type Job, type Matmul, type Projection, type Rows, runLength } from "./projection.js";
 import { groupedRoutes, groupingLaunch, mostGroups, singleRoute } from "./routes.js";
 import { WeightRow } from "./weights.js";
@@ -46,8 +48,9 @@ function rowsOf(io: Io, { routed }: Projection, rows: number): Rows {
   return { count, input: run, output: run };
 }
 
-function columnsOf(io: Io, { job, part, partIndex }: Task, columns: number, place: U32, expert?: U32): Columns {
+function columnsOf(io: Io, task: Task, columns: number, place: U32, expert?: U32, codebooks?: Codebooks): Columns {
   const { k } = io;
+  const { job, part, partIndex } = task;
   const length = runLength(job.matmuls[0]);
   const tiles = columns / TILE_ROWS;
   const firstColumn = k.let("firstColumn", place.mul(columns).add(expert ? 0 : part.firstRow));
@@ -57,12 +60,14 @@ function columnsOf(io: Io, { job, part, partIndex }: Task, columns: number, plac
   if (expert && part.rows < job.matmuls[0].weight.rows) {
     k.if(inPart.add(columns - 1).ge(part.rows + columns - 1), () => k.return());
   }
+  codebooks?.fill(job, partIndex);
   return {
     job,
     reader(matmul, tile, lane) {
       const index = inPart.add(tile.mul(TILE_ROWS)).div(TILE_ROWS);
       const inside = !expert && part.tiles % tiles === 0 ? index : min(index, part.tiles - 1);
-      return new WeightRow(k, io.matrix(matmul, partIndex), packingOf(matmul.weight), inside, lane);
+      const shortcuts = { hasF16: hasMatrixUnits(io.site.capabilities), codebook: codebooks?.of(matmul) };
+      return new WeightRow(k, io.matrix(matmul, partIndex), packingOf(matmul.weight), inside, lane, shortcuts);
     },
     has: (offset) => inPart.add(offset).lt(part.rows).and(firstColumn.add(offset).lt(length)),
     column: (offset) => min(firstColumn.add(offset), length - 1),
@@ -93,21 +98,26 @@ export function matmulLaunches(
   const matmuls = byJob[0].map((_, partIndex) => {
     const tasks = byJob.map((parts) => parts[partIndex]);
     const workgroups = tasks.reduce((sum, task) => sum + across(task), 0);
-    return site.launch(
-      name,
-      tiling.threads,
-      (step) => (rowsFirst ? [down(step[site.rows]), workgroups, 1] : [workgroups, down(step[site.rows]), 1]),
-      (io) => {
-        const rows = rowsOf(io, projection, tiling.rows);
-        const write = prepare(io, rows);
-        const branch = ([task, ...rest]: readonly Task[], place: U32): void => {
-          const own = (): void => write(columnsOf(io, task, tiling.columns, place, rows.expert));
-          if (rest.length === 0) own();
-          else io.k.if(place.lt(across(task)), own, () => branch(rest, place.sub(across(task))));
-        };
-        branch(tasks, rowsFirst ? io.k.workgroupId.y : io.k.workgroupId.x);
-      },
-    );
+    const launch = (copiesCodebooks: boolean): Launch =>
+      site.launch(
+        name,
+        tiling.threads,
+        (step) => (rowsFirst ? [down(step[site.rows]), workgroups, 1] : [workgroups, down(step[site.rows]), 1]),
+        (io) => {
+          const rows = rowsOf(io, projection, tiling.rows);
+          const write = prepare(io, rows);
+          const codebooks = copiesCodebooks ? new Codebooks(io, tiling.threads) : undefined;
+          const branch = ([task, ...rest]: readonly Task[], place: U32): void => {
+            const own = (): void => write(columnsOf(io, task, tiling.columns, place, rows.expert, codebooks));
+            if (rest.length === 0) own();
+            else io.k.if(place.lt(across(task)), own, () => branch(rest, place.sub(across(task))));
+          };
+          branch(tasks, rowsFirst ? io.k.workgroupId.y : io.k.workgroupId.x);
+        },
+      );
+    const { workgroupBytes, compact } = site.capabilities;
+    const copying = Codebooks.hasAny(projection) && !compact ? launch(true) : undefined;
+    return copying && workgroupBytesOf(copying.program) <= workgroupBytes ? copying : launch(false);
   });
   return routed && tiling.rows > 1 ? [groupingLaunch(site, routed, tiling.rows), ...matmuls] : matmuls;
 }

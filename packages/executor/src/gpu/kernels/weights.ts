@@ -112,17 +112,30 @@ function hasHalfScale(layout: Layout): boolean {
   return layout.superScales?.type === "f16" && !layout.groupScales && !hasOffsets(layout) && (layout.factor ?? 1) === 1;
 }
 
-/** A byte in the low bits of the f16 number 1024 adds itself to it: far quicker than a conversion. */
+/**
+ * A quad's levels, less the zero, as two pairs of f16 in the order of `crossedHalves`. A byte in the low bits of the f16
+ * number 1024 adds itself to it: far quicker than a conversion.
+ */
+function levelPairs({ codes }: Layout, { zero }: LevelBlock, word: U32): Expr<"vec2h">[] {
+  const signed = codes.kind !== "affine" || codes.bits === 8;
+  const [unsigned, bias] = signed ? [word.xor(0x80 * EACH_BYTE), 0x80] : [word, zero];
+  return [0, 8].map((shift) => bitcast("vec2h", unsigned.shr(shift).and(0x00ff00ff).or(0x64006400)).sub(1024 + bias));
+}
+
 function asHalves(k: ProgramBuilder, layout: Layout, block: LevelBlock): U32[] {
-  const signed = layout.codes.kind !== "affine" || layout.codes.bits === 8;
   const halfScale = hasHalfScale(layout) && k.let("halfScale", f16(block.scales[0]));
-  return block.levels.flatMap((word, quad) => {
-    const [unsigned, bias] = signed ? [word.xor(0x80 * EACH_BYTE), 0x80] : [word, block.zero];
-    return [0, 8].map((shift) => {
-      const pair = bitcast("vec2h", unsigned.shr(shift).and(0x00ff00ff).or(0x64006400)).sub(1024 + bias);
-      return halfScale ? bitcast("u32", pair.mul(halfScale)) : pack2x16float(scaled(block, quad, vec2f(pair)));
-    });
-  });
+  return block.levels.flatMap((word, quad) =>
+    levelPairs(layout, block, word).map((pair) =>
+      halfScale ? bitcast("u32", pair.mul(halfScale)) : pack2x16float(scaled(block, quad, vec2f(pair))),
+    ),
+  );
+}
+
+/** What makes decoding quicker where a kernel has it. Neither changes a value. */
+export interface Shortcuts {
+  readonly hasF16?: boolean;
+  /** A copy of the matrix's codebook in workgroup memory. */
+  readonly codebook?: BufferRef<"u32">;
 }
 
 function floatValues(format: Packing["format"], words: readonly U32[]): Quad[] {
@@ -145,6 +158,7 @@ export class WeightRow {
     private readonly packing: Packing,
     tile: U32,
     private readonly lane: U32,
+    private readonly shortcuts: Shortcuts = {},
   ) {
     const first = tile.mul(packing.tileBytes / 16);
     this.#tileQuad = k.let("tileQuad", packing.codebook.length > 0 ? first.add(packing.codebook.length / 16) : first);
@@ -194,20 +208,21 @@ export class WeightRow {
   #lookUp({ size, bits }: Codes & { kind: "codebook" }, low: U32[], signs: U32[], itemAt: ItemAt): U32[] {
     const { k, matrix } = this;
     const { nibbles } = this.packing;
+    const entry = (word: U32): U32 => this.shortcuts.codebook?.at(word) ?? wordAt(matrix, word);
     const words = times(BLOCK / size, (vector) => {
       const lowByte = field(low[vector >> 2], 8 * (vector & 3), 8);
       const code = bits > 8 ? lowByte.or(field(...itemAt("highIndices", vector * size), bits - 8).shl(8)) : lowByte;
       if (nibbles) {
         const { drop } = nibbles;
         const folded = (whole: U32): U32 =>
-          wordAt(matrix, field(whole, 0, bits - 1)).sub(whole.shr(bits - 1).mul(drop as number));
-        const word = k.let("nibbles", drop === undefined ? wordAt(matrix, code) : folded(k.let("code", code)));
+          entry(field(whole, 0, bits - 1)).sub(whole.shr(bits - 1).mul(drop as number));
+        const word = k.let("nibbles", drop === undefined ? entry(code) : folded(k.let("code", code)));
         return [word, word.shr(4)].map((four) =>
           lessZero(four.and(0x0f * EACH_BYTE).mul(nibbles.step), -nibbles.least),
         );
       }
       const first = k.let("vector", code.mul(size / 4));
-      return times(size / 4, (quad) => wordAt(matrix, first.add(quad)));
+      return times(size / 4, (quad) => entry(first.add(quad)));
     }).flat();
     if (signs.length === 0) return words;
     return words.map((word, quad) => {
@@ -246,7 +261,11 @@ export class WeightRow {
         return low.map((word, quad) => scaled(own, quad, fromTopBits(k, E4M3, vec4u(word).shl(vec4u(24, 16, 8, 0)))));
       }
       const own = levels();
-      return centred(own).map((word, quad) => scaled(own, quad, vec4f(unpack4xI8(word))));
+      if (!this.shortcuts.hasF16) return centred(own).map((word, quad) => scaled(own, quad, vec4f(unpack4xI8(word))));
+      return own.levels.map((word, quad) => {
+        const [even, odd] = levelPairs(layout, own, word).map((pair) => k.let("pair", vec2f(pair)));
+        return scaled(own, quad, vec4f(even.x, odd.x, even.y, odd.y));
+      });
     };
     const values = (): Quad[] => quads().map((quad) => k.let("w", quad));
     const halves = (): U32[] =>
