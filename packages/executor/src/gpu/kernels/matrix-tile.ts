@@ -164,8 +164,11 @@ class MatrixTile {
  * every thread a block of each matmul to stage, since a load that only some threads use is not issued early.
  */
 function shapeOf(projection: Projection, { side, subgroupSize }: MatrixUnits): MatrixShape {
-  if (projection.routed) {
-    // An expert gets only a few of a prompt's rows, so its tile is low and wide.
+  const weightRows = projection.jobs.flatMap((job) => job.matmuls).reduce((sum, { width }) => sum + width, 0);
+  const gated = projection.jobs[0].matmuls.length > 1;
+  const large = weightRows >= 2560;
+  if (projection.routed || (large && gated)) {
+    // A low and wide tile. An expert gets only a few of a prompt's rows, and a gate and an up each take half the width.
     const [threads, depth] = [8 * subgroupSize, evenDepth(projection.columns, 2)];
     return {
       threads,
@@ -178,12 +181,9 @@ function shapeOf(projection: Projection, { side, subgroupSize }: MatrixUnits): M
       layers: 1,
     };
   }
-  const weightRows = projection.jobs.flatMap((job) => job.matmuls).reduce((sum, { width }) => sum + width, 0);
-  const gated = projection.jobs[0].matmuls.length > 1;
-  const large = weightRows >= 2560;
   const tile = (large ? 8 : 4) * side;
   const depth = evenDepth(projection.columns, large || (weightRows >= 2048 && !gated) ? 2 : 4);
-  const [down, across, layers] = [2, large && !gated ? 4 : 2, depth === 4 && !gated ? 2 : 1];
+  const [down, across, layers] = [2, large ? 4 : 2, depth === 4 && !gated ? 2 : 1];
   const threads = down * across * layers * subgroupSize;
   return { threads, rows: tile, columns: tile, depth, side, down, across, layers };
 }
