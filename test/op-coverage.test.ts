@@ -37,6 +37,7 @@ const LOADS: [model: string, options?: LoadOptions][] = [
   ["gpt_oss"],
   ["lfm2"],
   ["mpnet"],
+  ["qwen4_moe"],
   ["llama", { quant: "q8_0", greedy: true }],
 ];
 

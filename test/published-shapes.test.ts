@@ -12,7 +12,7 @@ import { StepData, stepShape } from "../packages/executor/src/gpu/step-data.js";
 import { type BuiltModel, buildModel, unpacked } from "../packages/llm/src/checkpoint/build.js";
 import type { StoredModel } from "../packages/llm/src/checkpoint/checkpoint.js";
 import { Settings } from "../packages/llm/src/formats/settings.js";
-import type { Tensor } from "../packages/llm/src/formats/tensor.js";
+import type { Tensor, Tensors } from "../packages/llm/src/formats/tensor.js";
 import type { LayerSpec } from "../packages/llm/src/models/parts/config.js";
 import { readTransformersConfig } from "../packages/llm/src/models/parts/from-transformers.js";
 import type { Head } from "../packages/llm/src/models/parts/head.js";
@@ -27,7 +27,9 @@ interface Model {
   /** An embedder or a reranker, which is planned at its default context. */
   readonly head?: Head;
   readonly top: Shapes;
-  layer(spec: LayerSpec): Shapes;
+  layer(spec: LayerSpec, index: number): Shapes;
+  /** What the config gets from the weights' files. */
+  readonly stored?: object;
 }
 
 function attention(hidden: number, { heads, kvHeads, headDim }: LayerSpec): Shapes {
@@ -78,6 +80,91 @@ function gemma4(layers: number, hidden: number, ffn: number, rest: Record<string
   };
 }
 
+function gatedNetwork(hidden: number, size: number, kind = "", experts = 1): Shapes {
+  const widening = [experts * size, hidden];
+  return { [`ffn_gate${kind}`]: widening, [`ffn_up${kind}`]: widening, [`ffn_down${kind}`]: [experts * hidden, size] };
+}
+
+function mixture(hidden: number, size: number, experts: number): Shapes {
+  return { ffn_gate_inp: [experts, hidden], ...gatedNetwork(hidden, size, "_exps", experts) };
+}
+
+function headNorms({ headDim }: LayerSpec): Shapes {
+  return { attn_q_norm: [headDim], attn_k_norm: [headDim] };
+}
+
+function shortConvolution(hidden: number, taps: number): Shapes {
+  return {
+    attn_norm: [hidden],
+    "shortconv.conv.weight": [hidden, taps],
+    "shortconv.in_proj.weight": [3 * hidden, hidden],
+    "shortconv.out_proj.weight": [hidden, hidden],
+  };
+}
+
+function hyperConnection(module: string, injects = true): Shapes {
+  const [norm, down, up, inject] = ["norm", "down", "up", "inject"].map((part) => `${module}_${part}`);
+  return { [norm]: [8192], [down]: [320, 8192], [up]: [8192, 320], [inject]: injects && [4, 8192] };
+}
+
+const NGRAM_ROWS = 20_000_000;
+
+/** The sizes are transformers' defaults, with only as many layers as have every shape. */
+const QWEN4: Model = {
+  type: "qwen4_moe",
+  config: { num_hidden_layers: 2, output_gate_type: "sigmoid", partial_rotary_factor: 0.25 },
+  stored: {
+    ngrams: [
+      {
+        layer: 0,
+        multipliers: ["3", "5", "7"],
+        endToken: 0,
+        heads: Array.from({ length: 16 }, (_, i) => ({
+          length: i < 8 ? 2 : 3,
+          first: i * NGRAM_ROWS,
+          rows: NGRAM_ROWS,
+        })),
+      },
+    ],
+  },
+  top: {
+    token_embd: [248_320, 2048],
+    output: [248_320, 2048],
+    per_layer_token_embd: [16 * NGRAM_ROWS, 128],
+    ...hyperConnection("output_hc", false),
+  },
+  layer: (spec, index) => ({
+    ...hyperConnection("hc_attn"),
+    ...hyperConnection("hc_ffn"),
+    ...mixture(2048, 512, 512),
+    ...gatedNetwork(2048, 512, "_shexp"),
+    ffn_gate_inp_shexp: [2048],
+    ...(index === 1 && {
+      ...attention(2048, spec),
+      ...headNorms(spec),
+      attn_norm: false,
+      attn_q: [8192, 2048],
+      "indexer.q_proj.weight": [1024, 2048],
+      "indexer.k_proj.weight": [256, 2048],
+      "indexer.q_norm.weight": [256],
+      "indexer.k_norm.weight": [256],
+    }),
+    ...(index === 0 && {
+      attn_qkv_gate: [12_288, 2048],
+      ssm_beta_alpha: [64, 2048],
+      ssm_conv1d: [8192, 4],
+      ssm_a: [32],
+      "ssm_dt.bias": [32],
+      ssm_norm: [128],
+      ssm_out: [2048, 4096],
+      ple_key: [8192, 2048],
+      ple_value: [2048, 2048],
+      ple_conv1d: [8192, 4],
+      ...Object.fromEntries(["key", "query", "conv"].map((part) => [`ple_norm_${part}`, [8192]])),
+    }),
+  }),
+};
+
 const LARGE = { hidden_size_per_layer_input: 0, attention_k_eq_v: true, sliding_window: 1024 };
 
 const MODELS = {
@@ -113,6 +200,68 @@ const MODELS = {
       ),
     }),
   },
+  "Ministral 3 8B": {
+    type: "ministral3",
+    config: { model_type: "ministral3", num_hidden_layers: 2 },
+    top: { token_embd: [131_072, 4096], output: [131_072, 4096], output_norm: [4096] },
+    layer: (spec) => ({ ...attention(4096, spec), ffn_norm: [4096], ...gatedNetwork(4096, 14_336) }),
+  },
+  "LFM2-8B-A1B": {
+    type: "lfm2_moe",
+    config: { num_hidden_layers: 2 },
+    top: { token_embd: [65_536, 2048], token_embd_norm: [2048] },
+    layer: (spec, index) => ({
+      ffn_norm: [2048],
+      ...(index === 0
+        ? { ...attention(2048, spec), ...headNorms(spec), ...gatedNetwork(2048, 7168) }
+        : { ...shortConvolution(2048, 3), ...mixture(2048, 1792, 32), "exp_probs_b.bias": [32] }),
+    }),
+  },
+  "LFM3 1.7B": {
+    type: "lfm3",
+    config: { num_hidden_layers: 3, layer_types: ["conv", "full_attention", "sliding_attention"] },
+    top: { token_embd: [128_000, 2048], output_norm: [2048] },
+    layer: (spec, index) => ({
+      ...(index === 0
+        ? shortConvolution(2048, 7)
+        : { ...attention(2048, spec), ...headNorms(spec), attn_gate: [16, 2048] }),
+      ...Object.fromEntries(["post_attention_norm", "ffn_norm", "post_ffw_norm"].map((name) => [name, [2048]])),
+      ...gatedNetwork(2048, 7680),
+    }),
+  },
+  "Muse Glimmer 30B": {
+    type: "muse_glimmer",
+    config: { num_hidden_layers: 2 },
+    top: { token_embd: [202_048, 6656], output: [202_048, 6656], output_norm: [6656] },
+    layer: (spec) => ({
+      ...attention(6656, spec),
+      ...headNorms(spec),
+      attn_gate: [4096, 6656],
+      ...Object.fromEntries(["post_attention_norm", "ffn_norm", "post_ffw_norm"].map((name) => [name, [6656]])),
+      ...gatedNetwork(6656, 19_968),
+    }),
+  },
+  "GLM-4.7-Flash": {
+    type: "glm4_moe_lite",
+    config: { num_hidden_layers: 2 },
+    top: { token_embd: [154_880, 2048], output: [154_880, 2048], output_norm: [2048] },
+    layer: (_, index) => ({
+      attn_norm: [2048],
+      attn_q_a: [768, 2048],
+      attn_q_a_norm: [768],
+      attn_q_b: [20 * 256, 768],
+      attn_kv_a_mqa: [576, 2048],
+      attn_kv_a_norm: [512],
+      attn_k_b: [20 * 512, 192],
+      attn_v_b: [20 * 256, 512],
+      attn_output: [2048, 20 * 256],
+      ffn_norm: [2048],
+      ...(index === 0
+        ? gatedNetwork(2048, 10_240)
+        : { ...mixture(2048, 1536, 64), "exp_probs_b.bias": [64], ...gatedNetwork(2048, 1536, "_shexp") }),
+    }),
+  },
+  Qwen4: QWEN4,
 } satisfies Record<string, Model>;
 
 function normed(hidden: number, modules: string): Shapes {
@@ -223,26 +372,25 @@ const CONTEXT = 32_768;
 function tensorsOf(shapes: Shapes, prefix = ""): Tensor[] {
   return Object.entries(shapes).flatMap(([module, shape]) => {
     if (!shape) return [];
-    const name = prefix + (module.includes(".") ? module : `${module}.weight`);
+    const name = prefix + (/\.|^ssm_a$/.test(module) ? module : `${module}.weight`);
     const [rows, columns] = [1, ...shape].slice(-2);
-    const format = rows === 1 || /gate_inp|bias/.test(name) ? "f32" : "q4_0";
+    const format = rows === 1 || /gate_inp|bias|conv(1d)?\.weight/.test(name) ? "f32" : "q4_0";
     return { name, format, rows, columns, read: () => Promise.reject(new Error("There are no weights.")) };
   });
 }
 
-async function graphOf({ type, config: json, top, layer, head }: Model): Promise<BuiltModel> {
+async function graphOf({ type, config: json, top, layer, head, stored: rest }: Model): Promise<BuiltModel> {
   const { default: family } = await familiesBy("modelTypes")[type].load();
   const dialect = family.transformers[type];
   const settings = Settings.of(type, { ...dialect.defaults, ...json });
-  const config = readTransformersConfig(settings, family, dialect, {
-    architecture: type,
-    head: head ?? { task: "generate" },
-  });
+  const known = { architecture: type, head: head ?? { task: "generate" } } as const;
+  const config = { ...readTransformersConfig(settings, family, dialect, known), ...rest };
   const stored = [
     ...tensorsOf(top),
-    ...config.layers.flatMap((spec, index) => tensorsOf(layer(spec), `blk.${index}.`)),
+    ...config.layers.flatMap((spec, index) => tensorsOf(layer(spec, index), `blk.${index}.`)),
   ];
-  const parts = stored.flatMap((tensor) => unpacked(tensor, { family, config } as StoredModel));
+  const tensors: Tensors = new Map(stored.map((tensor) => [tensor.name, tensor]));
+  const parts = stored.flatMap((tensor) => unpacked(tensor, { family, config, tensors } as StoredModel));
   const weights = new Map(parts.map((tensor) => [tensor.name, tensor]));
   return buildModel({ container: "safetensors", family, config, weights }, head ? undefined : CONTEXT);
 }
@@ -263,6 +411,7 @@ async function launchesWithinLimits(plan: Plan): Promise<StageLaunch[][]> {
   const device = new InterpreterDevice(DEVICES.portable);
   for (const { program, resources } of new Set(stages.flat().map(({ launch }) => launch))) {
     expect(resources.length).toBeLessThanOrEqual(8);
+    for (const each of resources) if (each.kind === "scratch") expect(each.bytes).toBeLessThanOrEqual(2 ** 27);
     // It refuses a program that takes too much workgroup memory.
     await device.compile(program);
   }
@@ -279,6 +428,12 @@ describe("within WebGPU's default limits", () => {
     ["Gemma 4 E4B", 7],
     ["Gemma 4 26B-A4B", 20],
     ["gpt-oss-20b", 16],
+    ["Ministral 3 8B", 5],
+    ["LFM2-8B-A1B", 13],
+    ["LFM3 1.7B", 7],
+    ["Muse Glimmer 30B", 9],
+    ["GLM-4.7-Flash", 26],
+    ["Qwen4", 48],
   ] as const)("%s plans, and decodes in %i dispatches a layer", async (name, perLayer) => {
     const stages = await launchesWithinLimits(await planOf(MODELS[name]));
     const step = stepShape([{ sequence: 0, tokens: [0], position: 10, pages: [], outputs: 1, sampling: GREEDY }]);
@@ -293,4 +448,13 @@ test("Gemma 4 E4B's cache at a context of 32,768 is no larger than llama.cpp's",
   // What llama-server reports by default: 4 layers keep every position, and 20 keep four windows and a batch.
   const mebibytes = 512 + 100;
   expect(memoryOf(await planOf(MODELS["Gemma 4 E4B"])).cache).toBeLessThanOrEqual(mebibytes * 2 ** 20);
+});
+
+test("GLM-4.7-Flash caches 576 values of each position in each layer, where its heads have 10,240", async () => {
+  expect(memoryOf(await planOf(MODELS["GLM-4.7-Flash"])).cache).toBe(2 * CONTEXT * 576 * 2);
+});
+
+test("Qwen4's n-gram table is no part of its memory", async () => {
+  const tableBytes = (16 * NGRAM_ROWS * 128 * 18) / 32;
+  expect(memoryOf(await planOf(QWEN4)).weights).toBeLessThan(tableBytes / 8);
 });

@@ -73,6 +73,8 @@ describeGpu("WebGPU", () => {
     "paged_attention.softcap:softcap=0.5;numerics=fast",
     "paged_attention.sinks:sinks=2;numerics=fast",
     "paged_attention.values:heads=4x2x10x70;kv=q8_0",
+    "latent_attention:heads=5x104x72;kv=f16",
+    "index_select:count=5",
     "embed.supplied",
     "embed.adapter",
     "embed.part",

@@ -1,13 +1,13 @@
 // Online-softmax attention, a page at a time, for all the queries that read one head of the cache: the heads of a
 // group, over consecutive rows. A query's *state* is its weighted values so far, in whole lines, then the highest
 // score and the sum of the weights.
-import { LINE, widenHead } from "./cache";
+import { keysAsValues, LINE, widenHead, widenKeys } from "./cache";
 import { scaleValues } from "./elementwise";
 import { F32, FiniteF16, Format } from "./floats";
 import { clear, exp, laneMax, laneSum, madd } from "./simd";
 import { addStrip1, addStrip2, addStrip4 } from "./strips";
 
-const SCORES_BYTES: usize = 4 * LINE;
+export const SCORES_BYTES: usize = 4 * LINE;
 
 /* @inline */ function valuesBytes(valueDim: usize): usize {
   return 4 * ((valueDim + LINE - 1) & ~(LINE - 1));
@@ -18,7 +18,7 @@ const SCORES_BYTES: usize = 4 * LINE;
 }
 
 /** to[rows][32] += x[rows][depth] · block[depth][32] */
-function addBlock<E>(
+export function addBlock<E>(
   to: usize,
   toStride: usize,
   x: usize,
@@ -108,6 +108,49 @@ function weigh(scores: usize, first: i32, end: i32, state: usize, valueDim: usiz
   store<f32>(statistics, total + laneSum(sums), 4);
 }
 
+/** A bit for each position of the page at `key` that a row sees: in one of its chosen blocks, or past its last whole one. */
+function selectedIn(key: usize, position: usize, chosen: usize, count: usize, block: usize): u32 {
+  const whole = (position + 1) / block;
+  const listed = min(whole, count);
+  let index: usize = 0;
+  for (let end = listed; index < end; ) {
+    const middle = (index + end) / 2;
+    if (<usize>load<f32>(chosen + 4 * middle) < key / block) index = middle + 1;
+    else end = middle;
+  }
+  let bits: u32 = 0;
+  for (; index <= listed; index++) {
+    const first = block * (index < listed ? <usize>load<f32>(chosen + 4 * index) : whole);
+    if (first >= key + LINE) break;
+    const end = min(min(first + block, position + 1), key + LINE);
+    for (let at = max(first, key); at < end; at++) bits |= 1 << (<u32>(at - key));
+  }
+  return bits;
+}
+
+/** Puts each row's `selectedIn` at `masks`, and says whether any sees something. */
+function selectRows(
+  masks: usize,
+  rows: usize,
+  key: usize,
+  position: usize,
+  chosen: usize,
+  count: usize,
+  block: usize,
+): bool {
+  let any: u32 = 0;
+  for (let row: usize = 0; row < rows; row++) {
+    const bits = selectedIn(key, position + row, chosen + 4 * row * count, count, block);
+    store<u32>(masks + 4 * row, bits);
+    any |= bits;
+  }
+  return any !== 0;
+}
+
+function hideUnselected(scores: usize, bits: u32): void {
+  for (let key: u32 = 0; key < <u32>LINE; key++) if (((bits >> key) & 1) === 0) store<f32>(scores + 4 * key, -Infinity);
+}
+
 /* @inline */ function attendAs<E>(
   states: usize,
   q: usize,
@@ -129,12 +172,17 @@ function weigh(scores: usize, first: i32, end: i32, state: usize, valueDim: usiz
   head: usize,
   format: Format,
   scratch: usize,
+  latent: bool,
+  chosen: usize,
+  count: usize,
+  block: usize,
 ): void {
   const element = changetype<E>(0);
   const lineBytes = LINE * element.bytes;
   const queries = rows * group;
   const stride = stateBytes(valueDim);
-  const scores = scratch;
+  const masks = scratch;
+  const scores = masks + SCORES_BYTES;
   const scaled = scores + queries * SCORES_BYTES;
   // The cache reads low by the square of its gain. One gain goes into each matmul and one is applied after it, so
   // that neither side leaves the range of f32.
@@ -142,12 +190,19 @@ function weigh(scores: usize, first: i32, end: i32, state: usize, valueDim: usiz
     scaleValues(scaled + 4 * row * group * headDim, q + row * qStride, 4 * group * headDim, scale * element.gain);
   }
   clear(states, queries * stride);
+  // A selection may leave a row no key in a page or a part, and −∞ less −∞ would be NaN.
+  const lowest: f32 = chosen === 0 ? -Infinity : -f32.MAX_VALUE;
   for (let query: usize = 0; query < queries; query++)
-    store<f32>(states + query * stride + valuesBytes(valueDim), -Infinity);
+    store<f32>(states + query * stride + valuesBytes(valueDim), lowest);
+  const spare = scaled + 4 * queries * headDim;
 
   for (let key = firstKey; key < endKey; key += LINE) {
+    if (chosen !== 0 && !selectRows(masks, rows, key, position, chosen, count, block)) continue;
     let keys = head + load<usize>(pages + 4 * (key / LINE));
-    if (format > Format.F16) keys = widenHead(scaled + 4 * queries * headDim, keys, headDim, valueDim, format);
+    if (latent) keys = widenKeys(spare, keys, headDim, format);
+    else if (format > Format.F16) keys = widenHead(spare, keys, headDim, valueDim, format);
+    const values = (latent ? spare + lineBytes : keys) + headDim * lineBytes;
+    if (latent) keysAsValues(values, keys + (headDim - valueDim) * lineBytes, valueDim);
     clear(scores, queries * SCORES_BYTES);
     addBlock<E>(scores, SCORES_BYTES, scaled, 4 * headDim, queries, keys, headDim);
     if (softcap > 0) cap(scores, queries * SCORES_BYTES, softcap, element.gain);
@@ -156,11 +211,12 @@ function weigh(scores: usize, first: i32, end: i32, state: usize, valueDim: usiz
       const headBiases = biases + 4 * (query % group) * (2 * radius + 1);
       if (biases !== 0) addBias(scores + query * SCORES_BYTES, own, headBiases, radius, element.gain);
       const end = min(own + after + 1, <i32>(endKey - key));
+      if (chosen !== 0) hideUnselected(scores + query * SCORES_BYTES, load<u32>(masks + 4 * (query / group)));
       weigh(scores + query * SCORES_BYTES, own - before, end, states + query * stride, valueDim, element.gain);
     }
     for (let dimension: usize = 0; dimension < valueDim; dimension += LINE) {
-      const values = keys + (headDim + dimension) * lineBytes;
-      addBlock<E>(states + 4 * dimension, stride, scores, SCORES_BYTES, queries, values, min(endKey - key, LINE));
+      const lines = values + dimension * lineBytes;
+      addBlock<E>(states + 4 * dimension, stride, scores, SCORES_BYTES, queries, lines, min(endKey - key, LINE));
     }
   }
   for (let state = states; state < states + queries * stride; state += stride) {
@@ -173,6 +229,7 @@ function weigh(scores: usize, first: i32, end: i32, state: usize, valueDim: usiz
  * `endKey`. `position` is the first row's, `pages` has each page's distance in bytes from the first, and `head` is
  * where that one holds this head. A row sees `before` and `after` keys beside its own. A `softcap` of 0 is none.
  * `biases`, unless 0, has a relative bias of this `radius` for each head of the group.
+ * A `latent` cache's values are the ends of its keys. Unless `chosen` is 0, it has `count` blocks for each row.
  */
 export function attend(
   states: usize,
@@ -195,8 +252,12 @@ export function attend(
   head: usize,
   format: Format,
   scratch: usize,
+  latent: bool,
+  chosen: usize,
+  count: usize,
+  block: usize,
 ): void {
-  if (format !== Format.F16) {
+  if (format !== Format.F16 || latent) {
     attendAs<F32>(
       states,
       q,
@@ -218,6 +279,10 @@ export function attend(
       head,
       format,
       scratch,
+      latent,
+      chosen,
+      count,
+      block,
     );
   } else {
     attendAs<FiniteF16>(
@@ -241,6 +306,10 @@ export function attend(
       head,
       format,
       scratch,
+      latent,
+      chosen,
+      count,
+      block,
     );
   }
 }

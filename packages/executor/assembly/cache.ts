@@ -11,6 +11,7 @@ import {
   fromE4M3,
   loadBytes,
   pairedSlot,
+  QuickF16,
   storeBytes,
   toE4M3,
   toF16,
@@ -149,6 +150,42 @@ export function widenHead(spare: usize, head: usize, headDim: usize, valueDim: u
     }
   }
   return to;
+}
+
+/** Where a page's keys are as f32, in a cache that holds only keys: after one spare line, if they had to be converted. */
+export function widenKeys(spare: usize, head: usize, headDim: usize, format: Format): usize {
+  if (format === Format.F32) return head;
+  if (format !== Format.F16) return widenHead(spare, head, headDim, 0, format);
+  const to = spare + 4 * LINE;
+  const half = changetype<QuickF16>(0);
+  for (let at: usize = 0; at < 2 * LINE * headDim; at += 16) {
+    storeEight(to + 2 * at, half.read(head + at, 0), half.read(head + at, 1));
+  }
+  return to;
+}
+
+/** Lays out `valueDim` lines of f32 keys as values. */
+export function keysAsValues(to: usize, keys: usize, valueDim: usize): void {
+  const lineBytes: usize = 4 * LINE;
+  for (let dimension: usize = 0; dimension < valueDim; dimension += 4) {
+    const across = dimension % LINE;
+    for (let position: usize = 0; position < LINE; position += 4) {
+      const from = keys + dimension * lineBytes + 4 * position;
+      const a = v128.load(from);
+      const b = v128.load(from + lineBytes);
+      const c = v128.load(from + 2 * lineBytes);
+      const d = v128.load(from + 3 * lineBytes);
+      const lowAb = i32x4.shuffle(a, b, 0, 4, 1, 5);
+      const lowCd = i32x4.shuffle(c, d, 0, 4, 1, 5);
+      const highAb = i32x4.shuffle(a, b, 2, 6, 3, 7);
+      const highCd = i32x4.shuffle(c, d, 2, 6, 3, 7);
+      const at = to + (dimension - across + position) * lineBytes + 4 * across;
+      v128.store(at, i32x4.shuffle(lowAb, lowCd, 0, 1, 4, 5));
+      v128.store(at + lineBytes, i32x4.shuffle(lowAb, lowCd, 2, 3, 6, 7));
+      v128.store(at + 2 * lineBytes, i32x4.shuffle(highAb, highCd, 0, 1, 4, 5));
+      v128.store(at + 3 * lineBytes, i32x4.shuffle(highAb, highCd, 2, 3, 6, 7));
+    }
+  }
 }
 
 /** Stores one head's key and value at a position within a page. */

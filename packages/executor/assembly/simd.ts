@@ -111,3 +111,10 @@ export function clear(to: usize, bytes: usize): void {
 export function copy(to: usize, from: usize, bytes: usize): void {
   for (let at: usize = 0; at < bytes; at += 16) storeWithin(to + at, v128.load(from + at), bytes - at);
 }
+
+/** Gives each run of `size` among `count` values `times` over. */
+export function repeat(y: usize, x: usize, count: usize, size: usize, times: usize): void {
+  for (const end = x + 4 * count; x < end; x += 4 * size) {
+    for (let time: usize = 0; time < times; time++, y += 4 * size) copy(y, x, 4 * size);
+  }
+}

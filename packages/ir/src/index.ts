@@ -1,9 +1,11 @@
+export { indexScores, indexSelect, latentAttention, sparseAttention } from "./graph/attention.js";
 export { GraphBuilder, GraphError, type Value } from "./graph/builder.js";
 export { ELEMENTWISE, formulaOf } from "./graph/elementwise.js";
-export { blend, epReduce, expertDown, expertGateUp, lora, receive, topK } from "./graph/experts.js";
+export { blend, epReduce, expertDown, expertGateUp, linearByHead, lora, receive, topK } from "./graph/experts.js";
 export {
   type Graph,
   isOp,
+  type NgramTable,
   type Node,
   type NodeOf,
   type Operation,
@@ -14,6 +16,7 @@ export {
   type Weight,
   type WeightFormat,
 } from "./graph/graph.js";
+export { embedNgrams } from "./graph/ngrams.js";
 export { hasTrait, opsWith, weightsOf } from "./graph/op-table.js";
 export {
   add,
@@ -42,6 +45,7 @@ export {
   sample,
   scaleBy,
   sigmoidGateMul,
+  silu,
   siluMul,
   softcap,
 } from "./graph/ops.js";
@@ -54,10 +58,12 @@ export {
   gdnRecurrence,
   headsState,
   l2Norm,
+  repeat,
   split,
   ssmUpdate,
   windowState,
 } from "./graph/recurrent.js";
+export { groupedRmsNorm, streamAdd, streamGate, streamMix } from "./graph/streams.js";
 export type { BufferRef } from "./program/builder/buffer.js";
 export { defineProgram, type ProgramBuilder } from "./program/builder/builder.js";
 export type { Expr } from "./program/builder/expr.js";

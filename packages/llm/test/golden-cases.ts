@@ -45,7 +45,7 @@ const VARIANTS: Case[] = [
 }));
 
 /** On the GPU these run in one form, since the other has nearly the same kernels to compile. */
-const GGUF_ON_GPU = ["mistral3", "lfm2_moe"];
+const GGUF_ON_GPU = ["mistral3", "lfm2_moe", "lfm3", "muse_glimmer", "glm4_moe_lite", "qwen4_moe"];
 CASES.push(...GGUF_ON_GPU.map((name) => ({ model: `${name}/model.gguf`, expected: `${name}/expected.safetensors` })));
 VARIANTS.push(...GGUF_ON_GPU.map((model) => ({ model, expected: `${model}/expected.safetensors` })));
 

@@ -75,6 +75,15 @@ const STEPS_BY_OP = {
   receive: MOVE,
   pool: COMPUTE,
   sample: ["softmax", "compare"],
+  // For gates by head, hyper-connections and sparse attention.
+  repeat: MOVE,
+  silu: COMPUTE,
+  grouped_rms_norm: COMPUTE,
+  stream_mix: COMPUTE,
+  stream_add: COMPUTE,
+  stream_gate: COMPUTE,
+  index_scores: ["cache", "scores"],
+  index_select: ["score"],
 } as const satisfies Record<string, readonly Step[]>;
 
 /** An op's name without its role or format. */

@@ -14,7 +14,9 @@ import { poolCases } from "./suites/pool.js";
 import { recurrentCases } from "./suites/recurrent.js";
 import { ropeCases } from "./suites/rope.js";
 import { sampleCases } from "./suites/sample.js";
+import { sparseCases } from "./suites/sparse.js";
 import { stepInputCases } from "./suites/step-inputs.js";
+import { streamCases } from "./suites/streams.js";
 import { trapCases } from "./suites/traps.js";
 
 /** A test fails if some kernel, op or fusion rule of a backend is in none of these shapes' plans. */
@@ -29,6 +31,8 @@ export const SHAPES: readonly Shape[] = [
   ...ropeCases,
   ...stepInputCases,
   ...attentionCases,
+  ...sparseCases,
+  ...streamCases,
   ...recurrentCases,
   ...fusionCases,
   ...expertCases,

@@ -17,7 +17,7 @@ import { Random } from "../cases/random.js";
 import { spanOf } from "../cases/steps.js";
 import type { CaseResult, CaseRun } from "../results.js";
 import { Comparison } from "../run/compare.js";
-import { expectedRows, planFor } from "../run/rig.js";
+import { expectedRows, givenFor, planFor } from "../run/rig.js";
 import { settle } from "../run/run.js";
 import { weightRowsOf } from "../run/weights.js";
 import type { Subject } from "../subjects/subject.js";
@@ -66,7 +66,11 @@ async function runSteps(backend: Backend, plan: Plan, { read }: Model, spans: re
   const runner = await backend.load(plan, read);
   try {
     const results: StepResult[] = [];
-    for (const span of spans) results.push(await runner.step({ spans: [span], read: Object.keys(plan.outputs) }));
+    for (const span of spans) {
+      results.push(
+        await runner.step({ spans: [span], read: Object.keys(plan.outputs), given: givenFor(plan, [span]) }),
+      );
+    }
     return results;
   } finally {
     await runner.dispose();
@@ -139,7 +143,8 @@ async function* traceSteps(backend: Backend, model: Model, plan: Plan, spans: Sp
         // A step costs the reference as much as one token, or next to nothing if it is only there to fill the cache.
         const spacing = step === steps.length - 1 ? rowCount : Infinity;
         const chosen: Evaluation["chosen"] = (matmul) => spreadColumns(matmul, spacing);
-        checkGroup(group, rows, recording.results[step], { weights, caches, states, chosen }, comparison);
+        const given = givenFor(plan, [spans[step]]);
+        checkGroup(group, rows, recording.results[step], { weights, caches, states, chosen, given }, comparison);
       }
       return comparison;
     });

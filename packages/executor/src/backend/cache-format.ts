@@ -1,4 +1,4 @@
-import type { NodeOf } from "@plumbline/ir";
+import { isOp, type Node, type NodeOf } from "@plumbline/ir";
 import { type Pipeline, stepValue } from "@plumbline/vocab";
 import type { CacheFormat } from "@plumbline/vocab/internal";
 import type { PlannedNode } from "../plan/plan.js";
@@ -11,7 +11,19 @@ export const SCALED_RUN = 64;
 
 export const CODE_BYTES: Readonly<Record<CacheFormat, number>> = { f32: 4, f16: 2, q8_0: 1, fp8: 1 };
 
-/** The format of a planned `kv_write` or `paged_attention`. */
+/** A node that writes a KV cache, or reads the one that is its second operand. */
+export type CacheUser = NodeOf<"kv_write" | "paged_attention" | "index_scores"> & PlannedNode;
+
+export function readsCache<N extends Node>(node: N): node is N & NodeOf<"paged_attention" | "index_scores"> {
+  return isOp(node, "paged_attention", "index_scores");
+}
+
+/** The size of the values in a node's cache. Latent attention finds its own in the keys. */
+export function storedValueDim(node: CacheUser): number {
+  return node.op === "paged_attention" && node.latent ? 0 : node.valueDim;
+}
+
+/** The format of a planned `CacheUser`. */
 export function cacheFormatOf({ pipeline }: { readonly pipeline: Pipeline }): CacheFormat {
   return stepValue(pipeline, "cache")?.format as CacheFormat;
 }

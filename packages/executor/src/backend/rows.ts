@@ -3,9 +3,9 @@ import type { Node, Rope } from "@plumbline/ir";
 import type { Span } from "./backend.js";
 
 /** The angle by which rope turns each pair. It is an f64: in f32, one at position 30,000 would be off in its third digit. */
-export function anglesOf({ frequencies, axes }: Rope, span: Span, position: number): number[] {
+export function anglesOf({ frequencies, axes, offset = 0 }: Rope, span: Span, position: number): number[] {
   const place = span.ropePositions?.[position - span.position] ?? [position];
-  return frequencies.map((frequency, pair) => frequency * (place[axes?.[pair] ?? 0] ?? place[0]));
+  return frequencies.map((frequency, pair) => frequency * ((place[axes?.[pair] ?? 0] ?? place[0]) + offset));
 }
 
 /** What multiplies the cosines and the sines of those angles. */

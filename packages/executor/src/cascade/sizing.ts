@@ -38,6 +38,11 @@ export function tableRows({ nodes }: Graph, by: "token" | "position" | "adapter"
   return Math.min(...nodes.flatMap((node) => (isOp(node, "embed") && node.by === by ? node.weight.rows : [])));
 }
 
+/** How many positions each index of sparse attention has room for. */
+function indexedPositions({ nodes }: Graph): number[] {
+  return nodes.flatMap((node) => (node.op === "index_select" ? (node.blocks + 1) * node.block - 1 : []));
+}
+
 export function pools(nodes: readonly Node[]): boolean {
   return nodes.some(({ op }) => op === "pool");
 }
@@ -90,7 +95,7 @@ export class Sizing {
     graph: Graph,
     private readonly options: SizingOptions,
   ) {
-    const longest = Math.min(tableRows(graph, "position"), MAX_CONTEXT);
+    const longest = Math.min(tableRows(graph, "position"), ...indexedPositions(graph), MAX_CONTEXT);
     const { numerics = "fast", context = Math.min(DEFAULT_CONTEXT, longest), cacheTokens = context } = options;
     const { maxMemory = Number.POSITIVE_INFINITY } = options;
     expectInteger("context", context, 1, longest);

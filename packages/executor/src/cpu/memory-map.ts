@@ -103,7 +103,7 @@ function runsOf(plan: Plan): PlannedNode[][] {
     const runs: PlannedNode[][] = [[]];
     for (const { nodes } of groups) {
       runs[runs.length - 1].push(...nodes);
-      if (isOp(nodes[nodes.length - 1], "residual_add", "embed")) runs.push([]);
+      if (isOp(nodes[nodes.length - 1], "residual_add", "stream_add", "embed")) runs.push([]);
     }
     return runs;
   });

@@ -1,7 +1,7 @@
-import type { NodeOf, Rope } from "@plumbline/ir";
+import type { Rope } from "@plumbline/ir";
 import type { Format } from "@plumbline/vocab";
 import { PAGE_TOKENS } from "../backend/backend.js";
-import { cachedBytes, cacheFormatOf } from "../backend/cache-format.js";
+import { type CacheUser, cachedBytes, cacheFormatOf, storedValueDim } from "../backend/cache-format.js";
 import { hasScales, type State, stateFormatOf, VALUE_BYTES } from "../backend/recurrence.js";
 import { roundUp } from "../base/counting.js";
 import type { Group, PlannedNode } from "../plan/plan.js";
@@ -41,11 +41,10 @@ export const FEW_ROWS = 2;
 export const FORMAT_CODES = { f32: 0, f16: 1, bf16: 2, fp8: 3, q8_0: 4 } as const;
 
 /** One head's keys and values in one page; see assembly/cache.ts. */
-export function cacheHeadBytes(
-  node: PlannedNode & NodeOf<"kv_write" | "paged_attention">,
-  format = cacheFormatOf(node),
-): number {
-  return PAGE_TOKENS * (cachedBytes(format, node.headDim) + cachedBytes(format, roundUp(node.valueDim, PAGE_TOKENS)));
+export function cacheHeadBytes(node: CacheUser, format = cacheFormatOf(node)): number {
+  return (
+    PAGE_TOKENS * (cachedBytes(format, node.headDim) + cachedBytes(format, roundUp(storedValueDim(node), PAGE_TOKENS)))
+  );
 }
 
 /** Equal ropes share one table of turns. */

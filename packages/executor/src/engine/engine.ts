@@ -13,6 +13,7 @@ import { checkPenalties, checkSampling, checkTokens } from "./checks.js";
 import { type Drafter, lookUp } from "./drafts.js";
 import { type FloatInput, type FloatInputs, floatInputsOf, receiversOf } from "./float-inputs.js";
 import { type Adjust, type Choose, type Evaluation, EvaluationJob, GenerationJob, type Observe } from "./jobs.js";
+import { ngramReader } from "./ngrams.js";
 import { PromptInputs, type PromptOptions } from "./prompt.js";
 import { type Occupancy, Scheduler } from "./scheduler.js";
 
@@ -81,10 +82,10 @@ export class Engine {
   #graph: Graph;
   #disposal: Promise<void> | undefined;
 
-  private constructor(graph: Graph, placement: Placement, onDispose: () => void) {
+  private constructor(graph: Graph, read: WeightReader, placement: Placement, onDispose: () => void) {
     this.#graph = graph;
     this.#placement = placement;
-    this.#scheduler = new Scheduler(graph, placement);
+    this.#scheduler = new Scheduler(graph, placement, ngramReader(graph, read));
     this.#onDispose = onDispose;
   }
 
@@ -101,7 +102,7 @@ export class Engine {
     const maySplit = options.gpuLayers === undefined && options.cpuExperts === undefined;
     const placement = new Placement(backends, new Sizing(graph, options), read, { fallback, maySplit, watchdogMs });
     await placement.runner({ signal, onProgress });
-    return new Engine(graph, placement, onDispose);
+    return new Engine(graph, read, placement, onDispose);
   }
 
   /** Where it runs now. */

@@ -1,9 +1,10 @@
 import type { Graph } from "@plumbline/ir";
-import type { Runner, StepResult, WeightReader } from "../backend/backend.js";
+import type { Runner, Step, StepResult, WeightReader } from "../backend/backend.js";
 import type { Placement } from "../cascade/placement.js";
 import { type Batch, Batcher } from "./batcher.js";
 import type { Job } from "./jobs.js";
 import { Line } from "./line.js";
+import type { NgramReader } from "./ngrams.js";
 
 const GRACE_MS = 2;
 
@@ -42,7 +43,11 @@ export class Scheduler {
   /** Set while the next step is held back for tokens that are being chosen. */
   #grace: ReturnType<typeof setTimeout> | undefined;
 
-  constructor(graph: Graph, placement: Placement) {
+  constructor(
+    graph: Graph,
+    placement: Placement,
+    private readonly readNgrams?: NgramReader,
+  ) {
     this.#graph = graph;
     this.#placement = placement;
   }
@@ -138,7 +143,9 @@ export class Scheduler {
     if (this.#loading || this.#jobs.length === 0) return;
     const run = this.#run;
     if (!run) return void this.#load(this.#placement.runner());
-    while (run === this.#run && run.underWay < run.runner.depth) {
+    // An n-gram's rows follow from its tokens, so no step can start before the last one's are on the host.
+    const depth = this.readNgrams ? 1 : run.runner.depth;
+    while (run === this.#run && run.underWay < depth) {
       const mostSpans = this.#takingTurns ? 1 : Number.POSITIVE_INFINITY;
       const batch = run.batcher.next(this.#jobs, mostSpans, run.runner.mostRows?.());
       if (!batch) return;
@@ -149,8 +156,10 @@ export class Scheduler {
   async #submit(run: Run, batch: Batch): Promise<void> {
     let result: StepResult;
     run.underWay++;
+    const step = this.readNgrams ? await this.#withNgrams(run, batch, this.readNgrams) : { spans: batch.spans };
+    if (!step || run !== this.#run) return;
     try {
-      result = await run.runner.step({ spans: batch.spans, read: batch.read });
+      result = await run.runner.step({ ...step, read: batch.read });
     } catch (error) {
       if (run === this.#run) this.#recover(run, batch, error);
       return;
@@ -161,6 +170,24 @@ export class Scheduler {
     run.batcher.deliver(batch, result);
     if (batch.sequences.length > 1 && batch.sequences.some(({ job }) => job.choosing)) this.#holdNextStep();
     this.#removeEnded(batch);
+  }
+
+  /** A file that cannot be read is no fault of the backend's. The step's requests fail, and any others replay. */
+  async #withNgrams(run: Run, batch: Batch, read: NgramReader): Promise<Omit<Step, "read"> | undefined> {
+    // A job that ends meanwhile gives up its block table.
+    const spans = structuredClone(batch.spans);
+    try {
+      return {
+        spans,
+        given: await read(spans.map((span, i) => ({ ...span, history: batch.sequences[i].job.tokens }))),
+      };
+    } catch (error) {
+      if (run !== this.#run) return undefined;
+      this.#run = undefined;
+      for (const { job } of batch.sequences) if (this.#jobs.includes(job)) job.fail(error);
+      this.#removeEnded(batch);
+      return undefined;
+    }
   }
 
   /** A choice mostly takes far less than a step. Without this, those who wait for one would miss every other step. */

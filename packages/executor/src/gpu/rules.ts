@@ -9,6 +9,7 @@ const ONE_ROW = [1, 1] as const;
 const NORMED = ["rms_norm", maybe("act_quant")] satisfies Link[];
 /** Gemma normalizes what a block adds to the residual stream, and then the sum for the next block. */
 const POST_NORMED = ["rms_norm", "residual_add", maybe("scale"), ...NORMED] satisfies Link[];
+const MOVED = { oneOf: ["split", "repeat"] } satisfies Link;
 const QKV = ["linear", "linear", "linear"] satisfies Link[];
 const GATED_EXPERTS = ["expert_gate_up", "expert_gate_up", { oneOf: elementwiseOps("gated") }] satisfies Link[];
 const GATED = ["linear", "linear", { oneOf: elementwiseOps("gated") }] satisfies Link[];
@@ -65,8 +66,9 @@ export const GPU_RULES: readonly FusionRule[] = [
   rule("residual", "blend", 20, ["blend", "residual_add"]),
   rule("delta", "recurrence", 10, ["l2_norm", maybe("concat"), "gdn_gates", "gdn_recurrence"]),
   rule("quant", "run_norm", 10, ["gated_rms_norm", "act_quant"]),
-  rule("quant", "gates", 11, ["split", "sigmoid_gate_mul", "act_quant"], ONE_ROW),
-  rule("split", "gates", 10, ["split", "sigmoid_gate_mul"]),
+  rule("quant", "gates", 11, [MOVED, "sigmoid_gate_mul", "act_quant"], ONE_ROW),
+  rule("split", "gates", 10, [MOVED, "sigmoid_gate_mul"]),
+  rule("joined", "gates", 9, ["split", "concat"]),
   rule("residual", "row", 11, ["rms_norm", "residual_add", maybe("scale")]),
   rule("write", "heads", 10, HEADS),
   rule("query", "heads", 9, ["qk_norm", "rope"]),

@@ -82,9 +82,13 @@ export async function profileSteps(runner: Required<Runner>, signal?: AbortSigna
   const profiles: StepProfile[] = [];
   for (const span of spansOf(runner.plan)) {
     const runs: number[][] = [];
+    const received = nodesOf(runner.plan).filter(({ op }) => op === "receive");
+    const given = Object.fromEntries(
+      received.map(({ name, width }) => [name, new Float32Array(span.tokens.length * width)]),
+    );
     for (let run = 0; run < WARM_UPS + RUNS; run++) {
       signal?.throwIfAborted();
-      runs.push(await runner.time({ spans: [span], read: [] }));
+      runs.push(await runner.time({ spans: [span], read: [], given }));
     }
     profiles.push(summarize(runner.plan, span, runs.slice(WARM_UPS)));
   }

@@ -1,7 +1,7 @@
 import { hasTrait, isOp, type Node, weightsOf } from "@plumbline/ir";
 import { reachOf } from "@plumbline/ir/internal";
 import type { Span } from "../backend/backend.js";
-import { positionBytes } from "../backend/cache-format.js";
+import { positionBytes, readsCache } from "../backend/cache-format.js";
 import { sequenceBytes, stateName } from "../backend/recurrence.js";
 import { storedBytes } from "../backend/weight-bytes.js";
 import type { Group, Plan, PlannedNode, Stage } from "../plan/plan.js";
@@ -16,13 +16,20 @@ function weightShare(node: Node, rows: number): number {
   return hasTrait(node, "routed") ? 1 - (1 - node.used / node.experts) ** rows : 1;
 }
 
+/** How many keys a node reads of those before a span. */
+function earlierKeys(node: Node, position: number): number {
+  if (node.op === "index_scores") return Math.floor(position / node.block);
+  if (node.op !== "paged_attention") return 0;
+  const { mask, selection } = node;
+  return Math.min(position, selection ? selection.count * selection.block : reachOf(mask).before);
+}
+
 /** What a node reads and writes of a cache or a recurrent state. */
 function keptBytes(node: Node, span: Span, plan: Plan, nodes: ReadonlyMap<string, PlannedNode>): number {
   const { tokens, position } = span;
-  const cache = nodes.get(node.op === "paged_attention" ? node.inputs[1] : node.name);
+  const cache = nodes.get(readsCache(node) ? node.inputs[1] : node.name);
   if (cache?.op === "kv_write") {
-    const earlier = node.op === "paged_attention" ? Math.min(position, reachOf(node.mask).before) : 0;
-    return (tokens.length + earlier) * positionBytes(cache);
+    return (tokens.length + earlierKeys(node, position)) * positionBytes(cache);
   }
   const state = node.op !== "state_snapshot" && stateName(node);
   return state ? 2 * sequenceBytes([nodes.get(state) as Node], plan.policy.state) : 0;

@@ -3,6 +3,7 @@ import { hasTrait, type Node, weightsOf } from "@plumbline/ir";
 import { type Format, type Pipeline, requiredPipelines } from "@plumbline/vocab";
 import { BASE_OPS, CACHE_FORMATS, STATE_FORMATS } from "@plumbline/vocab/internal";
 import type { Backend, LoadOptions, Runner, WeightReader } from "../backend/backend.js";
+import { readsCache } from "../backend/cache-format.js";
 import { emulatedMatmuls } from "../backend/emulation.js";
 import { stateName } from "../backend/recurrence.js";
 import { hasIntegerLevels, storedBytes } from "../backend/weight-bytes.js";
@@ -20,7 +21,7 @@ function declare(node: Node): Pipeline[] {
   const activations: Format[] = isInteger ? ["int8/g32", "f32", "f16"] : ["f32", "int8/g32", "f16"];
   // A list that has `int15/g32` gives a head no `int8/g32`.
   const lists = node.op === "lm_head" && isInteger ? [["int15/g32" as const], activations] : [activations];
-  const cached = node.op === "kv_write" || node.op === "paged_attention";
+  const cached = node.op === "kv_write" || readsCache(node);
   const caches = cached ? CACHE_FORMATS : ["f32"];
   const states = stateName(node) ? STATE_FORMATS : (["f32"] as const);
   const policies = lists.flatMap((activations) =>

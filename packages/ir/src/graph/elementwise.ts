@@ -41,6 +41,7 @@ export const ELEMENTWISE = {
   gelu: { kernel: "unary", activation: "gelu_tanh" },
   relu2: { kernel: "unary", activation: "relu2" },
   softcap: { kernel: "unary", activation: "softcap", constants: { limit: 30, alpha: 1 } },
+  silu: { kernel: "unary", activation: "silu" },
   silu_mul: { kernel: "gated", activation: "silu", gate: 0 },
   gelu_mul: { kernel: "gated", activation: "gelu_tanh", gate: 0 },
   clamped_swiglu: { kernel: "gated", activation: "clamped_silu", gate: 0, constants: { limit: 7, alpha: 1.702 } },

@@ -27,7 +27,8 @@ export function topK(
   return logits.graph.append({ op: "top_k", used, scoring, renormalize, scale, ...weights }, [logits], 2 * used);
 }
 
-function routingOf({ name, operation, inputs }: Value): { experts: number; used: number } {
+function routingOf({ name, operation, inputs, width }: Value): { experts: number; used: number } {
+  if (operation.op === "embed" && operation.by === "first") return { experts: width / 2, used: width / 2 };
   if (operation.op !== "top_k") throw new GraphError("bad-graph", `${name} is not routes.`, "pass the result of topK.");
   return { experts: inputs[0].width, used: operation.used };
 }
@@ -64,6 +65,14 @@ export function expertGateUp(x: Value, routes: Value, weight: Weight, bias?: Wei
 
 export function expertDown(x: Value, routes: Value, weight: Weight, bias?: Weight): Value {
   return routed("expert_down", x, routes, weight, bias);
+}
+
+/**
+ * Multiplies each head of x by its own share of the weight's rows. Heads are routed as experts are: `heads` is an
+ * `embed` by "first" whose row has the numbers from 0, one for each head, and then as many ones.
+ */
+export function linearByHead(x: Value, heads: Value, weight: Weight): Value {
+  return expertDown(x, heads, weight);
 }
 
 /** `gate` is one value a row, and scales `shared`. */

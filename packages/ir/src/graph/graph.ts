@@ -45,6 +45,8 @@ export interface Rope {
   readonly frequencies: readonly number[];
   /** For each pair, which of a row's positions turns it, where a row has several: an image's row and column, say. */
   readonly axes?: readonly number[];
+  /** Is added to a row's position, for a key that stands for an earlier one. */
+  readonly offset?: number;
   /** Multiplies cosine and sine, as YaRN does. */
   readonly magnitude: number;
   /** Multiplies them again by 1 + scale·ln(1 + ⌊position / length⌋), as Ministral 3 does for its queries. */
@@ -101,8 +103,39 @@ type RecurrentOperation =
     }
   /** (x) → of every `stride` values, the `size` that start at `first`. */
   | { readonly op: "split"; readonly first: number; readonly size: number; readonly stride: number }
-  /** (a, b) → a, which has `seam` values, then b. */
-  | { readonly op: "concat"; readonly seam: number };
+  /** (x) → each run of `size` values, `times` over. */
+  | { readonly op: "repeat"; readonly size: number; readonly times: number }
+  /** (a, b) → `seam` values of a, then b. With `runs`, each has that many equal parts, which are joined part by part. */
+  | { readonly op: "concat"; readonly seam: number; readonly runs?: number };
+
+/** The ops of hyper-connections, whose residual is `streams` runs of values side by side. */
+type StreamOperation =
+  /** (x) → N(x)·w over each run of `size` values, with weights for the whole row. */
+  | { readonly op: "grouped_rms_norm"; readonly weight: Weight; readonly epsilon: number; readonly size: number }
+  /** (x, gates) → Σ σ(gate)·x over the streams. */
+  | { readonly op: "stream_mix"; readonly streams: number }
+  /** (x, result, a gate for each stream) → x + 2·σ(gate)·result. */
+  | { readonly op: "stream_add"; readonly streams: number }
+  /** (keys, queries, value) → for each stream σ(sign(d)·√max(|d|, 10⁻⁶))·value, where d is key·query / √size. */
+  | { readonly op: "stream_gate"; readonly streams: number };
+
+/** The ops that choose keys for sparse attention. A row has a block for every `block` positions up to its own. */
+type IndexOperation =
+  /** (q, cache) → for each of a row's blocks, Σ max(q·key, 0) over the heads, with its last position's key; then zeros. */
+  | ({ readonly op: "index_scores"; readonly heads: number; readonly kvHeads: 1; readonly block: number } & CacheSpec)
+  /** (scores) → the numbers of a row's best blocks in rising order, then zeros. Ties go to the earlier block. */
+  | { readonly op: "index_select"; readonly block: number; readonly blocks: number };
+
+/** A table of hashed n-grams. An n-gram's hash is the XOR of token·multiplier over its tokens, latest first. */
+export interface NgramTable {
+  readonly table: Weight;
+  /** In decimal, since they have up to 64 bits. */
+  readonly multipliers: readonly string[];
+  /** Each takes the n-gram of `length` tokens that ends at a row, and the table's row `first` + hash mod `rows`. */
+  readonly heads: readonly { readonly length: number; readonly first: number; readonly rows: number }[];
+  /** Stands for every token before the sequence, and before an earlier one of itself. */
+  readonly endToken: number;
+}
 
 /** For each head: Δ = softplus(dt + bias), kept within `stepLimits`; H ← exp(rate·Δ)·H + B⊗Δx; out HᵀC + skip·x. */
 export interface Scan {
@@ -135,6 +168,7 @@ export function biasRadius({ heads, relativeBias }: NodeOf<"paged_attention">): 
 export interface CacheSpec {
   /** The size of a key, and of a query. */
   readonly headDim: number;
+  /** 0 in a cache that holds only keys. */
   readonly valueDim: number;
   /** How many of the latest positions any attention reads; all, if absent. `GraphBuilder.finish` works it out. */
   readonly keep?: number;
@@ -177,7 +211,7 @@ export type Operation =
   /** (results, routes, shared?, gate?) → Σ weight·result + σ(gate)·shared, or + shared where there is no gate. */
   | { readonly op: "blend"; readonly used: number }
   /** (source?) → rows that the host supplies with the step. In a partition, it makes them from the source. */
-  | { readonly op: "receive" }
+  | { readonly op: "receive"; readonly ngrams?: NgramTable }
   /** (x) → N(x)·w, over each run of `weight.columns` values: the whole row, or a head for `qk_norm`. */
   | { readonly op: "rms_norm" | "final_norm" | "qk_norm"; readonly weight: Weight; readonly epsilon: number }
   /** (x) → N(x − mean x)·w + bias. */
@@ -186,7 +220,7 @@ export type Operation =
   | { readonly op: "scale"; readonly weight: Weight }
   /** (x) → each head rotated by its row's position. */
   | { readonly op: "rope"; readonly rope: Rope }
-  /** (k, v) → a cache of this node's own, with the rows added at their positions. It has no width. */
+  /** (k, v?) → a cache of this node's own, with the rows added at their positions. It has no width. */
   | ({ readonly op: "kv_write"; readonly heads: number } & CacheSpec)
   /** (q, cache) → attention. Query head h reads cache head ⌊h · kvHeads / heads⌋. The spec is the cache's. */
   | ({
@@ -204,9 +238,15 @@ export type Operation =
        * to R, for some R. A key that is further away takes the last value on its side.
        */
       readonly relativeBias?: Weight;
+      /** Whether a value is the last `valueDim` of its key, in a cache that holds only keys. */
+      readonly latent?: boolean;
+      /** With a third operand from `index_select`, a row sees only those blocks and the positions past its last whole one. */
+      readonly selection?: { readonly block: number; readonly count: number };
     } & CacheSpec)
   | ElementwiseOperation
   | RecurrentOperation
+  | StreamOperation
+  | IndexOperation
   /** (x) → the `outputs` rows of x. */
   | { readonly op: "copy" }
   /**

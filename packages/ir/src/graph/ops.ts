@@ -100,6 +100,10 @@ export function sigmoidGateMul(x: Value, gate: Value): Value {
   return elementwise("sigmoid_gate_mul", x, gate);
 }
 
+export function silu(x: Value): Value {
+  return elementwise("silu", x);
+}
+
 export function relu2(x: Value): Value {
   return elementwise("relu2", x);
 }
@@ -159,6 +163,19 @@ export function kvWrite(k: Value, v: Value, headDim: number): Value {
   return k.graph.append({ op: "kv_write", heads, headDim, valueDim }, [k, v], 0);
 }
 
+/** Plain causal attention of `q` to a cache, as an operation that is not yet in the graph. */
+export function attentionOver(q: Value, cache: Value, scale?: number) {
+  if (cache.operation.op !== "kv_write") {
+    throw new GraphError("bad-graph", `${cache.name} is not a cache.`, "pass the result of kvWrite.");
+  }
+  const { heads: kvHeads, headDim, valueDim } = cache.operation;
+  const heads = headCount(q, headDim);
+  expectTokenRows("paged_attention", q);
+  expectShape(heads % kvHeads === 0, `${heads} query heads cannot share ${kvHeads} key heads evenly.`);
+  const scoring = { scale: scale ?? headDim ** -0.5, mask: "causal" } as const;
+  return { op: "paged_attention", heads, kvHeads, headDim, valueDim, ...scoring } as const;
+}
+
 /** `scale` multiplies the scores; it defaults to 1/√headDim. */
 export function pagedAttention(
   q: Value,
@@ -167,16 +184,11 @@ export function pagedAttention(
   mask: Mask = "causal",
   { softcap, sinks, relativeBias }: Pick<NodeOf<"paged_attention">, "softcap" | "sinks" | "relativeBias"> = {},
 ): Value {
-  if (cache.operation.op !== "kv_write") {
-    throw new GraphError("bad-graph", `${cache.name} is not a cache.`, "pass the result of kvWrite.");
-  }
-  const { heads: kvHeads, headDim, valueDim } = cache.operation;
-  const heads = headCount(q, headDim);
+  const causal = attentionOver(q, cache, scale);
+  const { heads, valueDim } = causal;
   const { before, after } = reachOf(mask);
-  expectTokenRows("paged_attention", q);
   const reaches = typeof mask === "string" || (isCount(before) && isCount(after));
   expectShape(reaches, `The mask ${JSON.stringify(mask)} does not reach a whole number of keys, with the row's own.`);
-  expectShape(heads % kvHeads === 0, `${heads} query heads cannot share ${kvHeads} key heads evenly.`);
   expectShape(softcap === undefined || (softcap > 0 && softcap < Infinity), `A softcap of ${softcap} is not positive.`);
   const distances = relativeBias ? relativeBias.columns / heads : 1;
   expectShape(
@@ -184,8 +196,7 @@ export function pagedAttention(
     `${relativeBias?.name} does not have an odd number of values for each of ${heads} heads.`,
   );
   const bias = relativeBias && { relativeBias: vector(relativeBias, heads * distances) };
-  const scoring = { scale: scale ?? headDim ** -0.5, mask, ...(softcap && { softcap }), ...bias };
-  const operation = { op: "paged_attention", heads, kvHeads, headDim, valueDim, ...scoring } as const;
+  const operation = { ...causal, mask, ...(softcap && { softcap }), ...bias };
   return q.graph.append({ ...operation, ...(sinks && { sinks: vector(sinks, heads) }) }, [q, cache], heads * valueDim);
 }
 

@@ -102,7 +102,17 @@ export function split(x: Value, first: number, size: number, stride = x.width): 
   return x.graph.append({ op: "split", first, size, stride }, [x], runs * size);
 }
 
-export function concat(a: Value, b: Value): Value {
+/** With `runs`, it joins each of that many parts of `a` to the same part of `b`: head by head, for example. */
+export function concat(a: Value, b: Value, runs = 1): Value {
   expectShape(a.rows === b.rows, `concat needs like rows; ${a.name} has ${a.rows} and ${b.name} has ${b.rows}.`);
-  return a.graph.append({ op: "concat", seam: a.width }, [a, b], a.width + b.width);
+  const parts = [a, b].every(({ width }) => width % runs === 0) && Number.isInteger(runs) && runs >= 1;
+  expectShape(parts, `concat cannot part ${a.width} and ${b.width} values into ${runs} runs.`);
+  return a.graph.append({ op: "concat", seam: a.width / runs, ...(runs > 1 && { runs }) }, [a, b], a.width + b.width);
+}
+
+/** Gives each run of `size` values `times` over: by default the whole row. */
+export function repeat(x: Value, times: number, size = x.width): Value {
+  headCount(x, size);
+  expectShape(Number.isInteger(times) && times >= 1, `repeat is to give ${x.name} ${times} times.`);
+  return x.graph.append({ op: "repeat", size, times }, [x], x.width * times);
 }

@@ -51,7 +51,8 @@ function checkContext(context: number, { maxContext }: ModelConfig): void {
 }
 
 function checkAllUsed(graph: Graph, { weights, config }: Pick<Checkpoint, "config" | "weights">): void {
-  const used = new Set(weightsOf(graph.nodes).map((weight) => weight.name));
+  const tables = graph.nodes.flatMap((node) => (node.op === "receive" && node.ngrams?.table) || []);
+  const used = new Set([...weightsOf(graph.nodes), ...tables].map((weight) => weight.name));
   const isSpare = (name: string): boolean => SPARE[config.head.task]?.test(name) ?? false;
   const unused = [...weights.keys()].filter((name) => !used.has(name) && !isSpare(name));
   if (unused.length === 0) return;
@@ -98,7 +99,7 @@ export function buildModel(
 
   const weights = new Weights(checkpoint.weights, config.epsilon, checkpoint.container);
   const sized = withLayers(config, (_, { rope }) => ({ rope: rope && ropeFor(context, rope) }));
-  const hidden = family.body(new GraphBuilder(), weights, sized);
+  const hidden = family.body(new GraphBuilder(), weights, sized, context);
   const result = family.heads[config.head.task]?.(hidden, weights, sized) as Value;
   const graph = result.graph.finish(...outputsOf(result, weights, config, greedy));
   checkAllUsed(graph, checkpoint);

@@ -10,6 +10,9 @@ import type { Cache, CacheEntry, ModelFile, Session } from "../hub/files.js";
 /** Small matrices whose errors cost much: token types, positions, routers, and the heads of embedders and rerankers. */
 const KEPT = /^token_types\.|^position_embd|ffn_gate_inp|^cls\.|^dense_/;
 
+/** An n-gram table is never loaded. */
+const LEFT_IN_FILE = /\.ple_ngrams\./;
+
 /** Raise it when the same weights would be encoded or named otherwise. */
 const CACHE_VERSION = 1;
 const VERSION_KEY = "plumbline.cache_version";
@@ -47,7 +50,8 @@ function encoded(source: Tensor, format: BlockFormat): Tensor {
 /** The float matrices, each encoded as it is read. The position table is small and sensitive, so it stays. */
 export function quantized(tensors: readonly Tensor[], wanted: BlockFormat, { warn }: Session): Tensor[] {
   const matrices = tensors.filter(
-    ({ name, format, origin, rows }) => rows > 1 && !isQuantized(origin ?? format) && !KEPT.test(name),
+    ({ name, format, origin, rows }) =>
+      rows > 1 && !isQuantized(origin ?? format) && !KEPT.test(name) && !LEFT_IN_FILE.test(name),
   );
   const fitting = ({ columns }: Tensor): BlockFormat | undefined =>
     ([wanted, FALLBACK] as const).find((format) => columns % storageOf(format).blockValues === 0);

@@ -22,8 +22,8 @@ const PREFIXES = ["model", "language_model", "_orig_mod"];
 /** What the oldest checkpoints call a norm's parameters. */
 const OLD_KINDS: Readonly<Record<string, string>> = { gamma: "weight", beta: "bias" };
 
-/** A layer's number, or an expert's. */
-const NUMBER = /(?<=\.)\d+(?=\.)/g;
+/** A layer's number, an expert's, or that of a table's shard. */
+const NUMBER = /(?<=\.)\d+(?=\.)|(?<=\.shard_)\d+$/g;
 
 function prefixOf(dialect: TransformersDialect): RegExp {
   return new RegExp(`^((${PREFIXES.concat(dialect.prefix ?? []).join("|")})\\.)+`);
@@ -105,19 +105,18 @@ export async function openTransformers(folder: Folder, entry: string, options: O
   const settings = Settings.of(configFile.label, { ...dialect.defaults, ...textConfig(json) });
   const stated = await sentenceHead(folder, settings);
   const architecture = architectures[0] ?? json.model_type;
-  const config = withHead(family, stated.head, options, (head) =>
+  const fromJson = withHead(family, stated.head, options, (head) =>
     readTransformersConfig(settings, family, dialect, { architecture, head }),
   );
-  const { head } = config;
+  const { head } = fromJson;
 
   const unused = head.task === "score" ? [dialect.ignored] : [dialect.ignored, dialect.scoringOnly ?? []].flat();
   const ignored = new RegExp(unused.map(({ source }) => source).join("|"));
   const { tensors: found, files, companions } = await openWeights(folder, entry, settings, ignored);
-  const named = found.map((tensor) => canonical(tensor, dialect, config));
-  const separate = byName(
-    named.flatMap((tensor) => dialect.convert?.(tensor, config) ?? tensor),
-    folder,
-  );
+  const named = found.map((tensor) => canonical(tensor, dialect, fromJson));
+  const converted = { config: fromJson, tensors: named.flatMap((each) => dialect.convert?.(each, fromJson) ?? each) };
+  const { config, tensors: finished } = (await dialect.finish?.(converted, settings, files)) ?? converted;
+  const separate = byName(finished, folder);
   reconcileBiases(separate, dialect.biased(settings), settings);
   const answers = head.task === "score" ? head.scoring.answers : undefined;
   if (head.task === "generate" || answers) reconcileHead(separate, settings);

@@ -111,13 +111,22 @@ export function recomputed(
   stored: Tensor,
   compute: (values: Float32Array) => Float32Array,
   rows = stored.rows,
+  columns = (stored.rows * stored.columns) / rows,
 ): Tensor {
-  const columns = (stored.rows * stored.columns) / rows;
   async function read(firstRow: number, rowCount: number): Promise<Uint8Array> {
     const values = compute(await readValues(stored, 0, stored.rows));
     return encodeValues("f32", values.subarray(firstRow * columns, (firstRow + rowCount) * columns));
   }
   return { name: stored.name, format: "f32", rows, columns, read };
+}
+
+/** A vector that a graph reads, and that no file stores. */
+export function vectorOf(name: string, values: Float32Array): Tensor {
+  return { name, format: "f32", rows: 1, columns: values.length, read: async () => encodeValues("f32", values) };
+}
+
+export function filledVector(name: string, length: number, value: number): Tensor {
+  return vectorOf(name, new Float32Array(length).fill(value));
 }
 
 /** Cuts some rows into runs of `[firstRow, rowCount]` that are small enough to hold. */

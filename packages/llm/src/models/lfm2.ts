@@ -5,7 +5,7 @@ import { inexpressible, type Settings } from "../formats/settings.js";
 import type { Tensors } from "../formats/tensor.js";
 import { normedAttention } from "./parts/blocks.js";
 import type { LayerSpec, ModelConfig } from "./parts/config.js";
-import { decoder, LANGUAGE_HEADS } from "./parts/decoder.js";
+import { decoder, expectNoBiases, LANGUAGE_HEADS } from "./parts/decoder.js";
 import type { Family, TransformersDialect } from "./parts/family.js";
 import { feedForward, GATING_FUNCTIONS, ggufScoring, leadingDenseLayers, routingOf } from "./parts/mixture.js";
 import {
@@ -84,6 +84,7 @@ function write(config: ModelConfig, tensors: Tensors): MetadataValues {
   if (!routing.renormalize) throw inexpressible("The model's norm_topk_prob is false");
   if (routing.scale !== 1) throw inexpressible("The model's routed_scaling_factor is not 1");
   if (!tensors.has(`blk.${layers.length - 1}.exp_probs_b.bias`)) throw inexpressible("The model has no expert_bias");
+  expectNoBiases(tensors);
   return {
     ...convolutionKeys(config, tensors),
     leading_dense_block_count: leadingDenseLayers(config, tensors),

@@ -1,135 +1,25 @@
 // Qwen3.5 and later, dense or a mixture of experts: Gated DeltaNet layers, and gated attention in every few.
+import { add, rmsNorm, type Value } from "@plumbline/ir";
+import { inexpressible } from "../formats/settings.js";
+import type { LayerSpec } from "./parts/config.js";
+import { decoder, LANGUAGE_HEADS } from "./parts/decoder.js";
 import {
-  add,
-  channelsOf,
-  concat,
-  gatedRmsNorm,
-  gdnGates,
-  gdnRecurrence,
-  headsState,
-  l2Norm,
-  linear,
-  type RecurrentHeads,
-  rmsNorm,
-  sigmoidGateMul,
-  split,
-  type Value,
-} from "@plumbline/ir";
-import { inexpressible, type Settings } from "../formats/settings.js";
-import { divisibleInto, recomputed, type Tensor, type Tensors, tensorBytes } from "../formats/tensor.js";
-import { attendHeads, normHeads } from "./parts/blocks.js";
-import { type LayerSpec, layerOf, MAX_HEAD_DIM, type ModelConfig } from "./parts/config.js";
-import { attentionBiases, DECODER, decoder, LANGUAGE_HEADS, QK_NORM_MODULES } from "./parts/decoder.js";
+  DELTA_NET,
+  DELTA_NET_MIXTURE_MODULES,
+  gatedAttention,
+  gatedDeltaNet,
+  readDeltaNet,
+  ropeSectionKeys,
+  unpackDeltaNet,
+} from "./parts/delta-net.js";
 import type { Family, GgufDialect, TransformersDialect } from "./parts/family.js";
-import { unfused } from "./parts/fused.js";
-import { feedForward, ggufSoftmaxRouting, MIXTURE_MODULES, routingOf } from "./parts/mixture.js";
-import {
-  asVector,
-  convolution,
-  ggufHeadKeys,
-  MAX_KEY_DIM,
-  type RecurrentConfig,
-  readGgufHeads,
-  withRates,
-} from "./parts/recurrent.js";
+import { feedForward, ggufSoftmaxRouting, routingOf } from "./parts/mixture.js";
+import { ggufHeadKeys, type RecurrentConfig, readGgufHeads } from "./parts/recurrent.js";
 import type { Weights } from "./parts/weights.js";
 
 const MOE = "qwen35moe";
 
-/** The head of transformers' that a GGUF has in this place: there heads that share a key are neighbours. */
-function sourceHead(head: number, { heads, keyHeads }: RecurrentHeads): number {
-  return (head % keyHeads) * (heads / keyHeads) + Math.floor(head / keyHeads);
-}
-
-/** Reorders the last rows of a matrix, which are `size` for each head. */
-function withRowsTiled(stored: Tensor, size: number, shape: RecurrentHeads): Tensor {
-  const first = stored.rows - size * shape.heads;
-  async function read(firstRow: number, rowCount: number): Promise<Uint8Array> {
-    const bytes = new Uint8Array(tensorBytes({ ...stored, rows: rowCount }));
-    for (let row = firstRow, end = firstRow + rowCount; row < end; ) {
-      const inHead = (row - first) % size;
-      const count = Math.min(end - row, row < first ? first - row : size - inHead);
-      const from = row < first ? row : first + size * sourceHead(Math.floor((row - first) / size), shape) + inHead;
-      bytes.set(await stored.read(from, count), tensorBytes({ ...stored, rows: row - firstRow }));
-      row += count;
-    }
-    return bytes;
-  }
-  return { ...stored, read };
-}
-
-function withColumnsTiled(tensor: Tensor, shape: RecurrentHeads): Tensor {
-  const stored = divisibleInto(tensor, tensor.columns / shape.heads);
-  const headBytes = tensorBytes({ ...stored, rows: 1 }) / shape.heads;
-  async function read(firstRow: number, rowCount: number): Promise<Uint8Array> {
-    const source = await stored.read(firstRow, rowCount);
-    const bytes = new Uint8Array(source.length);
-    for (let run = 0; run < rowCount * shape.heads; run++) {
-      const head = run % shape.heads;
-      const from = (run - head + sourceHead(head, shape)) * headBytes;
-      bytes.set(source.subarray(from, from + headBytes), run * headBytes);
-    }
-    return bytes;
-  }
-  return { ...stored, read };
-}
-
-/** Norms scale by 1 + w, but for the gated one. Value heads are tiled, so that head h takes key h mod the keys. */
-function convert(stored: Tensor, { recurrent: shape }: RecurrentConfig): Tensor {
-  const { name } = stored;
-  if (/(?<!ssm)_norm\.weight$/.test(name)) return recomputed(stored, (values) => values.map((w) => 1 + w));
-  const tensor = withRates(stored);
-  if (shape.heads === shape.keyHeads) return tensor;
-  if (/\.(attn_qkv|attn_gate|ssm_conv1d)\.weight$/.test(name)) return withRowsTiled(tensor, shape.valueDim, shape);
-  if (/\.ssm_(alpha|beta)\.weight$/.test(name)) return withRowsTiled(tensor, 1, shape);
-  return /\.ssm_(a|dt\.bias|out\.weight)$/.test(name) ? withColumnsTiled(tensor, shape) : tensor;
-}
-
-function read(config: Settings, usual: ModelConfig): RecurrentConfig {
-  const recurrent = {
-    heads: config.count("linear_num_value_heads"),
-    keyHeads: config.count("linear_num_key_heads"),
-    keyDim: config.count("linear_key_head_dim", undefined, MAX_KEY_DIM),
-    valueDim: config.count("linear_value_head_dim", undefined, MAX_HEAD_DIM),
-  };
-  return { ...usual, recurrent };
-}
-
-const dense: TransformersDialect<RecurrentConfig> = {
-  defaults: {
-    hidden_size: 4096,
-    num_hidden_layers: 32,
-    num_attention_heads: 16,
-    num_key_value_heads: 4,
-    head_dim: 256,
-    max_position_embeddings: 32768,
-    rms_norm_eps: 1e-6,
-    partial_rotary_factor: 0.25,
-    linear_key_head_dim: 128,
-    linear_value_head_dim: 128,
-    linear_num_key_heads: 16,
-    linear_num_value_heads: 32,
-  },
-  only: { hidden_act: ["silu", "swish"], attn_output_gate: [true] },
-  layerTypes: ["linear_attention", "full_attention"],
-  read,
-  modules: {
-    ...DECODER.modules,
-    ...QK_NORM_MODULES,
-    "layers.#.post_attention_layernorm": "blk.#.post_attention_norm",
-    "layers.#.linear_attn.in_proj_qkv": "blk.#.attn_qkv",
-    "layers.#.linear_attn.in_proj_z": "blk.#.attn_gate",
-    "layers.#.linear_attn.in_proj_b": "blk.#.ssm_beta",
-    "layers.#.linear_attn.in_proj_a": "blk.#.ssm_alpha",
-    "layers.#.linear_attn.conv1d": "blk.#.ssm_conv1d",
-    "layers.#.linear_attn.norm": "blk.#.ssm_norm",
-    "layers.#.linear_attn.out_proj": "blk.#.ssm_out",
-  },
-  parameters: { "layers.#.linear_attn.A_log": "blk.#.ssm_a", "layers.#.linear_attn.dt_bias": "blk.#.ssm_dt.bias" },
-  ignored: /^(model\.)?(visual|mtp)\.|rotary_emb\.(original_)?inv_freq$/,
-  biased: (config) => ["ssm_dt", ...attentionBiases(config)],
-  convert,
-};
+const dense: TransformersDialect<RecurrentConfig> = DELTA_NET;
 
 const mixture: TransformersDialect<RecurrentConfig> = {
   ...dense,
@@ -142,18 +32,11 @@ const mixture: TransformersDialect<RecurrentConfig> = {
     num_experts_per_tok: 8,
   },
   read: (config, usual) => ({
-    ...read(config, usual),
+    ...readDeltaNet(config, usual),
     architecture: MOE,
     routing: routingOf(config, "num_experts", "num_experts_per_tok"),
   }),
-  modules: {
-    ...dense.modules,
-    ...MIXTURE_MODULES,
-    "layers.#.mlp.shared_expert.gate_proj": "blk.#.ffn_gate_shexp",
-    "layers.#.mlp.shared_expert.up_proj": "blk.#.ffn_up_shexp",
-    "layers.#.mlp.shared_expert.down_proj": "blk.#.ffn_down_shexp",
-    "layers.#.mlp.shared_expert_gate": "blk.#.ffn_gate_inp_shexp",
-  },
+  modules: { ...dense.modules, ...DELTA_NET_MIXTURE_MODULES },
 };
 
 const gguf: GgufDialect<RecurrentConfig> = {
@@ -165,63 +48,22 @@ const gguf: GgufDialect<RecurrentConfig> = {
     const dense = { ...usual, recurrent: readGgufHeads(metadata) };
     return usual.architecture === MOE ? { ...dense, routing: ggufSoftmaxRouting(metadata) } : dense;
   },
-  write({ layers, recurrent }, tensors) {
+  write(config, tensors) {
+    const { layers, recurrent } = config;
     const attends = layers.map((_, layer) => tensors.has(`blk.${layer}.attn_q.weight`));
     const interval = attends.indexOf(true) + 1 || layers.length + 1;
     if (attends.some((does, layer) => does !== ((layer + 1) % interval === 0))) {
       throw inexpressible("The model's attention layers are unevenly spaced");
     }
-    const pairs = (layers[0].rope?.rotated ?? 0) / 2;
-    return {
-      ...ggufHeadKeys(recurrent, tensors),
-      full_attention_interval: interval,
-      // Time, height and width take turns over the pairs.
-      "rope.dimension_sections": Int32Array.of(...[2, 1, 0].map((extra) => Math.floor((pairs + extra) / 3)), 0),
-    };
+    return { ...ggufHeadKeys(recurrent, tensors), full_attention_interval: interval, ...ropeSectionKeys(config) };
   },
 };
 
-/** A recurrent layer's `attn_qkv` is read whole. */
-function unpack(tensor: Tensor, config: ModelConfig, stored: Tensors): Tensor[] {
-  return stored.has(`blk.${layerOf(tensor)}.ssm_out.weight`) ? [asVector(tensor)] : unfused(tensor, config, 2);
-}
-
-/** Fixed in transformers, whatever the other norms take. */
-const L2_EPSILON = 1e-6;
-
-function gatedDeltaNet(input: Value, layer: Weights, shape: RecurrentHeads): Value {
-  const { heads, keyHeads, keyDim, valueDim } = shape;
-  const channels = channelsOf(shape);
-  const convolve = convolution(input, layer, "ssm_conv1d", channels);
-  const state = headsState(input.graph, shape).named("state");
-
-  const x = rmsNorm(input, layer.norm("attn_norm"));
-  const mixed = linear(x, layer.projection("attn_qkv", channels), "qkvz").named("qkv");
-  const z = linear(x, layer.projection("attn_gate", heads * valueDim), "qkvz").named("z");
-  const b = linear(x, layer.projection("ssm_beta", heads), "ba").named("b");
-  const a = linear(x, layer.projection("ssm_alpha", heads), "ba").named("a");
-  const qkv = l2Norm(convolve(mixed), 2 * keyHeads, keyDim, L2_EPSILON);
-  const gates = gdnGates(concat(b, a), { rates: layer.get("ssm_a"), bias: layer.get("ssm_dt.bias") });
-  const recalled = gdnRecurrence(qkv, gates, state, shape);
-  const normed = gatedRmsNorm(recalled, z, { ...layer.norm("ssm_norm", valueDim), size: valueDim, gateFirst: false });
-  return linear(normed, layer.projection("ssm_out"), "gdn_out");
-}
-
-/** Each head of the query projection has the query, and then a gate for that head's result. */
-function gatedAttention(input: Value, layer: Weights, spec: LayerSpec): Value {
-  const { heads, kvHeads, headDim } = spec;
-  const x = rmsNorm(input, layer.norm("attn_norm"));
-  const gated = linear(x, layer.projection("attn_q", 2 * heads * headDim), "q");
-  const k = linear(x, layer.projection("attn_k", kvHeads * headDim), "k");
-  const v = linear(x, layer.projection("attn_v", kvHeads * headDim), "v");
-  const q = split(gated, 0, headDim, 2 * headDim).named("queries");
-  const attended = attendHeads(normHeads({ q, k, v }, layer, spec), spec);
-  const gate = split(gated, headDim, headDim, 2 * headDim).named("attn_gate");
-  return linear(sigmoidGateMul(attended, gate), layer.projection("attn_output"), "o");
-}
-
 function block(x: Value, layer: Weights, spec: LayerSpec, config: RecurrentConfig): Value {
-  const mixing = layer.has("attn_q") ? gatedAttention(x, layer, spec) : gatedDeltaNet(x, layer, config.recurrent);
+  const normed = rmsNorm(x, layer.norm("attn_norm"));
+  const mixing = layer.has("attn_q")
+    ? gatedAttention(normed, layer, spec)
+    : gatedDeltaNet(normed, layer, config.recurrent, "silu");
   const mixed = add(x, mixing);
   return add(mixed, feedForward(rmsNorm(mixed, layer.norm("post_attention_norm")), layer, config));
 }
@@ -231,7 +73,7 @@ export default {
   rope: { pairing: "half", sections: true },
   transformers: { qwen3_5: dense, qwen3_5_text: dense, qwen3_5_moe: mixture, qwen3_5_moe_text: mixture },
   gguf,
-  unpack,
+  unpack: unpackDeltaNet,
   body: decoder(block),
   heads: LANGUAGE_HEADS,
 } satisfies Family<RecurrentConfig>;

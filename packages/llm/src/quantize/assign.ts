@@ -8,7 +8,7 @@ import { type Kind, type Mix, STAND_INS } from "./mixes.js";
 
 /** Small tables and gates with more than one row, which llama.cpp reads only as floats. */
 const KEPT_AS_FLOATS =
-  /_norm\.|^position_embd\.|^token_types\.|^cls\.|\.ffn_gate_inp|\.ssm_conv1d\.|\.shortconv\.conv\./;
+  /_norm\.|^position_embd\.|^token_types\.|^cls\.|\.ffn_gate_inp|\.(ssm|ple)_conv1d\.|\.shortconv\.conv\./;
 
 const KINDS: readonly [RegExp, Kind][] = [
   [/^output\./, "head"],

@@ -1,9 +1,8 @@
 // Turns a model that transformers saved into the keys and tensors of a GGUF.
-import { encodeValues } from "@plumbline/codecs";
 import type { StoredModel } from "../checkpoint/checkpoint.js";
 import { type MetadataValues, plainValue, type ShapedTensor } from "../formats/gguf/writer.js";
 import { inexpressible, Settings } from "../formats/settings.js";
-import type { Tensor } from "../formats/tensor.js";
+import { vectorOf } from "../formats/tensor.js";
 import { type LayerSpec, layerOf } from "../models/parts/config.js";
 import { expertKeys, expertsShape } from "../models/parts/experts.js";
 import { epsilonKeyOf, ROPE_TENSORS, type RopeTensors, readGgufConfig } from "../models/parts/from-gguf.js";
@@ -15,7 +14,8 @@ export function asGguf(stored: StoredModel): { metadata: MetadataValues; tensors
   const { architecture, layers } = config;
   const { holds = ["linear", "yarn"] } = family.gguf;
   // The usual keys describe the layers that attend to the whole context.
-  const { heads, kvHeads, headDim, rope } = layers.find(({ window, rope }) => rope && !window) ?? layers[0];
+  const turning = layers.filter(({ rope }) => rope);
+  const { heads, kvHeads, headDim, rope } = turning.find(({ window }) => !window) ?? turning[0] ?? layers[0];
   const scaling = rope?.long ? "longrope" : rope?.scaling?.type;
   if (scaling && !holds.includes(scaling))
     throw inexpressible(`This ${architecture} model has ${scaling} rope scaling`);
@@ -47,7 +47,7 @@ export function asGguf(stored: StoredModel): { metadata: MetadataValues; tensors
   const prefixed = Object.entries(own).map(([key, value]) => [`${architecture}.${key}`, value]);
   return {
     metadata: { "general.architecture": architecture, "general.type": "model", ...Object.fromEntries(prefixed) },
-    tensors: [...Array.from(divisors, divisorTensor), ...shaped],
+    tensors: [...Array.from(divisors, ([name, values]) => vectorOf(name, values)), ...shaped],
   };
 }
 
@@ -94,10 +94,6 @@ function ropeKeys({ rotated, base, scaling, magnitude, long }: RopeSettings, hol
     ...extended(scaling.originalContext, magnitude / yarnMagnitude(scaling.factor)),
     "rope.scaling.yarn_truncate": holdsTruncate ? scaling.truncate : undefined,
   };
-}
-
-function divisorTensor([name, divisors]: [string, Float32Array]): Tensor {
-  return { name, format: "f32", rows: 1, columns: divisors.length, read: async () => encodeValues("f32", divisors) };
 }
 
 function ropeTensors(rope: RopeSettings): [string, Float32Array][] {

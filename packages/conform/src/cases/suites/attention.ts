@@ -14,7 +14,7 @@ const MANY_ROWS = ["0+33", "0+65", "61+35", "5+33,0+1,130+3"];
 const BATCHES = [...ONE_ROW, ...FEW_ROWS, ...MANY_ROWS];
 
 /** It ends with one more row, since only a later step shows what a step has left in the cache. */
-function script(point: { batch: string; fill?: Fill; earlier?: Fill }, random: Random): Script {
+export function script(point: { batch: string; fill?: Fill; earlier?: Fill }, random: Random): Script {
   const { batch, fill = "normal", earlier } = point;
   const steps = withHistory(random, batch, fill, earlier);
   const [{ tokens, position, sequence, pages }] = steps[steps.length - 1];

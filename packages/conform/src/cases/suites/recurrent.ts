@@ -67,6 +67,7 @@ function gatedNorm(scene: Scene, size: number, gateFirst: boolean): ir.Value {
 }
 
 const GATED_CHAINS = {
+  heads: (scene: Scene) => ir.sigmoidGateMul(scene.input(64), ir.repeat(scene.input(4), 16, 1)),
   norm: (scene: Scene) => gatedNorm(scene, 32, false),
   sigmoid: (scene: Scene) => ir.sigmoidGateMul(scene.input(64), ir.split(scene.input(128), 16, 16, 32)),
 };
@@ -81,6 +82,16 @@ export const recurrentCases = [
     shapes: { seam: [45] },
     inputs: { rows: [1, 3, 70] },
     build: ({ seam }, scene) => ir.concat(scene.input(seam), scene.input(257)),
+  }),
+  ...cases("concat.runs", {
+    shapes: { fused: [true, false] },
+    inputs: { rows: [1, 70] },
+    build: (_, scene) => ir.concat(ir.split(scene.input(45), 3, 7, 15), scene.input(270), 3),
+  }),
+  ...cases("repeat", {
+    shapes: { size: [1, 15] },
+    inputs: { rows: [1, 70] },
+    build: ({ size }, scene) => ir.repeat(scene.input(45), 7, size),
   }),
   ...cases("gdn_gates", {
     shapes: { heads: [7] },

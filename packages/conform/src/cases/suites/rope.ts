@@ -12,15 +12,15 @@ const plainCases = cases("rope", {
   script: ({ batch, fill }, random) => [batchOf(random, batch, fill)],
 });
 
-/** Two ropes that differ in nothing else must not share their cosines and sines. */
-const temperatureCases = cases("rope.temperature", {
+/** Ropes that differ in nothing else must not share their cosines and sines. */
+const variantCases = cases("rope.variants", {
   shapes: { length: [16] },
   inputs: { batch: ["15+1", "16+1", "0+33", "32760+8"] },
   build: ({ length }, scene) =>
-    [undefined, { scale: 0.1, length }].map((temperature) =>
-      rope(scene.input(32), { ...ropeOf(16, "adjacent"), temperature }),
+    [{}, { temperature: { scale: 0.1, length } }, { offset: -3 }].map((change) =>
+      rope(scene.input(32), { ...ropeOf(16, "adjacent"), ...change }),
     ),
   script: ({ batch }, random) => [batchOf(random, batch, "normal")],
 });
 
-export const ropeCases = [...plainCases, ...temperatureCases];
+export const ropeCases = [...plainCases, ...variantCases];

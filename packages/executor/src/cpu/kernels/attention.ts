@@ -96,6 +96,8 @@ function bind(nodes: Group, site: Site): Phase[] {
   const radius = biasRadius(node);
   const y = site.place(node.name);
   const q = site.place(node.inputs[0]);
+  const { count = 0, block = 0 } = node.selection ?? {};
+  const chosen = node.selection && site.place(node.inputs[2]);
   const cache = site.cache(node.inputs[1]);
   const headBytes = cacheHeadBytes(node);
   const format = FORMAT_CODES[cacheFormatOf(node)];
@@ -135,6 +137,10 @@ function bind(nodes: Group, site: Site): Phase[] {
       cache.at + head * headBytes,
       format,
       work,
+      Number(node.latent ?? false),
+      chosen ? cell(chosen, row.index) : 0,
+      count,
+      block,
     );
     if (parts > 1) return;
     for (let offset = 0; offset < rows; offset++) finish(row.index + offset, head, states + offset * rowStateBytes, 1);
@@ -192,10 +198,10 @@ export const attention: CpuKernel = {
     });
   },
 
-  // For each query its state, a page's scores, and itself scaled; then a head of a page in f32, and a line of its scales.
+  // For each query its state, a page's scores, and itself scaled; then a head of a page in f32, a line of its scales and one of masks.
   scratchBytes(nodes) {
     const { node, group, tileRows, stateBytes } = shapeOf(nodes);
-    const widened = cacheHeadBytes(node, "f32") + 4 * PAGE_TOKENS;
+    const widened = 4 * PAGE_TOKENS * (node.headDim + roundUp(node.valueDim, PAGE_TOKENS) + 2);
     return aligned(tileRows * group * stateBytes) + tileRows * group * 4 * (PAGE_TOKENS + node.headDim) + widened;
   },
 

@@ -3,13 +3,14 @@ import { elementwiseOps } from "@plumbline/ir/internal";
 import { type FusionRule, maybe } from "../../plan/target.js";
 import { attention } from "./attention.js";
 import { experts } from "./experts.js";
+import { indexer } from "./indexer.js";
 import type { CpuKernel } from "./kernel.js";
 import { project } from "./project.js";
 import { recurrent } from "./recurrent.js";
 import { rows } from "./rows.js";
 import { sample } from "./sample.js";
 
-export const KERNELS: readonly CpuKernel[] = [project, experts, attention, recurrent, sample, rows];
+export const KERNELS: readonly CpuKernel[] = [project, experts, attention, indexer, recurrent, sample, rows];
 
 export function kernelNamed(id: string): CpuKernel {
   return KERNELS.find((kernel) => kernel.id === id) as CpuKernel;

@@ -61,6 +61,17 @@ const rmsNorm: RowOp<NodeOf<"rms_norm" | "final_norm" | "qk_norm">> = {
   },
 };
 
+function onStreams(kernel: "addToStreams" | "gateStreams"): RowOp<NodeOf<"stream_add" | "stream_gate">> {
+  return {
+    declare: inF32,
+    bind({ name, inputs, width, streams }, site) {
+      const [y, a, b, c] = [name, ...inputs].map((each) => site.place(each));
+      return (_, row) =>
+        site.wasm[kernel](cell(y, row), cell(a, row), cell(b, row), cell(c, row), width / streams, streams);
+    },
+  };
+}
+
 const ROW_OPS = {
   ...forElementwise(elementwise),
   rms_norm: rmsNorm,
@@ -221,12 +232,61 @@ const ROW_OPS = {
     declare: () => [pipelineOf("concat", { move: "f32" })],
     bind(node, site) {
       const [y, a, b] = [node.name, ...node.inputs].map((name) => site.place(name));
+      const { seam, runs = 1, width } = node;
+      const rest = width / runs - seam;
       return (_, row) => {
-        site.wasm.copy(cell(y, row), cell(a, row), a.rowBytes);
-        site.wasm.copy(cell(y, row, node.seam), cell(b, row), b.rowBytes);
+        for (let run = 0; run < runs; run++) {
+          site.wasm.copy(cell(y, row, run * (seam + rest)), cell(a, row, run * seam), 4 * seam);
+          site.wasm.copy(cell(y, row, run * (seam + rest) + seam), cell(b, row, run * rest), 4 * rest);
+        }
       };
     },
   },
+
+  repeat: {
+    declare: () => [pipelineOf("repeat", { move: "f32" })],
+    bind(node, site) {
+      const [y, x] = ends(node, site);
+      const { size, times, width } = node;
+      return (_, row) => site.wasm.repeat(cell(y, row), cell(x, row), width / times, size, times);
+    },
+  },
+
+  index_select: {
+    declare: () => [pipelineOf("index_select", { score: "f32" })],
+    bind(node, site) {
+      const [y, x] = ends(node, site);
+      return (batch, row) => {
+        const whole = Math.min(node.blocks, Math.floor((batch.tokens[row].position + 1) / node.block));
+        site.wasm.checkFinite(cell(x, row), whole);
+        site.wasm.selectBlocks(cell(y, row), cell(x, row), whole, node.width);
+      };
+    },
+  },
+
+  grouped_rms_norm: {
+    declare: inF32,
+    bind(node, site) {
+      const [y, x] = ends(node, site);
+      const { size, epsilon } = node;
+      const weight = site.vector(node.weight);
+      return (_, row) => {
+        for (let at = 0; at < node.width; at += size) {
+          site.wasm.rmsNorm(cell(y, row, at), cell(x, row, at), size, weight + 4 * at, size, epsilon);
+        }
+      };
+    },
+  },
+
+  stream_mix: {
+    declare: inF32,
+    bind({ name, inputs, width, streams }, site) {
+      const [y, x, gates] = [name, ...inputs].map((each) => site.place(each));
+      return (_, row) => site.wasm.mixStreams(cell(y, row), cell(x, row), cell(gates, row), width, streams);
+    },
+  },
+  stream_add: onStreams("addToStreams"),
+  stream_gate: onStreams("gateStreams"),
 
   gdn_gates: {
     declare: inF32,
@@ -277,7 +337,7 @@ const ROW_OPS = {
     declare: () => CACHE_FORMATS.map((cache) => pipelineOf("kv_write", { cache })),
     bind(node, site) {
       const { headDim, valueDim } = node;
-      const [k, v] = node.inputs.map((name) => site.place(name));
+      const [k, v = k] = node.inputs.map((name) => site.place(name));
       const { pool, at: cache } = site.cache(node.name);
       const offsets = site.bank.pageOffsets[pool];
       const headBytes = cacheHeadBytes(node);

@@ -73,3 +73,10 @@ export function routesRow(experts: number, used: number, shift: number): Float32
     row[route] = (Math.floor((route * experts) / used) + shift * (experts - 1)) % experts;
   return row;
 }
+
+/** Blocks spread evenly over those that end at or before a position. */
+export function selectionRow({ block, count }: { block: number; count: number }, position: number): Float32Array {
+  const whole = Math.floor((position + 1) / block);
+  const listed = Math.min(whole, count);
+  return new Float32Array(count).map((_, i) => (i < listed ? Math.floor((i * whole) / listed) : 0));
+}

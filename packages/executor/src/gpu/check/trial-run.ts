@@ -1,7 +1,7 @@
 import { hasTrait, isOp, type NodeOf, opsWith, weightsOf } from "@plumbline/ir";
 import { type OpWith, yieldsTokens } from "@plumbline/ir/internal";
 import { PAGE_TOKENS, type Span } from "../../backend/backend.js";
-import { isScaled } from "../../backend/cache-format.js";
+import { isScaled, readsCache } from "../../backend/cache-format.js";
 import { type State, stateFormatOf, stateName, stateWords } from "../../backend/recurrence.js";
 import { times } from "../../base/counting.js";
 import { mix } from "../../base/gumbel.js";
@@ -23,7 +23,16 @@ import { StateLayout } from "../layouts/state.js";
 import { BLOCK } from "../packing.js";
 import type { GpuRunner, GroupRun, Piece } from "../runner.js";
 import { RowCodec } from "./codec.js";
-import { CODE_SCALE, coarseRow, coarseScale, denseRow, logitsRow, routesRow, sparseRow } from "./inputs.js";
+import {
+  CODE_SCALE,
+  coarseRow,
+  coarseScale,
+  denseRow,
+  logitsRow,
+  routesRow,
+  selectionRow,
+  sparseRow,
+} from "./inputs.js";
 import { chosenRows, dependsOnPlace, type Trial } from "./trials.js";
 import type { WeightSample } from "./weights.js";
 
@@ -180,16 +189,21 @@ export class TrialRun {
           : fillOf(pattern)(node.width, mix(mix(seed + index) + pattern)),
       ),
     );
-    for (const row of rows) row.values.set(name, patterns[this.#patternOf(row)]);
+    // Which blocks there are to choose depends on the position.
+    const attention = group.nodes.find((each) => isOp(each, "paged_attention"));
+    const selection = attention?.inputs[2] === name && attention.selection;
+    for (const row of rows) {
+      row.values.set(name, selection ? given(selectionRow(selection, row.position)) : patterns[this.#patternOf(row)]);
+    }
     const { piece, codec } = this.#stored(node);
-    const values = rows.map((row) => patterns[this.#patternOf(row)].values);
+    const values = rows.map((row) => (row.values.get(name) as Bounded).values);
     return written(piece, (data) => codec.encode(data, values, node.op === "act_quant:f16" ? 2 : CODE_SCALE));
   }
 
   /** Gives attention a key and a value at every position: windows on one long row, which is quick to make. */
   #fillCache(): Write[] {
     const { group, span, seed } = this.trial;
-    const attention = group.nodes.find(({ op }) => op === "paged_attention");
+    const attention = group.nodes.find(readsCache);
     if (!attention) return [];
     const writer = this.nodes.get(attention.inputs[1]) as Cache;
     const layout = new CacheLayout(writer);

@@ -108,10 +108,15 @@ function pooledSpan(span: Span, limits: Limits): Span {
   return { ...span, tokens: times(rows, () => 0), position: 0, pages: blockTable(rows), secondPart: 1 };
 }
 
-/** The keys in a group's sliding window, if a context can outgrow it: only a longer one tries its edge. */
+function keysInReach(node: PlannedNode): number {
+  if (node.op === "index_select") return node.width * node.block;
+  if (node.op !== "paged_attention") return 0;
+  return node.selection ? node.selection.count * node.selection.block : reachOf(node.mask).before + 1;
+}
+
+/** The keys in a group's sliding window or its selection, if a context can outgrow it: only a longer one tries its edge. */
 function slidingKeys({ nodes }: Group, limits: Limits): number {
-  const attention = nodes.find((node) => isOp(node, "paged_attention"));
-  const window = attention ? reachOf(attention.mask).before + 1 : 0;
+  const window = Math.max(...nodes.map(keysInReach));
   return window < longestContext(limits) ? window : 0;
 }
 

@@ -49,6 +49,7 @@ interface Attention {
 
 function attentionOf(group: Group): Attention | undefined {
   const node = group.nodes.find((each) => isOp(each, "paged_attention")) as Attention["node"];
+  if (node.latent || node.selection) return undefined;
   const write = group.nodes.find((each) => isOp(each, "kv_write"));
   const last = group.nodes[group.nodes.length - 1];
   const query = headPath(group, node.inputs[0], node.heads * node.headDim, node.headDim);

@@ -1,8 +1,8 @@
 import { type Expr, wgsl } from "@plumbline/ir";
 import { PAGE_TOKENS } from "../../backend/backend.js";
-import { cacheFormatOf, isScaled, SCALED_RUN } from "../../backend/cache-format.js";
+import { type CacheUser, cacheFormatOf, isScaled, SCALED_RUN } from "../../backend/cache-format.js";
 import type { PlannedNode } from "../../plan/plan.js";
-import { CacheLayout, type CachePart, type CacheUser } from "../layouts/kv-cache.js";
+import { CacheLayout, type CachePart } from "../layouts/kv-cache.js";
 import type { Io } from "../site.js";
 import { QUADS, quantize } from "./activations.js";
 import { isNonFinite, magnitudeBits, type Quad, type U32 } from "./arithmetic.js";
@@ -39,6 +39,8 @@ export interface CacheEntry {
   /** The index of its first quad, and of its first word of scales. */
   readonly codes: U32;
   readonly scales: U32;
+  /** For a value that is the end of a key: the quad of the key at which it starts. */
+  readonly skipped?: number;
 }
 
 /** One head's keys and values, in the sequence of one row. */
@@ -62,6 +64,9 @@ export class HeadCache {
 
   /** Neighbouring positions can share one `pageStart`. */
   entry(part: CachePart, position: U32, pageStart = this.pageStart(position)): CacheEntry {
+    if (part === "value" && "latent" in this.node && this.node.latent) {
+      return { ...this.entry("key", position, pageStart), skipped: this.layout.quads.key - this.layout.quads.value };
+    }
     const token = position.mod(PAGE_TOKENS);
     const codes = this.io.k.let(`${part}Start`, this.layout.codes[part].index({ token }, pageStart));
     return { part, codes, scales: this.layout.scales[part].index({ token }, pageStart) };
@@ -76,7 +81,8 @@ export class HeadCache {
   }
 
   /** Issues the load; the result is widened where it is used. */
-  load(entry: CacheEntry, quad: U32): Quad {
+  load(entry: CacheEntry, own: U32): Quad {
+    const quad = entry.skipped ? own.add(entry.skipped) : own;
     const { io } = this;
     const { k } = io;
     const { format } = this.layout;

@@ -4,7 +4,7 @@ import { declaring } from "../../backend/declare.js";
 import { ceilDiv, times } from "../../base/counting.js";
 import type { GpuKernel, Io } from "../site.js";
 import { inputRun, QUADS, storeQuad, storeQuantized, TO_INT8, vectorOf } from "./activations.js";
-import { type F32, type Quad, sigmoid, softplus, type U32 } from "./arithmetic.js";
+import { type F32, type Quad, sigmoid, softplus, sumOf, type U32 } from "./arithmetic.js";
 import { applyFormula, FORMULAS } from "./formulas.js";
 
 const { exp, max, min, select, vec4f } = wgsl;
@@ -26,8 +26,29 @@ function compute(io: Io, node: Node, column: U32, operand: Operand): F32 {
       return operand(0, column.div(size).mul(stride).add(column.mod(size).add(first)));
     }
     case "concat": {
-      const { seam } = node;
-      return select(operand(1, max(column, seam).sub(seam)), operand(0, min(column, seam - 1)), column.lt(seam));
+      const { seam, runs = 1, width } = node;
+      const size = width / runs;
+      const place = runs > 1 ? column.mod(size) : column;
+      const inRun = (at: U32, length: number): U32 => (runs > 1 ? at.add(column.div(size).mul(length)) : at);
+      const second = operand(1, inRun(max(place, seam).sub(seam), size - seam));
+      return select(second, operand(0, inRun(min(place, seam - 1), seam)), place.lt(seam));
+    }
+    case "repeat":
+      return operand(
+        0,
+        column
+          .div(node.size * node.times)
+          .mul(node.size)
+          .add(column.mod(node.size)),
+      );
+    case "stream_mix": {
+      const places = times(node.streams, (stream) => column.add(stream * node.width));
+      return sumOf(places.map((place) => sigmoid(io.k, operand(1, place)).mul(operand(0, place))));
+    }
+    case "stream_add": {
+      const size = node.width / node.streams;
+      const share = sigmoid(io.k, operand(2, column.div(size))).mul(2);
+      return operand(0, column).add(share.mul(operand(1, column.mod(size))));
     }
     case "gdn_gates": {
       const heads = node.width / 2;
@@ -72,12 +93,15 @@ function apply(io: Io): void {
 /** Gates, and the ops that only move values, in any chain. */
 export const gatesKernel: GpuKernel = {
   id: "gates",
-  ops: ["split", "concat", "gdn_gates"],
+  ops: ["split", "concat", "repeat", "gdn_gates", "stream_mix", "stream_add"],
   declare: declaring({
     ...FORMULAS,
     split: { move: "f32" },
     concat: { move: "f32" },
+    repeat: { move: "f32" },
     gdn_gates: { compute: "f32" },
+    stream_mix: { compute: "f32" },
+    stream_add: { compute: "f32" },
     act_quant: TO_INT8,
   }),
   accepts: ({ outputs }) => outputs.length === 1,

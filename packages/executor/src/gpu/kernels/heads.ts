@@ -39,7 +39,8 @@ export function headPath({ nodes }: Group, name: string, width: number, size?: n
 
 /** The paths of a `kv_write`'s keys and values. */
 export function cachePaths(group: Group, write: NodeOf<"kv_write">): (HeadPath | undefined)[] {
-  return [write.headDim, write.valueDim].map((size, i) => headPath(group, write.inputs[i], write.heads * size, size));
+  const sizes = [write.headDim, write.valueDim];
+  return write.inputs.map((name, i) => headPath(group, name, write.heads * sizes[i], sizes[i]));
 }
 
 /**

@@ -1,6 +1,7 @@
 import type { Capabilities } from "../device.js";
 import type { GpuKernel } from "../site.js";
 import { argmaxKernel } from "./argmax.js";
+import { attentionGatherKernels } from "./attention-gather.js";
 import { attentionMatrixKernels } from "./attention-matrix.js";
 import { attentionRowKernel } from "./attention-row.js";
 import { attentionTileKernel } from "./attention-tile.js";
@@ -10,6 +11,7 @@ import { emulateKernel } from "./emulate.js";
 import { gatesKernel } from "./gates.js";
 import { gemvKernel } from "./gemv.js";
 import { headsKernel } from "./heads.js";
+import { indexScoresKernel, indexSelectKernel } from "./indexer.js";
 import { matrixTileKernels } from "./matrix-tile.js";
 import { blendKernel, receiveKernel, topKKernel } from "./mixture.js";
 import { poolKernel } from "./pool.js";
@@ -26,9 +28,12 @@ export function gpuKernels(capabilities: Capabilities): GpuKernel[] {
     gemvKernel(capabilities),
     ...matrixTileKernels(capabilities),
     tileKernel(capabilities),
+    ...attentionGatherKernels,
     attentionRowKernel,
     ...attentionMatrixKernels(capabilities),
     attentionTileKernel,
+    indexScoresKernel,
+    indexSelectKernel,
     headsKernel,
     rowKernel,
     poolKernel,

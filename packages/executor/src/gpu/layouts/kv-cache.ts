@@ -1,15 +1,20 @@
-import type { NodeOf } from "@plumbline/ir";
 import type { CacheFormat } from "@plumbline/vocab/internal";
 import { PAGE_TOKENS } from "../../backend/backend.js";
-import { CODE_BYTES, cacheFormatOf, isScaled, SCALED_RUN, scaleWords } from "../../backend/cache-format.js";
+import {
+  type CacheUser,
+  CODE_BYTES,
+  cacheFormatOf,
+  isScaled,
+  SCALED_RUN,
+  scaleWords,
+  storedValueDim,
+} from "../../backend/cache-format.js";
 import { ceilDiv } from "../../base/counting.js";
-import type { PlannedNode } from "../../plan/plan.js";
 import { BLOCK } from "../packing.js";
 import { type CodedRows, Strided } from "./strided.js";
 
 export const CACHE_PARTS = ["key", "value"] as const;
 export type CachePart = (typeof CACHE_PARTS)[number];
-export type CacheUser = NodeOf<"kv_write" | "paged_attention"> & PlannedNode;
 
 /**
  * A KV cache on the GPU. An element holds one quad, which in a scaled format is one word, as a run's scales are.
@@ -33,9 +38,9 @@ export class CacheLayout {
     this.sizes = { key: node.headDim, value: node.valueDim };
     this.quads = { key: ceilDiv(node.headDim, 4), value: ceilDiv(node.valueDim, 4) };
     const keys = new Strided({ quad: this.quads.key, token });
-    const values = new Strided({ token, quad: this.quads.value }, keys.end);
+    const values = new Strided({ token, quad: ceilDiv(storedValueDim(node), 4) }, keys.end);
     const keyScales = new Strided({ run: scaleWords(this.format, node.headDim), token }, values.end);
-    const valueScales = new Strided({ run: scaleWords(this.format, node.valueDim), token }, keyScales.end);
+    const valueScales = new Strided({ run: scaleWords(this.format, storedValueDim(node)), token }, keyScales.end);
     this.codes = { key: keys, value: values };
     this.scales = { key: keyScales, value: valueScales };
     this.shares = new Strided({ page: 1, head: this.heads, element: valueScales.end });

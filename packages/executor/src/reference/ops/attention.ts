@@ -41,10 +41,20 @@ function isHalf({ pipeline }: Partial<PlannedNode>, step: "scores" | "softmax"):
 }
 
 /** The `cacheIndex` of each key that a row attends to. */
-function visibleKeys(node: Attention, span: Span, position: number): number[] {
+function visibleKeys(node: Attention, span: Span, position: number, chosen?: Float32Array): number[] {
+  const { after } = reachOf(node.mask);
   const first = firstKey(node, position);
-  const last = Math.min(span.position + span.tokens.length - 1, position + reachOf(node.mask).after);
-  return Array.from({ length: last + 1 - first }, (_, index) => cacheIndex(node, span, first + index));
+  const last = Math.min(span.position + span.tokens.length - 1, position + after);
+  const reached = Array.from({ length: last + 1 - first }, (_, index) => first + index);
+  return selected(node, reached, chosen).map((key) => cacheIndex(node, span, key));
+}
+
+/** Of the positions from 0 to a row's own, those in a chosen block or past the last whole one. */
+function selected({ selection }: Attention, positions: number[], chosen?: Float32Array): number[] {
+  if (!selection || !chosen) return positions;
+  const whole = Math.floor(positions.length / selection.block);
+  const blocks = new Set([...chosen.subarray(0, whole), whole]);
+  return positions.filter((position) => blocks.has(Math.floor(position / selection.block)));
 }
 
 function capped({ softcap }: Attention, score: number): number {
@@ -188,9 +198,13 @@ function historyOf<Value>(
   node: Attention,
   { caches }: Context<Value>,
   { span, position }: Row<Value>,
+  chosen: Float32Array | undefined,
+  part: (key: Value, start: number, length: number) => Value,
 ): CacheEntry<Value>[] {
   const cache = caches.get(node.inputs[1]) ?? [];
-  return visibleKeys(node, span, position).map((index) => cache[index]);
+  const entries = visibleKeys(node, span, position, chosen).map((index) => cache[index]);
+  const { latent, headDim, valueDim } = node;
+  return latent ? entries.map(({ key }) => ({ key, value: part(key, headDim - valueDim, valueDim) })) : entries;
 }
 
 function sinksOf({ sinks }: Attention, { weights }: Context<unknown>): Float32Array | undefined {
@@ -206,23 +220,16 @@ function biasOf(node: Attention, { weights }: Context<unknown>, { position }: Ro
 }
 
 export const attentionOp: ReferenceOp<"paged_attention"> = {
-  compute: rowByRow((node, [query], context, row) =>
-    attention(
-      node,
-      isHalf(node, "scores") ? query.map(roundToF16) : query,
-      historyOf(node, context, row),
-      sinksOf(node, context),
-      biasOf(node, context, row),
-    ),
-  ),
-  bound: rowByRow((node, [query], context, row) =>
-    attentionBound(
-      node,
-      isHalf(node, "scores") ? asHalves(query, query.values.map(roundToF16)) : query,
-      historyOf(node, context, row),
-      sinksOf(node, context),
-      context.chosenHeads?.(node),
-      biasOf(node, context, row),
-    ),
-  ),
+  compute: rowByRow((node, [query, , chosen], context, row) => {
+    const history = historyOf(node, context, row, chosen, (key, start) => key.subarray(start));
+    const taken = isHalf(node, "scores") ? query.map(roundToF16) : query;
+    return attention(node, taken, history, sinksOf(node, context), biasOf(node, context, row));
+  }),
+  bound: rowByRow((node, [query, , chosen], context, row) => {
+    if (chosen?.errors.some((error) => error > 0)) return unknown(node.width);
+    const history = historyOf(node, context, row, chosen?.values, slice);
+    const [sinks, bias] = [sinksOf(node, context), biasOf(node, context, row)];
+    const taken = isHalf(node, "scores") ? asHalves(query, query.values.map(roundToF16)) : query;
+    return attentionBound(node, taken, history, sinks, context.chosenHeads?.(node), bias);
+  }),
 };

@@ -12,11 +12,12 @@ import { embedOp } from "./embed.js";
 import { expertMatmulOp } from "./expert-matmul.js";
 import { gatedRmsNormOp } from "./gated-rms-norm.js";
 import { gdnGatesOp } from "./gdn-gates.js";
+import { indexScoresOp, indexSelectOp } from "./indexer.js";
 import { kvWriteOp } from "./kv-write.js";
 import { l2NormOp } from "./l2-norm.js";
 import { layerNormOp } from "./layer-norm.js";
 import { matmulOp } from "./matmul.js";
-import { concatOp, copyOp, receiveOp, splitOp } from "./moves.js";
+import { concatOp, copyOp, receiveOp, repeatOp, splitOp } from "./moves.js";
 import { poolOp } from "./pool.js";
 import { gdnRecurrenceOp, ssmUpdateOp } from "./recurrence.js";
 import { rmsNormOp } from "./rms-norm.js";
@@ -24,6 +25,7 @@ import { ropeOp } from "./rope.js";
 import { sampleOp } from "./sample.js";
 import { scaleOp } from "./scale.js";
 import { stateSnapshotOp } from "./state.js";
+import { groupedRmsNormOp, streamAddOp, streamGateOp, streamMixOp } from "./streams.js";
 import { topKOp } from "./top-k.js";
 
 /** A new op does not compile until it has an entry. */
@@ -55,6 +57,13 @@ const REFERENCE_OPS: { readonly [Op in BaseOp]: ReferenceOp<Op> } = {
   ssm_update: ssmUpdateOp,
   split: splitOp,
   concat: concatOp,
+  repeat: repeatOp,
+  grouped_rms_norm: groupedRmsNormOp,
+  stream_mix: streamMixOp,
+  stream_add: streamAddOp,
+  stream_gate: streamGateOp,
+  index_scores: indexScoresOp,
+  index_select: indexSelectOp,
   copy: copyOp,
   pool: poolOp,
   receive: receiveOp,

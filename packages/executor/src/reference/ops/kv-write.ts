@@ -44,7 +44,7 @@ function cacheRuns(node: CacheWriter, width: number): { start: number; end: numb
   return runs;
 }
 
-function kvWrite(node: CacheWriter, key: Float32Array, value: Float32Array): CacheEntry {
+function kvWrite(node: CacheWriter, key: Float32Array, value: Float32Array = new Float32Array()): CacheEntry {
   const round = CACHE_ROUNDINGS[cacheFormatOf(node)];
   const stored = (row: Float32Array): Float32Array => {
     const out = new Float32Array(row.length);
@@ -74,7 +74,7 @@ const CACHE_BOUNDS: Record<CacheFormat, (run: Bounded) => Bounded> = {
   fp8: asFp8,
 };
 
-function kvWriteBound(node: CacheWriter, key: Bounded, value: Bounded): CacheEntry<Bounded> {
+function kvWriteBound(node: CacheWriter, key: Bounded, value = unknown(0)): CacheEntry<Bounded> {
   const bound = CACHE_BOUNDS[cacheFormatOf(node)];
   const stored = (row: Bounded): Bounded => {
     const out = unknown(row.values.length);
@@ -89,7 +89,7 @@ function kvWriteBound(node: CacheWriter, key: Bounded, value: Bounded): CacheEnt
 }
 
 function writing<Value>(
-  entryOf: (node: CacheWriter, key: Value, value: Value) => CacheEntry<Value>,
+  entryOf: (node: CacheWriter, key: Value, value?: Value) => CacheEntry<Value>,
 ): Rule<"kv_write", Value> {
   return (node, rows, { caches }) => {
     const cache = caches.get(node.name) ?? [];

@@ -26,10 +26,42 @@ export const splitOp: ReferenceOp<"split"> = {
   })),
 };
 
-export const concatOp: ReferenceOp<"concat"> = {
-  compute: rowByRow((_, [a, b]) => concat(a, b)),
-  bound: rowByRow((_, [a, b]) => concatBound(a, b)),
-};
+/** An op whose result has, in each place, the value that `sourceOf` numbers among its operands side by side. */
+function gathering<Op extends "concat" | "repeat">(
+  sourceOf: (node: NodeOf<Op>, index: number) => number,
+): ReferenceOp<Op> {
+  const gathered = (node: NodeOf<Op> & { width: number }, operands: readonly Iterable<number>[]): number[] => {
+    const all = operands.flatMap((operand) => [...operand]);
+    return Array.from({ length: node.width }, (_, index) => all[sourceOf(node, index)]);
+  };
+  return {
+    compute: rowByRow((node, inputs) => Float32Array.from(gathered(node, inputs))),
+    bound: rowByRow((node, inputs) => ({
+      values: Float32Array.from(
+        gathered(
+          node,
+          inputs.map(({ values }) => values),
+        ),
+      ),
+      errors: Float64Array.from(
+        gathered(
+          node,
+          inputs.map(({ errors }) => errors),
+        ),
+      ),
+    })),
+  };
+}
+
+export const concatOp = gathering<"concat">(({ seam, runs = 1, width }, index) => {
+  const size = width / runs;
+  const [run, place] = [Math.floor(index / size), index % size];
+  return place < seam ? run * seam + place : runs * seam + run * (size - seam) + place - seam;
+});
+
+export const repeatOp = gathering<"repeat">(
+  ({ size, times }, index) => Math.floor(index / (size * times)) * size + (index % size),
+);
 
 /** A copy is of the row itself, which is in both row sets. */
 export const copyOp: ReferenceOp<"copy"> = { compute: rowByRow((_, [x]) => x), bound: rowByRow((_, [x]) => x) };

@@ -4,7 +4,7 @@ import { type ReferenceOp, type Row, rowByRow } from "../op.js";
 
 /** The position that turns a pair, for a row that has one position or one for each axis. */
 function positionOf({ rope }: NodeOf<"rope">, place: readonly number[], pair: number): number {
-  return place.length > 1 && rope.axes ? place[rope.axes[pair]] : place[0];
+  return (place.length > 1 && rope.axes ? place[rope.axes[pair]] : place[0]) + (rope.offset ?? 0);
 }
 
 function magnitudeAt({ rope: { magnitude, temperature } }: NodeOf<"rope">, [position]: readonly number[]): number {

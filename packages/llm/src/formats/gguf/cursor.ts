@@ -1,5 +1,5 @@
 import { corrupt } from "../../hub/files.js";
-import { ARRAY, SCALARS, STRING } from "./types.js";
+import { ARRAY, SCALARS, STRING, UINT64 } from "./types.js";
 
 const MAX_NESTING = 8;
 
@@ -53,7 +53,13 @@ export class Cursor {
       return get(this.#view, this.take(bytes));
     }
     const itemType = this.u32();
-    return Array.from({ length: this.u64() }, () => this.value(itemType));
+    return Array.from({ length: this.u64() }, () => (itemType === UINT64 ? this.#exactU64() : this.value(itemType)));
+  }
+
+  /** In decimal, if no number holds it: a hash's multiplier needs every bit. */
+  #exactU64(): number | string {
+    const value = this.#view.getBigUint64(this.take(8), true);
+    return value > Number.MAX_SAFE_INTEGER ? String(value) : Number(value);
   }
 
   /** Steps over `count` values without making any, so a vocabulary costs nothing until it is asked for. */

@@ -17,6 +17,7 @@ export const FLOAT32 = 6;
 export const BOOL = 7;
 export const STRING = 8;
 export const ARRAY = 9;
+export const UINT64 = 10;
 
 interface Scalar {
   readonly bytes: number;
@@ -33,7 +34,7 @@ export const SCALARS: Readonly<Record<number, Scalar | undefined>> = {
   [INT32]: { bytes: 4, get: (view, at) => view.getInt32(at, true) },
   [FLOAT32]: { bytes: 4, get: (view, at) => view.getFloat32(at, true) },
   [BOOL]: { bytes: 1, get: (view, at) => view.getUint8(at) !== 0 },
-  10: { bytes: 8, get: (view, at) => Number(view.getBigUint64(at, true)) },
+  [UINT64]: { bytes: 8, get: (view, at) => Number(view.getBigUint64(at, true)) },
   11: { bytes: 8, get: (view, at) => Number(view.getBigInt64(at, true)) },
   12: { bytes: 8, get: (view, at) => view.getFloat64(at, true) },
 };

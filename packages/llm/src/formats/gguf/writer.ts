@@ -1,6 +1,6 @@
 import { storageOf } from "@plumbline/codecs";
 import { rowRuns, type Tensor, tensorBytes } from "../tensor.js";
-import { ARRAY, alignUp, BOOL, DEFAULT_ALIGNMENT, FLOAT32, INT32, STRING, UINT32 } from "./types.js";
+import { ARRAY, alignUp, BOOL, DEFAULT_ALIGNMENT, FLOAT32, INT32, STRING, UINT32, UINT64 } from "./types.js";
 
 const VERSION = 3;
 
@@ -12,6 +12,7 @@ export type MetadataValue =
   | string[]
   | Int32Array
   | Float32Array
+  | BigUint64Array
   | { readonly f32: number }
   | { readonly flags: readonly boolean[] }
   | { readonly stored: Uint8Array };
@@ -22,6 +23,7 @@ export type MetadataValues = Readonly<Record<string, MetadataValue | undefined>>
 export function plainValue(value: MetadataValue | undefined): unknown {
   if (typeof value !== "object" || "stored" in value) return value;
   if ("flags" in value) return value.flags;
+  if (value instanceof BigUint64Array) return Array.from(value, String);
   return "f32" in value ? value.f32 : [...value];
 }
 
@@ -72,6 +74,7 @@ function typed(value: MetadataValue): Uint8Array[] {
   if ("flags" in value) return [u32(ARRAY), u32(BOOL), u64(value.flags.length), Uint8Array.from(value.flags, Number)];
   if ("stored" in value) return [value.stored];
   if (Array.isArray(value)) return [u32(ARRAY), u32(STRING), u64(value.length), strings(value)];
+  if (value instanceof BigUint64Array) return [u32(ARRAY), u32(UINT64), u64(value.length), bytesOf(value)];
   return [u32(ARRAY), u32(value instanceof Int32Array ? INT32 : FLOAT32), u64(value.length), bytesOf(value)];
 }
 

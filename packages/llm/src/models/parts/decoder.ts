@@ -1,6 +1,7 @@
 // What most decoder-only transformers share: transformers' names and fields, and the outline of the graph.
 import { add, finalNorm, lmHead, rmsNorm, type Value } from "@plumbline/ir";
-import type { Settings } from "../../formats/settings.js";
+import { inexpressible, type Settings } from "../../formats/settings.js";
+import type { Tensors } from "../../formats/tensor.js";
 import { attention, type Block, embedTokens, gatedFeedForward, headRows, stack } from "./blocks.js";
 import { type LayerSpec, type ModelConfig, withLayers } from "./config.js";
 import type { Family, HeadGraphs, TransformersDialect } from "./family.js";
@@ -15,6 +16,12 @@ export const QK_NORM_MODULES = {
 
 export function attentionBiases(config: Settings): string[] {
   return config.flag("attention_bias") ? ATTENTION_MODULES : [];
+}
+
+/** For a family whose projections have no biases in llama.cpp, which refuses a file with a tensor too many. */
+export function expectNoBiases(tensors: Tensors): void {
+  const bias = [...tensors.keys()].find((name) => /\.(attn_\w+|shortconv\.\w+)\.bias$/.test(name));
+  if (bias) throw inexpressible(`The model has ${bias}`);
 }
 
 export const DECODER = {

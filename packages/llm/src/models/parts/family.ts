@@ -4,8 +4,14 @@ import type { MetadataValues, ShapedTensor } from "../../formats/gguf/writer.js"
 import type { Settings } from "../../formats/settings.js";
 import type { GgufMetadata } from "../../formats/source.js";
 import type { Tensor, Tensors } from "../../formats/tensor.js";
+import type { ModelFile } from "../../hub/files.js";
 import type { ModelConfig } from "./config.js";
 import type { Weights } from "./weights.js";
+
+interface Unfinished<Config> {
+  readonly config: Config;
+  readonly tensors: readonly Tensor[];
+}
 
 /** How transformers stores one `model_type`. */
 export interface TransformersDialect<Config extends ModelConfig = ModelConfig> {
@@ -37,6 +43,8 @@ export interface TransformersDialect<Config extends ModelConfig = ModelConfig> {
   biased(config: Settings): readonly string[];
   /** Gives a tensor, under its canonical name, the values and the order that a GGUF stores. */
   convert?(tensor: Tensor, config: Config): Tensor | Tensor[];
+  /** The last changes, which need all the converted tensors at once, or integers from the files. */
+  finish?(model: Unfinished<Config>, settings: Settings, files: readonly ModelFile[]): Promise<Unfinished<Config>>;
 }
 
 /** How a GGUF stores a family. Its tensor names are the canonical ones, and keys are given without their prefix. */
@@ -89,7 +97,7 @@ export interface Family<Config extends ModelConfig = ModelConfig> {
   readonly gguf: GgufDialect<Config>;
   /** Turns a stored tensor into those that the graph reads. By default only a fused `attn_qkv` is parted. */
   unpack?(tensor: Tensor, config: Config, stored: Tensors): Tensor[];
-  /** The graph from the tokens to the rows that a head reads. */
-  body(graph: GraphBuilder, weights: Weights, config: Config): Value;
+  /** The graph from the tokens to the rows that a head reads, for sequences of up to `context` positions. */
+  body(graph: GraphBuilder, weights: Weights, config: Config, context: number): Value;
   readonly heads: HeadGraphs<Config>;
 }

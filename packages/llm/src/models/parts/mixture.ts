@@ -71,18 +71,18 @@ export function gatedExperts(x: Value, routes: Value, layer: Weights, activate =
   return expertDown(activate(gate, up), routes, weight, bias);
 }
 
-/** An expert that every row goes to, and the gate that scales it. */
-function sharedExpert(x: Value, layer: Weights): Value[] {
-  if (!layer.has("ffn_up_shexp")) return [];
+/** An expert that every row goes to, if the layer has one. */
+export function sharedExpert(x: Value, layer: Weights): Value | undefined {
+  if (!layer.has("ffn_up_shexp")) return undefined;
   const gate = linear(x, layer.projection("ffn_gate_shexp"), "shared_gate_up").named("gate");
   const up = linear(x, layer.projection("ffn_up_shexp"), "shared_gate_up").named("up");
-  const shared = linear(siluMul(gate, up), layer.projection("ffn_down_shexp"), "shared_down");
-  return [shared, linear(x, layer.projection("ffn_gate_inp_shexp", 1), "shared_gate")];
+  return linear(siluMul(gate, up), layer.projection("ffn_down_shexp"), "shared_down");
 }
 
 /** A mixture of gated experts in a layer that has a router, and one gated network in any other. */
 export function feedForward(x: Value, layer: Weights, { routing }: ModelConfig): Value {
   if (!routing || !layer.has("ffn_gate_inp")) return gatedFeedForward(x, layer);
   const routes = route(x, layer, routing);
-  return blend(gatedExperts(x, routes, layer), routes, ...sharedExpert(x, layer));
+  const [results, shared] = [gatedExperts(x, routes, layer), sharedExpert(x, layer)];
+  return blend(results, routes, shared, shared && linear(x, layer.projection("ffn_gate_inp_shexp", 1), "shared_gate"));
 }
