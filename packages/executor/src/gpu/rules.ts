@@ -61,6 +61,8 @@ export const GPU_RULES: readonly FusionRule[] = [
   rule("shared_cache", "attention_row", 29, ["qk_norm", "rope", "paged_attention", maybe("act_quant")], ONE_ROW),
   rule("quant", "attention_row", 25, ["paged_attention", "act_quant"]),
   ...["gemv", "matrix_tile", "tile"].flatMap(matmulRules),
+  rule("lora_a", "gemv", 18, ["expert_gate_up", "expert_gate_up", maybe("expert_gate_up")]),
+  rule("lora_b", "gemv", 21, ["expert_down", "blend", maybe("residual_add")]),
   rule("experts_gated_quant", "gemv", 21, [...GATED_EXPERTS, "act_quant"]),
   ...["gemv", "matrix_tile", "tile"].map((kernel) => rule("experts_gated", kernel, 20, GATED_EXPERTS)),
   rule("residual", "blend", 20, ["blend", "residual_add"]),

@@ -1,5 +1,5 @@
 // What a span can carry beside its tokens.
-import { add, embed, lmHead, lora, outputRows, receive, rope } from "@plumbline/ir";
+import { add, embed, lmHead, lora, outputRows, receive, rope, type Value } from "@plumbline/ir";
 import { cases } from "../define.js";
 import { ropeOf } from "../scene.js";
 import { batchOf } from "../steps.js";
@@ -38,13 +38,16 @@ export const stepInputCases = [
     build(_, scene) {
       const x = scene.input(64);
       const routes = embed(scene.graph, scene.weight("f32", 2, [2, 0, 0, 0.5, 1, 2]), "adapter");
-      return lora(
-        scene.linear(x, "q8_0", 24),
-        x,
-        routes,
-        scene.matrix("f32", 2 * 8, 64),
-        scene.matrix("f32", 2 * 24, 8),
-      );
+      const adapted = (rank: number, width: number): Value =>
+        lora(
+          scene.linear(x, "q8_0", width),
+          x,
+          routes,
+          scene.matrix("f32", 2 * rank, 64),
+          scene.matrix("f32", 2 * width, rank),
+        );
+      // Two that read one input, and of those one that joins the residual stream.
+      return [adapted(8, 24), add(x, adapted(16, 64))];
     },
     script: ({ batch, first }, random) => [
       batchOf(random, batch, "normal").map((span, index) => ({ ...span, adapter: (first + index) % 3 })),

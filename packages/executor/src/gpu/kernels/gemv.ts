@@ -205,6 +205,7 @@ export function gemvKernel(capabilities: Capabilities): GpuKernel {
         { act: "f32", operand: "f32", accumulate: "f32" },
       ),
       ...FORMULAS,
+      blend: { scatter: "f32", combine: "f32" },
       copy: { move: "f32" },
       split: { move: "f32" },
       scale: { compute: "f32" },

@@ -1,4 +1,4 @@
-import { hasTrait, isOp, type Node, type NodeOf } from "@plumbline/ir";
+import { hasTrait, isOp, type Node, type NodeOf, wgsl } from "@plumbline/ir";
 import type { ElementwiseOp, OpWith } from "@plumbline/ir/internal";
 import { type Format, stepValue } from "@plumbline/vocab";
 import { isEmulated } from "../../backend/emulation.js";
@@ -39,6 +39,8 @@ export interface Projection {
   readonly postNorm?: PostNorm;
   readonly norm?: NodeOf<"rms_norm" | "final_norm">;
   readonly jobs: readonly Job[];
+  /** For LoRA's second matmul, before any epilogue: its result is scaled, and added to the adapted matrix's. */
+  readonly blend?: NodeOf<"blend">;
   readonly epilogue?: NodeOf<ElementwiseOp>;
   /** The epilogue's other operand, where that is one run of a wider input's columns. */
   readonly slice?: NodeOf<"split">;
@@ -91,9 +93,11 @@ export function projectionOf({ nodes, outputs }: Group, capabilities: Capabiliti
   const slice = nodes.find((node) => isOp(node, "split"));
   const after = nodes.slice(prologue.length + matmuls.length).filter((node) => node !== slice);
   const epilogue = after.find((node) => hasTrait(node, "elementwise"));
-  const jobs = epilogue
-    ? [{ matmuls, output: after[after.length - 1].name }]
-    : matmuls.map((matmul) => ({ matmuls: [matmul], output: matmul.name }));
+  const blend = after.find((node) => isOp(node, "blend"));
+  const jobs =
+    epilogue || blend
+      ? [{ matmuls, output: after[after.length - 1].name }]
+      : matmuls.map((matmul) => ({ matmuls: [matmul], output: matmul.name }));
   const postNorm = postNormOf(prologue, outputs);
   const source = nodes[0].inputs[0];
   const act = stepValue(first.pipeline, "act")?.format as Format;
@@ -108,7 +112,12 @@ export function projectionOf({ nodes, outputs }: Group, capabilities: Capabiliti
         !nodes.some(({ name }) => name === slice.inputs[0]))) &&
     !epilogue?.inputs.includes(postNorm?.output as string) &&
     matmuls.every((matmul) => matmul.inputs.join() === first.inputs.join()) &&
-    (!consumed || consumed.join() === matmuls.map(({ name }) => name).join()) &&
+    (!blend ||
+      (blend.used === 1 &&
+        blend.inputs.length === 3 &&
+        isChain([first, blend]) &&
+        blend.inputs[1] === first.inputs[1])) &&
+    (!consumed || blend || consumed.join() === matmuls.map(({ name }) => name).join()) &&
     outputs.filter((name) => name !== postNorm?.output).join() === jobs.map(({ output }) => output).join();
   const whole = matmuls.length === 1 || matmuls.every(({ weight }) => partsOf(weight, capabilities).length === 1);
   const routed = hasTrait(first, "routed") ? first : undefined;
@@ -125,6 +134,7 @@ export function projectionOf({ nodes, outputs }: Group, capabilities: Capabiliti
     postNorm,
     norm: prologue.slice(postNorm ? 1 : 0).findLast((node) => isOp(node, "rms_norm", "final_norm")),
     jobs,
+    blend,
     epilogue,
     slice,
     quantizes,
@@ -137,7 +147,7 @@ export function projectionOf({ nodes, outputs }: Group, capabilities: Capabiliti
  */
 export function prepareEpilogue(
   io: Io,
-  { epilogue, slice }: Projection,
+  { blend, epilogue, slice }: Projection,
   job: Job,
   row: U32,
   column: U32,
@@ -147,14 +157,19 @@ export function prepareEpilogue(
   const [{ width }] = job.matmuls;
   const weightRow = expert ? expert.mul(runLength(job.matmuls[0])).add(column) : column;
   const biases = job.matmuls.map(({ bias }) => bias && k.let("bias", vectorOf(io, bias).at(weightRow)));
+  const blending = blend && {
+    weight: k.let("routeWeight", inputRun(io, blend.inputs[1], row, 2).at(wgsl.u32(1))),
+    base: k.let("base", inputRun(io, blend.inputs[2], row, width).at(column)),
+  };
   const operands = (epilogue?.inputs ?? [job.output]).map((name) => {
-    const index = job.matmuls.findIndex((node) => node.name === name);
+    const index = (blend ? [blend] : job.matmuls).findIndex((node) => node.name === name);
     if (index >= 0) return index;
     if (name !== slice?.name) return k.let("residual", inputRun(io, name, row, width).at(column));
     return k.let("sliced", inputRun(io, slice.inputs[0], row, slice.stride).at(column.add(slice.first)));
   });
   return (sums) => {
     const results = sums.map((sum, index) => k.let("result", biases[index] ? sum.add(biases[index]) : sum));
+    if (blending) results[0] = blending.weight.mul(results[0]).add(blending.base);
     const values = operands.map((operand) => (typeof operand === "number" ? results[operand] : operand));
     return epilogue ? applyFormula(k, epilogue, values) : values[0];
   };
