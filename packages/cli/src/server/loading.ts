@@ -71,10 +71,11 @@ function wantedBy(flags: ServedFlags): Wanted[] {
 /** The model under each of its adapters' names. */
 function adaptedModels(served: ServedModel, { adapters = {} }: Wanted): ServedModel[] {
   const names = Object.keys(adapters);
-  if (names.length === 0 || !served.model.embeds) return names.map((name) => ({ ...served, name, lora: name }));
+  const generates = !served.model.embeds && !served.model.reranks;
+  if (generates || names.length === 0) return names.map((name) => ({ ...served, name, lora: name }));
   throw new CliError(
     "bad-usage",
-    `"${served.name}" embeds, so it takes one adapter for all requests.`,
+    `"${served.name}" does not generate, so it takes one adapter for all requests.`,
     "give --lora no name.",
   );
 }
