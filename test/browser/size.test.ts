@@ -22,22 +22,21 @@ const { metafile, outputFiles } = await build({
   write: false,
 });
 
-/** Fetched only for a schema or a tool, an adapter, or a `Program` of the user's own. */
-const ON_REQUEST = /llm\/src\/(grammar\/|generation\/constraint|lora\/)|executor\/src\/programs\//;
-const LORA = /llm\/src\/lora\//;
+/** Fetched only for a schema or a tool, an adapter, a chat too long to render at once, or a `Program` of the user's own. */
+const ON_REQUEST = /llm\/src\/(grammar\/|generation\/constraint|lora\/|chat\/generated\/)|executor\/src\/programs\//;
 /** A page takes one build of the CPU's kernels. */
 const BUILDS = [/generated\/(more-)?relaxed/, /generated\/(more-)?plain/];
 /** What only some weight formats need: codebooks, and more kernels. */
 const FORMAT_DATA = /grids\/gaps|generated\/more-/;
 const FAMILY = /llm\/src\/models\/(?!registry)[\w-]+\.ts$/;
 
-/** The entry, and every chunk that it can come to load for one family or an adapter. */
+/** The entry, and every chunk that it can come to load for one family. */
 function chunksFor(family?: string): Set<string> {
   const chunks = new Set(["unwritten/stdin.js"]);
   for (const chunk of chunks) {
     for (const { path, kind } of metafile.outputs[chunk].imports) {
       const entry = (kind === "dynamic-import" && metafile.outputs[path].entryPoint) || "";
-      if (!ON_REQUEST.test(entry) && !LORA.test(entry) && (entry === family || !FAMILY.test(entry))) chunks.add(path);
+      if (!ON_REQUEST.test(entry) && (entry === family || !FAMILY.test(entry))) chunks.add(path);
     }
   }
   return chunks;

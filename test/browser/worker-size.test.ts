@@ -12,7 +12,15 @@ test("loadModelInWorker, with its script and the CPU's kernels for the common fo
       resolveDir: fileURLToPath(new URL(".", import.meta.url)),
     },
     conditions: ["plumbline-source"],
-    external: ["./compiler.js", "./idna.js", "./plain.js", "./morePlain.js", "./moreRelaxed.js", "./programs.js"],
+    external: [
+      "./compiler.js",
+      "./idna.js",
+      "./plain.js",
+      "./morePlain.js",
+      "./moreRelaxed.js",
+      "./programs.js",
+      "./templates.js",
+    ],
     bundle: true,
     minify: true,
     format: "esm",
@@ -24,7 +32,7 @@ test("loadModelInWorker, with its script and the CPU's kernels for the common fo
 
 test.for(Object.keys(PIECES))("the worker's script leaves out %s, and asks for it", async (name) => {
   const { data } = await PIECES[name]();
-  expect(data.length).toBeGreaterThan(50_000);
+  expect(data.length).toBeGreaterThan(20_000);
   expect(workerSource.includes(`globalThis.pieces.${name}`)).toBe(true);
   expect(new RegExp(`"${name}"[^\\]]*\\]\\.map\\(globalThis\\.fetchPiece\\)`).test(workerSource)).toBe(true);
 });

@@ -12,6 +12,7 @@ const PIECES = {
   plain: { file: /cpu.generated.plain\.ts$/, imports: /generated\/plain/ },
   moreRelaxed: { file: /cpu.generated.more-relaxed\.ts$/, imports: /generated\/more-relaxed/ },
   programs: { file: /programs.generated.worker\.ts$/, imports: /programs\/|on-cpu/ },
+  templates: { file: /chat.generated.template-worker\.ts$/, imports: /generated\/template-worker/ },
   morePlain: { file: /cpu.generated.more-plain\.ts$/, imports: /generated\/more-plain/ },
 };
 

@@ -1,5 +1,6 @@
 // The host's codec for any `CodedRows`. It knows no layout: places come from the one that the kernels index by.
-import { decodeValues, encodeValues, getCodec } from "@plumbline/codecs";
+import { decodeValues, encodeValues } from "@plumbline/codecs";
+import { E4M3, encodeMinifloat } from "@plumbline/codecs/internal";
 import type { CodedRows } from "../layouts/strided.js";
 
 type Format = CodedRows["codes"];
@@ -9,14 +10,15 @@ const BITS = { f32: Uint32Array, f16: Uint16Array, bf16: Uint16Array, fp8: Uint8
 
 function bitsOf(format: Format, values: Float32Array): Bits {
   if (format === "int8") return new Uint8Array(new Int8Array(values).buffer);
-  const bytes = format === "fp8" ? (getCodec("e4m3").encode(values) as Uint8Array) : encodeValues(format, values);
+  // `getCodec` would bring every codec into a page.
+  if (format === "fp8") return encodeMinifloat(E4M3, values, new Uint8Array(values.length), "native");
+  const bytes = encodeValues(format, values);
   return new BITS[format](bytes.buffer as ArrayBuffer, bytes.byteOffset, values.length);
 }
 
 function valuesOf(format: Format, { buffer }: Bits): Float32Array {
   if (format === "int8") return new Float32Array(new Int8Array(buffer));
-  const bytes = new Uint8Array(buffer);
-  return format === "fp8" ? (getCodec("e4m3").decode(bytes) as Float32Array) : decodeValues(format, bytes);
+  return decodeValues(format === "fp8" ? "f8_e4m3" : format, new Uint8Array(buffer));
 }
 
 /** The codes or the scales. A row's places are those of row 0, moved on. */
