@@ -1,11 +1,14 @@
 // Models at their published sizes. A plan needs only the weights' shapes, so there are no weights.
 import type { Plan } from "@plumbline/executor";
+import { cpuBackend } from "@plumbline/executor/backends";
 import { GREEDY } from "@plumbline/executor/internal";
+import type { WeightFormat } from "@plumbline/ir";
 import { describe, expect, test } from "vitest";
 import { InterpreterDevice } from "../packages/conform/src/subjects/interpreter-device.js";
 import { interpretedSubject } from "../packages/conform/src/subjects/subject.js";
 import { DEVICES } from "../packages/conform/test/support/run.js";
 import { memoryOf, Sizing } from "../packages/executor/src/cascade/sizing.js";
+import { bankRange, MAX_BANK_BYTES, mapMemory } from "../packages/executor/src/cpu/memory-map.js";
 import { gpuKernels } from "../packages/executor/src/gpu/kernels/index.js";
 import { launchesOf, type StageLaunch } from "../packages/executor/src/gpu/launches.js";
 import { StepData, stepShape } from "../packages/executor/src/gpu/step-data.js";
@@ -369,25 +372,28 @@ const ENCODERS: Record<string, Model> = {
 
 const CONTEXT = 32_768;
 
-function tensorsOf(shapes: Shapes, prefix = ""): Tensor[] {
+function tensorsOf(shapes: Shapes, matrices: WeightFormat, prefix = ""): Tensor[] {
   return Object.entries(shapes).flatMap(([module, shape]) => {
     if (!shape) return [];
     const name = prefix + (/\.|^ssm_a$/.test(module) ? module : `${module}.weight`);
     const [rows, columns] = [1, ...shape].slice(-2);
-    const format = rows === 1 || /gate_inp|bias|conv(1d)?\.weight/.test(name) ? "f32" : "q4_0";
+    const format = rows === 1 || /gate_inp|bias|conv(1d)?\.weight/.test(name) ? "f32" : matrices;
     return { name, format, rows, columns, read: () => Promise.reject(new Error("There are no weights.")) };
   });
 }
 
-async function graphOf({ type, config: json, top, layer, head, stored: rest }: Model): Promise<BuiltModel> {
+async function graphOf(
+  { type, config: json, top, layer, head, stored: rest }: Model,
+  format: WeightFormat = "q4_0",
+): Promise<BuiltModel> {
   const { default: family } = await familiesBy("modelTypes")[type].load();
   const dialect = family.transformers[type];
   const settings = Settings.of(type, { ...dialect.defaults, ...json });
   const known = { architecture: type, head: head ?? { task: "generate" } } as const;
   const config = { ...readTransformersConfig(settings, family, dialect, known), ...rest };
   const stored = [
-    ...tensorsOf(top),
-    ...config.layers.flatMap((spec, index) => tensorsOf(layer(spec, index), `blk.${index}.`)),
+    ...tensorsOf(top, format),
+    ...config.layers.flatMap((spec, index) => tensorsOf(layer(spec, index), format, `blk.${index}.`)),
   ];
   const tensors: Tensors = new Map(stored.map((tensor) => [tensor.name, tensor]));
   const parts = stored.flatMap((tensor) => unpacked(tensor, { family, config, tensors } as StoredModel));
@@ -443,6 +449,16 @@ describe("within WebGPU's default limits", () => {
     expect(inLayer).toHaveLength(perLayer);
   });
 });
+
+test.each(["q4_0", "bf16"] as const)(
+  "Gemma 4 E4B in %s fits WebAssembly's memories, with its cache full",
+  async (format) => {
+    const { graph, context } = await graphOf(MODELS["Gemma 4 E4B"], format);
+    const plan = new Sizing(graph, { context }).planFor(cpuBackend({ threads: 2 }));
+    for (const bank of mapMemory(plan, 2, MAX_BANK_BYTES).banks)
+      expect(bankRange(bank, plan)[1]).toBeLessThan(MAX_BANK_BYTES);
+  },
+);
 
 test("Gemma 4 E4B's cache at a context of 32,768 is no larger than llama.cpp's", async () => {
   // What llama-server reports by default: 4 layers keep every position, and 20 keep four windows and a batch.

@@ -1,10 +1,11 @@
 import { isOp } from "@plumbline/ir";
 import { expect, test } from "vitest";
-import { buildModel } from "../src/checkpoint/build.js";
+import { buildModel, unpacked } from "../src/checkpoint/build.js";
+import type { Tensor } from "../src/formats/tensor.js";
 import { ropeOf } from "../src/models/parts/rope.js";
 import { readText } from "../src/text/read.js";
 import { edited, opened, refusalOf } from "./checkpoint/fixtures.js";
-import { model, quantized } from "./quantize/fixtures.js";
+import { model, quantized, TEXT } from "./quantize/fixtures.js";
 import { goldenJson } from "./text-sources.js";
 
 /** A golden with changes to its language model's config. */
@@ -77,6 +78,31 @@ test.each([
 test("a full layer whose rope is not proportional cannot be written for llama.cpp", async () => {
   const rope_parameters = { full_attention: { rope_theta: 9 }, sliding_attention: { rope_theta: 9 } };
   await expect(quantized(changed("gemma4", { rope_parameters }), {})).rejects.toThrow(/no proportional rope/);
+});
+
+test("a table of the layers' inputs that outgrows a WebAssembly memory is cut between layers", async () => {
+  const { stored } = await opened(model("gemma4"));
+  const table = stored.tensors.get("per_layer_token_embd.weight") as Tensor;
+  const parts = unpacked({ ...table, rows: 2 ** 25 + 1 }, stored);
+  expect(parts.map(({ columns }) => columns)).toEqual([32, 32, 32]);
+  const rows = [3, 4].flatMap((row) =>
+    parts.map(async (part) => (await part.read(3, 2)).subarray(64 * (row - 3), 64 * (row - 2))),
+  );
+  expect(Buffer.concat(await Promise.all(rows))).toEqual(Buffer.from(await table.read(3, 2)));
+
+  const weights = new Map((await opened(model("gemma4"))).weights);
+  for (const part of parts) weights.set(part.name, part);
+  const { nodes } = buildModel({ ...stored, weights }).graph;
+  expect(nodes.filter((node) => isOp(node, "concat")).map(({ seam }) => seam)).toEqual([32, 64]);
+});
+
+test("calibration passes over the keys and values of layers that share a cache", async () => {
+  const { calibrationTokens } = await quantized(model("gemma4"), {
+    type: "q4_0",
+    calibration: TEXT,
+    calibrationTokens: 16,
+  });
+  expect(calibrationTokens).toBe(16);
 });
 
 test("a GGUF's markers are special tokens, as in the folder, whatever type the converter gave them", async () => {

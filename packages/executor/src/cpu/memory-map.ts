@@ -103,7 +103,7 @@ function runsOf(plan: Plan): PlannedNode[][] {
     const runs: PlannedNode[][] = [[]];
     for (const { nodes } of groups) {
       runs[runs.length - 1].push(...nodes);
-      if (isOp(nodes[nodes.length - 1], "residual_add", "stream_add", "embed")) runs.push([]);
+      if (isOp(nodes[nodes.length - 1], "residual_add", "stream_add", "scale", "embed")) runs.push([]);
     }
     return runs;
   });
@@ -146,6 +146,14 @@ function serves(bank: BankMap, run: readonly PlannedNode[]): boolean {
   });
 }
 
+/** A run with those that read a cache which it writes. They must join its bank, so that must have room for them. */
+function withSharers(run: readonly PlannedNode[], runs: readonly PlannedNode[][]): PlannedNode[] {
+  const caches = run.filter(({ op }) => op === "kv_write").map(({ name }) => name);
+  const shares = (other: readonly PlannedNode[]): boolean =>
+    other.some(({ inputs }) => inputs.some((name) => caches.includes(name)));
+  return [...run, ...(caches.length > 0 ? runs.filter(shares).flat() : [])];
+}
+
 /** Places everything that a plan needs. A bank takes layers while they and their full cache fit in `capacity`. */
 export function mapMemory(plan: Plan, threads: number, capacity: number): MemoryMap {
   const workspace = workspaceOf(plan, threads);
@@ -155,15 +163,17 @@ export function mapMemory(plan: Plan, threads: number, capacity: number): Memory
   // Room for the norms and biases of a run that comes back to a bank.
   const roomy = capacity - capacity / 256;
 
-  for (const run of runsOf(plan)) {
+  const runs = runsOf(plan);
+  for (const run of runs) {
+    const nodes = withSharers(run, runs);
     let home = banks.findIndex((bank) => serves(bank, run));
     if (home < 0) {
       const last = banks[banks.length - 1];
-      const needed = fullBytes(withRun(last, run, plan.limits), plan.limits);
+      const needed = fullBytes(withRun(last, nodes, plan.limits), plan.limits);
       if (needed > roomy && needed > fullBytes(last, plan.limits) && last.pagesAt > empty.pagesAt) banks.push(empty);
       home = banks.length - 1;
     }
-    banks[home] = withRun(banks[home], run, plan.limits);
+    banks[home] = withRun(banks[home], nodes, plan.limits);
     for (const node of run) homes.set(node.name, home);
     const bytes = bankBytes(banks[home], () => 1);
     if (bytes > MAX_BANK_BYTES) {

@@ -57,7 +57,10 @@ export class Schedule {
       ...this.readersOf(member.inputs[0]).filter((other) => isLike(other, member)),
     ]);
     const [first] = members;
+    // Of the layers that share a cache, only the first can run beside its write.
+    const isFar = (node: Node): boolean => node.op === "kv_write" && !members.includes(this.readersOf(node.name)[0]);
     return [...new Set(near)]
+      .filter((node) => !isFar(node))
       .filter((node) => !this.groups.has(node) && !(isLike(node, first) && this.#placeOf(node) > this.#placeOf(first)))
       .filter((node) => members.every((member) => member !== node && !node.inputs.includes(member.name)))
       .sort((a, b) => this.#placeOf(b) - this.#placeOf(a));

@@ -173,6 +173,18 @@ export function transposed(matrix: Tensor): Tensor {
   return { ...stored, rows, columns, read };
 }
 
+/** Some of a matrix's columns, which must be whole blocks. */
+export function columnsOf(whole: Tensor, name: string, first: number, count: number): Tensor {
+  const [start, length, stride] = [first, count, whole.columns].map((columns) => rowBytes({ ...whole, columns }));
+  async function read(firstRow: number, rowCount: number): Promise<Uint8Array> {
+    const [rows, bytes] = [await whole.read(firstRow, rowCount), new Uint8Array(rowCount * length)];
+    for (let row = 0; row < rowCount; row++)
+      bytes.set(rows.subarray(row * stride + start, row * stride + start + length), row * length);
+    return bytes;
+  }
+  return { ...whole, name, columns: count, read };
+}
+
 /** `count` outputs of a projection: rows of its matrix, or values of its bias. */
 export function outputsOf(whole: Tensor, name: string, first: number, count: number): Tensor {
   if (whole.rows > 1) {

@@ -2,6 +2,7 @@
 import {
   add,
   blend,
+  concat,
   embed,
   finalNorm,
   geluMul,
@@ -18,10 +19,11 @@ import {
   topK,
   type Value,
 } from "@plumbline/ir";
+import { isQuantized } from "@plumbline/vocab/internal";
 import type { Metadata } from "../formats/gguf/metadata.js";
 import type { MetadataValues } from "../formats/gguf/writer.js";
 import { inexpressible, type Settings } from "../formats/settings.js";
-import { recomputed, type Tensor, type Tensors } from "../formats/tensor.js";
+import { columnsOf, recomputed, type Tensor, type Tensors, tensorBytes } from "../formats/tensor.js";
 import { embedTokens, gatedFeedForward, headRows, stack } from "./parts/blocks.js";
 import { type LayerSpec, layerOf, MAX_HEAD_DIM, type ModelConfig, withLayers } from "./parts/config.js";
 import {
@@ -53,6 +55,7 @@ interface Gemma4Config extends ModelConfig {
 /** The last layer in each run of this many attends to the whole context, and the others to a window. */
 const PERIOD = 6;
 const LOCAL_BASE = 10_000;
+const MOST_TABLE_BYTES = 3 * 2 ** 30;
 
 function optionalCount(settings: Settings, key: string): number | undefined {
   return settings.get(key) ? settings.count(key) : undefined;
@@ -241,6 +244,20 @@ function times(tensor: Tensor, factor: number): Tensor {
   return recomputed(tensor, (values) => values.map((value) => value * factor));
 }
 
+function tablePart(part: number): string {
+  return part === 0 ? "per_layer_token_embd" : `per_layer_token_embd.${part}`;
+}
+
+/** As floats, the layers' table outgrows a WebAssembly memory, so it is cut between layers. */
+function tableParts(table: Tensor, size: number): Tensor[] {
+  const parts = Math.ceil(tensorBytes(table) / MOST_TABLE_BYTES);
+  if (parts === 1 || isQuantized(table.format)) return [table];
+  const each = Math.ceil(table.columns / size / parts) * size;
+  return Array.from({ length: Math.ceil(table.columns / each) }, (_, part) =>
+    columnsOf(table, `${tablePart(part)}.weight`, part * each, Math.min(each, table.columns - part * each)),
+  );
+}
+
 /** Constant factors are folded into the norms beside them. */
 function unpack(stored: Tensor, config: Gemma4Config): Tensor[] {
   const layer = layerOf(stored);
@@ -249,6 +266,7 @@ function unpack(stored: Tensor, config: Gemma4Config): Tensor[] {
     const { name } = tensor;
     // Checkpoints keep these, though nothing reads them.
     if (sharesCache && /\.attn_(k|v|k_norm)\./.test(name)) return [];
+    if (name === "per_layer_token_embd.weight") return tableParts(tensor, config.layerInput ?? tensor.columns);
     if (name === "per_layer_proj_norm.weight") return times(tensor, Math.SQRT1_2);
     if (name.endsWith(".ffn_gate_inp.scale")) return times(tensor, config.hidden ** -0.5);
     if (!name.endsWith(".attn_k_norm.weight")) return tensor;
@@ -265,8 +283,16 @@ function layerInputs(x: Value, weights: Weights, { layers, hidden, epsilon }: Ge
   const projected = linear(x, weights.projection("per_layer_model_proj", columns), "gate_up");
   // The projection is meant to be divided by √hidden, which to a norm is a larger epsilon.
   const normed = qkNorm(projected, { ...weights.norm("per_layer_proj_norm", size), epsilon: epsilon * hidden });
-  const table = weights.get("per_layer_token_embd.weight", { rows, columns });
-  return add(normed, embed(x.graph, table, "token", Math.sqrt(size / 2))).named("layer_inputs");
+  const parts: Value[] = [];
+  while (weights.has(tablePart(parts.length))) {
+    parts.push(
+      embed(x.graph, weights.get(`${tablePart(parts.length)}.weight`, { rows }), "token", Math.sqrt(size / 2)),
+    );
+  }
+  return add(
+    normed,
+    parts.reduce((left, right) => concat(left, right)),
+  ).named("layer_inputs");
 }
 
 function headsOf(x: Value, layer: Weights, { headDim }: LayerSpec, part: "q" | "k" | "v"): Value {

@@ -42,10 +42,15 @@ export function moduleOf({ name }: Weight): string {
 }
 
 /** Experts that were trained in MXFP4 would only lose by a second rounding to more bits. */
+export function isNativeMxfp4({ name, format }: Weight): boolean {
+  return format === "mxfp4" && name.includes("_exps.");
+}
+
 function noWider(matrix: Weight, wanted: WeightFormat): WeightFormat {
   const format = fitting(matrix, wanted);
-  const isNative = matrix.format === "mxfp4" && matrix.name.includes("_exps.");
-  return isNative && isQuantized(wanted) && tensorBytes({ ...matrix, format }) > tensorBytes(matrix) ? "mxfp4" : wanted;
+  return isNativeMxfp4(matrix) && isQuantized(wanted) && tensorBytes({ ...matrix, format }) > tensorBytes(matrix)
+    ? "mxfp4"
+    : wanted;
 }
 
 /** What a mix asks for each matrix, whether or not it fits. */

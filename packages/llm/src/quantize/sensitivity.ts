@@ -5,7 +5,7 @@ import { Mean, Prediction } from "../compare/statistics.js";
 import { paddedBytes } from "../formats/gguf/writer.js";
 import { readValues, type Tensor, tensorBytes } from "../formats/tensor.js";
 import { layerOf } from "../models/parts/config.js";
-import { fits, moduleOf } from "./assign.js";
+import { fits, isNativeMxfp4, moduleOf } from "./assign.js";
 import type { Offer } from "./budget.js";
 import { type Importance, type Passages, spread } from "./calibrate.js";
 import type { Encoders } from "./encoders.js";
@@ -25,7 +25,9 @@ const BANDS = 3;
 const SAMPLE = { values: 2 ** 14, places: 8 };
 
 export function candidatesFor(matrix: Tensor): WeightFormat[] {
-  return CANDIDATES.filter((format) => fits(matrix, format));
+  const fitting = CANDIDATES.filter((format) => fits(matrix, format));
+  if (!isNativeMxfp4(matrix)) return fitting;
+  return [...fitting.filter((format) => tensorBytes({ ...matrix, format }) < tensorBytes(matrix)), "mxfp4"];
 }
 
 async function sampleOf(matrix: Tensor): Promise<Tensor> {

@@ -41,7 +41,7 @@ export async function study(
     const importance = new Map(await importanceOf(trials, passages));
     // The parts of a fused matrix all multiply the same input.
     for (const tensor of checkpoint.stored.tensors.values()) {
-      const shared = importance.get(unpacked(tensor, checkpoint.stored)[0].name);
+      const shared = importance.get(unpacked(tensor, checkpoint.stored)[0]?.name);
       if (shared) importance.set(tensor.name, shared);
     }
     const findings = { importance, formats: new Map(), tokens: passages.flat().length };

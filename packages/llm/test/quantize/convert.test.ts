@@ -2,6 +2,8 @@ import { readFileSync, statSync } from "node:fs";
 import { describe, expect, test } from "vitest";
 import { readGgufHeader } from "../../src/formats/gguf/header.js";
 import type { TextSource } from "../../src/formats/source.js";
+import type { Tensor } from "../../src/formats/tensor.js";
+import { candidatesFor } from "../../src/quantize/sensitivity.js";
 import { textMetadata } from "../../src/quantize/vocabulary.js";
 import { readText } from "../../src/text/read.js";
 import { contents, edited, opened, ropeIn } from "../checkpoint/fixtures.js";
@@ -66,8 +68,10 @@ describe("from safetensors", () => {
     },
   );
 
-  test("MXFP4 experts are kept as they are by a mix that would only make them larger", async () => {
+  test("MXFP4 experts are kept as they are by a mix, or a size, that would only make them larger", async () => {
     const { out } = await quantized(model("gpt_oss"), { type: "q8_0" });
+    const experts = (await opened(out)).stored.tensors.get("blk.1.ffn_up_exps.weight") as Tensor;
+    expect(candidatesFor(experts)).toEqual(["mxfp4"]);
     const [found, published] = [await contents(out), await contents(model("gpt_oss/model.gguf"))];
     expect(found["blk.1.ffn_up_exps.weight"]).toBe(published["blk.1.ffn_up_exps.weight"]);
     expect((await opened(out)).weights.get("blk.1.attn_q.weight")?.format).toBe("q8_0");

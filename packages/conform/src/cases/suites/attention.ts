@@ -180,7 +180,7 @@ export const attentionCases = [
   // As in Gemma 4: heads of 512, whose values are normalized too, and a second layer that reads the first one's cache.
   ...cases("paged_attention.shared", {
     shapes: { headDim: [512], numerics: ["fast"] },
-    inputs: { batch: ["0+1", "65+1", "520+1", "30+3"] },
+    inputs: { batch: ["0+1", "65+1", "520+1", "30+3", "0+33"] },
     build({ headDim }, scene) {
       const normed = (x: Value): Value => qkNorm(x, scene.norm(headDim));
       const turned = (x: Value): Value => rope(normed(x), ropeOf(headDim, "half"));
