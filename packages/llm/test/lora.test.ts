@@ -56,6 +56,7 @@ const TRAININGS: [what: string, source: string, training: Training][] = [
   ["fused and transposed matrices", "gpt2", { targets: /\.h\.|wpe/ }],
   ["reordered heads, routers and shared experts", "qwen3_5_moe/model.gguf", {}],
   ["q and k with no rope, whose rows the GGUF reorders", "nemotron_h/model.gguf", { targets: /[qk]_proj/ }],
+  ["a matrix that the converter cuts in two", "qwen4_moe", { targets: /indexer/ }],
   [
     "ranks and alphas by pattern, under rsLoRA",
     "qwen2",

@@ -9,7 +9,7 @@ import { type Folder, type ModelFile, requireFile } from "../hub/files.js";
 import type { ModelConfig } from "../models/parts/config.js";
 import type { TransformersDialect } from "../models/parts/family.js";
 import { readPeftScales } from "./peft-config.js";
-import { byModule, factors, type StoredAdapter, type Update } from "./stored.js";
+import { byModule, factors, MERGE, type StoredAdapter, type Update } from "./stored.js";
 
 export const PEFT_CONFIG = "adapter_config.json";
 export const PEFT_WEIGHTS = "adapter_model.safetensors";
@@ -19,19 +19,23 @@ const PARTS =
   /^(?:base_model\.model\.)?(.+?)\.(lora_(?:embedding_)?[AB]|base_layer(?=\.weight$))(?:\.(?!bias)\w+)?(?:\.weight)?$/;
 
 /** What the model's converter does to a matrix is done to the factor that shares the rows, or the columns, that change. */
-async function converted(update: Update, dialect: TransformersDialect, config: ModelConfig): Promise<Update> {
+async function converted(update: Update, dialect: TransformersDialect, config: ModelConfig): Promise<Update[]> {
   const { name, left, right } = update;
-  const convert = (tensor: Tensor): Tensor => {
-    const parts = [dialect.convert?.({ ...tensor, name }, config) ?? { ...tensor, name }].flat();
-    if (parts.length === 1 && parts[0].name === name) return parts[0];
-    throw unsupported(`The adapter changes ${name}, which this model does not run as one matrix.`);
-  };
+  // A converter may cut a matrix in parts, and may add vectors of its own beside it.
+  const convert = (tensor: Tensor): Tensor[] =>
+    [dialect.convert?.({ ...tensor, name }, config) ?? { ...tensor, name }]
+      .flat()
+      .filter((part) => part.name === name || part.rows > 1);
   const { columns } = right;
   const numbered = (count: number): Float32Array => new Float32Array(count * columns).map((_, at) => at % columns);
   const read: Tensor["read"] = async (_, count) => encodeValues("f32", numbered(count));
-  const probed = await readValues(convert({ name, format: "f32", rows: left.rows, columns, read }), 0, 1);
-  if (probed.every((value, column) => value === column)) return { ...update, left: convert(left) };
-  return { ...update, right: convert(right) };
+  const probes = convert({ name, format: "f32", rows: left.rows, columns, read });
+  const firstRows = await Promise.all(probes.map((probe) => readValues(probe, 0, 1)));
+  if (firstRows.every((row) => row.length === columns && row.every((value, column) => value === column))) {
+    return convert(left).map((part) => ({ ...update, name: part.name, left: part }));
+  }
+  if (probes.length === 1 && probes[0].name === name) return [{ ...update, right: convert(right)[0] }];
+  throw unsupported(`The adapter changes ${name}, which this model does not run as one matrix.`, MERGE);
 }
 
 export async function readPeftAdapter(folder: Folder, file: ModelFile, base: StoredModel): Promise<StoredAdapter> {
@@ -53,7 +57,7 @@ export async function readPeftAdapter(folder: Folder, file: ModelFile, base: Sto
       : factors(file, module, parts.lora_B, parts.lora_A);
     const { name } = canonical({ ...pair.left, name: `${module}.weight` }, dialect, base.config);
     const update = { name, ...pair, scale: scaleOf(module, pair.right.rows), copy };
-    updates.push(await converted(update, dialect, base.config));
+    updates.push(...(await converted(update, dialect, base.config)));
   }
   return { container: "safetensors", file, updates };
 }
