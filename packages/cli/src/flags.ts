@@ -17,6 +17,7 @@ export interface ModelFlags extends SourceFlags {
   readonly cpuExperts?: number;
   readonly gpuLayers?: number;
   readonly lora?: string;
+  readonly draft?: string;
   readonly threads?: number;
   readonly context?: number;
 }
@@ -75,6 +76,10 @@ export function withModelFlags(command: Command, ownDefault?: string): Command {
     .option("--context <n>", "the most tokens in a request (default: the model's, up to 8192)", number);
 }
 
+export function draftOption(): Option {
+  return new Option("--draft <source>", "a smaller model with the same tokenizer, for speculative decoding");
+}
+
 /** The flags that are options of `loadModel` too. */
 export function loadOptionsOf({
   backend,
@@ -89,6 +94,21 @@ export function loadOptionsOf({
   context,
   quant,
   lora,
+  draft,
 }: ModelFlags): LoadOptions {
-  return { backend, numerics, activations, kv, state, fuse, cpuExperts, gpuLayers, threads, context, quant, lora };
+  return {
+    backend,
+    numerics,
+    activations,
+    kv,
+    state,
+    fuse,
+    cpuExperts,
+    gpuLayers,
+    threads,
+    context,
+    quant,
+    lora,
+    draft,
+  };
 }

@@ -3,6 +3,8 @@
 export { threads } from "#platform";
 export { GREEDY } from "./backend/backend.js";
 export { type PenaltySettings, penalize, penaltiesAt } from "./backend/penalties.js";
+export { DraftTuner } from "./engine/draft-tuner.js";
+export type { Drafter } from "./engine/drafts.js";
 export type { GenerateResult } from "./engine/engine.js";
 export type { Thread } from "./platform/threads.js";
 export type { KernelProfile, StepProfile } from "./profile/profile.js";

@@ -3,7 +3,7 @@ import { type Command, Option } from "commander";
 import { printAnswer } from "../answer.js";
 import { chat, type Speaker } from "../chat/chat.js";
 import { CliError } from "../errors.js";
-import { collect, loadOptionsOf, type ModelFlags, number, withModelFlags } from "../flags.js";
+import { collect, draftOption, loadOptionsOf, type ModelFlags, number, withModelFlags } from "../flags.js";
 import { readJsonFile } from "../input.js";
 import { withModel } from "../model.js";
 import { takeModel } from "../model-argument.js";
@@ -60,6 +60,7 @@ export function addRun(plumb: Command): void {
     .option("--top-p <p>", "sample among the likeliest tokens that together have probability p", number)
     .option("--min-p <p>", "drop tokens less likely than p times the likeliest", number)
     .option("--seed <n>", "make sampling repeatable", number)
+    .addOption(draftOption())
     .option("--speculate", "guess tokens from the text so far: quicker where the answer repeats it")
     .option("--repetition-penalty <x>", "divide the logits of tokens already seen", number)
     .option("--presence-penalty <x>", "subtract from the logits of tokens in the answer", number)

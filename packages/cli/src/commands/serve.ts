@@ -1,7 +1,7 @@
 import { once } from "node:events";
 import { type Command, InvalidArgumentError, Option } from "commander";
 import { CliError } from "../errors.js";
-import { collect, number, withModelFlags } from "../flags.js";
+import { collect, draftOption, number, withModelFlags } from "../flags.js";
 import type { ModelsOptions } from "../server/core/models.js";
 import { type ServedFlags, withServedModels } from "../server/loading.js";
 import { withTemplateFlags } from "../template-flags.js";
@@ -33,6 +33,7 @@ export function addServe(plumb: Command): void {
     "; NAME=SOURCE names it; may be repeated; with none, every cached model is served too";
   const lora = serve.options.find((option) => option.long === "--lora") as Option;
   lora.argParser(collect).description += "; NAME=SOURCE serves it as the model NAME, and may be repeated";
+  serve.addOption(draftOption());
   serve.option("--embed <source>", "like -m, for a language model that is to embed text", collect);
   withTemplateFlags(serve)
     .addOption(

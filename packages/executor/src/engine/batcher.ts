@@ -117,7 +117,7 @@ export class Batcher {
       try {
         if (sequence.draftedFrom === undefined) handOver(rows, rows);
         else this.#verify(sequence, spans[index], (row) => handOver(rows - row, 1));
-        job.requestDrafts();
+        if (sequence.awaited === 0) job.requestDrafts();
       } catch (error) {
         job.fail(error);
       }

@@ -2,7 +2,11 @@
  * Proposes up to `most` tokens that may follow `tokens`, for speculative decoding. The next step checks them all, so a
  * wrong draft costs only time. If it returns a promise, this request alone waits for it.
  */
-export type Drafter = (tokens: readonly number[], most: number) => readonly number[] | Promise<readonly number[]>;
+export interface Drafter {
+  (tokens: readonly number[], most: number): readonly number[] | Promise<readonly number[]>;
+  /** It is not asked until there are this many tokens. Until then steps run ahead, as they do with no drafter. */
+  idleUntil?: number;
+}
 
 /** Shorter matches are mostly chance. */
 const SHORTEST_MATCH = 3;

@@ -64,7 +64,7 @@ export abstract class Job<Item = unknown> {
     return undefined;
   }
 
-  /** Called once all of a step's results have been accepted. */
+  /** Called once all of a step's results have been accepted, if no later step of this job is under way. */
   requestDrafts(): void {}
 
   /** The prefix cache's key for one of `tokens`. */
@@ -185,7 +185,7 @@ export class GenerationJob extends Job<number> {
     if (this.choosing) return 0;
     const room = (this.#onHost ? 1 : TOKENS_AHEAD) - this.unread;
     // A draft needs every token before it, so no step can run ahead.
-    if (this.#settings.drafter) return Math.min(room, 1);
+    if (this.#drafter) return Math.min(room, 1);
     return this.#settings.penalties ? Math.min(room, PENALIZED_AHEAD) : room;
   }
 
@@ -198,10 +198,17 @@ export class GenerationJob extends Job<number> {
     return penalties && penaltiesAt(penalties, this.tokens, this.#promptLength, position);
   }
 
+  /** Unless it is idle. */
+  get #drafter(): Drafter | undefined {
+    const { drafter } = this.#settings;
+    return this.tokens.length >= (drafter?.idleUntil ?? 0) ? drafter : undefined;
+  }
+
   override requestDrafts(): void {
     const most = Math.min(MOST_DRAFTS, this.totalRows - this.tokens.length);
-    if (!this.#settings.drafter || this.choosing || this.ended || most <= 0) return;
-    this.#whenReady(this.#settings.drafter(this.tokens, most), (drafts) => {
+    const drafter = this.#drafter;
+    if (!drafter || this.choosing || this.ended || most <= 0) return;
+    this.#whenReady(drafter(this.tokens, most), (drafts) => {
       this.drafts = drafts.slice(0, most);
       this.#settings.checkDrafts(this.drafts);
     });

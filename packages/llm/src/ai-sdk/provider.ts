@@ -21,38 +21,41 @@ export interface PlumblineProvider extends ProviderV3 {
   dispose(): Promise<void>;
 }
 
+type Task = "generate" | "embed" | "rerank";
+
 /** A provider for the Vercel AI SDK. A model is loaded by the first call that needs it, and kept for the others. */
 export function createPlumbline(options: ProviderOptions = {}): PlumblineProvider {
   const loads = new Map<string, Promise<Model>>();
 
-  function load(source: string | undefined, embedding: boolean): Promise<Model> {
-    const key = JSON.stringify([source, embedding]);
+  function load(source: string | undefined, task: Task): Promise<Model> {
+    const key = JSON.stringify([source, task]);
     const known = loads.get(key);
     if (known) return known;
-    const loading = loadModel(source, { ...options, embedding });
+    const draft = task === "generate" ? options.draft : undefined;
+    const loading = loadModel(source, { ...options, draft, embedding: task === "embed" });
     loads.set(key, loading);
     loading.catch(() => loads.get(key) === loading && loads.delete(key));
     return loading;
   }
 
-  function handleOf(model: string | Model | undefined, embedding: boolean): ModelHandle {
+  function handleOf(model: string | Model | undefined, task: Task): ModelHandle {
     if (typeof model === "object") return { id: "loaded-model", get: async () => model };
     return {
       // A URL's query can hold a secret, and the id goes into logs and traces.
       id: model?.replace(/^(https?:[^?]*)\?.*/i, "$1") ?? DEFAULT_MODEL,
       async get(signal) {
         signal?.throwIfAborted();
-        return untilAborted(load(model, embedding), signal);
+        return untilAborted(load(model, task), signal);
       },
     };
   }
 
-  const language = (model?: string | Model): LanguageModelV3 => languageModel(handleOf(model, false));
+  const language = (model?: string | Model): LanguageModelV3 => languageModel(handleOf(model, "generate"));
   return Object.assign(language, {
     specificationVersion: "v3" as const,
     languageModel: language,
-    embeddingModel: (model: string | Model) => embeddingModel(handleOf(model, true)),
-    rerankingModel: (model: string | Model) => rerankingModel(handleOf(model, false)),
+    embeddingModel: (model: string | Model) => embeddingModel(handleOf(model, "embed")),
+    rerankingModel: (model: string | Model) => rerankingModel(handleOf(model, "rerank")),
     imageModel(id: string): never {
       throw new LlmError("wrong-task", `Plumbline runs no image model, such as ${quote(id)}.`, "use another provider.");
     },

@@ -31,7 +31,10 @@ export interface GenerateOptions<Output = unknown> extends Penalties, LoraOption
   readonly ignoreEos?: boolean;
   /** `false` computes the whole prompt, even where an earlier request left its start in the cache. */
   readonly reusePrefix?: boolean;
-  /** Guesses tokens from the text so far and checks several at once: the same answer, sooner where it repeats text. */
+  /**
+   * Guesses tokens and checks several at once: the same answer, sooner where the guesses are good. They come from the
+   * load's `draft`, which turns this on by default, or else from repeats in the text so far.
+   */
   readonly speculate?: boolean;
   /** Ends the stream, which then throws the signal's reason. */
   readonly signal?: AbortSignal;

@@ -8,6 +8,7 @@ import type { Adapters } from "../lora/adapters.js";
 import { Detokenizer, type Position } from "../text/detokenizer.js";
 import type { Tokenizer } from "../text/tokenizer.js";
 import type { Constraint } from "./constraint.js";
+import type { DraftModel } from "./draft-model.js";
 import { Logprobs } from "./logprobs.js";
 import { type GenerateOptions, samplingOf } from "./options.js";
 import { plainReply, type Reply } from "./reply.js";
@@ -18,6 +19,7 @@ import type { Request } from "./stream.js";
 export interface ModelParts {
   readonly engine: Engine;
   readonly adapters: Adapters;
+  readonly draft: DraftModel | undefined;
   readonly vocabularySize: number;
   readonly endTokens: readonly number[];
   /** Tokens that the checkpoint bans, unless a request gives them a bias of its own. */
@@ -72,7 +74,7 @@ export async function createRequest(
     ),
     sampling,
     reusePrefix,
-    speculate,
+    speculate: speculate !== false && (model.draft?.drafter(sampling, signal) ?? speculate),
     signal,
     adapter: await model.adapters.slotOf(options, engine),
     // Nothing can follow the end of a grammar.

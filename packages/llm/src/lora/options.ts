@@ -16,7 +16,7 @@ export interface AdapterOptions {
   readonly adapters?: Readonly<Record<string, ModelSource>>;
 }
 
-function isSource(value: unknown): boolean {
+export function isSource(value: unknown): boolean {
   const blobs = [value].flat();
   const isBlobs = blobs.length > 0 && blobs.every((blob) => blob instanceof Blob);
   return isBlobs || value instanceof URL || (typeof value === "string" && value !== "");

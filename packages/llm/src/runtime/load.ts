@@ -1,4 +1,4 @@
-import { Executor, type ExecutorOptions } from "@plumbline/executor";
+import { type EngineOptions, Executor, type ExecutorOptions } from "@plumbline/executor";
 import type { Graph } from "@plumbline/ir";
 import { type Policy, parseActivations, policyNamed } from "@plumbline/vocab";
 import { CACHE_FORMATS, type CacheFormat, STATE_FORMATS, type StateFormat } from "@plumbline/vocab/internal";
@@ -8,7 +8,7 @@ import type { Checkpoint, ModelSource } from "../checkpoint/checkpoint.js";
 import { openCheckpoint } from "../checkpoint/open.js";
 import type { SourceOptions } from "../hub/files.js";
 import { Adapters } from "../lora/adapters.js";
-import { ADAPTER_RULES, type AdapterOptions } from "../lora/options.js";
+import { ADAPTER_RULES, type AdapterOptions, isSource } from "../lora/options.js";
 import { buildTokenizer, readText } from "../text/read.js";
 import { samplingInOllama } from "../text/sampling.js";
 import { Model } from "./model.js";
@@ -43,6 +43,8 @@ export interface LoadOptions
   readonly cpuExperts?: number;
   /** How many of the last layers run on the GPU, for a model that is larger than it. The rest run on the CPU. */
   readonly gpuLayers?: number;
+  /** A smaller model with the same tokenizer, for speculative decoding. It is used only while it makes answers quicker. */
+  readonly draft?: ModelSource;
   readonly threads?: number;
   /** By default, the smaller of the model's own and 8,192. */
   readonly context?: number;
@@ -76,6 +78,7 @@ export const LOAD_RULES: Record<keyof LoadOptions, Rule> = {
   greedy: BOOLEAN,
   cpuExperts: integer(0),
   gpuLayers: integer(0),
+  draft: { expected: "a model's source", accepts: isSource },
   threads: integer(1),
   context: integer(1),
   cacheTokens: integer(1),
@@ -126,10 +129,12 @@ export async function loadModel(source?: ModelSource, options: LoadOptions = {})
   checkOptions(options, LOAD_RULES);
   const policy = policyOf(options);
   const checkpoint = await openSource(source, options);
+  let draft: Checkpoint | undefined;
   try {
-    return await loadCheckpoint(checkpoint, policy, options);
+    if (options.draft !== undefined) draft = await openSource(options.draft, options);
+    return await loadCheckpoint(checkpoint, draft, policy, options);
   } catch (error) {
-    await checkpoint.close();
+    await Promise.all([checkpoint.close(), draft?.close()]);
     throw error;
   }
 }
@@ -147,7 +152,12 @@ export function adaptersOf(checkpoint: Checkpoint, graph: Graph, options: LoadOp
   return new Adapters({ stored: checkpoint.stored, graph, read }, { hub, offline, onWarning });
 }
 
-async function loadCheckpoint(checkpoint: Checkpoint, numerics: Policy, options: LoadOptions): Promise<Model> {
+async function loadCheckpoint(
+  checkpoint: Checkpoint,
+  draftCheckpoint: Checkpoint | undefined,
+  numerics: Policy,
+  options: LoadOptions,
+): Promise<Model> {
   const { backend, gpu, onFallback, onNotice, threads, maxMemory, fallback, signal, onProgress } = options;
   const { graph, context, vocabulary, embedding, scoring } = buildModel(checkpoint, options.context, options);
   const {
@@ -157,29 +167,36 @@ async function loadCheckpoint(checkpoint: Checkpoint, numerics: Policy, options:
     sampling,
     ...chatFormat
   } = await readText(checkpoint.text, options.tokenizer ?? true);
+  const target = { checkpoint, context, vocabulary: { size: vocabulary, tokens: spec?.tokens } };
+  const loadDraft =
+    draftCheckpoint && (await (await import("./draft.js")).checkDraft(draftCheckpoint, target, options.greedy));
   const adapters = adaptersOf(checkpoint, graph, options);
   const adapted = await adapters.open(options, { signal, onProgress });
   const executor = await Executor.create({ backend, gpu, onFallback, onNotice });
-  const loading = executor.load(adapted.graph, adapted.read, {
+  const notify = onNotice ?? console.error;
+  const shared: EngineOptions = {
     numerics,
-    context,
     cacheTokens: options.cacheTokens,
     threads,
-    maxMemory,
     fallback,
-    cpuExperts: options.cpuExperts,
-    gpuLayers: options.gpuLayers,
     check: options.check,
     signal,
     onProgress: (loaded, total) => onProgress?.({ phase: "load", loaded, total }),
-  });
+  };
+  const { cpuExperts, gpuLayers } = options;
+  const loading = executor.load(adapted.graph, adapted.read, { ...shared, context, maxMemory, cpuExperts, gpuLayers });
   try {
     const [engine, tokenizer] = await Promise.all([loading, spec && buildTokenizer(spec)]);
+    // The draft model gets the memory that is left.
+    const memoryLeft = maxMemory && Math.max(1, maxMemory - engine.memoryBytes);
+    const draft = await loadDraft?.(executor, { ...shared, maxMemory: memoryLeft }, notify);
     return new Model({
       executor,
       engine,
       adapters,
       checkpoint,
+      draft,
+      draftCheckpoint,
       vocabularySize: vocabulary,
       tokenizer,
       chatFormat,
@@ -192,7 +209,7 @@ async function loadCheckpoint(checkpoint: Checkpoint, numerics: Policy, options:
       }),
       embedding,
       scoring,
-      notify: onNotice ?? console.error,
+      notify,
     });
   } catch (error) {
     await executor.dispose();

@@ -10,6 +10,7 @@ import { chatReply } from "../chat/reply.js";
 import type { Checkpoint } from "../checkpoint/checkpoint.js";
 import { Embedder, type EmbedOptions } from "../embedding/embedder.js";
 import { Reranker, type RerankOptions } from "../embedding/reranker.js";
+import type { DraftModel } from "../generation/draft-model.js";
 import { logprobOf } from "../generation/logprobs.js";
 import { GENERATE_RULES, type GenerateOptions } from "../generation/options.js";
 import { createRequest, expectTokenizer } from "../generation/request.js";
@@ -57,6 +58,8 @@ interface Parts {
   readonly engine: Engine;
   readonly adapters: Adapters;
   readonly checkpoint: Checkpoint;
+  readonly draft: DraftModel | undefined;
+  readonly draftCheckpoint: Checkpoint | undefined;
   readonly vocabularySize: number;
   readonly tokenizer: Tokenizer | undefined;
   readonly chatFormat: ChatFormat;
@@ -109,9 +112,9 @@ export class Model {
     return this.#parts.engine.occupancy;
   }
 
-  /** What its weights, activations and KV cache take, once that is full. */
+  /** What its weights, activations and KV cache take, once that is full, with those of any draft model. */
   get memoryBytes(): number {
-    return this.#parts.engine.memoryBytes;
+    return this.#parts.engine.memoryBytes + (this.#parts.draft?.memoryBytes ?? 0);
   }
 
   get vocabularySize(): number {
@@ -244,10 +247,10 @@ export class Model {
 
   /** Frees the weights, and fails the requests under way. A process can exit without it. */
   async dispose(): Promise<void> {
-    const { executor, checkpoint, adapters } = this.#parts;
+    const { executor, checkpoint, draftCheckpoint, adapters } = this.#parts;
     adapters.close();
     await executor.dispose();
-    await checkpoint.close();
+    await Promise.all([checkpoint.close(), draftCheckpoint?.close()]);
   }
 
   async #plainRequests(prompt: string | TokenIds, { signal }: GenerateOptions): Promise<Requests> {

@@ -5,7 +5,7 @@ import { buildModel } from "../checkpoint/build.js";
 import type { ModelSource } from "../checkpoint/checkpoint.js";
 import { adaptersOf, LOAD_RULES, type LoadOptions, openSource, policyOf } from "./load.js";
 
-export interface PlanOptions extends LoadOptions {
+export interface PlanOptions extends Omit<LoadOptions, "draft"> {
   /** `true` loads the weights, and measures each kernel in a prompt step and a decode step. */
   readonly profile?: boolean;
 }
@@ -14,7 +14,8 @@ export type ModelPlan = Awaited<ReturnType<Executor["plan"]>> & { readonly profi
 
 /** The plan that `loadModel` would start with, and its memory in bytes. Only a profile fetches weights. */
 export async function planModel(source?: ModelSource, options: PlanOptions = {}): Promise<ModelPlan> {
-  checkOptions(options, { ...LOAD_RULES, profile: BOOLEAN });
+  const { draft: _, ...rules } = LOAD_RULES;
+  checkOptions(options, { ...rules, profile: BOOLEAN });
   const { backend, gpu, onNotice, maxMemory, cpuExperts, gpuLayers } = options;
   const numerics = policyOf(options);
   const checkpoint = await openSource(source, options);
