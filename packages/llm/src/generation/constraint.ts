@@ -50,6 +50,8 @@ export class Constraint {
   /** The last place before a number that may yet be taken back. */
   #settled!: Place;
   #isRetreating = false;
+  /** The place that the answer last went back to. */
+  #resumed: Place | undefined;
   /** Whether the model's choice was refused within the number, or the unusual string, that it is writing. */
   #isLed = false;
   #isClosed = false;
@@ -105,6 +107,7 @@ export class Constraint {
         await tokens.return(undefined);
       }
       [this.#place, this.#isLed, this.#isRetreating] = [this.#settled, true, false];
+      this.#resumed = this.#place;
     }
   }
 
@@ -181,11 +184,17 @@ export class Constraint {
     return bytes.length > 0 ? matcher.after(bytes) : undefined;
   }
 
-  /** To end the answer, which leaves the matcher as it is, is no detour. To put that off with more white space is one. */
+  /**
+   * To end the answer, which leaves the matcher as it is, is no detour. To put that off with more white space is one,
+   * and so is to lengthen a number that was cut back: a model that is denied its point would write `19.99` as `1999`.
+   */
   #detour(token: number, next: Matcher): number {
     const { matcher, endsInSpace } = this.#place;
     if (next === matcher) return 0;
-    return (next.detour ?? 0) + Number(endsInSpace && this.#vocabulary.tokenizer.bytesOf(token).every(isSpace));
+    const bytes = this.#vocabulary.tokenizer.bytesOf(token);
+    const isCutBack = this.#place === this.#resumed && matcher.detour !== undefined;
+    const lengthens = isCutBack && /[\d.e]/i.test(String.fromCharCode(bytes[0]));
+    return (next.detour ?? 0) + Number(lengthens || (endsInSpace && bytes.every(isSpace)));
   }
 
   #mask(mostDetour: number): Mask {

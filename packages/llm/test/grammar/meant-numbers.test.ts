@@ -9,7 +9,7 @@ const tokenizer = await tokenizerOf(goldenFolder("qwen2"));
 const END = 999;
 const tokenOf = (character: string): number => tokenizer.encode(character)[0];
 
-/** A model that wants to write a text, a character at a time. Where it cannot, its next wish is to close it. */
+/** A model that wants to write a text, a character at a time. It would sooner skip a point than stop short. */
 function wanting(script: string): Engine {
   async function* generate(prompt: readonly number[], { adjust, choose, maxTokens = 99, onEnd }: EngineOptions) {
     const tokens = [...prompt];
@@ -19,6 +19,7 @@ function wanting(script: string): Engine {
       logits[END] = 2;
       logits[tokenOf("]")] = 1;
       if (tokens.length <= script.length) logits[tokenOf(script[tokens.length - 1])] = 3;
+      if (script[tokens.length - 1] === ".") logits[tokenOf(script[tokens.length])] = 2.5;
       adjust?.(logits, tokens);
       const token = (await choose?.(logits, () => logits.indexOf(Math.max(...logits)))) as number;
       if (token === END) return { finishReason: "stop" };
