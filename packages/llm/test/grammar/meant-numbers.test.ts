@@ -1,6 +1,6 @@
 import type { Engine, GenerateOptions as EngineOptions } from "@plumbline/executor";
 import { describe, expect, it } from "vitest";
-import { createRequest } from "../../src/generation/request.js";
+import { createRequest, type ModelParts } from "../../src/generation/request.js";
 import { startGeneration } from "../../src/generation/stream.js";
 import type { GenerateOptions } from "../../src/index.js";
 import { goldenFolder, tokenizerOf } from "../text-sources.js";
@@ -32,7 +32,15 @@ function wanting(script: string): Engine {
 }
 
 function answer(script: string, items: object, options: GenerateOptions = {}) {
-  const model = { engine: wanting(script), tokenizer, endTokens: [END], vocabularySize: END + 1 };
+  const adapters = { slotOf: async () => undefined } as unknown as ModelParts["adapters"];
+  const model = {
+    engine: wanting(script),
+    adapters,
+    tokenizer,
+    endTokens: [END],
+    suppressed: [],
+    vocabularySize: END + 1,
+  };
   const all = { ...options, schema: { type: "array", items }, logprobs: 0 };
   return startGeneration(() => createRequest(model, { tokens: [0] }, all, "continue")).collect();
 }
