@@ -11,6 +11,7 @@ import {
   type RawTensor,
   refusalOf,
   safetensors,
+  saved,
 } from "./checkpoint/fixtures.js";
 import { greatestDifference, logitsOf, model, quantized } from "./quantize/fixtures.js";
 import { goldenJson } from "./text-sources.js";
@@ -141,6 +142,12 @@ describe("GLM-4.7-Flash", () => {
     expect(
       greatestDifference(await logitsOf(source, TOKENS), await logitsOf(model("glm4_moe_lite"), TOKENS)),
     ).toBeLessThan(1e-3);
+  });
+
+  test("routes by sigmoid in a GGUF that does not say so, as the converter writes most", async () => {
+    const bytes = goldenBytes("glm4_moe_lite/model.gguf");
+    bytes.write("x", bytes.indexOf("expert_gating_func"));
+    expect(await logitsOf(saved(bytes), TOKENS)).toEqual(await logitsOf(model("glm4_moe_lite/model.gguf"), TOKENS));
   });
 
   test("scales whole scores by YaRN's mscale_all_dim", async () => {
