@@ -36,7 +36,9 @@ describe("the shipped GPU kernels, interpreted", () => {
   // Which attention kernel runs depends on the step, so a new threshold could quietly leave cases on one side of it.
   it("are given contexts long enough to split by every attention suite", async () => {
     // A short window never has enough keys to split, and attention with later keys or a bias always takes the tiled kernel.
-    const neverSplits = ({ id }: Shape): boolean => /window=(1|5|40);|bidirectional|reach|bias/.test(id);
+    // The suites for matrix units have prompts alone.
+    const neverSplits = ({ id }: Shape): boolean =>
+      /window=(1|5|40);|bidirectional|reach|bias|matrices|rising/.test(id);
     for (const shape of selectShapes(["paged_attention", "non_finite.cache"]).filter((each) => !neverSplits(each))) {
       const names = (await usesOf(DEVICES.portable, shape)).map(({ program }) => program.name);
       expect(names, shape.id).toContain("attention_split");

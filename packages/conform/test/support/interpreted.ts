@@ -38,6 +38,7 @@ export const EVERY_KERNEL = [
   "argmax:vocabulary=67;logits=spread",
   "sample.feedback:setting=all",
   "sample.feedback:setting=warm",
+  "sample.penalties:vocabulary=67;penalty=all;setting=greedy",
 ];
 
 /** The shape with just enough of its cases to dispatch each of its programs. */
