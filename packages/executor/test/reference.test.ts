@@ -101,15 +101,14 @@ test("logits do not depend on how a prompt is cut, and fast stays near exact", a
 });
 
 test.each([
-  ["q4_0", "int8/g32"],
-  ["f16", "f32"],
-] as const)("under fast, %s weights meet %s activations", async (format, act) => {
+  ["q4_0", "int8/g32", "int15/g32"],
+  ["f16", "f32", "f32"],
+] as const)("under fast, %s weights meet %s activations, and %s in the head", async (format, act, head) => {
   const { graph, read } = tinyModel({ format, layers: 1 });
   const executor = await Executor.create({ backend: "reference", onNotice: () => {} });
   const { plan } = await executor.load(graph, read);
-  expect(new Set(nodesOf(plan).flatMap(({ pipeline }) => stepValue(pipeline, "act")?.format ?? []))).toEqual(
-    new Set([act]),
-  );
+  const formats = nodesOf(plan).flatMap(({ pipeline }) => stepValue(pipeline, "act")?.format ?? []);
+  expect([new Set(formats.slice(0, -1)), formats.at(-1)]).toEqual([new Set([act]), head]);
 });
 
 test("argmax takes the lowest index of the maximum, and never a NaN", () => {
