@@ -28,6 +28,7 @@ const FILTERS = {
     "sample.edges:by=top_p;topK=0",
     "sample.edges:by=min_p",
     "sample.feedback",
+    "sample.penalties:vocabulary=67",
     "sample.settings",
     "fusion",
     "linear.odd:columns=45",

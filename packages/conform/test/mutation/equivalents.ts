@@ -6,6 +6,11 @@ export const EQUIVALENTS: readonly { readonly mutants: RegExp; readonly reason: 
       "The column past a part's end is written again by the next part; past the last part, a second test stops it.",
   },
   {
+    mutants: /^gemv: padded output: if lt\(mul\(localIndex, #\), #\)$/,
+    reason:
+      "A post-norm's one row is stored to the end of its last block, which is within its slot's 256-byte padding.",
+  },
+  {
     mutants: /^matrix_tile: swapped operands: row = … sub\(rowsLeft, #\)$/,
     reason: "It loses the clamp on an output's row, under a test that the row exists.",
   },

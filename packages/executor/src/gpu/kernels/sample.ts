@@ -78,7 +78,7 @@ export class Sampler {
   readonly chunks: number;
   readonly scratch: BufferRef<"u32">;
   readonly #start: U32;
-  /** Undefined where the op takes no penalties, or they are yet to be applied. */
+  /** Undefined where the op takes no penalties, or the program has no use for their result. */
   readonly #isPenalized: Expr<"bool"> | undefined;
 
   constructor(
@@ -221,7 +221,7 @@ function scan(io: Io, filtered: boolean): void {
 }
 
 export function pick(io: Io): void {
-  const sampler = new Sampler(io, "read");
+  const sampler = new Sampler(io, "read", false);
   const { k, scratch } = sampler;
   const best = noDraw(k);
   sampler.eachOf("chunk", sampler.chunks, (chunk) => {
