@@ -36,7 +36,7 @@ function start(): void {
   problem.value = undefined;
   ran.value = source.value;
   run(
-    (api) => api.run(ran.value),
+    async (api) => api.run(ran.value),
     (result) => {
       if ("problem" in result) problem.value = result;
       else outcome.value = result;

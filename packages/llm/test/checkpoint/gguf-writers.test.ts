@@ -286,7 +286,7 @@ test.each<[string, string, MetadataValues[string]]>([
 test("a whole file with another head or layout is unsupported, and not corrupt", async () => {
   const source = model("qwen3/model.gguf");
   expect(await refusalOf(await rewritten(source, { "qwen3.pooling_type": 4 }))).toMatch(
-    /^unsupported-model: .*to score/,
+    /^unsupported-model: .*lacks the tensor cls\.output\.weight/,
   );
   const draft = await rewritten(source, {}, (all) => all.filter(({ name }) => !name.startsWith("blk.0.")));
   expect(await refusalOf(draft)).toMatch(/^unsupported-model: .*lacks the tensor blk\.0/);

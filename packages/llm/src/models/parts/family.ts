@@ -8,7 +8,7 @@ import type { ModelFile } from "../../hub/files.js";
 import type { ModelConfig } from "./config.js";
 import type { Weights } from "./weights.js";
 
-interface Unfinished<Config> {
+export interface Unfinished<Config> {
   readonly config: Config;
   readonly tensors: readonly Tensor[];
 }
