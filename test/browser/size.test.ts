@@ -45,14 +45,14 @@ function chunksFor(family?: string): Set<string> {
 
 const chunks = chunksFor();
 
-test("loadModel, with every backend and weight format and any one family, is under 350 KB gzipped", () => {
+test("loadModel, with every backend and any one family, is under 350 KB gzipped", () => {
   const sizes = new Map(outputFiles.map(({ path, contents }) => [basename(path), gzipSync(contents).length]));
   const families = Object.keys(metafile.inputs).filter((input) => FAMILY.test(input));
   const isOf = (build: RegExp, chunk: string): boolean => build.test(metafile.outputs[chunk].entryPoint ?? "");
   const totals = families.flatMap((family) =>
     BUILDS.map((unused) =>
       [...chunksFor(family)]
-        .filter((chunk) => !isOf(unused, chunk))
+        .filter((chunk) => !isOf(unused, chunk) && !isOf(FORMAT_DATA, chunk))
         .reduce((sum, chunk) => sum + Number(sizes.get(basename(chunk))), 0),
     ),
   );

@@ -63,6 +63,23 @@ describe.skipIf(!hasChromium)("a model in a worker, in Chromium where there is o
     expect(sizes).toEqual([384, 384, 384]);
   });
 
+  test("fetches the i-quants' codebooks and kernels, and gives the page's tokens", async () => {
+    const page = await site.open(await site.serve({ headers: STRICT }));
+    const [inWorker, inPage] = await page.evaluate(async () => {
+      const answers: number[][] = [];
+      for (const load of [plumbline.loadModelInWorker, plumbline.loadModel]) {
+        const model = await load("./models/llama-iq/model.gguf", { backend: "cpu", tokenizer: false });
+        const tokens: number[] = [];
+        for await (const { token } of model.generate([5, 6, 7], { maxTokens: 6, ignoreEos: true })) tokens.push(token);
+        await model.dispose();
+        answers.push(tokens);
+      }
+      return answers;
+    });
+    expect(inWorker).toHaveLength(6);
+    expect(inWorker).toEqual(inPage);
+  });
+
   test("the guide's example writes an answer into the page", async () => {
     const page = await site.open(await site.serve());
     await standInForHub(page.context());

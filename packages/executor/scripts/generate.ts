@@ -29,7 +29,7 @@ const PARTS: Record<string, () => Promise<void>> = {
   "more-relaxed": () => embedKernels("more-formats", "more-relaxed", "threads,relaxed-simd"),
   "more-plain": () => embedKernels("more-formats", "more-plain", "threads"),
   worker: () => embedWorker("src/cpu/worker/main.ts", "src/cpu/generated/worker.ts"),
-  repack: () => embedWorker("src/gpu/repack/worker.ts", "src/gpu/repack/generated/worker.ts"),
+  repack: () => embedWorker("src/gpu/repack/worker.ts", "src/gpu/repack/generated/repacker.ts"),
   programs: () => embedWorker("src/programs/worker.ts", "src/programs/generated/worker.ts"),
 };
 

@@ -17,7 +17,16 @@ export { capabilitiesOf, WebGpuDevice } from "./gpu/webgpu.js";
 export { type Group, type Limits, nodesOf, type Slot, type Stage, stagesFor } from "./plan/plan.js";
 export { planGraph } from "./plan/planner.js";
 export type { FusionRule, Kernel } from "./plan/target.js";
+export { runShaders } from "./programs/on-gpu.js";
 export { referenceBackend } from "./reference/backend.js";
-export { type Bounded, evaluateNodes, evaluateStep } from "./reference/bounds.js";
+export {
+  type Bounded,
+  type BoundedRow,
+  type Evaluation,
+  evaluateNodes,
+  evaluateStep,
+  exact,
+  rowsOf,
+} from "./reference/bounds.js";
 export { probeGpu } from "./webgpu/context.js";
 export { Device } from "./webgpu/device.js";

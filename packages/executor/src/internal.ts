@@ -8,7 +8,5 @@ export type { Drafter } from "./engine/drafts.js";
 export type { GenerateResult } from "./engine/engine.js";
 export type { Thread } from "./platform/threads.js";
 export type { KernelProfile, StepProfile } from "./profile/profile.js";
-export { runShaders } from "./programs/on-gpu.js";
-export { type BoundedRow, type Evaluation, exact, rowsOf } from "./reference/bounds.js";
 export { adapterName, type GpuContext } from "./webgpu/context.js";
 export type { GpuReport } from "./webgpu/report.js";

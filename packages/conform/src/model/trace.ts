@@ -1,14 +1,17 @@
 import type { Plan } from "@plumbline/executor";
 import {
   type Backend,
+  type BoundedRow,
+  type Evaluation,
   evaluateNodes,
+  exact,
   type Group,
+  rowsOf,
   type Span,
   type Stage,
   type StepResult,
   stagesFor,
 } from "@plumbline/executor/backends";
-import { type BoundedRow, type Evaluation, exact, rowsOf } from "@plumbline/executor/internal";
 import { isOp, type NodeOf } from "@plumbline/ir";
 import { yieldsTokens } from "@plumbline/ir/internal";
 import type { PolicyName } from "@plumbline/vocab/internal";

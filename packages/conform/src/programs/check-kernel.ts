@@ -1,6 +1,6 @@
 // Checks for other people's kernels, which throw on failure and so suit any test runner.
 import type { ComputeOp } from "@plumbline/executor";
-import { runShaders } from "@plumbline/executor/internal";
+import { runShaders } from "@plumbline/executor/backends";
 import type { Triple } from "@plumbline/ir/internal";
 import { bytesOf } from "@plumbline/ir/internal";
 import { ConformError } from "../errors.js";

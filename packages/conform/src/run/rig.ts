@@ -1,5 +1,6 @@
 import type { Plan } from "@plumbline/executor";
 import { ExecutorError, GpuError } from "@plumbline/executor";
+import type { BoundedRow, Evaluation } from "@plumbline/executor/backends";
 import {
   type Backend,
   type Bounded,
@@ -10,7 +11,6 @@ import {
   type Runner,
   type Span,
 } from "@plumbline/executor/backends";
-import type { BoundedRow, Evaluation } from "@plumbline/executor/internal";
 import type { Graph, Node } from "@plumbline/ir";
 import { yieldsTokens } from "@plumbline/ir/internal";
 import { parseActivations, policyNamed } from "@plumbline/vocab";

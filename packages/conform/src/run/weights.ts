@@ -1,6 +1,6 @@
 import { decodeValues } from "@plumbline/codecs";
 import type { WeightReader } from "@plumbline/executor";
-import type { Evaluation } from "@plumbline/executor/internal";
+import type { Evaluation } from "@plumbline/executor/backends";
 import { type Node, weightsOf } from "@plumbline/ir";
 
 /** Reads these nodes' weights for the reference, which takes them a row at a time and cannot wait. */

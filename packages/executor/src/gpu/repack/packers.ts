@@ -57,7 +57,7 @@ export function workersFor(bytes: number): number {
 
 export async function openPackers(workers: number): Promise<Packers> {
   if (workers === 0) return { lanes: times(OWN_LANES, () => packHere), close: async () => {} };
-  const { workerSource } = await import("./generated/worker.js");
+  const { workerSource } = await import("./generated/repacker.js");
   const pool = new Pool<Request, Answers>(platform, workerSource, workers);
   return {
     lanes: times(LANES_PER_WORKER * workers, (lane) => packerOn(pool, lane % workers)),
