@@ -153,6 +153,7 @@ describe("tools", () => {
     calling("<tool_call>{{ c.function | tojson }}</tool_call>", "<calls>", "</calls>"),
     calling("<run>{{ c.function | tojson }}</run>"),
     `{{ tools | tojson }}${turns()}`,
+    `{{ tools | tojson }} Reply with <tool_call>\n<function=NAME>.${turns()}`,
   ])("are refused in a syntax that is not known, however like another it looks: %s", async (chatTemplate) => {
     const prompt = await encode({ ...options, chatTemplate });
     await expect(chatReply(prompt, undefined)).rejects.toMatchObject({ code: "no-tool-support" });

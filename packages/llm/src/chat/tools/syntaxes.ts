@@ -96,7 +96,11 @@ export const PLAIN: CallSyntax = {
 
 /** A template has the first of these that reads back what it writes. */
 export const SYNTAXES: Readonly<Record<string, CallSyntax>> = {
-  Hermes: { ...each("<tool_call>", JSON_CALLS, "</tool_call>"), announcement: /<tool_call>\s*\{/ },
+  // Its marker alone announces it, unless the parts of a later syntax that took the same marker follow.
+  Hermes: {
+    ...each("<tool_call>", JSON_CALLS, "</tool_call>"),
+    announcement: /<tool_call>(?!.{0,400}<(function=|arg_key>))/s,
+  },
   "Qwen3-Coder": functions("tool_call", "\n"),
   "Seed-OSS": functions("seed:tool_call", ""),
   "MiniMax-M1": { open: ["<tool_calls>~\n"], call: JSON_CALLS, separator: "~\n", close: ["~\n</tool_calls>"] },
