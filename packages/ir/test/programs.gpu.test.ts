@@ -225,7 +225,7 @@ describeGpu("whole programs give the same bytes on a GPU", () => {
     });
     const values = Array.from({ length: (2 * M + N) * 2 * K }, (_, i) => ((i * 37) % 23) - 11);
     const input = component === "f16" ? Uint16Array.from(values, halfToBits) : Int8Array.from(values);
-    await expectAgreement(program, [input, new Uint32Array(2 * M * N)]);
+    await expectAgreement(program, [input, new Uint8Array(4 * 2 * M * N)]);
   });
 
   test("half-precision storage and literals", async ({ skip }) => {
