@@ -84,6 +84,8 @@ export interface Span {
    * from `position`. No other span of the step may use it.
    */
   readonly snapshot?: number;
+  /** Likewise for each of the first rows but never the last, with the state after that row. They undo wrong drafts. */
+  readonly rowSnapshots?: readonly number[];
 }
 
 /** A ragged batch, within the plan's limits. Its rows are those of the spans, in order. */

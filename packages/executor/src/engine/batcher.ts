@@ -58,9 +58,9 @@ export class Batcher {
       if (!sequence || sequence.fed < job.tokens.length - 1) continue;
       streams.add(sequence);
       if (!this.#canFeed(sequence) || !this.#makeRoom(sequence, 1, jobs)) continue;
-      const drafts = job.drafts.slice(0, Math.min(tokens - batch.rows, outputs - batch.outputs) - 1);
-      const drafting = drafts.length > 0 && this.#sequences.reserveDrafts(sequence, drafts.length);
-      this.#feed(batch, sequence, [job.tokens[sequence.fed] ?? LAST_SAMPLED, ...(drafting ? drafts : [])]);
+      const room = Math.min(tokens - batch.rows, outputs - batch.outputs) - 1;
+      const drafts = this.#sequences.reserveDrafts(sequence, Math.min(job.drafts.length, room));
+      this.#feed(batch, sequence, [job.tokens[sequence.fed] ?? LAST_SAMPLED, ...job.drafts.slice(0, drafts)]);
     }
     // However many streams a slow device has, prompts go on. An encoder's cannot be cut.
     const end = this.#isEncoder ? tokens : Math.min(tokens, Math.max(mostRows, batch.rows + Math.ceil(mostRows / 2)));
@@ -135,12 +135,12 @@ export class Batcher {
     try {
       while (right < tokens.length && !job.ended && job.tokens[position + right] === tokens[right]) take(right++);
     } finally {
-      this.#sequences.settleDrafts(sequence, right);
+      this.#sequences.settleDrafts(sequence, Math.max(1, right));
     }
   }
 
-  #canFeed({ job, fed, awaited }: Sequence): boolean {
-    return fed < job.totalRows && awaited < job.demand;
+  #canFeed({ job, fed, awaited, draftedFrom }: Sequence): boolean {
+    return draftedFrom === undefined && fed < job.totalRows && awaited < job.demand;
   }
 
   #feed(batch: Batch, sequence: Sequence, tokens: readonly number[]): void {

@@ -19,10 +19,10 @@ export interface Sequence {
   readonly firstSnapshot: number;
   /** The slots with that copy, and with the one at the start of the latest page since. */
   readonly snapshots: { readonly slot: number; readonly position: number }[];
-  /** Holds its state as it was before its latest drafts. */
-  rollbackSlot?: number;
   /** Where the span under way starts, if it ends in drafts. */
   draftedFrom?: number;
+  /** That span's `rowSnapshots`. */
+  rowSnapshots: number[];
 }
 
 /** Only whole pages can be shared with a prompt that then goes another way. */
@@ -69,7 +69,16 @@ export class Sequences {
     if (!table) return false;
     const slot = snapshot ? this.#slots.resume(snapshot) : this.#slots.take();
     const firstSnapshot = this.isRecurrent && job.shareable > 0 ? lastPageStart(job) : Number.POSITIVE_INFINITY;
-    this.#running.set(job, { job, slot, table, fed: table.recorded, awaited: 0, firstSnapshot, snapshots: [] });
+    this.#running.set(job, {
+      job,
+      slot,
+      table,
+      fed: table.recorded,
+      awaited: 0,
+      firstSnapshot,
+      snapshots: [],
+      rowSnapshots: [],
+    });
     job.cachedTokens ??= table.recorded;
     return true;
   }
@@ -78,7 +87,7 @@ export class Sequences {
   release(job: Job): void {
     const sequence = this.#running.get(job);
     if (!sequence) return;
-    const { table, snapshots, rollbackSlot } = sequence;
+    const { table, snapshots, rowSnapshots } = sequence;
     this.commit(sequence);
     this.#pages.release(table);
     for (const { slot, position } of [...snapshots, { slot: sequence.slot, position: sequence.fed }]) {
@@ -87,7 +96,7 @@ export class Sequences {
       if (isKnown) this.#slots.keep({ sequence: slot, keys: times(position, job.keyAt) });
       else this.#slots.release(slot);
     }
-    if (rollbackSlot !== undefined) this.#slots.release(rollbackSlot);
+    for (const slot of rowSnapshots) this.#slots.release(slot);
     this.#running.delete(job);
   }
 
@@ -101,24 +110,36 @@ export class Sequences {
     return this.#pages.grow(table, fed + rows);
   }
 
-  /** Likewise for a token and its drafts, along with a way to undo them. */
-  reserveDrafts(sequence: Sequence, drafts: number): boolean {
-    if (!this.reserve(sequence, 1 + drafts)) return false;
-    if (this.isRecurrent) sequence.rollbackSlot ??= this.#slots.spare();
-    if (this.isRecurrent && sequence.rollbackSlot === undefined) return false;
+  /** How many drafts there is a way to undo. */
+  get mostDrafts(): number {
+    return this.isRecurrent ? this.#slots.lendable : Number.POSITIVE_INFINITY;
+  }
+
+  /** Reserves a token's row and those of up to `wanted` drafts, and says for how many it could. */
+  reserveDrafts(sequence: Sequence, wanted: number): number {
+    const drafts = Math.min(wanted, this.mostDrafts);
+    if (drafts === 0 || !this.reserve(sequence, 1 + drafts)) return 0;
+    if (this.isRecurrent) sequence.rowSnapshots = times(drafts, () => this.#slots.take());
     sequence.draftedFrom = sequence.fed;
-    return true;
+    return drafts;
   }
 
   /** Moves past rows that have been reserved, and says where a span finds their memory. */
   advance(
     sequence: Sequence,
     rows: number,
-  ): Pick<Span, "sequence" | "position" | "snapshot" | "pages" | "windowPages"> {
-    const { slot, table, fed: position } = sequence;
-    const snapshot = sequence.draftedFrom === undefined ? this.#snapshotSlot(sequence) : sequence.rollbackSlot;
+  ): Pick<Span, "sequence" | "position" | "snapshot" | "rowSnapshots" | "pages" | "windowPages"> {
+    const { slot, table, fed: position, rowSnapshots } = sequence;
+    const snapshot = this.#isSnapshotDue(sequence, position) ? this.#slots.take() : undefined;
+    if (snapshot !== undefined) sequence.snapshots.push({ slot: snapshot, position });
     sequence.fed += rows;
-    return { sequence: slot, position, snapshot, ...this.#pages.tablesOf(table) };
+    return {
+      sequence: slot,
+      position,
+      snapshot,
+      ...(rowSnapshots.length > 0 && { rowSnapshots }),
+      ...this.#pages.tablesOf(table),
+    };
   }
 
   /** Offers what it has fed to the prefix cache. It frees pages too, so no step may be half built. */
@@ -128,23 +149,30 @@ export class Sequences {
   }
 
   /**
-   * Keeps the first `accepted` rows of the span with drafts. A cache's wrong rows are simply written over. A state goes
-   * back to before the span, whose right rows run again.
+   * Keeps the first `accepted` rows of the span with drafts. A cache's wrong rows are simply written over, and a state
+   * goes on from its copy after the last right one.
    */
   settleDrafts(sequence: Sequence, accepted: number): void {
-    const { slot, rollbackSlot, fed, draftedFrom = fed } = sequence;
-    sequence.draftedFrom = undefined;
-    if (rollbackSlot === undefined) sequence.fed = draftedFrom + accepted;
-    else if (draftedFrom + accepted < fed) {
-      [sequence.fed, sequence.slot, sequence.rollbackSlot] = [draftedFrom, rollbackSlot, slot];
-    }
+    const { draftedFrom = sequence.fed, rowSnapshots } = sequence;
+    const states = [...rowSnapshots, sequence.slot];
+    [sequence.draftedFrom, sequence.rowSnapshots] = [undefined, []];
+    sequence.fed = draftedFrom + accepted;
+    if (!this.isRecurrent) return;
+    [sequence.slot] = states.splice(accepted - 1, 1);
+    // No span will start at a page that right drafts have run into.
+    const passed = PAGE_TOKENS * pagesFor(draftedFrom + 1);
+    const [atPage] = passed < sequence.fed ? states.splice(passed - draftedFrom - 1, 1) : [];
+    for (const slot of states) this.#slots.release(slot);
+    if (atPage === undefined) return;
+    if (this.#isSnapshotDue(sequence, passed)) sequence.snapshots.push({ slot: atPage, position: passed });
+    else this.#slots.release(atPage);
   }
 
-  /** The slot to copy the state to before its next row, if that is due. */
-  #snapshotSlot({ fed: position, firstSnapshot, snapshots }: Sequence): number | undefined {
-    if (position === 0 || position < firstSnapshot || position % PAGE_TOKENS !== 0) return undefined;
-    const slot = snapshots.length < 2 ? this.#slots.spare() : snapshots.pop()?.slot;
-    if (slot !== undefined) snapshots.push({ slot, position });
-    return slot;
+  /** Whether to keep its state as it is at a position. If so, the copy that this replaces has been released. */
+  #isSnapshotDue({ firstSnapshot, snapshots }: Sequence, position: number): boolean {
+    if (position === 0 || position < firstSnapshot || position % PAGE_TOKENS !== 0) return false;
+    if (snapshots.length < 2) return this.#slots.hasSpare;
+    for (const { slot } of snapshots.splice(1)) this.#slots.release(slot);
+    return true;
   }
 }

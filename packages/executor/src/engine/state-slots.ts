@@ -8,6 +8,8 @@ export interface Snapshot {
 
 /** Enough for two chats. Each takes a sequence's memory. */
 const MOST_KEPT = 6;
+/** Drafts never take the place of one chat's. */
+const LEAST_KEPT = 3;
 
 /** Deals out sequence numbers, and remembers what the states of released ones hold until they are needed. */
 export class StateSlots {
@@ -32,9 +34,14 @@ export class StateSlots {
     return sequence;
   }
 
-  /** A number for a copy of a state, unless that would leave less than half of them for jobs. */
-  spare(): number | undefined {
-    return this.available > this.#taken.length / 2 ? this.take() : undefined;
+  /** Whether one can go to a copy of a state, and leave half of them for jobs. */
+  get hasSpare(): boolean {
+    return this.available > this.#taken.length / 2;
+  }
+
+  /** How many can be taken for one step, and leave room for another job. */
+  get lendable(): number {
+    return Math.max(0, this.available - Math.max(1, Math.min(this.#kept.length, LEAST_KEPT)));
   }
 
   release(sequence: number): void {

@@ -200,7 +200,9 @@ export class GpuRunner implements Runner {
 
   #begin(spans: readonly Span[]): StepShape {
     if (this.#cache.reserve(spans)) this.#bound.clear();
-    const highestSequence = Math.max(...spans.map(({ sequence, snapshot = 0 }) => Math.max(sequence, snapshot)));
+    const highestSequence = Math.max(
+      ...spans.map(({ sequence, snapshot = 0, rowSnapshots = [] }) => Math.max(sequence, snapshot, ...rowSnapshots)),
+    );
     if (this.#states.reserve(highestSequence + 1)) this.#bound.clear();
     const { words, shape } = this.#stepData.encode(spans);
     this.device.write(this.#workspace.step.buffer, 0, words);

@@ -156,7 +156,8 @@ export class StepData {
       for (let i = 0; i < tokens.length; i++, row++) {
         const position = span.position + i;
         const rowQuad = FIRST_ROW + row * this.rowQuads;
-        ROW.write(words, rowQuad, { token: tokens[i], position, table, sequence });
+        const sequences = sequence | ((1 + (span.rowSnapshots?.[i] ?? -1)) << 16);
+        ROW.write(words, rowQuad, { token: tokens[i], position, table, sequences });
         this.#floats.set(this.#angles(span, position), 4 * (rowQuad + 1));
         if (i % QUERY_TILE === 0) {
           const tile = { firstRow: row, rows: Math.min(QUERY_TILE, tokens.length - i) };

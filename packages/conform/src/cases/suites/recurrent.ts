@@ -166,6 +166,19 @@ export const recurrentCases = [
       ];
     },
   }),
+  ...cases("state_snapshot.rows", {
+    shapes: { of: ["conv1d_update", "gdn_recurrence"], state: ["f32", "fp8"] },
+    inputs: { rows: [3, 34] },
+    build: ({ of }, scene) =>
+      of === "conv1d_update" ? convolution(scene, 257, 4) : deltaRule(scene, headsOf("4x2x16x32")),
+    script({ rows }, random) {
+      const tokens = (count: number): number[] => tokensOf(random, "normal", count);
+      return [
+        [spanOf(tokens(rows), { sequence: 1, rowSnapshots: [3, 0] })],
+        [spanOf(tokens(1), { sequence: 3, position: 1 }), spanOf(tokens(1), { sequence: 0, position: 2 })],
+      ];
+    },
+  }),
   ...cases("fusion.gates", {
     shapes: { chain: ["norm", "sigmoid"], numerics: ["fast"], limit: [4] },
     inputs: { rows: [1, 3], fill: ["normal", "outliers", "zero"] },

@@ -43,20 +43,29 @@ type Update = (index: number, rows: number, state: Address) => void;
 /** Where a narrow state is widened in scratch memory: after one row's gates. */
 const WIDE_AT = aligned(8);
 
+/** Takes a span's rows through `columns` columns of its state, which start `offset` bytes into it. */
+type Updater = (start: Row, offset: number, columns: number, update: Update) => void;
+
 /** An f32 state is updated where it is. A narrower one is rounded after each row, so how rows fall into steps is moot. */
-function updaterOf(
-  state: State & PlannedNode,
-  { wasm, bank }: Site,
-): (start: Row, at: Address, columns: number, update: Update) => void {
+function updaterOf(state: State & PlannedNode, site: Site): Updater {
+  const { wasm, bank } = site;
+  const states = site.state(state);
   const format = stateFormatOf(state);
-  if (format === "f32") return ({ index, span }, at, _, update) => update(index, span.tokens.length, at);
   const wide = bank.scratch + WIDE_AT;
   const layout = [state.height, Number(hasScales(state, format)), FORMAT_CODES[format]] as const;
-  return ({ index, span }, at, columns, update) => {
-    for (let row = index; row < index + span.tokens.length; row++) {
-      wasm.widenState(wide, at, columns, ...layout);
-      update(row, 1, wide);
-      wasm.narrowState(at, wide, columns, ...layout);
+  return ({ index, span }, offset, columns, update) => {
+    const { sequence, tokens, rowSnapshots = [] } = span;
+    const at = cell(states, sequence) + offset;
+    for (let row = 0; row < tokens.length; row++) {
+      if (format === "f32" && row >= rowSnapshots.length) return update(index + row, tokens.length - row, at);
+      if (format === "f32") update(index + row, 1, at);
+      else {
+        wasm.widenState(wide, at, columns, ...layout);
+        update(index + row, 1, wide);
+        wasm.narrowState(at, wide, columns, ...layout);
+      }
+      if (row < rowSnapshots.length)
+        wasm.copy(cell(states, rowSnapshots[row]) + offset, at, stripsBytes(state, columns));
     }
   };
 }
@@ -76,14 +85,13 @@ function snapshotPhase(node: State & PlannedNode, site: Site): Phase {
 function convolutionPhase(node: NodeOf<"conv1d_update"> & PlannedNode, site: Site): Phase {
   const [y, x] = [site.place(node.name), site.place(node.inputs[0])];
   const state = stateOf(node, site);
-  const windows = site.state(state);
   const taps = site.vector(node.taps);
   const bias = node.bias && site.vector(node.bias);
   const updater = updaterOf(state, site);
   return spansPhase(Math.ceil(node.width / CHANNELS), (start, part) => {
     const column = part * CHANNELS;
     const count = Math.min(CHANNELS, node.width - column);
-    updater(start, cell(windows, start.span.sequence) + stripsBytes(state, column), count, (index, rows, window) =>
+    updater(start, stripsBytes(state, column), count, (index, rows, window) =>
       site.wasm.convolve(
         cell(y, index, column),
         cell(x, index, column),
@@ -130,14 +138,13 @@ function recurrencePhase(node: Recurrence & PlannedNode, site: Site): Phase {
   const { heads, keyHeads, keyDim, valueDim } = node;
   const [y, x] = [site.place(node.name), site.place(node.inputs[0])];
   const state = stateOf(node, site);
-  const states = site.state(state);
   const { queries, keys, values, run } = sectionsOf(node);
   const gates = gatesOf(node, site);
   const updater = updaterOf(state, site);
   const headBytes = stripsBytes(state);
   return spansPhase(heads, (start, head) => {
     const shared = (Math.floor(head / run) % keyHeads) * keyDim;
-    updater(start, cell(states, start.span.sequence) + head * headBytes, valueDim, (index, rows, matrix) =>
+    updater(start, head * headBytes, valueDim, (index, rows, matrix) =>
       site.wasm.recur(
         cell(y, index, head * valueDim),
         y.rowBytes,

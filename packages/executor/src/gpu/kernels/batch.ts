@@ -21,6 +21,8 @@ import { type F32, type U32, wordAt } from "./arithmetic.js";
 const { bitcast, u32, vec2f } = wgsl;
 
 export interface TokenRow extends Readonly<Record<"token" | "position" | "sequence", U32>> {
+  /** 1 + the sequence that gets a copy of the recurrent state after this row, or 0. */
+  readonly snapshot: U32;
   /** The page of a cache that holds a position of this row's sequence. */
   pageOf(cache: CacheSpec, position: U32): U32;
   span(): Readonly<Record<"lastPosition" | "adapter" | "firstPosition" | "secondPart", U32>>;
@@ -38,13 +40,16 @@ export function rowCount(io: Io): U32 {
 
 export function tokenRow(io: Io, row: U32): TokenRow {
   const { stepData } = io.site;
-  const { table, ...own } = ROW.read(io.k.let("record", io.step.at(row.mul(stepData.rowQuads).add(FIRST_ROW))));
+  const { table, sequences, ...own } = ROW.read(
+    io.k.let("record", io.step.at(row.mul(stepData.rowQuads).add(FIRST_ROW))),
+  );
   const pageOf = (cache: CacheSpec, position: U32): U32 => {
     const [page, pools] = [position.div(PAGE_TOKENS), stepData.pools.length];
     const entry = pools === 1 ? page : page.mul(pools).add(stepData.poolIndex(cache));
     return wordAt(io.step, io.k.let("entry", table.add(entry)));
   };
-  return { ...own, pageOf, span: () => SPAN.read(io.k.let("span", io.step.at(table.div(4).sub(1)))) };
+  const span: TokenRow["span"] = () => SPAN.read(io.k.let("span", io.step.at(table.div(4).sub(1))));
+  return { ...own, sequence: sequences.and(0xffff), snapshot: sequences.shr(16), pageOf, span };
 }
 
 /** The first key that a mask shows a position; undefined if it shows all before. */

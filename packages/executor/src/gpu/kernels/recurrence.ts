@@ -41,6 +41,7 @@ interface RowInputs {
   readonly q: Quad[];
   readonly key: Quad[];
   readonly gates: F32[];
+  readonly snapshot: U32;
 }
 
 function gateInputs(io: Io, { node, gates }: Parts, row: U32, head: U32): F32[] {
@@ -70,6 +71,7 @@ interface RowFacts {
   readonly kq: F32;
   readonly keyFactor?: F32;
   readonly queryFactor?: F32;
+  readonly snapshot: U32;
 }
 
 /** A row's queries and keys in workgroup memory. The spare quad keeps the rows in different banks. */
@@ -150,24 +152,30 @@ function recur(io: Io, parts: Parts): void {
       const floats = new Floats(k, io.input(source, "vec4f"), start, keyDim, aligned);
       return times(quads, (i) => k.let("x", floats.quad(lane.add(i * LANES), (i + 1) * LANES)));
     });
-    return { q, key, gates: gateInputs(io, parts, row, head) };
+    return { q, key, gates: gateInputs(io, parts, row, head), snapshot: k.let("copy", tokenRow(io, row).snapshot) };
   };
   const ownPairs = ({ q, key }: RowInputs) => ({ kq: [key, q], ...(norm && { kk: [key, key], qq: [q, q] }) });
   // The new state's product with the query follows from the old one's, so all sums can be taken at once.
   const statePairs = (q: Quad[], key: Quad[]) => ({ hq: [own, q], ...(corrects && { hk: [own, key] }) });
-  const factsOf = ({ gates }: RowInputs, { kq, kk, qq }: Record<"kq" | "kk" | "qq", F32>): RowFacts => {
+  const factsOf = ({ gates, snapshot }: RowInputs, { kq, kk, qq }: Record<"kq" | "kk" | "qq", F32>): RowFacts => {
     const [keyFactor, queryFactor] = norm
       ? [kk, qq].map((sum) => k.let("factor", inverseSqrt(sum.add(norm.epsilon))))
       : [];
-    return { ...gatesOf(io, parts, gates, head), kq, keyFactor, queryFactor };
+    return { ...gatesOf(io, parts, gates, head), kq, keyFactor, queryFactor, snapshot };
   };
   const advance = (row: U32, key: Quad[], v: F32, facts: RowFacts, sums: Record<"hq" | "hk", F32>): void => {
-    const { strength, decay, kq, keyFactor, queryFactor } = facts;
+    const { strength, decay, kq, keyFactor, queryFactor, snapshot } = facts;
     const normed = (x: F32, factor?: F32): F32 => (factor ? x.mul(factor) : x);
-    const news = corrects ? v.sub(decay.mul(normed(sums.hk, keyFactor))) : v;
+    const news = corrects ? fma(decay.neg(), normed(sums.hk, keyFactor), v) : v;
     const u = k.let("u", normed(strength.mul(news), keyFactor));
     const renewed = own.map((old, i) => k.let("renewed", fma(key[i], u, old.mul(decay))));
     for (const [i, kept] of state.rounded(renewed, (bits) => largestOf(io, bits)).entries()) own[i].set(kept);
+    if (io.site.stage.maxRows > 1) {
+      k.if(snapshot.gt(0), () => {
+        const copy = state.within(snapshot.sub(1).mul(heads).add(head));
+        eachOwn((values, rows) => copy.store(rows, values));
+      });
+    }
 
     const read = normed(fma(kq, u, decay.mul(sums.hq)), queryFactor);
     const result =
@@ -202,7 +210,7 @@ function recur(io: Io, parts: Parts): void {
       for (const [i, value] of ownValues.entries()) stagedValues.store(k.localIndex.add(i * THREADS), value);
       k.if(lane.eq(0), () => {
         stagedFacts.store(place, vec4f(facts.strength, facts.decay, facts.kq, facts.keyFactor ?? 1));
-        if (facts.queryFactor) stagedFacts.store(place.add(COLUMNS), vec4f(facts.queryFactor));
+        stagedFacts.store(place.add(COLUMNS), vec4f(facts.queryFactor ?? 1, f32(facts.snapshot), 0, 0));
       });
       k.barrier();
       k.for("offset", { below: min(end.sub(first), COLUMNS) }, (offset) => {
@@ -211,9 +219,10 @@ function recur(io: Io, parts: Parts): void {
         );
         const v = k.let("v", stagedValues.at(offset.mul(COLUMNS).add(place)));
         const [strength, decay, kq, keyFactor] = lanesOf(k.let("facts", stagedFacts.at(offset)));
-        const factors = norm && { keyFactor, queryFactor: k.let("factor", stagedFacts.at(offset.add(COLUMNS)).x) };
+        const [queryFactor, copy] = lanesOf(k.let("facts", stagedFacts.at(offset.add(COLUMNS))));
+        const factors = norm && { keyFactor, queryFactor };
         const sums = summed<"hq" | "hk">(io, offset, statePairs(q, key));
-        advance(first.add(offset), key, v, { strength, decay, kq, ...factors }, sums);
+        advance(first.add(offset), key, v, { strength, decay, kq, ...factors, snapshot: u32(copy) }, sums);
       });
     });
   };

@@ -43,12 +43,18 @@ export class StateColumn {
     private readonly shape: Pick<State, "of" | "height" | "columns">,
     private readonly format: StateFormat,
     matrix: U32,
-    column: U32,
+    private readonly column: U32,
+    largest?: Var<"f32">,
   ) {
     this.#narrow = NARROW[format];
     this.#layout = new StateLayout(shape, format);
     this.#top = io.k.let("top", this.#layout.words.index({ matrix, column }));
-    this.#largest = this.#layout.scaleWord === undefined ? undefined : io.k.var("largest", f32(0));
+    this.#largest = this.#layout.scaleWord === undefined ? undefined : (largest ?? io.k.var("largest", f32(0)));
+  }
+
+  /** The same column of another matrix, to store a copy in. */
+  within(matrix: U32): StateColumn {
+    return new StateColumn(this.io, this.shape, this.format, matrix, this.column, this.#largest);
   }
 
   get #scalePlace(): U32 {

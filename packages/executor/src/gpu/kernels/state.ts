@@ -79,17 +79,22 @@ function convolve(io: Io, node: NodeOf<"conv1d_update"> & PlannedNode, channel: 
     () => fillBefore(firstRow),
   );
 
+  const storeIn = (target: StateColumn): void => {
+    for (const rows of quads) target.store(rows, vec4f(...times(4, (lane) => window[rows.least + lane] ?? f32(0))));
+  };
+
   const { buffer, start } = io.output(node.name, "f32");
   k.for("row", { from: firstRow, below: firstRow.add(rows) }, (row) => {
     const values = [...window, k.let("newest", x(row))];
     const sum = values.reduce((total: F32, value, tap) => fma(value, taps[tap], total), bias);
     buffer.store(row.mul(width).add(channel.add(start)), node.silu ? silu(k, k.let("sum", sum)) : sum);
     for (const [age, value] of window.entries()) value.set(age === past - 1 ? kept(values[past]) : values[age + 1]);
+    if (io.site.stage.maxRows === 1) return;
+    const copy = k.let("copy", tokenRow(io, row).snapshot);
+    k.if(copy.gt(0), () => storeIn(state.within(copy.sub(1))));
   });
   k.if(spanRows.gt(rows), () => fillBefore(firstRow.add(spanRows)));
-  k.if(spanRows.gt(0), () => {
-    for (const rows of quads) state.store(rows, vec4f(...times(4, (lane) => window[rows.least + lane] ?? f32(0))));
-  });
+  k.if(spanRows.gt(0), () => storeIn(state));
 }
 
 export const convolutionKernel: GpuKernel = {

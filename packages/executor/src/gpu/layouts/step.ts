@@ -27,8 +27,11 @@ class QuadRecord<Field extends string> {
 
 /** The row counts, and the quads at which two of the sections start. */
 export const HEADER = new QuadRecord("tokens", "outputs", "firstOutput", "firstTile");
-/** `table` is the word just past its span's SPAN. */
-export const ROW = new QuadRecord("token", "position", "table", "sequence");
+/**
+ * `table` is the word just past its span's SPAN. The low half of `sequences` is the row's own, and the high half is
+ * 1 + its entry of `Span.rowSnapshots`, or 0.
+ */
+export const ROW = new QuadRecord("token", "position", "table", "sequences");
 export const OUTPUT = new QuadRecord("row", "sequence", "drawKey", "topK");
 /** These are floats. */
 export const SAMPLING = new QuadRecord("temperature", "topP", "minP");

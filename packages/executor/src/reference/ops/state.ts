@@ -114,10 +114,13 @@ export function updatingOp<Op extends Updater>(
   bound: Update<Op, Bounded>,
 ): ReferenceOp<Op> {
   const updating = <Value>(update: Update<Op, Value>, round: (node: StateWriter, state: Value) => void) =>
-    rowByRow<Op, Value>((node, inputs, { states, weights }, { span }) => {
-      const state = (states.get(node.inputs[node.inputs.length - 1]) as Value[])[span.sequence];
+    rowByRow<Op, Value>((node, inputs, { states, weights }, { span, position }) => {
+      const all = states.get(node.inputs[node.inputs.length - 1]) as Value[];
+      const state = all[span.sequence];
       const result = update(node, inputs, state, weights);
       round(node as StateWriter, state);
+      const copy = span.rowSnapshots?.[position - span.position];
+      if (copy !== undefined) all[copy] = structuredClone(state);
       return result;
     });
   return { compute: updating(compute, roundState), bound: updating(bound, roundStateBound) };
