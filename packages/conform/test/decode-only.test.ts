@@ -6,6 +6,7 @@ import { expect, test } from "vitest";
 import { golden } from "../../../test/support/goldens.js";
 import { describeGpu } from "../../../test/support/gpu.js";
 import { tileBytes } from "../../executor/src/cpu/tiling.js";
+import { codebookFor } from "../../executor/src/gpu/codebook.js";
 import { packingOf } from "../../executor/src/gpu/packing.js";
 import { DEFAULT_SETTINGS, modelOf } from "../src/cases/define.js";
 import { MOST_ROWS, spanOf } from "../src/cases/steps.js";
@@ -21,7 +22,7 @@ test.each(DECODE_ONLY_FORMATS)("a 1024×1024 matrix of %s stays within 1.15× it
   const stored = (2 ** 20 / blockValues) * blockBytes;
   const onGpu = packingOf(weight);
   expect((128 * tileBytes(weight)) / stored).toBeLessThan(1.15);
-  expect((128 * onGpu.tileBytes + onGpu.codebook.length) / stored).toBeLessThan(1.15);
+  expect((128 * onGpu.tileBytes + (codebookFor(weight)?.words.byteLength ?? 0)) / stored).toBeLessThan(1.15);
 });
 
 /** The goldens reach every entry of every codebook. */

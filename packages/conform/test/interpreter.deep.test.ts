@@ -1,3 +1,4 @@
+import { interpret } from "@plumbline/ir";
 import { SUBGROUP_SIZES } from "@plumbline/ir/internal";
 import { describe, expect, it } from "vitest";
 import type { Shape } from "../src/cases/define.js";
@@ -55,6 +56,13 @@ describe("the shipped GPU kernels, interpreted", () => {
       expect(complaints(await resultsOf(interpretedSubject(DEVICES[device]), shapes))).toEqual([]);
     },
   );
+
+  it.each(["portable", "matrix"] as const)("keep subnormal scales on a %s device that flushes f16", async (device) => {
+    const subject = interpretedSubject(DEVICES[device], (program, inputs, options) =>
+      interpret(program, inputs, { ...options, flushF16: true }),
+    );
+    expect(complaints(await resultsOf(subject, selectShapes(["linear.faint", "paged_attention.faint"])))).toEqual([]);
+  });
 
   it.each(SUBGROUP_SIZES)("are right and free of hazards with subgroups of %i", expectEveryKernelRight);
 });

@@ -54,6 +54,10 @@ registerBlockFormat("custom_signs", {
   codes: { kind: "table", bits: 1, table: [-1, 1] },
   superScales: { type: "f16", group: 128 },
 });
+registerBlockFormat("custom_uneven", {
+  codes: { kind: "table", bits: 2, table: [127, -128, 3, -40] },
+  superScales: { type: "f16", group: 128 },
+});
 registerBlockFormat("custom_mixed", {
   codes: { kind: "affine", bits: 8, zero: 0 },
   superScales: { type: "f32", group: 64 },
@@ -70,6 +74,7 @@ const FORMATS = [
   "custom_zeros_128",
   "custom_biases_64",
   "custom_signs",
+  "custom_uneven",
   "custom_mixed",
 ] as const;
 const COLUMNS = 768;

@@ -24,6 +24,23 @@ test.each(SUBGROUP_SIZES)("1 to 256 sum to 32896 in subgroups of %i", (subgroupS
   expect([[...new Float32Array(outputs[0].buffer)], hazards]).toEqual([[32896, 32896], []]);
 });
 
+test("flushF16 takes subnormal halves for zero wherever WGSL allows it, and nowhere else", () => {
+  const body: Body = (k, { out }, t) =>
+    k.if(t.eq(0), () => {
+      // The largest subnormal, and above it the least normal half.
+      const word = k.let("word", t.add(0x040003ff));
+      const halves = k.let("halves", bitcast("vec2h", word));
+      const unpacked = k.let("unpacked", wgsl.unpack2x16float(word).mul(2 ** 24));
+      out.store(0, u32(unpacked.x).add(u32(unpacked.y)));
+      out.store(1, wgsl.pack2x16float(wgsl.vec2f(f32(t).add(1023), 1024).mul(2 ** -24)));
+      out.store(2, bitcast("u32", halves.mul(2)));
+      out.store(3, bitcast("u32", halves.mul(0.5)).shr(16));
+      out.store(4, bitcast("u32", halves));
+    });
+  expect(run(body).words.slice(0, 5)).toEqual([2047, 0x040003ff, 0x080007fe, 0x200, 0x040003ff]);
+  expect(run(body, { flushF16: true }).words.slice(0, 5)).toEqual([1024, 0x04000000, 0x08000000, 0, 0x040003ff]);
+});
+
 describe("arithmetic", () => {
   // The operand is a let, so that the builder cannot fold.
   const cases: [string, (zero: Expr<"u32">) => Expr, number][] = [

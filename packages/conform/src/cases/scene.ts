@@ -65,15 +65,20 @@ export class Scene {
   }
 
   /** Spread and centre change every 16 values, so that every bit of a format's scales and offsets is used. */
-  matrix(format: ir.WeightFormat, rows: number, columns: number): ir.Weight {
+  matrix(format: ir.WeightFormat, rows: number, columns: number, size = 1): ir.Weight {
     const { random } = this;
     if (isDecodeOnly(format)) {
-      const blocks = randomBlocks(random, format, Math.min(rows, DISTINCT_ROWS) * columns, 2 / Math.sqrt(columns));
+      const blocks = randomBlocks(
+        random,
+        format,
+        Math.min(rows, DISTINCT_ROWS) * columns,
+        (2 * size) / Math.sqrt(columns),
+      );
       return this.stored(format, columns, blocks, rows);
     }
     const values = new Float32Array(Math.min(rows, DISTINCT_ROWS) * columns);
     for (let start = 0; start < values.length; start += 16) {
-      const spread = (0.2 + random.uniform()) / Math.sqrt(columns);
+      const spread = ((0.2 + random.uniform()) * size) / Math.sqrt(columns);
       const centre = random.normal() / 2;
       const run = values.subarray(start, start + 16);
       for (let i = 0; i < run.length; i++) run[i] = (random.normal() + centre) * spread;

@@ -32,8 +32,8 @@ export class GuardedDevice implements ProgramDevice<unknown, Compiled> {
     }
   }
 
-  allocate(bytes: number): unknown {
-    const buffer = this.inner.allocate(bytes);
+  allocate(bytes: number, also?: "uniform"): unknown {
+    const buffer = this.inner.allocate(bytes, also);
     this.#sizes.set(buffer, bytes);
     return buffer;
   }

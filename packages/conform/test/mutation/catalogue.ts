@@ -33,9 +33,11 @@ const FILTERS = {
     "fusion",
     "linear.odd:columns=45",
     "linear.decode",
+    "linear.faint",
     "linear.formats:format=q4_k",
     "linear.formats:format=q3_k",
     "linear.formats:format=nvfp4",
+    "paged_attention.faint",
     "paged_attention.rivals",
     "paged_attention.fused:prepare=norm_rope",
     "paged_attention.quantized",
@@ -71,7 +73,12 @@ const FILTERS = {
     "ssm_update.narrow",
     "non_finite.state",
   ],
-  matrix: ["linear.odd:columns=45", "fusion.products:numerics=fast", "linear.edges:width=65;numerics=fast"],
+  matrix: [
+    "linear.odd:columns=45",
+    "linear.faint:format=q4_0",
+    "fusion.products:numerics=fast",
+    "linear.edges:width=65;numerics=fast",
+  ],
   compact: ["rms_norm:width=45", "fusion.products:chain=gated", "paged_attention.quantized"],
 };
 

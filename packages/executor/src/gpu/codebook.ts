@@ -1,6 +1,7 @@
-import type { Layout } from "@plumbline/codecs";
+import type { Codes } from "@plumbline/codecs/internal";
+import type { Weight } from "@plumbline/ir";
 import { nibbleCodebookOf } from "../backend/nibble-codebook.js";
-import { codebookOf } from "../backend/weight-bytes.js";
+import { layoutOfWeight } from "../backend/weight-bytes.js";
 
 /** A codebook with a nibble n for each level, which is `least + n · step`. One load then gives eight levels. */
 export interface Nibbles {
@@ -10,30 +11,42 @@ export interface Nibbles {
   readonly drop?: number;
 }
 
-interface PackedCodebook {
-  readonly bytes: Uint8Array;
+/** What kernels look a format's codes up in. The device has one copy, which all matrices share. */
+export interface Codebook {
+  readonly words: Uint32Array;
+  readonly entryWords: 1 | 2;
   readonly nibbles?: Nibbles;
 }
 
-function pack(layout: Layout): PackedCodebook {
-  const { codes } = layout;
-  const shrunk = codes.kind === "codebook" && codes.size === 8 ? nibbleCodebookOf(codes) : undefined;
-  if (!shrunk?.step) return { bytes: codebookOf(layout) };
+/** For each byte of two codes: the level of the low code in byte 0, and of the high one in byte 2. */
+function pairTable(table: readonly number[]): Codebook {
+  const level = (code: number): number => table[code] & 0xff;
+  const words = Uint32Array.from({ length: 256 }, (_, pair) => level(pair & 15) | (level(pair >> 4) << 16));
+  return { words, entryWords: 1 };
+}
+
+function pack(codes: Codes): Codebook | undefined {
+  if (codes.kind === "table" && codes.bits === 4) return pairTable(codes.table);
+  if (codes.kind !== "codebook") return undefined;
+  const shrunk = codes.size === 8 ? nibbleCodebookOf(codes) : undefined;
+  if (!shrunk?.step)
+    return { words: new Uint32Array(codes.vectors.slice().buffer), entryWords: codes.size === 8 ? 2 : 1 };
   const { words, levels, step } = shrunk;
   const half = words.length / 2;
   const drop = (words[0] - words[half]) >>> 0;
   const isFolded = words.subarray(half).every((word, code) => word === (words[code] - drop) >>> 0);
   return {
-    bytes: new Uint8Array(words.buffer, 0, 4 * (isFolded ? half : words.length)),
+    words: isFolded ? words.subarray(0, half) : words,
+    entryWords: 1,
     nibbles: { least: levels[0], step, ...(isFolded && { drop }) },
   };
 }
 
-const known = new WeakMap<Layout, PackedCodebook>();
+const known = new WeakMap<Codes, Codebook | undefined>();
 
-/** Every matrix has its own copy of its codebook, so that is made as small as a kernel can cheaply read. */
-export function packedCodebook(layout: Layout | undefined): PackedCodebook {
-  if (!layout) return { bytes: new Uint8Array() };
-  if (!known.has(layout)) known.set(layout, pack(layout));
-  return known.get(layout) as PackedCodebook;
+/** Formats with the same codes get the same object. */
+export function codebookFor(weight: Pick<Weight, "format">): Codebook | undefined {
+  const codes = layoutOfWeight(weight)?.codes;
+  if (codes && !known.has(codes)) known.set(codes, pack(codes));
+  return codes && known.get(codes);
 }

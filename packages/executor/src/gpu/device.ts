@@ -45,7 +45,8 @@ export interface ProgramDevice<Buffer = unknown, Compiled = unknown, Bound = unk
   readonly capabilities: Capabilities;
   /** Runs `work`, and rejects with a `GpuError` if a call that it makes before its first `await` fails. */
   guard<T>(work: () => T | Promise<T>): Promise<T>;
-  allocate(bytes: number): Buffer;
+  /** For storage, and if asked also for use as a uniform buffer. */
+  allocate(bytes: number, also?: "uniform"): Buffer;
   free(buffer: Buffer): void;
   write(buffer: Buffer, offset: number, data: Uint8Array | Uint32Array | Float32Array): void;
   uploader?(): Uploader<Buffer>;

@@ -2,7 +2,6 @@ import { type Layout, layoutOf, storageOf, toPlanes } from "@plumbline/codecs";
 import { type PlaneShape, planeShapes } from "@plumbline/codecs/internal";
 import type { Weight, WeightFormat } from "@plumbline/ir";
 import { ceilDiv, roundUp, times } from "../base/counting.js";
-import { type Nibbles, packedCodebook } from "./codebook.js";
 import type { Capabilities } from "./device.js";
 
 /** Rows that are interleaved. Eight neighbouring threads then read one 128-byte line, and share activations. */
@@ -36,9 +35,6 @@ export interface Packing {
   /** Absent for float formats, whose values are all in `low`. */
   readonly layout?: Layout;
   readonly blocks: number;
-  /** It comes before the tiles, in each part. */
-  readonly codebook: Uint8Array;
-  readonly nibbles?: Nibbles;
   readonly tileBytes: number;
   readonly low: Plane;
   readonly high: Plane;
@@ -86,16 +82,15 @@ export function packingOf({ format, columns }: Weight): Packing {
       items[name] = { bits, group, values, plane: shared, byte: index * bytes };
     }
   }
-  const { bytes: codebook, nibbles } = packedCodebook(layout);
   // A codebook's codes are read a word or two at a time, so its tiles need not start on a line.
-  const tileBytes = roundUp(end, codebook.length > 0 ? 32 : 128);
-  return { format, layout, blocks, codebook, nibbles, tileBytes, low, high, items };
+  const tileBytes = roundUp(end, layout?.codes.kind === "codebook" ? 32 : 128);
+  return { format, layout, blocks, tileBytes, low, high, items };
 }
 
 /** Splits a matrix by rows where it is larger than one binding. */
 export function partsOf(weight: Weight, { bindingBytes }: Capabilities): Part[] {
-  const { codebook, tileBytes } = packingOf(weight);
-  const tiles = Math.max(1, Math.min(MOST_TILES, Math.floor((bindingBytes - codebook.length) / tileBytes)));
+  const { tileBytes } = packingOf(weight);
+  const tiles = Math.max(1, Math.min(MOST_TILES, Math.floor(bindingBytes / tileBytes)));
   return times(ceilDiv(weight.rows, tiles * TILE_ROWS), (index) => {
     const firstRow = index * tiles * TILE_ROWS;
     const rows = Math.min(tiles * TILE_ROWS, weight.rows - firstRow);

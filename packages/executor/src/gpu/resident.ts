@@ -6,6 +6,7 @@ import { storedBytes } from "../backend/weight-bytes.js";
 import { ceilDiv, roundUp, times } from "../base/counting.js";
 import { GpuError } from "../base/errors.js";
 import { type Group, nodesOf, type Plan } from "../plan/plan.js";
+import type { Codebook } from "./codebook.js";
 import type { BufferRange, ProgramDevice, Uploader } from "./device.js";
 import { CacheLayout } from "./layouts/kv-cache.js";
 import { packingOf, partsOf, TILE_ROWS } from "./packing.js";
@@ -50,6 +51,7 @@ export class ResidentWeights {
   readonly #matrices = new Map<string, Range[]>();
   readonly #vectors = new Map<string, Float32Array>();
   readonly #groupVectors = new Map<string, Range>();
+  readonly #codebooks = new Map<Codebook, Range>();
 
   constructor(private readonly device: ProgramDevice) {}
 
@@ -92,10 +94,8 @@ export class ResidentWeights {
   #matrixChunks(weight: Weight): Chunk[] {
     const { device } = this;
     const packing = packingOf(weight);
-    const { codebook } = packing;
     const parts = partsOf(weight, device.capabilities);
-    const ranges = parts.map(({ tiles }) => allocateRange(device, codebook.length + tiles * packing.tileBytes));
-    if (codebook.length > 0) for (const { buffer } of ranges) device.write(buffer, 0, codebook);
+    const ranges = parts.map(({ tiles }) => allocateRange(device, tiles * packing.tileBytes));
     this.#matrices.set(weight.name, ranges);
     const tiles = Math.ceil(CHUNK_BYTES / packing.tileBytes);
     return parts.flatMap((part, index) =>
@@ -104,7 +104,7 @@ export class ResidentWeights {
         const firstRow = part.firstRow + chunk * tiles * TILE_ROWS;
         const take: Chunk["take"] = async (read, pack, uploader) => {
           const packed = await pack(packing, rows, (spare) => read(weight, firstRow, rows, spare));
-          const offset = codebook.length + chunk * tiles * packing.tileBytes;
+          const offset = chunk * tiles * packing.tileBytes;
           const { buffer } = ranges[index];
           await (uploader?.write(buffer, offset, packed) ?? device.guard(() => device.write(buffer, offset, packed)));
         };
@@ -115,6 +115,16 @@ export class ResidentWeights {
 
   matrix({ name }: Weight, part: number): Range {
     return (this.#matrices.get(name) as Range[])[part];
+  }
+
+  codebook(codebook: Codebook): Range {
+    let range = this.#codebooks.get(codebook);
+    if (range) return range;
+    const bytes = codebook.words.byteLength;
+    range = { buffer: this.device.allocate(bytes, "uniform"), offset: 0, bytes };
+    this.device.write(range.buffer, 0, codebook.words);
+    this.#codebooks.set(codebook, range);
+    return range;
   }
 
   /** The group's vectors, side by side. */

@@ -152,6 +152,8 @@ export class GpuRunner implements Runner {
       }
       case "matrix":
         return this.weights.matrix((group.nodes[resource.node] as NodeOf<"linear">).weight, resource.part);
+      case "codebook":
+        return this.weights.codebook(resource.codebook);
       case "vectors":
         return this.weights.vectors(group);
       case "cache":

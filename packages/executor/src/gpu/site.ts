@@ -12,6 +12,7 @@ import type { ElementType, RowSet } from "@plumbline/ir/internal";
 import { roundUp } from "../base/counting.js";
 import type { Group, Stage } from "../plan/plan.js";
 import type { Kernel } from "../plan/target.js";
+import { type Codebook, codebookFor } from "./codebook.js";
 import type { Capabilities, Grid } from "./device.js";
 import type { StepData, StepShape } from "./step-data.js";
 
@@ -19,6 +20,7 @@ import type { StepData, StepShape } from "./step-data.js";
 export type Resource =
   | { readonly kind: "input"; readonly index: number }
   | { readonly kind: "matrix"; readonly node: number; readonly part: number }
+  | { readonly kind: "codebook"; readonly codebook: Codebook }
   | { readonly kind: "scratch"; readonly bytes: number }
   | { readonly kind: "outputs" | "vectors" | "cache" | "state" | "step" | "results" };
 
@@ -54,6 +56,21 @@ export interface Place<E extends ElementType> {
   readonly start: number;
 }
 
+/** WebGPU's default limit. */
+const STORAGE_BINDINGS = 8;
+
+/** Where storage bindings run out, codebooks become uniform buffers, which have a limit of their own but may be slower. */
+function withinBindings(program: Program, resources: readonly Resource[]): Program {
+  if (resources.length <= STORAGE_BINDINGS) return program;
+  const buffers = program.buffers.map((buffer) => {
+    const held = resources[buffer.binding ?? -1];
+    return held?.kind === "codebook"
+      ? { ...buffer, access: "uniform" as const, length: held.codebook.words.length / 4 }
+      : buffer;
+  });
+  return { ...program, buffers };
+}
+
 /** A group in its stage, on a device: all that a kernel needs to write its programs. */
 export class Site {
   constructor(
@@ -72,7 +89,7 @@ export class Site {
   launch(name: string, threads: number, workgroups: Launch["workgroups"], body: (io: Io) => void): Launch {
     const resources: Resource[] = [];
     const program = defineProgram(name, { workgroupSize: threads }, (k) => body(new Io(k, this, resources)));
-    return { program, resources, workgroups };
+    return { program: withinBindings(program, resources), resources, workgroups };
   }
 }
 
@@ -112,6 +129,12 @@ export class Io {
   matrix(owner: Node, part: number): BufferRef<"vec4u"> {
     const node = this.site.group.nodes.findIndex(({ name }) => name === owner.name);
     return this.#buffer(`weights${node}`, "vec4u", "read", { kind: "matrix", node, part });
+  }
+
+  /** For a weight whose format has one. */
+  codebook({ format }: Weight): BufferRef<"vec4u"> {
+    const codebook = codebookFor({ format }) as Codebook;
+    return this.#buffer(`codebook_${format}`, "vec4u", "read", { kind: "codebook", codebook });
   }
 
   vector({ name }: Weight): Place<"vec4f"> {

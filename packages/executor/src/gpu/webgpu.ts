@@ -109,8 +109,8 @@ export class WebGpuDevice implements ProgramDevice<GPUBuffer, GPUComputePipeline
     return buffer;
   }
 
-  allocate(bytes: number): GPUBuffer {
-    return this.#create(bytes, USAGE.storage | USAGE.copySource | USAGE.copyTarget);
+  allocate(bytes: number, also?: "uniform"): GPUBuffer {
+    return this.#create(bytes, USAGE.storage | USAGE.copySource | USAGE.copyTarget | (also ? USAGE[also] : 0));
   }
 
   free(buffer: GPUBuffer): void {

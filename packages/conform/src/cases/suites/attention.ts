@@ -1,8 +1,8 @@
 import { PAGE_TOKENS } from "@plumbline/executor/backends";
-import { kvWrite, pagedAttention, qkNorm, rope, type Value } from "@plumbline/ir";
+import { embed, kvWrite, pagedAttention, qkNorm, rope, type Value } from "@plumbline/ir";
 import type { Mask } from "@plumbline/ir/internal";
 import { cases, NUMERICS } from "../define.js";
-import { type Fill, tokensOf } from "../fills.js";
+import { type Fill, filledTable, tokensOf } from "../fills.js";
 import type { Random } from "../random.js";
 import { ropeOf, type Scene } from "../scene.js";
 import { type Script, spanOf, withHistory, withWindowPool } from "../steps.js";
@@ -195,6 +195,16 @@ export const attentionCases = [
     shapes: { kv: ["q8_0", "fp8"], heads: ["4x2x106"] },
     inputs: { batch: ["0+1", "33+1", "520+1", "30+4,0+2", "3+34"], fill: ["normal", "outliers", "zero", "tiny"] },
     build: ({ heads }, scene) => attention(scene, heads),
+    script,
+  }),
+  // Values so small that their f16 scales are subnormal.
+  ...cases("paged_attention.faint", {
+    shapes: { kv: ["q8_0"] },
+    inputs: { batch: ["2+1", "3+34"] },
+    build(_, scene) {
+      const values = embed(scene.graph, scene.weight("f32", 64, filledTable(scene.random, 64)), "token", 2 ** -10);
+      return pagedAttention(scene.input(64), kvWrite(scene.input(64), values, 64));
+    },
     script,
   }),
   ...cases("paged_attention.cache_fused", {

@@ -1,4 +1,4 @@
-import { linear, lmHead, outputRows, rmsNorm, siluMul } from "@plumbline/ir";
+import { linear, lmHead, outputRows, rmsNorm, siluMul, split } from "@plumbline/ir";
 import { cases, NUMERICS } from "../define.js";
 import { FILLS } from "../fills.js";
 import { WEIGHT_FORMATS } from "../scene.js";
@@ -8,6 +8,15 @@ export const linearCases = [
     shapes: { format: WEIGHT_FORMATS, numerics: NUMERICS },
     inputs: { rows: [1, 3, 33], fill: ["normal", "outliers", "sparse", "zero"] },
     build: ({ format }, scene) => scene.linear(scene.input(512), format, 19),
+  }),
+  // Weights so small that their f16 scales are subnormal, as many in real K-quants are.
+  ...cases("linear.faint", {
+    shapes: { format: ["q4_0", "q8_0", "q4_k", "q6_k", "iq2_xs"], numerics: ["fast"] },
+    inputs: { rows: [1, 33], fill: ["sparse"] },
+    build({ format }, scene) {
+      const weight = scene.matrix(format, 9, 256, format === "q4_0" ? 2 ** -8 : 2 ** -4);
+      return linear(scene.input(256), { weight }, "o");
+    },
   }),
   ...cases("linear.edges", {
     shapes: { format: ["q4_0"], columns: [96], width: [1, 65], numerics: NUMERICS },
@@ -36,6 +45,15 @@ export const linearCases = [
     build({ columns }, scene) {
       const x = rmsNorm(scene.input(columns), scene.norm(columns));
       return siluMul(scene.linear(x, "q4_0", 32), scene.linear(x, "q4_0", 32));
+    },
+  }),
+  // Their codebooks take the fused kernel past WebGPU's eight storage bindings.
+  ...cases("linear.codebooks", {
+    shapes: { numerics: ["fast"], limit: [1] },
+    inputs: { fill: ["normal"] },
+    build(_, scene) {
+      const x = rmsNorm(scene.input(256), scene.norm(256));
+      return (["iq3_xxs", "iq2_xxs", "iq4_nl"] as const).map((format) => split(scene.linear(x, format, 8), 0, 8));
     },
   }),
   ...cases("linear.integers", {

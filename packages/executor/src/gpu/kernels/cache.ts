@@ -8,7 +8,7 @@ import { QUADS, quantize } from "./activations.js";
 import { isNonFinite, magnitudeBits, type Quad, type U32 } from "./arithmetic.js";
 import type { TokenRow } from "./batch.js";
 import { rolled } from "./loops.js";
-import { E4M3, fromCodes, packBytes, spreadBytes, toScaledCodes } from "./minifloats.js";
+import { E4M3, fromCodes, halfScaleAt, halfScales, packBytes, spreadBytes, toScaledCodes } from "./minifloats.js";
 
 const { bitcast, max, pack2x16float, select, u32, unpack2x16float, vec2u, vec4f } = wgsl;
 
@@ -92,7 +92,7 @@ export class HeadCache {
     const bytes = spreadBytes(k, k.let(name, io.cache("u32").at(index)));
     const scales = io.cache("u32").at(this.#scalesAt(entry, quad));
     if (format === "fp8") return fromCodes(k, E4M3, bytes).mul(bitcast("f32", scales));
-    return vec4f(bitcast("vec4i", bytes.shl(24)).shr(24)).mul(unpack2x16float(scales).at(quad.div(QUADS).and(1)));
+    return vec4f(bitcast("vec4i", bytes.shl(24)).shr(24)).mul(halfScaleAt(k, scales, quad.div(QUADS).and(1).mul(16)));
   }
 
   /** A quad of an f16 cache, as it is stored. */
@@ -144,7 +144,7 @@ export class HeadCache {
           }
         : {
             codes: quantize(own, halves.at(quad.div(QUADS).and(1))).codes,
-            scales: pack2x16float(bitcast("vec2f", halves).div(127)),
+            scales: halfScales(k, bitcast("vec2f", halves).div(127)),
             overflows: runBits.gt(Q8_MAX_BITS),
           };
     io.cache("u32").store(this.#codesAt(entry, quad), stored.codes);

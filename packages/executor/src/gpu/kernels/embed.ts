@@ -7,6 +7,7 @@ import type { GpuKernel, Io } from "../site.js";
 import { QUADS, storeQuad } from "./activations.js";
 import { ifBelow } from "./arithmetic.js";
 import { tokenRow } from "./batch.js";
+import { storedEntries } from "./codebooks.js";
 import { WeightRow } from "./weights.js";
 
 const THREADS = 64;
@@ -31,7 +32,9 @@ function gather(io: Io, node: NodeOf<"embed">, part: Part, partIndex: number): v
   // A row before the part wraps around, and so fails the same test as one after it.
   const inPart = k.let("inPart", index.sub(part.firstRow));
   k.if(block.lt(packing.blocks).and(inPart.lt(part.rows)), () => {
-    const reader = new WeightRow(k, io.matrix(node, partIndex), packing, inPart.div(TILE_ROWS), inPart.mod(TILE_ROWS));
+    const reader = new WeightRow(k, io.matrix(node, partIndex), packing, inPart.div(TILE_ROWS), inPart.mod(TILE_ROWS), {
+      entries: storedEntries(io, node.weight),
+    });
     for (const [place, values] of reader.fetch(block).values().entries()) {
       const quad = k.let("quad", block.mul(QUADS).add(place));
       ifBelow(k, quad, ceilDiv(node.width, 4), packing.blocks * QUADS, () =>

@@ -1,8 +1,8 @@
 // Conversions to and from narrow floats in integer arithmetic, which every GPU rounds alike and none flushes.
 import { type Expr, type ProgramBuilder, wgsl } from "@plumbline/ir";
-import type { Quad, U32 } from "./arithmetic.js";
+import type { F32, Quad, U32 } from "./arithmetic.js";
 
-const { abs, bitcast, clamp, round, select, vec4u } = wgsl;
+const { abs, bitcast, clamp, f32, round, select, unpack2x16float, vec4u } = wgsl;
 
 export type Codes = Expr<"vec4u">;
 
@@ -48,6 +48,25 @@ export function fromTopBits(k: ProgramBuilder, { bits, mantissaBits, bias }: Min
 export function fromCodes(k: ProgramBuilder, format: Minifloat, codes: Codes): Quad {
   const raised = codes.shl(32 - format.bits);
   return format.bias === 127 ? bitcast("vec4f", raised) : fromTopBits(k, format, raised);
+}
+
+/** The f16 at bit 0 or 16 of a word. Scales are often subnormal, and `unpack2x16float` may flush those to zero. */
+export function halfScaleAt(k: ProgramBuilder, word: U32, bit: number | U32): F32 {
+  const half = k.let("half", word.shr(bit));
+  const unit = bitcast(
+    "f32",
+    half
+      .shl(16)
+      .and(0x80000000)
+      .or((127 - 24) << 23),
+  );
+  return select(unpack2x16float(half).x, f32(half.and(0x3ff)).mul(unit), half.and(0x7c00).eq(0));
+}
+
+/** `pack2x16float`, which keeps subnormals. */
+export function halfScales(k: ProgramBuilder, scales: Expr<"vec2f">): U32 {
+  const { x, y } = toCodes(k, F16, wgsl.vec4f(scales, 0, 0));
+  return x.or(y.shl(16));
 }
 
 export function packBytes(codes: Codes): U32 {

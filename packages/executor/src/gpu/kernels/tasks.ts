@@ -4,7 +4,7 @@ import { type Part, packingOf, partsOf, TILE_ROWS } from "../packing.js";
 import type { Io, Launch, Site } from "../site.js";
 import type { U32 } from "./arithmetic.js";
 import { rowCount } from "./batch.js";
-import { Codebooks, workgroupBytesOf } from "./codebooks.js";
+import { Codebooks, storedEntries, workgroupBytesOf } from "./codebooks.js";
 import { hasMatrixUnits } from "./matrix-units.js";
 import { type Job, type Matmul, type Projection, type Rows, runLength } from "./projection.js";
 import { groupedRoutes, groupingLaunch, mostGroups, singleRoute } from "./routes.js";
@@ -60,14 +60,15 @@ function columnsOf(io: Io, task: Task, columns: number, place: U32, expert?: U32
   if (expert && part.rows < job.matmuls[0].weight.rows) {
     k.if(inPart.add(columns - 1).ge(part.rows + columns - 1), () => k.return());
   }
-  codebooks?.fill(job, partIndex);
+  codebooks?.fill(job);
   return {
     job,
     reader(matmul, tile, lane) {
       const index = inPart.add(tile.mul(TILE_ROWS)).div(TILE_ROWS);
       const inside = !expert && part.tiles % tiles === 0 ? index : min(index, part.tiles - 1);
-      const shortcuts = { hasF16: hasMatrixUnits(io.site.capabilities), codebook: codebooks?.of(matmul) };
-      return new WeightRow(k, io.matrix(matmul, partIndex), packingOf(matmul.weight), inside, lane, shortcuts);
+      const entries = codebooks?.of(matmul.weight) ?? storedEntries(io, matmul.weight);
+      const decoding = { hasF16: hasMatrixUnits(io.site.capabilities), entries };
+      return new WeightRow(k, io.matrix(matmul, partIndex), packingOf(matmul.weight), inside, lane, decoding);
     },
     has: (offset) => inPart.add(offset).lt(part.rows).and(firstColumn.add(offset).lt(length)),
     column: (offset) => min(firstColumn.add(offset), length - 1),
@@ -116,7 +117,7 @@ export function matmulLaunches(
         },
       );
     const { workgroupBytes, compact } = site.capabilities;
-    const copying = Codebooks.hasAny(projection) && !compact ? launch(true) : undefined;
+    const copying = Codebooks.bytes(projection) > 0 && !compact ? launch(true) : undefined;
     return copying && workgroupBytesOf(copying.program) <= workgroupBytes ? copying : launch(false);
   });
   return routed && tiling.rows > 1 ? [groupingLaunch(site, routed, tiling.rows), ...matmuls] : matmuls;

@@ -1,17 +1,40 @@
 import type { Layout } from "@plumbline/codecs";
-import { type Codes, scaledRunOf, type Term, type TermName } from "@plumbline/codecs/internal";
+import { scaledRunOf, type Term, type TermName } from "@plumbline/codecs/internal";
 import { type BufferRef, type Expr, type ProgramBuilder, wgsl } from "@plumbline/ir";
 import { hasOffsets } from "../../backend/weight-bytes.js";
 import { times } from "../../base/counting.js";
+import { type Codebook, codebookFor } from "../codebook.js";
 import { BLOCK, type ItemName, type Items, type Packing, type Plane, TILE_ROWS } from "../packing.js";
 import { crossedHalves, QUADS } from "./activations.js";
 import { type F32, lanesOf, type Quad, sumOf, type U32, wordAt } from "./arithmetic.js";
-import { E4M3, fromTopBits, packBytes, spreadBytes } from "./minifloats.js";
+import type { Entries } from "./codebooks.js";
+import {
+  codesOf,
+  EACH_BYTE,
+  field,
+  lessZero,
+  smallTableLevels,
+  tableLevels,
+  vectorLevels,
+  withSigns,
+} from "./levels.js";
+import { E4M3, fromTopBits, halfScaleAt } from "./minifloats.js";
 
-const { bitcast, dot4I8Packed, f16, f32, pack2x16float, select, unpack2x16float, unpack4xI8, vec2f, vec4f, vec4u } =
-  wgsl;
-
-const EACH_BYTE = 0x01010101;
+const {
+  abs,
+  bitcast,
+  dot4I8Packed,
+  f16,
+  f32,
+  pack2x16float,
+  select,
+  u32,
+  unpack2x16float,
+  unpack4xI8,
+  vec2f,
+  vec4f,
+  vec4u,
+} = wgsl;
 
 /** 32 quantized weights in registers: value = scale · (level − zero) + offset. */
 export interface LevelBlock {
@@ -34,31 +57,12 @@ export interface FetchedBlock {
   halves(): U32[];
 }
 
-function tableLookup(k: ProgramBuilder, table: readonly number[], codes: U32): U32 {
-  const [a, b, c, d] = new Uint32Array(Int8Array.from({ length: 16 }, (_, code) => table[code] ?? 0).buffer);
-  const code = spreadBytes(k, codes);
-  const odd = k.let("odd", code.and(4).ne(0));
-  const word = select(select(vec4u(a), vec4u(b), odd), select(vec4u(c), vec4u(d), odd), code.and(8).ne(0));
-  return packBytes(k.let("levelBytes", word.shr(code.and(3).shl(3)).and(0xff)));
-}
-
-/** Quad `quad` of a plane of `words.length` bits, one code in each byte. */
-function codesOf(words: readonly U32[], quad: number): U32 {
-  const bits = words.length;
-  if (bits === 8) return words[quad];
-  return words[quad % bits].shr(bits * Math.floor(quad / bits)).and((2 ** bits - 1) * EACH_BYTE);
-}
-
 /** Where a block's item for one of its values is: in a word that has been loaded, from a bit. */
 type ItemAt = (name: ItemName, value: number) => [word: U32, bit: number];
 
-function field(word: U32, bit: number, bits: number): U32 {
-  return word.shr(bit).and(2 ** bits - 1);
-}
-
 const NUMBERS: Record<Term["type"], (word: U32, bit: number, k: ProgramBuilder) => F32> = {
   f32: (word) => bitcast("f32", word),
-  f16: (word, bit) => unpack2x16float(word)[bit === 0 ? "x" : "y"],
+  f16: (word, bit, k) => halfScaleAt(k, word, bit),
   bf16: (word, bit) => bitcast("f32", bit === 0 ? word.shl(16) : word.and(0xffff0000)),
   e4m3: (word, bit, k) => fromTopBits(k, E4M3, vec4u(word.shl(24 - bit))).x,
   i8: (word, bit) => f32(bitcast("i32", word.shl(24 - bit)).shr(24)),
@@ -90,12 +94,6 @@ function scalesOf(k: ProgramBuilder, layout: Layout, itemAt: ItemAt): Pick<Level
   return { scales, offsets };
 }
 
-/** Takes `zero` off each byte, where nothing borrows from its neighbour. */
-function lessZero(word: U32, zero: number): U32 {
-  const top = 0x80 * EACH_BYTE;
-  return zero === 0 ? word : word.add(top - zero * EACH_BYTE).xor(top);
-}
-
 export function centred({ levels, zero }: LevelBlock): U32[] {
   return levels.map((word) => lessZero(word, zero));
 }
@@ -107,35 +105,73 @@ function scaled<T extends "vec2f" | "vec4f">({ scales, offsets }: LevelBlock, qu
   return (offsets.length > 0 ? values.add(offsets[group]) : values) as Expr<T>;
 }
 
-/** Whether a value is a level times one f16 number, so that f16 arithmetic rounds it only once. */
+/** Whether f16 arithmetic rounds a value only once: when it multiplies a number that it holds exactly by the stored scale. */
 function hasHalfScale(layout: Layout): boolean {
-  return layout.superScales?.type === "f16" && !layout.groupScales && !hasOffsets(layout) && (layout.factor ?? 1) === 1;
+  const { codes, superScales, groupScales, factor = 1 } = layout;
+  if (!superScales || superScales.type === "f32" || hasOffsets(layout)) return false;
+  if (!groupScales) return factor === 1;
+  // The signs come between the two products, so that no compiler can take the scales' product first.
+  const areSmall = codes.kind === "codebook" && codes.signs && codes.vectors.every((level) => 31 * level <= 2048);
+  return areSmall && groupScales.type === "odd4" && factor <= 1 && factor >= 1 / 16;
 }
 
-/**
- * A quad's levels, less the zero, as two pairs of f16 in the order of `crossedHalves`. A byte in the low bits of the f16
- * number 1024 adds itself to it: far quicker than a conversion.
- */
-function levelPairs({ codes }: Layout, { zero }: LevelBlock, word: U32): Expr<"vec2h">[] {
-  const signed = codes.kind !== "affine" || codes.bits === 8;
-  const [unsigned, bias] = signed ? [word.xor(0x80 * EACH_BYTE), 0x80] : [word, zero];
-  return [0, 8].map((shift) => bitcast("vec2h", unsigned.shr(shift).and(0x00ff00ff).or(0x64006400)).sub(1024 + bias));
+/** Two f16 numbers, 1024 or 1. A byte in the low bits of one adds itself, or 1024 times less: far quicker than a conversion. */
+const CARRIERS = { whole: 0x64006400, shrunk: 0x3c003c00 };
+
+/** A quad's levels, less the zero, as two pairs of f16 in the order of `crossedHalves`. */
+function levelPairs(
+  { codes }: Layout,
+  { zero }: LevelBlock,
+  word: U32,
+  carrier = u32(CARRIERS.whole),
+): Expr<"vec2h">[] {
+  const isUnsigned = codes.kind === "affine" ? codes.bits < 8 : codes.kind === "codebook" && codes.signs;
+  const [unsigned, bias] = isUnsigned ? [word, zero] : [word.xor(0x80 * EACH_BYTE), 0x80];
+  const origin = bitcast("vec2h", carrier.or(bias * 0x10001));
+  return [0, 8].map((shift) => bitcast("vec2h", unsigned.shr(shift).and(0x00ff00ff).or(carrier)).sub(origin));
 }
 
-function asHalves(k: ProgramBuilder, layout: Layout, block: LevelBlock): U32[] {
-  const halfScale = hasHalfScale(layout) && k.let("halfScale", f16(block.scales[0]));
-  return block.levels.flatMap((word, quad) =>
-    levelPairs(layout, block, word).map((pair) =>
-      halfScale ? bitcast("u32", pair.mul(halfScale)) : pack2x16float(scaled(block, quad, vec2f(pair))),
-    ),
+/** Gives a pair of f16 its two signs, from a plane of them. */
+function signedPair(pair: U32, signs: U32 | undefined, quad: number, place: number): U32 {
+  return signs ? pair.xor(signs.shl(15 - 8 * place - quad).and(0x80008000)) : pair;
+}
+
+/** A block whose levels lack their signs, if it has a plane of those. */
+function asHalves(k: ProgramBuilder, layout: Layout, block: LevelBlock, itemAt: ItemAt, signs?: U32): U32[] {
+  const eachPair = (
+    carrier: U32 | undefined,
+    finish: (pair: Expr<"vec2h">, quad: number, place: number) => U32,
+  ): U32[] =>
+    block.levels.flatMap((word, quad) =>
+      levelPairs(layout, block, word, carrier).map((pair, place) => finish(pair, quad, place)),
+    );
+  if (!hasHalfScale(layout)) {
+    return eachPair(undefined, (pair, quad, place) =>
+      signedPair(pack2x16float(scaled(block, quad, vec2f(pair))), signs, quad, place),
+    );
+  }
+  const { superScales, groupScales, factor = 1 } = layout;
+  const stored = k.let("stored", NUMBERS[(superScales as Term).type](...itemAt("superScales", 0), k));
+  // A GPU may flush a subnormal scale, so that is made 1024 times larger, and the levels as much smaller.
+  const isTiny = k.let("isTiny", abs(stored).lt(2 ** -14));
+  const carrier = k.let("carrier", select(u32(CARRIERS.whole), u32(CARRIERS.shrunk), isTiny));
+  const scale = k.let("halfScale", f16(select(stored, stored.mul(1024), isTiny)));
+  const groups = groupScales ? block.scales.length : 0;
+  const own = times(groups, (i) =>
+    k.let("groupScale", f16(NUMBERS.odd4(...itemAt("groupScales", (i * BLOCK) / groups), k).mul(factor))),
   );
+  return eachPair(carrier, (pair, quad, place) => {
+    const exact = groups > 0 ? pair.mul(own[Math.floor((quad * groups) / QUADS)]) : pair;
+    const signed = signs ? bitcast("vec2h", signedPair(bitcast("u32", exact), signs, quad, place)) : exact;
+    return bitcast("u32", signed.mul(scale));
+  });
 }
 
-/** What makes decoding quicker where a kernel has it. Neither changes a value. */
-export interface Shortcuts {
+export interface Decoding {
+  /** It makes decoding quicker, and changes no value. */
   readonly hasF16?: boolean;
-  /** A copy of the matrix's codebook in workgroup memory. */
-  readonly codebook?: BufferRef<"u32">;
+  /** For a format that has a codebook. */
+  readonly entries: Entries | undefined;
 }
 
 function floatValues(format: Packing["format"], words: readonly U32[]): Quad[] {
@@ -148,7 +184,7 @@ function floatValues(format: Packing["format"], words: readonly U32[]): Quad[] {
   );
 }
 
-/** Reads the blocks of one row of a packed matrix. All that kernels know of weight formats is in this file. */
+/** Reads the blocks of one row of a packed matrix. Kernels know weight formats only through this. */
 export class WeightRow {
   readonly #tileQuad: U32;
 
@@ -158,10 +194,9 @@ export class WeightRow {
     private readonly packing: Packing,
     tile: U32,
     private readonly lane: U32,
-    private readonly shortcuts: Shortcuts = {},
+    private readonly decoding: Decoding,
   ) {
-    const first = tile.mul(packing.tileBytes / 16);
-    this.#tileQuad = k.let("tileQuad", packing.codebook.length > 0 ? first.add(packing.codebook.length / 16) : first);
+    this.#tileQuad = k.let("tileQuad", tile.mul(packing.tileBytes / 16));
   }
 
   /** A unit's words. One of less than a word comes in the low bits, with a neighbour's above it. */
@@ -204,32 +239,19 @@ export class WeightRow {
     };
   }
 
-  /** A block's levels, by quad, from the codebook at the start of the matrix. */
-  #lookUp({ size, bits }: Codes & { kind: "codebook" }, low: U32[], signs: U32[], itemAt: ItemAt): U32[] {
-    const { k, matrix } = this;
-    const { nibbles } = this.packing;
-    const entry = (word: U32): U32 => this.shortcuts.codebook?.at(word) ?? wordAt(matrix, word);
-    const words = times(BLOCK / size, (vector) => {
-      const lowByte = field(low[vector >> 2], 8 * (vector & 3), 8);
-      const code = bits > 8 ? lowByte.or(field(...itemAt("highIndices", vector * size), bits - 8).shl(8)) : lowByte;
-      if (nibbles) {
-        const { drop } = nibbles;
-        const folded = (whole: U32): U32 =>
-          entry(field(whole, 0, bits - 1)).sub(whole.shr(bits - 1).mul(drop as number));
-        const word = k.let("nibbles", drop === undefined ? entry(code) : folded(k.let("code", code)));
-        return [word, word.shr(4)].map((four) =>
-          lessZero(four.and(0x0f * EACH_BYTE).mul(nibbles.step), -nibbles.least),
-        );
-      }
-      const first = k.let("vector", code.mul(size / 4));
-      return times(size / 4, (quad) => entry(first.add(quad)));
-    }).flat();
-    if (signs.length === 0) return words;
-    return words.map((word, quad) => {
-      // Levels that have signs are positive, so no byte carries into the next as it is negated.
-      const negative = k.let("negative", codesOf(signs, quad));
-      return word.xor(negative.mul(0xff)).add(negative);
-    });
+  /** A block's levels by quad, without a codebook's signs. */
+  #levels({ codes }: Layout, low: U32[], high: U32[], itemAt: ItemAt): U32[] {
+    const { k } = this;
+    const entries = this.decoding.entries as Entries;
+    if (codes.kind === "codebook") {
+      const highBits = (value: number): U32 => field(...itemAt("highIndices", value), codes.bits - 8);
+      return vectorLevels(k, codes, codebookFor(this.packing) as Codebook, entries, low, highBits);
+    }
+    if (codes.kind === "table")
+      return codes.bits === 4 ? tableLevels(k, entries, low) : smallTableLevels(k, codes.table, low);
+    return times(QUADS, (quad) =>
+      high.length > 0 ? codesOf(low, quad).or(codesOf(high, quad).shl(low.length)) : codesOf(low, quad),
+    );
   }
 
   fetch(block: U32): FetchedBlock {
@@ -240,19 +262,20 @@ export class WeightRow {
     const high = this.#unit("high", packing.high, block);
     const itemAt = this.#items(block);
 
-    const levels = (): LevelBlock => {
+    const signs = layout?.codes.kind === "codebook" ? high.at(0) : undefined;
+
+    const unsigned = (): LevelBlock => {
       const { codes } = layout as Layout;
-      const levelsAt = (quad: number): U32 => {
-        const word = high.length > 0 ? codesOf(low, quad).or(codesOf(high, quad).shl(low.length)) : codesOf(low, quad);
-        return codes.kind === "table" ? tableLookup(k, codes.table, word) : word;
-      };
-      const looked = codes.kind === "codebook" ? this.#lookUp(codes, low, high, itemAt) : undefined;
-      const words = times(QUADS, (quad) => k.let("levels", looked?.[quad] ?? levelsAt(quad)));
       return {
-        levels: words,
+        levels: this.#levels(layout as Layout, low, high, itemAt).map((word) => k.let("levels", word)),
         zero: codes.kind === "affine" ? codes.zero : 0,
         ...scalesOf(k, layout as Layout, itemAt),
       };
+    };
+    const levels = (): LevelBlock => {
+      const own = unsigned();
+      if (!signs || layout?.codes.kind !== "codebook") return own;
+      return { ...own, levels: withSigns(k, layout.codes, own.levels, signs).map((word) => k.let("signed", word)) };
     };
     const quads = (): Quad[] => {
       if (!layout) return floatValues(format, low);
@@ -261,7 +284,8 @@ export class WeightRow {
         return low.map((word, quad) => scaled(own, quad, fromTopBits(k, E4M3, vec4u(word).shl(vec4u(24, 16, 8, 0)))));
       }
       const own = levels();
-      if (!this.shortcuts.hasF16) return centred(own).map((word, quad) => scaled(own, quad, vec4f(unpack4xI8(word))));
+      if (!this.decoding.hasF16 || signs)
+        return centred(own).map((word, quad) => scaled(own, quad, vec4f(unpack4xI8(word))));
       return own.levels.map((word, quad) => {
         const [even, odd] = levelPairs(layout, own, word).map((pair) => k.let("pair", vec2f(pair)));
         return scaled(own, quad, vec4f(even.x, odd.x, even.y, odd.y));
@@ -269,7 +293,9 @@ export class WeightRow {
     };
     const values = (): Quad[] => quads().map((quad) => k.let("w", quad));
     const halves = (): U32[] =>
-      layout && layout.codes.kind !== "e4m3" ? asHalves(k, layout, levels()) : values().flatMap(crossedHalves);
+      layout && layout.codes.kind !== "e4m3"
+        ? asHalves(k, layout, unsigned(), itemAt, signs)
+        : values().flatMap(crossedHalves);
     return { levels, values, halves };
   }
 }

@@ -6,7 +6,7 @@ import type { CacheFormat } from "@plumbline/vocab/internal";
 import { PAGE_TOKENS, type Span } from "../../backend/backend.js";
 import { cacheFormatOf, SCALED_RUN } from "../../backend/cache-format.js";
 import type { PlannedNode } from "../../plan/plan.js";
-import { asHalves, asInt8, type Bounded, bounded, F16_TINY, reach, slice, unknown } from "../bounded.js";
+import { asHalves, asInt8, type Bounded, bounded, reach, slice, unknown } from "../bounded.js";
 import { asFp8, greatestOf, roundToFp8, widened } from "../emulated.js";
 import { type CacheEntry, operands, type ReferenceOp, type Rule } from "../op.js";
 import { f16Spacing, INT8_GROUP, largestMagnitude, roundHalfToEven, roundToF16, roundToInt8 } from "../rounding.js";
@@ -54,7 +54,7 @@ function kvWrite(node: CacheWriter, key: Float32Array, value: Float32Array = new
   return { key: stored(key), value: stored(value) };
 }
 
-/** The codes are those of `int8/g32`. The scale then goes to either f16 neighbour, or to zero if it is subnormal. */
+/** The codes are those of `int8/g32`. The scale then goes to either f16 neighbour. */
 function asQ8(x: Bounded): Bounded {
   const [least, most] = widened(greatestOf(x)).map((size) => size / 127);
   const coded = asInt8(x, roundToInt8(x.values));
@@ -62,7 +62,7 @@ function asQ8(x: Bounded): Bounded {
   return bounded(rounded, (i) => {
     const size = reach(coded, i);
     if (size === 0) return 0;
-    const rescaling = Math.min(127, size / least) * f16Spacing(most) + (least < F16_TINY ? size : 0);
+    const rescaling = Math.min(127, size / least) * f16Spacing(most);
     return coded.errors[i] + Math.abs(coded.values[i] - rounded[i]) + rescaling;
   });
 }

@@ -10,6 +10,7 @@ import {
   swizzleIndices,
 } from "../program.js";
 import { type MatrixType, widthOf } from "../types.js";
+import { flushingCall } from "./flush.js";
 import { type MatrixTransfer, transferMatrix } from "./matrix.js";
 import type { Memory } from "./memory.js";
 import { Registers } from "./registers.js";
@@ -121,7 +122,9 @@ export class ExpressionCompiler {
   #call({ fn, type, args }: ExpressionOf<"call">): Value {
     const operands = args.map((arg) => this.value(arg));
     const out = this.registers.take(type);
-    this.emit(BUILTINS[fn].evaluate({ type, out, argTypes: args.map((arg) => arg.type), args: operands }));
+    const site = { type, out, argTypes: args.map((arg) => arg.type), args: operands };
+    if (this.group.flushesHalves) for (const step of flushingCall(fn, site, this.registers)) this.emit(step);
+    else this.emit(BUILTINS[fn].evaluate(site));
     return out;
   }
 

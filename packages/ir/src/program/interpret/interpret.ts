@@ -20,6 +20,8 @@ export interface InterpretOptions {
   readonly unwritten?: readonly string[];
   /** Also reports a race where no barrier parts an atomic load or store in workgroup memory from another write. */
   readonly strictAtomics?: boolean;
+  /** Takes subnormal f16 values for zero, as a GPU may: in arithmetic, conversions, packing and unpacking. */
+  readonly flushF16?: boolean;
   /** A step is one statement run by one workgroup. By default ten million. */
   readonly maxSteps?: number;
 }
@@ -94,7 +96,7 @@ export function interpret(
   const withAccess = (access: string): Memory[] =>
     program.buffers.flatMap((buffer) => (buffer.access === access ? (memories.get(buffer.name) as Memory) : []));
   const shared = withAccess("workgroup");
-  const group = new Workgroup(program, workgroups, subgroupSize, maxSteps);
+  const group = new Workgroup(program, workgroups, subgroupSize, maxSteps, options.flushF16);
   // Even an empty body takes a step, so that the budget bounds any dispatch.
   const body = new Compiler(group, memories).block([{ kind: "block", body: program.body }]);
 

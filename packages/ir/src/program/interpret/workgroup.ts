@@ -42,6 +42,7 @@ export class Workgroup implements Group {
     workgroups: Triple,
     readonly subgroupSize: number,
     readonly maxSteps: number,
+    readonly flushesHalves = false,
   ) {
     const [width, height, depth] = program.workgroupSize;
     this.size = width * height * depth;
