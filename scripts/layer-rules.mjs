@@ -22,7 +22,7 @@ const LAYERS = {
     ["formats"],
     ["text", "models"],
     ["checkpoint"],
-    ["grammar", "lora"],
+    ["grammar", "images", "lora"],
     ["generation"],
     ["chat"],
     ["embedding"],

@@ -10,6 +10,7 @@ const page = {
   answer,
   loadModelInWorker,
   readGuide: () => import("../../apps/docs/snippets/browser/worker.js"),
+  images: () => import("./decode-image.js"),
   chatThrough: () => import("./chat-through.js"),
 };
 

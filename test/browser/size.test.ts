@@ -22,9 +22,9 @@ const { metafile, outputFiles } = await build({
   write: false,
 });
 
-/** Fetched only for a schema or a tool, an adapter, a draft model, a chat too long to render at once, or a `Program` of the user's own. */
+/** Fetched only for a schema or a tool, an adapter, a draft model, an image, a chat too long to render at once, or a `Program` of the user's own. */
 const ON_REQUEST =
-  /llm\/src\/(grammar\/|generation\/constraint|runtime\/draft|lora\/|chat\/generated\/)|executor\/src\/programs\//;
+  /llm\/src\/(grammar\/|generation\/constraint|runtime\/draft|lora\/|images\/|chat\/generated\/)|executor\/src\/programs\//;
 /** A page takes one build of the CPU's kernels. */
 const BUILDS = [/generated\/(more-)?relaxed/, /generated\/(more-)?plain/];
 /** What only some weight formats need: codebooks, and more kernels. */

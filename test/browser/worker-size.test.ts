@@ -21,6 +21,7 @@ test("loadModelInWorker, with its script and the CPU's kernels for the common fo
       "./repacker.js",
       "./codebooks.js",
       "./templates.js",
+      "./resizer.js",
     ],
     bundle: true,
     minify: true,
@@ -33,7 +34,7 @@ test("loadModelInWorker, with its script and the CPU's kernels for the common fo
 
 test.for(Object.keys(PIECES))("the worker's script leaves out %s, and asks for it", async (name) => {
   const { data } = await PIECES[name]();
-  expect(data.length).toBeGreaterThan(5_000);
+  expect(data.length).toBeGreaterThan(3_000);
   expect(workerSource.includes(`globalThis.pieces.${name}`)).toBe(true);
   expect(new RegExp(`"${name}"[^\\]]*\\]\\.map\\(globalThis\\.fetchPiece\\)`).test(workerSource)).toBe(true);
 });

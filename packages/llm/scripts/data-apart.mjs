@@ -14,6 +14,7 @@ const PIECES = {
   repacker: { file: /repack.generated.repacker\.ts$/, imports: /generated\/repacker/ },
   codebooks: { file: /grids.gaps\.ts$/, imports: /\/gaps/ },
   templates: { file: /chat.generated.template-worker\.ts$/, imports: /generated\/template-worker/ },
+  resizer: { file: /images.generated.resizer\.ts$/, imports: /generated\/resizer/ },
   morePlain: { file: /cpu.generated.more-plain\.ts$/, imports: /generated\/more-plain/ },
 };
 

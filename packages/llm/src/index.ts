@@ -3,7 +3,7 @@ export { PlumblineError } from "@plumbline/vocab";
 export type { TokenIds } from "./base/checks.js";
 export { LlmError, type LlmErrorCode } from "./base/errors.js";
 export { parseJson, stringifyJson } from "./base/json.js";
-export type { ChatMessage } from "./chat/messages.js";
+export type { ChatMessage, ContentPart } from "./chat/messages.js";
 export type { ChatOptions } from "./chat/options.js";
 export type { Tool } from "./chat/tools/tool.js";
 export type { ModelSource } from "./checkpoint/checkpoint.js";
@@ -20,6 +20,7 @@ export type {
   ToolCallDelta,
 } from "./generation/result.js";
 export type { Schema, StandardSchema } from "./grammar/schema.js";
+export type { ImageInput, Pixels } from "./images/image.js";
 export { type BenchmarkOptions, type BenchmarkResult, benchmark } from "./runtime/benchmark.js";
 export { type ModelGraph, openGraph } from "./runtime/graph.js";
 export { inspectModel, type ModelInfo, type TensorInfo } from "./runtime/inspect.js";

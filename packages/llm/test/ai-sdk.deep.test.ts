@@ -93,7 +93,7 @@ describe.each([
         model,
         messages: [{ role: "user", content: [{ type: "image", image: new Uint8Array(4) }] }],
       });
-      await expect(picture).rejects.toMatchObject({ code: "bad-prompt" });
+      await expect(picture).rejects.toMatchObject({ code: "wrong-task" });
     });
 
     test("stops on abort, and frees its pages", async () => {

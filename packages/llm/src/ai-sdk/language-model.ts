@@ -18,7 +18,7 @@ export function languageModel(handle: ModelHandle): LanguageModelV3 {
     specificationVersion: "v3",
     provider: PROVIDER,
     modelId: handle.id,
-    // No file is read, so none is worth the SDK's download.
+    // Keeps the SDK from fetching an address that a message names, which may be a stranger's.
     supportedUrls: { "*": [/^/] },
 
     async doGenerate(call) {

@@ -6,7 +6,7 @@ import type {
 } from "@ai-sdk/provider";
 import { isObject } from "../base/checks.js";
 import { LlmError, quote } from "../base/errors.js";
-import type { ChatMessage } from "../chat/messages.js";
+import type { ChatMessage, ContentPart } from "../chat/messages.js";
 import type { ChatOptions } from "../chat/options.js";
 import type { Tool, ToolOptions } from "../chat/tools/tool.js";
 import type { Model } from "../runtime/model.js";
@@ -20,13 +20,47 @@ export interface ModelHandle {
   get(signal: AbortSignal | undefined): Promise<Model>;
 }
 
-const READABLE_PARTS = ["text", "reasoning", "tool-call", "tool-result", "tool-approval-response"];
+const READABLE_PARTS = ["text", "file", "reasoning", "tool-call", "tool-result", "tool-approval-response"];
 
 function refusePart({ type }: { readonly type: string }): never {
-  throw new LlmError("bad-prompt", `A message has a part of type ${quote(type)}; expected text.`, "pass it as text.");
+  throw new LlmError(
+    "bad-prompt",
+    `A message has a part of type ${quote(type)}; expected text or an image.`,
+    "pass it as one of those.",
+  );
 }
 
-function textOf(output: LanguageModelV3ToolResultOutput): string {
+interface FilePart {
+  readonly type: string;
+  readonly mediaType?: string;
+  readonly data?: unknown;
+  readonly url?: unknown;
+}
+
+function bytesOf(given: unknown): Uint8Array {
+  // AI SDK 7 wraps it in an object that says which form it is in.
+  const data = isObject(given) && "type" in given ? (given.data ?? given.url) : given;
+  if (ArrayBuffer.isView(data)) return data as Uint8Array;
+  let binary: string;
+  try {
+    binary = atob(String(data).replace(/^data:[^,]*;base64,/, ""));
+  } catch {
+    const problem = `A message has the image ${quote(String(data))}, which is neither bytes nor base64. No address is fetched.`;
+    throw new LlmError("bad-image", problem, "fetch the image yourself, and pass its bytes.");
+  }
+  const bytes = new Uint8Array(binary.length);
+  for (let at = 0; at < bytes.length; at++) bytes[at] = binary.charCodeAt(at);
+  return bytes;
+}
+
+function partOf(part: FilePart & { readonly text?: string }): ContentPart {
+  const { type, text = "", mediaType = type, data, url } = part;
+  if (type === "text") return { type, text };
+  if (!mediaType.startsWith("image") || (data ?? url) === undefined) refusePart({ type: mediaType });
+  return { type: "image", image: bytesOf(data ?? url) };
+}
+
+function contentOf(output: LanguageModelV3ToolResultOutput): ChatMessage["content"] {
   switch (output.type) {
     case "text":
     case "error-text":
@@ -37,7 +71,7 @@ function textOf(output: LanguageModelV3ToolResultOutput): string {
     case "execution-denied":
       return output.reason ?? "The call was denied.";
     case "content":
-      return output.value.map((part) => (part.type === "text" ? part.text : refusePart(part))).join("");
+      return output.value.map(partOf);
   }
 }
 
@@ -46,22 +80,22 @@ function messagesOf({ role, content }: LanguageModelV3Message): ChatMessage[] {
   if (role === "system") return [{ role, content }];
   const results: ChatMessage[] = [];
   const toolCalls = [];
-  let text = "";
+  const parts: ContentPart[] = [];
   let reasoning = "";
   for (const part of content) {
     // AI SDK 7 has more kinds of part than version 3 of its interface lists.
     if (!READABLE_PARTS.includes(part.type)) refusePart(part);
-    if (part.type === "text") text += part.text;
+    if (part.type === "text" || part.type === "file") parts.push(partOf(part));
     if (part.type === "reasoning") reasoning += part.text;
     if (part.type === "tool-call") {
       // A call that did not parse comes back with its text as its input, which no template can print as arguments.
       toolCalls.push({ id: part.toolCallId, name: part.toolName, arguments: isObject(part.input) ? part.input : {} });
     }
     if (part.type === "tool-result") {
-      results.push({ role: "tool", content: textOf(part.output), toolCallId: part.toolCallId });
+      results.push({ role: "tool", content: contentOf(part.output), toolCallId: part.toolCallId });
     }
   }
-  return role === "tool" ? results : [{ role, content: text, reasoning, toolCalls }, ...results];
+  return role === "tool" ? results : [{ role, content: parts, reasoning, toolCalls }, ...results];
 }
 
 function toolOptionsOf({ tools: given = [], toolChoice }: LanguageModelV3CallOptions): ToolOptions {

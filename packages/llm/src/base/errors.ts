@@ -15,6 +15,8 @@ export type LlmErrorCode =
   | "no-chat-template"
   | "bad-chat-template"
   | "bad-prompt"
+  | "bad-image"
+  | "no-image-decoder"
   | "context-exceeded"
   | "bad-schema"
   | "no-tool-support"

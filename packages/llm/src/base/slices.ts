@@ -24,6 +24,18 @@ export function* mapping<Item, Result>(
   return results;
 }
 
+const COPIED_BYTES = 2 ** 20;
+
+/** A copy that starts its own buffer. */
+export function* copying(bytes: Uint8Array | Uint8ClampedArray): Work<Uint8Array<ArrayBuffer>> {
+  const copy = new Uint8Array(bytes.length);
+  for (let at = 0; at < bytes.length; at += COPIED_BYTES) {
+    copy.set(bytes.subarray(at, at + COPIED_BYTES), at);
+    yield;
+  }
+  return copy;
+}
+
 /** A message, unlike a timer, is not slowed down in a hidden tab. */
 export function nextTask(): Promise<void> {
   const { port1, port2 } = new MessageChannel();

@@ -1,5 +1,7 @@
 import { LlmError, quote } from "../base/errors.js";
 import { inSlices } from "../base/slices.js";
+import type { Processor } from "../images/read-processor.js";
+import { formsWithImages, marksIn } from "./images.js";
 import { type Chat, variablesOf } from "./input.js";
 import type { Dict } from "./jinja/values.js";
 import { dictOf } from "./messages.js";
@@ -15,6 +17,8 @@ import { noToolSupport } from "./tools/tool.js";
 
 export interface RenderedChat {
   readonly prompt: string;
+  /** The mark of the image that each placeholder in it stands for. */
+  readonly marks: readonly number[];
   readonly reasoning?: Reasoning;
   readonly syntax?: CallSyntax;
 }
@@ -30,18 +34,32 @@ async function* formsOf(chat: Chat, syntax: CallSyntax | undefined): AsyncGenera
   yield { ...described, turns: withoutSystem(turns) };
 }
 
-async function renderSomeForm(source: string, chat: Chat, syntax: CallSyntax | undefined): Promise<string> {
+async function renderSomeForm(
+  source: string,
+  chat: Chat,
+  syntax: CallSyntax | undefined,
+  processor: Processor | undefined,
+): Promise<{ text: string; marks: number[] }> {
   const names = functionsOf(chat).map((tool) => tool.get("name") as string);
   let firstError: LlmError | undefined;
-  for await (const form of formsOf(chat, syntax)) {
-    const outcome = await render(source, variablesOf(form));
-    if (typeof outcome === "string") {
-      if (names.every((name) => outcome.includes(name))) return outcome;
-      firstError ??= noToolSupport("leaves the tools out of this chat");
-    } else if ("failure" in outcome) firstError ??= templateError("failed", outcome.failure);
-    else {
-      const problem = `The chat template refuses these messages: ${quote(outcome.refusal)}.`;
-      firstError ??= new LlmError("bad-prompt", problem, "change them as it says.");
+  for await (const plain of formsOf(chat, syntax)) {
+    const marks = processor ? marksIn(plain) : [];
+    for (const form of processor ? formsWithImages(plain, processor) : [plain]) {
+      const outcome = await render(source, variablesOf(form));
+      if (typeof outcome === "string") {
+        if (!names.every((name) => outcome.includes(name)))
+          firstError ??= noToolSupport("leaves the tools out of this chat");
+        else if (!processor || outcome.split(processor.placeholder).length === marks.length + 1)
+          return { text: outcome, marks };
+        else {
+          const problem = "The chat template does not print each of these messages' images once.";
+          firstError ??= new LlmError("bad-prompt", problem, "put the images in the user's messages.");
+        }
+      } else if ("failure" in outcome) firstError ??= templateError("failed", outcome.failure);
+      else {
+        const problem = `The chat template refuses these messages: ${quote(outcome.refusal)}.`;
+        firstError ??= new LlmError("bad-prompt", problem, "change them as it says.");
+      }
     }
   }
   throw firstError;
@@ -52,6 +70,7 @@ export async function renderChat(
   source: string,
   { variables = new Map(), turns, tools }: Chat,
   thinking: boolean | undefined,
+  processor?: Processor,
 ): Promise<RenderedChat> {
   const probe = Probe.of(source, variables);
   const switches: Dict = dictOf({ enable_thinking: thinking, thinking });
@@ -63,6 +82,7 @@ export async function renderChat(
   };
   const usesTools = tools !== undefined || turns.some(({ calls, answers }) => calls || answers);
   const habits = usesTools ? await probe.ask(findToolHabits) : undefined;
-  const text = await renderSomeForm(source, habits ? await inSlices(fitTools(chat, habits)) : chat, habits?.syntax);
-  return { ...settleReasoning(await probe.ask(findMarkers), text, thinking), syntax: habits?.syntax };
+  const fitted = habits ? await inSlices(fitTools(chat, habits)) : chat;
+  const { text, marks } = await renderSomeForm(source, fitted, habits?.syntax, processor);
+  return { ...settleReasoning(await probe.ask(findMarkers), text, thinking), marks, syntax: habits?.syntax };
 }

@@ -36,7 +36,7 @@ function shortener(): (id: string) => string {
 
 function messageOf(turn: Turn, shape: Shape, idOf: (id: string) => string): Dict {
   const { role, calls, answers, fields } = turn;
-  const content = shape.contentAsParts ? [dictOf({ type: "text", text: turn.content })] : turn.content;
+  const content = turn.parts ?? (shape.contentAsParts ? [dictOf({ type: "text", text: turn.content })] : turn.content);
   const reasoning = turn.reasoning ?? (shape.emptyReasoning && role === "assistant" ? "" : undefined);
   // transformers fills in these two from one another. Other templates read `reasoning` or `thought`.
   const known = turn.reasoning ?? fields?.get("reasoning_content") ?? fields?.get("thinking") ?? reasoning;

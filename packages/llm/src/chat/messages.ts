@@ -1,17 +1,23 @@
 import { LlmError, quote } from "../base/errors.js";
 import { mapping, type Work } from "../base/slices.js";
 import type { ToolCall } from "../generation/result.js";
-import type { ControlGuard } from "../text/control-guard.js";
+import type { ImageInput } from "../images/image.js";
+import { type ControlGuard, mark } from "../text/control-guard.js";
 import { MAX_TEXT_LENGTH } from "../text/limits.js";
 import { parseArguments, type Tally, toValue } from "./data.js";
-import { type Dict, isDict, type Value } from "./jinja/values.js";
+import { type Dict, isDict, type List, type Value } from "./jinja/values.js";
 
 type Arguments = Readonly<Record<string, unknown>>;
+
+/** A piece of a message. Images are for a model that has a vision tower. */
+export type ContentPart =
+  { readonly type: "text"; readonly text: string } | { readonly type: "image"; readonly image: ImageInput };
 
 export interface ChatMessage {
   /** `system`, `user`, `assistant`, `tool`, or any other that the model's template knows. */
   readonly role: string;
-  readonly content: string;
+  /** Text, or text and images in the order that the model is to read them. */
+  readonly content: string | readonly ContentPart[];
   /** What the assistant thought before this answer. Most templates keep it only within the latest turn. */
   readonly reasoning?: string;
   /** The calls that the assistant made, as a result gives them, even if cut short, or with their arguments parsed. */
@@ -31,7 +37,10 @@ export interface Call {
 /** A message that has been checked, and whose control tokens are hidden. */
 export interface Turn {
   readonly role: string;
+  /** Each image is a mark in it. */
   readonly content: string;
+  /** What the template is given in place of the content. */
+  readonly parts?: List;
   readonly reasoning?: string;
   readonly calls?: readonly Call[];
   /** The call that it answers. Its name is known if an earlier turn made it. */
@@ -55,6 +64,14 @@ function refuse(index: number, found: unknown, expected: string): never {
   throw new LlmError("bad-prompt", `Message ${index} has ${quote(found)}; expected ${expected}.`, fix);
 }
 
+/** The length of its text. */
+function checkPart(index: number, part: ContentPart): number {
+  if (part?.type === "text" && isText(part.text)) return part.text.length;
+  if (part?.type === "image" && part.image !== undefined) return 0;
+  const problem = `Message ${index} has a part of the type ${quote(part?.type)} with the fields ${quote(Object.keys(Object(part)).slice(0, 8))}.`;
+  throw new LlmError("bad-prompt", problem, 'pass parts such as { type: "text", text } and { type: "image", image }.');
+}
+
 function checkMessages(messages: readonly ChatMessage[]): void {
   if (!Array.isArray(messages) || messages.length === 0) {
     const problem = `The messages are ${quote(messages)}; expected a list of one or more.`;
@@ -62,12 +79,17 @@ function checkMessages(messages: readonly ChatMessage[]): void {
   }
   let length = 0;
   for (const [index, message] of (messages as readonly ChatMessage[]).entries()) {
-    if (!isText(message?.role) || !isText(message.content))
-      refuse(index, message, "a role and a content, both strings");
+    const hasParts = Array.isArray(message?.content);
+    if (!isText(message?.role) || !(hasParts || isText(message.content))) {
+      // An image's bytes are too many to quote.
+      const found = hasParts ? { role: message.role } : message;
+      refuse(index, found, "a role and a content, both strings, or a list of parts as the content");
+    }
     const { content, reasoning = "", toolCalls = [], toolCallId = "" } = message;
     if (!isText(reasoning) || !isText(toolCallId)) refuse(index, { reasoning, toolCallId }, "strings");
     if (!Array.isArray(toolCalls)) refuse(index, toolCalls, "a list of tool calls");
-    length += content.length;
+    if (typeof content === "string") length += content.length;
+    else for (const part of content) length += checkPart(index, part);
     for (const call of toolCalls) {
       if (!isText(call?.id) || !isText(call.name))
         refuse(index, call, "a tool call with an id and a name, both strings");
@@ -81,7 +103,30 @@ function checkMessages(messages: readonly ChatMessage[]): void {
   }
 }
 
-export function turnsOf(messages: readonly ChatMessage[], guards: Guards, tally: Tally): Work<Turn[]> {
+export function imagesIn(messages: readonly ChatMessage[]): ImageInput[] {
+  checkMessages(messages);
+  const parts = messages.flatMap(({ content }) => (typeof content === "string" ? [] : content));
+  return parts.flatMap((part) => (part.type === "image" ? [part.image] : []));
+}
+
+/** Texts in a row are joined first, so that no two can spell a control token between them. */
+function markedText(content: ChatMessage["content"], guard: ControlGuard, images: readonly ImageInput[]): string {
+  if (typeof content === "string") return guard.hide(content);
+  let [marked, text] = ["", ""];
+  for (const part of content) {
+    if (part.type === "text") text += part.text;
+    else [marked, text] = [marked + guard.hide(text) + mark(images.indexOf(part.image)), ""];
+  }
+  return marked + guard.hide(text);
+}
+
+/** Each image's mark has its place in `images`. */
+export function turnsOf(
+  messages: readonly ChatMessage[],
+  guards: Guards,
+  tally: Tally,
+  images: readonly ImageInput[] = [],
+): Work<Turn[]> {
   checkMessages(messages);
   const toolOfCall = new Map<string, string>();
   return mapping(messages, ({ role, content, reasoning, toolCalls = [], toolCallId, ...rest }, index) => {
@@ -94,7 +139,7 @@ export function turnsOf(messages: readonly ChatMessage[], guards: Guards, tally:
     });
     return {
       role: guard.hide(role),
-      content: guard.hide(content),
+      content: markedText(content, guard, images),
       reasoning: reasoning ? guard.hide(reasoning) : undefined,
       calls: calls.length > 0 ? calls : undefined,
       answers: toolCallId ? { id: guard.hide(toolCallId), name: toolOfCall.get(toolCallId) } : undefined,

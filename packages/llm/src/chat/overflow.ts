@@ -42,5 +42,9 @@ export async function fitChat(
     overflow === "error"
       ? ["The chat", 'shorten it, load the model with a longer `context`, or pass `overflow: "drop-oldest"`.']
       : ["Without its earlier turns, the chat still", "shorten the last turn, or load with a longer `context`."];
-  throw new LlmError("context-exceeded", `${what} ${excessOf(prompt.tokens.length, context)}.`, fix);
+  const problem = `${what} ${excessOf(prompt.tokens.length, context)}.`;
+  const pictured = prompt.images.flatMap(({ image }) => image.lengths).reduce((sum, length) => sum + length, 0);
+  if (pictured === 0) throw new LlmError("context-exceeded", problem, fix);
+  const fewer = `${fix} A smaller \`imageTokens\` at load makes each image take fewer.`;
+  throw new LlmError("context-exceeded", `${problem} Its images take ${pictured}.`, fewer);
 }

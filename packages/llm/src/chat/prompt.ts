@@ -1,11 +1,15 @@
 import { LlmError } from "../base/errors.js";
 import { inSlices } from "../base/slices.js";
+import type { ImageInput } from "../images/image.js";
+import type { OpenImage } from "../images/images.js";
+import type { Processor } from "../images/read-processor.js";
 import { NO_GUARD } from "../text/control-guard.js";
 import type { TextSpec } from "../text/spec.js";
 import type { Tokenizer } from "../text/tokenizer.js";
 import { Tally, toValue } from "./data.js";
+import type { PlacedImage } from "./images.js";
 import type { Dict, List } from "./jinja/values.js";
-import { type ChatMessage, turnsOf } from "./messages.js";
+import { type ChatMessage, type Guards, turnsOf } from "./messages.js";
 import type { Reasoning } from "./reasoning.js";
 import { type Calling, callingOf, offeredTools, type ToolOptions } from "./tools/tool.js";
 
@@ -24,10 +28,32 @@ export type ChatFormat = Pick<TextSpec, "chatTemplate" | "namedTokens"> & Partia
 
 export interface ChatPrompt {
   readonly tokens: number[];
+  readonly images: readonly PlacedImage[];
   readonly reasoning?: Reasoning;
   readonly calling?: Calling;
   /** The tokenizer's control tokens, of which an answer's markers may be made. */
   readonly controls: Tokenizer["controls"];
+}
+
+/** The images of a chat, of which some may have been dropped from it since. */
+export interface ChatImages {
+  readonly processor: Processor;
+  readonly given: readonly ImageInput[];
+  readonly opened: readonly OpenImage[];
+}
+
+interface Extras {
+  readonly most?: number;
+  readonly signal?: AbortSignal;
+  readonly images?: ChatImages;
+}
+
+/** An image's placeholder is hidden even where control tokens are allowed: it would have no image. */
+function guardsOf(tokenizer: Tokenizer, { allowControlTokens }: TemplateOptions, images?: ChatImages): Guards {
+  const { guard, toolGuard } = allowControlTokens ? { guard: NO_GUARD, toolGuard: NO_GUARD } : tokenizer;
+  if (!images) return { guard, toolGuard };
+  const { placeholder } = images.processor;
+  return { guard: guard.and(placeholder), toolGuard: toolGuard.and(placeholder) };
 }
 
 /** As in transformers, a model's `tool_use` template is the one for a chat with tools. */
@@ -44,11 +70,11 @@ export async function encodeChat(
   format: ChatFormat,
   messages: readonly ChatMessage[],
   options: TemplateOptions & ToolOptions,
-  { most, signal }: { readonly most?: number; readonly signal?: AbortSignal } = {},
+  { most, signal, images }: Extras = {},
 ): Promise<ChatPrompt> {
-  const guards = options.allowControlTokens ? { guard: NO_GUARD, toolGuard: NO_GUARD } : tokenizer;
+  const guards = guardsOf(tokenizer, options, images);
   const tally = new Tally();
-  const turns = await inSlices(turnsOf(messages, guards, tally), signal);
+  const turns = await inSlices(turnsOf(messages, guards, tally, images?.given), signal);
   const offered = offeredTools(options);
   const hasTools = offered.length > 0;
   const source = options.chatTemplate ?? templateOf(format, hasTools);
@@ -58,8 +84,17 @@ export async function encodeChat(
   const variables = new Map([...Object.entries(format.namedTokens), ...given]);
 
   const { renderChat } = await import("./conversation.js");
-  const { prompt, reasoning, syntax } = await renderChat(source, { turns, tools, variables }, options.thinking);
+  const { prompt, marks, reasoning, syntax } = await renderChat(
+    source,
+    { turns, tools, variables },
+    options.thinking,
+    images?.processor,
+  );
   const calling = hasTools ? callingOf(syntax, offered, options) : undefined;
-  const tokens = await inSlices(tokenizer.encoding(prompt, { guarded: true, most }), signal);
-  return { tokens, reasoning, calling, controls: tokenizer.controls };
+  const rest = { reasoning, calling, controls: tokenizer.controls };
+  if (!images)
+    return { ...rest, tokens: await inSlices(tokenizer.encoding(prompt, { guarded: true, most }), signal), images: [] };
+  const { encodingWithImages } = await import("./images.js");
+  const shown = marks.map((mark) => images.opened[mark]);
+  return { ...rest, ...(await inSlices(encodingWithImages(prompt, shown, images.processor, tokenizer, most), signal)) };
 }

@@ -15,6 +15,8 @@ export interface OpenOptions extends SessionOptions {
   readonly quant?: string;
   /** Gives a language model the head that embeds. */
   readonly embedding?: boolean;
+  /** A GGUF's vision tower, where that is not beside it. */
+  readonly mmproj?: string | URL | Blob;
 }
 
 /** What a container's reader finds. */
@@ -45,6 +47,10 @@ export interface Checkpoint extends Pick<StoredModel, "container" | "family" | "
   readonly weights: ReadonlyMap<string, Weight>;
   /** The files and tensors as they were found, before any was parted or quantized. */
   readonly stored: StoredModel;
+  /** The file that holds a GGUF model's vision tower, opened but not downloaded. Nothing looks for it before this. */
+  projector(): Promise<ModelFile | undefined>;
+  /** A small file in the model's folder, which is in the cache from then on. */
+  fetchBeside(name: string): Promise<ModelFile | undefined>;
   /** Downloads, quantizes and caches what `read` needs. Call it once the model is known to be wanted. */
   prepare(): Promise<void>;
   readonly read: WeightReader;

@@ -7,8 +7,16 @@ import { byName, type Tensor } from "../formats/tensor.js";
 import { locateBlobs } from "../hub/blobs.js";
 import { CONFIG, chooseEntries } from "../hub/choose.js";
 import { isStorageFailure } from "../hub/download.js";
-import { type CacheEntry, type Folder, type Location, requireFile, type Session } from "../hub/files.js";
+import {
+  type CacheEntry,
+  type Folder,
+  type Location,
+  type ModelFile,
+  requireFile,
+  type Session,
+} from "../hub/files.js";
 import { Resources } from "../hub/resources.js";
+import { givenProjector, openListed, projectorBeside } from "./beside.js";
 import { unpacked } from "./build.js";
 import type { Checkpoint, ModelSource, OpenOptions, StoredModel } from "./checkpoint.js";
 import { openGguf } from "./gguf.js";
@@ -58,12 +66,13 @@ async function cachedCopies(
 }
 
 function checkpointOf(
-  { name, parameters, keep = (download) => download() }: Location & { readonly name: string },
+  location: Location & { readonly name: string },
   stored: StoredModel,
   folder: Folder,
   resources: Resources,
   format?: BlockFormat,
 ): Checkpoint {
+  const { name, parameters, entries, keep = (download) => download() } = location;
   const { container, family, config, text, files } = stored;
   const separate = [...stored.tensors.values()].flatMap((tensor) => unpacked(tensor, stored));
   const tensors = byName(separate, files[0]);
@@ -93,6 +102,19 @@ function checkpointOf(
     throw new LlmError("bad-option", problem, "read within one of its weights.");
   }
 
+  async function projector(): Promise<ModelFile | undefined> {
+    const { mmproj } = resources.options as OpenOptions;
+    if (container !== "gguf") return undefined;
+    if (mmproj === undefined) return projectorBeside(location, folder, entries[0], resources);
+    return givenProjector(await findSource(mmproj, resources), resources);
+  }
+
+  async function fetchBeside(name: string): Promise<ModelFile | undefined> {
+    const file = await openListed(folder, name);
+    await file?.download?.();
+    return file;
+  }
+
   return {
     name,
     parameters,
@@ -104,6 +126,8 @@ function checkpointOf(
     weights,
     text,
     stored,
+    projector,
+    fetchBeside,
     prepare,
     read,
     close: () => resources.close(),
@@ -119,7 +143,11 @@ export async function openCheckpoint(source: ModelSource, options: OpenOptions =
     const folder = resources.adopt(location.folder);
     const entries = location.entries.length > 0 ? location.entries : chooseEntries(folder);
     const stored = await openStored(folder, entries, options);
-    const named = { ...location, name: location.name ?? folder.label };
+    if (options.mmproj !== undefined && stored.container !== "gguf") {
+      const problem = "`mmproj` is for a GGUF model. A safetensors model has its vision tower among its own weights.";
+      throw new LlmError("bad-option", problem, "leave `mmproj` out.");
+    }
+    const named = { ...location, entries, name: location.name ?? folder.label };
     return checkpointOf(named, stored, folder, resources, format ?? parseQuant(location.quant));
   } catch (error) {
     await resources.close();

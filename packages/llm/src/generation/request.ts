@@ -5,6 +5,7 @@ import { jsonSchemaOf, parseOutput } from "../grammar/schema.js";
 import { type Value, value } from "../grammar/terms.js";
 import type { ValueReader } from "../grammar/value-reader.js";
 import type { Adapters } from "../lora/adapters.js";
+import type { PlacedTile } from "../models/parts/vision.js";
 import { Detokenizer, type Position } from "../text/detokenizer.js";
 import type { Tokenizer } from "../text/tokenizer.js";
 import type { Constraint } from "./constraint.js";
@@ -29,6 +30,7 @@ export interface ModelParts {
 
 export interface Prompt {
   readonly tokens: TokenIds;
+  readonly tiles?: readonly PlacedTile[];
   /** The answer's form, given the value that the request's schema asks for. By default it is all text. */
   readonly reply?: (answer: Value | undefined) => Reply | Promise<Reply>;
 }

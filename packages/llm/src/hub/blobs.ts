@@ -1,4 +1,5 @@
 import { LlmError, quote } from "../base/errors.js";
+import { isProjector } from "./choose.js";
 import type { Location, ModelFile } from "./files.js";
 
 export function blobFile(blob: Blob, label: string, fix = "choose the file again."): ModelFile {
@@ -27,5 +28,6 @@ export function locateBlobs(blobs: readonly Blob[]): Location {
   const names = [...files.keys()];
   const folder = { label: "the given files", names, open: async (name: string) => files.get(name) };
   const hasNames = names.length > 1 && names.some((name) => name.endsWith(".json"));
-  return { folder, entries: hasNames ? [] : names };
+  const shards = names.length > 1 ? names.filter((name) => !isProjector(name)) : names;
+  return { folder, entries: hasNames ? [] : shards };
 }

@@ -19,9 +19,14 @@ export function shardName(name: string, number: number): string {
 
 /** The quantizations that llama.cpp takes from a repository when none is named, best first. */
 const USUAL_TAGS = ["Q4_K_M", "Q8_0"];
-const QUANTIZATION = /(?<![a-z0-9])([it]?q\d(_[a-z0-9]+)*|b?f(16|32)|(mx|nv)fp4(_moe)?)(?![a-z0-9])/gi;
+export const QUANTIZATION = /(?<![a-z0-9])([it]?q\d(_[a-z0-9]+)*|b?f(16|32)|(mx|nv)fp4(_moe)?)(?![a-z0-9])/gi;
 /** The names by which llama.cpp knows a draft model for speculative decoding. */
 const DRAFT = /(mtp|dflash|eagle3|dspark)-[^/]*$/;
+
+/** A GGUF that holds a model's vision tower. */
+export function isProjector(name: string): boolean {
+  return /(^|\/)(?!\.)[^/]*mmproj[^/]*\.gguf$/i.test(name);
+}
 
 /** A hidden file, a vision projector, or an importance matrix; a model made with one also names its quantization. */
 function isCompanion(name: string): boolean {
@@ -32,7 +37,7 @@ function isCompanion(name: string): boolean {
 }
 
 /** The first shard of each model with this extension, in the folder's order. */
-function modelsAmong(names: readonly string[], extension: string): string[] {
+export function modelsAmong(names: readonly string[], extension: string): string[] {
   const files = names.filter((name) => name.endsWith(extension) && !isCompanion(name));
   const targets = files.filter((name) => !DRAFT.test(name));
   const firstOfEach = new Map<string, string>();

@@ -22,6 +22,8 @@ export interface Folder {
   readonly label: string;
   /** Absent where files cannot be listed, as under a URL. */
   readonly names?: readonly string[];
+  /** Whether it opens only those of its `names` that are in the cache. */
+  readonly isOffline?: boolean;
   /** `undefined` if there is no such file. */
   open(name: string): Promise<ModelFile | undefined>;
 }
@@ -36,6 +38,10 @@ export interface Location {
   readonly quant?: string;
   /** The parameters that Ollama keeps beside a model, such as `top_k`. */
   readonly parameters?: Record<string, unknown>;
+  /** The names in a folder that has not been listed, since one file of it was asked for. */
+  list?(): Promise<readonly string[]>;
+  /** The model's vision tower, where its name would not say so. */
+  readonly projector?: string;
   /** Runs the download of the model's files, and records the model in the cache. */
   keep?(download: () => Promise<void>): Promise<void>;
 }

@@ -118,7 +118,7 @@ export class KeptRepo {
     };
     const names = namesOf(listing);
     return {
-      folder: { label: this.name.repo, names, open },
+      folder: { label: this.name.repo, names, isOffline, open },
       entries: [entryOf(this.name, names)],
       name: listing.model,
     };

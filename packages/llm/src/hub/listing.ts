@@ -4,6 +4,7 @@ import { chooseEntries, shardName, tagOf } from "./choose.js";
 import { type Client, discard, labelOf } from "./client.js";
 import { MAX_HEADER_BYTES, staysInside } from "./files.js";
 import { type HubName, parseHubName, printHubName } from "./names.js";
+import { chooseProjector } from "./projector.js";
 
 export const DEFAULT_ENDPOINT = "https://huggingface.co";
 /** Version 1 did not name its model. */
@@ -148,6 +149,13 @@ export function filesOf(listing: Listing & Pick<ModelListing, "model">): HubFile
   if (!name?.tag) return listing.files.filter((file) => !file.name.endsWith(".gguf"));
   const first = shardName(findEntry(name, namesOf(listing)) ?? "", 1);
   return listing.files.filter((file) => shardName(file.name, 1) === first);
+}
+
+/** The projector of a listing's model, if that is a GGUF and has one. */
+export function projectorOf(listing: Listing & Pick<ModelListing, "model">): HubFile[] {
+  const entry = findEntry(parseHubName(listing.model), namesOf(listing));
+  const chosen = entry?.endsWith(".gguf") && chooseProjector(entry, namesOf(listing));
+  return listing.files.filter((file) => file.name === chosen);
 }
 
 /** Whether every shard of some weights is here. */

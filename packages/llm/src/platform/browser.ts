@@ -10,6 +10,11 @@ import { parseHubName, splitQuant } from "../hub/names.js";
 
 export { cachedItems, opfsCache as cache } from "../hub/browser/cache.js";
 
+/** The worker that resizes an image also decodes it. */
+export async function decodeImage({ pieces }: { readonly pieces: readonly Uint8Array[] }): Promise<Blob> {
+  return new Blob(pieces as Uint8Array<ArrayBuffer>[]);
+}
+
 function networkOf({ hub }: SourceOptions): Network {
   return {
     endpoint: parseEndpoint(hub?.endpoint ?? DEFAULT_ENDPOINT, globalThis.location?.href),

@@ -15,6 +15,8 @@ import { hubItems } from "../hub/node/hub-items.js";
 import { locateInOllama, ollamaItems, ollamaModels } from "../hub/node/ollama.js";
 import { DiskRepoStore } from "../hub/node/repo-store.js";
 
+export { decodeImage } from "./sharp.js";
+
 export const cache: Cache = diskCache;
 
 export async function cachedItems(): Promise<CachedItem[]> {

@@ -3,6 +3,7 @@ import type { Graph } from "@plumbline/ir";
 import { type Policy, parseActivations, policyNamed } from "@plumbline/vocab";
 import { CACHE_FORMATS, type CacheFormat, STATE_FORMATS, type StateFormat } from "@plumbline/vocab/internal";
 import { BOOLEAN, checkOptions, integer, ofType, oneOf, type Rule, SIGNAL } from "../base/checks.js";
+import { LlmError } from "../base/errors.js";
 import { buildModel } from "../checkpoint/build.js";
 import type { Checkpoint, ModelSource } from "../checkpoint/checkpoint.js";
 import { openCheckpoint } from "../checkpoint/open.js";
@@ -11,6 +12,7 @@ import { Adapters } from "../lora/adapters.js";
 import { ADAPTER_RULES, type AdapterOptions, isSource } from "../lora/options.js";
 import { buildTokenizer, readText } from "../text/read.js";
 import { samplingInOllama } from "../text/sampling.js";
+import { imageOpener } from "./chat-images.js";
 import { Model } from "./model.js";
 
 /** What `loadModel` loads when it is given no source. */
@@ -45,6 +47,10 @@ export interface LoadOptions
   readonly gpuLayers?: number;
   /** A smaller model with the same tokenizer, for speculative decoding. It is used only while it makes answers quicker. */
   readonly draft?: ModelSource;
+  /** The file that holds a GGUF model's vision tower. By default it is the mmproj file beside the model. */
+  readonly mmproj?: string | URL | Blob;
+  /** The most tokens for one image, in place of the model's own limit. Fewer are quicker, and more show finer detail. */
+  readonly imageTokens?: number;
   readonly threads?: number;
   /** By default, the smaller of the model's own and 8,192. */
   readonly context?: number;
@@ -79,6 +85,8 @@ export const LOAD_RULES: Record<keyof LoadOptions, Rule> = {
   cpuExperts: integer(0),
   gpuLayers: integer(0),
   draft: { expected: "a model's source", accepts: isSource },
+  mmproj: { expected: "a path, a URL or a Blob", accepts: (value) => isSource(value) && !Array.isArray(value) },
+  imageTokens: integer(1),
   threads: integer(1),
   context: integer(1),
   cacheTokens: integer(1),
@@ -115,6 +123,7 @@ export function openSource(source: ModelSource | undefined, options: LoadOptions
   return openCheckpoint(source ?? DEFAULT_MODEL, {
     quant,
     embedding: options.embedding,
+    mmproj: options.mmproj,
     hub,
     offline,
     signal,
@@ -131,7 +140,7 @@ export async function loadModel(source?: ModelSource, options: LoadOptions = {})
   const checkpoint = await openSource(source, options);
   let draft: Checkpoint | undefined;
   try {
-    if (options.draft !== undefined) draft = await openSource(options.draft, options);
+    if (options.draft !== undefined) draft = await openSource(options.draft, { ...options, mmproj: undefined });
     return await loadCheckpoint(checkpoint, draft, policy, options);
   } catch (error) {
     await Promise.all([checkpoint.close(), draft?.close()]);
@@ -195,6 +204,18 @@ async function loadCheckpoint(
       engine,
       adapters,
       checkpoint,
+      openImages: imageOpener(
+        checkpoint,
+        () =>
+          Promise.reject(
+            new LlmError(
+              "wrong-task",
+              `This ${checkpoint.config.architecture} model takes no images.`,
+              "send it text.",
+            ),
+          ),
+        options.imageTokens,
+      ),
       draft,
       draftCheckpoint,
       vocabularySize: vocabulary,

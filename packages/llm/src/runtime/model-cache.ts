@@ -1,10 +1,13 @@
+import { untilAborted } from "@plumbline/vocab/internal";
 import { cachedItems } from "#platform";
 import { BOOLEAN, checkOptions } from "../base/checks.js";
 import { LlmError, quote } from "../base/errors.js";
 import { buildModel } from "../checkpoint/build.js";
+import type { Checkpoint } from "../checkpoint/checkpoint.js";
 import { formatOfCopy } from "../checkpoint/quantize.js";
 import type { CachedItem } from "../hub/files.js";
 import { matchName, splitQuant } from "../hub/names.js";
+import { PROCESSOR_FILES } from "../hub/projector.js";
 import { readText } from "../text/read.js";
 import { LOAD_RULES, type LoadOptions, openSource } from "./load.js";
 
@@ -25,7 +28,10 @@ export interface CachedModel {
   readonly quantized?: readonly { readonly name: string; readonly bytes: number }[];
 }
 
-export type PullOptions = Pick<LoadOptions, "quant" | "hub" | "signal" | "onProgress" | "onNotice">;
+export interface PullOptions extends Pick<LoadOptions, "quant" | "hub" | "signal" | "onProgress" | "onNotice"> {
+  /** `true` also fetches a GGUF model's vision tower, which is otherwise left until the first image. */
+  readonly images?: boolean;
+}
 
 interface Item extends CachedItem {
   /** The name of a quantized copy. */
@@ -92,16 +98,30 @@ export async function findCachedModel(name: string): Promise<CachedModel | undef
   return lookUp(name, await allItems(), true);
 }
 
+async function pullProjector(checkpoint: Checkpoint): Promise<void> {
+  if (checkpoint.container !== "gguf") return;
+  const projector = await checkpoint.projector();
+  if (projector) return projector.download?.();
+  throw new LlmError(
+    "missing-file",
+    `${quote(checkpoint.name)} has no mmproj file beside it.`,
+    "pull it without `images`.",
+  );
+}
+
 /** Puts the newest version of a model in the cache without loading it, so that `loadModel` then needs no network. */
 export async function pullModel(source?: string | URL, options: PullOptions = {}): Promise<CachedModel> {
   const { quant, hub, signal, onProgress, onNotice } = LOAD_RULES;
-  checkOptions(options, { quant, hub, signal, onProgress, onNotice });
+  checkOptions(options, { quant, hub, signal, onProgress, onNotice, images: BOOLEAN });
   const checkpoint = await openSource(source, options, true);
   try {
     // Both refuse a model that could not run. Under a URL, the tokenizer's files are found only by being read.
     buildModel(checkpoint);
     await readText(checkpoint.text, true);
+    // These are a few hundred bytes, and a folder's tower is among the weights anyway.
+    if (checkpoint.container === "safetensors") for (const name of PROCESSOR_FILES) await checkpoint.fetchBeside(name);
     await checkpoint.prepare();
+    if (options.images) await untilAborted(pullProjector(checkpoint), options.signal);
   } finally {
     await checkpoint.close();
   }

@@ -23,6 +23,7 @@ import { decoding } from "../text/detokenizer.js";
 import { countedUpTo, excessOf } from "../text/fit.js";
 import type { RecommendedSampling } from "../text/sampling.js";
 import type { Tokenizer } from "../text/tokenizer.js";
+import { type ImageOpener, tilesOf } from "./chat-images.js";
 
 export interface LogitsOptions extends LoraOption {
   /** The most tokens in one step; 1 takes the decode kernels. */
@@ -58,6 +59,7 @@ interface Parts {
   readonly engine: Engine;
   readonly adapters: Adapters;
   readonly checkpoint: Checkpoint;
+  readonly openImages: ImageOpener;
   readonly draft: DraftModel | undefined;
   readonly draftCheckpoint: Checkpoint | undefined;
   readonly vocabularySize: number;
@@ -273,17 +275,19 @@ export class Model {
   async #chatRequests(messages: readonly ChatMessage[], options: ChatOptions): Promise<Requests> {
     const prompt = await this.#chatPrompt(messages, options, this.contextLength);
     const { tokens } = prompt;
+    const tiles = await tilesOf(prompt, options.signal);
     return {
       tokens,
       create: (each) =>
-        createRequest(this.#parts, { tokens, reply: (answer) => chatReply(prompt, answer) }, each, "start"),
+        createRequest(this.#parts, { tokens, tiles, reply: (answer) => chatReply(prompt, answer) }, each, "start"),
     };
   }
 
-  #chatPrompt(messages: readonly ChatMessage[], options: ChatOptions, context: number): Promise<ChatPrompt> {
-    const bounds = { most: countedUpTo(context), signal: options.signal };
+  async #chatPrompt(messages: readonly ChatMessage[], options: ChatOptions, context: number): Promise<ChatPrompt> {
+    const { signal } = options;
+    const extras = { most: countedUpTo(context), signal, images: await this.#parts.openImages(messages, signal) };
     const encode = (kept: readonly ChatMessage[]): Promise<ChatPrompt> =>
-      encodeChat(this.#tokenizer(), this.#parts.chatFormat, kept, options, bounds);
+      encodeChat(this.#tokenizer(), this.#parts.chatFormat, kept, options, extras);
     return fitChat(messages, encode, { ...options, context });
   }
 

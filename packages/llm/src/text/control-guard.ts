@@ -7,6 +7,7 @@ const OPEN = "\uFDD0";
 const CLOSE = "\uFDD1";
 const HIDDEN = new RegExp(`${OPEN}(\\d{1,5})${CLOSE}`, "g");
 const OPENING = new RegExp(OPEN, "g");
+const MARK = new RegExp(`${OPEN}#(\\d+)${CLOSE}`);
 const MAX_HIDDEN = 100_000;
 
 function hidden(character: string): string {
@@ -24,12 +25,21 @@ export class ControlGuard {
   readonly #prefixes = new Set<string>();
   readonly #longest: number;
 
-  constructor(controls: readonly string[]) {
+  readonly #wider = new Map<string, ControlGuard>();
+
+  constructor(private readonly controls: readonly string[]) {
     this.#opening = new RegExp(`(?=${longestOf([OPEN, ...controls.filter(Boolean)])})[^]`, "g");
     this.#longest = controls.reduce((most, { length }) => Math.max(most, length), 0);
     for (const control of controls) {
       for (let length = 1; length <= control.length; length++) this.#prefixes.add(control.slice(0, length));
     }
+  }
+
+  /** A guard that hides one more token, which its tokenizer may not have flagged. */
+  and(token: string): ControlGuard {
+    if (this.controls.includes(token)) return this;
+    if (!this.#wider.has(token)) this.#wider.set(token, new ControlGuard([...this.controls, token]));
+    return this.#wider.get(token) as ControlGuard;
   }
 
   hide(text: string): string {
@@ -52,6 +62,16 @@ export class ControlGuard {
 
 /** For text whose control tokens are meant: it only keeps `reveal` from changing the text. */
 export const NO_GUARD = new ControlGuard([]);
+
+/** Stands for a numbered thing that is not text. No text that has been through a guard can spell it. */
+export function mark(number: number): string {
+  return `${OPEN}#${number}${CLOSE}`;
+}
+
+/** The texts, some of them empty, and between each two the number of a mark. */
+export function splitAtMarks(text: string): (string | number)[] {
+  return text.split(MARK).map((piece, index) => (index % 2 === 1 ? Number(piece) : piece));
+}
 
 export function* reveal(text: string): Work<string> {
   let revealed = "";

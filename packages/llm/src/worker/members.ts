@@ -10,7 +10,7 @@ export type WorkerLoadOptions = Omit<LoadOptions, "gpu">;
 /** Holds `false` if `T` has a part that no message can carry. An argument's signal and listeners are sent apart. */
 type Crosses<T, Depth extends unknown[] = []> = Depth["length"] extends 6
   ? true
-  : T extends StandardSchema | Blob | URL | ArrayBufferView
+  : T extends StandardSchema | Blob | URL | ArrayBuffer | ArrayBufferView
     ? true
     : T extends CallableFunction
       ? false

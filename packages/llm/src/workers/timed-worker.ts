@@ -10,6 +10,7 @@ export class WorkerStopped extends Error {}
 
 interface Pending {
   readonly call: unknown;
+  readonly transfer?: ArrayBuffer[];
   resolve(value: unknown): void;
   reject(error: unknown): void;
 }
@@ -42,10 +43,10 @@ export class TimedWorker {
     return this.#queue.length > 0;
   }
 
-  call<Result>(call: unknown): Promise<Result> {
+  call<Result>(call: unknown, transfer?: ArrayBuffer[]): Promise<Result> {
     if (this.stopped) return Promise.reject(new WorkerStopped());
     return new Promise((resolve, reject) => {
-      this.#queue.push({ call, resolve, reject });
+      this.#queue.push({ call, transfer, resolve, reject });
       if (this.#state === "ready" && this.#queue.length === 1) this.#next();
     });
   }
@@ -67,7 +68,7 @@ export class TimedWorker {
     // A browser's timer is a number.
     this.#timer.unref?.();
     try {
-      if (this.busy) this.#thread.post(this.#queue[0].call);
+      if (this.busy) this.#thread.post(this.#queue[0].call, this.#queue[0].transfer);
     } catch (uncopyable) {
       this.#queue.shift()?.reject(uncopyable);
       this.#next();

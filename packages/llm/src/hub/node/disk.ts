@@ -119,5 +119,10 @@ export async function locatePath(given: string): Promise<Location | undefined> {
     throw new LlmError("not-a-model", `${quote(path)} is a pipe or a device; expected a file.`, "save it to a file.");
   }
   if (basename(path) === CONFIG) return locatePath(dirname(path));
-  return { folder: diskFolder(dirname(path)), entries: [basename(path)], name: path };
+  return {
+    folder: diskFolder(dirname(path)),
+    entries: [basename(path)],
+    name: path,
+    list: () => namesIn(dirname(path)),
+  };
 }

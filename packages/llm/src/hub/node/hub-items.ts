@@ -1,7 +1,8 @@
 import { readlink, rm, rmdir } from "node:fs/promises";
 import { basename, dirname } from "node:path";
+import { isProjector } from "../choose.js";
 import type { CachedItem } from "../files.js";
-import { filesOf, type HubFile, hasWeights, isHash, isWeights } from "../listing.js";
+import { filesOf, type HubFile, hasWeights, isHash, isWeights, projectorOf } from "../listing.js";
 import { modifiedAt, namesIn, namesUnder, readIfThere, sizeOf } from "./disk.js";
 import { type Found, partsIn, writing } from "./part.js";
 import { DiskRepoStore, type StoredListing } from "./repo-store.js";
@@ -47,7 +48,7 @@ async function holdingsIn(store: DiskRepoStore): Promise<Holding[]> {
     let isComplete = false;
     for (const listing of listings) {
       const files = filesOf(listing);
-      for (const file of files) {
+      for (const file of [...files, ...projectorOf(listing)]) {
         const path = store.snapshot(listing.commit, file.name);
         const paths = [...(links.get(file.hash) ?? []), ...((await sizeOf(path)) === file.size ? [path] : [])];
         const isHere = paths.includes(path) || (await sizeOf(store.blob(file.hash))) === file.size;
@@ -89,7 +90,7 @@ async function itemOf(store: DiskRepoStore, holding: Holding, all: readonly Hold
   // Another revision of ours may need the same blob.
   const ours = files.filter(({ hash }) => !others.some((other) => other.files.some((file) => file.hash === hash)));
   // Weights that stay are of no use without their config and tokenizer.
-  const isShared = ours.some((file) => isWeights(file) && file.links.length > 0);
+  const isShared = ours.some((file) => isWeights(file) && !isProjector(file.name) && file.links.length > 0);
   const unshared = isShared ? [] : ours.filter((file) => file.links.length === 0);
 
   async function remove(withShared: boolean): Promise<void> {

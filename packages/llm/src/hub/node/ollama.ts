@@ -76,7 +76,7 @@ function weightsOf({ layers }: OllamaModel): string[] {
 
 export async function locateInOllama(model: OllamaModel, session: Session): Promise<Location> {
   const { name, layers } = model;
-  const [adapter, system, params] = ["adapter", "system", "params"].map((wanted) =>
+  const [adapter, system, params, projector] = ["adapter", "system", "params", "projector"].map((wanted) =>
     layers.find(({ kind }) => kind === wanted),
   );
   if (adapter) {
@@ -89,7 +89,15 @@ export async function locateInOllama(model: OllamaModel, session: Session): Prom
     );
   const parameters = params && (await readObject(params.path));
   const weights = weightsOf(model);
-  return { folder: diskFolder(dirname(weights[0])), entries: weights.map((path) => basename(path)), name, parameters };
+  return {
+    folder: diskFolder(dirname(weights[0])),
+    entries: weights.map((path) => basename(path)),
+    name,
+    parameters,
+    // The store's other blobs are other models'.
+    list: async () => [],
+    projector: projector && basename(projector.path),
+  };
 }
 
 export async function ollamaItems(): Promise<CachedItem[]> {

@@ -8,6 +8,8 @@ export interface TowerGeometry {
   readonly tokenPixels: number;
   /** The side of every tile, for a tower that takes only one size. */
   readonly tilePixels?: number;
+  /** The longest side of a tile, for a tower whose table of positions ends there. */
+  readonly sidePixels?: number;
   /** The most tokens in one tile. */
   readonly mostTokens: number;
   /** A GGUF projector's keys under `clip.vision.`, such as `image_mean`. A folder has its processor's files instead. */

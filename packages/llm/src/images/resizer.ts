@@ -1,0 +1,4 @@
+import { answerCalls } from "../workers/answer.js";
+import { cut } from "./cut.js";
+
+answerCalls(cut);
