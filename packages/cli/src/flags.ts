@@ -1,3 +1,4 @@
+import { existsSync } from "node:fs";
 import type { LoadOptions } from "@plumbline/llm";
 import { CACHE_FORMATS, STATE_FORMATS } from "@plumbline/vocab/internal";
 import { type Command, InvalidArgumentError, Option } from "commander";
@@ -18,6 +19,8 @@ export interface ModelFlags extends SourceFlags {
   readonly gpuLayers?: number;
   readonly lora?: string;
   readonly draft?: string;
+  readonly mmproj?: string;
+  readonly imageTokens?: number;
   readonly threads?: number;
   readonly context?: number;
 }
@@ -76,6 +79,18 @@ export function withModelFlags(command: Command, ownDefault?: string): Command {
     .option("--context <n>", "the most tokens in a request (default: the model's, up to 8192)", number);
 }
 
+/** The library looks at an mmproj only at the first image, which for a server may be long after a typing error. */
+function fileOrUrl(text: string): string {
+  if (/^(https?|file):/i.test(text) || existsSync(text)) return text;
+  throw new InvalidArgumentError("There is no such file.");
+}
+
+export function withImageFlags(command: Command): Command {
+  return command
+    .option("--mmproj <file>", "a GGUF model's vision tower (default: the mmproj file beside the model)", fileOrUrl)
+    .option("--image-tokens <n>", "the most tokens for one image: fewer are quicker, more show finer detail", number);
+}
+
 export function draftOption(): Option {
   return new Option("--draft <source>", "a smaller model with the same tokenizer, for speculative decoding");
 }
@@ -95,6 +110,8 @@ export function loadOptionsOf({
   quant,
   lora,
   draft,
+  mmproj,
+  imageTokens,
 }: ModelFlags): LoadOptions {
   return {
     backend,
@@ -110,5 +127,7 @@ export function loadOptionsOf({
     quant,
     lora,
     draft,
+    mmproj,
+    imageTokens,
   };
 }

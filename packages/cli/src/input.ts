@@ -1,5 +1,7 @@
 import { createReadStream } from "node:fs";
 import type { Readable } from "node:stream";
+import { buffer } from "node:stream/consumers";
+import type { ContentPart } from "@plumbline/llm";
 import { CliError } from "./errors.js";
 
 const MAX_BYTES = 8_000_000;
@@ -21,6 +23,19 @@ export async function readText(stream: Readable, name: string): Promise<string> 
     throw new CliError("bad-input", problem, "pass UTF-8 text of at most 8 MB.", { cause });
   }
   return text.replace(/\r\n?/g, "\n").replace(/\n$/, "");
+}
+
+/** The library refuses more. Reading stops just past it, since a pipe or a device may never end. */
+const MAX_IMAGE_BYTES = 256 * 2 ** 20;
+
+export async function readImageFile(path: string): Promise<ContentPart> {
+  try {
+    const image = await buffer(createReadStream(path, { end: MAX_IMAGE_BYTES }));
+    return { type: "image", image };
+  } catch (cause) {
+    const problem = `Could not read the image ${path}: ${(cause as Error).message}.`;
+    throw new CliError("bad-input", problem, "give the path of a PNG, JPEG, WebP or GIF file.", { cause });
+  }
 }
 
 /** `-` is stdin. */

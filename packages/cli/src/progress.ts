@@ -67,7 +67,12 @@ export function withProgress<Result>(work: (hooks: Hooks) => Promise<Result>): P
   };
   // A fallback loads the weights again after `work`, in the middle of an answer that a bar would overwrite.
   let isWorking = true;
-  return work({ onProgress: (progress) => isWorking && bar.update(progress), onNotice }).finally(() => {
+  function onProgress(progress: Progress): void {
+    // A vision tower is downloaded at the first image, before that answer starts.
+    if (isWorking || progress.phase === "download") bar.update(progress);
+    if (!isWorking && progress.loaded >= progress.total) bar.stop();
+  }
+  return work({ onProgress, onNotice }).finally(() => {
     isWorking = false;
     bar.stop();
   });

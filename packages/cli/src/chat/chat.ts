@@ -1,10 +1,12 @@
-import type { ChatMessage, Generation, Model } from "@plumbline/llm";
+import type { ChatMessage, ContentPart, Generation, Model } from "@plumbline/llm";
 import { PlumblineError } from "@plumbline/vocab";
 import { printAnswer } from "../answer.js";
 import { describeError } from "../errors.js";
+import { readImageFile } from "../input.js";
 import { note, table, warn } from "../terminal.js";
 import { Editor } from "./editor.js";
 import { History } from "./history.js";
+import { typedPath } from "./paths.js";
 
 /** A model, with the settings of one command. */
 export interface Speaker {
@@ -12,12 +14,27 @@ export interface Speaker {
   ask(turns: readonly ChatMessage[], signal?: AbortSignal): Generation;
   /** The latest turns that leave room for an answer. */
   fit(turns: readonly ChatMessage[]): Promise<readonly ChatMessage[]>;
+  /** Fails if the model cannot take this turn's images. */
+  check(turn: ChatMessage): Promise<void>;
+}
+
+/** Models are trained with images before the question about them. */
+export function userTurn(text: string, images: readonly ContentPart[]): ChatMessage {
+  return { role: "user", content: images.length > 0 ? [...images, { type: "text", text }] : text };
 }
 
 /** Errors that one turn can cause, and that leave the next turn a chance. */
-const RECOVERABLE = new Set(["context-exceeded", "bad-prompt", "invalid-output"]);
+const RECOVERABLE = new Set([
+  "context-exceeded",
+  "bad-prompt",
+  "bad-image",
+  "no-image-decoder",
+  "download-failed",
+  "invalid-output",
+]);
 
 const HELP = table([
+  ["/image FILE", "Send an image with the next message."],
   ["/clear", "Forget the conversation."],
   ["/bye", "Leave. So does Ctrl-D."],
   ["/help", "Show this."],
@@ -26,8 +43,10 @@ const HELP = table([
   ["Up, Down", "Recall earlier messages."],
 ]).join("\n");
 
-/** Talks with the user on the terminal until /bye or Ctrl-D. */
-export async function chat(model: Model, speaker: Speaker): Promise<void> {
+/** Talks with the user on the terminal until /bye or Ctrl-D. The images go with the first message. */
+export async function chat(model: Model, speaker: Speaker, images: readonly ContentPart[]): Promise<void> {
+  if (images.length > 0) await speaker.check(userTurn("", images));
+  let attached = images;
   let turns: readonly ChatMessage[] = [];
   let answering: AbortController | undefined;
   const editor = new Editor(await History.open(), () => {
@@ -35,8 +54,22 @@ export async function chat(model: Model, speaker: Speaker): Promise<void> {
     return answering !== undefined;
   });
 
+  async function attach(path: string): Promise<void> {
+    if (path === "") return warn("/image needs a file, as in /image photo.jpg.");
+    try {
+      const image = await readImageFile(typedPath(path));
+      await speaker.check(userTurn("", [image]));
+      attached = [...attached, image];
+      note("The image goes with your next message.");
+    } catch (error) {
+      if (!(error instanceof PlumblineError)) throw error;
+      warn(describeError(error));
+    }
+  }
+
   async function takeTurn(content: string, signal: AbortSignal): Promise<void> {
-    const all = [...turns, { role: "user", content }];
+    const all = [...turns, userTurn(content, attached)];
+    attached = [];
     let answer: Generation | undefined;
     let kept: readonly ChatMessage[] = all;
     try {
@@ -61,9 +94,10 @@ export async function chat(model: Model, speaker: Speaker): Promise<void> {
       const command = isCommand ? text.trim() : undefined;
       if (command === "/bye" || command === "/exit") return;
       if (command === "/clear") {
-        turns = [];
+        [turns, attached] = [[], []];
         note("The conversation is cleared.");
-      } else if (command === "/help" || command === "/?") warn(HELP);
+      } else if (command && /^\/image(\s|$)/.test(command)) await attach(command.slice("/image".length).trim());
+      else if (command === "/help" || command === "/?") warn(HELP);
       else if (command) warn(`There is no command ${command}; /help lists them. To send it, put it between """.`);
       else if (text.trim() !== "") {
         answering = new AbortController();

@@ -14,7 +14,10 @@ export function addPull(plumb: Command): void {
     .command("pull")
     .description("Download a model, or its newest version, so that it runs offline.")
     .argument("[model]", SOURCE_HELP);
-  withSourceFlags(command).option("--json", "report as JSON").action(pull);
+  withSourceFlags(command)
+    .option("--images", "also download a GGUF model's vision tower, which the first image would")
+    .option("--json", "report as JSON")
+    .action(pull);
 }
 
 export function addList(plumb: Command): void {
@@ -36,10 +39,13 @@ export function addRm(plumb: Command): void {
     .action(remove);
 }
 
-async function pull(source: string | undefined, { model, quant, json }: SourceFlags & ReportFlags): Promise<void> {
+async function pull(
+  source: string | undefined,
+  { model, quant, images, json }: SourceFlags & ReportFlags & { readonly images?: boolean },
+): Promise<void> {
   const [{ pullModel }, { withProgress }] = await Promise.all([import("@plumbline/llm"), import("../progress.js")]);
   const pulled = await interruptible((signal) =>
-    withProgress((hooks) => pullModel(oneModel(source, model), { quant, signal, ...hooks })),
+    withProgress((hooks) => pullModel(oneModel(source, model), { quant, images, signal, ...hooks })),
   );
   const state = pulled.bytes > 0 ? `is cached: ${formatBytes(pulled.bytes)}` : "is on this machine, and needs no cache";
   report(json, pulled, [`${pulled.name} ${state}.`]);

@@ -1,10 +1,18 @@
 import type { ChatMessage, ChatOptions, Model, Schema, Tool } from "@plumbline/llm";
 import { type Command, Option } from "commander";
 import { printAnswer } from "../answer.js";
-import { chat, type Speaker } from "../chat/chat.js";
+import { chat, type Speaker, userTurn } from "../chat/chat.js";
 import { CliError } from "../errors.js";
-import { collect, draftOption, loadOptionsOf, type ModelFlags, number, withModelFlags } from "../flags.js";
-import { readJsonFile } from "../input.js";
+import {
+  collect,
+  draftOption,
+  loadOptionsOf,
+  type ModelFlags,
+  number,
+  withImageFlags,
+  withModelFlags,
+} from "../flags.js";
+import { readImageFile, readJsonFile } from "../input.js";
 import { withModel } from "../model.js";
 import { takeModel } from "../model-argument.js";
 import { withPiped } from "../piped.js";
@@ -14,6 +22,7 @@ import { note } from "../terminal.js";
 /** `chatTemplate`, `schema` and `tools` name files. */
 interface RunFlags extends ModelFlags, Omit<ChatOptions, "schema" | "tools" | "lora"> {
   readonly system?: string;
+  readonly image?: readonly string[];
   readonly raw?: boolean;
   readonly schema?: string;
   readonly tools?: string;
@@ -22,6 +31,7 @@ interface RunFlags extends ModelFlags, Omit<ChatOptions, "schema" | "tools" | "l
 /** The flags that only a chat template gives a meaning to. */
 const CHAT_FLAGS = [
   "system",
+  "image",
   "chatTemplate",
   "templateVariables",
   "thinking",
@@ -37,7 +47,8 @@ export function addRun(plumb: Command): void {
     .usage("[options] [model] [prompt...]")
     .argument("[prompt...]", "the question; if the first word names a model, that model answers the rest");
   const raw = new Option("--raw", "continue the prompt as plain text, with no chat template");
-  withTemplateFlags(withModelFlags(run))
+  withImageFlags(withTemplateFlags(withModelFlags(run)))
+    .option("--image <file>", "show the model a PNG, JPEG, WebP or GIF before the prompt; may be repeated", collect)
     .option("--system <text>", "a system message")
     .addOption(raw.conflicts([...CHAT_FLAGS]))
     .option("--schema <file>", "answer in JSON that is valid under this JSON Schema")
@@ -78,7 +89,8 @@ async function action(given: readonly string[], flags: RunFlags): Promise<void> 
   const { model: source, words } = flags.model === undefined ? await takeModel(given) : { ...flags, words: given };
   const options = await requestOptions(flags);
   const prompt = await readPrompt(words, flags);
-  if (prompt?.trim() === "" && !flags.raw) {
+  const images = await Promise.all((flags.image ?? []).map(readImageFile));
+  if (prompt?.trim() === "" && !flags.raw && images.length === 0) {
     throw new CliError("bad-usage", "The prompt is empty; expected a question.", "pass one, or pipe one to stdin.");
   }
   if (prompt === undefined && flags.tools !== undefined) {
@@ -88,8 +100,8 @@ async function action(given: readonly string[], flags: RunFlags): Promise<void> 
     const sampling = { ...model.recommendedSampling, ...options };
     note(introduction(model, source === undefined, options));
     const speaker = speakerOf(model, flags, sampling);
-    if (prompt === undefined) await chat(model, speaker);
-    else await printAnswer(model, speaker.ask([{ role: "user", content: prompt }]));
+    if (prompt === undefined) await chat(model, speaker, images);
+    else await printAnswer(model, speaker.ask([userTurn(prompt, images)]));
   });
 }
 
@@ -109,7 +121,7 @@ async function readPrompt(given: readonly string[], { schema, tools }: RunFlags)
 }
 
 async function requestOptions(flags: RunFlags): Promise<ChatOptions> {
-  const { model: _source, system: _system, raw: _raw, schema, tools, ...rest } = flags;
+  const { model: _source, system: _system, image: _image, raw: _raw, schema, tools, ...rest } = flags;
   const forLoading = loadOptionsOf(flags);
   return {
     ...Object.fromEntries(Object.entries(rest).filter(([name]) => !(name in forLoading))),
@@ -129,8 +141,11 @@ function speakerOf(model: Model, flags: RunFlags, options: ChatOptions): Speaker
   if (raw || !(model.hasChatTemplate || CHAT_FLAGS.some((name) => flags[name] !== undefined))) {
     if (!raw) note("This model has no chat template, so it continues the prompt as plain text.");
     return {
-      ask: (turns, signal) => model.generate(turns[turns.length - 1].content, { ...options, signal }),
+      ask: (turns, signal) => model.generate(turns[turns.length - 1].content as string, { ...options, signal }),
       fit: async (turns) => turns,
+      async check() {
+        throw new CliError("bad-usage", "Plain text cannot hold an image.", "chat through a template, without --raw.");
+      },
     };
   }
   const opening = system === undefined ? [] : [{ role: "system", content: system }];
@@ -138,6 +153,7 @@ function speakerOf(model: Model, flags: RunFlags, options: ChatOptions): Speaker
     (await model.tokenize([...opening, ...turns], { ...options, overflow: way })).length;
   return {
     ask: (turns, signal) => model.chat([...opening, ...turns], { ...options, overflow, signal }),
+    check: async (turn) => void (await count([turn], "error")),
     async fit(turns) {
       if (overflow === "error" || turns.length === 1) return turns;
       // The library chooses what to keep, and says only how long that is.

@@ -1,7 +1,7 @@
 import { once } from "node:events";
 import { type Command, InvalidArgumentError, Option } from "commander";
 import { CliError } from "../errors.js";
-import { collect, draftOption, number, withModelFlags } from "../flags.js";
+import { collect, draftOption, number, withImageFlags, withModelFlags } from "../flags.js";
 import type { ModelsOptions } from "../server/core/models.js";
 import { type ServedFlags, withServedModels } from "../server/loading.js";
 import { withTemplateFlags } from "../template-flags.js";
@@ -13,7 +13,7 @@ interface ServeFlags extends ServedFlags {
   readonly apiKey?: string;
   readonly cors?: true | readonly string[];
   readonly allowHost?: readonly string[];
-  readonly maxBody: number;
+  readonly maxBody?: number;
   readonly maxQueue: number;
   readonly stallTimeout: number;
   readonly drainTimeout: number;
@@ -21,6 +21,9 @@ interface ServeFlags extends ServedFlags {
 }
 
 const STOP_SIGNALS = ["SIGTERM", "SIGINT"] as const;
+/** A chat sends all of its photos again at each turn. */
+const MAX_BODY_BYTES = 64 * 2 ** 20;
+const MAX_TEXT_BYTES = 8 * 2 ** 20;
 const A_DAY = 86_400;
 
 export function addServe(plumb: Command): void {
@@ -33,7 +36,7 @@ export function addServe(plumb: Command): void {
     "; NAME=SOURCE names it; may be repeated; with none, every cached model is served too";
   const lora = serve.options.find((option) => option.long === "--lora") as Option;
   lora.argParser(collect).description += "; NAME=SOURCE serves it as the model NAME, and may be repeated";
-  serve.addOption(draftOption());
+  withImageFlags(serve).addOption(draftOption());
   serve.option("--embed <source>", "like -m, for a language model that is to embed text", collect);
   withTemplateFlags(serve)
     .addOption(
@@ -59,7 +62,11 @@ export function addServe(plumb: Command): void {
     )
     .option("--cors [origins...]", "let pages from these origins call it; with none named, any page")
     .option("--allow-host <name>", "a Host to accept beside localhost, as behind a proxy; may be repeated", collect)
-    .option("--max-body <bytes>", "the largest request", wholeNumber(1, 2 ** 28), 8 * 2 ** 20)
+    .option(
+      "--max-body <bytes>",
+      "the largest request (default: 64 MiB, of which 8 MiB may be other than images)",
+      wholeNumber(1, 2 ** 28),
+    )
     .option("--max-queue <n>", "the most answers that one model has running or waiting", wholeNumber(1, 2 ** 20), 256)
     .option("--stall-timeout <seconds>", "how long a client may stop sending or reading", wholeNumber(1, A_DAY), 60)
     .option("--drain-timeout <seconds>", "how long requests may go on after SIGTERM", wholeNumber(0, A_DAY), 30)
@@ -101,10 +108,15 @@ async function action(flags: ServeFlags): Promise<void> {
 }
 
 async function serve(served: ModelsOptions, origins: readonly string[], flags: ServeFlags): Promise<void> {
-  const { host, port, apiKey, maxBody: maxBodyBytes, maxQueue, drainTimeout } = flags;
+  const { host, port, apiKey, maxBody, maxQueue, drainTimeout } = flags;
   const hosts = flags.allowHost?.map((name) => name.toLowerCase().replace(/:\d+$/, ""));
   const { startServer } = await import("../server/server.js");
-  const limits = { maxBodyBytes, maxQueue, stallMs: flags.stallTimeout * 1000 };
+  const limits = {
+    maxBodyBytes: maxBody ?? MAX_BODY_BYTES,
+    maxTextBytes: maxBody ?? MAX_TEXT_BYTES,
+    maxQueue,
+    stallMs: flags.stallTimeout * 1000,
+  };
   const server = await startServer({ ...served, ...limits, host, port, hosts, origins, apiKey, log: warn });
 
   // The first signal starts the drain, and a second ends it.

@@ -16,9 +16,10 @@ import { responseEndpoints } from "./dialects/responses/index.js";
 import { TOKEN_ENDPOINTS } from "./dialects/tokens.js";
 import { checkHost, checkKey, checkOrigin } from "./http/access.js";
 import { ApiError, type Failure, failureOf, quote } from "./http/api-error.js";
-import { readBody } from "./http/body.js";
+import { expectWithin, readBody } from "./http/body.js";
 import { jsonResponse } from "./http/json-text.js";
 import { checkItems, readParameters } from "./http/parameters.js";
+import { lengthOfImages } from "./http/sent-image.js";
 import type { Traffic } from "./http/traffic.js";
 
 export interface AppOptions {
@@ -28,6 +29,8 @@ export interface AppOptions {
   readonly origins: readonly string[];
   readonly apiKey?: string;
   readonly maxBodyBytes: number;
+  /** For all of a body but its images, where that is less. Text costs far more to handle than base64 does. */
+  readonly maxTextBytes?: number;
   log(line: string): void;
 }
 
@@ -55,7 +58,7 @@ function refuseMethod(c: Context, endpoint: Endpoint): never {
 
 /** The routes, behind the checks of who may call them. */
 export function createApp(options: AppOptions, models: Models, traffic: Traffic): Hono<Env> {
-  const { hosts, origins, apiKey, maxBodyBytes, log } = options;
+  const { hosts, origins, apiKey, maxBodyBytes, maxTextBytes = maxBodyBytes, log } = options;
   const app = new Hono<Env>({ strict: false });
   const metrics = new Metrics(models, traffic);
   const endpoints: Record<string, Endpoint> = {
@@ -82,8 +85,10 @@ export function createApp(options: AppOptions, models: Models, traffic: Traffic)
   async function post(c: Context<Env>, answer: NonNullable<Endpoint["POST"]>): Promise<Reply> {
     const visit = traffic.begin(c.env.outgoing);
     const read: Exchange["read"] = async (form) => {
-      const body = await readBody(c.env.incoming, visit, maxBodyBytes, (start) => checkItems(start, form));
+      const { body, size } = await readBody(c.env.incoming, visit, maxBodyBytes, (start) => checkItems(start, form));
       const parameters = readParameters(body, form);
+      if (size > maxTextBytes)
+        expectWithin(maxTextBytes, size - lengthOfImages(parameters), "Without its images, the body");
       await pause();
       return parameters;
     };

@@ -22,7 +22,8 @@ export interface ServedFlags extends Omit<ModelFlags, "model" | "lora">, Templat
   readonly keepAlive: number;
 }
 
-interface Wanted extends Pick<LoadOptions, "embedding" | "offline" | "context" | "lora" | "adapters" | "draft"> {
+interface Wanted
+  extends Pick<LoadOptions, "embedding" | "offline" | "context" | "lora" | "adapters" | "draft" | "mmproj"> {
   readonly name: string;
   /** Absent for the library's default model. */
   readonly source?: string;
@@ -54,7 +55,7 @@ function adaptersBy({ lora = [] }: ServedFlags): Pick<Wanted, "lora"> & { readon
   throw new CliError("bad-usage", "Two adapters have no name.", "name each one, as in --lora NAME=SOURCE.");
 }
 
-/** Adapters and the draft model are the first model's. */
+/** Adapters, the draft model and --mmproj are the first model's. */
 function wantedBy(flags: ServedFlags): Wanted[] {
   const { model = [], embed = [] } = flags;
   const { lora, named } = adaptersBy(flags);
@@ -65,7 +66,10 @@ function wantedBy(flags: ServedFlags): Wanted[] {
   const names = [...[first, ...others].map(({ name }) => name), ...named.map(([name]) => name)];
   const repeated = names.find((name, index) => names.indexOf(name) < index);
   if (repeated === undefined)
-    return [{ ...first, lora, draft: flags.draft, adapters: Object.fromEntries(named) }, ...others];
+    return [
+      { ...first, lora, draft: flags.draft, mmproj: flags.mmproj, adapters: Object.fromEntries(named) },
+      ...others,
+    ];
   throw new CliError("bad-usage", `Two models are named "${repeated}".`, "name each one, as in -m NAME=SOURCE.");
 }
 
@@ -118,7 +122,7 @@ async function cacheShelf(flags: ServedFlags, load: Load): Promise<Shelf> {
     async plan(name) {
       const wanted = await withContext({ name, source: name, offline: true }, flags.context);
       const options = {
-        ...loadOptionsOf({ ...flags, model: name, lora: undefined, draft: undefined }),
+        ...loadOptionsOf({ ...flags, model: name, lora: undefined, draft: undefined, mmproj: undefined }),
         cacheTokens: flags.cacheTokens,
         onNotice() {},
       };
@@ -144,7 +148,7 @@ export async function withServedModels(
     };
     const { cacheTokens } = flags;
     const model = await loadWithProgress(
-      { ...flags, model: source, context, lora: undefined, draft: undefined },
+      { ...flags, model: source, context, lora: undefined, draft: undefined, mmproj: undefined },
       { ...options, cacheTokens, onFallback },
     );
     // The default model is a quantized copy, which the cache lists under a name of its own.

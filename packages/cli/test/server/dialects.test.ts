@@ -429,8 +429,8 @@ describe("Anthropic's messages", () => {
   test.each([
     [{ messages: [...user("Hi"), { role: "assistant", content: "{" }] }, /prefill/],
     [
-      { messages: [{ role: "user", content: [{ type: "image", source: { type: "url" } }] }] },
-      /"image" is not supported/,
+      { messages: [{ role: "user", content: [{ type: "document", source: { type: "url" } }] }] },
+      /"document" is not supported/,
     ],
     [{ tools: [{ type: "web_search_20250305", name: "web_search" }] }, /"web_search_20250305" is not supported/],
     [{ safeguards: [] }, /^safeguards: Extra inputs are not permitted/],

@@ -61,6 +61,8 @@ const SERVER_FAULTS = new Set([
   "storage-failed",
   "download-failed",
   "offline",
+  "no-image-decoder",
+  "worker-failed",
 ]);
 
 /** A refusal or a fault, which each dialect words in its own way. */

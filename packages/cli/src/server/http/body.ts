@@ -8,6 +8,12 @@ import { CLIENT_LEFT, type Visit } from "./traffic.js";
 /** Only a few bodies larger than this are read at a time. */
 const LARGE_BYTES = 2 ** 20;
 
+export function expectWithin(limit: number, size: number, what = "The body"): void {
+  if (size <= limit) return;
+  const problem = `${what} is larger than the limit of ${limit} bytes.`;
+  throw new ApiError("request_too_large", problem, "send less at a time, or raise --max-body.");
+}
+
 /**
  * Reads a JSON object, and refuses it as soon as it is past a limit. `checkStart` then gets its first items, since
  * naming a wrong one says more than the limit does.
@@ -17,13 +23,8 @@ export async function readBody(
   visit: Visit,
   limit: number,
   checkStart: (start: object) => void,
-): Promise<object> {
-  function expectWithinLimit(size: number): void {
-    if (size <= limit) return;
-    const problem = `The body is larger than the limit of ${limit} bytes.`;
-    throw new ApiError("request_too_large", problem, "send less at a time, or raise --max-body.");
-  }
-  expectWithinLimit(Number(request.headers["content-length"] ?? 0));
+): Promise<{ body: object; size: number }> {
+  expectWithin(limit, Number(request.headers["content-length"] ?? 0));
   const scan = new JsonScan();
   let size = 0;
   try {
@@ -31,7 +32,7 @@ export async function readBody(
     for await (const chunk of request.iterator({ destroyOnReturn: false })) {
       if (size <= LARGE_BYTES && size + chunk.length > LARGE_BYTES) await visit.awaitRoomForBody();
       size += chunk.length;
-      expectWithinLimit(size);
+      expectWithin(limit, size);
       scan.push(chunk);
       if (size > LARGE_BYTES / 4) await pause();
     }
@@ -48,7 +49,7 @@ export async function readBody(
     await pause();
     const body = parse();
     await pause();
-    if (isObject(body)) return body;
+    if (isObject(body)) return { body, size };
   } catch (error) {
     problem = (error as Error).message;
   }

@@ -1,8 +1,9 @@
 import type { ChatMessage, ChatOptions, ToolCall } from "@plumbline/llm";
 import { z } from "zod";
-import { ARGUMENTS, joinRuns, TEXT_PART, textOfPart } from "../../core/messages.js";
+import { ARGUMENTS, joinContents, joinRuns, TEXT_PART, textOfPart } from "../../core/messages.js";
 import { type AnswerRequest, effortOptions, FIELDS, toolOf, toolOptions } from "../../core/request.js";
 import { invalid, JSON_OBJECT, listOf, type Read, readParameters, textOr, unsupported } from "../../http/parameters.js";
+import { notSent, SENT_IMAGE } from "../../http/sent-image.js";
 
 /** Starts a signature that holds the thinking itself, for a client that asked not to be shown it. */
 export const SEALED = "plumbline:";
@@ -12,7 +13,14 @@ const BILLING_LINE = "x-anthropic-billing-header:";
 
 const CONTENT = TEXT_PART.extend({
   tool_name: z.string().optional(),
-  source: z.object({ type: z.string(), data: z.string().optional() }).optional().catch(undefined),
+  source: z
+    .union([
+      z.object({ type: z.literal("base64"), data: SENT_IMAGE }).transform(({ type, data }) => ({ type, image: data })),
+      z.object({ type: z.literal("url"), url: SENT_IMAGE }).transform(({ type, url }) => ({ type, image: url })),
+      z.object({ type: z.string(), data: z.string().optional() }),
+    ])
+    .optional()
+    .catch(undefined),
 });
 
 /** The fields of every kind of block, of which each has a few. */
@@ -89,16 +97,22 @@ export const MESSAGES = {
 type Body = Read<typeof COUNT> & Partial<Read<typeof MESSAGES>>;
 type Block = z.output<typeof BLOCK>;
 
-function textOfContent(part: z.output<typeof CONTENT>, at: string): string {
+function imageOf({ source }: z.output<typeof CONTENT>, at: string): Uint8Array {
+  if (source && "image" in source) return source.image.bytes(at, source.type);
+  throw source?.type === "file" ? notSent(at, "an uploaded file") : invalid(at, 'expected the type "base64", and data');
+}
+
+function contentOfBlock(part: z.output<typeof CONTENT>, at: string): ChatMessage["content"] {
+  if (part.type === "image") return [{ type: "image", image: imageOf(part, `${at}.source`) }];
   if (part.type === "document" && part.source?.type === "text") return part.source.data ?? "";
   return part.type === "tool_reference" ? `The tool ${part.tool_name} can now be called.\n` : textOfPart(part, at);
 }
 
 function resultOf({ tool_use_id: toolCallId, content, is_error }: Block, at: string): ChatMessage {
   const parts = Array.isArray(content) ? content : [{ type: "text", text: content ?? "" }];
-  const text = parts.map((part, index) => textOfContent(part, `${at}.content[${index}]`)).join("");
+  const contents = parts.map((part, index) => contentOfBlock(part, `${at}.content[${index}]`));
   // Templates have no flag for a failure, so the model is told in words.
-  return { role: "tool", toolCallId, content: is_error ? `Error: ${text}` : text };
+  return { role: "tool", toolCallId, content: joinContents([is_error ? "Error: " : "", ...contents]) };
 }
 
 function thinkingOf({ thinking, signature }: Block): string {
@@ -110,7 +124,7 @@ function turnOf({ role, content }: Body["messages"][number], index: number): Cha
   if (typeof content === "string") return [{ role, content }];
   const results: ChatMessage[] = [];
   const toolCalls: ToolCall[] = [];
-  let text = "";
+  const contents: ChatMessage["content"][] = [];
   let reasoning = "";
   for (const [place, block] of content.entries()) {
     const at = `messages[${index}].content[${place}]`;
@@ -118,9 +132,10 @@ function turnOf({ role, content }: Body["messages"][number], index: number): Cha
     else if (block.type === "tool_use") toolCalls.push({ id: block.id, name: block.name, arguments: block.input });
     else if (block.type === "thinking") reasoning += thinkingOf(block);
     // Only Anthropic can read redacted thinking.
-    else if (block.type !== "redacted_thinking") text += textOfContent(block, at);
+    else if (block.type !== "redacted_thinking") contents.push(contentOfBlock(block, at));
   }
-  return results.length > 0 && text === "" ? results : [...results, { role, content: text, reasoning, toolCalls }];
+  const own = joinContents(contents);
+  return results.length > 0 && own === "" ? results : [...results, { role, content: own, reasoning, toolCalls }];
 }
 
 function messagesOf({ system, messages }: Body): ChatMessage[] {

@@ -115,6 +115,6 @@ export async function generate(exchange: Exchange): Promise<Reply> {
     const turns = [...(request.prompts[0] as ChatMessage[]), { role: "assistant", content: text }];
     return { context: verbatim(`[${contextOf(turns).join()}]`) };
   }
-  if (body.prompt === "") return moveModel(exchange, request, { fields });
+  if (body.prompt === "" && body.images.length === 0) return moveModel(exchange, request, { fields });
   return reply(exchange, request, body.stream, { fields, last });
 }

@@ -1,4 +1,5 @@
 import type { ChatMessage } from "@plumbline/llm";
+import { wordsOf } from "../../core/messages.js";
 import { invalid } from "../../http/parameters.js";
 
 /** Neither of these bytes occurs in UTF-8. */
@@ -7,11 +8,11 @@ const MAX_TURNS = 20_000;
 
 /**
  * A `context` is a list of numbers that clients send back unread. Ours are the bytes of the turns so far, and not
- * their tokens, so that the model's template lays out the whole conversation.
+ * their tokens, so that the model's template lays out the whole conversation. As in Ollama, images are left out.
  */
 export function contextOf(turns: readonly ChatMessage[]): Buffer {
   const startOf = (role: string): Buffer => Buffer.of(role === "system" ? SYSTEM_START : TURN_START);
-  return Buffer.concat(turns.flatMap(({ role, content }) => [startOf(role), Buffer.from(content)]));
+  return Buffer.concat(turns.flatMap(({ role, content }) => [startOf(role), Buffer.from(wordsOf(content))]));
 }
 
 export function turnsIn(context: readonly number[]): ChatMessage[] {

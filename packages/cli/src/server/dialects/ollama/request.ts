@@ -1,6 +1,6 @@
 import type { ChatMessage } from "@plumbline/llm";
 import { z } from "zod";
-import { ARGUMENTS, withCallIds } from "../../core/messages.js";
+import { ARGUMENTS, withCallIds, withImages } from "../../core/messages.js";
 import {
   ANY_OBJECT,
   type AnswerRequest,
@@ -10,7 +10,8 @@ import {
   toolOf,
   toolOptions,
 } from "../../core/request.js";
-import { invalid, JSON_OBJECT, listOf, type Read, readParameters, TOKENS, unsupported } from "../../http/parameters.js";
+import { invalid, JSON_OBJECT, listOf, type Read, readParameters, TOKENS } from "../../http/parameters.js";
+import { SENT_IMAGE } from "../../http/sent-image.js";
 import { turnsIn } from "./context.js";
 
 const UNIT_MS: Readonly<Record<string, number>> = { ns: 1e-6, us: 1e-3, µs: 1e-3, ms: 1, s: 1e3, m: 6e4, h: 3.6e6 };
@@ -97,7 +98,7 @@ const MESSAGE = z.object({
     .pipe(z.enum(["system", "developer", "user", "assistant", "tool"])),
   content: z.string().nullish(),
   thinking: z.string().nullish(),
-  images: listOf(z.unknown()).nullish(),
+  images: listOf(SENT_IMAGE).nullish(),
   tool_calls: listOf(CALL).nullish(),
   tool_name: z.string().nullish(),
   tool_call_id: z.string().nullish(),
@@ -117,10 +118,11 @@ export const GENERATE = {
   schema: SHARED.extend({
     prompt: z.string().default(""),
     system: z.string().default(""),
+    images: listOf(SENT_IMAGE).default([]),
     raw: z.boolean().default(false),
     context: TOKENS.default([]),
   }),
-  neutral: { suffix: "", template: "", images: [], shift: false },
+  neutral: { suffix: "", template: "", shift: false },
 };
 
 function requestOf(body: z.output<typeof SHARED>, prompt: string | readonly ChatMessage[]): AnswerRequest {
@@ -156,10 +158,9 @@ function requestOf(body: z.output<typeof SHARED>, prompt: string | readonly Chat
 
 function messageOf(message: z.output<typeof MESSAGE>, index: number): ChatMessage {
   const { role, content, thinking, images, tool_calls, tool_name: name, tool_call_id } = message;
-  if (images?.length) throw unsupported(`messages[${index}].images`);
   return {
     role: role === "developer" ? "system" : role,
-    content: content ?? "",
+    content: withImages(content ?? "", images, `messages[${index}].images`),
     reasoning: thinking ?? undefined,
     toolCalls: tool_calls?.map(({ id, function: call }) => ({ id: id ?? "", ...call })),
     toolCallId: tool_call_id ?? undefined,
@@ -174,10 +175,15 @@ export function chatRequestOf(body: Read<typeof CHAT>): AnswerRequest {
 }
 
 export function generateRequestOf(body: Read<typeof GENERATE>): AnswerRequest {
-  const { prompt, system, raw, context } = body;
-  if (raw && (system !== "" || context.length > 0)) throw invalid("raw", "a raw prompt takes no system or context");
+  const { prompt, system, raw, context, images } = body;
+  if (raw && (system !== "" || context.length + images.length > 0))
+    throw invalid("raw", "a raw prompt takes no system or context, and no images");
   if (raw) return requestOf(body, prompt);
   const earlier = turnsIn(context).filter(({ role }) => system === "" || role !== "system");
   const instructions = system === "" ? [] : [{ role: "system", content: system }];
-  return requestOf(body, [...instructions, ...earlier, { role: "user", content: prompt }]);
+  return requestOf(body, [
+    ...instructions,
+    ...earlier,
+    { role: "user", content: withImages(prompt, images, "images") },
+  ]);
 }

@@ -1,6 +1,6 @@
 import type { ChatMessage, ChatOptions } from "@plumbline/llm";
 import { z } from "zod";
-import { ARGUMENTS, TEXT_PART, textOfPart, withCallIds } from "../../core/messages.js";
+import { ARGUMENTS, contentOfPart, joinContents, OPENAI_PART, withCallIds } from "../../core/messages.js";
 import { type AnswerRequest, type Choice, effortOptions, FIELDS, toolOf, toolOptions } from "../../core/request.js";
 import { invalid, JSON_OBJECT, listOf, type Read, textOr, unsupported } from "../../http/parameters.js";
 import { PASSED_OVER, requestOf, SAMPLING } from "./sampling.js";
@@ -8,7 +8,7 @@ import { PASSED_OVER, requestOf, SAMPLING } from "./sampling.js";
 const CALL = z.object({ name: z.string(), arguments: ARGUMENTS });
 
 /** Some clients send reasoning back as a part. */
-const PART = TEXT_PART.extend({ thinking: z.string().nullish(), reasoning: z.string().nullish() });
+const PART = OPENAI_PART.extend({ thinking: z.string().nullish(), reasoning: z.string().nullish() });
 
 /** Clients send an answer back as they got it, so other fields are passed over. */
 const MESSAGE = z.object({
@@ -79,16 +79,16 @@ function messageOf(message: z.output<typeof MESSAGE>, index: number): ChatMessag
     if (value) throw unsupported(`${at}.${field}`);
   }
   if (content == null && role !== "assistant") throw invalid(`${at}.content`, `a ${role} message needs one`);
-  let text = typeof content === "string" ? content : "";
+  const contents: ChatMessage["content"][] = typeof content === "string" ? [content] : [];
   let thought = "";
   for (const [place, part] of (Array.isArray(content) ? content : []).entries()) {
     if (part.type === "thinking" || part.type === "reasoning") thought += part[part.type] ?? part.text ?? "";
-    else text += textOfPart(part, `${at}.content[${place}]`);
+    else contents.push(contentOfPart(part, `${at}.content[${place}]`));
   }
   const calls = message.tool_calls ?? (function_call && [{ id: "", function: function_call }]);
   return {
     role: ROLES[role] ?? role,
-    content: text,
+    content: joinContents(contents),
     reasoning: message.reasoning_content || message.reasoning || message.thinking || thought || undefined,
     toolCalls: calls?.map(({ id, function: call }) => ({ id: id ?? "", ...call })),
     toolCallId: message.tool_call_id ?? undefined,

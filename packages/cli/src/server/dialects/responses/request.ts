@@ -1,6 +1,6 @@
 import { type ChatMessage, type ChatOptions, parseJson } from "@plumbline/llm";
 import { z } from "zod";
-import { ARGUMENTS, joinRuns, TEXT_PART, textOf } from "../../core/messages.js";
+import { ARGUMENTS, contentOf, joinRuns, OPENAI_PART, TEXT_PART, textOf } from "../../core/messages.js";
 import { ANY_OBJECT, type AnswerRequest, effortOptions, FIELDS, overflowOf, toolOptions } from "../../core/request.js";
 import { invalid, JSON_OBJECT, listOf, type Read, textOr, unsupported } from "../../http/parameters.js";
 import type { Conversation, ResponseStore } from "./store.js";
@@ -14,14 +14,14 @@ const ITEM = z.object({
   type: z.string().nullish(),
   id: z.string().nullish(),
   role: z.enum(["system", "developer", "user", "assistant"]).optional(),
-  content: textOr(TEXT_PART).nullish(),
+  content: textOr(OPENAI_PART).nullish(),
   summary: listOf(TEXT_PART).nullish(),
   call_id: z.string().default(""),
   name: z.string().nullish(),
   namespace: z.string().nullish(),
   arguments: ARGUMENTS,
   input: z.string().default(""),
-  output: textOr(TEXT_PART).nullish(),
+  output: textOr(OPENAI_PART).nullish(),
   tools: listOf(TOOL).default([]),
 });
 
@@ -96,7 +96,7 @@ function messageOf(item: Item, at: string): ChatMessage | [] {
   switch (item.type ?? "message") {
     case "message":
       if (!role) throw invalid(at, "it has no role");
-      return { role: role === "developer" ? "system" : role, content: textOf(item.content, `${at}.content`) };
+      return { role: role === "developer" ? "system" : role, content: contentOf(item.content, `${at}.content`) };
     case "reasoning": {
       const reasoning = textOf(item.content, `${at}.content`) || textOf(item.summary, `${at}.summary`);
       return { role: "assistant", content: "", reasoning };
@@ -108,7 +108,7 @@ function messageOf(item: Item, at: string): ChatMessage | [] {
       return callOf(JSON.stringify({ input: item.input }));
     case "function_call_output":
     case "custom_tool_call_output":
-      return { role: "tool", toolCallId: id, content: textOf(item.output, `${at}.output`) };
+      return { role: "tool", toolCallId: id, content: contentOf(item.output, `${at}.output`) };
     case "tool_search_output": {
       const names = offersOf([], item.tools).map(({ tool }) => tool.name);
       return { role: "tool", toolCallId: id, content: `Tools that can now be called: ${names.join(", ") || "none"}.` };

@@ -1,5 +1,6 @@
 import type { ChatMessage } from "@plumbline/llm";
 import { LRUCache } from "lru-cache";
+import { partsOf } from "../../core/messages.js";
 import { ApiError, quote } from "../../http/api-error.js";
 import { jsonText } from "../../http/json-text.js";
 import type { GivenTool } from "./tools.js";
@@ -8,6 +9,8 @@ const MAX_RESPONSES = 1000;
 const MAX_ITEMS = 20_000;
 /** Of the responses with their conversations, and as many again of the items. */
 const MAX_CHARACTERS = 2 ** 24;
+/** A byte of an image counts for this much of a character, which leaves room for 128 MiB of them. */
+const IMAGE_WEIGHT = 1 / 8;
 /** What a message or a call counts for beside its text. */
 const OVERHEAD = 64;
 
@@ -33,7 +36,10 @@ interface Stored {
 }
 
 function lengthOf({ content, reasoning = "", toolCallId = "", toolCalls = [] }: ChatMessage): number {
-  const own = OVERHEAD + content.length + reasoning.length + toolCallId.length;
+  const lengths = partsOf(content).map((part) =>
+    part.type === "text" ? part.text.length : Math.ceil((part.image as Uint8Array).length * IMAGE_WEIGHT),
+  );
+  const own = lengths.reduce((sum, length) => sum + length, OVERHEAD) + reasoning.length + toolCallId.length;
   return toolCalls.reduce((sum, call) => sum + OVERHEAD + `${call.id}${call.name}${call.arguments}`.length, own);
 }
 
