@@ -14,6 +14,8 @@ const ON_MATRICES = [
   "experts:numerics=fast",
 ];
 
+const ON_ANY_MATRICES = ["linear.odd", "linear.split", "fusion.products:numerics=fast", "experts.gated:numerics=fast"];
+
 /** What each device runs unless the run is thorough: all shapes on one, and on the rest those whose kernels differ. */
 const FILTERS: Record<Device, string[]> = {
   portable: [],
@@ -41,6 +43,8 @@ const FILTERS: Record<Device, string[]> = {
     "paged_attention.rising",
     "experts.gated:numerics=fast",
   ],
+  apple: [...ON_ANY_MATRICES, "linear.edges:numerics=exact"],
+  intel: ON_ANY_MATRICES,
 };
 
 describe("the shipped GPU kernels, interpreted", () => {
@@ -57,12 +61,15 @@ describe("the shipped GPU kernels, interpreted", () => {
     },
   );
 
-  it.each(["portable", "matrix"] as const)("keep subnormal scales on a %s device that flushes f16", async (device) => {
-    const subject = interpretedSubject(DEVICES[device], (program, inputs, options) =>
-      interpret(program, inputs, { ...options, flushF16: true }),
-    );
-    expect(complaints(await resultsOf(subject, selectShapes(["linear.faint", "paged_attention.faint"])))).toEqual([]);
-  });
+  it.each(["portable", "matrix", "intel"] as const)(
+    "keep subnormal scales on a %s device that flushes f16",
+    async (device) => {
+      const subject = interpretedSubject(DEVICES[device], (program, inputs, options) =>
+        interpret(program, inputs, { ...options, flushF16: true }),
+      );
+      expect(complaints(await resultsOf(subject, selectShapes(["linear.faint", "paged_attention.faint"])))).toEqual([]);
+    },
+  );
 
   it.each(SUBGROUP_SIZES)("are right and free of hazards with subgroups of %i", expectEveryKernelRight);
 });

@@ -6,6 +6,7 @@ import { runShape } from "../../src/run/run.js";
 import type { Subject } from "../../src/subjects/subject.js";
 
 const LARGE: Capabilities = { bindingBytes: 2 ** 31, workgroupBytes: 49_152, workgroupThreads: 1024 };
+const LAPTOP: Capabilities = { ...LARGE, workgroupBytes: 32_768 };
 
 /** The kinds of device that get different kernels. */
 export const DEVICES = {
@@ -14,6 +15,8 @@ export const DEVICES = {
   compact: { ...PORTABLE, compact: true },
   matrix: { ...LARGE, matrix: { side: 16, subgroupSize: 32 } },
   "small matrix": { ...LARGE, matrix: { side: 8, subgroupSize: 8 } },
+  apple: { ...LAPTOP, matrixConfig: { component: "f32", rows: 8, columns: 8, depth: 8 } },
+  intel: { ...LAPTOP, matrixConfig: { component: "f16", rows: 8, columns: 16, depth: 16 } },
 } satisfies Record<string, Capabilities>;
 
 /** Shapes that would keep the interpreter busy for minutes. */

@@ -2,6 +2,14 @@ import type { Program } from "@plumbline/ir";
 
 export type Grid = readonly [x: number, y: number, z: number];
 
+/** Subgroup matrices with f32 sums: one of `rows` × `depth` times one of `depth` × `columns`. Each size is 8 or 16. */
+export interface MatrixConfig {
+  readonly component: "f16" | "f32";
+  readonly rows: number;
+  readonly columns: number;
+  readonly depth: number;
+}
+
 /** What decides which kernels a device gets, and their shapes. */
 export interface Capabilities {
   readonly bindingBytes: number;
@@ -15,6 +23,8 @@ export interface Capabilities {
   readonly compact?: boolean;
   /** The side of its f16 subgroup matrices with f32 results, and the subgroup size that they run at. */
   readonly matrix?: { readonly side: number; readonly subgroupSize: number };
+  /** Matrices for a kernel that works at any subgroup size. It serves where `matrix` does not. */
+  readonly matrixConfig?: MatrixConfig;
 }
 
 /** WebGPU's default limits and no optional feature: what every device has. */

@@ -1,7 +1,7 @@
 import type { Node, NodeOf } from "@plumbline/ir";
 import { yieldsTokens } from "@plumbline/ir/internal";
 import type { BackendLoadOptions, Runner, Span, Step, StepResult, WeightReader } from "../backend/backend.js";
-import { ExecutorError, GpuError } from "../base/errors.js";
+import { ExecutorError, GpuError, isFault } from "../base/errors.js";
 import { type Group, nodesOf, type Plan, type Stage, stagesFor } from "../plan/plan.js";
 import type { Call, Capabilities, ProgramDevice } from "./device.js";
 import { launchesOf, type StageLaunch } from "./launches.js";
@@ -56,6 +56,16 @@ export interface GroupRun {
   readonly span: Span;
   readonly writes: readonly (Piece & { readonly data: Uint8Array })[];
   readonly reads: readonly Piece[];
+}
+
+/** The device refused a kernel that a plan can do without. */
+export class Uncompiled extends GpuError {
+  constructor(
+    readonly kernel: string,
+    cause: GpuError,
+  ) {
+    super(cause.fault, `This GPU cannot compile the ${kernel} kernel.`, { cause });
+  }
 }
 
 /** Runs a plan: one upload, one compute pass and one read-back a step. */
@@ -127,7 +137,8 @@ export class GpuRunner implements Runner {
     }));
     // The driver compiles on its own threads while the weights are read and repacked.
     const compiling = [...launches].map(async (launch) => {
-      this.#pipelines.set(launch, await device.guard(() => device.compile(launch.program).finally(onCompiled)));
+      const compiled = device.guard(() => device.compile(launch.program).finally(onCompiled));
+      this.#pipelines.set(launch, await compiled.catch((error) => Promise.reject(this.#blamed(launch, error))));
     });
     const work = [upload?.(), ...compiling];
     // Wait for all even if one fails: Dawn crashes if the process exits while it is compiling.
@@ -138,6 +149,13 @@ export class GpuRunner implements Runner {
       this.#states.reserve(1);
       for (const stage of plan.stages) this.#boundIn(stage);
     });
+  }
+
+  #blamed(launch: Launch, error: unknown): unknown {
+    const { group } = [...this.launches.values()].flat().find((each) => each.launch === launch) as StageLaunch;
+    const isExperimental = this.kernels.some(({ id, isExperimental }) => id === group.kernel && isExperimental);
+    const isRefused = isFault(error, "validation") || isFault(error, "internal");
+    return isExperimental && isRefused ? new Uncompiled(group.kernel, error as GpuError) : error;
   }
 
   #resolve(resource: Resource, group: Group, { slots }: Stage): Range {

@@ -34,6 +34,8 @@ export interface Launch {
 }
 
 export interface GpuKernel extends Kernel {
+  /** It uses an extension of WGSL that is still changing, so a model must load without it where it does not compile. */
+  readonly isExperimental?: boolean;
   launches(site: Site): Launch[];
 }
 

@@ -3,7 +3,7 @@ import { GpuError } from "../base/errors.js";
 import { type GpuContext, isSoftware } from "../webgpu/context.js";
 import { MAP_MODE_READ, USAGE } from "../webgpu/device.js";
 import { openScopes } from "../webgpu/scopes.js";
-import type { BufferRange, Call, Capabilities, ProgramDevice, Uploader } from "./device.js";
+import type { BufferRange, Call, Capabilities, MatrixConfig, ProgramDevice, Uploader } from "./device.js";
 import { timePasses } from "./timing.js";
 import { StagingUploader } from "./uploader.js";
 
@@ -12,7 +12,7 @@ interface Bound {
   readonly group: GPUBindGroup;
 }
 
-interface MatrixConfig {
+interface OfferedMatrices {
   readonly componentType: string;
   readonly resultComponentType: string;
   readonly M: number;
@@ -20,16 +20,35 @@ interface MatrixConfig {
   readonly K: number;
 }
 
-function matrixSupport({ adapter, device }: GpuContext): Capabilities["matrix"] {
+function offeredMatrices({ adapter, device }: GpuContext): OfferedMatrices[] {
   const needed = ["shader-f16", "subgroups", "chromium-experimental-subgroup-matrix"];
-  if (!needed.every((feature) => device.features.has(feature))) return undefined;
-  const info: GPUAdapterInfo & { subgroupMatrixConfigs?: Iterable<MatrixConfig> } = adapter.info;
-  const square = [...(info.subgroupMatrixConfigs ?? [])].find(
+  if (!needed.every((feature) => device.features.has(feature))) return [];
+  const info: GPUAdapterInfo & { subgroupMatrixConfigs?: Iterable<OfferedMatrices> } = adapter.info;
+  return [...(info.subgroupMatrixConfigs ?? [])];
+}
+
+/** f16 operands if they can have f32 sums, and else f32 ones, as on Apple's GPUs. Sums in f16 would lose too much. */
+export function matrixConfigOf(context: GpuContext): MatrixConfig | undefined {
+  const usable = offeredMatrices(context).filter(
+    ({ resultComponentType, M, N, K }) =>
+      resultComponentType === "f32" && [M, N, K].every((size) => size === 8 || size === 16),
+  );
+  for (const component of ["f16", "f32"] as const) {
+    const own = usable.filter(({ componentType }) => componentType === component);
+    const [largest] = own.sort((a, b) => b.M * b.N * b.K - a.M * a.N * a.K);
+    if (largest) return { component, rows: largest.M, columns: largest.N, depth: largest.K };
+  }
+  return undefined;
+}
+
+function matrixSupport(context: GpuContext): Capabilities["matrix"] {
+  const { info } = context.adapter;
+  const square = offeredMatrices(context).find(
     ({ componentType, resultComponentType, M, N, K }) =>
       componentType === "f16" && resultComponentType === "f32" && M === N && N === K && M <= 16,
   );
   // The kernel deals out its tile by subgroup, so it must know how many there are.
-  const subgroupSize = info.subgroupMaxSize;
+  const subgroupSize = info?.subgroupMaxSize;
   return square && subgroupSize && subgroupSize === info.subgroupMinSize ? { side: square.M, subgroupSize } : undefined;
 }
 
@@ -51,6 +70,8 @@ export function capabilitiesOf(context: GpuContext): Capabilities {
     workgroupThreads: Math.min(maxComputeInvocationsPerWorkgroup, maxComputeWorkgroupSizeX),
     compact: isSoftware(context.adapter),
     matrix: matrixSupport(context),
+    // A software adapter's matrices are only loops.
+    matrixConfig: isSoftware(context.adapter) ? undefined : matrixConfigOf(context),
   };
 }
 

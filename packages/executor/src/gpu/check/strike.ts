@@ -2,7 +2,7 @@ import type { Backend, BackendLoadOptions, Runner, WeightReader } from "../../ba
 import { ExecutorError, GpuError } from "../../base/errors.js";
 import type { Plan } from "../../plan/plan.js";
 import type { GpuBackend } from "../backend.js";
-import type { GpuRunner } from "../runner.js";
+import { type GpuRunner, Uncompiled } from "../runner.js";
 import { checkKernels } from "./check.js";
 import { hasPassed, recordPass, verdictKey } from "./verdicts.js";
 
@@ -44,13 +44,29 @@ function planWithout(struck: Failures, backend: Backend, { planFor }: CheckReque
   }
 }
 
+/** Strikes out each experimental kernel that does not compile, and loads the model again. */
+async function loadCompiled(
+  plan: Plan,
+  request: CheckRequest,
+  gpu: CheckedGpu,
+  struck: Map<string, string>,
+): Promise<GpuRunner> {
+  try {
+    return await gpu.backend.load(plan, request.read, request);
+  } catch (error) {
+    if (!(error instanceof Uncompiled)) throw error;
+    struck.set(error.kernel, "it does not compile");
+    return loadCompiled(planWithout(struck, gpu.backend, request), request, gpu, struck);
+  }
+}
+
 /**
  * Loads a plan and checks it, and plans again without each kernel that fails, until all
  * pass or the model cannot be planned. It disposes of the runner if it rejects.
  */
 export async function loadChecked(plan: Plan, request: CheckRequest, gpu: CheckedGpu): Promise<Runner> {
   const struck = new Map<string, string>();
-  let runner = await gpu.backend.load(plan, request.read, request);
+  let runner = await loadCompiled(plan, request, gpu, struck);
   try {
     for (;;) {
       const failures = await failuresOf(runner, request, gpu.adapter);

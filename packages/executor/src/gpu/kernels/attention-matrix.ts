@@ -377,6 +377,7 @@ export function attentionMatrixKernels(capabilities: Capabilities): GpuKernel[] 
   if (!hasMatrixUnits(capabilities)) return [];
   const kernel: GpuKernel = {
     id: "attention_matrix",
+    isExperimental: true,
     ops: ["paged_attention"],
     rows: [FEW_ROWS + 1, Infinity],
     declare: declaring({ paged_attention: { cache: "f16", scores: "f16", softmax: "f16", accumulate: "f32" } }),

@@ -20,6 +20,7 @@ import { rowKernel } from "./row.js";
 import { runNormKernel } from "./run-norm.js";
 import { sampleKernel } from "./sample.js";
 import { convolutionKernel, snapshotKernel } from "./state.js";
+import { subgroupTileKernels } from "./subgroup-tile.js";
 import { tileKernel } from "./tile.js";
 
 /** Every kernel that this device can run, best first. */
@@ -27,6 +28,7 @@ export function gpuKernels(capabilities: Capabilities): GpuKernel[] {
   return [
     gemvKernel(capabilities),
     ...matrixTileKernels(capabilities),
+    ...subgroupTileKernels(capabilities),
     tileKernel(capabilities),
     ...attentionGatherKernels,
     attentionRowKernel,

@@ -193,6 +193,7 @@ export function matrixTileKernels(capabilities: Capabilities): GpuKernel[] {
   if (!hasMatrixUnits(capabilities)) return [];
   const kernel: GpuKernel = {
     id: "matrix_tile",
+    isExperimental: true,
     ops: ["linear", "lm_head", "expert_gate_up", "expert_down"],
     rows: [FEW_ROWS + 1, Infinity],
     declare: declaring({
