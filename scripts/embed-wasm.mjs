@@ -1,12 +1,14 @@
 // Compiles AssemblyScript into a TypeScript module that holds the bytes, so that no bundler has to find a .wasm file.
 //
-//     node scripts/embed-wasm.mjs ENTRY.ts OUTPUT.ts [more flags for asc]
+//     node scripts/embed-wasm.mjs ENTRY.ts OUTPUT.ts [--gzip] [more flags for asc]
 //
-// The module exports `wasmBytes()`, and the type `Exports` with the signature of each exported function.
+// The module exports `wasmBytes()`, and the type `Exports` with the signature of each exported function. With `--gzip`,
+// for a large module, it exports `gzipped` in place of the function: the bytes, gzipped and in base64.
 import { createHash } from "node:crypto";
 import { existsSync, mkdirSync, readFileSync, renameSync, writeFileSync } from "node:fs";
 import { dirname, join, resolve } from "node:path";
 import { fileURLToPath } from "node:url";
+import { gzipSync } from "node:zlib";
 
 const CACHE = fileURLToPath(new URL("../node_modules/.cache/embed-wasm", import.meta.url));
 // The kernels use no heap and no assertions, so they need no runtime and import no `abort`.
@@ -14,7 +16,7 @@ const FLAGS = ["-O3", "--runtime", "stub", "--noAssert", "--use", "abort=", "--e
 
 const [entry, output, ...flags] = process.argv.slice(2);
 if (!output) {
-  console.error("Usage: embed-wasm.mjs ENTRY.ts OUTPUT.ts [more flags for asc]");
+  console.error("Usage: embed-wasm.mjs ENTRY.ts OUTPUT.ts [--gzip] [more flags for asc]");
   process.exit(2);
 }
 
@@ -28,7 +30,8 @@ async function compile() {
   const asc = await import("assemblyscript/asc");
   let binary;
   let declarations;
-  const { error } = await asc.main([entry, "--outFile", "module.wasm", "--bindings", "raw", ...FLAGS, ...flags], {
+  const all = [...FLAGS, ...flags.filter((flag) => flag !== "--gzip")];
+  const { error } = await asc.main([entry, "--outFile", "module.wasm", "--bindings", "raw", ...all], {
     stderr: process.stderr,
     readFile: readSource,
     writeFile: (name, contents) => {
@@ -42,16 +45,24 @@ async function compile() {
   const signatures = [...declarations.matchAll(/^ *export function (.*)$/gm)].map(
     ([, signature]) => `  ${signature.replaceAll("boolean", "number")}\n`,
   );
-  // Hexadecimal keeps equal bytes alike wherever they lie, so it gzips to two thirds of what base64 does.
   return `// Generated from ${entry} by scripts/embed-wasm.mjs. Do not edit.
 export interface Exports {
 ${signatures.join("")}}
 
-export function wasmBytes(): Uint8Array<ArrayBuffer> {
-  const hex = "${Buffer.from(binary).toString("hex")}";
-  return new Uint8Array(hex.length / 2).map((_, at) => Number.parseInt(hex.slice(2 * at, 2 * at + 2), 16));
-}
+${flags.includes("--gzip") ? asGzip(binary) : asFunction(binary)}
 `;
+}
+
+function asGzip(binary) {
+  return `export const gzipped: string = "${gzipSync(binary, { level: 9, memLevel: 9 }).toString("base64")}";`;
+}
+
+/** Hexadecimal keeps equal bytes alike wherever they lie, so it gzips to two thirds of what base64 does. */
+function asFunction(binary) {
+  return `export function wasmBytes(): Uint8Array<ArrayBuffer> {
+  const hex = "${Buffer.from(binary).toString("hex")}";
+  return Uint8Array.from(hex.match(/../g) ?? [], (pair) => Number.parseInt(pair, 16));
+}`;
 }
 
 function write(path, text) {

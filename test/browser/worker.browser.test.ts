@@ -80,6 +80,18 @@ describe.skipIf(!hasChromium)("a model in a worker, in Chromium where there is o
     expect(inWorker).toEqual(inPage);
   });
 
+  test("fetches a model's family and its draft's, and no other", async () => {
+    const page = await site.open(await site.serve({ headers: STRICT }));
+    const fetched: string[] = [];
+    page.on("request", (request) => fetched.push(...(/\/models-([a-z0-9-]+)-/.exec(request.url())?.slice(1) ?? [])));
+    const { finishReason } = await page.evaluate(async (draft) => {
+      const model = await plumbline.loadModelInWorker("./models/qwen3/model.gguf", { tokenizer: false, draft });
+      return model.generate([5, 6, 7], { maxTokens: 3, ignoreEos: true }).collect();
+    }, MODEL);
+    expect(finishReason).toBe("length");
+    expect(fetched).toEqual(["qwen3", "llama"]);
+  });
+
   test("the guide's example writes an answer into the page", async () => {
     const page = await site.open(await site.serve());
     await standInForHub(page.context());

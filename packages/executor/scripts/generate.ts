@@ -15,12 +15,11 @@ async function write(path: string, text: string): Promise<void> {
 
 async function embedKernels(entry: string, name: string, features: string): Promise<void> {
   const paths = ["../../scripts/embed-wasm.mjs", `assembly/${entry}.ts`, `src/cpu/generated/${name}.ts`];
-  await promisify(execFile)(process.execPath, [...paths, "--enable", features, ...MEMORY]);
+  await promisify(execFile)(process.execPath, [...paths, "--gzip", "--enable", features, ...MEMORY]);
 }
 
-async function embedWorker(entry: string, output: string): Promise<void> {
-  const paths = ["../../scripts/embed-worker.mjs", entry, output];
-  await promisify(execFile)(process.execPath, paths);
+async function embedWorker(...paths: string[]): Promise<void> {
+  await promisify(execFile)(process.execPath, ["../../scripts/embed-worker.mjs", ...paths]);
 }
 
 const PARTS: Record<string, () => Promise<void>> = {
@@ -28,8 +27,12 @@ const PARTS: Record<string, () => Promise<void>> = {
   plain: () => embedKernels("index", "plain", "threads"),
   "more-relaxed": () => embedKernels("more-formats", "more-relaxed", "threads,relaxed-simd"),
   "more-plain": () => embedKernels("more-formats", "more-plain", "threads"),
-  worker: () => embedWorker("src/cpu/worker/main.ts", "src/cpu/generated/worker.ts"),
-  repack: () => embedWorker("src/gpu/repack/worker.ts", "src/gpu/repack/generated/repacker.ts"),
+  worker: () =>
+    embedWorker(
+      ...["src/cpu/worker/main.ts", "src/cpu/generated/worker.ts"],
+      ...["src/gpu/repack/worker.ts", "src/gpu/repack/generated/repacker.ts"],
+      "src/workers/generated/shared.ts",
+    ),
   programs: () => embedWorker("src/programs/worker.ts", "src/programs/generated/worker.ts"),
 };
 

@@ -3,6 +3,8 @@
 export { threads } from "#platform";
 export { GREEDY } from "./backend/backend.js";
 export { type PenaltySettings, penalize, penaltiesAt } from "./backend/penalties.js";
+// Also here so that a page whose model is in a worker bundles no executor.
+export { ExecutorError, GpuError } from "./base/errors.js";
 export { DraftTuner } from "./engine/draft-tuner.js";
 export type { Drafter } from "./engine/drafts.js";
 export type { GenerateResult } from "./engine/engine.js";

@@ -1,6 +1,7 @@
 // Both ends of the worker's channel, on one thread. test/browser/worker.browser.test.ts has a real worker.
 import { readFileSync } from "node:fs";
 import { GpuError } from "@plumbline/executor";
+import { createBirpc } from "birpc";
 import { afterAll, describe, expect, onTestFinished, test, vi } from "vitest";
 import { z } from "zod";
 import { golden } from "../../../test/support/goldens.js";
@@ -8,7 +9,7 @@ import { type Chunk, LlmError, type LoadOptions, loadModel, type Model } from ".
 import { hostModel } from "../src/worker/host.js";
 import { loadModelInWorker } from "../src/worker/index.js";
 import { connectModel } from "../src/worker/proxy.js";
-import { seal, unseal } from "../src/worker/wire.js";
+import { type PageSide, seal, unseal } from "../src/worker/wire.js";
 import { goldenBytes } from "./checkpoint/fixtures.js";
 import { TOOL_TEMPLATE } from "./tool-template.js";
 
@@ -37,7 +38,7 @@ function fakeWorker() {
 }
 
 async function connect(source = LLAMA, options: LoadOptions = {}, worker = fakeWorker()): Promise<Model> {
-  const model = await connectModel(worker.start, source, { ...OPTIONS, ...options });
+  const model = await connectModel(async () => worker.start, source, { ...OPTIONS, ...options });
   onTestFinished(() => model.dispose());
   return model;
 }
@@ -48,8 +49,36 @@ async function all<Item>(items: AsyncIterable<Item>): Promise<Item[]> {
   return found;
 }
 
+test("a worker that lacks a family is followed by one that has it, and its notices are not repeated", async () => {
+  const [scripts, notices]: string[][] = [[], []];
+  const lacking = ({ onMessage }) => {
+    let receive: (message: unknown) => void;
+    const page = createBirpc<PageSide, object>(
+      {
+        async start(_id, { live }) {
+          await page.tell(live[0].listener, ["Running on the CPU: the cpu backend was asked for."]);
+          await page.lacksCode("models-llama");
+          throw new Error("It lacks a family.");
+        },
+      },
+      {
+        post: (message) => onMessage(seal(message, {})),
+        on(listener) {
+          receive = listener;
+        },
+      },
+    );
+    return { post: (message) => receive(message), stop() {} };
+  };
+  const workerWith = async (code) => (scripts.push(code.join()) === 1 ? lacking : fakeWorker().start);
+  await (await connectModel(workerWith, LLAMA, { ...OPTIONS, onNotice: (text) => notices.push(text) })).dispose();
+  expect(scripts).toEqual(["", "models-llama"]);
+  expect(notices).toEqual(["Running on the CPU: the cpu backend was asked for."]);
+  await expect(connectModel(async () => lacking, LLAMA, OPTIONS)).rejects.toThrow("It lacks a family.");
+});
+
 const local = await loadModel(LLAMA, OPTIONS);
-const remote = await connectModel(fakeWorker().start, LLAMA, OPTIONS);
+const remote = await connectModel(async () => fakeWorker().start, LLAMA, OPTIONS);
 afterAll(() => Promise.all([local.dispose(), remote.dispose()]));
 
 /** What a scenario gives or throws must be the same on each side of the boundary. */

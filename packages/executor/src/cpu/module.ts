@@ -7,8 +7,8 @@ const PROBE = "0061736d0100000001070160027b7b017b030201000a0b01090020002001fd800
 async function compileRelaxed(threads: Threads): Promise<WebAssembly.Module | undefined> {
   const probe = Uint8Array.from(PROBE.match(/../g) ?? [], (pair) => Number.parseInt(pair, 16));
   if (!(await threads.compileRelaxed(probe).catch(() => undefined))) return undefined;
-  const { wasmBytes } = await import("./generated/relaxed.js");
-  const module = await threads.compileRelaxed(wasmBytes()).catch(() => undefined);
+  const bytes = await threads.unpack((await import("./generated/relaxed.js")).gzipped);
+  const module = await threads.compileRelaxed(bytes).catch(() => undefined);
   if (!module) return undefined;
   const { relaxedSimdWorks } = await instantiate([module], createMemory(1, 1));
   return relaxedSimdWorks(-127, 127) && relaxedSimdWorks(113, 63) ? module : undefined;
@@ -17,8 +17,10 @@ async function compileRelaxed(threads: Threads): Promise<WebAssembly.Module | un
 /** The kernels with relaxed SIMD, if this engine computes it correctly, or else with plain SIMD. */
 export async function compileKernels(threads: Threads, withMoreFormats = false): Promise<WebAssembly.Module[]> {
   const relaxed = await compileRelaxed(threads);
-  const main = relaxed ?? (await WebAssembly.compile((await import("./generated/plain.js")).wasmBytes()));
+  const main =
+    relaxed ?? (await WebAssembly.compile(await threads.unpack((await import("./generated/plain.js")).gzipped)));
   if (!withMoreFormats) return [main];
-  if (relaxed) return [main, await threads.compileRelaxed((await import("./generated/more-relaxed.js")).wasmBytes())];
-  return [main, await WebAssembly.compile((await import("./generated/more-plain.js")).wasmBytes())];
+  const more = await (relaxed ? import("./generated/more-relaxed.js") : import("./generated/more-plain.js"));
+  const bytes = await threads.unpack(more.gzipped);
+  return [main, await (relaxed ? threads.compileRelaxed(bytes) : WebAssembly.compile(bytes))];
 }

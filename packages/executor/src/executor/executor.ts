@@ -14,7 +14,7 @@ import type { CheckRequest } from "../gpu/check/strike.js";
 import type { Plan } from "../plan/plan.js";
 import type { StepProfile } from "../profile/profile.js";
 import type { Dispatch } from "../programs/chain.js";
-import { type ProgramInputs, type ProgramOutputs, programOp } from "../programs/ops.js";
+import type { ProgramInputs, ProgramOutputs } from "../programs/ops.js";
 import { adapterName, type GpuContext, probeGpu } from "../webgpu/context.js";
 import { Device } from "../webgpu/device.js";
 import { measureRoom } from "../webgpu/room.js";
@@ -110,8 +110,9 @@ export class Executor {
   ): Promise<unknown> {
     const disposal = this.#disposal.signal;
     const signal = options.signal ? AbortSignal.any([options.signal, disposal]) : disposal;
+    const op: ComputeOp<unknown, unknown> =
+      "body" in work ? (await import("../programs/ops.js")).programOp(work, { workgroups }) : work;
     signal.throwIfAborted();
-    const op: ComputeOp<unknown, unknown> = "body" in work ? programOp(work, { workgroups }) : work;
     op.validate?.(input);
     const device = this.#liveDevice;
     if (device) {

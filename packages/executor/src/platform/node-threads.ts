@@ -2,6 +2,7 @@ import { availableParallelism } from "node:os";
 import { setImmediate } from "node:timers";
 import { setFlagsFromString } from "node:v8";
 import { type Transferable, Worker } from "node:worker_threads";
+import { gunzipSync } from "node:zlib";
 import type { Threads } from "./threads.js";
 
 export const threads: Threads = {
@@ -30,6 +31,8 @@ export const threads: Threads = {
       },
     };
   },
+
+  unpack: async (gzipped) => gunzipSync(Buffer.from(gzipped, "base64")),
 
   async compileRelaxed(bytes) {
     if (!process.versions.v8?.startsWith("11.3.") || WebAssembly.validate(bytes)) return WebAssembly.compile(bytes);

@@ -2,7 +2,7 @@ import { LlmError, quote } from "../base/errors.js";
 import { inSlices } from "../base/slices.js";
 import type { Processor } from "../images/read-processor.js";
 import { formsWithImages, marksIn } from "./images.js";
-import { type Chat, variablesOf } from "./input.js";
+import { type Chat, functionsOf, variablesOf } from "./input.js";
 import type { Dict } from "./jinja/values.js";
 import { dictOf } from "./messages.js";
 import { Probe } from "./probe.js";
@@ -10,7 +10,6 @@ import { findMarkers, type Reasoning, settleReasoning } from "./reasoning.js";
 import { render } from "./render.js";
 import { alternating, fitInstructions, withoutSystem } from "./roles.js";
 import { templateError } from "./template.js";
-import { findToolHabits, functionsOf } from "./tools/discover.js";
 import { fitTools, flattened, withDescriptions } from "./tools/offer.js";
 import type { CallSyntax } from "./tools/syntax.js";
 import { noToolSupport } from "./tools/tool.js";
@@ -81,7 +80,7 @@ export async function renderChat(
     shape: await probe.shape(),
   };
   const usesTools = tools !== undefined || turns.some(({ calls, answers }) => calls || answers);
-  const habits = usesTools ? await probe.ask(findToolHabits) : undefined;
+  const habits = usesTools ? await probe.ask((await import("./tools/discover.js")).findToolHabits) : undefined;
   const fitted = habits ? await inSlices(fitTools(chat, habits)) : chat;
   const { text, marks } = await renderSomeForm(source, fitted, habits?.syntax, processor);
   return { ...settleReasoning(await probe.ask(findMarkers), text, thinking), marks, syntax: habits?.syntax };

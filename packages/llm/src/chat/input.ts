@@ -65,3 +65,6 @@ export function variablesOf({ turns, tools, variables = new Map(), shape = {} }:
   const defaults = dictOf({ documents: null, add_generation_prompt: true, tools: null });
   return new Map<Value, Value>([...defaults, ...variables, ...dictOf({ tools, messages })]);
 }
+
+export const functionsOf = ({ tools = [] }: Chat): Dict[] =>
+  tools.map((tool) => (tool as Dict).get("function") as Dict);

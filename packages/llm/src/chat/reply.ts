@@ -5,7 +5,7 @@ import type { ChatPrompt } from "./prompt.js";
 import { Reader, type Reading, type Write } from "./reader.js";
 import type { Reasoning } from "./reasoning.js";
 import { type Calls, callsOf, grammarOf, markedOpenings, type ReplyShape } from "./shape.js";
-import { CallAttempt, CallReader, type WholeCall } from "./tools/read.js";
+import type { CallReader, WholeCall } from "./tools/read.js";
 
 /** No call is longer than this before its arguments. */
 const MAX_HEAD_LENGTH = 400;
@@ -16,9 +16,10 @@ export async function chatReply(
 ): Promise<Reply> {
   const calls = calling && callsOf(calling);
   const shape = { reasoning, answer, calls };
+  const reading = calls && (await import("./tools/read.js"));
   return {
     grammar: answer || calls ? grammarOf(shape, controls.values()) : undefined,
-    reader: new ReplyParser(shape, calls && (await CallReader.load(calls.syntax, calls.tools))),
+    reader: new ReplyParser(shape, calls && (await reading?.CallReader.load(calls.syntax, calls.tools))),
   };
 }
 
@@ -121,7 +122,7 @@ class ReplyParser implements ReplyReader {
   /** What looks like calls within reasoning is only that if it ends the answer, so it is held back until that is known. */
   *#finalCalls(close: string): Reading<readonly WholeCall[]> {
     const [input, reader] = [this.#input, this.#callReader as CallReader];
-    const attempt = new CallAttempt(reader);
+    const attempt = reader.attempt();
     for (let given = 0; ; yield) {
       const { failed, unread } = attempt.push(input.unread.slice(given));
       given = input.unread.length;

@@ -4,12 +4,13 @@ import type { Metadata } from "../formats/gguf/metadata.js";
 import { openShards, tensorsIn } from "../formats/gguf/shards.js";
 import type { MetadataValues, ShapedTensor } from "../formats/gguf/writer.js";
 import { Settings } from "../formats/settings.js";
+import { sniffArchitecture } from "../formats/sniff.js";
 import { byName, readValues } from "../formats/tensor.js";
 import type { Folder, ModelFile } from "../hub/files.js";
 import { layerOf } from "../models/parts/config.js";
 import type { Family } from "../models/parts/family.js";
 import { ROPE_TENSORS, readGgufConfig } from "../models/parts/from-gguf.js";
-import { familiesBy } from "../models/registry.js";
+import { FAMILIES, familiesBy } from "../models/registry.js";
 import type { OpenOptions, StoredModel } from "./checkpoint.js";
 import { ggufHead, withHead } from "./head.js";
 
@@ -68,6 +69,9 @@ export async function openGguf(
   name: string,
   options: OpenOptions,
 ): Promise<StoredModel> {
+  // A worker starts again to load a family, which is cheap only before megabytes of header have been read.
+  const sniffed = await sniffArchitecture(given[0]);
+  await FAMILIES.find(({ architectures }) => architectures.some((each) => each === sniffed))?.load();
   const shards = await openShards(given, folder, name);
   const files = shards.map((shard) => shard.file);
   const all = settingsUnder("", files[0], shards[0].metadata);

@@ -19,9 +19,7 @@ import { Resources } from "../hub/resources.js";
 import { givenProjector, openListed, projectorBeside } from "./beside.js";
 import { unpacked } from "./build.js";
 import type { Checkpoint, ModelSource, OpenOptions, StoredModel } from "./checkpoint.js";
-import { openGguf } from "./gguf.js";
 import { cacheEntryFor, openCached, parseQuant, quantized, writeCached } from "./quantize.js";
-import { openTransformers } from "./transformers.js";
 
 export async function findSource(source: ModelSource, session: Session): Promise<Location> {
   if (source instanceof URL || (typeof source === "string" && source !== "")) return locate(String(source), session);
@@ -31,14 +29,18 @@ export async function findSource(source: ModelSource, session: Session): Promise
   throw new LlmError("bad-option", `${quote(source)} is not a model's source.`, fix);
 }
 
+async function openTransformers(folder: Folder, entry: string, options: OpenOptions): Promise<StoredModel> {
+  return (await import("./transformers.js")).openTransformers(folder, entry, options);
+}
+
 async function openStored(folder: Folder, entries: readonly string[], options: OpenOptions): Promise<StoredModel> {
   const [entry] = entries;
   // Its config can refuse a model before its weights file is touched.
   const hasConfig = entry.endsWith(".safetensors") && folder.names?.includes(CONFIG);
   if (hasConfig || entry.endsWith(".json")) return openTransformers(folder, entry, options);
   const files = await Promise.all(entries.map((name) => requireFile(folder, name, "a file of the model")));
-  const container = await containerOf(files[0]);
-  return container === "gguf" ? openGguf(files, folder, entry, options) : openTransformers(folder, entry, options);
+  if ((await containerOf(files[0])) !== "gguf") return openTransformers(folder, entry, options);
+  return (await import("./gguf.js")).openGguf(files, folder, entry, options);
 }
 
 /** The cached copies of the tensors, made now if need be; none where they cannot be cached. */

@@ -3,6 +3,14 @@ import type { ModelFile } from "../hub/files.js";
 import { CONVERT, recognise, SNIFFED_BYTES } from "../hub/impostors.js";
 import type { Container } from "./source.js";
 
+/** A GGUF's architecture, if that is among its first keys, where llama.cpp's writers put it. */
+export async function sniffArchitecture(file: ModelFile): Promise<string | undefined> {
+  const text = String.fromCharCode(...(await file.read(0, Math.min(file.size, SNIFFED_BYTES))));
+  const key = "general.architecture\x08\0\0\0";
+  const at = text.indexOf(key) + key.length;
+  return text.includes(key) ? text.slice(at + 8, at + 8 + text.charCodeAt(at)) : undefined;
+}
+
 /** Tells a weights file's container from its first bytes, whatever it is called. */
 export async function containerOf(file: ModelFile): Promise<Container> {
   const start = await file.read(0, Math.min(file.size, SNIFFED_BYTES));

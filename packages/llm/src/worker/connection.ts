@@ -31,6 +31,8 @@ function sendable(value: unknown): unknown {
 export class Connection {
   /** The model's values, as of the worker's latest message. */
   values: Envelope["values"] = {};
+  /** The code that the worker has found itself without. */
+  readonly lacks: string[] = [];
   readonly #listeners: ((...args: unknown[]) => void)[] = [];
   readonly #thread: Thread;
   readonly #worker: BirpcReturn<WorkerSide, PageSide>;
@@ -54,6 +56,7 @@ export class Connection {
       // A listener that throws is the page's own uncaught error, as an event handler's would be.
       tell: (listener, args) => queueMicrotask(() => this.#listeners[listener](...args)),
       piece: async (name) => (await PIECES[name]().catch(() => undefined))?.data,
+      lacksCode: (name) => void this.lacks.push(name),
     };
     this.#worker = createBirpc<WorkerSide, PageSide>(page, {
       post: (message) => this.#post(message),

@@ -11,7 +11,7 @@ const VALUES = Object.entries(MEMBERS).flatMap(([name, kind]) => (kind === "valu
 export function hostModel(
   port: Pick<MessagePort, "onmessage" | "postMessage">,
   setBase: (url: string) => void,
-): Pick<PageSide, "piece"> {
+): Pick<PageSide, "piece" | "lacksCode"> {
   const calls = new Map<number, { readonly controller: AbortController; stream?: Generation }>();
   let model: Model;
 

@@ -3,7 +3,7 @@ import type { ModelSource } from "../checkpoint/checkpoint.js";
 import { blobWorker } from "./blob-worker.js";
 import type { WorkerLoadOptions } from "./members.js";
 import { connectModel, type WorkerModel } from "./proxy.js";
-import { scriptNotFetched } from "./wire.js";
+import { workerScript } from "./script.js";
 
 export type { WorkerLoadOptions, WorkerModel };
 
@@ -17,8 +17,5 @@ export async function loadModelInWorker(source?: ModelSource, options: WorkerLoa
     const fix = "in Node call loadModel, whose kernels are already off the event loop; in React, load from an effect.";
     throw new LlmError("worker-failed", problem, fix);
   }
-  const { workerSource } = await import("./generated/main.js").catch((cause) =>
-    Promise.reject(scriptNotFetched(cause)),
-  );
-  return connectModel(blobWorker(workerSource), source, options);
+  return connectModel(async (code) => blobWorker(await workerScript(code)), source, options);
 }

@@ -1,4 +1,4 @@
-// The worker's script, which `generate` bundles with all of the runtime.
+// The entry of the worker's script.
 import { hostModel } from "./host.js";
 import { scriptNotFetched } from "./wire.js";
 
@@ -7,10 +7,18 @@ const page = hostModel(globalThis as unknown as MessagePort, (url) => {
   Object.defineProperty(globalThis, "location", { value: new URL(url), configurable: true });
 });
 
-// scripts/data-apart.mjs has the bundle fetch a piece of data before it runs a module that reads it.
+// scripts/model-worker.mjs turns dynamic imports into calls of these.
 const pieces: Record<string, string | undefined> = {};
-async function fetchPiece(name: string): Promise<void> {
+async function fetchPiece(name: string): Promise<string> {
   pieces[name] ??= await page.piece(name);
   if (!pieces[name]) throw scriptNotFetched();
+  return pieces[name];
 }
-Object.assign(globalThis, { pieces, fetchPiece });
+
+const code: Record<string, object | undefined> = {};
+async function importCode(name: string): Promise<object> {
+  if (code[name]) return code[name];
+  await page.lacksCode(name);
+  throw scriptNotFetched();
+}
+Object.assign(globalThis, { pieces, fetchPiece, code, importCode });

@@ -1,4 +1,4 @@
-import { ExecutorError } from "@plumbline/executor";
+import { ExecutorError } from "@plumbline/executor/internal";
 import { LlmError } from "../base/errors.js";
 import { asGeneration } from "../generation/generation.js";
 import type { GenerateOptions } from "../generation/options.js";
@@ -62,14 +62,33 @@ function proxyOf(connection: Connection): WorkerModel {
   return Object.create(Object.defineProperties({}, members));
 }
 
-/** Starts a worker that runs `hostModel`, and loads a model there. If that fails, the worker is ended. */
-export async function connectModel(start: StartWorker, ...args: Parameters<Members["load"]>): Promise<WorkerModel> {
-  const connection = new Connection(start);
-  try {
-    await connection.call("load", args);
-  } catch (error) {
-    connection.close(error as Error);
-    throw error;
+/**
+ * Starts a worker that runs `hostModel`, and loads a model there. If that fails, the worker is ended. One that lacked the
+ * model's family, which it knows from the first bytes that it reads, is followed by one that has it.
+ */
+export async function connectModel(
+  workerWith: (code: readonly string[]) => Promise<StartWorker>,
+  ...[source, options]: Parameters<Members["load"]>
+): Promise<WorkerModel> {
+  const heard: string[] = [];
+  for (const code: string[] = []; ; ) {
+    const repeats = new Set(heard);
+    const onNotice = (notice: string): void => {
+      if (repeats.delete(notice)) return;
+      heard.push(notice);
+      options?.onNotice?.(notice);
+    };
+    const connection = new Connection(await workerWith(code));
+    try {
+      await connection.call("load", [
+        source,
+        typeof options?.onNotice === "function" ? { ...options, onNotice } : options,
+      ]);
+      return proxyOf(connection);
+    } catch (error) {
+      connection.close(error as Error);
+      if (connection.lacks.every((name) => code.includes(name))) throw error;
+      code.push(...connection.lacks);
+    }
   }
-  return proxyOf(connection);
 }

@@ -1,5 +1,5 @@
 import { CodecError } from "@plumbline/codecs";
-import { ExecutorError, GpuError } from "@plumbline/executor";
+import { ExecutorError, GpuError } from "@plumbline/executor/internal";
 import { PlumblineError, VocabError } from "@plumbline/vocab";
 import { LlmError } from "../base/errors.js";
 import type { GenerationResult } from "../generation/result.js";
@@ -27,6 +27,8 @@ export interface PageSide {
   tell(listener: number, args: unknown[]): void;
   /** Data that the worker's script leaves out, or nothing if it cannot be fetched. */
   piece(name: string): Promise<string | undefined>;
+  /** The load is about to fail for want of this code, which only a new worker can be given. */
+  lacksCode(name: string): void;
 }
 
 /** A message from the worker, with the model's values as they were when it was sent. */

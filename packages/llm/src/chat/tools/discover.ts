@@ -1,6 +1,5 @@
-import type { Chat, Shape } from "../input.js";
+import { type Chat, functionsOf, type Shape } from "../input.js";
 import { toJson } from "../jinja/print.js";
-import type { Dict } from "../jinja/values.js";
 import { dictOf } from "../messages.js";
 import {
   ANSWER,
@@ -13,7 +12,7 @@ import {
   sampleRound,
   WORDS,
 } from "../probe.js";
-import { CallAttempt, CallReader } from "./read.js";
+import { CallReader } from "./read.js";
 import { type CallSyntax, openingsOf } from "./syntax.js";
 import { PLAIN, SYNTAXES } from "./syntaxes.js";
 
@@ -30,9 +29,6 @@ export interface ToolHabits {
   /** Whether a turn with calls may have both text and reasoning. */
   readonly takesTextAndReasoning: boolean;
 }
-
-export const functionsOf = ({ tools = [] }: Chat): Dict[] =>
-  tools.map((tool) => (tool as Dict).get("function") as Dict);
 
 const PLACES: readonly ((chat: Chat) => Chat)[] = [
   (chat) => chat,
@@ -69,7 +65,7 @@ async function readsBack(syntax: CallSyntax, written: string, ordinary: string):
   const start = Math.min(...starts.filter((at) => at >= 0));
   const before = written.slice(0, start).match(/[\p{L}_]+/gu) ?? [];
   if (start > written.length || !before.every((word) => ordinary.includes(word) || /think/i.test(word))) return false;
-  const [call] = new CallAttempt(await CallReader.load(syntax)).push(written.slice(start)).calls;
+  const [call] = (await CallReader.load(syntax)).attempt().push(written.slice(start)).calls;
   const expected = JSON.stringify(JSON.parse(toJson(sampleArguments(WORDS.first))));
   return call?.name === WORDS.tool && JSON.stringify(JSON.parse(call.arguments)) === expected;
 }

@@ -1,11 +1,11 @@
 // Puts tools, calls and results where a template will print them. Control tokens have been hidden by now.
 import { mapping, type Work } from "../../base/slices.js";
-import type { Chat } from "../input.js";
+import { type Chat, functionsOf } from "../input.js";
 import { toJson } from "../jinja/print.js";
 import type { Dict } from "../jinja/values.js";
 import { dictOf, isInstruction, type Turn } from "../messages.js";
 import { alternating, paragraphs } from "../roles.js";
-import { functionsOf, type ToolHabits } from "./discover.js";
+import type { ToolHabits } from "./discover.js";
 import type { CallSyntax } from "./syntax.js";
 import { PLAIN } from "./syntaxes.js";
 import { writeCalls } from "./write.js";

@@ -38,6 +38,10 @@ export class CallReader {
     return new CallReader(syntax, tools, (await import("../../grammar/value-reader.js")).ValueReader);
   }
 
+  attempt(): CallAttempt {
+    return new CallAttempt(this);
+  }
+
   /** `onEdge` hears when a call starts, and when it is whole. */
   *read(input: Reader, start: StartCall, onEdge = (_isWhole: boolean): void => {}): Reading {
     for (let heads = this.#firstHeads; ; heads = this.#laterHeads) {
@@ -69,7 +73,7 @@ export class CallReader {
 }
 
 /** Reads a text that no grammar has checked, for as long as it looks like calls. */
-export class CallAttempt {
+class CallAttempt {
   readonly #input = new Reader();
   readonly #reading: Reading;
   readonly #started: WholeCall[] = [];
