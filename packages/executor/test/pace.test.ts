@@ -60,12 +60,12 @@ test.each([2, 10])("at %d ms a row no submission is long, and no step but the fi
 
 test("a software adapter starts small, and grows to what it has time for", () => {
   const steps = device((rows) => rows * 5, true).prefill(200);
-  expect(steps.map(({ rows }) => rows)).toEqual([4, 64, 64, 64, 4]);
+  expect(steps.map(({ rows }) => rows)).toEqual([32, 64, 64, 40]);
 });
 
 test("a device too slow for the fewest rows gets those in pieces", () => {
-  const steps = device((rows) => rows * 400, true).prefill(12);
-  expect(steps.map(({ rows }) => rows)).toEqual([4, 4, 4]);
+  const steps = device((rows) => rows * 400, true).prefill(96);
+  expect(steps.map(({ rows }) => rows)).toEqual([32, 32, 32]);
   expect(Math.max(...steps.map(({ submissionMs }) => submissionMs))).toBeLessThanOrEqual(500);
 });
 

@@ -75,6 +75,8 @@ export interface Span {
    * An `embed` by "part" and `pool` read it. By default 0.
    */
   readonly secondPart?: number;
+  /** Whether its step is to take the kernels for more than `Runner.fewRows` rows, however few it has. */
+  readonly prefill?: boolean;
   /** How many of the last rows are output rows. */
   readonly outputs: number;
   readonly sampling: Sampling;
@@ -111,6 +113,8 @@ export interface Runner {
   readonly plan: Plan;
   /** How many steps are worth having under way at once. */
   readonly depth: number;
+  /** A step of more token rows takes other kernels, which round differently. Absent where all give the same bits. */
+  readonly fewRows?: number;
   /** How many token rows a step should have at most, if the device has proved too slow for the plan's limit. */
   mostRows?(): number;
   /**

@@ -1,5 +1,5 @@
 import type { Graph, Node } from "@plumbline/ir";
-import { LAST_SAMPLED, type Span, type Step, type StepResult } from "../backend/backend.js";
+import { LAST_SAMPLED, type Runner, type Span, type Step, type StepResult } from "../backend/backend.js";
 import { isEncoder } from "../cascade/sizing.js";
 import type { Limits } from "../plan/plan.js";
 import type { Job } from "./jobs.js";
@@ -23,8 +23,12 @@ export class Batcher {
   readonly #sequences: Sequences;
   /** A second chunk of a prompt is never queued behind the first, so an abort or a new token waits for one at most. */
   #prefilling = false;
+  /** If the runner has two sets of kernels, the most rows of a step on the decode kernels. */
+  readonly #fewRows: number | undefined;
+  #lastWasPrefill = false;
 
-  constructor({ nodes }: Graph, limits: Limits) {
+  constructor({ nodes }: Graph, { plan: { limits }, fewRows }: Pick<Runner, "plan" | "fewRows">) {
+    this.#fewRows = fewRows !== undefined && fewRows < limits.tokens ? fewRows : undefined;
     const isRecurrent = nodes.some((node) => node.op === "state_snapshot");
     this.#limits = limits;
     this.#nodes = new Map(nodes.map((node) => [node.name, node]));
@@ -43,19 +47,33 @@ export class Batcher {
 
   /** The next step, which the caller must submit at once; undefined if no job can go on yet. */
   next(jobs: readonly Job[], mostSpans: number, mostRows = Number.POSITIVE_INFINITY): Batch | undefined {
-    const batch: Batch = { spans: [], read: [], sequences: [], rows: 0, outputs: 0, hasPrefill: false };
-    const { tokens, outputs } = this.#limits;
-    const isFull = (): boolean => batch.spans.length >= mostSpans || batch.rows >= tokens || batch.outputs >= outputs;
-
     // This comes before any span is added, since a job that is preempted must have none in the step.
     if (!this.#prefilling) this.#preempt(jobs);
+    const fill = (prefill: boolean): Batch | undefined => this.#fill(jobs, prefill, mostSpans, mostRows);
+    // A row's kernels must not depend on its neighbours, so the two kinds of row take turns, each in steps of its own.
+    const prefillsFirst = this.#fewRows !== undefined && !this.#lastWasPrefill;
+    const batch = fill(prefillsFirst) ?? (this.#fewRows === undefined ? undefined : fill(!prefillsFirst));
+    if (batch) this.#lastWasPrefill = batch.spans[0].prefill === true;
+    return batch;
+  }
+
+  /** How many more of a sequence's rows are for the prefill kernels. */
+  #prefillLeft({ job, fed }: Sequence): number {
+    return this.#fewRows === undefined ? 0 : Math.max(0, job.prefillRows(this.#fewRows) - fed);
+  }
+
+  #fill(jobs: readonly Job[], prefill: boolean, mostSpans: number, mostRows: number): Batch | undefined {
+    const batch: Batch = { spans: [], read: [], sequences: [], rows: 0, outputs: 0, hasPrefill: false };
+    const { outputs } = this.#limits;
+    const tokens = (prefill ? undefined : this.#fewRows) ?? this.#limits.tokens;
+    const isFull = (): boolean => batch.spans.length >= mostSpans || batch.rows >= tokens || batch.outputs >= outputs;
 
     // Decoding comes first, a row for each stream. Prompts share what is left.
     const streams = new Set<Sequence>();
-    for (const job of jobs) {
+    for (const job of prefill ? [] : jobs) {
       if (isFull()) break;
       const sequence = this.#running.get(job);
-      if (!sequence || sequence.fed < job.tokens.length - 1) continue;
+      if (!sequence || sequence.fed < job.tokens.length - 1 || this.#prefillLeft(sequence) > 0) continue;
       streams.add(sequence);
       if (!this.#canFeed(sequence) || !this.#makeRoom(sequence, 1, jobs)) continue;
       const room = Math.min(tokens - batch.rows, outputs - batch.outputs) - 1;
@@ -73,9 +91,11 @@ export class Batcher {
       if (mayFit && !this.#admit(job)) isShortOfRoom = true;
       const sequence = this.#running.get(job);
       if (!sequence || streams.has(sequence) || !this.#canFeed(sequence)) continue;
+      const prefillLeft = this.#prefillLeft(sequence);
+      if (prefill !== prefillLeft > 0) continue;
       const { fed } = sequence;
       const silentRows = Math.max(0, job.nextOutput - fed);
-      const room = Math.min(end - batch.rows, silentRows + outputs - batch.outputs);
+      const room = Math.min(end - batch.rows, silentRows + outputs - batch.outputs, prefillLeft || tokens);
       const chunk = job.tokens.slice(
         fed,
         fed + Math.min(room, job.chunkRows, this.#sequences.rowsBeforeSnapshot(sequence)),
@@ -147,12 +167,14 @@ export class Batcher {
     const { job, fed: position } = sequence;
     const outputs = Math.max(0, position + tokens.length - Math.max(position, job.nextOutput));
     const penalties = outputs > 0 && job.penaltiesAt(position + tokens.length - 1);
+    const prefill = this.#prefillLeft(sequence) > 0;
     const memory = this.#sequences.advance(sequence, tokens.length);
     batch.spans.push({
       tokens,
       outputs,
       sampling: job.sampling,
       ...(penalties && { penalties }),
+      ...(prefill && { prefill }),
       ...memory,
       ...job.inputs.within(position, tokens.length),
     });

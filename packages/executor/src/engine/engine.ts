@@ -205,7 +205,7 @@ export class Engine {
     given: readonly FloatInput[],
     options: EvaluateOptions,
   ): AsyncGenerator<Evaluation, void, undefined> {
-    const { chunk = this.contextLength, signal } = options;
+    const { chunk = Number.MAX_SAFE_INTEGER, signal } = options;
     const { nodes, outputs } = this.#graph;
     const inputs = this.#checkRequest(tokens, options).withFloats(given);
     expectInteger("chunk", chunk, isEncoder(nodes) ? tokens.length : 1);

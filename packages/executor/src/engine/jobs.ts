@@ -56,6 +56,9 @@ export abstract class Job<Item = unknown> {
   /** How many of `tokens` go through the prefix cache. */
   abstract readonly shareable: number;
 
+  /** How many leading rows take the prefill kernels. It depends on the request alone, so that their bits do too. */
+  abstract prefillRows(fewRows: number): number;
+
   /** Takes the results from `nextOutput` on, and the token that the backend sampled from the last. */
   abstract accept(evaluation: Evaluation, sampled: number): void;
 
@@ -181,6 +184,10 @@ export class GenerationJob extends Job<number> {
     return this.tokens.length - 1;
   }
 
+  prefillRows(fewRows: number): number {
+    return this.#promptLength > fewRows ? this.#promptLength : 0;
+  }
+
   get demand(): number {
     if (this.choosing) return 0;
     const room = (this.#onHost ? 1 : TOKENS_AHEAD) - this.unread;
@@ -281,6 +288,12 @@ export class EvaluationJob extends Job<Evaluation> {
   ) {
     super(inputs);
     this.totalRows = tokens.length;
+  }
+
+  /** Logits are those that generation would give. Texts to embed come many at a time, so even short ones are prefilled. */
+  prefillRows(fewRows: number): number {
+    const rows = this.read.includes("logits") ? this.totalRows : Number.POSITIVE_INFINITY;
+    return Math.min(rows, this.chunkRows) > fewRows ? this.totalRows : 0;
   }
 
   get demand(): number {

@@ -129,8 +129,7 @@ export class Scheduler {
   async #adopt(loading: Promise<Runner>): Promise<void> {
     try {
       const runner = await loading;
-      if (runner !== this.#run?.runner)
-        this.#run = { runner, batcher: new Batcher(this.#graph, runner.plan.limits), underWay: 0 };
+      if (runner !== this.#run?.runner) this.#run = { runner, batcher: new Batcher(this.#graph, runner), underWay: 0 };
     } catch (error) {
       this.failAll(error);
     }

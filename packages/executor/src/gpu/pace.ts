@@ -12,8 +12,7 @@ const FIRST_RATE = { hardware: 1e8, software: 2e6 };
 /** A step that seems slower than this was waiting for something else, such as a compiler. */
 const SLOWEST_RATE = 2e5;
 
-/** This many rows share a pass over the weights, so fewer would be no quicker. */
-const FEWEST_ROWS = 4;
+/** The prefill kernels take as long over fewer rows. */
 const TILE_ROWS = 32;
 
 function workPerRow({ groups }: Stage): number {
@@ -61,7 +60,9 @@ export class Pace {
   }
 
   begin(stages: readonly Stage[], rows: Readonly<Record<Stage["rows"], number>>): Paced {
-    const work = stages.reduce((sum, stage) => sum + rows[stage.rows] * (this.#workPerRow.get(stage) as number), 0);
+    const paidRows = (stage: Stage): number => Math.max(rows[stage.rows], Math.min(stage.minRows, TILE_ROWS));
+    const work = stages.reduce((sum, stage) => sum + paidRows(stage) * (this.#workPerRow.get(stage) as number), 0);
+    const tokens = Math.max(rows.tokens, ...stages.filter((stage) => stage.rows === "tokens").map(paidRows));
     const submitted = this.now();
     return {
       pieces: Math.max(1, Math.ceil(work / this.#rate / LIMIT_MS)),
@@ -70,7 +71,7 @@ export class Pace {
         const start = Math.max(submitted, this.#lastDone);
         this.#lastDone = this.now();
         const ms = Math.min(this.#lastDone - start, work / SLOWEST_RATE);
-        if (ms > 0) this.#record(work, rows.tokens, ms);
+        if (ms > 0) this.#record(work, tokens, ms);
       },
     };
   }
@@ -87,9 +88,7 @@ export class Pace {
   }
 }
 
-/** In whole tiles, where there is time for one. */
+/** In whole tiles. A device that has no time for one gets it in several submissions. */
 function rowsWithin(msPerRow: number): number {
-  const rows = AIM_MS / msPerRow;
-  const unit = rows >= TILE_ROWS ? TILE_ROWS : FEWEST_ROWS;
-  return Math.max(FEWEST_ROWS, unit * Math.floor(rows / unit));
+  return TILE_ROWS * Math.max(1, Math.floor(AIM_MS / msPerRow / TILE_ROWS));
 }

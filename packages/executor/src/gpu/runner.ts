@@ -4,6 +4,7 @@ import type { BackendLoadOptions, Runner, Span, Step, StepResult, WeightReader }
 import { ExecutorError, GpuError, isFault } from "../base/errors.js";
 import { type Group, nodesOf, type Plan, type Stage, stagesFor } from "../plan/plan.js";
 import type { Call, Capabilities, ProgramDevice } from "./device.js";
+import { FEW_ROWS } from "./kernels/gemv.js";
 import { launchesOf, type StageLaunch } from "./launches.js";
 import { Pace } from "./pace.js";
 import { allocateRange, type Range, ResidentCache, ResidentWeights } from "./resident.js";
@@ -72,6 +73,7 @@ export class Uncompiled extends GpuError {
 export class GpuRunner implements Runner {
   /** Enough to keep the device busy while the host encodes; more only delays a stop. */
   readonly depth = 4;
+  readonly fewRows = FEW_ROWS;
   readonly launches: ReadonlyMap<Stage, readonly StageLaunch[]>;
   readonly #stepData: StepData;
   readonly #cache: ResidentCache;
@@ -248,7 +250,8 @@ export class GpuRunner implements Runner {
       const { buffer, offset, rows, width } = this.plan.outputs[name];
       return { buffer: activations[buffer].buffer, offset, bytes: 4 * shape[rows] * width };
     });
-    const stages = stagesFor(this.plan, shape, segment);
+    const tokens = spans.some(({ prefill }) => prefill) ? Math.max(shape.tokens, FEW_ROWS + 1) : shape.tokens;
+    const stages = stagesFor(this.plan, { tokens, outputs: shape.outputs }, segment);
     const { pieces, done } = this.#pace.begin(stages, shape);
     const [status, ...data] = await this.#run(this.#supply(step, stages, shape), reads, pieces);
     done();

@@ -20,6 +20,10 @@ export class CompositeRunner<Device extends string> implements Runner {
     private readonly conversions: Conversions = new Map(),
   ) {}
 
+  get fewRows(): number | undefined {
+    return Object.values<Runner>(this.runners).find(({ fewRows }) => fewRows)?.fewRows;
+  }
+
   step(step: Step): Promise<StepResult> {
     const copy = structuredClone(step);
     const result = Promise.allSettled([this.#previous]).then(() => this.#run(copy));

@@ -81,6 +81,7 @@ export function watched(runner: Runner, watchdog: Watchdog): Runner {
   return {
     plan: runner.plan,
     depth: runner.depth,
+    fewRows: runner.fewRows,
     mostRows: runner.mostRows?.bind(runner),
     step: (step) => watchdog.watch(runner.step(step)),
     dispose() {

@@ -12,6 +12,7 @@ export const microModel = tinyModel({ width: 16, hidden: 16, layers: 1, heads: 2
 export interface Script {
   readonly depth?: number;
   readonly mostRows?: number;
+  readonly fewRows?: number;
   readonly stepRows?: Backend["stepRows"];
   readonly kernels?: Backend["kernels"];
   /** The bytes that it says it has room for. */
@@ -40,6 +41,7 @@ export function scripted(name: Backend["name"], script: Script = {}): ScriptedBa
     const runner: Runner = {
       plan,
       depth,
+      fewRows: script.fewRows,
       mostRows: () => script.mostRows ?? Number.POSITIVE_INFINITY,
       step(step) {
         const index = steps.push(structuredClone(step)) - 1;

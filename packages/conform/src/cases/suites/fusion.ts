@@ -61,6 +61,15 @@ export const fusionCases = [
     inputs: { rows: [1, 5, 32, 66], fill: ["normal", "outliers", "zero"] },
     build: ({ chain }, scene) => MATMUL_CHAINS[chain](scene.input(WIDTH), scene),
   }),
+  // As before a mixture: the router reads the norm's result as it is, and the experts read it converted.
+  ...cases("fusion.kept_norm", {
+    shapes: { numerics: ["fast"], limit: [33] },
+    inputs: { rows: [1, 5, 33], fill: ["normal", "outliers"] },
+    build(_, scene) {
+      const x = normed(scene.input(WIDTH), scene);
+      return [copied(x), scene.linear(x, "q4_0", 19)];
+    },
+  }),
   // A gate and an up share a tile, whose shape depends on their size.
   ...cases("fusion.gated_tiles", {
     shapes: { size: ["45x256", "1541x64"], numerics: ["fast"], limit: [40] },

@@ -1,6 +1,7 @@
 // The host's codec for any `CodedRows`. It knows no layout: places come from the one that the kernels index by.
 import { decodeValues, encodeValues } from "@plumbline/codecs";
 import { E4M3, encodeMinifloat } from "@plumbline/codecs/internal";
+import { LOW_BITS } from "../layouts/activations.js";
 import type { CodedRows } from "../layouts/strided.js";
 
 type Format = CodedRows["codes"];
@@ -58,10 +59,12 @@ class Plane {
 
 export class RowCodec {
   readonly #codes: Plane;
+  readonly #high: Plane | undefined;
   readonly #scales: Plane | undefined;
 
-  constructor({ width, codes, codeAt, scales }: CodedRows) {
+  constructor({ width, codes, codeAt, highAfter, scales }: CodedRows) {
     this.#codes = new Plane(codes, width, codeAt);
+    this.#high = highAfter ? new Plane(codes, width, (row, column) => codeAt(row, column) + highAfter) : undefined;
     this.#scales = scales && new Plane(scales.format, width, scales.at);
   }
 
@@ -70,18 +73,20 @@ export class RowCodec {
    * exactly. With one scale, a row that is given more than once is encoded once.
    */
   encode(data: ArrayBuffer, rows: readonly Float32Array[], scale: number | ((place: number) => number)): void {
-    const encoded = new Map<Float32Array, [codes: Bits, scales?: Bits]>();
-    const encodeRow = (values: Float32Array, row: number): [Bits, Bits?] => {
-      if (!this.#scales) return [bitsOf(this.#codes.format, values)];
+    const encoded = new Map<Float32Array, [Plane, Bits][]>();
+    const inBits = (plane: Plane, values: Float32Array): [Plane, Bits] => [plane, bitsOf(plane.format, values)];
+    const encodeRow = (values: Float32Array, row: number): [Plane, Bits][] => {
+      if (!this.#scales) return [inBits(this.#codes, values)];
       const scales = this.#scales.map(row, typeof scale === "number" ? () => scale : scale);
       const codes = values.map((value, column) => value / scales[column]);
-      return [bitsOf(this.#codes.format, codes), bitsOf(this.#scales.format, scales)];
+      if (!this.#high) return [inBits(this.#codes, codes), inBits(this.#scales, scales)];
+      const [low, high] = [codes.map((code) => code & (2 ** LOW_BITS - 1)), codes.map((code) => code >> LOW_BITS)];
+      return [inBits(this.#codes, low), inBits(this.#high, high), inBits(this.#scales, scales)];
     };
     for (const [row, values] of rows.entries()) {
-      const [codes, scales] = encoded.get(values) ?? encodeRow(values, row);
-      if (typeof scale === "number") encoded.set(values, [codes, scales]);
-      this.#codes.write(data, row, codes);
-      if (scales) this.#scales?.write(data, row, scales);
+      const planes = encoded.get(values) ?? encodeRow(values, row);
+      if (typeof scale === "number") encoded.set(values, planes);
+      for (const [plane, bits] of planes) plane.write(data, row, bits);
     }
   }
 
@@ -90,8 +95,9 @@ export class RowCodec {
     const codes = this.#codes.read(data, row);
     if (!this.#scales) return codes;
     const scales = this.#scales.read(data, row);
+    const high = this.#high?.read(data, row);
     const values = new Float64Array(codes);
-    for (let i = 0; i < values.length; i++) values[i] *= scales[i];
+    for (let i = 0; i < values.length; i++) values[i] = (values[i] + (high ? high[i] << LOW_BITS : 0)) * scales[i];
     return values;
   }
 }

@@ -197,7 +197,9 @@ export class TrialRun {
     }
     const { piece, codec } = this.#stored(node);
     const values = rows.map((row) => (row.values.get(name) as Bounded).values);
-    return written(piece, (data) => codec.encode(data, values, node.op === "act_quant:f16" ? 2 : CODE_SCALE));
+    // With the finer scale, both bytes of a 15-bit code count.
+    const scale = node.op === "act_quant:f16" ? 2 : CODE_SCALE / (node.op === "act_quant:int15/g32" ? 16 : 1);
+    return written(piece, (data) => codec.encode(data, values, scale));
   }
 
   /** Gives attention a key and a value at every position: windows on one long row, which is quick to make. */

@@ -1,13 +1,13 @@
 import { type BufferRef, type Expr, type ProgramBuilder, type Weight, wgsl } from "@plumbline/ir";
 import type { Format } from "@plumbline/vocab";
 import { ceilDiv, roundUp, times } from "../../base/counting.js";
-import { ActivationLayout, HALF_LANES } from "../layouts/activations.js";
+import { ActivationLayout, HALF_LANES, LOW_BITS, planesOf } from "../layouts/activations.js";
 import { BLOCK } from "../packing.js";
 import type { Io } from "../site.js";
 import { type F32, ifBelow, isNonFinite, lanesOf, magnitudeBits, type Quad, type U32, wordAt } from "./arithmetic.js";
 import { foldOver } from "./loops.js";
 
-const { bitcast, f32, max, min, pack2x16float, pack4x8snorm, select, u32, vec2f, vec4f } = wgsl;
+const { bitcast, f32, max, min, pack2x16float, pack4x8snorm, pack4xI8, round, select, u32, vec2f, vec4f, vec4i } = wgsl;
 
 /** Quads in a block. */
 export const QUADS = BLOCK / 4;
@@ -91,39 +91,78 @@ export function quantize(values: Quad, blockBits: U32): { codes: U32; scale: F32
   return { codes: pack4x8snorm(values.div(max(largest, 2 ** -126))), scale: largest.div(127) };
 }
 
+/** As `quantize`, for either integer format: a word for each byte of the codes. */
+export function quantizeAs(
+  k: ProgramBuilder,
+  format: Format,
+  values: Quad,
+  blockBits: U32,
+): { words: U32[]; scale: F32 } {
+  if (planesOf(format) === 1) {
+    const { codes, scale } = quantize(values, blockBits);
+    return { words: [codes], scale };
+  }
+  const largest = bitcast("f32", blockBits);
+  const most = 2 ** (2 * LOW_BITS) - 1;
+  const codes = k.let("wideCodes", vec4i(round(values.div(max(largest, 2 ** -126)).mul(most))));
+  return { words: [codes.and(2 ** LOW_BITS - 1), codes.shr(LOW_BITS)].map(pack4xI8), scale: largest.div(most) };
+}
+
 /** What a kernel declares for an `act_quant` that it stores with `storeQuantized`. */
 export const TO_INT8 = { compute: "f32", output: "int8/g32" } as const;
+export const TO_INT15 = { compute: "f32", output: "int15/g32" } as const;
 
-/** Quantizes one quad of a row of an `int8/g32` output. `valuesAt` gives any quad of the same block, by place. */
-export function storeQuantized(io: Io, name: string, row: U32, quad: U32, valuesAt: (place: U32) => Quad): void {
+/**
+ * Quantizes one quad of a row of an integer output. `valuesAt` gives any quad of the same block, by place. A norm's
+ * `factor` goes into the scale alone.
+ */
+export function storeQuantized(
+  io: Io,
+  name: string,
+  row: U32,
+  quad: U32,
+  valuesAt: (place: U32) => Quad,
+  { format = "int8/g32", factor }: { format?: Format; factor?: F32 } = {},
+): void {
   const { k } = io;
-  const layout = layoutOfValue(io, name, "int8/g32");
+  const layout = layoutOfValue(io, name, format);
   const { buffer, start } = io.output(name, "u32");
   const blockBits = foldOver(io, "blockBits", QUADS, u32(0), (bits, place) =>
     max(bits, magnitudeBits(k, valuesAt(place))),
   );
-  const { codes, scale } = quantize(valuesAt(k.let("place", quad.mod(QUADS))), blockBits);
-  const word = k.let("word", layout.codes.index({ row, word: quad }));
-  buffer.store(word.add(start), codes);
-  const scalesStart = start + layout.scales.start;
-  k.if(quad.mod(QUADS).eq(0), () => buffer.store(word.div(QUADS).add(scalesStart), bitcast("u32", scale)));
+  const place = k.let("place", quad.mod(QUADS));
+  const { words, scale } = quantizeAs(k, format, valuesAt(place), blockBits);
+  const block = k.let("block", layout.codes.index({ row }).div(words.length).add(quad).div(QUADS));
+  for (const [plane, word] of words.entries()) {
+    buffer.store(block.mul(words.length * QUADS).add(place.add(start + plane * QUADS)), word);
+  }
+  const stored = bitcast("u32", factor ? scale.mul(factor) : scale);
+  k.if(place.eq(0), () => buffer.store(block.add(start + layout.scales.start), stored));
   io.flagNonFinite(isNonFinite(blockBits));
 }
 
-/** 32 int8 activations in registers. */
+/** 32 integer activations in registers: two quads of words for each byte of their codes. */
 export interface CodeBlock {
-  readonly codes: readonly [Expr<"vec4u">, Expr<"vec4u">];
+  readonly codes: readonly Expr<"vec4u">[];
   readonly scale: F32;
 }
 
-/** A block of run number `run` of an `int8/g32` input cut into runs of `length`. */
-export function loadCodeBlock(io: Io, name: string, run: U32, length: number, block: U32): CodeBlock {
+/** A block of run number `run` of an integer input cut into runs of `length`. */
+export function loadCodeBlock(
+  io: Io,
+  name: string,
+  run: U32,
+  length: number,
+  block: U32,
+  format: Format = "int8/g32",
+): CodeBlock {
   const { k } = io;
   const buffer = io.input(name, "vec4u");
+  const quads = 2 * planesOf(format);
   const index = k.let("codeBlock", run.mul(length / BLOCK).add(block));
-  const scaleWord = k.let("scaleWord", index.add(layoutOfValue(io, name, "int8/g32").scales.start));
+  const scaleWord = k.let("scaleWord", index.add(layoutOfValue(io, name, format).scales.start));
   return {
-    codes: [k.let("codes", buffer.at(index.mul(2))), k.let("codes", buffer.at(index.mul(2).add(1)))],
+    codes: times(quads, (i) => k.let("codes", buffer.at(index.mul(quads).add(i)))),
     scale: k.let("codeScale", bitcast("f32", wordAt(buffer, scaleWord))),
   };
 }

@@ -10,12 +10,12 @@ import { BLOCK } from "../packing.js";
 import type { GpuKernel, Io, Site } from "../site.js";
 import type { StepShape } from "../step-data.js";
 import { QUADS, storeQuad, storeQuantized, TO_INT8 } from "./activations.js";
-import { addDot, type F32, LOWEST, maxOf, type Quad, sumOf, type U32 } from "./arithmetic.js";
+import { addDot, type F32, LOWEST, lanesOf, maxOf, type Quad, sumOf, type U32 } from "./arithmetic.js";
 import { tokenRow, windowStart } from "./batch.js";
 import { HeadCache, storesQuadsAlone } from "./cache.js";
 import { FEW_ROWS } from "./gemv.js";
 import { cachePaths, type HeadPath, headPath, headQuad } from "./heads.js";
-import { rolled, sumOver } from "./loops.js";
+import { foldOver, rolled } from "./loops.js";
 import { sinkOf, softcapped, withinKeys } from "./softmax.js";
 
 const { exp, f32, fma, max, min, select, u32, vec2f, vec4f } = wgsl;
@@ -97,9 +97,9 @@ class OnlineSoftmax {
     const peak = k.let("newPeak", max(this.peak, maxOf(parts.map((part) => part.peak))));
     const fade = k.let("fade", exp(this.peak.sub(peak)));
     const weights = parts.map((part) => k.let("weight", exp(part.peak.sub(peak))));
-    this.total.set(
-      fma(this.total, fade, sumOf(parts.map(({ total }, i) => (total ? weights[i].mul(total) : weights[i])))),
-    );
+    // Each product meets its sum in an `fma`, so that every launch rounds alike.
+    const addTotal = (sum: F32, { total }: Share, i: number): F32 => fma(weights[i], total ?? f32(1), sum);
+    this.total.set(parts.reduce(addTotal, this.total.mul(fade)));
     this.sum.set(parts.reduce((sum, part, i) => fma(part.sum, weights[i], sum), this.sum.mul(fade)));
     this.peak.set(peak);
   }
@@ -158,10 +158,13 @@ function storeHead(io: Io, attention: Attention, state: OnlineSoftmax, row: U32,
   });
 }
 
-/** Gives a quad of one of the staged heads: the scaled queries, and after them the row's own key and value. */
+/** Gives a quad of one of the staged heads: the queries, and after them the row's own key and value. */
 type Staged = (slot: number, quad: U32) => Quad;
 
-/** Puts those heads in workgroup memory. One workgroup also writes the key and the value to the KV cache. */
+/**
+ * Puts those heads in workgroup memory. If the group makes the key and the value, one workgroup also writes them to
+ * the KV cache; if not, they come from there.
+ */
 function stageHeads(
   io: Io,
   attention: Attention,
@@ -173,10 +176,10 @@ function stageHeads(
   const { k } = io;
   const { node, query, fresh, keyQuads, lanes } = attention;
   const row = k.workgroupId.y;
-  const layout = new Strided({ slot: heads + fresh.length, quad: Math.max(keyQuads, attention.quads) });
+  const layout = new Strided({ slot: heads + 2, quad: Math.max(keyQuads, attention.quads) });
   const staged = k.workgroup("staged", "vec4f", layout.end);
   // A run of 32 threads for each path, where they fit, so that no subgroup walks two. The widest heads take turns.
-  const run = (heads + fresh.length) * 32 <= THREADS ? Math.max(lanes, 32) : lanes;
+  const run = (heads + 2) * 32 <= THREADS ? Math.max(lanes, 32) : lanes;
   const [slot, quad] = [k.let("slot", k.localIndex.div(run)), k.let("quad", k.localIndex.mod(run))];
   const stage = (slot: U32 | number, values: Quad): void => staged.store(layout.index({ slot, quad }), values);
   const writesCache = firstHead
@@ -184,12 +187,12 @@ function stageHeads(
     .eq(0)
     .and(k.workgroupId.z.eq(0));
   k.if(slot.lt(heads).and(quad.lt(keyQuads)), () => {
-    stage(slot, headQuad(io, query, row, firstHead.add(slot), quad).mul(node.scale));
+    stage(slot, headQuad(io, query, row, firstHead.add(slot), quad));
   });
-  for (const [index, path] of fresh.entries()) {
-    const part = CACHE_PARTS[index];
+  for (const [index, part] of CACHE_PARTS.entries()) {
     k.if(slot.eq((heads + index) % (THREADS / run)).and(quad.lt(cache.layout.quads[part])), () => {
-      const values = headQuad(io, path, row, cache.head, quad);
+      if (fresh.length === 0) return stage(heads + index, cache.load(cache.entry(part, position), quad));
+      const values = headQuad(io, fresh[index], row, cache.head, quad);
       stage(heads + index, cache.rounded(values));
       k.if(writesCache, () => cache.store(cache.entry(part, position), quad, () => values));
     });
@@ -198,17 +201,27 @@ function stageHeads(
   return (slot, quad) => staged.at(layout.index({ slot, quad }));
 }
 
-/** Attends from `heads` query heads of one row to this workgroup's share of the keys: every `z`-th chunk. */
-function attend(io: Io, attention: Attention, heads: number): OnlineSoftmax[] {
+/** How many workgroups share out a row's keys. The rest of the step has no say, since it changes the rounding. */
+function splitsOf(io: Io, { chunkKeys }: Attention, keys: U32, most: number): U32 {
+  const chunks = keys.add(chunkKeys - 1).div(chunkKeys);
+  return io.k.let("splits", select(u32(1), min(chunks, most), keys.gt(LONG_CONTEXT)));
+}
+
+/** Attends from `heads` query heads of one row to this workgroup's share of the keys: every `splits`-th chunk. */
+function attend(io: Io, attention: Attention, heads: number, mostSplits = 1): { states: OnlineSoftmax[]; splits: U32 } {
   const { k } = io;
-  const { node, fresh, keyQuads, quads, lanes, chunkKeys } = attention;
+  const { node, keyQuads, quads, lanes, chunkKeys } = attention;
   const t = k.localIndex;
   const firstHead = k.let("firstHead", k.workgroupId.x.mul(heads));
   const row = tokenRow(io, k.workgroupId.y);
   const { position } = row;
   const cache = new HeadCache(io, node, row, k.let("kvHead", firstHead.div(node.heads / node.kvHeads)));
-  // Another workgroup writes the row's own key in this dispatch, so that one comes from workgroup memory instead.
-  const keys = k.let("keys", fresh.length > 0 ? position : position.add(1));
+  const oldest = windowStart(io, node.mask, position);
+  const seen = (oldest ? position.sub(oldest) : position).add(1);
+  const splits = mostSplits > 1 ? splitsOf(io, attention, seen, mostSplits) : u32(1);
+  if (mostSplits > 1) k.if(k.workgroupId.z.ge(splits), () => k.return());
+  // Another workgroup may be writing the row's own key, so that one comes from workgroup memory, and last.
+  const keys = position;
   const staged = stageHeads(io, attention, cache, position, heads, firstHead);
   // Thread t scores one part of one key.
   const parts = THREADS / chunkKeys;
@@ -220,10 +233,9 @@ function attend(io: Io, attention: Attention, heads: number): OnlineSoftmax[] {
   const partQuads = ceilDiv(keyQuads, parts);
   const isEven = keyQuads % parts === 0;
 
-  const oldest = windowStart(io, node.mask, position);
   const loadable = (key: U32): U32 => withinKeys(key, oldest, keys.sub(1));
   const firstChunk = oldest ? k.workgroupId.z.add(oldest.div(chunkKeys)) : k.workgroupId.z;
-  const chunks = { from: firstChunk.mul(chunkKeys), below: keys, step: k.workgroupCount.z.mul(chunkKeys) };
+  const chunks = { from: firstChunk.mul(chunkKeys), below: keys, step: splits.mul(chunkKeys) };
   k.for("chunk", chunks, (chunk) => {
     const place = chunk.add(t.mod(chunkKeys));
     const key = cache.entry("key", k.let("key", loadable(place)));
@@ -243,7 +255,7 @@ function attend(io: Io, attention: Attention, heads: number): OnlineSoftmax[] {
     }
     const isKey = oldest ? place.lt(keys).and(place.ge(oldest)) : place.lt(keys);
     for (const [head, score] of partial.entries()) {
-      scores.store(partScores.index({ head }, t), select(f32(LOWEST), score, isKey));
+      scores.store(partScores.index({ head }, t), select(f32(LOWEST), score.mul(node.scale), isKey));
     }
     k.barrier();
     const sums = values.map((value) => k.let("value", value));
@@ -258,14 +270,16 @@ function attend(io: Io, attention: Attention, heads: number): OnlineSoftmax[] {
     k.barrier();
   });
 
-  if (fresh.length === 0) return states;
   k.if(t.lt(lanes).and(k.workgroupId.z.eq(0)), () => {
     for (const [head, state] of states.entries()) {
-      const score = sumOver(io, "ownScore", keyQuads, (i) => wgsl.dot(staged(head, i), staged(heads, i)));
-      state.add([{ peak: softcapped(io, node, score), sum: staged(heads + 1, quad) }]);
+      const byLane = foldOver(io, "byLane", keyQuads, vec4f(0), (sum, i) =>
+        fma(staged(head, i), staged(heads, i), sum),
+      );
+      const score = k.var("ownScore", softcapped(io, node, sumOf(lanesOf(byLane)).mul(node.scale)));
+      state.add([{ peak: score, sum: staged(heads + 1, quad) }]);
     }
   });
-  return states;
+  return { states, splits };
 }
 
 /** Each split's state for a head: its sums, then a quad with its peak and total. */
@@ -276,13 +290,14 @@ function splitStates(io: Io, { node, quads }: Attention, access: "read" | "read_
   return { scratch: io.scratch("vec4f", access, 16 * layout.end), first };
 }
 
-function attendSplit(io: Io, attention: Attention, heads: number): void {
+function attendSplit(io: Io, attention: Attention, heads: number, mostSplits: number): void {
   const { k } = io;
   const { scratch, first } = splitStates(io, attention, "read_write");
-  mergeSlices(io, attention, attend(io, attention, heads), (head, quad, { peak, total, sum }) => {
+  const { states, splits } = attend(io, attention, heads, mostSplits);
+  mergeSlices(io, attention, states, (head, quad, { peak, total, sum }) => {
     const start = first(k.workgroupId.x.mul(heads).add(head), k.workgroupId.z);
     scratch.store(start.add(quad), sum);
-    k.if(quad.eq(0), () => scratch.store(start.add(attention.quads), vec4f(peak, total, f32(k.workgroupCount.z), 0)));
+    k.if(quad.eq(0), () => scratch.store(start.add(attention.quads), vec4f(peak, total, f32(splits), 0)));
   });
 }
 
@@ -330,24 +345,20 @@ export const attentionRowKernel: GpuKernel = {
     const heads = sharedHeads(attention, site);
     const keys = ({ longest }: StepShape): number => Math.min(longest, reachOf(attention.node.mask).before + 1);
     const isLong = (step: StepShape): boolean => keys(step) > LONG_CONTEXT;
-    const splits = (step: StepShape): number =>
-      Math.min(
-        MOST_SPLITS,
-        ceilDiv(keys(step), attention.chunkKeys),
-        ceilDiv(SPLIT_WORKGROUPS, (step.tokens * allHeads) / heads),
-      );
+    const mostSplits = Math.min(MOST_SPLITS, ceilDiv(SPLIT_WORKGROUPS, allHeads / heads));
+    const splits = (step: StepShape): number => Math.min(mostSplits, ceilDiv(keys(step), attention.chunkKeys));
     return [
       site.launch(
         "attention_short",
         THREADS,
         (step) => (isLong(step) ? undefined : [allHeads, step.tokens, 1]),
-        (io) => storeHead(io, attention, attend(io, attention, 1)[0], io.k.workgroupId.y, io.k.workgroupId.x),
+        (io) => storeHead(io, attention, attend(io, attention, 1).states[0], io.k.workgroupId.y, io.k.workgroupId.x),
       ),
       site.launch(
         "attention_split",
         THREADS,
         (step) => (isLong(step) ? [allHeads / heads, step.tokens, splits(step)] : undefined),
-        (io) => attendSplit(io, attention, heads),
+        (io) => attendSplit(io, attention, heads, mostSplits),
       ),
       site.launch(
         "attention_join",

@@ -102,7 +102,10 @@ export class HeadCache {
 
   /** The values as a later step would load them. */
   rounded(values: Quad): Quad {
-    return this.layout.format === "f16" ? unpacked(this.io.k.let("halves", packed(values))) : values;
+    if (this.layout.format !== "f16") return values;
+    // NVIDIA's compiler drops a conversion that is undone at once, but cannot know that this is zero.
+    const zero = vec2u(this.row.position.shr(31));
+    return unpacked(this.io.k.let("halves", packed(values).xor(zero)));
   }
 
   /** Stores one quad of a key or a value. `quadAt` gives any of its quads, for the sake of a scale. */

@@ -1,29 +1,29 @@
 import { type BufferRef, wgsl } from "@plumbline/ir";
 import { ceilDiv, times } from "../../base/counting.js";
+import { planesOf } from "../layouts/activations.js";
 import { BLOCK } from "../packing.js";
 import type { Io } from "../site.js";
-import { type CodeBlock, type Floats, inputRun, loadCodeBlock, QUADS, quantize, vectorOf } from "./activations.js";
+import { type CodeBlock, type Floats, inputRun, loadCodeBlock, QUADS, quantizeAs, vectorOf } from "./activations.js";
 import { addDot, type F32, ifBelow, isNonFinite, lanesOf, magnitudeBits, type Quad, type U32 } from "./arithmetic.js";
 import { outputRow } from "./batch.js";
 import { foldOver, sumOver } from "./loops.js";
 import type { PostNorm, Projection } from "./projection.js";
+import { addNormed, inverseRms } from "./row-sums.js";
 
-const { bitcast, f32, inverseSqrt, max, u32, vec4u } = wgsl;
+const { bitcast, f32, max, u32, vec4u } = wgsl;
 
 /** Where a gemv gets its activations: from an input, or from a norm of its own. */
 export interface Source {
   codes(row: U32, block: U32): CodeBlock;
   floats(row: U32, block: U32): Quad[];
-  /** What the sums must still be multiplied by. Ask only after a further barrier. */
-  factor?(): F32;
 }
 
 const SQUARE_PARTS = 16;
 
-export function inputSource(io: Io, { source, columns }: Projection): Source {
+export function inputSource(io: Io, { source, columns, act }: Projection): Source {
   const reach = QUADS * ceilDiv(columns, BLOCK);
   return {
-    codes: (row, block) => loadCodeBlock(io, source, row, columns, block),
+    codes: (row, block) => loadCodeBlock(io, source, row, columns, block, act),
     floats(row, block) {
       const x = inputRun(io, source, row, columns);
       return times(QUADS, (quad) => io.k.let("x", x.quad(block.mul(QUADS).add(quad), reach)));
@@ -37,12 +37,16 @@ export function hasNorms({ norm, postNorm }: Projection): boolean {
 
 /** Workgroup memory that `normSource` takes, beyond the spare floats that it borrows. */
 export function normBytes({ columns, act }: Projection, threads: number): number {
-  return ceilDiv(columns, BLOCK) * (act === "f32" ? 4 * BLOCK : BLOCK + 4) + 4 * (threads + SQUARE_PARTS) + 64;
+  return (
+    ceilDiv(columns, BLOCK) * (act === "f32" ? 4 * BLOCK : planesOf(act) * BLOCK + 4) +
+    4 * (threads + SQUARE_PARTS) +
+    64
+  );
 }
 
 /**
- * Declares the memory for an RMS norm of one row, and returns what computes it. Dividing by the root mean square is
- * left until after the matmuls: it changes no int8 code, and so nothing has to wait for that sum.
+ * Declares the memory for an RMS norm of one row, and returns what computes it, to the bit as the row kernel does.
+ * Dividing by the root mean square changes no code, only the scales, so quantizing does not wait for that sum.
  * `spare` holds a float for each quad, and is free again afterwards.
  */
 export function normSource(
@@ -58,7 +62,10 @@ export function normSource(
   const rounds = ceilDiv(quads, threads);
   const squares = k.workgroup("squares", "f32", threads + SQUARE_PARTS);
   const floats = act === "f32" ? k.workgroup("normed", "vec4f", quads) : undefined;
-  const codes = floats ? undefined : k.workgroup("normedCodes", "u32", quads + blocks);
+  const planes = planesOf(act);
+  const codes = floats ? undefined : k.workgroup("normedCodes", "u32", planes * quads + blocks);
+  const codeWord = (block: U32, word: U32 | number): U32 => block.mul(planes * QUADS).add(word);
+  const scaleWord = (block: U32): U32 => block.add(planes * quads);
   const quadIn = (round: number): U32 => t.add(round * threads);
   const columnTotal = (column: U32): U32 => column.add(threads);
   const eachQuad = (body: (quad: U32, round: number) => void): void => {
@@ -83,10 +90,9 @@ export function normSource(
       const column = sumOver(io, "column", threads / SQUARE_PARTS, (i) => squares.at(t.add(i.mul(SQUARE_PARTS))));
       squares.store(columnTotal(t), column);
     });
-  const inverseRms = (epsilon: number): F32 => {
+  const factorOf = ({ epsilon }: { readonly epsilon: number }): F32 => {
     const total = sumOver(io, "squareSum", SQUARE_PARTS, (i) => squares.at(columnTotal(i)));
-    io.flagNonFinite(isNonFinite(total));
-    return k.let("inverseRms", inverseSqrt(total.div(columns).add(epsilon)));
+    return inverseRms(io, total, columns, epsilon);
   };
 
   /** Every workgroup works out residual + N(x)·w for itself, and the first stores it. */
@@ -98,9 +104,9 @@ export function normSource(
     k.barrier();
     sumColumns();
     k.barrier();
-    const factor = inverseRms(norm.epsilon);
+    const factor = factorOf(norm);
     const sums = x.map((values, round) => {
-      const sum = values.mul(factor).mul(weight[round]).add(stream[round]);
+      const sum = addNormed(values.mul(weight[round]), factor, stream[round]);
       return k.let("added", gain ? sum.mul(gain) : sum);
     });
     if (!output) return sums;
@@ -124,36 +130,40 @@ export function normSource(
     const raw = postNorm ? addToResidual(x, postNorm) : x;
     const weighted = weight ? raw.map((values, round) => k.let("weighted", values.mul(weight[round]))) : raw;
     if (norm) storeSquares(raw);
-    eachQuad((quad, round) => {
-      if (floats) floats.store(quad, weighted[round]);
-      else spare.store(quad, bitcast("f32", magnitudeBits(k, weighted[round])));
-    });
+    if (codes) eachQuad((quad, round) => spare.store(quad, bitcast("f32", magnitudeBits(k, weighted[round]))));
     k.barrier();
     if (norm) sumColumns();
     if (codes) {
       eachQuad((quad, round) => {
-        const first = k.let("firstQuad", quad.sub(quad.mod(QUADS)));
+        const [block, place] = [k.let("ownBlock", quad.div(QUADS)), k.let("place", quad.mod(QUADS))];
         const blockBits = foldOver(io, "blockBits", QUADS, u32(0), (bits, i) =>
-          max(bits, bitcast("u32", spare.at(first.add(i)))),
+          max(bits, bitcast("u32", spare.at(block.mul(QUADS).add(i)))),
         );
-        const quantized = quantize(weighted[round], blockBits);
-        codes.store(quad, quantized.codes);
-        k.if(quad.eq(first), () => codes.store(quad.div(QUADS).add(quads), bitcast("u32", quantized.scale)));
+        const { words, scale } = quantizeAs(k, act, weighted[round], blockBits);
+        for (const [plane, word] of words.entries()) codes.store(codeWord(block, place.add(plane * QUADS)), word);
+        k.if(place.eq(0), () => codes.store(scaleWord(block), bitcast("u32", scale)));
         io.flagNonFinite(isNonFinite(blockBits));
       });
+    }
+    k.barrier();
+    const factor = norm && factorOf(norm);
+    if (floats) {
+      eachQuad((quad, round) => floats.store(quad, factor ? weighted[round].mul(factor) : weighted[round]));
       k.barrier();
     }
 
     return {
       codes(_row, block) {
         const staged = codes as BufferRef<"u32">;
-        const half = (first: number) =>
-          k.let("codes", vec4u(...times(4, (i) => staged.at(block.mul(QUADS).add(first + i)))));
-        return { codes: [half(0), half(4)], scale: k.let("codeScale", bitcast("f32", staged.at(block.add(quads)))) };
+        const words = (first: number) => vec4u(...times(4, (i) => staged.at(codeWord(block, first + i))));
+        const scale = bitcast("f32", staged.at(scaleWord(block)));
+        return {
+          codes: times(2 * planes, (i) => k.let("codes", words(4 * i))),
+          scale: k.let("codeScale", factor ? scale.mul(factor) : scale),
+        };
       },
       floats: (_row, block) =>
         times(QUADS, (i) => k.let("x", (floats as BufferRef<"vec4f">).at(block.mul(QUADS).add(i)))),
-      factor: norm && (() => inverseRms(norm.epsilon)),
     };
   };
 }

@@ -1,26 +1,25 @@
-import { type BufferRef, opsWith, wgsl } from "@plumbline/ir";
+import { opsWith, wgsl } from "@plumbline/ir";
 import type { Var } from "@plumbline/ir/internal";
 import { declaring, matmulsIn } from "../../backend/declare.js";
 import { ceilDiv, times } from "../../base/counting.js";
 import type { Capabilities } from "../device.js";
 import { BLOCK, packingOf, TILE_ROWS } from "../packing.js";
 import type { GpuKernel, Io } from "../site.js";
-import { QUADS, storeQuantized, TO_INT8 } from "./activations.js";
+import { QUADS, storeQuantized, TO_INT8, TO_INT15 } from "./activations.js";
 import { addDot, ifBelow, lanesOf, type Quad, type U32 } from "./arithmetic.js";
+import { blockDot, codeSums } from "./block-dot.js";
 import { FORMULAS } from "./formulas.js";
 import { hasNorms, inputSource, normBytes, normSource, type Source } from "./gemv-source.js";
 import { sumOver } from "./loops.js";
 import { type Projection, prepareEpilogue, projectionOf, type Rows, runLength, storeResult } from "./projection.js";
+import { rowThreads } from "./row-sums.js";
 import { type Columns, matmulLaunches } from "./tasks.js";
-import { blockDot, centred, codeSums, type FetchedBlock } from "./weights.js";
+import { centred, type FetchedBlock } from "./weights.js";
 
 const { f32, fma, min, u32, vec4f } = wgsl;
 
 /** Past this many rows, a tiled kernel is faster. */
 export const FEW_ROWS = 32;
-
-/** Rows that share a pass over the weights. With eight, 16 rows were a twentieth faster, and 4 were half again as slow. */
-const ROWS_AT_ONCE = 4;
 
 /** How a workgroup divides its work. */
 interface Shape {
@@ -31,42 +30,43 @@ interface Shape {
   readonly tiles: number;
   /** Blocks of each weight row that a thread loads before it uses any. */
   readonly ahead: number;
+  /** Activation rows whose sums meet in workgroup memory at a time. */
+  readonly finished: number;
 }
 
 /** The figures come from sweeps on an H100 and an H200, where shapes near these were within a few percent. */
 function shapeOf(projection: Projection, maxRows: number, capabilities: Capabilities): Shape {
-  const { workgroupBytes, workgroupThreads = 256, compact } = capabilities;
+  const { workgroupBytes, compact } = capabilities;
   const { jobs, quantizes, columns } = projection;
-  if (compact) return { threads: 64, rows: Math.min(maxRows, 2), tiles: quantizes ? BLOCK / TILE_ROWS : 1, ahead: 1 };
+  const threads = rowThreads(columns, capabilities);
+  const fewest = quantizes ? BLOCK / TILE_ROWS : 1;
+  if (compact) return { threads, rows: Math.min(maxRows, 2), tiles: fewest, ahead: 1, finished: Math.min(maxRows, 2) };
   const matmuls = jobs[0].matmuls.length;
   const blocks = ceilDiv(columns, BLOCK);
   const outputs = jobs.reduce((sum, job) => sum + job.matmuls[0].width, 0);
   // As many tiles as leave enough workgroups to fill a large GPU, since each repeats the work on the activations.
   const plenty = (workgroups: number): number =>
     2 ** Math.floor(Math.log2(Math.max(1, outputs / TILE_ROWS / workgroups)));
-  const mayBeWide = workgroupThreads >= 512 && workgroupBytes >= 32_768;
   if (maxRows > 1) {
-    const threads = blocks >= 256 && mayBeWide ? 512 : blocks >= 128 ? 256 : 128;
-    // Each sum needs workgroup memory.
-    const fits = 4 * (threads + TILE_ROWS) * ROWS_AT_ONCE * matmuls * 2 <= workgroupBytes;
-    const tiles = Math.min(plenty(128), fits ? 2 : 1);
-    return { threads, rows: ROWS_AT_ONCE, tiles, ahead: 1 };
+    const tiles = Math.max(fewest, Math.min(plenty(128), 4 / matmuls));
+    const rowBytes = 4 * (threads + TILE_ROWS) * tiles * matmuls;
+    const finished = [4, 2].find((rows) => rows * (rowBytes + 4 * BLOCK) <= workgroupBytes) ?? 1;
+    return { threads, rows: 4, tiles, ahead: 1, finished };
   }
-  // Long rows leave few workgroups, and it takes more threads in each to keep memory busy.
-  const wide = blocks >= 128 && mayBeWide;
-  const threads = wide ? 512 : 256;
-  let tiles = quantizes ? BLOCK / TILE_ROWS : Math.min(plenty(256), 8 / matmuls);
+  const wide = threads > 256;
+  let tiles = quantizes ? fewest : Math.min(plenty(256), 8 / matmuls);
   // Fewer tiles cost less than the two dispatches that a post-norm and its successor would take apart.
-  const isCramped = (): boolean => !fitsNorm(projection, { threads, rows: 1, tiles, ahead: 1 }, capabilities);
+  const isCramped = (): boolean =>
+    !fitsNorm(projection, { threads, rows: 1, tiles, ahead: 1, finished: 1 }, capabilities);
   while (projection.postNorm && !quantizes && tiles > 1 && isCramped()) tiles /= 2;
   const loads = (tiles * matmuls * packingOf(jobs[0].matmuls[0].weight).low.units) / blocks;
   const ahead = Math.min(ceilDiv(blocks, threads / TILE_ROWS), ceilDiv(wide ? 4 : 8, loads));
-  return { threads, rows: 1, tiles, ahead };
+  return { threads, rows: 1, tiles, ahead, finished: 1 };
 }
 
 /** Floats for the threads' sums. Each sum's run is padded by a tile, which spreads the runs over the banks. */
-function partialCount(projection: Projection, { threads, rows, tiles }: Shape): number {
-  const sums = rows * tiles * projection.jobs[0].matmuls.length;
+function partialCount(projection: Projection, { threads, finished, tiles }: Shape): number {
+  const sums = finished * tiles * projection.jobs[0].matmuls.length;
   return Math.max(sums * (threads + TILE_ROWS), hasNorms(projection) ? QUADS * ceilDiv(projection.columns, BLOCK) : 0);
 }
 
@@ -115,11 +115,11 @@ const addCodes: Accumulate = ({ k }, source, rows, { block, weights }, sums) => 
 /**
  * Eight neighbouring threads take the eight rows of a tile, so they read one line of weights and the same
  * activations; the workgroup's other threads take other blocks of those rows. Their sums meet in workgroup memory,
- * so no subgroup operation is needed.
+ * so no subgroup operation is needed. The order of a result's sums depends on nothing but the number of threads.
  */
 function matmul(io: Io, projection: Projection, shape: Shape, share: Rows): (columns: Columns) => void {
   const { k } = io;
-  const { threads, tiles, ahead } = shape;
+  const { threads, tiles, ahead, finished } = shape;
   const t = k.localIndex;
   const slices = threads / TILE_ROWS;
   const blocks = ceilDiv(projection.columns, BLOCK);
@@ -134,7 +134,10 @@ function matmul(io: Io, projection: Projection, shape: Shape, share: Rows): (col
   // Which value this thread finishes, if it finishes one.
   const offset = k.let("offset", t.mod(tiles * TILE_ROWS));
   const rowOffset = k.let("rowOffset", t.div(tiles * TILE_ROWS));
-  const row = k.let("outputRow", share.output(rowOffset));
+  const rounds = times(shape.rows / finished, (round) => {
+    const rowInTile = k.let("rowInTile", rowOffset.add(round * finished));
+    return { rowInTile, row: k.let("outputRow", share.output(rowInTile)) };
+  });
 
   return (columns) => {
     const { job } = columns;
@@ -156,7 +159,7 @@ function matmul(io: Io, projection: Projection, shape: Shape, share: Rows): (col
     // The first weights are on their way from memory while the prologue runs.
     const early = shape.rows === 1 && !io.site.capabilities.compact ? fetch(slice) : [];
     const column = k.let("column", columns.column(offset));
-    const finish = prepareEpilogue(io, projection, job, row, column, share.expert);
+    const finishes = rounds.map(({ row }) => prepareEpilogue(io, projection, job, row, column, share.expert));
     const source = prologue();
     consume(source, early);
     if (early.length * slices < blocks) {
@@ -168,29 +171,34 @@ function matmul(io: Io, projection: Projection, shape: Shape, share: Rows): (col
     const ownPartial = (sum: number): U32 => t.add(sum * stride);
     const sumOf = (matmul: number): U32 => rowOffset.mul(readers.length).add(offset.div(TILE_ROWS).add(matmul * tiles));
     const inSlice = (first: U32, other: U32): U32 => first.add(other.mul(TILE_ROWS));
-    for (const [index, sum] of sums.flat().entries()) partials.store(ownPartial(index), sum);
-    k.barrier();
-    const results = projection.quantizes ? k.workgroup("finished", "f32", BLOCK) : undefined;
-    k.if(rowOffset.lt(min(share.count, shape.rows)).and(columns.has(offset)), () => {
-      const factor = source.factor?.();
-      const totals = job.matmuls.map((_, index) => {
-        const first = k.let("firstPartial", sumOf(index).mul(stride).add(lane));
-        const total = sumOver(io, "total", slices, (s) => partials.at(inSlice(first, s)));
-        return factor ? total.mul(factor) : total;
+    const results = projection.quantizes ? k.workgroup("finished", "f32", finished * BLOCK) : undefined;
+    for (const [round, { rowInTile, row }] of rounds.entries()) {
+      if (round > 0) k.barrier();
+      const own = sums.slice(round * finished, (round + 1) * finished).flat();
+      for (const [index, sum] of own.entries()) partials.store(ownPartial(index), sum);
+      k.barrier();
+      const finishesOne = k.let(
+        "finishesOne",
+        rowOffset.lt(finished).and(rowInTile.lt(share.count)).and(columns.has(offset)),
+      );
+      k.if(finishesOne, () => {
+        const totals = job.matmuls.map((_, index) => {
+          const first = k.let("firstPartial", sumOf(index).mul(stride).add(lane));
+          return sumOver(io, "total", slices, (s) => partials.at(inSlice(first, s)));
+        });
+        if (results) results.store(t, finishes[round](totals));
+        else storeResult(io, job, row, column, finishes[round](totals));
       });
-      if (results) results.store(offset, finish(totals));
-      else storeResult(io, job, row, column, finish(totals));
-    });
-    if (results) storeBlock(io, job.output, results, row.mul(runLength(job.matmuls[0])).add(columns.column(u32(0))));
+      if (!results) continue;
+      k.barrier();
+      k.if(finishesOne.and(offset.mod(4).eq(0)), () => {
+        const valuesAt = (quad: U32): Quad =>
+          vec4f(...times(4, (i) => results.at(t.sub(offset).add(quad.mul(4).add(i)))));
+        const quad = k.let("quad", row.mul(runLength(job.matmuls[0])).add(column).div(4));
+        storeQuantized(io, job.output, u32(0), quad, valuesAt);
+      });
+    }
   };
-}
-
-/** Quantizes a block of results, whose first is value number `first` of the whole output. */
-function storeBlock(io: Io, output: string, values: BufferRef<"f32">, first: U32): void {
-  const { k } = io;
-  const valuesAt = (quad: U32): Quad => vec4f(...times(4, (i) => values.at(quad.mul(4).add(i))));
-  k.barrier();
-  k.if(k.localIndex.lt(QUADS), () => storeQuantized(io, output, u32(0), first.div(4).add(k.localIndex), valuesAt));
 }
 
 /** Matmuls with few rows, which wait on memory rather than on arithmetic. */
@@ -202,6 +210,7 @@ export function gemvKernel(capabilities: Capabilities): GpuKernel {
     declare: declaring({
       ...matmulsIn(
         { act: "int8/g32", operand: "i8", accumulate: "f32" },
+        { act: "int15/g32", operand: "i16", accumulate: "f32" },
         { act: "f32", operand: "f32", accumulate: "f32" },
       ),
       ...FORMULAS,
@@ -211,10 +220,12 @@ export function gemvKernel(capabilities: Capabilities): GpuKernel {
       scale: { compute: "f32" },
       rms_norm: { compute: "f32" },
       final_norm: { compute: "f32" },
-      act_quant: TO_INT8,
+      act_quant: [TO_INT8, TO_INT15],
     }),
     accepts(group) {
       const projection = projectionOf(group, capabilities);
+      // Only a norm's result is quantized to 15 bits here.
+      if (group.nodes[group.nodes.length - 1].op === "act_quant:int15/g32") return false;
       if (!projection || !hasNorms(projection)) return projection !== undefined;
       return fitsNorm(projection, shapeOf(projection, 1, capabilities), capabilities);
     },

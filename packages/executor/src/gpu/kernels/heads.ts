@@ -67,7 +67,7 @@ function headQuads(io: Io, { source, heads, headDim, norm, rope }: HeadPath, row
             ? [turned.mod(pairs), turned.lt(pairs), turned.add(pairs).mod(2 * pairs)]
             : [turned.div(2), turned.and(1).eq(0), turned.xor(1)];
         const angle = k.let("angle", angleAt(io, rope.rope, row, pair));
-        const rotated = value.mul(angle.x).add(at(partner).mul(select(angle.y, angle.y.neg(), isFirst)));
+        const rotated = fma(value, angle.x, at(partner).mul(select(angle.y, angle.y.neg(), isFirst)));
         value = 2 * pairs === headDim ? rotated : select(value, rotated, dim.eq(turned));
       }
       return headDim % 4 === 0 ? value : select(f32(0), value, unclamped.lt(headDim));

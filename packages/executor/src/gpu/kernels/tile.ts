@@ -10,12 +10,13 @@ import { BLOCK, packingOf } from "../packing.js";
 import type { GpuKernel, Io } from "../site.js";
 import { inputRun, loadCodeBlock, QUADS } from "./activations.js";
 import { addDot, lanesOf, type U32 } from "./arithmetic.js";
+import { blockDot, codeSums } from "./block-dot.js";
 import { FORMULAS } from "./formulas.js";
 import { rolled } from "./loops.js";
 import { type Projection, prepareEpilogue, projectionOf, type Rows, storeResult } from "./projection.js";
 import { dealt, evenDepth, type Stager, sweep, type TileShape, tilingOf, weightStagers } from "./staging.js";
 import { type Columns, matmulLaunches } from "./tasks.js";
-import { blockDot, centred, codeSums } from "./weights.js";
+import { centred } from "./weights.js";
 
 const { bitcast, f32, fma, vec4f, vec4u } = wgsl;
 

@@ -20,21 +20,7 @@ import {
 } from "./levels.js";
 import { E4M3, fromTopBits, halfScaleAt } from "./minifloats.js";
 
-const {
-  abs,
-  bitcast,
-  dot4I8Packed,
-  f16,
-  f32,
-  pack2x16float,
-  select,
-  u32,
-  unpack2x16float,
-  unpack4xI8,
-  vec2f,
-  vec4f,
-  vec4u,
-} = wgsl;
+const { abs, bitcast, f16, f32, pack2x16float, select, u32, unpack2x16float, unpack4xI8, vec2f, vec4f, vec4u } = wgsl;
 
 /** 32 quantized weights in registers: value = scale · (level − zero) + offset. */
 export interface LevelBlock {
@@ -206,12 +192,15 @@ export class WeightRow {
     const first = this.#tileQuad.add(start / 16);
     if (unitBytes === 0) return [];
     if (unitBytes === 16) return lanesOf(k.let(name, matrix.at(first.add(index))));
-    if (unitBytes >= 4) {
-      const word = k.let("word", first.mul(4).add(index.mul(unitBytes / 4)));
-      return times(unitBytes / 4, (i) => k.let(name, wordAt(matrix, word.add(i))));
+    if (unitBytes === 1) {
+      const word = k.let("word", first.mul(4).add(index.div(4)));
+      return [k.let(name, wordAt(matrix, word)).shr(this.lane.mod(4).mul(8))];
     }
-    const word = k.let("word", first.mul(4).add(index.div(4 / unitBytes)));
-    return [k.let(name, wordAt(matrix, word)).shr(this.lane.mod(4 / unitBytes).mul(8 * unitBytes))];
+    // The place in the quad depends on the lane alone, so a compiler works it out once: `wordAt` takes eight instructions.
+    const byte = this.lane.mul(unitBytes);
+    const quad = k.let("unitQuad", first.add(byte.div(16)).add(unit.mul(unitBytes / 2)));
+    const words = times(Math.ceil(unitBytes / 4), (i) => k.let(name, matrix.at(quad).at(byte.div(4).add(i).mod(4))));
+    return unitBytes === 2 ? [words[0].shr(this.lane.mod(2).mul(16))] : words;
   }
 
   /** Loads the units that have a block's scales and the like. */
@@ -298,29 +287,4 @@ export class WeightRow {
         : values().flatMap(crossedHalves);
     return { levels, values, halves };
   }
-}
-
-/** The sum of each of `groups` equal runs of a block's codes. */
-export function codeSums(k: ProgramBuilder, codes: readonly U32[], groups: number): Expr<"i32">[] {
-  const quads = QUADS / groups;
-  const sum = (group: number): Expr<"i32"> =>
-    codes
-      .slice(group * quads, (group + 1) * quads)
-      .map((word) => dot4I8Packed(word, EACH_BYTE))
-      .reduce((a, b) => a.add(b));
-  return times(groups, (group) => k.let("codeSum", sum(group)));
-}
-
-/** A block of weights times a block of int8 codes, before the codes' scale. `sums` are their `codeSums`. */
-export function blockDot(block: LevelBlock, codes: readonly U32[], sums: readonly Expr<"i32">[]): F32 {
-  const quads = QUADS / block.scales.length;
-  return sumOf(
-    block.scales.map((scale, group) => {
-      const dots = times(quads, (i) => dot4I8Packed(block.levels[group * quads + i], codes[group * quads + i]));
-      // A chain, since the instruction adds to a running sum for free.
-      const whole = [...(block.zero ? [sums[group].mul(-block.zero)] : []), ...dots].reduce((a, b) => a.add(b));
-      const scaled = f32(whole).mul(scale);
-      return block.offsets.length > 0 ? scaled.add(f32(sums[group]).mul(block.offsets[group])) : scaled;
-    }),
-  );
 }

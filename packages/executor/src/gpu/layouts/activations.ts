@@ -9,9 +9,18 @@ import { type CodedRows, Strided } from "./strided.js";
  */
 export const HALF_LANES = [0, 2, 1, 3] as const;
 
+/** The bits of an `int15/g32` code that its first byte holds. */
+export const LOW_BITS = 7;
+
+/** The bytes in a code of an integer format; 0 for any other. */
+export function planesOf(format: Format | undefined): number {
+  return format === "int15/g32" ? 2 : Number(format === "int8/g32");
+}
+
 /**
  * A value on the GPU, in words: the codes of all the rows that its stage has room for, then their scales. `int8/g32`
- * has a scale for each block. `f16` has whole blocks, and one scale for a row. Any other format is held as f32.
+ * has a scale for each block. So has `int15/g32`, whose block is its codes' low 7 bits and then the rest, a byte each.
+ * `f16` has whole blocks, and one scale for a row. Any other format is held as f32.
  */
 export class ActivationLayout {
   readonly codes: Strided<"row" | "word">;
@@ -23,8 +32,9 @@ export class ActivationLayout {
     private readonly width: number,
   ) {
     const blocks = ceilDiv(width, BLOCK);
+    const planes = planesOf(format);
     const [word, block] =
-      format === "f16" ? [(blocks * BLOCK) / 2, 1] : format === "int8/g32" ? [width / 4, blocks] : [width, 0];
+      format === "f16" ? [(blocks * BLOCK) / 2, 1] : planes > 0 ? [(planes * width) / 4, blocks] : [width, 0];
     this.codes = new Strided({ row, word });
     this.scales = new Strided({ row, block }, this.codes.end);
   }
@@ -46,7 +56,9 @@ export class ActivationLayout {
       const codeAt = (row: number, i: number): number => 2 * first(row) + i - (i % 4) + HALF_LANES[i % 4];
       return { width, codes: "f16", codeAt, scales: scalesOf(width) };
     }
-    if (format !== "int8/g32") return { width, codes: "f32", codeAt: (row, column) => first(row) + column };
-    return { width, codes: "int8", codeAt: (row, column) => 4 * first(row) + column, scales: scalesOf(BLOCK) };
+    const planes = planesOf(format);
+    if (planes === 0) return { width, codes: "f32", codeAt: (row, column) => first(row) + column };
+    const codeAt = (row: number, i: number): number => 4 * first(row) + planes * (i - (i % BLOCK)) + (i % BLOCK);
+    return { width, codes: "int8", codeAt, scales: scalesOf(BLOCK), ...(planes > 1 && { highAfter: BLOCK }) };
   }
 }

@@ -56,5 +56,7 @@ export interface CodedRows {
   readonly width: number;
   readonly codes: "f32" | "f16" | "bf16" | "fp8" | "int8";
   codeAt(row: number, column: number): number;
+  /** For a code in two bytes: how far after the low one its high one is. */
+  readonly highAfter?: number;
   readonly scales?: { readonly format: "f32" | "f16"; at(row: number, column: number): number };
 }
