@@ -1,6 +1,7 @@
 // Loads one model, in a process of its own, and prints a line of JSON for each of the given benchmarks.
 import { spawn } from "node:child_process";
 import { benchmark, loadModel } from "@plumbline/llm";
+import { steeredRate } from "./steerings.mjs";
 
 const { model: path, device, load, benchmarks } = JSON.parse(process.argv[2]);
 
@@ -24,16 +25,11 @@ async function limitedGpu(limit) {
   };
 }
 
-/** The rate of decoding with options that `benchmark` does not take. The first two runs warm up. */
-async function decodeWith(model, { generate, request }) {
+/** The rate of decoding with options that `benchmark` does not take. The first run warms up. */
+async function decodeWith(model, job) {
   const rates = [];
-  for (let run = 0; run < 7; run++) {
-    const times = [];
-    for await (const _ of model.generate([1], { maxTokens: 2 * generate, ignoreEos: true, temperature: 0, ...request }))
-      times.push(performance.now());
-    rates.push((1000 * (times.length - 1)) / (times.at(-1) - times[0]));
-  }
-  return { decode: rates.slice(2).sort((a, b) => a - b)[2] };
+  for (let run = 0; run < 4; run++) rates.push(await steeredRate(model, job, run));
+  return { decode: rates.slice(1).sort((a, b) => a - b)[1] };
 }
 
 const gpu = device && (await limitedGpu(DEVICES[device]));

@@ -6,6 +6,7 @@ import { join } from "node:path";
 import { fileURLToPath } from "node:url";
 import { parseArgs } from "node:util";
 import { installPackages, installPeer, memoryBandwidth, timePeer } from "./peer.mjs";
+import { STEERINGS } from "./steerings.mjs";
 import { syntheticModel } from "./synthetic.mjs";
 
 const USAGE = `usage: npm run bench -- cpu|gpu [SHAPE:TYPE…] [--threads N] [--rounds N] [--peer cuda|vulkan|FOLDER]
@@ -128,15 +129,12 @@ function compare(names) {
   for (const row of harderRows) printRow(...row);
 }
 
-/** What each way of steering an answer leaves of the rate of plain decoding. */
+/** What each way of steering an answer leaves of the rate of the same decoding without it. */
 function sample(name) {
-  const requests = {
-    plain: {},
-    "a presence penalty": { presencePenalty: 0.5 },
-    "`logprobs: 5`": { logprobs: 5 },
-    "a schema": { schema: { type: "string", minLength: 100_000 } },
-  };
-  const jobs = Object.values(requests).map((request) => ({ generate, request }));
+  const jobs = STEERINGS.flatMap(({ base = {}, request, streams }) => [
+    { generate, streams, request: base },
+    { generate, streams, request: { ...base, ...request } },
+  ]);
   const turns = Array.from({ length: Number(flags.rounds) }, () => jobs).flat();
   const results = timeOurs(syntheticModel(name, folder), turns);
   const rates = jobs.map((job) =>
@@ -145,9 +143,11 @@ function sample(name) {
       "decode",
     ),
   );
-  printHeader(name, "decode", "share");
-  for (const [index, label] of Object.keys(requests).entries())
-    printRow(label, rate(rates[index]), `${Math.round((100 * rates[index]) / rates[0])}%`);
+  printHeader(name, "decode", "without", "share");
+  for (const [index, { label }] of STEERINGS.entries()) {
+    const [plain, steered] = rates.slice(2 * index);
+    printRow(label, rate(steered), rate(plain), `${Math.round((100 * steered) / plain)}%`);
+  }
 }
 
 /** How one model's speed changes with the job and the device. */

@@ -3,6 +3,7 @@ export {
   type Backend,
   LAST_SAMPLED,
   PAGE_TOKENS,
+  type Remote,
   type Runner,
   type Sampling,
   type Span,
@@ -10,6 +11,7 @@ export {
   type StepResult,
 } from "./backend/backend.js";
 export { blockTableOf, poolOf } from "./backend/pools.js";
+export { type Survey, surveyRow } from "./backend/survey.js";
 export { cpuBackend } from "./cpu/backend.js";
 export { programBackend } from "./gpu/backend.js";
 export { type BufferRange, type Call, type Capabilities, PORTABLE, type ProgramDevice } from "./gpu/device.js";
@@ -28,5 +30,6 @@ export {
   exact,
   rowsOf,
 } from "./reference/bounds.js";
+export { surveyBound } from "./reference/ops/sample.js";
 export { probeGpu } from "./webgpu/context.js";
 export { Device } from "./webgpu/device.js";

@@ -1,6 +1,7 @@
 import { describe, expect, test, vi } from "vitest";
 import { LAST_SAMPLED } from "../src/backend/backend.js";
 import { chooseToken } from "../src/backend/sampler.js";
+import type { Ranking } from "../src/backend/survey.js";
 import { GpuError } from "../src/base/errors.js";
 import type { Engine, GenerateOptions } from "../src/index.js";
 import { drain, microModel, pause, rig, rowsOf } from "./support/rig.js";
@@ -42,15 +43,19 @@ describe("generating", () => {
   });
 
   test.each([Infinity, 3])(
-    "penalties over a window of %d are the same on the backend, two steps ahead, as on the host",
+    "biases, and penalties over a window of %d, are the same on the backend, two steps ahead, as on the host",
     async (window) => {
       const underWay: number[] = [];
       const { engine, gpu } = await rig({ gpu: { onStep: (index) => void underWay.push(gpu.steps.length - index) } });
       const run = async (options: GenerateOptions) => {
         const seen: number[][] = [];
-        const observe = (logits: Float32Array, token: number): void => void seen.push([token, ...logits]);
+        const onToken = (token: number, { logit, logSum }: Ranking): void => void seen.push([token, logit, logSum]);
+        const steering = { logprobs: { count: 2, onToken }, biases: new Map([[7, 2.5]]) };
         const penalties = { repetition: 0.5, presence: -1, frequency: -0.5, window };
-        return { tokens: await tokensOf(engine, [1, 2, 3], { maxTokens: 20, penalties, observe, ...options }), seen };
+        return {
+          tokens: await tokensOf(engine, [1, 2, 3], { maxTokens: 20, penalties, ...steering, ...options }),
+          seen,
+        };
       };
       const onBackend = await run({});
       expect(Math.max(...underWay)).toBe(2);

@@ -1,5 +1,6 @@
 import fc from "fast-check";
-import { expect, test } from "vitest";
+import { describe, expect, test } from "vitest";
+import { type PenaltySettings, penalize, penaltiesAt } from "../src/backend/penalties.js";
 import { chooseToken } from "../src/backend/sampler.js";
 import { mix } from "../src/base/gumbel.js";
 import { gzipped } from "../src/cpu/generated/plain.js";
@@ -88,4 +89,26 @@ test("draws follow the softmax", () => {
     const deviation = Math.sqrt((share * (1 - share)) / draws.length);
     expect(Math.abs(draws.filter((each) => each === token).length / draws.length - share)).toBeLessThan(4 * deviation);
   }
+});
+
+describe("penalties", () => {
+  const OFF = { repetition: 1, presence: 0, frequency: 0, window: Infinity };
+  function penalized(logits: number[], tokens: number[], settings: Partial<PenaltySettings>, back = 0): number[] {
+    const row = Float32Array.from(logits);
+    const last = tokens.length - 1;
+    penalize(row, penaltiesAt({ ...OFF, ...settings }, tokens, 1, last, 1 + back), tokens[last], back);
+    return [...row];
+  }
+
+  test("count the prompt for repetition, and only the answer for presence and frequency", () => {
+    expect(penalized([4, -4, 4, 4], [0, 1, 2, 2], { repetition: 2 })).toEqual([2, -8, 2, 4]);
+    expect(penalized([4, -4, 4, 4], [0, 1, 2, 2], { presence: 1 })).toEqual([4, -5, 3, 4]);
+    expect(penalized([4, -4, 4, 4], [0, 1, 2, 2], { frequency: 1 })).toEqual([4, -5, 2, 4]);
+  });
+
+  test("forget what has left the row's window", () => {
+    const settings = { repetition: 2, presence: 1, window: 2 };
+    expect(penalized([8, 8, 8, 8], [0, 1, 2, 3], settings)).toEqual([8, 8, 3, 3]);
+    expect(penalized([8, 8, 8, 8], [0, 1, 2, 3], settings, 2)).toEqual([4, 3, 8, 8]);
+  });
 });

@@ -1,6 +1,5 @@
 import { afterAll, expect, test } from "vitest";
 import { golden } from "../../../test/support/goldens.js";
-import { penalizer } from "../src/generation/penalties.js";
 import { loadModel } from "../src/index.js";
 
 const model = await loadModel(golden("models/llama/model.gguf"), {
@@ -55,10 +54,4 @@ test("the result names the stop string that ended it", async () => {
   const [a] = await model.tokenize("a", { addSpecialTokens: false });
   const stopped = await model.generate("x", { maxTokens: 4, logitBias: { [a]: 100 }, stop: ["b", "aa"] }).collect();
   expect(stopped).toMatchObject({ text: "", stopString: "aa" });
-});
-
-test("penalties forget what has left their window", () => {
-  const logits = Float32Array.of(8, 8, 8, 8);
-  penalizer({ repetitionPenalty: 2, presencePenalty: 1, penaltyWindow: 2 }, 1)?.(logits, [0, 1, 2, 3]);
-  expect([...logits]).toEqual([8, 8, 3, 3]);
 });

@@ -1,6 +1,5 @@
 import fc from "fast-check";
 import { describe, expect, it } from "vitest";
-import { penalizer } from "../src/generation/penalties.js";
 import { plainReply } from "../src/generation/reply.js";
 import type { Chunk, Generation } from "../src/generation/result.js";
 import { type Request, startGeneration } from "../src/generation/stream.js";
@@ -78,23 +77,5 @@ describe("a stream", () => {
     for await (const _chunk of broken) break;
     expect(closed).toBe(2);
     expect(broken.result).toMatchObject({ text: "a", finishReason: "abort" });
-  });
-});
-
-describe("penalties", () => {
-  function penalized(penalties: Parameters<typeof penalizer>[0]): number[] {
-    const logits = Float32Array.of(4, -4, 4, 4);
-    penalizer(penalties, 1)?.(logits, [0, 1, 2, 2]);
-    return [...logits];
-  }
-
-  it("count the prompt for repetition, and only the answer for presence and frequency", () => {
-    expect(penalized({ repetitionPenalty: 2 })).toEqual([2, -8, 2, 4]);
-    expect(penalized({ presencePenalty: 1 })).toEqual([4, -5, 3, 4]);
-    expect(penalized({ frequencyPenalty: 1 })).toEqual([4, -5, 2, 4]);
-  });
-
-  it("ask for no logits when they are off", () => {
-    expect(penalizer({ repetitionPenalty: 1, presencePenalty: 0 }, 1)).toBeUndefined();
   });
 });

@@ -10,6 +10,8 @@ import {
   planGraph,
   type Runner,
   type Span,
+  surveyBound,
+  surveyRow,
 } from "@plumbline/executor/backends";
 import type { Graph, Node } from "@plumbline/ir";
 import { yieldsTokens } from "@plumbline/ir/internal";
@@ -85,19 +87,26 @@ export class Rig {
   async step(spans: readonly Span[]): Promise<Observation[]> {
     const read = this.outputs.filter((node) => !yieldsTokens(node)).map(({ name }) => name);
     const given = givenFor(this.runner.plan, spans);
-    const { tokens, values } = await this.runner.step({ spans, read, given });
+    const { tokens, values, surveys = [] } = await this.runner.step({ spans, read, given });
     const spelt = spans.map((span) =>
       span.tokens[0] === LAST_SAMPLED ? { ...span, tokens: [this.#lastSampled[span.sequence]] } : span,
     );
     const rows = evaluateStep(this.runner.plan, spelt, { ...this.evaluation, given });
-    for (const [index, { span }] of rows.filter((row) => row.isOutput).entries()) {
-      this.#lastSampled[span.sequence] = tokens[index];
+    const sampler = this.outputs.find(({ op }) => op === "sample");
+    const surveyed: Observation[] = [];
+    for (const [index, row] of rows.filter(({ isOutput }) => isOutput).entries()) {
+      this.#lastSampled[row.span.sequence] = tokens[index];
+      if (!sampler || !row.span.survey || !this.runner.remote) continue;
+      const expected = [surveyBound(row.values.get(sampler.inputs[0]) as Bounded, row, tokens[index])];
+      const survey = surveys[index];
+      surveyed.push({ name: `survey ${index}`, expected, actual: Float32Array.from(survey ? surveyRow(survey) : []) });
     }
-    return this.outputs.map((node) => ({
+    const stored = this.outputs.map((node) => ({
       name: node.name,
       expected: expectedRows(node, rows),
       actual: yieldsTokens(node) ? tokens : values[node.name],
     }));
+    return [...stored, ...surveyed];
   }
 
   /** Holds every output of every step against the reference. */

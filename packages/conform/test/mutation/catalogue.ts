@@ -29,6 +29,7 @@ const FILTERS = {
     "sample.edges:by=min_p",
     "sample.feedback",
     "sample.penalties:vocabulary=67",
+    "sample.steering:vocabulary=67",
     "sample.settings",
     "fusion",
     "linear.odd:columns=45",

@@ -38,6 +38,7 @@ export const EVERY_KERNEL = [
   "argmax:vocabulary=67;logits=spread",
   "sample.feedback:setting=all",
   "sample.feedback:setting=warm",
+  "sample.steering:vocabulary=67;setting=top_5;logits=ties",
   "sample.penalties:vocabulary=67;penalty=all;setting=greedy",
 ];
 

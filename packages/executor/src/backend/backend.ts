@@ -2,6 +2,7 @@ import type { Weight } from "@plumbline/ir";
 import type { Plan } from "../plan/plan.js";
 import type { Target } from "../plan/target.js";
 import type { Penalties } from "./penalties.js";
+import type { Survey, SurveyRequest } from "./survey.js";
 
 /** Positions in a page of the key-value cache. */
 export const PAGE_TOKENS = 32;
@@ -81,6 +82,12 @@ export interface Span {
   readonly outputs: number;
   readonly sampling: Sampling;
   readonly penalties?: Penalties;
+  /** Added to the logits of its output rows, after any penalties: up to `MOST_BIASES` tokens, each named once. */
+  readonly biases?: readonly (readonly [token: number, bias: number])[];
+  /** The tokens that its last row may draw, before top-k, top-p and min-p: token t is bit t % 32 of word ⌊t / 32⌋. */
+  readonly allowed?: Uint32Array;
+  /** Only a runner that has `remote` answers it. */
+  readonly survey?: SurveyRequest;
   /**
    * Another sequence, which gets a copy of this one's recurrent state as it is before these rows, and so can go on
    * from `position`. No other span of the step may use it.
@@ -105,6 +112,19 @@ export interface StepResult {
   /** The token sampled for each output row; empty if the graph has no `sample`. */
   readonly tokens: Int32Array;
   readonly values: Readonly<Record<string, Float32Array>>;
+  /** For each output row, the survey that its span asked for. */
+  readonly surveys?: readonly (Survey | undefined)[];
+}
+
+/** What a runner offers if its logits are far from the host, so that a step seldom has to wait for them. */
+export interface Remote {
+  /**
+   * Starts a step as far as its output rows. The function that it returns runs the rest, and takes the same spans, with
+   * any `allowed` and `survey` that they have gained. No step may be started in between.
+   */
+  begin(step: Step): (spans: readonly Span[]) => Promise<StepResult>;
+  /** An output row of one of `Plan.outputs`, as the last step that has been started in full leaves it. */
+  fetch(name: string, row: number): Promise<Float32Array>;
 }
 
 /** A plan with its weights resident and a cache of its own. */
@@ -122,6 +142,7 @@ export interface Runner {
    * before the call returns, so the caller may then change its arrays.
    */
   step(step: Step): Promise<StepResult>;
+  readonly remote?: Remote;
   /** Runs a step with no other under way, and gives the milliseconds of each of its groups, in order. */
   time?(step: Step): Promise<number[]>;
   /** Rejects the steps under way. It never waits for a hung device. */

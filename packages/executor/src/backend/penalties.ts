@@ -10,46 +10,58 @@ export interface PenaltyAmounts {
   readonly frequency: number;
 }
 
-/** What `sample` does to the logits of a span's last row before it draws. The logits that are read back stay as they were. */
+/** What `sample` does to the logits of a span's output rows before it draws. The logits that are read back stay as they were. */
 export interface Penalties extends PenaltyAmounts {
-  /** The tokens that are counted before the span's last, which is counted too. */
+  /** The tokens before the span's last. A row counts these and that one, as far as its own. */
   readonly earlier: readonly number[];
-  /** How many of the counted tokens, from the end, belong to the answer. */
+  /** How many of them, from the span's last back, belong to the answer. */
   readonly answered: number;
+  /** A row counts at most this many, the latest. By default all. */
+  readonly window?: number;
 }
 
 export interface PenaltySettings extends PenaltyAmounts {
   /** Only this many of the latest tokens are counted; at least 1. */
   readonly window: number;
+  /** The position of the answer's first token, if the prompt already has some of it. */
+  readonly answerFrom?: number;
 }
 
-/** For the row at `position`. Its own token need not be among `tokens` yet. */
+/** For the `rows` rows that end at `position`. The last one's own token need not be among `tokens` yet. */
 export function penaltiesAt(
-  { window, ...amounts }: PenaltySettings,
+  { repetition, presence, frequency, window }: PenaltySettings,
   tokens: readonly number[],
   promptLength: number,
   position: number,
+  rows = 1,
 ): Penalties {
-  const oldest = Math.max(0, position + 1 - window);
+  const oldest = Math.max(0, position + 2 - rows - window);
   const firstAnswered = Math.max(oldest, promptLength);
-  const first = amounts.repetition === 1 ? firstAnswered : oldest;
-  return { ...amounts, earlier: tokens.slice(first, position), answered: position + 1 - firstAnswered };
+  const earlier = tokens.slice(repetition === 1 ? firstAnswered : oldest, position);
+  return { repetition, presence, frequency, window, earlier, answered: position + 1 - firstAnswered };
 }
 
-/** Changes the logits in place, and returns what undoes that. */
-export function penalize(logits: Float32Array, penalties: Penalties, last: number): () => void {
-  const { repetition, presence, frequency, earlier, answered } = penalties;
+/** Which tokens a row counts, if it is `back` rows before the span's last: indices into `earlier` with that last. */
+export function countedBy(
+  { earlier, answered, window = Number.POSITIVE_INFINITY }: Penalties,
+  back: number,
+): { first: number; end: number; firstAnswered: number } {
+  const end = Math.max(0, earlier.length + 1 - back);
+  const first = Math.max(0, end - window);
+  return { first, end, firstAnswered: Math.max(first, earlier.length + 1 - answered) };
+}
+
+/** Changes the logits of the row that is `back` rows before the span's last, whose token is `last`. */
+export function penalize(logits: Float32Array, penalties: Penalties, last: number, back = 0): void {
+  const { repetition, presence, frequency, earlier } = penalties;
+  const { first, end, firstAnswered } = countedBy(penalties, back);
   const counts = new Map<number, number>();
-  for (let index = 0; index <= earlier.length; index++) {
+  for (let index = first; index < end; index++) {
     const token = earlier[index] ?? last;
-    counts.set(token, (counts.get(token) ?? 0) + Number(earlier.length - index < answered));
+    counts.set(token, (counts.get(token) ?? 0) + Number(index >= firstAnswered));
   }
-  const before = [...counts].map(([token, count]) => {
+  for (const [token, count] of counts) {
     const logit = logits[token];
     logits[token] = (logit > 0 ? logit / repetition : logit * repetition) - (count && presence + count * frequency);
-    return [token, logit];
-  });
-  return () => {
-    for (const [token, logit] of before) logits[token] = logit;
-  };
+  }
 }

@@ -115,13 +115,18 @@ function noiseCeiling(bits: number): number {
 }
 
 /** Scores are relative to the highest logit, so that a tiny temperature does not round the noise away. */
-function draw({ logits, highest, temperature, tokens }: Field, floor: number, key: number): number {
+function draw(
+  { logits, highest, temperature, tokens }: Field,
+  floor: number,
+  key: number,
+  ids?: readonly number[],
+): number {
   let winner = 0;
   let best = Number.NEGATIVE_INFINITY;
   for (let i = 0; i < tokens.length; i++) {
     const token = tokens[i];
     const depth = (highest - logits[token]) / temperature;
-    const bits = drawBits(key, token);
+    const bits = drawBits(key, ids ? ids[token] : token);
     if (noiseCeiling(bits) - depth < best || logits[token] < floor) continue;
     const score = gumbelOf(bits) - depth;
     if (score > best || (score === best && token < winner)) {
@@ -132,8 +137,16 @@ function draw({ logits, highest, temperature, tokens }: Field, floor: number, ke
   return winner;
 }
 
-/** Samples on the host the token that every backend would, from the logits of the row at `position`. NaN never wins. */
-export function chooseToken(logits: Float32Array, sampling: Sampling, position: number): number {
+/**
+ * Samples on the host the token that every backend would, from the logits of the row at `position`. NaN never wins.
+ * With `ids`, which must rise, the logits are those of these tokens alone, and the result is an index into them.
+ */
+export function chooseToken(
+  logits: Float32Array,
+  sampling: Sampling,
+  position: number,
+  ids?: readonly number[],
+): number {
   const { temperature, topK, topP, minP, seed } = sampling;
   const likeliest = argmax(logits);
   const highest = logits[likeliest];
@@ -146,5 +159,5 @@ export function chooseToken(logits: Float32Array, sampling: Sampling, position: 
   let field: Field = { logits, highest, temperature, tokens: tokensFrom(logits, floor) };
   if (topK > 0) field = cut(field, "count", topK);
   if (topP < 1) field = cut(field, "mass", topP);
-  return draw(field, minPFloor, drawKey(seed, position) | 0);
+  return draw(field, minPFloor, drawKey(seed, position) | 0, ids);
 }

@@ -1,5 +1,5 @@
 import type { Graph, Node } from "@plumbline/ir";
-import { LAST_SAMPLED, type Runner, type Span, type Step, type StepResult } from "../backend/backend.js";
+import { GREEDY, LAST_SAMPLED, type Runner, type Span, type Step, type StepResult } from "../backend/backend.js";
 import { isEncoder } from "../cascade/sizing.js";
 import type { Limits } from "../plan/plan.js";
 import type { Job } from "./jobs.js";
@@ -13,7 +13,12 @@ export interface Batch extends Step {
   rows: number;
   outputs: number;
   hasPrefill: boolean;
+  /** Whether any of its tokens will be a guess. */
+  guesses: boolean;
 }
+
+/** Reads the logits of one of a step's output rows. */
+type Fetch = (row: number) => Promise<Float32Array | undefined>;
 
 /** Continuous batching: decides what goes into each step of one runner. Jobs are given in their order of service. */
 export class Batcher {
@@ -25,9 +30,11 @@ export class Batcher {
   #prefilling = false;
   /** If the runner has two sets of kernels, the most rows of a step on the decode kernels. */
   readonly #fewRows: number | undefined;
+  readonly #isRemote: boolean;
   #lastWasPrefill = false;
 
-  constructor({ nodes }: Graph, { plan: { limits }, fewRows }: Pick<Runner, "plan" | "fewRows">) {
+  constructor({ nodes }: Graph, { plan: { limits }, fewRows, remote }: Pick<Runner, "plan" | "fewRows" | "remote">) {
+    this.#isRemote = remote !== undefined;
     this.#fewRows = fewRows !== undefined && fewRows < limits.tokens ? fewRows : undefined;
     const isRecurrent = nodes.some((node) => node.op === "state_snapshot");
     this.#limits = limits;
@@ -63,7 +70,7 @@ export class Batcher {
   }
 
   #fill(jobs: readonly Job[], prefill: boolean, mostSpans: number, mostRows: number): Batch | undefined {
-    const batch: Batch = { spans: [], read: [], sequences: [], rows: 0, outputs: 0, hasPrefill: false };
+    const batch: Batch = { spans: [], read: [], sequences: [], rows: 0, outputs: 0, hasPrefill: false, guesses: false };
     const { outputs } = this.#limits;
     const tokens = (prefill ? undefined : this.#fewRows) ?? this.#limits.tokens;
     const isFull = (): boolean => batch.spans.length >= mostSpans || batch.rows >= tokens || batch.outputs >= outputs;
@@ -76,6 +83,7 @@ export class Batcher {
       if (!sequence || sequence.fed < job.tokens.length - 1 || this.#prefillLeft(sequence) > 0) continue;
       streams.add(sequence);
       if (!this.#canFeed(sequence) || !this.#makeRoom(sequence, 1, jobs)) continue;
+      if (sequence.awaited > 0 && job.picker?.guesses && !this.#sequences.reserveGuess(sequence)) continue;
       const room = Math.min(tokens - batch.rows, outputs - batch.outputs) - 1;
       const drafts = this.#sequences.reserveDrafts(sequence, Math.min(job.drafts.length, room));
       this.#feed(batch, sequence, [job.tokens[sequence.fed] ?? LAST_SAMPLED, ...job.drafts.slice(0, drafts)]);
@@ -112,8 +120,17 @@ export class Batcher {
     return batch.spans.length > 0 ? batch : undefined;
   }
 
+  /** A step's spans with their masks, which are known once every earlier guess has been settled. */
+  masked({ sequences }: Batch, spans: readonly Span[]): Span[] {
+    return spans.map((span, index) => {
+      const { job, isStale } = sequences[index];
+      const isWanted = span.outputs === 1 && !isStale && this.#running.get(job) === sequences[index];
+      return isWanted && job.picker ? job.picker.masked(span) : span;
+    });
+  }
+
   /** Hands each job its part of a step's result. A job that has been preempted since gets nothing. */
-  deliver({ spans, sequences, hasPrefill }: Batch, { tokens, values }: StepResult): void {
+  deliver({ spans, sequences, hasPrefill }: Batch, { tokens, values, surveys }: StepResult, fetch: Fetch): void {
     if (hasPrefill) this.#prefilling = false;
     const ends = { tokens: 0, outputs: 0 };
     for (const [index, sequence] of sequences.entries()) {
@@ -122,6 +139,10 @@ export class Batcher {
       ends.tokens += fed.length;
       ends.outputs += rows;
       if (rows === 0 || this.#running.get(job) !== sequence) continue;
+      if (sequence.isStale) {
+        sequence.isStale = false;
+        continue;
+      }
 
       /** Hands over `count` rows, starting `back` rows before the span's end. */
       const handOver = (back: number, count: number): void => {
@@ -131,12 +152,14 @@ export class Batcher {
           return [name, values[name].subarray(first * width, (first + count) * width)];
         });
         const evaluation = { position: job.nextOutput, rows: count, values: Object.fromEntries(own) };
-        job.accept(evaluation, tokens[ends.outputs - back + count - 1]);
+        const last = ends.outputs - back + count - 1;
+        job.accept(evaluation, { sampled: tokens[last], survey: surveys?.[last], fetch: () => fetch(last) });
       };
       sequence.awaited--;
       try {
         if (sequence.draftedFrom === undefined) handOver(rows, rows);
         else this.#verify(sequence, spans[index], (row) => handOver(rows - row, 1));
+        this.#sequences.settleGuess(sequence, job.tokens[sequence.fed - 1] === tokens[ends.outputs - 1]);
         if (sequence.awaited === 0) job.requestDrafts();
       } catch (error) {
         job.fail(error);
@@ -166,14 +189,15 @@ export class Batcher {
   #feed(batch: Batch, sequence: Sequence, tokens: readonly number[]): void {
     const { job, fed: position } = sequence;
     const outputs = Math.max(0, position + tokens.length - Math.max(position, job.nextOutput));
-    const penalties = outputs > 0 && job.penaltiesAt(position + tokens.length - 1);
+    const steering =
+      outputs > 0 && job.picker?.steeringAt(position + tokens.length - 1, tokens.slice(tokens.length - outputs + 1));
     const prefill = this.#prefillLeft(sequence) > 0;
     const memory = this.#sequences.advance(sequence, tokens.length);
     batch.spans.push({
       tokens,
       outputs,
-      sampling: job.sampling,
-      ...(penalties && { penalties }),
+      sampling: GREEDY,
+      ...steering,
       ...(prefill && { prefill }),
       ...memory,
       ...job.inputs.within(position, tokens.length),
@@ -183,6 +207,7 @@ export class Batcher {
     batch.outputs += outputs;
     if (outputs === 0) return;
     sequence.awaited++;
+    batch.guesses ||= job.picker?.guesses ?? false;
     batch.read.push(...job.read.filter((name) => !batch.read.includes(name)));
   }
 
@@ -194,6 +219,7 @@ export class Batcher {
   }
 
   #admit(job: Job): boolean {
+    if (job.picker) job.picker.isRemote = this.#isRemote;
     while (!this.#sequences.admit(job)) {
       const stalled = this.#stalledJob();
       if (!stalled) return false;

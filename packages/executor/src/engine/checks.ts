@@ -1,7 +1,9 @@
 import type { Sampling } from "../backend/backend.js";
 import type { PenaltySettings } from "../backend/penalties.js";
+import { MOST_LISTED } from "../backend/survey.js";
 import { expectInput, expectInteger } from "../base/checks.js";
 import { ExecutorError } from "../base/errors.js";
+import type { Steering } from "./picker.js";
 
 export function checkSampling({ temperature, topK, topP, minP, seed }: Sampling): void {
   expectInput(Number.isFinite(temperature) && temperature >= 0, "temperature", temperature, "a number of at least 0");
@@ -11,11 +13,20 @@ export function checkSampling({ temperature, topK, topP, minP, seed }: Sampling)
   expectInteger("seed", seed, 0, 2 ** 32 - 1);
 }
 
-export function checkPenalties({ repetition, presence, frequency, window }: PenaltySettings): void {
+function checkPenalties({ repetition, presence, frequency, window }: PenaltySettings): void {
   expectInput(repetition >= 0.01 && repetition <= 100, "repetition", repetition, "a number from 0.01 to 100");
   for (const [name, amount] of Object.entries({ presence, frequency }))
     expectInput(Math.abs(amount) <= 100, name, amount, "a number from -100 to 100");
   if (window !== Number.POSITIVE_INFINITY) expectInteger("window", window, 1);
+}
+
+export function checkSteering({ penalties, biases = new Map(), logprobs }: Steering, vocabulary: number): void {
+  if (penalties) checkPenalties(penalties);
+  for (const [token, bias] of biases) {
+    expectInteger("a token with a bias", token, 0, vocabulary - 1);
+    expectInput(Math.abs(bias) <= 100, `the bias of token ${token}`, bias, "a number from -100 to 100");
+  }
+  if (logprobs) expectInteger("the count of logprobs", logprobs.count, 0, MOST_LISTED);
 }
 
 /** A kernel would read a wrong row, or zeros, for a bad id, so none may reach a backend. */

@@ -1,7 +1,6 @@
 import { type Graph, hasTrait } from "@plumbline/ir";
 import { yieldsTokens } from "@plumbline/ir/internal";
 import { type Backend, GREEDY, type LoadOptions, type Sampling, type WeightReader } from "../backend/backend.js";
-import type { PenaltySettings } from "../backend/penalties.js";
 import { readerOf, type WeightSource } from "../backend/weight-source.js";
 import { expectInput, expectInteger } from "../base/checks.js";
 import { ExecutorError } from "../base/errors.js";
@@ -9,11 +8,12 @@ import { type Backends, Placement } from "../cascade/placement.js";
 import { isEncoder, memoryOf, pools, Sizing, type SizingOptions, tableRows } from "../cascade/sizing.js";
 import type { Plan } from "../plan/plan.js";
 import { checkWatchdog, DEFAULT_WATCHDOG_MS } from "../webgpu/watchdog.js";
-import { checkPenalties, checkSampling, checkTokens } from "./checks.js";
+import { checkSampling, checkSteering, checkTokens } from "./checks.js";
 import { type Drafter, lookUp } from "./drafts.js";
 import { type FloatInput, type FloatInputs, floatInputsOf, receiversOf } from "./float-inputs.js";
-import { type Adjust, type Choose, type Evaluation, EvaluationJob, GenerationJob, type Observe } from "./jobs.js";
+import { type Evaluation, EvaluationJob, GenerationJob } from "./jobs.js";
 import { ngramReader } from "./ngrams.js";
+import type { Steering } from "./picker.js";
 import { PromptInputs, type PromptOptions } from "./prompt.js";
 import { type Occupancy, Scheduler } from "./scheduler.js";
 
@@ -28,21 +28,13 @@ export interface EngineOptions extends SizingOptions, LoadOptions {
   readonly watchdogMs?: number;
 }
 
-export interface GenerateOptions extends PromptOptions {
+export interface GenerateOptions extends PromptOptions, Steering {
   /** By default greedy. */
   readonly sampling?: Sampling;
   /** By default, and at most, until the context is full. The last token needs no place in it. */
   readonly maxTokens?: number;
   /** Tokens that end the stream. They are not yielded. */
   readonly stopTokens?: Iterable<number>;
-  /** They come before `adjust`. */
-  readonly penalties?: PenaltySettings;
-  /** With it, each token is sampled on the host, and the next step waits for that. */
-  readonly adjust?: Adjust;
-  /** Takes the place of sampling, which it can call on. As with `adjust`, the next step waits for it. */
-  readonly choose?: Choose;
-  /** Unlike those two, it cannot change the token, so the next steps do not wait for it. */
-  readonly observe?: Observe;
   /** Hears how many of the prompt's tokens were in the cache, even when the stream is broken off and returns nothing. */
   readonly onEnd?: (cachedTokens: number) => void;
   /** If false, the prompt is computed whole and nothing is kept for later requests. By default true. */
@@ -133,7 +125,7 @@ export class Engine {
     prompt: readonly number[],
     options: GenerateOptions = {},
   ): AsyncGenerator<number, GenerateResult, undefined> {
-    const { sampling = GREEDY, maxTokens = Number.POSITIVE_INFINITY, adjust, reusePrefix = true, signal } = options;
+    const { sampling = GREEDY, maxTokens = Number.POSITIVE_INFINITY, reusePrefix = true, signal } = options;
     const { outputs } = this.#graph;
     const isModel = outputs.includes("logits") && outputs.includes("token");
     expectInput(isModel, "the graph's list of outputs", outputs.join(", "), '"logits" and "token" in it');
@@ -141,7 +133,7 @@ export class Engine {
     expectInput(floats.length === 0, "the graph's list of float inputs", floats.join(", "), "none, to generate");
     const inputs = this.#checkRequest(prompt, options);
     checkSampling(sampling);
-    if (options.penalties) checkPenalties(options.penalties);
+    checkSteering(options, this.#vocabulary);
     const samples = this.#graph.nodes.some(({ op }) => op === "sample");
     const canDraw = sampling.temperature === 0 || samples;
     expectInput(canDraw, "temperature", sampling.temperature, "0, since the model was loaded as greedy");
@@ -150,16 +142,14 @@ export class Engine {
 
     // Where a row sees later ones, its values do not follow from its prefix.
     const isCausal = !isEncoder(this.#graph.nodes);
-    const { speculate } = options;
+    const { speculate, biases, adjust, choose, guide, logprobs } = options;
     const job = new GenerationJob(prompt, inputs, {
       sampling: { ...sampling },
       maxTokens: Math.min(maxTokens, this.contextLength - prompt.length + 1),
       stopTokens: new Set(options.stopTokens),
       penalties: options.penalties && { ...options.penalties },
-      canPenalize: samples,
-      adjust,
-      choose: options.choose,
-      observe: options.observe,
+      ...{ biases, adjust, choose, guide, logprobs },
+      canSteer: samples,
       reusePrefix: reusePrefix && isCausal,
       drafter: speculate && isCausal ? (speculate === true ? lookUp : speculate) : undefined,
       checkDrafts: (drafts) => {

@@ -1,14 +1,9 @@
-import { GREEDY, type Sampling } from "../backend/backend.js";
-import { MOST_PENALIZED, type Penalties, type PenaltySettings, penalize, penaltiesAt } from "../backend/penalties.js";
-import { chooseToken } from "../backend/sampler.js";
-import { ExecutorError } from "../base/errors.js";
 import type { Drafter } from "./drafts.js";
+import { type Outcome, type Picked, Picker, type PickerSettings } from "./picker.js";
 import type { Key, PromptInputs } from "./prompt.js";
 
 /** How far a request gets ahead of a consumer that has stopped reading. */
 const TOKENS_AHEAD = 16;
-/** Penalties count every token, and a backend knows only the last one that the host has yet to see. */
-const PENALIZED_AHEAD = 2;
 const CHUNKS_AHEAD = 2;
 /** With the token before them, they fill the output rows of a step. */
 const MOST_DRAFTS = 31;
@@ -40,6 +35,9 @@ export abstract class Job<Item = unknown> {
   /** Tokens that may well follow `tokens`, to be checked in the same step as the last of those. */
   drafts: readonly number[] = [];
 
+  /** Only a job that generates has one. */
+  readonly picker?: Picker;
+
   constructor(readonly inputs: PromptInputs) {}
 
   /** Those known so far. */
@@ -47,7 +45,6 @@ export abstract class Job<Item = unknown> {
   /** The most rows that it will ever feed. */
   abstract readonly totalRows: number;
   abstract readonly chunkRows: number;
-  abstract readonly sampling: Sampling;
   abstract readonly read: readonly string[];
   /** The first position whose result it still needs. */
   abstract readonly nextOutput: number;
@@ -59,13 +56,8 @@ export abstract class Job<Item = unknown> {
   /** How many leading rows take the prefill kernels. It depends on the request alone, so that their bits do too. */
   abstract prefillRows(fewRows: number): number;
 
-  /** Takes the results from `nextOutput` on, and the token that the backend sampled from the last. */
-  abstract accept(evaluation: Evaluation, sampled: number): void;
-
-  /** What the backend is to apply when it samples from the row at a position. */
-  penaltiesAt(_position: number): Penalties | undefined {
-    return undefined;
-  }
+  /** Takes the results from `nextOutput` on, and what the backend sampled from the last. */
+  abstract accept(evaluation: Evaluation, outcome: Outcome): void;
 
   /** Called once all of a step's results have been accepted, if no later step of this job is under way. */
   requestDrafts(): void {}
@@ -121,33 +113,10 @@ interface PromiseResolvers<T> {
   reject(error: unknown): void;
 }
 
-/** Changes the logits in place before a token is sampled. `tokens` is the prompt and all generated since. */
-export type Adjust = (logits: Float32Array, tokens: readonly number[]) => void;
-
-/**
- * Picks a token from the adjusted logits. `sample` draws from them as they are then, always with the same noise, and with
- * any `changes` to the settings. It is called once for each token, whatever is recomputed. If it returns a promise, this
- * request alone waits for it.
- */
-export type Choose = (
-  logits: Float32Array,
-  sample: (changes?: Partial<Sampling>) => number,
-) => number | Promise<number>;
-
-/** Sees each token before it is yielded, with its row's logits as the model gave them. */
-export type Observe = (logits: Float32Array, token: number) => void;
-
-export interface GenerationSettings {
-  readonly sampling: Sampling;
+export interface GenerationSettings extends PickerSettings {
   /** At least 1, and within the context. */
   readonly maxTokens: number;
   readonly stopTokens: ReadonlySet<number>;
-  readonly penalties: PenaltySettings | undefined;
-  /** Whether the graph ends in `sample`, which can apply them. */
-  readonly canPenalize: boolean;
-  readonly adjust: Adjust | undefined;
-  readonly choose: Choose | undefined;
-  readonly observe: Observe | undefined;
   readonly reusePrefix: boolean;
   readonly drafter: Drafter | undefined;
   /** Throws if they are not all tokens. */
@@ -158,10 +127,8 @@ export class GenerationJob extends Job<number> {
   readonly tokens: number[];
   readonly totalRows: number;
   readonly chunkRows = Number.POSITIVE_INFINITY;
-  readonly sampling: Sampling;
-  readonly read: readonly string[];
+  override readonly picker: Picker;
   readonly #settings: GenerationSettings;
-  readonly #onHost: boolean;
   readonly #promptLength: number;
   finishReason: "stop" | "length" = "length";
 
@@ -171,13 +138,12 @@ export class GenerationJob extends Job<number> {
     // The last token generated is never fed.
     this.totalRows = prompt.length + settings.maxTokens - 1;
     this.#promptLength = prompt.length;
-    const { penalties, canPenalize, drafter, adjust, choose } = settings;
-    const fitsBackend =
-      !penalties || (canPenalize && !drafter && Math.min(penalties.window, this.totalRows) <= MOST_PENALIZED);
-    this.#onHost = adjust !== undefined || choose !== undefined || !fitsBackend;
-    this.sampling = this.#onHost ? GREEDY : settings.sampling;
-    this.read = this.#onHost || settings.observe ? ["logits"] : [];
+    this.picker = new Picker(this.tokens, this.totalRows, settings);
     this.#settings = settings;
+  }
+
+  get read(): readonly string[] {
+    return this.picker.readsLogits ? ["logits"] : [];
   }
 
   get nextOutput(): number {
@@ -190,19 +156,9 @@ export class GenerationJob extends Job<number> {
 
   get demand(): number {
     if (this.choosing) return 0;
-    const room = (this.#onHost ? 1 : TOKENS_AHEAD) - this.unread;
+    const room = (this.picker.isOnHost ? 1 : TOKENS_AHEAD) - this.unread;
     // A draft needs every token before it, so no step can run ahead.
-    if (this.#drafter) return Math.min(room, 1);
-    return this.#settings.penalties ? Math.min(room, PENALIZED_AHEAD) : room;
-  }
-
-  override penaltiesAt(position: number): Penalties | undefined {
-    return this.#onHost ? undefined : this.#penaltiesAt(position);
-  }
-
-  #penaltiesAt(position: number): Penalties | undefined {
-    const { penalties } = this.#settings;
-    return penalties && penaltiesAt(penalties, this.tokens, this.#promptLength, position);
+    return Math.min(room, this.#drafter ? 1 : this.picker.mostAhead);
   }
 
   /** Unless it is idle. */
@@ -227,17 +183,11 @@ export class GenerationJob extends Job<number> {
     return this.tokens.length - (this.ended ? 0 : this.unread);
   }
 
-  accept({ values: { logits }, position }: Evaluation, sampled: number): void {
-    const { adjust, choose = (_logits, sample) => sample(), sampling } = this.#settings;
-    const unchanged = this.#onHost && this.#settings.observe ? logits.slice() : logits;
-    const penalties = this.#onHost && this.#penaltiesAt(position);
-    if (penalties) penalize(logits, penalties, this.tokens[position]);
-    adjust?.(logits, this.tokens);
-    const draw = (changes?: Partial<Sampling>): number => chooseToken(logits, { ...sampling, ...changes }, position);
-    const token = this.#onHost ? choose(logits, draw) : sampled;
-    this.#whenReady(token, (chosen) => {
-      this.#append(chosen, logits, unchanged);
-      if (chosen !== token) this.requestDrafts();
+  accept({ values: { logits } }: Evaluation, outcome: Outcome): void {
+    const answer = this.picker.pick(outcome, logits);
+    this.#whenReady(answer, (picked) => {
+      if (picked) this.#append(picked);
+      if (picked !== answer) this.requestDrafts();
     });
   }
 
@@ -260,12 +210,8 @@ export class GenerationJob extends Job<number> {
     this.onChosen();
   }
 
-  #append(token: number, logits: Float32Array, unchanged: Float32Array): void {
-    if (this.#onHost && !(logits[token] > Number.NEGATIVE_INFINITY)) {
-      const problem = `adjust left no token to choose after position ${this.nextOutput}.`;
-      throw new ExecutorError("invalid-input", problem, "leave at least one logit above -Infinity.");
-    }
-    this.#settings.observe?.(unchanged, token);
+  #append({ token, ranking }: NonNullable<Picked>): void {
+    if (ranking) this.#settings.logprobs?.onToken(token, ranking);
     this.tokens.push(token);
     this.drafts = [];
     if (this.#settings.stopTokens.has(token)) this.finishReason = "stop";
@@ -276,7 +222,6 @@ export class GenerationJob extends Job<number> {
 
 export class EvaluationJob extends Job<Evaluation> {
   readonly totalRows: number;
-  readonly sampling = GREEDY;
 
   constructor(
     readonly tokens: readonly number[],

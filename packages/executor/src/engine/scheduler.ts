@@ -1,5 +1,5 @@
 import type { Graph } from "@plumbline/ir";
-import type { Runner, Step, StepResult, WeightReader } from "../backend/backend.js";
+import type { Remote, Runner, Span, Step, StepResult, WeightReader } from "../backend/backend.js";
 import type { Placement } from "../cascade/placement.js";
 import { type Batch, Batcher } from "./batcher.js";
 import type { Job } from "./jobs.js";
@@ -13,6 +13,10 @@ interface Run {
   readonly runner: Runner;
   readonly batcher: Batcher;
   underWay: number;
+  /** Whether a step with guesses is under way. */
+  isGuessing?: boolean;
+  /** Runs the rest of the step after that one, whose masks depend on its tokens, and would overwrite its logits. */
+  release?: () => void;
 }
 
 /** How busy an engine is. */
@@ -144,7 +148,7 @@ export class Scheduler {
     if (!run) return void this.#load(this.#placement.runner());
     // An n-gram's rows follow from its tokens, so no step can start before the last one's are on the host.
     const depth = this.readNgrams ? 1 : run.runner.depth;
-    while (run === this.#run && run.underWay < depth) {
+    while (run === this.#run && run.underWay < depth && !run.release) {
       const mostSpans = this.#takingTurns ? 1 : Number.POSITIVE_INFINITY;
       const batch = run.batcher.next(this.#jobs, mostSpans, run.runner.mostRows?.());
       if (!batch) return;
@@ -158,7 +162,7 @@ export class Scheduler {
     const step = this.readNgrams ? await this.#withNgrams(run, batch, this.readNgrams) : { spans: batch.spans };
     if (!step || run !== this.#run) return;
     try {
-      result = await run.runner.step({ ...step, read: batch.read });
+      result = await this.#start(run, batch, { ...step, read: batch.read });
     } catch (error) {
       if (run === this.#run) this.#recover(run, batch, error);
       return;
@@ -166,9 +170,36 @@ export class Scheduler {
     // What follows a failed step was computed from its state, so it is dropped too.
     if (run !== this.#run) return;
     run.underWay--;
-    run.batcher.deliver(batch, result);
+    run.batcher.deliver(batch, result, (row) => this.#fetch(run, batch, row));
+    if (batch.guesses) {
+      run.isGuessing = false;
+      run.release?.();
+    }
     if (batch.sequences.length > 1 && batch.sequences.some(({ job }) => job.choosing)) this.#holdNextStep();
     this.#removeEnded(batch);
+  }
+
+  #start(run: Run, batch: Batch, step: Step): Promise<StepResult> {
+    const { runner, batcher } = run;
+    const ready = (): readonly Span[] => {
+      [run.isGuessing, run.release] = [batch.guesses, undefined];
+      return batch.guesses ? batcher.masked(batch, step.spans) : step.spans;
+    };
+    if (!run.isGuessing) return runner.step({ ...step, spans: ready() });
+    const finish = (runner.remote as Remote).begin(step);
+    return new Promise((resolve) => {
+      run.release = () => resolve(finish(ready()));
+    });
+  }
+
+  /** If it fails, so has the device, and the row is computed again with all the others. */
+  async #fetch(run: Run, batch: Batch, row: number): Promise<Float32Array | undefined> {
+    try {
+      return await run.runner.remote?.fetch("logits", row);
+    } catch (error) {
+      if (run === this.#run) this.#recover(run, batch, error);
+      return undefined;
+    }
   }
 
   /** A file that cannot be read is no fault of the backend's. The step's requests fail, and any others replay. */

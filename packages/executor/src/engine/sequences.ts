@@ -23,6 +23,10 @@ export interface Sequence {
   draftedFrom?: number;
   /** That span's `rowSnapshots`. */
   rowSnapshots: number[];
+  /** Its last row, if that is of a token that may yet be refused; and the slot with its state before that row. */
+  guess?: { readonly position: number; readonly slot?: number };
+  /** Whether the span under way is of a guess that has been refused. */
+  isStale?: boolean;
 }
 
 /** Only whole pages can be shared with a prompt that then goes another way. */
@@ -88,6 +92,7 @@ export class Sequences {
     const sequence = this.#running.get(job);
     if (!sequence) return;
     const { table, snapshots, rowSnapshots } = sequence;
+    this.settleGuess(sequence, false);
     this.commit(sequence);
     this.#pages.release(table);
     for (const { slot, position } of [...snapshots, { slot: sequence.slot, position: sequence.fed }]) {
@@ -124,6 +129,27 @@ export class Sequences {
     return drafts;
   }
 
+  /** Finds a way to undo its next row, and says whether it could. */
+  reserveGuess(sequence: Sequence): boolean {
+    const { fed: position, firstSnapshot } = sequence;
+    // A span copies its state to one slot, and at the start of a page the prefix cache wants that.
+    const isWanted = position >= firstSnapshot && position % PAGE_TOKENS === 0;
+    if (isWanted || this.mostDrafts === 0) return false;
+    sequence.guess = { position, slot: this.isRecurrent ? this.#slots.take() : undefined };
+    return true;
+  }
+
+  /** Keeps the row of a guess, if it has one, or goes back to before it. */
+  settleGuess(sequence: Sequence, isRight: boolean): void {
+    const { guess, slot } = sequence;
+    if (!guess) return;
+    sequence.guess = undefined;
+    if (guess.slot !== undefined) this.#slots.release(isRight ? guess.slot : slot);
+    if (isRight) return;
+    Object.assign(sequence, { fed: guess.position, slot: guess.slot ?? slot, isStale: true });
+    sequence.awaited--;
+  }
+
   /** Moves past rows that have been reserved, and says where a span finds their memory. */
   advance(
     sequence: Sequence,
@@ -136,14 +162,14 @@ export class Sequences {
     return {
       sequence: slot,
       position,
-      snapshot,
+      snapshot: snapshot ?? sequence.guess?.slot,
       ...(rowSnapshots.length > 0 && { rowSnapshots }),
       ...this.#pages.tablesOf(table),
     };
   }
 
   /** Offers what it has fed to the prefix cache. It frees pages too, so no step may be half built. */
-  commit({ job, table, fed, draftedFrom = fed }: Sequence): void {
+  commit({ job, table, fed, guess, draftedFrom = guess?.position ?? fed }: Sequence): void {
     this.#pages.record(table, job.keyAt, Math.min(fed, job.shareable));
     this.#pages.slide(table, draftedFrom);
   }

@@ -1,7 +1,8 @@
 import { weightsOf } from "@plumbline/ir";
 import type { Group, Plan, Stage } from "../plan/plan.js";
 import type { Capabilities } from "./device.js";
-import { type GpuKernel, type Launch, RESULTS, Site } from "./site.js";
+import { ResultsLayout } from "./layouts/results.js";
+import { type GpuKernel, type Launch, Site } from "./site.js";
 import type { StepData } from "./step-data.js";
 
 /** The group with its names replaced by their places in it: equal for like groups of different layers. */
@@ -25,15 +26,14 @@ export function launchesOf(
   capabilities: Capabilities,
   stepData: StepData,
 ): Map<Stage, StageLaunch[]> {
-  const lastSampledWord = RESULTS.tokens + plan.limits.outputs;
+  const results = new ResultsLayout(plan.limits);
   const known = new Map<string, Launch[]>();
   return new Map(
     plan.stages.map((stage) => {
       const launches = stage.groups.flatMap((group) => {
         const key = `${stage.rows} ${stage.minRows} ${stage.maxRows} ${shapeKey(group)}`;
         const kernel = kernels.find(({ id }) => id === group.kernel) as GpuKernel;
-        const shared =
-          known.get(key) ?? kernel.launches(new Site(group, stage, capabilities, stepData, lastSampledWord));
+        const shared = known.get(key) ?? kernel.launches(new Site(group, stage, capabilities, stepData, results));
         known.set(key, shared);
         return shared.map((launch) => ({ group, launch }));
       });

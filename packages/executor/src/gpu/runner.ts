@@ -1,14 +1,15 @@
 import type { Node, NodeOf } from "@plumbline/ir";
 import { yieldsTokens } from "@plumbline/ir/internal";
-import type { BackendLoadOptions, Runner, Span, Step, StepResult, WeightReader } from "../backend/backend.js";
+import type { BackendLoadOptions, Remote, Runner, Span, Step, StepResult, WeightReader } from "../backend/backend.js";
 import { ExecutorError, GpuError, isFault } from "../base/errors.js";
 import { type Group, nodesOf, type Plan, type Stage, stagesFor } from "../plan/plan.js";
 import type { Call, Capabilities, ProgramDevice } from "./device.js";
 import { FEW_ROWS } from "./kernels/gemv.js";
 import { launchesOf, type StageLaunch } from "./launches.js";
-import { Pace } from "./pace.js";
+import { ResultsLayout } from "./layouts/results.js";
+import { Pace, type Paced } from "./pace.js";
 import { allocateRange, type Range, ResidentCache, ResidentWeights } from "./resident.js";
-import { type GpuKernel, type Launch, RESULTS, type Resource } from "./site.js";
+import type { GpuKernel, Launch, Resource } from "./site.js";
 import { ResidentStates } from "./states.js";
 import { StepData, type StepShape } from "./step-data.js";
 
@@ -76,6 +77,7 @@ export class GpuRunner implements Runner {
   readonly fewRows = FEW_ROWS;
   readonly launches: ReadonlyMap<Stage, readonly StageLaunch[]>;
   readonly #stepData: StepData;
+  readonly #results: ResultsLayout;
   readonly #cache: ResidentCache;
   readonly #states: ResidentStates;
   readonly #samples: boolean;
@@ -95,6 +97,7 @@ export class GpuRunner implements Runner {
     private readonly weights = new ResidentWeights(device),
   ) {
     this.#stepData = new StepData(plan);
+    this.#results = new ResultsLayout(plan.limits);
     this.launches = launchesOf(plan, kernels, device.capabilities, this.#stepData);
     this.#cache = new ResidentCache(device, plan);
     this.#states = new ResidentStates(device, plan);
@@ -135,7 +138,7 @@ export class GpuRunner implements Runner {
       activations: plan.buffers.map((bytes) => allocateRange(device, bytes)),
       scratch: allocateRange(device, Math.max(...scratch)),
       step: allocateRange(device, this.#stepData.bytes),
-      results: allocateRange(device, 4 * (RESULTS.tokens + plan.limits.outputs + plan.limits.sequences)),
+      results: allocateRange(device, this.#results.bytesWith(this.#stepData.vocabulary && plan.limits.outputs)),
     }));
     // The driver compiles on its own threads while the weights are read and repacked.
     const compiling = [...launches].map(async (launch) => {
@@ -232,43 +235,107 @@ export class GpuRunner implements Runner {
     return shape;
   }
 
-  /** Gives the results buffer and then each of `reads`. */
-  async #run(calls: readonly Call<unknown>[], reads: readonly Range[], pieces: number): Promise<ArrayBuffer[]> {
-    const { results } = this.#workspace;
-    const data = await this.device.run(calls, [results, ...reads], Math.ceil(calls.length / pieces));
-    if (!new Int32Array(data[0])[RESULTS.nonFinite]) return data;
-    this.device.write(results.buffer, 4 * RESULTS.nonFinite, Uint32Array.of(0));
-    throw new GpuError("non-finite", "The GPU computed a value that is not finite, or too large for f16.");
+  #stagesOf({ spans, segment }: Step, { tokens, outputs }: StepShape): Stage[] {
+    const rows = spans.some(({ prefill }) => prefill) ? Math.max(tokens, FEW_ROWS + 1) : tokens;
+    return stagesFor(this.plan, { tokens: rows, outputs }, segment);
   }
 
-  async #submit(step: Step): Promise<StepResult> {
-    const { spans, read, segment } = step;
-    const shape = segment !== undefined && spans === this.#begun?.spans ? this.#begun.shape : this.#begin(spans);
-    const { activations } = this.#workspace;
-    const filled = read.filter((name) => shape[this.plan.outputs[name].rows] > 0);
-    const reads = filled.map((name) => {
-      const { buffer, offset, rows, width } = this.plan.outputs[name];
-      return { buffer: activations[buffer].buffer, offset, bytes: 4 * shape[rows] * width };
-    });
-    const tokens = spans.some(({ prefill }) => prefill) ? Math.max(shape.tokens, FEW_ROWS + 1) : shape.tokens;
-    const stages = stagesFor(this.plan, { tokens, outputs: shape.outputs }, segment);
-    const { pieces, done } = this.#pace.begin(stages, shape);
-    const [status, ...data] = await this.#run(this.#supply(step, stages, shape), reads, pieces);
-    done();
-    const resultWords = new Int32Array(status);
+  /** The part of the results buffer that a step fills. */
+  #resultsOf({ surveyed, outputs }: StepShape): Range {
     return {
-      tokens: resultWords.subarray(RESULTS.tokens, RESULTS.tokens + (this.#samples ? shape.outputs : 0)),
+      ...this.#workspace.results,
+      bytes: this.#results.bytesWith(surveyed && this.#stepData.vocabulary ? outputs : 0),
+    };
+  }
+
+  #sampledIn(results: ArrayBuffer, spans: readonly Span[], shape: StepShape): Omit<StepResult, "values"> {
+    const { vocabulary } = this.#stepData;
+    return {
+      tokens: new Int32Array(results, 4 * this.#results.tokens, this.#samples ? shape.outputs : 0),
+      ...(shape.surveyed && vocabulary > 0 && { surveys: this.#results.surveysOf(results, spans, vocabulary) }),
+    };
+  }
+
+  /** Rows of one of the plan's outputs. */
+  #outputRows(name: string, first: number, count: number): Range {
+    const { buffer, offset, width } = this.plan.outputs[name];
+    return {
+      buffer: this.#workspace.activations[buffer].buffer,
+      offset: offset + 4 * first * width,
+      bytes: 4 * count * width,
+    };
+  }
+
+  /** Runs the step's last calls, and reads its result. */
+  async #finish({ spans, read }: Step, shape: StepShape, calls: Call<unknown>[], paced: Paced): Promise<StepResult> {
+    const countOf = (name: string): number => shape[this.plan.outputs[name].rows];
+    const filled = read.filter((name) => countOf(name) > 0);
+    const reads = [this.#resultsOf(shape), ...filled.map((name) => this.#outputRows(name, 0, countOf(name)))];
+    const [results, ...data] = await this.device.run(calls, reads, Math.ceil(calls.length / paced.pieces));
+    if (new Int32Array(results)[this.#results.nonFinite]) {
+      this.device.write(reads[0].buffer, 4 * this.#results.nonFinite, Uint32Array.of(0));
+      throw new GpuError("non-finite", "The GPU computed a value that is not finite, or too large for f16.");
+    }
+    paced.done();
+    return {
+      ...this.#sampledIn(results, spans, shape),
       values: Object.fromEntries(read.map((name) => [name, new Float32Array(data[filled.indexOf(name)] ?? 0)])),
     };
   }
 
-  step(step: Step): Promise<StepResult> {
+  #inOrder(submit: () => Promise<StepResult>): Promise<StepResult> {
     if (this.#disposed)
       return Promise.reject(new ExecutorError("disposed", "This model was disposed.", "load it again."));
-    const outcome = this.device.guard(() => this.#submit(step));
+    const outcome = submit();
     const inOrder = Promise.allSettled([this.#previous, outcome]).then(() => outcome);
     this.#previous = inOrder;
     return inOrder;
+  }
+
+  step(step: Step): Promise<StepResult> {
+    const submit = (): Promise<StepResult> => {
+      const { spans, segment } = step;
+      const shape = segment !== undefined && spans === this.#begun?.spans ? this.#begun.shape : this.#begin(spans);
+      const stages = this.#stagesOf(step, shape);
+      const paced = this.#pace.begin(stages, shape);
+      return this.#finish(step, shape, this.#supply(step, stages, shape), paced);
+    };
+    return this.#inOrder(() => this.device.guard(submit));
+  }
+
+  readonly remote: Remote = {
+    begin: (step) => {
+      let finish: ((spans: readonly Span[]) => Promise<StepResult>) | undefined;
+      const begun = this.device.guard(() => {
+        if (!this.#disposed) finish = this.#submitBody(step);
+      });
+      // A step that is never finished has nobody to tell.
+      begun.catch(() => {});
+      return (spans) =>
+        this.#inOrder(async () => {
+          const outcome = this.device.guard(() => finish?.(spans));
+          await Promise.allSettled([outcome]);
+          await begun;
+          return outcome as Promise<StepResult>;
+        });
+    },
+    fetch: (name, row) =>
+      this.device.guard(async () => new Float32Array((await this.device.run([], [this.#outputRows(name, row, 1)]))[0])),
+  };
+
+  /** Submits the stages of the token rows, and returns what submits the rest. */
+  #submitBody(step: Step): (spans: readonly Span[]) => Promise<StepResult> {
+    const first = this.#begin(step.spans);
+    const stages = this.#stagesOf(step, first);
+    const paced = this.#pace.begin(stages, first);
+    const of = (rows: Stage["rows"]): Stage[] => stages.filter((stage) => stage.rows === rows);
+    const body = this.#supply(step, of("tokens"), first);
+    // The device is about to run out of work, so it gets the first half while the second is encoded.
+    void this.device.run(body, [], Math.ceil(body.length / Math.max(2, paced.pieces)));
+    return (spans) => {
+      const shape = spans.every((span, index) => span === step.spans[index]) ? first : this.#begin(spans);
+      return this.#finish({ ...step, spans }, shape, this.#supply(step, of("outputs"), shape), { ...paced, pieces: 1 });
+    };
   }
 
   time({ spans }: Step): Promise<number[]> {
@@ -287,7 +354,13 @@ export class GpuRunner implements Runner {
   }
 
   /** For use before the first step: it leaves data in the span's pages, which a sequence writes before it reads. */
-  runGroup({ stage, group, span, writes, reads }: GroupRun): Promise<{ tokens: Int32Array; data: ArrayBuffer[] }> {
+  runGroup({
+    stage,
+    group,
+    span,
+    writes,
+    reads,
+  }: GroupRun): Promise<Omit<StepResult, "values"> & { data: ArrayBuffer[] }> {
     const { activations, results } = this.#workspace;
     const locate = ({ value, offset, bytes }: Piece): Range => {
       if (value === undefined)
@@ -301,10 +374,13 @@ export class GpuRunner implements Runner {
         const { buffer, offset } = locate(write);
         this.device.write(buffer, offset, write.data);
       }
-      const running = this.device.run(this.#callsOfGroup(stage, group, shape), [results, ...reads.map(locate)]);
+      const running = this.device.run(this.#callsOfGroup(stage, group, shape), [
+        this.#resultsOf(shape),
+        ...reads.map(locate),
+      ]);
       this.device.write(results.buffer, 0, new Uint8Array(results.bytes));
       const [status, ...data] = await running;
-      return { tokens: new Int32Array(status, 4 * RESULTS.tokens, shape.outputs), data };
+      return { ...this.#sampledIn(status, [span], shape), data };
     });
   }
 

@@ -14,6 +14,7 @@ import type { Group, Stage } from "../plan/plan.js";
 import type { Kernel } from "../plan/target.js";
 import { type Codebook, codebookFor } from "./codebook.js";
 import type { Capabilities, Grid } from "./device.js";
+import type { ResultsLayout } from "./layouts/results.js";
 import type { StepData, StepShape } from "./step-data.js";
 
 /** What a binding holds, relative to its group, so that like groups of all layers share one program. */
@@ -38,9 +39,6 @@ export interface GpuKernel extends Kernel {
   readonly isExperimental?: boolean;
   launches(site: Site): Launch[];
 }
-
-/** Words of the results buffer: the flag, each output row's token, then each sequence's last sampled token. */
-export const RESULTS = { nonFinite: 0, tokens: 1 } as const;
 
 /** A group's norm weights and biases, which share one f32 buffer, with the element at which each starts. */
 export function vectorsOf({ nodes }: Group): { weight: Weight; start: number }[] {
@@ -80,8 +78,7 @@ export class Site {
     readonly stage: Stage,
     readonly capabilities: Capabilities,
     readonly stepData: StepData,
-    /** The word of the results buffer at which the sequences' last sampled tokens start. */
-    readonly lastSampledWord: number,
+    readonly results: ResultsLayout,
   ) {}
 
   get rows(): RowSet {
@@ -169,6 +166,6 @@ export class Io {
 
   /** Fails the step if `condition` holds. */
   flagNonFinite(condition: Expr<"bool">): void {
-    this.k.if(condition, () => this.results.atomicStore(RESULTS.nonFinite, 1));
+    this.k.if(condition, () => this.results.atomicStore(this.site.results.nonFinite, 1));
   }
 }

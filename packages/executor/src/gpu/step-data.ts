@@ -1,9 +1,10 @@
 import { isOp, type Rope } from "@plumbline/ir";
 import type { CacheSpec } from "@plumbline/ir/internal";
-import { pagesFor, type Sampling, type Span } from "../backend/backend.js";
-import { MOST_PENALIZED } from "../backend/penalties.js";
+import { pagesFor, type Span } from "../backend/backend.js";
+import { countedBy, MOST_PENALIZED } from "../backend/penalties.js";
 import { blockTableOf, poolOf, poolsOf } from "../backend/pools.js";
 import { anglesOf, magnitudeOf } from "../backend/rows.js";
+import { MOST_BIASES, truncates } from "../backend/steering.js";
 import { ceilDiv } from "../base/counting.js";
 import { drawKey } from "../base/gumbel.js";
 import { type Limits, nodesOf, type Plan } from "../plan/plan.js";
@@ -17,6 +18,8 @@ import {
   ROW,
   SAMPLING,
   SPAN,
+  STEERING,
+  SURVEYING,
   TILE,
 } from "./layouts/step.js";
 
@@ -35,11 +38,9 @@ export interface StepShape {
   readonly longest: number;
   /** Whether any output row needs top-k, top-p or min-p. */
   readonly filtered: boolean;
-  readonly penalized: boolean;
-}
-
-function isFiltered({ temperature, topK, topP, minP }: Sampling): boolean {
-  return temperature > 0 && (topK > 0 || topP < 1 || minP > 0);
+  /** Whether any has penalties or biases. */
+  readonly adjusted: boolean;
+  readonly surveyed: boolean;
 }
 
 export function stepShape(spans: readonly Span[]): StepShape {
@@ -51,8 +52,9 @@ export function stepShape(spans: readonly Span[]): StepShape {
     spans: spans.length,
     preparesState: spans.some((span) => span.position === 0 || span.snapshot !== undefined),
     longest: Math.max(...spans.map((span) => span.position + span.tokens.length)),
-    filtered: spans.some((span) => span.outputs > 0 && isFiltered(span.sampling)),
-    penalized: spans.some((span) => span.outputs > 0 && span.penalties !== undefined),
+    filtered: spans.some((span) => span.outputs > 0 && truncates(span.sampling)),
+    adjusted: spans.some((span) => span.outputs > 0 && (span.penalties ?? span.biases) !== undefined),
+    surveyed: spans.some((span) => span.outputs > 0 && span.survey !== undefined),
   };
 }
 
@@ -62,6 +64,8 @@ export class StepData {
   readonly rowQuads: number;
   readonly bytes: number;
   readonly pools: readonly number[];
+  /** How many tokens `sample` chooses among; 0 if the plan has none. */
+  readonly vocabulary: number;
   readonly #limits: Limits;
   readonly #ropes = new Map<string, { readonly rope: Rope; readonly firstWord: number }>();
   readonly #anglesByPosition = new Map<number, Float32Array>();
@@ -80,8 +84,12 @@ export class StepData {
     const { tokens, outputs, sequences, context } = plan.limits;
     this.#limits = plan.limits;
     this.pools = poolsOf(plan.limits);
-    const counted = nodesOf(plan).some(({ op }) => op === "sample") ? Math.min(context, MOST_PENALIZED) : 0;
-    const tables = sequences * (1 + ceilDiv(this.pools.length * pagesFor(context), 4) + ceilDiv(counted, 4));
+    const nodes = nodesOf(plan);
+    const logits = nodes.find(({ op }) => op === "sample")?.inputs[0];
+    this.vocabulary = plan.stages.find(({ slots }) => logits && slots[logits])?.slots[logits as string].width ?? 0;
+    const lists = [Math.min(context, MOST_PENALIZED) + outputs, 2 * MOST_BIASES, ceilDiv(this.vocabulary, 32)];
+    const steering = logits ? lists.reduce((quads, words) => quads + ceilDiv(words, 4), 0) : 0;
+    const tables = sequences * (1 + ceilDiv(this.pools.length * pagesFor(context), 4) + steering);
     this.bytes = 16 * (FIRST_ROW + tokens * (this.rowQuads + 1) + OUTPUT_QUADS * outputs + tables);
     this.#words = new Uint32Array(this.bytes / 4);
     this.#floats = new Float32Array(this.#words.buffer);
@@ -126,15 +134,45 @@ export class StepData {
     return quad + 1 + ceilDiv(count * pools.length, 4);
   }
 
-  /** Writes an output row's COUNTED and PENALTIES, with the tokens from quad `free`. Returns the next free quad. */
-  #writePenalties(penalties: Span["penalties"], own: number, quad: number, free: number): number {
-    const count = penalties ? penalties.earlier.length + 1 : 0;
-    COUNTED.write(this.#words, quad, { firstWord: 4 * free, count, firstAnswered: count - (penalties?.answered ?? 0) });
-    if (!penalties) return free;
-    PENALTIES.write(this.#floats, quad + 1, { ...penalties, inverse: 1 / penalties.repetition });
-    this.#words.set(penalties.earlier, 4 * free);
-    this.#words[4 * free + count - 1] = own;
-    return free + ceilDiv(count, 4);
+  /**
+   * Writes what steers a span's output rows, whose records start at quad `first`, with its lists from quad `free`.
+   * Returns the next free quad.
+   */
+  #writeSteering(
+    { tokens, outputs, penalties, biases = [], allowed, survey }: Span,
+    first: number,
+    free: number,
+  ): number {
+    const [words, floats] = [this.#words, this.#floats];
+    const firstWord = 4 * free;
+    const firstBiasWord = firstWord + (penalties ? penalties.earlier.length + 1 : 0);
+    const firstMaskWord = firstBiasWord + 2 * biases.length;
+    if (penalties) {
+      words.set(penalties.earlier, firstWord);
+      words[firstBiasWord - 1] = tokens[tokens.length - 1];
+    }
+    for (const [index, [token, bias]] of biases.entries()) {
+      words[firstBiasWord + 2 * index] = token;
+      floats[firstBiasWord + 2 * index + 1] = bias;
+    }
+    if (allowed) words.set(allowed, firstMaskWord);
+    for (let back = outputs - 1, quad = first; back >= 0; back--, quad += OUTPUT_QUADS) {
+      const { first = 0, end = 0, firstAnswered = 0 } = penalties ? countedBy(penalties, back) : {};
+      COUNTED.write(words, quad + 2, {
+        firstWord: firstWord + first,
+        count: end - first,
+        firstAnswered: firstAnswered - first,
+      });
+      if (penalties) PENALTIES.write(floats, quad + 3, { ...penalties, inverse: 1 / penalties.repetition });
+      const isMasked = allowed !== undefined && back === 0;
+      STEERING.write(words, quad + 4, {
+        firstBiasWord,
+        biases: biases.length,
+        firstMaskWord: isMasked ? firstMaskWord : 0,
+      });
+      SURVEYING.write(words, quad + 5, { listed: survey?.count ?? 0, adjusted: Number(survey?.adjusted ?? false) });
+    }
+    return ceilDiv(firstMaskWord + (allowed?.length ?? 0), 4);
   }
 
   /** The words are valid until the next call. */
@@ -153,6 +191,7 @@ export class StepData {
       const { tokens, sequence, outputs, sampling, snapshot = -1 } = span;
       const table = 4 * (spanQuad + 1);
       spanQuad = this.#writeSpan(span, spanQuad);
+      if (outputs > 0 && this.vocabulary > 0) spanQuad = this.#writeSteering(span, outputQuad, spanQuad);
       for (let i = 0; i < tokens.length; i++, row++) {
         const position = span.position + i;
         const rowQuad = FIRST_ROW + row * this.rowQuads;
@@ -166,15 +205,9 @@ export class StepData {
         }
         if (i < tokens.length - outputs) continue;
         const topK = Math.min(sampling.topK, 2 ** 31);
-        OUTPUT.write(words, outputQuad++, { row, sequence, drawKey: drawKey(sampling.seed, position), topK });
-        SAMPLING.write(this.#floats, outputQuad++, sampling);
-        spanQuad = this.#writePenalties(
-          i === tokens.length - 1 ? span.penalties : undefined,
-          tokens[i],
-          outputQuad,
-          spanQuad,
-        );
-        outputQuad += 2;
+        OUTPUT.write(words, outputQuad, { row, sequence, drawKey: drawKey(sampling.seed, position), topK });
+        SAMPLING.write(this.#floats, outputQuad + 1, sampling);
+        outputQuad += OUTPUT_QUADS;
       }
     }
     return { words: words.subarray(0, 4 * spanQuad), shape };

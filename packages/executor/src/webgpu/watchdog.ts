@@ -78,12 +78,20 @@ export class Watchdog {
 
 /** The same runner, but a step that never settles rejects. */
 export function watched(runner: Runner, watchdog: Watchdog): Runner {
+  const { remote } = runner;
   return {
     plan: runner.plan,
     depth: runner.depth,
     fewRows: runner.fewRows,
     mostRows: runner.mostRows?.bind(runner),
     step: (step) => watchdog.watch(runner.step(step)),
+    remote: remote && {
+      begin(step) {
+        const finish = remote.begin(step);
+        return (spans) => watchdog.watch(finish(spans));
+      },
+      fetch: (name, row) => watchdog.watch(remote.fetch(name, row)),
+    },
     dispose() {
       watchdog.trip(new GpuError("lost", "The GPU's runner was disposed of."));
       return runner.dispose();

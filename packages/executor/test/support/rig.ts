@@ -4,6 +4,7 @@ import type { Backends } from "../../src/cascade/placement.js";
 import { Engine, type EngineOptions, type GenerateResult } from "../../src/engine/engine.js";
 import type { Plan } from "../../src/plan/plan.js";
 import { referenceBackend } from "../../src/reference/backend.js";
+import { asRemote } from "./remote.js";
 import { type TinyModel, tinyModel } from "./tiny-model.js";
 
 /** Small enough that a step takes well under a millisecond. */
@@ -11,6 +12,8 @@ export const microModel = tinyModel({ width: 16, hidden: 16, layers: 1, heads: 2
 
 export interface Script {
   readonly depth?: number;
+  /** Whether its runners have `remote`. */
+  readonly remote?: boolean;
   readonly mostRows?: number;
   readonly fewRows?: number;
   readonly stepRows?: Backend["stepRows"];
@@ -61,7 +64,7 @@ export function scripted(name: Backend["name"], script: Script = {}): ScriptedBa
       },
     };
     resident.add(runner);
-    return runner;
+    return script.remote ? asRemote(runner) : runner;
   };
   return { ...referenceBackend, name, kernels, stepRows, steps, resident, load };
 }

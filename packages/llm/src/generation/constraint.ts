@@ -1,37 +1,31 @@
+import type { Sampling } from "@plumbline/executor/backends";
+import {
+  applyMask,
+  type Guess,
+  type Guide,
+  type Shortlist,
+  truncates,
+  UNTRUNCATED,
+} from "@plumbline/executor/internal";
 import { LlmError } from "../base/errors.js";
 import { compile, type Matcher } from "../grammar/matcher.js";
 import { isSpace } from "../grammar/syntax/threads.js";
 import type { Grammar } from "../grammar/terms.js";
 import type { Tokenizer } from "../text/tokenizer.js";
-import {
-  type Draw,
-  highestBelow,
-  type Mask,
-  MaskedDraw,
-  type Steps,
-  truncates,
-  UNTRUNCATED,
-} from "./masked-sampling.js";
+import { type Draw, drawFromShortlist, highestBelow, type Mask, MaskedDraw, type Steps } from "./masked-sampling.js";
+import { maskOf, type TokenMask } from "./token-masks.js";
+import { TokenTree } from "./token-tree.js";
 
 /** A search for an allowed token gives the event loop a turn this often. */
 const SLICE_MS = 8;
-const NO_BYTE = 256;
+/** For each refusal of the model's own choice so far, this many tokens after the latest are guessed under a mask. */
+const MASKED_PER_REFUSAL = 8;
+/** As the most detour that a token may take. */
+const ANY = Number.POSITIVE_INFINITY;
 
 export interface Vocabulary {
   readonly tokenizer: Tokenizer;
   readonly endTokens: readonly number[];
-}
-
-const firstBytes = new WeakMap<Tokenizer, Uint16Array>();
-
-function* firstBytesOf(tokenizer: Tokenizer, size: number): Steps<Uint16Array> {
-  const bytes = new Uint16Array(size);
-  for (let token = 0; token < size && !firstBytes.has(tokenizer); token++) {
-    bytes[token] = tokenizer.bytesOf(token)[0] ?? NO_BYTE;
-    if (token % 1024 === 0) yield;
-  }
-  if (!firstBytes.has(tokenizer)) firstBytes.set(tokenizer, bytes);
-  return firstBytes.get(tokenizer) as Uint16Array;
 }
 
 /** How far an answer has come. */
@@ -43,9 +37,12 @@ interface Place {
 }
 
 /** Keeps one answer within its grammar. A token is drawn first and checked after, since a model mostly writes what it should. */
-export class Constraint {
+export class Constraint implements Guide {
   readonly #grammar: Grammar;
   readonly #vocabulary: Vocabulary;
+  readonly #sampling: Sampling;
+  /** The end tokens, and the control tokens that the grammar spells. */
+  readonly #specials: readonly number[];
   #place!: Place;
   /** The last place before a number that may yet be taken back. */
   #settled!: Place;
@@ -55,14 +52,22 @@ export class Constraint {
   /** Whether the model's choice was refused within the number, or the unusual string, that it is writing. */
   #isLed = false;
   #isClosed = false;
+  #refusals = 0;
+  /** The length of the answer up to which guesses get a mask. */
+  #maskedUntil = 1;
+  /** The last mask that a guess was given. */
+  #given: (TokenMask & { readonly place: Place }) | undefined;
 
-  constructor(grammar: Grammar, vocabulary: Vocabulary) {
+  constructor(grammar: Grammar, vocabulary: Vocabulary, sampling: Sampling) {
     if (vocabulary.endTokens.length === 0) {
       const problem = "This model names no end token, so it could not end a constrained answer.";
       throw new LlmError("unsupported-model", problem, "set eos_token_id in its configuration.");
     }
     this.#grammar = grammar;
     this.#vocabulary = vocabulary;
+    this.#sampling = sampling;
+    const controls = [...vocabulary.tokenizer.controls].filter(([, text]) => grammar.controls?.includes(text));
+    this.#specials = [...vocabulary.endTokens, ...controls.map(([token]) => token)];
   }
 
   /** Compiles the grammar, so that a bad schema is refused before any work is spent on the prompt. */
@@ -120,6 +125,47 @@ export class Constraint {
     return next ? this.#take(token, next) : this.#run(this.#search(draw));
   }
 
+  /** A model that has been writing what it should needs none. */
+  mask(): Uint32Array | undefined {
+    const place = this.#place;
+    const tree = place.length < this.#maskedUntil ? TokenTree.of(this.#vocabulary.tokenizer) : undefined;
+    // With nothing cut off, the draw among the plainest tokens is all that `confirm` needs beside the model's own.
+    const mask = tree && this.#tokenMask(tree, truncates(this.#sampling) ? ANY : 0);
+    this.#given = mask && { ...mask, place };
+    return mask?.bits;
+  }
+
+  /** It decides as `choose` does. */
+  confirm(guess: Guess): number | undefined {
+    const { sampled, free, shortlist } = guess;
+    const isUncut = !shortlist || shortlist.tokens[0] === free;
+    const own = isUncut && !this.#isLed ? this.#after(free) : undefined;
+    // The mask kept the guess from a detour that the model takes by its own choice.
+    if (own && !shortlist && sampled !== free) this.#maskedUntil = 0;
+    if (own) return this.#take(free, own);
+    if (this.#settled !== this.#place) return undefined;
+    if (shortlist) return this.#confirmTruncated(guess, shortlist);
+    const next = this.#after(sampled);
+    return next && this.#detour(sampled, next) === 0 ? this.#lead(sampled, next, true) : undefined;
+  }
+
+  #confirmTruncated({ sampled, free }: Guess, shortlist: Shortlist): number | undefined {
+    const mask = this.#given?.place === this.#place ? this.#given : undefined;
+    this.#given = undefined;
+    const drawAmong = (allows: Mask["allows"]) => drawFromShortlist(shortlist, free, this.#sampling, allows);
+    const token = mask?.isExact ? sampled : drawAmong(this.#mask(ANY).allows);
+    const next = token === undefined ? undefined : this.#after(token);
+    if (token === undefined || !next) return undefined;
+    const own = mask ? drawAmong(() => true) : sampled;
+    const isLed = this.#isLed || token !== own;
+    const detour = this.#detour(token, next);
+    // Whether it is led may make no difference.
+    if (own === undefined && !this.#isLed && (detour > 0 || next.detour !== undefined)) return undefined;
+    if (!isLed || detour === 0) return this.#lead(token, next, isLed);
+    const plainer = drawAmong(this.#mask(0).allows);
+    return plainer === undefined ? undefined : this.#lead(plainer, this.#after(plainer) as Matcher, true);
+  }
+
   /** Ends any search that is under way. */
   close(): void {
     this.#isClosed = true;
@@ -130,6 +176,13 @@ export class Constraint {
     this.#place = { matcher, length: this.#place.length + 1, endsInSpace };
     if (this.#isLed || !matcher.isStranded) this.#settled = this.#place;
     return token;
+  }
+
+  /** Takes a token that may not be the model's own choice. */
+  #lead(token: number, next: Matcher, isLed: boolean): number {
+    if (isLed) this.#maskedUntil = this.#place.length + 1 + MASKED_PER_REFUSAL * ++this.#refusals;
+    this.#isLed = isLed && next.detour !== undefined;
+    return this.#take(token, next);
   }
 
   #run(search: Steps<number>): number | Promise<number> {
@@ -154,7 +207,7 @@ export class Constraint {
       this.#isRetreating = true;
       return this.#vocabulary.endTokens[0];
     }
-    let token = yield* new MaskedDraw(draw, this.#mask(Number.POSITIVE_INFINITY)).token();
+    let token = yield* new MaskedDraw(draw, this.#mask(ANY)).token();
     if (token === undefined) {
       const problem = "None of this model's tokens can continue the answer within its schema.";
       throw new LlmError("invalid-output", problem, "keep the schema to characters that the tokenizer can spell.");
@@ -169,9 +222,7 @@ export class Constraint {
       token = plainer;
       break;
     }
-    const next = this.#after(token) as Matcher;
-    this.#isLed = isLed && next.detour !== undefined;
-    return this.#take(token, next);
+    return this.#lead(token, this.#after(token) as Matcher, isLed);
   }
 
   #after(token: number): Matcher | undefined {
@@ -197,37 +248,33 @@ export class Constraint {
     return (next.detour ?? 0) + Number(lengthens || (endsInSpace && bytes.every(isSpace)));
   }
 
+  #isWithin(mostDetour: number, token: number, next: Matcher | undefined): boolean {
+    return next !== undefined && (mostDetour === ANY || this.#detour(token, next) <= mostDetour);
+  }
+
+  /** Undefined if some token is too much work to check, which matters only if the model picks it. */
+  #tokenMask(tree: TokenTree, mostDetour: number): TokenMask | undefined {
+    const accepts = (token: number, next: Matcher | undefined): boolean => this.#isWithin(mostDetour, token, next);
+    try {
+      const specials = this.#specials.map((token) => [token, accepts(token, this.#after(token))] as const);
+      return maskOf(tree, { matcher: this.#place.matcher, accepts, specials });
+    } catch (error) {
+      if (error instanceof LlmError) return undefined;
+      throw error;
+    }
+  }
+
   #mask(mostDetour: number): Mask {
-    const { matcher } = this.#place;
-    const { tokenizer, endTokens } = this.#vocabulary;
     return {
-      allows: (token) => {
-        const next = this.#after(token);
-        return (
-          next !== undefined && (mostDetour === Number.POSITIVE_INFINITY || this.#detour(token, next) <= mostDetour)
-        );
-      },
-      *banMany(logits) {
-        const first = firstBytes.get(tokenizer) ?? (yield* firstBytesOf(tokenizer, logits.length));
-        const isAllowed = new Uint8Array(NO_BYTE + 1);
-        for (let byte = 0; byte < NO_BYTE; byte++) {
-          isAllowed[byte] = Number(matcher.after(Uint8Array.of(byte)) !== undefined);
-          yield;
-        }
-        banByFirstByte(logits, first, isAllowed, endTokens);
-      },
+      allows: (token) => this.#isWithin(mostDetour, token, this.#after(token)),
+      banMany: (logits) => this.#banMany(logits, mostDetour),
     };
   }
-}
 
-function banByFirstByte(
-  logits: Float32Array,
-  first: Uint16Array,
-  isAllowed: Uint8Array,
-  spared: readonly number[],
-): void {
-  const kept = spared.map((token) => logits[token]);
-  for (let token = 0; token < logits.length; token++)
-    if (!isAllowed[first[token]]) logits[token] = Number.NEGATIVE_INFINITY;
-  for (const [index, token] of spared.entries()) logits[token] = kept[index];
+  *#banMany(logits: Float32Array, mostDetour: number): Steps<void> {
+    const { tokenizer } = this.#vocabulary;
+    const tree = TokenTree.of(tokenizer) ?? (yield* TokenTree.build(tokenizer, logits.length));
+    const mask = this.#tokenMask(tree, mostDetour);
+    if (mask) applyMask(logits, mask.bits);
+  }
 }

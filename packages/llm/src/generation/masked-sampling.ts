@@ -1,10 +1,9 @@
 import type { Sampling } from "@plumbline/executor/backends";
+import { type Guess, type Shortlist, truncates, UNTRUNCATED } from "@plumbline/executor/internal";
 
 const BANNED = Number.NEGATIVE_INFINITY;
 /** Covers the rounding in the sampler's own sums. */
 const MASS_MARGIN = 1e-6;
-
-export const UNTRUNCATED: Partial<Sampling> = { topK: 0, topP: 1, minP: 0 };
 
 /** Work that says when it could be paused. */
 export type Steps<Result> = Generator<void, Result, void>;
@@ -22,8 +21,23 @@ export interface Mask {
   banMany(logits: Float32Array): Steps<void>;
 }
 
-export function truncates({ temperature, topK, topP, minP }: Sampling): boolean {
-  return temperature > 0 && (topK > 0 || topP < 1 || minP > 0);
+/** The token that would be drawn if the mask came first, where the tokens that are not listed cannot change that. */
+export function drawFromShortlist(
+  { tokens, logits, sample }: Shortlist,
+  free: Guess["free"],
+  { temperature, topK, topP, minP }: Sampling,
+  allows: Mask["allows"],
+): number | undefined {
+  const ranks = [...tokens.keys()].filter((rank) => allows(tokens[rank]));
+  if (ranks.length === 0) return undefined;
+  const token = sample(ranks.map((rank) => tokens[rank]));
+  // No token that is not listed passes this.
+  const floor = logits[logits.length - 1];
+  const isTailCut =
+    (topK > 0 && logits[ranks[topK - 1]] > floor) ||
+    (topP === 1 && floor < logits[ranks[0]] + temperature * Math.log(minP));
+  // The tail could only let more of the head past the cut, and nothing that passes beats the free draw.
+  return isTailCut || token === free ? token : undefined;
 }
 
 /**

@@ -1,4 +1,4 @@
-import { type PenaltySettings, penalize, penaltiesAt } from "@plumbline/executor/internal";
+import type { PenaltySettings } from "@plumbline/executor/internal";
 
 export interface Penalties {
   /** Divides the positive logits, and multiplies the negative, of tokens in the prompt or the answer; by default 1. */
@@ -11,11 +11,8 @@ export interface Penalties {
   readonly penaltyWindow?: number;
 }
 
-/** Changes the logits of the token that follows `tokens`, which are the prompt and the answer so far. */
-type Adjust = (logits: Float32Array, tokens: readonly number[]) => void;
-
 /** Gives `undefined` when no penalty is on. */
-export function penaltySettings(penalties: Penalties): PenaltySettings | undefined {
+export function penaltySettings(penalties: Penalties, answerFrom: number): PenaltySettings | undefined {
   const {
     repetitionPenalty: repetition = 1,
     presencePenalty: presence = 0,
@@ -23,15 +20,5 @@ export function penaltySettings(penalties: Penalties): PenaltySettings | undefin
     penaltyWindow: window = Infinity,
   } = penalties;
   const isOff = window === 0 || (repetition === 1 && presence === 0 && frequency === 0);
-  return isOff ? undefined : { repetition, presence, frequency, window };
-}
-
-/** The same on the host. It keeps no state: a step that is replayed after a fallback counts nothing twice. */
-export function penalizer(penalties: Penalties, promptLength: number): Adjust | undefined {
-  const settings = penaltySettings(penalties);
-  if (!settings) return undefined;
-  return (logits, tokens) => {
-    const last = tokens.length - 1;
-    penalize(logits, penaltiesAt(settings, tokens, promptLength, last), tokens[last]);
-  };
+  return isOff ? undefined : { repetition, presence, frequency, window, answerFrom };
 }

@@ -1,4 +1,5 @@
 import type { Engine } from "@plumbline/executor";
+import type { Sampling } from "@plumbline/executor/backends";
 import { checkTokens, type TokenIds } from "../base/checks.js";
 import { LlmError } from "../base/errors.js";
 import { jsonSchemaOf, parseOutput } from "../grammar/schema.js";
@@ -43,10 +44,14 @@ export function expectTokenizer(tokenizer: Tokenizer | undefined): Tokenizer {
 }
 
 /** The validator is loaded on use. */
-async function constraintOf({ grammar }: Reply, model: ModelParts): Promise<Constraint | undefined> {
+async function constraintOf(
+  { grammar }: Reply,
+  model: ModelParts,
+  sampling: Sampling,
+): Promise<Constraint | undefined> {
   if (!grammar) return undefined;
   const { Constraint } = await import("./constraint.js");
-  return new Constraint(grammar, { tokenizer: expectTokenizer(model.tokenizer), endTokens: model.endTokens });
+  return new Constraint(grammar, { tokenizer: expectTokenizer(model.tokenizer), endTokens: model.endTokens }, sampling);
 }
 
 async function valueReader(): Promise<ValueReader> {
@@ -65,9 +70,9 @@ export async function createRequest(
   const tokens = checkTokens(prompt.tokens, vocabularySize);
   const stop = [options.stop ?? []].flat();
   const reply = await (prompt.reply ?? plainReply)(schema && value(jsonSchemaOf(schema), { strict: options.strict }));
-  const constraint = await constraintOf(reply, model);
-  const logprobs = options.logprobs === undefined ? undefined : new Logprobs(options.logprobs, tokenizer);
   const sampling = samplingOf(options, vocabularySize);
+  const constraint = await constraintOf(reply, model, sampling);
+  const logprobs = options.logprobs === undefined ? undefined : new Logprobs(options.logprobs, tokenizer);
   const logitBias = { ...Object.fromEntries(model.suppressed.map((token) => [token, -100])), ...options.logitBias };
   const settings = {
     ...steer(

@@ -1,47 +1,30 @@
-import type { GenerateOptions as EngineOptions } from "@plumbline/executor";
 import type { Sampling } from "@plumbline/executor/backends";
+import type { Steering } from "@plumbline/executor/internal";
 import { between, integer } from "../base/checks.js";
 import { LlmError, quote } from "../base/errors.js";
 import type { Constraint } from "./constraint.js";
 import type { Logprobs } from "./logprobs.js";
 import type { GenerateOptions } from "./options.js";
-import { penalizer, penaltySettings } from "./penalties.js";
+import { penaltySettings } from "./penalties.js";
 
-interface Steering {
+interface Setting {
   readonly promptLength: number;
   readonly vocabularySize: number;
   readonly sampling: Sampling;
   readonly logprobs: Logprobs | undefined;
-  readonly constraint: Pick<Constraint, "choose"> | undefined;
+  readonly constraint: Constraint | undefined;
 }
 
-/** Everything that reads or changes a request's logits. Without a grammar or biases, sampling stays on the device. */
-export function steer(
-  options: GenerateOptions,
-  steering: Steering,
-): Pick<EngineOptions, "adjust" | "choose" | "observe" | "penalties"> {
-  const { sampling, logprobs, constraint } = steering;
-  const biases = biasesOf(options, steering.vocabularySize);
-  if (!constraint && biases.length === 0) {
-    const observe: EngineOptions["observe"] = logprobs && ((logits, token) => logprobs.choose(token, logits));
-    return { penalties: penaltySettings(options), observe };
-  }
-  // A grammar may start the engine again within the answer, so the engine cannot tell where the prompt ends.
-  const penalize = penalizer(options, steering.promptLength);
-  const recorded = (token: number): number => {
-    logprobs?.choose(token);
-    return token;
-  };
+/** Everything that reads or changes a request's logits. */
+export function steer(options: GenerateOptions, setting: Setting): Steering {
+  const { sampling, logprobs, constraint } = setting;
   return {
-    adjust(logits, tokens) {
-      logprobs?.observe(logits);
-      penalize?.(logits, tokens);
-      for (const [token, bias] of biases) logits[token] += bias;
-    },
-    choose(logits, sample) {
-      const token = constraint ? constraint.choose({ logits, sampling, sample }) : sample();
-      return typeof token === "number" ? recorded(token) : token.then(recorded);
-    },
+    // A grammar may start the engine again within the answer, so the engine cannot tell where the prompt ends.
+    penalties: penaltySettings(options, setting.promptLength),
+    biases: new Map(biasesOf(options, setting.vocabularySize)),
+    logprobs,
+    guide: constraint,
+    choose: constraint && ((logits, sample) => constraint.choose({ logits, sampling, sample })),
   };
 }
 

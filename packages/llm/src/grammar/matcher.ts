@@ -2,7 +2,7 @@ import { LlmError } from "../base/errors.js";
 import { compileValues } from "./compile.js";
 import { shapesOf } from "./compiled.js";
 import { begin, valuesIn } from "./syntax/terms.js";
-import { END, stepAll, type Thread, threadsOf } from "./syntax/threads.js";
+import { END, expectedBy, stepAll, type Thread, threadsOf } from "./syntax/threads.js";
 import type { Term } from "./terms.js";
 import { MAX_CODE } from "./values/automaton.js";
 import { metered, Overspent } from "./values/meter.js";
@@ -11,6 +11,7 @@ import { metered, Overspent } from "./values/meter.js";
 const MAX_STEPS = 50_000;
 /** The lowest code point that takes this many continuation bytes. */
 const FIRST_CODES = [0, 0x80, 0x800, 0x10000];
+const CONTINUATIONS = new Set(Array.from({ length: 64 }, (_, bits) => 0x80 + bits));
 
 /** The start of a UTF-8 character. */
 interface Fragment {
@@ -28,6 +29,17 @@ function fragmentAfter(fragment: Fragment | undefined, byte: number): Fragment |
   return ones < 2 || ones > 4
     ? undefined
     : { bits: byte & (0x7f >> ones), missing: ones - 1, lowest: FIRST_CODES[ones - 1] };
+}
+
+function limited<Result>(work: () => Result): Result {
+  try {
+    return metered(MAX_STEPS, work);
+  } catch (cause) {
+    // Comparing deeply nested items for `uniqueItems` can exhaust the stack.
+    if (!(cause instanceof Overspent || cause instanceof RangeError)) throw cause;
+    const problem = `Checking one token against the schema takes more than the limit of ${MAX_STEPS} steps.`;
+    throw new LlmError("bad-schema", problem, "use fewer alternatives, or give long lists a maxItems.");
+  }
 }
 
 /** A place in a grammar, from which the text can be completed. It never changes. */
@@ -52,16 +64,28 @@ export class Matcher {
     return this.threads.every((thread) => thread.isStranded?.());
   }
 
+  /** All the bytes that might come next, if they are few. */
+  get nextBytes(): ReadonlySet<number> | undefined {
+    if (this.fragment) return CONTINUATIONS;
+    const characters = limited(() => expectedBy(this.threads));
+    if (characters === undefined) return undefined;
+    const bytes = new Set<number>();
+    for (let index = 0; index < characters.length; index++) {
+      if (characters.charCodeAt(index) >= 0x80) return undefined;
+      bytes.add(characters.charCodeAt(index));
+    }
+    return bytes;
+  }
+
+  /** If every reading is inside a JSON string that takes any text, at least as many characters as there is room for. */
+  get room(): number | undefined {
+    const rooms = this.fragment ? [undefined] : this.threads.map((thread) => thread.room?.());
+    return rooms.includes(undefined) ? undefined : Math.max(...(rooms as number[]));
+  }
+
   /** The place after these bytes, if they may come next. */
   after(bytes: Uint8Array): Matcher | undefined {
-    try {
-      return metered(MAX_STEPS, () => this.#after(bytes));
-    } catch (cause) {
-      // Comparing deeply nested items for `uniqueItems` can exhaust the stack.
-      if (!(cause instanceof Overspent || cause instanceof RangeError)) throw cause;
-      const problem = `Checking one token against the schema takes more than the limit of ${MAX_STEPS} steps.`;
-      throw new LlmError("bad-schema", problem, "use fewer alternatives, or give long lists a maxItems.");
-    }
+    return limited(() => this.#after(bytes));
   }
 
   #after(bytes: Uint8Array): Matcher | undefined {

@@ -1,4 +1,5 @@
 import type { Engine, Executor, Occupancy } from "@plumbline/executor";
+import { rankingOf } from "@plumbline/executor/internal";
 import { BOOLEAN, checkOptions, checkTokens, integer, SIGNAL, type TokenIds } from "../base/checks.js";
 import { LlmError } from "../base/errors.js";
 import { inSlices } from "../base/slices.js";
@@ -225,7 +226,8 @@ export class Model {
     if (ids.length < 2) return;
     let next = 1;
     for await (const logits of this.logits(ids.slice(0, -1), { lora: options.lora, signal: options.signal })) {
-      yield logprobOf(logits, ids[next++], options.top ?? 0, this.#parts.tokenizer);
+      const [token, top] = [ids[next++], options.top ?? 0];
+      yield logprobOf(token, rankingOf(logits, token, top), top, this.#parts.tokenizer);
     }
   }
 

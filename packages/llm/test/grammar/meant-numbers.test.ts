@@ -1,4 +1,5 @@
 import type { Engine, GenerateOptions as EngineOptions } from "@plumbline/executor";
+import { rankingOf } from "@plumbline/executor/internal";
 import { describe, expect, it } from "vitest";
 import { createRequest, type ModelParts } from "../../src/generation/request.js";
 import { startGeneration } from "../../src/generation/stream.js";
@@ -11,7 +12,7 @@ const tokenOf = (character: string): number => tokenizer.encode(character)[0];
 
 /** A model that wants to write a text, a character at a time. It would sooner skip a point than stop short. */
 function wanting(script: string): Engine {
-  async function* generate(prompt: readonly number[], { adjust, choose, maxTokens = 99, onEnd }: EngineOptions) {
+  async function* generate(prompt: readonly number[], { logprobs, choose, maxTokens = 99, onEnd }: EngineOptions) {
     const tokens = [...prompt];
     onEnd?.(prompt.length - 1);
     while (tokens.length - prompt.length < maxTokens) {
@@ -20,8 +21,9 @@ function wanting(script: string): Engine {
       logits[tokenOf("]")] = 1;
       if (tokens.length <= script.length) logits[tokenOf(script[tokens.length - 1])] = 3;
       if (script[tokens.length - 1] === ".") logits[tokenOf(script[tokens.length])] = 2.5;
-      adjust?.(logits, tokens);
+      const given = logits.slice();
       const token = (await choose?.(logits, () => logits.indexOf(Math.max(...logits)))) as number;
+      logprobs?.onToken(token, rankingOf(given, token, 0));
       if (token === END) return { finishReason: "stop" };
       tokens.push(token);
       yield token;

@@ -1,4 +1,4 @@
-import { LAST_SAMPLED, type Sampling } from "@plumbline/executor/backends";
+import { LAST_SAMPLED, type Sampling, type Span } from "@plumbline/executor/backends";
 import { GREEDY } from "@plumbline/executor/internal";
 import { argmax, embed, outputRows, sample, type Value } from "@plumbline/ir";
 import { cases } from "../define.js";
@@ -73,6 +73,12 @@ function contendersOf(vocabulary: number): number[] {
   return [0, 1, 2, 3, 40, vocabulary - 2, vocabulary - 1];
 }
 
+function maskOf(tokens: readonly number[], vocabulary: number): Uint32Array {
+  const mask = new Uint32Array(Math.ceil(vocabulary / 32));
+  for (const token of tokens) mask[token >> 5] |= 1 << token;
+  return mask;
+}
+
 export const sampleCases = [
   // The sampling settings must not count. The longer vocabulary spans chunks, and ends inside one.
   ...cases("argmax", {
@@ -127,7 +133,12 @@ export const sampleCases = [
           const earlier = Array.from({ length: [0, 5, 300, 9][sequence] }, () =>
             random.pick(contendersOf(vocabulary).slice(sequence)),
           );
-          const penalties = { ...chosen, earlier, answered: random.below(Math.min(earlier.length, 9) + 2) };
+          const penalties = {
+            ...chosen,
+            earlier,
+            window: [1, 4, 299, 7][sequence],
+            answered: random.below(Math.min(earlier.length, 9) + 2),
+          };
           const sampling = samplingOf(setting, random);
           const outputs = vocabulary < 1000 ? 1 : 2;
           return spanOf(tokens(sequence), {
@@ -142,12 +153,44 @@ export const sampleCases = [
       return vocabulary < 1000 ? [first, step(2, () => [LAST_SAMPLED])] : [first];
     },
   }),
+  // A survey's list is longer than the shorter vocabulary. The longer one gives some hands of the GPU's kernel two deals.
+  ...cases("sample.steering", {
+    shapes: { vocabulary: [67, 2051], limit: [8] },
+    inputs: { setting: ["greedy", "warm", "top_5", "top_p"], logits: KINDS },
+    build: ({ vocabulary }, scene) => sampled(vocabulary, scene),
+    script({ vocabulary, setting, logits }, random) {
+      const tokens = random.permutation(TABLE_ROWS).filter((row) => KINDS[row % KINDS.length] === logits);
+      const sampling = samplingOf(setting, random);
+      const some = (count: number): number[] => random.permutation(vocabulary).slice(0, count);
+      // Only whole logits take these with no rounding, which a filter's edge needs.
+      const biases = some(logits === "ties" || setting === "warm" ? 40 : 0).map(
+        (token) => [token, random.below(9) - 4] as const,
+      );
+      const spans: Partial<Span>[] = [
+        { biases, allowed: maskOf(some(vocabulary >> 1), vocabulary), survey: { count: 20, adjusted: true } },
+        { biases, survey: { count: 80 } },
+        { allowed: maskOf(some(3), vocabulary), survey: { count: 0 } },
+      ];
+      return [
+        spans.map((own, sequence) =>
+          spanOf(tokens.slice(2 * sequence, 2 * sequence + 2), { sequence, sampling, ...own }),
+        ),
+      ];
+    },
+  }),
   // More chunks of logits than a workgroup has threads.
   ...cases("sample.large", {
     shapes: { vocabulary: [263_000], limit: [2] },
     inputs: { setting: ["greedy", "top_5", "top_p"] },
     build: ({ vocabulary }, scene) => sampled(vocabulary, scene),
-    script: ({ setting }, random) => [[spanOf([0, 3], { sampling: samplingOf(setting, random) })]],
+    script: ({ setting }, random) => [
+      [
+        spanOf([0, 3], {
+          sampling: samplingOf(setting, random),
+          ...(setting === "greedy" && { survey: { count: 5 } }),
+        }),
+      ],
+    ],
   }),
   // Sequences with different settings share a step, and each then goes on from its own token.
   ...cases("sample.feedback", {

@@ -1,7 +1,7 @@
 import { pipelineOf } from "@plumbline/vocab";
 import { LAST_SAMPLED, type Sampling } from "../../backend/backend.js";
-import { penalize } from "../../backend/penalties.js";
 import { chooseToken } from "../../backend/sampler.js";
+import { adjustLogits, applyMask } from "../../backend/steering.js";
 import { cell } from "../context/site.js";
 import type { Phase } from "../context/team.js";
 import type { Address } from "../wasm.js";
@@ -30,15 +30,19 @@ export const sample: CpuKernel = {
           const { span, position } = batch.outputs[row];
           const at = cell(logits, row);
           wasm.checkFinite(at, width);
-          const isLast = batch.outputs[row + 1]?.span !== span;
-          const own =
+          const back = span.position + span.tokens.length - 1 - position;
+          const last =
             span.tokens[0] === LAST_SAMPLED ? lastSampled[span.sequence] : span.tokens[span.tokens.length - 1];
-          const penalties = isLast && node.op === "sample" ? span.penalties : undefined;
-          const restore = penalties && penalize(bank.floats(at, width), penalties, own);
+          const allowed = back === 0 ? span.allowed : undefined;
+          const values = bank.floats(at, width);
+          // The logits that are read back stay as the model gave them.
+          const given = node.op === "sample" && (span.penalties || span.biases || allowed) && values.slice();
+          if (given) adjustLogits(values, span, last, back);
+          if (given && allowed) applyMask(values, allowed);
           const token = choose(at, span.sampling, position);
-          restore?.();
+          if (given) values.set(given);
           bank.integers(cell(tokens, row), 1)[0] = token;
-          if (isLast) lastSampled[span.sequence] = token;
+          if (back === 0) lastSampled[span.sequence] = token;
         }
       },
     };

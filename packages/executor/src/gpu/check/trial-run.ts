@@ -3,6 +3,7 @@ import { type OpWith, yieldsTokens } from "@plumbline/ir/internal";
 import { PAGE_TOKENS, type Span } from "../../backend/backend.js";
 import { isScaled, readsCache } from "../../backend/cache-format.js";
 import { type State, stateFormatOf, stateName, stateWords } from "../../backend/recurrence.js";
+import { type Survey, surveyRow } from "../../backend/survey.js";
 import { times } from "../../base/counting.js";
 import { mix } from "../../base/gumbel.js";
 import type { PlannedNode } from "../../plan/plan.js";
@@ -17,6 +18,7 @@ import {
 } from "../../reference/bounds.js";
 import { tableRow } from "../../reference/ops/embed.js";
 import { cacheIndex } from "../../reference/ops/kv-write.js";
+import { surveyBound } from "../../reference/ops/sample.js";
 import { ActivationLayout } from "../layouts/activations.js";
 import { CACHE_PARTS, CacheLayout } from "../layouts/kv-cache.js";
 import { StateLayout } from "../layouts/state.js";
@@ -113,12 +115,13 @@ export class TrialRun {
     });
     if (state) probes.push(this.#stateProbe(state));
     const reads = probes.map(({ piece }) => piece);
-    const { tokens, data } = await this.runner.runGroup({ stage, group, span, writes, reads });
+    const { tokens, surveys, data } = await this.runner.runGroup({ stage, group, span, writes, reads });
 
     const expected = this.#evaluate(weights);
     const problems = probes.flatMap(({ judge }, index) => judge(data[index], expected));
     const sampler = group.nodes.find(yieldsTokens);
     if (sampler) problems.push(...this.#compare(sampler, expected, (row) => [tokens[row]]));
+    if (sampler && surveys) problems.push(...this.#compareSurveys(sampler, expected, tokens, surveys));
     return problems.find((problem) => problem !== undefined);
   }
 
@@ -271,6 +274,18 @@ export class TrialRun {
       const bound = expected(row)?.values.get(node.name);
       return bound && mismatch(node.name, bound, actual(index));
     });
+  }
+
+  /** The reference sorts the vocabulary for each, so only the last row's is compared. */
+  #compareSurveys(
+    node: PlannedNode,
+    expected: Expected,
+    tokens: Int32Array,
+    surveys: readonly (Survey | undefined)[],
+  ): Problem[] {
+    const row = expected(this.#rows[this.#rows.length - 1]) as BoundedRow;
+    const bound = surveyBound(row.values.get(node.inputs[0]) as Bounded, row, tokens[tokens.length - 1]);
+    return [mismatch(`the survey of ${node.name}`, bound, surveyRow(surveys[surveys.length - 1] as Survey))];
   }
 
   #outputProbe(node: PlannedNode): Probe {

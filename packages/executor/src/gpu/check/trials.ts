@@ -127,10 +127,15 @@ function spansFor(group: Group, launches: readonly Launch[], setting: Setting): 
   if (first.op === "sample") {
     const samplings = short.outputs === 1 ? SAMPLINGS : SAMPLINGS.slice(1, 3);
     // The last token ties for the lead, and loses the tie unless these raise it.
-    const earlier = times(2, () => setting.stage.slots[first.inputs[0]].width - 1);
+    const { width } = setting.stage.slots[first.inputs[0]];
+    const earlier = times(2, () => width - 1);
     const penalties = { repetition: 2, presence: -0.5, frequency: -0.375, earlier, answered: 3 };
     const penalized = setting.limits.context > earlier.length ? [{ ...short, penalties }] : [];
-    return [...samplings.map((sampling) => ({ ...short, sampling })), ...penalized];
+    // The mask bans the token that the bias favours, which is then the free draw.
+    const allowed = new Uint32Array(ceilDiv(width, 32)).fill(~0).with((width - 1) >> 5, ~(1 << (width - 1)));
+    const steering = { biases: [[width - 1, 8]], allowed, survey: { count: 5, adjusted: true } } as const;
+    const steered = width > 1 ? [{ ...short, sampling: SAMPLINGS[2], ...steering }] : [];
+    return [...samplings.map((sampling) => ({ ...short, sampling })), ...penalized, ...steered];
   }
   if (first.op === "embed" && first.by === "token") {
     return partsOf(first.weight, setting.capabilities).map(({ firstRow, rows }) => ({

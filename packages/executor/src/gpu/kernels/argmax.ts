@@ -4,7 +4,8 @@ import { ceilDiv } from "../../base/counting.js";
 import type { GpuKernel, Io } from "../site.js";
 import { isNonFinite } from "./arithmetic.js";
 import { reduce } from "./loops.js";
-import { better, CHUNK, noDraw, orderedKey, pick, Sampler, THREADS } from "./sample.js";
+import { pick } from "./sample.js";
+import { better, CHUNK, noDraw, orderedKey, Sampler, THREADS } from "./sampler.js";
 
 /** Leaves each chunk's greatest logit where `pick` looks for its best draw. A NaN fails the step, so it cannot win. */
 function scan(io: Io): void {
@@ -24,7 +25,7 @@ function scan(io: Io): void {
   });
 }
 
-/** The greedy choice alone: two short programs in place of the sampler's five. */
+/** The greedy choice alone: two short programs in place of the sampler's seven. */
 export const argmaxKernel: GpuKernel = {
   id: "argmax",
   ops: ["argmax"],

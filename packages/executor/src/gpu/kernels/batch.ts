@@ -13,6 +13,8 @@ import {
   ROW,
   SAMPLING,
   SPAN,
+  STEERING,
+  SURVEYING,
   TILE,
 } from "../layouts/step.js";
 import type { Io } from "../site.js";
@@ -76,6 +78,16 @@ export function penaltiesOf(io: Io, index: U32) {
   const quad = io.k.let("countedQuad", HEADER.read(io.step.at(0)).firstOutput.add(index.mul(OUTPUT_QUADS)).add(2));
   const counted = COUNTED.read(io.k.let("counted", io.step.at(quad)));
   return { ...counted, ...PENALTIES.read(bitcast("vec4f", io.step.at(quad.add(1)))) };
+}
+
+export type Steering = Readonly<
+  Record<"firstBiasWord" | "biases" | "firstMaskWord" | "listed", U32> & { isAdjusted: Expr<"bool"> }
+>;
+
+export function steeringOf(io: Io, index: U32): Steering {
+  const quad = io.k.let("steeringQuad", HEADER.read(io.step.at(0)).firstOutput.add(index.mul(OUTPUT_QUADS)).add(4));
+  const { listed, adjusted } = SURVEYING.read(io.step.at(quad.add(1)));
+  return { ...STEERING.read(io.k.let("steering", io.step.at(quad))), listed, isAdjusted: adjusted.gt(0) };
 }
 
 export type Tile = Readonly<Record<"firstRow" | "rows" | "spanRows" | "snapshot", U32>>;

@@ -27,7 +27,9 @@ function gather(io: Io, node: NodeOf<"embed">, part: Part, partIndex: number): v
   };
   const index = k.var("index", indices[node.by]());
   if (node.by === "token") {
-    k.if(token.eq(LAST_SAMPLED >>> 0), () => index.set(io.results.atomicLoad(sequence.add(io.site.lastSampledWord))));
+    k.if(token.eq(LAST_SAMPLED >>> 0), () =>
+      index.set(io.results.atomicLoad(sequence.add(io.site.results.lastSampled))),
+    );
   }
   // A row before the part wraps around, and so fails the same test as one after it.
   const inPart = k.let("inPart", index.sub(part.firstRow));

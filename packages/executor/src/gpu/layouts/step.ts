@@ -2,9 +2,9 @@
 //
 //     HEADER
 //     for each token row    ROW, then a cosine and a sine for each rotary pair
-//     for each output row   OUTPUT, SAMPLING, COUNTED and PENALTIES
+//     for each output row   OUTPUT, SAMPLING, COUNTED, PENALTIES, STEERING and SURVEYING
 //     for each query tile   TILE. Each span's first tile comes before any other.
-//     for each span         SPAN, then for each of its pages a number from each pool; then any tokens that its penalties count
+//     for each span         SPAN, then for each of its pages a number from each pool; then its penalties' tokens, its biases and its mask
 import type { Expr } from "@plumbline/ir";
 
 /** Up to four named words of one quad. */
@@ -39,10 +39,13 @@ export const SAMPLING = new QuadRecord("temperature", "topP", "minP");
 export const COUNTED = new QuadRecord("firstWord", "count", "firstAnswered");
 /** These are floats. `inverse` is 1 / `repetition`. */
 export const PENALTIES = new QuadRecord("repetition", "inverse", "presence", "frequency");
+/** Biases are pairs of a token and a float. `firstMaskWord` is 0 for a row with no mask. */
+export const STEERING = new QuadRecord("firstBiasWord", "biases", "firstMaskWord");
+export const SURVEYING = new QuadRecord("listed", "adjusted");
 /** In a span's first tile, `spanRows` counts all the span's rows and `snapshot` is 1 + `Span.snapshot`; else 0. */
 export const TILE = new QuadRecord("firstRow", "rows", "spanRows", "snapshot");
 export const SPAN = new QuadRecord("lastPosition", "adapter", "firstPosition", "secondPart");
 
 /** The quad of the first ROW. */
 export const FIRST_ROW = 1;
-export const OUTPUT_QUADS = 4;
+export const OUTPUT_QUADS = 6;

@@ -1,6 +1,7 @@
 import type { Sampling } from "../../backend/backend.js";
+import type { SurveyRequest } from "../../backend/survey.js";
 import { drawBits, drawKey, gumbelOf } from "../../base/gumbel.js";
-import { type Bounded, bounded, exact, roundings } from "../bounded.js";
+import { type Bounded, bounded, exact, expError, roundings } from "../bounded.js";
 import { type ReferenceOp, type Row, rowByRow } from "../op.js";
 
 /** Odds of e⁻⁶⁰ outweigh no noise and move no threshold. */
@@ -89,10 +90,13 @@ export function sampleBound(logits: Bounded, sampling: Sampling, position: numbe
 
 /** A penalized logit has no error of its own where f32 holds every number on the way to it. */
 function penalized(logits: Bounded, { span, position, token }: Row<unknown>): Bounded {
-  if (!span.penalties || position < span.position + span.tokens.length - 1) return logits;
-  const { repetition, presence, frequency, earlier, answered } = span.penalties;
-  const counted = [...earlier, token];
-  const answer = counted.slice(counted.length - answered);
+  if (!span.penalties) return logits;
+  const { repetition, presence, frequency, earlier, answered, window = Infinity } = span.penalties;
+  const later = span.position + span.tokens.length - 1 - position;
+  const history = [...earlier, later > 0 ? span.tokens[span.tokens.length - 1] : token];
+  const upToOwn = history.slice(0, Math.max(0, history.length - later));
+  const counted = upToOwn.slice(-window);
+  const answer = upToOwn.slice(Math.max(0, history.length - answered)).slice(-window);
   const [values, errors] = [logits.values.slice(), logits.errors.slice()];
   for (const each of new Set(counted)) {
     const count = answer.filter((other) => other === each).length;
@@ -109,10 +113,78 @@ function penalized(logits: Bounded, { span, position, token }: Row<unknown>): Bo
   return { values, errors };
 }
 
+/** After penalties and biases. */
+function adjusted(logits: Bounded, row: Row<unknown>): Bounded {
+  const before = penalized(logits, row);
+  if (!row.span.biases) return before;
+  const [values, errors] = [before.values.slice(), before.errors.slice()];
+  for (const [token, bias] of row.span.biases) {
+    const sum = values[token] + bias;
+    values[token] = sum;
+    if (values[token] !== sum || Math.fround(bias) !== bias)
+      errors[token] += roundings(2) * (Math.abs(sum) + Math.abs(bias));
+  }
+  return { values, errors };
+}
+
+/** After the mask too. */
+function steered(logits: Bounded, row: Row<unknown>): Bounded {
+  const { values, errors } = adjusted(logits, row);
+  const { allowed, position, tokens } = row.span;
+  if (!allowed || row.position < position + tokens.length - 1) return { values, errors };
+  const isAllowed = (token: number): boolean =>
+    Math.floor(allowed[Math.floor(token / 32)] / 2 ** (token % 32)) % 2 === 1;
+  return { values: values.map((logit, token) => (isAllowed(token) ? logit : -Infinity)), errors };
+}
+
 export const sampleOp: ReferenceOp<"sample"> = {
   compute: rowByRow((_, [logits], _context, row) => {
-    const values = row.span.penalties ? penalized(exact(logits), row).values : logits;
-    return Float32Array.of(sample(values, row.span.sampling, row.position));
+    const { penalties, biases, allowed, sampling } = row.span;
+    const values = penalties || biases || allowed ? steered(exact(logits), row).values : logits;
+    return Float32Array.of(sample(values, sampling, row.position));
   }),
-  bound: rowByRow((_, [logits], _context, row) => sampleBound(penalized(logits, row), row.span.sampling, row.position)),
+  bound: rowByRow((_, [logits], _context, row) => sampleBound(steered(logits, row), row.span.sampling, row.position)),
 };
+
+/** A term this far below the highest is under the least f32, and to add a zero rounds nothing. */
+const UNDERFLOW = 104;
+
+/** A kernel may sum in any order, and may scale a partial sum once, by a second `exp`. */
+function logSumBound({ values, errors }: Bounded): [value: number, error: number] {
+  const [highest, doubt] = [highestOf(values), highestOf(errors)];
+  let [mass, slack, terms] = [0, 0, 0];
+  for (const token of tokensFrom(highest - UNDERFLOW - 2 * doubt, values)) {
+    const gap = highest - values[token];
+    mass += Math.exp(-gap);
+    slack += Math.exp(-gap) * (expError(gap) + expError(0) + roundings(1) * (1 + gap));
+    terms++;
+  }
+  const value = highest + Math.log(mass);
+  // The bound holds its value in f32.
+  return [value, doubt - Math.log1p(-(slack / mass + roundings(terms))) + roundings(1) * Math.abs(value)];
+}
+
+/** The survey of a row from which a backend drew `sampled`, in the order of `surveyRow`. */
+export function surveyBound(logits: Bounded, row: Row<unknown>, sampled: number): Bounded {
+  const { count, adjusted: isAdjusted } = row.span.survey as SurveyRequest;
+  const drawnFrom = adjusted(logits, row);
+  const { values, errors } = isAdjusted ? drawnFrom : logits;
+  const doubt = highestOf(errors);
+  const free = sampleBound(drawnFrom, { ...row.span.sampling, topK: 0, topP: 1, minP: 0 }, row.position);
+  const floor = values.toSorted().at(-Math.min(count + 1, values.length)) as number;
+  const order = tokensFrom(floor, values).sort((a, b) => values[b] - values[a] || a - b);
+  const listed = order.slice(0, count);
+  const isApart = (rank: number): boolean => !(values[order[rank - 1]] - values[order[rank]] <= 2 * doubt);
+  const entries = [
+    [free.values[0], free.errors[0]],
+    [values[free.values[0]], errors[free.values[0]] + free.errors[0]],
+    [values[sampled], errors[sampled]],
+    logSumBound({ values, errors }),
+    ...listed.map((token, rank) => [token, doubt === 0 || (isApart(rank) && isApart(rank + 1)) ? 0 : Infinity]),
+    ...listed.map((token) => [values[token], doubt]),
+  ];
+  return bounded(
+    Float32Array.from(entries, ([value]) => value),
+    (index) => entries[index][1],
+  );
+}

@@ -101,6 +101,15 @@ export class Quoted implements Thread {
     return this.cursor.admits(low, high);
   }
 
+  expects(): string | undefined {
+    const letters = this.cursor.expected;
+    return letters === undefined ? undefined : `${letters}\\${String.fromCharCode(this.quoting.quote)}`;
+  }
+
+  room(): number | undefined {
+    return this.quoting.python ? undefined : this.cursor.room;
+  }
+
   detour(): number | undefined {
     return this.hasBareQuote ? 1 : undefined;
   }

@@ -5,6 +5,10 @@ export interface Thread {
   step(code: number): Next;
   /** Whether it takes any of a range of code points beyond ASCII. By default it takes none. */
   admits?(low: number, high: number): boolean;
+  /** All the characters that it might take, if they are few. It only saves trying the others. */
+  expects?(): string | undefined;
+  /** Inside a JSON string that takes any text, at least as many characters as there is room for. */
+  room?(): number | undefined;
   /** Above 0 if it reads an unusual spelling. A model may take such a way, but is not led into it. */
   detour?(): number | undefined;
   /** Whether it is in a number that is invalid as it stands, and that no plain spelling starts with. */
@@ -21,7 +25,7 @@ export interface Output {
 export type Next = Thread | Output | readonly Next[] | undefined;
 
 /** Reached when the text is complete. */
-export const END: Thread = { step: () => undefined };
+export const END: Thread = { step: () => undefined, expects: () => "" };
 
 export function output(json: string, rest: Next): Next {
   return rest && { json, rest };
@@ -56,11 +60,19 @@ export function stepAll(threads: readonly Thread[], code: number): Thread[] {
   return threadsOf(threads.length === 1 ? threads[0].step(code) : threads.map((thread) => thread.step(code)));
 }
 
+export function expectedBy(threads: readonly Thread[]): string | undefined {
+  const lists = threads.map((thread) => thread.expects?.());
+  return lists.includes(undefined) ? undefined : lists.join("");
+}
+
 /** Works out what follows only once a character is tried on it. It must not be the end of the text. */
-export function deferred(rest: () => Next): Thread {
+export function deferred(later: () => Next): Thread {
+  let known: Next;
+  const rest = (): Next => (known ??= later());
   return {
     step: (code) => mapThreads(rest(), (thread) => thread.step(code)),
     admits: (low, high) => threadsOf(rest()).some((thread) => thread.admits?.(low, high)),
+    expects: () => expectedBy(threadsOf(rest())),
   };
 }
 
@@ -71,6 +83,7 @@ export function literal(text: string, rest: () => Next, at = 0): Next {
   return {
     step: (code) => (code === expected ? literal(text, rest, at + (code > 0xffff ? 2 : 1)) : undefined),
     admits: (low, high) => low <= expected && expected <= high,
+    expects: () => String.fromCodePoint(expected),
   };
 }
 
@@ -78,6 +91,8 @@ const [TAB, LINE_FEED, CARRIAGE_RETURN, BLANK] = [0x09, 0x0a, 0x0d, 0x20];
 /** A run may be longer only by a line's indentation, of spaces or of tabs. */
 const MAX_SPACE = 8;
 const MAX_INDENTED_SPACE = 100;
+
+const spaces = (): string => " \n\t\r";
 
 export function isSpace(code: number): boolean {
   return code === BLANK || code === LINE_FEED || code === TAB || code === CARRIAGE_RETURN;
@@ -91,5 +106,5 @@ export function space(rest: Next, echo = false, length = 0, indent?: number): Ne
     const after = space(rest, echo, length + 1, isIndent || code === LINE_FEED ? code : undefined);
     return echo ? output(String.fromCharCode(code), after) : after;
   };
-  return rest && [rest, { step }];
+  return rest && [rest, { step, expects: spaces }];
 }

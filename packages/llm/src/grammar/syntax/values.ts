@@ -19,6 +19,7 @@ function number(cursor: NumberCursor | undefined, last: number, done: Done): Nex
   const outcome = cursor.end();
   const more: Thread = {
     step: (code) => number(cursor.push(code), code, done),
+    expects: () => "0123456789.eE+-",
     detour: () => cursor.detour,
     isStranded: () => !outcome && cursor.detour > 0,
   };
@@ -42,7 +43,7 @@ export class ValueSyntax {
     return [
       this.#string(shapes, done, list),
       this.#constant(shapes, done),
-      { step: digits },
+      { step: digits, expects: () => "0123456789-" },
       mark("[", () => this.#items(ArrayCursor.open(shapes), done, true)),
       mark("{", () => this.#members(ObjectCursor.open(shapes), done, true)),
     ];

@@ -1,4 +1,4 @@
-import { canFinish, follow, isFinished, MAX_CODE, rangeOf } from "./automaton.js";
+import { ANY_TEXT, canFinish, follow, isFinished, MAX_CODE, rangeOf } from "./automaton.js";
 import { CHECKS } from "./format-checks.js";
 import { spend } from "./meter.js";
 import { type Outcome, outcomeOf, type Shape, type StringShape, type Word } from "./shapes.js";
@@ -105,6 +105,20 @@ export class StringCursor {
       this.words.some(({ value }) => isInRange(value.codePointAt(this.text.length))) ||
       this.tracks.some((track) => admits(track, low, high))
     );
+  }
+
+  /** The characters that can come next, if only the schema's own words have room for any. */
+  get expected(): string | undefined {
+    if (this.tracks.some(({ shape, count }) => count < shape.lengths.most)) return undefined;
+    return this.words.map(({ value }) => value.charAt(this.text.length)).join("");
+  }
+
+  /** At least as many characters as can follow, if no pattern limits which. */
+  get room(): number | undefined {
+    const { text, words, tracks } = this;
+    if (!tracks.some(({ shape }) => shape.automaton.starts[1] >= ANY_TEXT.starts[1])) return undefined;
+    const most = tracks.reduce((room, { shape, count }) => Math.max(room, shape.lengths.most - count), 0);
+    return words.reduce((room, { value }) => Math.max(room, value.length - text.length), most);
   }
 
   /** Keeps to the strings that the schema spells out. */

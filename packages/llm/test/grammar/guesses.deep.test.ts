@@ -1,0 +1,101 @@
+import type { Sampling } from "@plumbline/executor/backends";
+import { applyMask, type Guess, rankingOf, truncates, UNTRUNCATED } from "@plumbline/executor/internal";
+import { describe, expect, it } from "vitest";
+import { golden } from "../../../../test/support/goldens.js";
+import { describeGpu } from "../../../../test/support/gpu.js";
+import { chooseToken } from "../../../executor/src/backend/sampler.js";
+import { mix } from "../../../executor/src/base/gumbel.js";
+import { Constraint } from "../../src/generation/constraint.js";
+import { compile } from "../../src/grammar/matcher.js";
+import { value } from "../../src/grammar/terms.js";
+import { type GenerateOptions, loadModel } from "../../src/index.js";
+import { goldenFolder, tokenizerOf } from "../text-sources.js";
+import { SCHEMAS } from "./schemas.js";
+
+const tokenizer = await tokenizerOf(goldenFolder("qwen2"));
+const END = 999;
+const ORDINARY = Array.from({ length: END }, (_, token) => [token, tokenizer.bytesOf(token)] as const).filter(
+  ([token, bytes]) => bytes.length > 0 && !tokenizer.controls.has(token),
+);
+const SAMPLINGS: Partial<Sampling>[] = [
+  { temperature: 0 },
+  { temperature: 1 },
+  { temperature: 0.8, topK: 8, topP: 0.9 },
+  { temperature: 1, topP: 0.7 },
+  { temperature: 1.2, minP: 0.2 },
+];
+
+/** What a device finds. */
+function guessOf(logits: Float32Array, mask: Uint32Array | undefined, sampling: Sampling, position: number): Guess {
+  const masked = logits.slice();
+  if (mask) applyMask(masked, mask);
+  const sample = (among: readonly number[]): number =>
+    chooseToken(
+      logits.map((logit, token) => (among.includes(token) ? logit : -Infinity)),
+      sampling,
+      position,
+    );
+  return {
+    sampled: chooseToken(masked, sampling, position),
+    free: chooseToken(logits, { ...sampling, ...UNTRUNCATED }, position),
+    shortlist: truncates(sampling) ? { ...rankingOf(logits, 0, 24), sample } : undefined,
+  };
+}
+
+describe.each(Object.entries(SCHEMAS))("under the schema %s", (_name, schema) => {
+  it("a mask has every token that is allowed, and a confirmed guess is the token that the host would choose", async () => {
+    const grammar = { term: value(schema) };
+    let [confirmed, total] = [0, 0];
+    for (const [seed, settings] of [...SAMPLINGS, ...SAMPLINGS].entries()) {
+      const sampling = { temperature: 1, ...UNTRUNCATED, seed, ...settings };
+      const [host, guided] = [0, 1].map(() => new Constraint(grammar, { tokenizer, endTokens: [END] }, sampling));
+      await Promise.all([host.prepare(undefined), guided.prepare(undefined)]);
+      let matcher = await compile(grammar.term);
+      for (let position = 0, token = 0; position < 24 && token !== END; position++, total++) {
+        const logits = new Float32Array(END + 1).map((_, each) => mix(mix(mix(seed) + position) + each) / 2 ** 29);
+        const allowed = ORDINARY.filter(([, bytes]) => matcher.after(bytes)).map(([each]) => each);
+        // The second round's model mostly obeys.
+        if (seed >= SAMPLINGS.length) for (const each of allowed) logits[each] += 6;
+        const choose = (constraint: Constraint, own = logits.slice()) =>
+          constraint.choose({
+            logits: own,
+            sampling,
+            sample: (changes) => chooseToken(own, { ...sampling, ...changes }, position),
+          });
+        token = await choose(host);
+        const mask = guided.mask();
+        if (mask && truncates(sampling))
+          expect(allowed.filter((each) => !((mask[each >> 5] >>> each) & 1))).toEqual([]);
+        const guessed = guided.confirm(guessOf(logits, mask, sampling, position));
+        expect(guessed ?? (await choose(guided))).toBe(token);
+        if (guessed !== undefined) confirmed++;
+        matcher = matcher.after(tokenizer.bytesOf(token)) ?? matcher;
+      }
+    }
+    expect(confirmed / total).toBeGreaterThan(0.3);
+  });
+});
+
+describeGpu("on the GPU", () => {
+  it("steered answers are the CPU's, with the same log-probabilities", async () => {
+    const requests: GenerateOptions[] = [
+      { schema: SCHEMAS.optional, logprobs: 3 },
+      { schema: SCHEMAS.optional, temperature: 1, presencePenalty: 1, logprobs: 0 },
+      { schema: SCHEMAS.uuid, temperature: 1, topK: 20, topP: 0.9, repetitionPenalty: 1.2 },
+      { temperature: 1, minP: 0.1, logitBias: { 7: 3, 9: -100 }, logprobs: 20 },
+    ];
+    async function answers(backend: "gpu" | "cpu") {
+      const options = { backend, numerics: "exact", fallback: false, check: false, onNotice() {} } as const;
+      const model = await loadModel(golden("models/qwen2"), options);
+      const ask = (request: GenerateOptions) => model.generate("the river", { ...request, seed: 3, maxTokens: 24 });
+      return Promise.all(requests.map((request) => ask(request).collect())).finally(() => model.dispose());
+    }
+    const [gpu, cpu] = [await answers("gpu"), await answers("cpu")];
+    expect(gpu.map(({ text }) => text)).toEqual(cpu.map(({ text }) => text));
+    const numbers = (results: typeof gpu): number[] =>
+      results
+        .flatMap(({ logprobs = [] }) => logprobs.flatMap((each) => [each, ...each.topLogprobs]))
+        .map(({ logprob }) => logprob);
+    expect(numbers(gpu)).toEqual(numbers(cpu).map((logprob) => expect.closeTo(logprob, 3)));
+  }, 120_000);
+});
