@@ -12,6 +12,28 @@ import { installPackages } from "./peer.mjs";
 const PACKAGES = ["playwright-core", "wllama-2@npm:@wllama/wllama@2.3.1", "wllama-latest@npm:@wllama/wllama@latest"];
 const TYPES = { ".js": "text/javascript", ".mjs": "text/javascript", ".wasm": "application/wasm" };
 const ISOLATED = { "Cross-Origin-Opener-Policy": "same-origin", "Cross-Origin-Embedder-Policy": "require-corp" };
+/** A headless Chromium on Linux takes no GPU without these. They give a page no feature that a desktop's lacks. */
+const ON_GPU = [
+  "--enable-gpu",
+  "--use-angle=vulkan",
+  "--enable-features=Vulkan",
+  "--disable-vulkan-surface",
+  "--ignore-gpu-blocklist",
+];
+/** These add subgroup matrices and, with NVIDIA's driver, f16, which wllama needs. */
+const UNSAFE = ["--enable-unsafe-webgpu", "--enable-dawn-features=vulkan_enable_f16_on_nvidia"];
+const STOCK = process.platform === "linux" ? ON_GPU : ["--enable-gpu"];
+
+/** For each backend and each row of its table: the runtime, and Chromium's flags. */
+const ROWS = {
+  cpu: { plumbline: ["plumbline"], "wllama-2": ["wllama-2"], "wllama-latest": ["wllama-latest"] },
+  gpu: {
+    "plumbline, stock": ["plumbline", ...STOCK],
+    "plumbline, with flags": ["plumbline", ...STOCK, ...UNSAFE],
+    "wllama-latest, with flags": ["wllama-latest", ...STOCK, ...UNSAFE],
+  },
+};
+
 const here = fileURLToPath(new URL(".", import.meta.url));
 
 async function serve(modules, files) {
@@ -29,7 +51,7 @@ async function serve(modules, files) {
   return server;
 }
 
-/** Tokens a second by runtime. `CHROMIUM` names the browser if it is not `chromium` on the path. */
+/** Tokens a second, or a `problem`, by runtime. `CHROMIUM` names the browser if it is not `chromium` on the path. */
 export async function timeInBrowser(model, folder, job) {
   const modules = installPackages(join(folder, "browser"), PACKAGES);
   const outfile = join(folder, "plumbline.js");
@@ -44,13 +66,14 @@ export async function timeInBrowser(model, folder, job) {
   const executablePath = process.env.CHROMIUM ?? String(execFileSync("which", ["chromium"])).trim();
 
   const results = {};
-  for (const runtime of ["plumbline", "wllama-2", "wllama-latest"]) {
+  for (const [label, [runtime, ...args]] of Object.entries(ROWS[job.backend])) {
     // A profile on disk, since a private one keeps too little room for a model's Blob.
-    const browser = await chromium.launchPersistentContext("", { executablePath });
+    const browser = await chromium.launchPersistentContext("", { executablePath, args });
     const page = await browser.newPage();
     await page.goto(`http://127.0.0.1:${server.address().port}/`);
     const run = async ([name, settings]) => (await import("/page.mjs")).RUNTIMES[name](settings);
-    results[runtime] = await page.evaluate(run, [runtime, { ...job, url: "/model" }]);
+    const failed = (error) => ({ problem: error.message.split("\n")[0] });
+    results[label] = await page.evaluate(run, [runtime, { ...job, url: "/model" }]).catch(failed);
     await browser.close();
   }
   server.close();

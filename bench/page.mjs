@@ -16,18 +16,31 @@ async function rateOf(tokens, work) {
   return (1000 * tokens) / (performance.now() - started);
 }
 
-async function loadWllama(name, paths, { url, threads }) {
+async function loadWllama(name, paths, { url, backend, threads, prompt }) {
   const { Wllama } = await import(`/peers/${name}/esm/index.js`);
   const assets = Object.entries(paths).map(([key, path]) => [key, `${location.origin}/peers/${name}/esm/${path}`]);
   const wllama = new Wllama(Object.fromEntries(assets), { suppressNativeLog: true });
-  await wllama.loadModel([await (await fetch(url)).blob()], { n_threads: threads, n_ctx: 512, n_gpu_layers: 0 });
+  if (backend === "gpu") {
+    // Without f16 it would quietly run on the CPU.
+    if (!(await navigator.gpu.requestAdapter())?.features.has("shader-f16"))
+      throw new Error("wllama needs shader-f16.");
+    wllama.setCompat(null);
+  }
+  const settings =
+    backend === "gpu" ? { n_threads: 4, n_ctx: 2 * prompt } : { n_threads: threads, n_ctx: 512, n_gpu_layers: 0 };
+  await wllama.loadModel([await (await fetch(url)).blob()], settings);
   return wllama;
 }
 
 export const RUNTIMES = {
-  async plumbline({ url, threads, prompt, generate, runs }) {
+  async plumbline({ url, backend, threads, prompt, generate, runs }) {
     const { benchmark, loadModel } = await import("/plumbline.js");
-    const model = await loadModel(await (await fetch(url)).blob(), { backend: "cpu", threads, onNotice() {} });
+    const model = await loadModel(await (await fetch(url)).blob(), {
+      backend,
+      threads,
+      fallback: false,
+      onNotice() {},
+    });
     return benchmark(model, { prompt, generate, runs });
   },
 

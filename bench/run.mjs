@@ -181,11 +181,13 @@ function vary(name) {
 
 async function inBrowser(names) {
   const { timeInBrowser } = await import("./browser.mjs");
+  const job = { backend, threads, prompt, generate, runs: backend === "gpu" ? 3 : 1 };
   printHeader("model", "runtime", "prompt", "decode");
-  for (const name of names) {
-    const results = await timeInBrowser(syntheticModel(name, folder), folder, { threads, prompt, generate, runs: 1 });
-    for (const [runtime, { prefill, decode }] of Object.entries(results))
-      printRow(name, runtime, rate(prefill), rate(decode));
+  // The GPU's other models are too large for wllama's memory.
+  for (const name of backend === "gpu" && named.length === 0 ? names.slice(0, 1) : names) {
+    const results = await timeInBrowser(syntheticModel(name, folder), folder, job);
+    for (const [runtime, { prefill, decode, problem }] of Object.entries(results))
+      printRow(name, runtime, problem ?? rate(prefill), rate(decode));
   }
 }
 
