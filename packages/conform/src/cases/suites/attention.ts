@@ -200,7 +200,7 @@ export const attentionCases = [
   // Values so small that their f16 scales are subnormal.
   ...cases("paged_attention.faint", {
     shapes: { kv: ["q8_0"] },
-    inputs: { batch: ["2+1", "3+34"] },
+    inputs: { batch: ["2+1", "520+1", "3+34"] },
     build(_, scene) {
       const values = embed(scene.graph, scene.weight("f32", 64, filledTable(scene.random, 64)), "token", 2 ** -10);
       return pagedAttention(scene.input(64), kvWrite(scene.input(64), values, 64));
