@@ -1,4 +1,5 @@
 import { createReadStream } from "node:fs";
+import { readFile } from "node:fs/promises";
 import type { Readable } from "node:stream";
 import { buffer } from "node:stream/consumers";
 import type { ContentPart } from "@plumbline/llm";
@@ -41,6 +42,12 @@ export async function readImageFile(path: string): Promise<ContentPart> {
 /** `-` is stdin. */
 export function readTextFile(path: string): Promise<string> {
   return path === "-" ? readText(process.stdin, "stdin") : readText(createReadStream(path), path);
+}
+
+export function readBinaryFile(path: string): Promise<Uint8Array> {
+  return readFile(path).catch((cause: Error) => {
+    throw new CliError("bad-input", `Could not read ${path}: ${cause.message}.`, "check the path.", { cause });
+  });
 }
 
 export async function readJsonFile(path: string): Promise<unknown> {

@@ -20,6 +20,11 @@ export function div(a: v128, b: v128): v128 {
   return f32x4.div(a, b);
 }
 
+/** `sum`, plus `lanes` times the f32 at `share`. */
+export function addShare(sum: v128, share: usize, lanes: v128): v128 {
+  return add(sum, mul(v128.load32_splat(share), lanes));
+}
+
 /** NaN becomes `low`. */
 export function clamp(value: v128, low: v128, high: v128): v128 {
   return f32x4.pmin(high, f32x4.pmax(low, value));

@@ -1,6 +1,7 @@
 export { layoutOf, loadCodebooks, registerBlockFormat } from "./blocks/formats.js";
 export { toPlanes } from "./blocks/repack.js";
 export type { ProductQuantizer } from "./codecs/product.js";
+export type { ComputeBackend } from "./compute/backend.js";
 export type { Answer } from "./contract/answer.js";
 export type { Codec, CodecDefinition, SavedState } from "./contract/codec.js";
 export { compose } from "./contract/compose.js";
@@ -8,7 +9,6 @@ export { defineCodec } from "./contract/define.js";
 export { accepts } from "./contract/storage.js";
 export { CodecError, type CodecErrorCode } from "./errors.js";
 export type { Layout, Planes } from "./layout/layout.js";
-export type { ComputeBackend } from "./pq/backend.js";
 export { getCodec, registerCodec } from "./registry.js";
 export { decodeValues, encodeValues, storageOf } from "./values.js";
 export type { SearchOptions, VectorCodec } from "./vectors/vector-codec.js";

@@ -3,7 +3,7 @@ import { type Command, InvalidArgumentError } from "commander";
 import { hushDawn } from "../dawn.js";
 import { CliError } from "../errors.js";
 import { backendOption, type ModelFlags, number, SOURCE_HELP } from "../flags.js";
-import { readTextFile } from "../input.js";
+import { readBinaryFile, readTextFile } from "../input.js";
 import { interruptible } from "../interrupt.js";
 import { oneModel } from "../model-argument.js";
 import { checkOutputs } from "../output.js";
@@ -17,6 +17,7 @@ interface QuantizeFlags extends Pick<ModelFlags, "model" | "backend" | "threads"
   readonly override?: [string, string][];
   readonly calibrate?: string;
   readonly calibrateTokens?: number;
+  readonly imatrix?: string;
   readonly dryRun?: boolean;
   readonly json?: boolean;
 }
@@ -32,8 +33,9 @@ export function addQuantize(plumb: Command): void {
     .option("--pure", "give every matrix the type's own format, with none of a mix's exceptions")
     .option("--size <MB>", "in place of --type: fit this many million bytes, by measuring what matters", megabytes)
     .option("--override <pattern=format>", "a format for some matrices, such as ffn_down=q6_k; repeatable", override)
-    .option("--calibrate <file>", "a text to run the model on, to learn which columns matter; - for stdin")
+    .option("--calibrate <file>", "a text to run the model on, for rounding that loses less; - for stdin")
     .option("--calibrate-tokens <n>", "the most tokens of it to use (default: 8192)", number)
+    .option("--imatrix <file>", "in place of --calibrate: an importance matrix from llama-imatrix")
     .option("--dry-run", "show each tensor's format and the size, and write nothing")
     .addOption(backendOption("--backend <name>", "where the model runs while it is calibrated"))
     .option("--threads <n>", "CPU threads (default: one for each core)", number)
@@ -60,15 +62,16 @@ async function action(argument: string | undefined, flags: QuantizeFlags): Promi
     throw new CliError("bad-usage", "There is no file to write.", "add --out model.gguf, or --dry-run.");
   }
   // The library looks after the model's own files.
-  await checkOutputs({ "--out": out }, { files: [flags.calibrate] });
+  await checkOutputs({ "--out": out }, { files: [flags.calibrate, flags.imatrix] });
   if (flags.calibrate !== undefined || flags.size !== undefined) await hushDawn(backend);
   const calibration = flags.calibrate === undefined ? undefined : await readTextFile(flags.calibrate);
+  const imatrix = flags.imatrix === undefined ? undefined : await readBinaryFile(flags.imatrix);
   const [{ quantizeModel }, { withProgress }] = await Promise.all([
     import("@plumbline/llm/quantize"),
     import("../progress.js"),
   ]);
   const options = {
-    ...{ out, type, pure, dryRun, backend, threads, calibration },
+    ...{ out, type, pure, dryRun, backend, threads, calibration, imatrix },
     maxBytes: flags.size,
     overrides: Object.fromEntries(flags.override ?? []),
     calibrationTokens: flags.calibrateTokens,

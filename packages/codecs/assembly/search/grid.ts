@@ -1,4 +1,4 @@
-import { add, all, clamp, mul, sub, where } from "../lanes";
+import { add, all, clamp, div, first, mul, sub, where } from "../lanes";
 import { highestMultiple, largestScale, lowestMultiple, mantissaBits, smallestNormal } from "./job";
 
 /** The nearest value of the float that holds a scale. Never −0, so that zeros decode to the bits they came as. */
@@ -20,10 +20,15 @@ enum Spacing {
 /** The values that a group's scale, or its offset, may take. */
 @unmanaged
 export class Grid {
+  /** Each lane's super scale, where the values are its multiples. */
+  units: v128;
+  private inverse: v128;
   private spacing: Spacing;
-  private inverse: f32;
-  /** The super scale, where the values are its multiples. */
-  unit: f32;
+
+  /** The super scale, where the lanes share one. */
+  @inline get unit(): f32 {
+    return first(this.units);
+  }
 
   useAnyValue(): void {
     this.spacing = Spacing.Continuous;
@@ -34,20 +39,24 @@ export class Grid {
   }
 
   useMultiplesOf(unit: f32): void {
+    this.useMultiplesOfEach(all(unit));
+  }
+
+  useMultiplesOfEach(units: v128): void {
     this.spacing = Spacing.Multiples;
-    this.unit = unit;
-    this.inverse = unit === 0 ? 0 : 1 / unit;
+    this.units = units;
+    this.inverse = v128.andnot(div(all(1), units), f32x4.eq(units, all(0)));
   }
 
   @inline multipleFor(value: v128): v128 {
-    return f32x4.nearest(clamp(mul(value, all(this.inverse)), all(lowestMultiple), all(highestMultiple)));
+    return f32x4.nearest(clamp(mul(value, this.inverse), all(lowestMultiple), all(highestMultiple)));
   }
 
   @inline nearest(value: v128): v128 {
     if (this.spacing === Spacing.Floats) return nearestFloat(value);
-    return this.spacing === Spacing.Multiples ? mul(this.multipleFor(value), all(this.unit)) : value;
+    return this.spacing === Spacing.Multiples ? mul(this.multipleFor(value), this.units) : value;
   }
 }
 
-export const scaleGrid = changetype<Grid>(memory.data(offsetof<Grid>(), 4));
-export const offsetGrid = changetype<Grid>(memory.data(offsetof<Grid>(), 4));
+export const scaleGrid = changetype<Grid>(memory.data(offsetof<Grid>(), 16));
+export const offsetGrid = changetype<Grid>(memory.data(offsetof<Grid>(), 16));

@@ -13,6 +13,8 @@ import { measure, Quad } from "./quad";
   quad.scale = where(better, scale, quad.scale);
   quad.offset = where(better, offset, quad.offset);
   quad.error = where(better, error, quad.error);
+  quad.bestStep = where(better, quad.step, quad.bestStep);
+  quad.bestOrigin = where(better, quad.origin, quad.bestOrigin);
 }
 
 /** Zero where all levels are equal, and say nothing of the scale. */
@@ -23,7 +25,9 @@ import { measure, Quad } from "./quad";
 /** The least-squares scale for the levels just measured. Rounding the values afresh can only lower its error. */
 /* @inline */ function refitScale(quad: Quad): void {
   const step = quad.step;
-  const scale = scaleGrid.nearest(add(step, mul(step, slope(quad.lr, quad.ll))));
+  const wanted = add(step, mul(step, slope(quad.lr, quad.ll)));
+  // Error feedback can ask for a negative scale, which formats of mirrored levels may lack.
+  const scale = scaleGrid.nearest(lowestLevel === -highestLevel ? f32x4.pmax(all(0), wanted) : wanted);
   const stretch = div(sub(scale, step), step);
   const change = mul(stretch, sub(mul(stretch, quad.ll), add(quad.lr, quad.lr)));
   keepIfBetter(quad, scale, all(0), addChange(quad.rr, change));
@@ -67,6 +71,8 @@ export function forgetBest(quad: Quad): void {
   quad.scale = all(0);
   quad.offset = all(0);
   quad.error = all(Infinity);
+  quad.bestStep = all(0);
+  quad.bestOrigin = all(0);
 }
 
 /**
@@ -99,9 +105,9 @@ export function polish(quad: Quad): void {
   const offset = quad.offset;
   const reach = hasOffset ? 1 : 0;
   for (let scaleSteps = -1; scaleSteps <= 1; scaleSteps++) {
-    const nearScale = scaleGrid.nearest(add(scale, all(<f32>scaleSteps * scaleGrid.unit)));
+    const nearScale = scaleGrid.nearest(add(scale, mul(all(<f32>scaleSteps), scaleGrid.units)));
     for (let offsetSteps = -reach; offsetSteps <= reach; offsetSteps++) {
-      consider(quad, nearScale, offsetGrid.nearest(add(offset, all(<f32>offsetSteps * offsetGrid.unit))));
+      consider(quad, nearScale, offsetGrid.nearest(add(offset, mul(all(<f32>offsetSteps), offsetGrid.units))));
     }
   }
 }

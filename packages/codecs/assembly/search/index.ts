@@ -5,11 +5,7 @@ import { offsetGrid, scaleGrid } from "./grid";
 import { forgetBest, sweep } from "./group-search";
 import {
   groupSize,
-  HIGH_PLANE,
-  highBits,
   highestMultiple,
-  LOW_PLANE,
-  lowBits,
   OFFSETS,
   SCALES,
   SUPER_OFFSETS,
@@ -18,7 +14,7 @@ import {
   VALUES,
   WEIGHTS,
 } from "./job";
-import { writeCodes, writePlane } from "./pack";
+import { writeCodes, writePlanes } from "./pack";
 import { loadQuad, quadAt } from "./quad";
 import { searchSuperGroup } from "./super-search";
 
@@ -79,6 +75,5 @@ export function allWithin(count: i32, least: f32, greatest: f32): bool {
 export function encode(count: i32): void {
   if (highestMultiple === 0) encodeGroups(count);
   else encodeSuperGroups(count);
-  writePlane(LOW_PLANE, count, lowBits, 0);
-  if (highBits > 0) writePlane(HIGH_PLANE, count, highBits, lowBits);
+  writePlanes(count);
 }

@@ -14,6 +14,8 @@ export const AIMS: usize = memory.data(8 * MAX_AIMS, 16);
 export const NEAREST_LEVELS: usize = memory.data(4 * 512, 16);
 export const NEAREST_CODES: usize = memory.data(4 * 512, 16);
 
+/** One byte a value. */
+export const CODES: usize = memory.data(CAPACITY, 16);
 export const LOW_PLANE: usize = memory.data(CAPACITY, 16);
 export const HIGH_PLANE: usize = memory.data(CAPACITY / 4, 16);
 /** An f32 a group. Under a super scale it is the integer that multiplies that. */

@@ -2,11 +2,13 @@
 
 import { add, all, div, mul, sub, where } from "../lanes";
 import {
-  CAPACITY,
+  CODES,
   groupSize,
+  HIGH_PLANE,
   hasTable,
   highBits,
   highestLevel,
+  LOW_PLANE,
   lowBits,
   lowestLevel,
   NEAREST_CODES,
@@ -14,9 +16,6 @@ import {
 } from "./job";
 import { Quad } from "./quad";
 import { lookUp } from "./table";
-
-/** One byte a value. */
-const CODES: usize = memory.data(CAPACITY, 16);
 
 /** Adding this leaves a small number, rounded, in the low bits of the sum. */
 const INTEGER_IN_LOW_BITS: f32 = 12582912;
@@ -60,7 +59,7 @@ export function writeCodes(quad: Quad, start: i32): void {
 }
 
 /** Fills a plane with `bits` bits of each code, from bit `shift` up, by folding eight words in half until they fit. */
-export function writePlane(plane: usize, count: i32, bits: i32, shift: i32): void {
+function writePlane(plane: usize, count: i32, bits: i32, shift: i32): void {
   if (bits === 8) {
     memory.copy(plane, CODES, count);
     return;
@@ -75,4 +74,10 @@ export function writePlane(plane: usize, count: i32, bits: i32, shift: i32): voi
     else if (bits === 2) v128.store64_lane(plane, two, 0);
     else store<i32>(plane, i32x4.extract_lane(two, 0) | (i32x4.extract_lane(two, 1) << 1));
   }
+}
+
+/** Packs the first `count` codes. */
+export function writePlanes(count: i32): void {
+  writePlane(LOW_PLANE, count, lowBits, 0);
+  if (highBits > 0) writePlane(HIGH_PLANE, count, highBits, lowBits);
 }

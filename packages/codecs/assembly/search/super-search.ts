@@ -117,15 +117,20 @@ function refitUnits(quads: i32): void {
   offsetGrid.useMultiplesOf(offsetUnit);
 }
 
-/** Leaves the units in the grids, and each group's choice in its quad. */
-export function searchSuperGroup(quads: i32): void {
+/** Leaves the units in the grids, from a search of each group by itself with `count` aims. */
+export function searchUnits(quads: i32, count: i32): void {
   scaleGrid.useAnyValue();
   offsetGrid.useAnyValue();
   for (let index = 0; index < quads; index++) {
     forgetBest(quadAt(index));
-    sweep(quadAt(index), trials);
+    sweep(quadAt(index), count);
   }
   chooseUnits(quads);
+}
+
+/** Leaves the units in the grids, and each group's choice in its quad. */
+export function searchSuperGroup(quads: i32): void {
+  searchUnits(quads, trials);
   for (let index = 0; index < quads; index++) {
     sweep(quadAt(index), trials >> 1);
     polish(quadAt(index));

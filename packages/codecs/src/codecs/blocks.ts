@@ -3,18 +3,27 @@ import type { Codec } from "../contract/codec.js";
 import { defineCodec } from "../contract/define.js";
 import { floatsFrom } from "../contract/saved-floats.js";
 import { wholeCount } from "../errors.js";
+import { MAX_FEEDBACK_COLUMNS } from "../feedback/feedback.js";
 import { OVERFLOWS } from "../floats/minifloat.js";
 import { checkChoice, checkCount } from "../options.js";
 import { checkImportance } from "../search/importance.js";
 import { decodeValues, encodeValues, storageOf } from "../values.js";
+import { feedbackCodec } from "./feedback.js";
 import type { OverflowOptions } from "./floats.js";
 
 export interface BlockOptions extends OverflowOptions {
   /** The length of a row. If given, a block never spans two rows: a length that blocks do not divide is refused. */
   readonly columns?: number;
+  /**
+   * What `train` takes. By default `importance`: a weight for each column, as in `EncodeOptions`. With `inputs`, rows
+   * that the matrix multiplies: each rounding's error is then made up for in the columns still to be rounded.
+   */
+  readonly calibration?: (typeof CALIBRATIONS)[number];
 }
 
-/** A ggml block format. Its `train` takes the importance of each column: see `EncodeOptions`. */
+const CALIBRATIONS = ["importance", "inputs"] as const;
+
+/** A ggml block format. */
 export function blockCodec(
   format: BlockFormat | DecodeOnlyFormat,
   options: BlockOptions,
@@ -23,6 +32,9 @@ export function blockCodec(
   const { blockValues } = storageOf(format);
   const columns = checkCount(format, "columns", options.columns ?? blockValues);
   wholeCount(format, columns, blockValues, "values");
+  if (checkChoice(format, "calibration", options.calibration ?? "importance", CALIBRATIONS) === "inputs") {
+    return feedbackCodec(format, checkCount(format, "columns", options.columns, MAX_FEEDBACK_COLUMNS), overflow);
+  }
   const stateOf = (importance: Float32Array): { importance?: Float32Array } => {
     checkImportance(format, importance);
     return { importance: new Float32Array(importance) };

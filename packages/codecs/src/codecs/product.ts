@@ -1,8 +1,8 @@
+import { backendSlot } from "../compute/backend.js";
 import type { CodecDefinition } from "../contract/codec.js";
 import { CodecError, checkCodes, wholeCount } from "../errors.js";
 import { badOption, checkChoice, checkCount } from "../options.js";
 import { assignOnCpu } from "../pq/assign-cpu.js";
-import { backendSlot } from "../pq/backend.js";
 import type { Codebooks, Shape } from "../pq/codebooks.js";
 import { trainCodebooks } from "../pq/k-means.js";
 import { restoreCodebooks, type StoredCodebooks, saveCodebooks } from "../pq/saved.js";

@@ -1,13 +1,10 @@
 /// <reference types="@webgpu/types" />
+import { dispatch, pipelineOf } from "../compute/shader.js";
 import { type Assignment, batchesOf, type Shape } from "./codebooks.js";
 
 const WORKGROUP = 64;
 /** Well within the default limits on a binding and on workgroups, even at one value a code. */
 const BATCH_VALUES = 2 ** 21;
-
-// Spelt out, since Dawn in Node defines no global for them.
-const USAGE = { mapRead: 0x1, copySource: 0x4, copyTarget: 0x8, storage: 0x80 };
-const MAP_READ = 0x1;
 
 /** One invocation for each part of each vector. */
 function shaderFor({ subspaces, width, centroids }: Shape): string {
@@ -38,45 +35,22 @@ fn main(@builtin(global_invocation_id) id: vec3u) {
 }`;
 }
 
-async function assignBatch(
-  device: GPUDevice,
-  pipeline: GPUComputePipeline,
-  inputs: readonly Float32Array[],
-  codes: Uint8Array,
-): Promise<void> {
-  const uploads = inputs.map((values) =>
-    device.createBuffer({ size: values.byteLength, usage: USAGE.storage | USAGE.copyTarget }),
-  );
-  const size = 4 * codes.length;
-  const output = device.createBuffer({ size, usage: USAGE.storage | USAGE.copySource });
-  const readBack = device.createBuffer({ size, usage: USAGE.mapRead | USAGE.copyTarget });
-  try {
-    for (const [index, values] of inputs.entries())
-      device.queue.writeBuffer(uploads[index], 0, values as Float32Array<ArrayBuffer>);
-    const entries = [...uploads, output].map((buffer, binding) => ({ binding, resource: { buffer } }));
-    const commands = device.createCommandEncoder();
-    const pass = commands.beginComputePass();
-    pass.setPipeline(pipeline);
-    pass.setBindGroup(0, device.createBindGroup({ layout: pipeline.getBindGroupLayout(0), entries }));
-    pass.dispatchWorkgroups(Math.ceil(codes.length / WORKGROUP));
-    pass.end();
-    commands.copyBufferToBuffer(output, 0, readBack, 0, size);
-    device.queue.submit([commands.finish()]);
-    await readBack.mapAsync(MAP_READ);
-    codes.set(new Uint32Array(readBack.getMappedRange()));
-  } finally {
-    for (const buffer of [...uploads, output, readBack]) buffer.destroy();
-  }
-}
-
 export async function assignOnGpu(context: { readonly device: unknown }, assignment: Assignment): Promise<Uint8Array> {
   const device = context.device as GPUDevice;
   const { vectors, codebooks } = assignment;
-  const module = device.createShaderModule({ code: shaderFor(codebooks) });
-  const pipeline = await device.createComputePipelineAsync({ layout: "auto", compute: { module } });
+  const pipeline = await pipelineOf(device, shaderFor(codebooks));
   const codes = new Uint8Array(vectors.length / codebooks.width);
   for (const batch of batchesOf(assignment, codes, BATCH_VALUES)) {
-    await assignBatch(device, pipeline, [batch.vectors, codebooks.values], batch.codes);
+    const { length } = batch.codes;
+    const keep = (output: ArrayBuffer): void => batch.codes.set(new Uint32Array(output));
+    await dispatch(
+      device,
+      pipeline,
+      [Math.ceil(length / WORKGROUP), 1],
+      [batch.vectors, codebooks.values],
+      4 * length,
+      keep,
+    );
   }
   return codes;
 }

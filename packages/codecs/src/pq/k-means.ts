@@ -1,6 +1,6 @@
+import type { ComputeBackend } from "../compute/backend.js";
 import { assignOnCpu } from "./assign-cpu.js";
 import { assignOnGpu } from "./assign-gpu.js";
-import type { ComputeBackend } from "./backend.js";
 import { type Codebooks, type Shape, squaredDistance } from "./codebooks.js";
 import { compacted, type StoredCodebooks } from "./saved.js";
 

@@ -3,11 +3,12 @@ import type { BlockDescription } from "../blocks/description.js";
 import { fromPlanes } from "../blocks/repack.js";
 import { notFinite, outOfRange, wholeCount } from "../errors.js";
 import { BF16, E4M3, encodeMinifloat, F16, type Overflow } from "../floats/minifloat.js";
+import { type Exports, wasmBytes } from "../generated/search.js";
 import type { Layout, Planes } from "../layout/layout.js";
 import { emptyPlanes } from "../layout/planes.js";
 import { repeatWeights, weightsOf } from "./importance.js";
 import { Machine } from "./machine.js";
-import { aimsOf, rangeOf, settingsOf } from "./settings.js";
+import { rangeOf, settingsOf } from "./settings.js";
 
 export interface EncodeOptions {
   /**
@@ -19,10 +20,10 @@ export interface EncodeOptions {
   readonly overflow?: Overflow;
 }
 
-let shared: Machine | undefined;
+let shared: Machine<Exports> | undefined;
 
 /** Fills `planes` with what the machine has just found. */
-function readPlanes(machine: Machine, layout: Layout, planes: Planes): void {
+export function readPlanes(machine: Machine, layout: Layout, planes: Planes): void {
   const { groupScales, groupOffsets, superScales, superOffsets } = planes;
   planes.low.set(machine.words("LOW_PLANE", planes.low.length));
   planes.high.set(machine.words("HIGH_PLANE", planes.high.length));
@@ -52,9 +53,16 @@ function readPlanes(machine: Machine, layout: Layout, planes: Planes): void {
 }
 
 /** Clamps `values`, which start at position `start` of the input, or refuses the first that does not fit. */
-function confine(format: string, values: Float32Array, start: number, range: number[], overflow?: Overflow): void {
+export function confine(
+  format: string,
+  values: Float32Array,
+  start: number,
+  range: number[],
+  overflow?: Overflow,
+): void {
   const [least, greatest] = range;
-  for (const [index, value] of values.entries()) {
+  for (let index = 0; index < values.length; index++) {
+    const value = values[index];
     if (value >= least && value <= greatest) continue;
     if (!Number.isFinite(value)) throw notFinite(format, value, start + index);
     const limit = value < 0 ? least : greatest;
@@ -75,13 +83,9 @@ export function encodeBlocks(
   const weights = options.importance && weightsOf(format, options.importance, values.length);
   const settings = settingsOf(description, weights !== undefined);
   const range = rangeOf(settings);
-  shared ??= new Machine();
+  shared ??= new Machine(wasmBytes());
   const machine = shared;
-  machine.configure(
-    settings,
-    aimsOf(description, settings),
-    layout.codes.kind === "table" ? layout.codes.table : undefined,
-  );
+  machine.configure(description, settings);
 
   let planes = emptyPlanes(layout, Math.min(machine.capacity, values.length));
   for (let start = 0; start < values.length; start += machine.capacity) {

@@ -1,5 +1,5 @@
-import { wasmBytes } from "../generated/search.js";
-import type { Settings } from "./settings.js";
+import type { BlockDescription } from "../blocks/description.js";
+import { aimsOf, type Settings } from "./settings.js";
 
 type Region =
   | "VALUES"
@@ -7,6 +7,7 @@ type Region =
   | "AIMS"
   | "NEAREST_LEVELS"
   | "NEAREST_CODES"
+  | "CODES"
   | "LOW_PLANE"
   | "HIGH_PLANE"
   | "SCALES"
@@ -16,15 +17,18 @@ type Region =
 
 interface Exports extends Record<Region | "CAPACITY" | keyof Settings, WebAssembly.Global> {
   readonly memory: WebAssembly.Memory;
-  allWithin(count: number, least: number, greatest: number): number;
-  encode(count: number): void;
 }
 
-/** The compiled search in `assembly/search`, and typed views of its buffers. */
-export class Machine {
-  readonly wasm = new WebAssembly.Instance(new WebAssembly.Module(wasmBytes())).exports as unknown as Exports;
-  readonly capacity: number = this.wasm.CAPACITY.value;
+/** A module that holds the search in `assembly/search`, and typed views of its buffers. */
+export class Machine<Own = unknown> {
+  readonly wasm: Exports & Own;
+  readonly capacity: number;
   #table?: readonly number[];
+
+  constructor(bytes: Uint8Array<ArrayBuffer>) {
+    this.wasm = new WebAssembly.Instance(new WebAssembly.Module(bytes)).exports as unknown as Exports & Own;
+    this.capacity = this.wasm.CAPACITY.value;
+  }
 
   floats(region: Region, length: number): Float32Array {
     return new Float32Array(this.wasm.memory.buffer, this.wasm[region].value, length);
@@ -34,10 +38,12 @@ export class Machine {
     return new Uint32Array(this.wasm.memory.buffer, this.wasm[region].value, length);
   }
 
-  configure(settings: Settings, aims: readonly number[], table?: readonly number[]): void {
+  configure(description: BlockDescription, settings: Settings): void {
+    const { codes } = description.layout;
+    const aims = aimsOf(description, settings);
     for (const [name, value] of Object.entries(settings)) this.wasm[name as keyof Settings].value = Number(value);
     this.floats("AIMS", aims.length).set(aims);
-    if (table && table !== this.#table) this.#loadTable(table);
+    if (codes.kind === "table" && codes.table !== this.#table) this.#loadTable(codes.table);
   }
 
   /** Levels are integers, so the nearest one changes only at a multiple of a half. */

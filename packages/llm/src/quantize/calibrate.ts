@@ -1,5 +1,6 @@
 import { isOp } from "@plumbline/ir";
 import { LlmError } from "../base/errors.js";
+import { unpacked } from "../checkpoint/build.js";
 import { chunksOf, tokenizeText } from "../compare/chunks.js";
 import { readText } from "../text/read.js";
 import type { Trials } from "./trials.js";
@@ -15,7 +16,7 @@ const INVENTED = { count: 8, tokens: 128 };
 /** Runs of token ids, each read from an empty context. */
 export type Passages = readonly (readonly number[])[];
 
-/** For each matrix that multiplies something, how much an error in each column matters. */
+/** For each matrix that multiplies something, how much an error in each column matters: for all its rows, or expert by expert. */
 export type Importance = ReadonlyMap<string, Float32Array>;
 
 /** At most `count` of the items, evenly spread. */
@@ -62,28 +63,32 @@ function addSquares(sums: Float64Array, rows: Float32Array): void {
   }
 }
 
-function floored(sums: Float64Array): Float32Array {
+export function floored(sums: Float32Array | Float64Array): Float32Array {
   const median = sums.toSorted()[sums.length >> 1];
   return Float32Array.from(sums, (sum) => sum + FLOOR * median);
 }
 
 /** Runs the model, and takes the squares of what each matrix multiplies. */
 export async function importanceOf(trials: Trials, passages: Passages): Promise<Importance> {
-  const { signal, onProgress } = trials.options;
+  const { signal } = trials.options;
+  const { stored } = trials.checkpoint;
   const matmuls = trials.graph.nodes.filter((node) => isOp(node, "linear", "lm_head"));
   const sums = new Map(matmuls.map(({ inputs, weight }) => [inputs[0], new Float64Array(weight.columns)]));
   const read = [...sums.keys()];
-  const total = passages.flat().length;
-  let loaded = 0;
-  onProgress?.({ phase: "calibrate", loaded, total });
   await trials.run({ outputs: read }, async (engine) => {
     for (const passage of passages) {
-      for await (const { rows, values } of engine.evaluate(passage, { read, chunk: STEP_ROWS, signal })) {
+      for await (const { values } of engine.evaluate(passage, { read, chunk: STEP_ROWS, signal })) {
         for (const [name, sum] of sums) addSquares(sum, values[name]);
-        loaded += rows;
-        onProgress?.({ phase: "calibrate", loaded, total });
       }
     }
   });
-  return new Map(matmuls.map(({ inputs, weight }) => [weight.name, floored(sums.get(inputs[0]) as Float64Array)]));
+  const importance = new Map(
+    matmuls.map(({ inputs, weight }) => [weight.name, floored(sums.get(inputs[0]) as Float64Array)]),
+  );
+  // The parts of a fused matrix all multiply the same input.
+  for (const tensor of stored.tensors.values()) {
+    const shared = importance.get(unpacked(tensor, stored)[0]?.name);
+    if (shared) importance.set(tensor.name, shared);
+  }
+  return importance;
 }

@@ -4,13 +4,15 @@ import { readGgufHeader } from "../formats/gguf/header.js";
 import type { MetadataValues, ShapedTensor } from "../formats/gguf/writer.js";
 import type { Tensor } from "../formats/tensor.js";
 import { readText } from "../text/read.js";
-import { asGguf } from "./to-gguf.js";
+import { arranged, asGguf } from "./to-gguf.js";
 import { textMetadata } from "./vocabulary.js";
 
 /** A model as a GGUF holds it, with each tensor still in its stored format. */
 export interface Contents {
   readonly metadata: MetadataValues;
   readonly tensors: readonly ShapedTensor[];
+  /** Puts the rows of one of the checkpoint's own tensors, in any format, in the order that the GGUF has. */
+  arrange(stored: Tensor): Tensor;
 }
 
 /** What was true only of the files that are read. */
@@ -24,7 +26,11 @@ export function contentsOf(stored: StoredModel, warn: (message: string) => void)
 async function copied({ files, family }: StoredModel): Promise<Contents> {
   const { metadata, tensors } = standardGguf(await Promise.all(files.map(readGgufHeader)), family);
   const keys = metadata.keys().filter((key) => !STALE_KEYS.test(key));
-  return { metadata: Object.fromEntries(keys.map((key) => [key, metadata.copy(key)])), tensors };
+  return {
+    metadata: Object.fromEntries(keys.map((key) => [key, metadata.copy(key)])),
+    tensors,
+    arrange: (tensor) => tensor,
+  };
 }
 
 async function converted(stored: StoredModel, warn: (message: string) => void): Promise<Contents> {
@@ -36,5 +42,6 @@ async function converted(stored: StoredModel, warn: (message: string) => void): 
       ...textMetadata(await readText(stored.text, true), vocabulary, warn, stored.family.gguf.tokenizer),
     },
     tensors,
+    arrange: (tensor) => arranged(tensor, stored),
   };
 }

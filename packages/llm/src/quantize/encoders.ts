@@ -1,10 +1,11 @@
 import { Worker } from "node:worker_threads";
+import type { Fit, Product } from "@plumbline/codecs/internal";
 import type { WeightFormat } from "@plumbline/ir";
 import { isQuantized } from "@plumbline/vocab/internal";
 import { LlmError } from "../base/errors.js";
 import { rowRuns, type Tensor, tensorBytes } from "../formats/tensor.js";
 import { workerSource } from "./generated/worker.js";
-import type { Job, Reply } from "./worker.js";
+import type { Job, Reply, Task } from "./worker.js";
 
 interface Waiting {
   resolve(reply: Reply): void;
@@ -15,6 +16,20 @@ interface Thread {
   readonly worker: Worker;
   /** Its unanswered jobs, oldest first. */
   readonly waiting: Waiting[];
+}
+
+type Run = [firstRow: number, rowCount: number];
+
+/** As many as the encoder takes at once. */
+const FEEDBACK_ROWS = 128;
+
+/** Cuts rows at each multiple of `size`. */
+function cut([firstRow, rowCount]: Run, size: number): Run[] {
+  const runs: Run[] = [];
+  for (let row = firstRow, end = firstRow + rowCount; row < end; row += runs[runs.length - 1][1]) {
+    runs.push([row, Math.min(size - (row % size), end - row)]);
+  }
+  return runs;
 }
 
 /** Encodes rows on worker threads, which start as they are needed. */
@@ -30,18 +45,44 @@ export class Encoders {
   /** The tensor in another format, encoded as it is read. Blocks that are already in that format are kept. */
   encoded<Source extends Tensor>(source: Source, format: WeightFormat, importance?: Float32Array): Source {
     if (format === source.format && isQuantized(format)) return source;
+    const { rows, columns } = source;
+    const rowsEach = importance ? rows / (importance.length / columns) : rows;
     const read = async (firstRow: number, rowCount: number): Promise<Uint8Array> => {
       const result = new Uint8Array(tensorBytes({ ...source, format, rows: rowCount }));
-      const encodeRun = async ([first, count]: [number, number]): Promise<void> => {
-        const bytes = await source.read(first, count);
-        const reply = await this.#run({ bytes, from: source.format, to: format, columns: source.columns, importance });
-        if ("problem" in reply) throw refusal(source, format, first, reply);
-        result.set(reply.bytes, tensorBytes({ ...source, format, rows: first - firstRow }));
+      const encodeRun = async ([first, count]: Run): Promise<void> => {
+        const start = Math.floor(first / rowsEach) * columns;
+        const bytes = await this.#encode(source, format, [first, count], {
+          importance: importance?.slice(start, start + columns),
+        });
+        result.set(bytes, tensorBytes({ ...source, format, rows: first - firstRow }));
       };
-      await Promise.all([...rowRuns(source, firstRow, rowCount)].map(encodeRun));
+      const runs = cut([firstRow, rowCount], rowsEach).flatMap((run) => [...rowRuns(source, ...run)]);
+      await Promise.all(runs.map(encodeRun));
       return result;
     };
     return { ...source, format, read };
+  }
+
+  /** Encodes some rows with error feedback, and hands over a run of them at a time, in any order. */
+  async encodeWithFeedback(
+    source: Tensor,
+    format: WeightFormat,
+    { feedback, pull }: Fit,
+    rows: Run,
+    take: (firstRow: number, rowCount: number, bytes: Uint8Array) => void,
+  ): Promise<void> {
+    const runs = cut(rows, rows[1] >= this.limit * FEEDBACK_ROWS ? FEEDBACK_ROWS : FEEDBACK_ROWS / 4).reverse();
+    const work = async (): Promise<void> => {
+      for (let run = runs.pop(); run; run = runs.pop()) {
+        const fit = { feedback, pull: pull?.subarray((run[0] - rows[0]) * source.columns) };
+        take(...run, await this.#encode(source, format, run, { fit }));
+      }
+    };
+    await Promise.all(Array.from({ length: 2 * this.limit }, work));
+  }
+
+  async addProduct(product: Product): Promise<void> {
+    await this.#run({ product });
   }
 
   async close(): Promise<void> {
@@ -49,13 +90,25 @@ export class Encoders {
     await Promise.all(this.#threads.map(({ worker }) => worker.terminate()));
   }
 
-  #run(job: Job): Promise<Reply> {
+  async #encode(
+    source: Tensor,
+    to: WeightFormat,
+    run: Run,
+    guide: Pick<Job, "importance" | "fit">,
+  ): Promise<Uint8Array> {
+    const bytes = await source.read(...run);
+    const reply = await this.#run({ bytes, from: source.format, to, columns: source.columns, ...guide });
+    if ("problem" in reply) throw refusal(source, to, run[0], reply);
+    return reply.bytes;
+  }
+
+  #run(task: Task): Promise<Reply> {
     this.signal?.throwIfAborted();
     if (this.#stopped) throw this.#stopped.reason;
     const { worker, waiting } = this.#leastBusy();
     return new Promise((resolve, reject) => {
       waiting.push({ resolve, reject });
-      worker.postMessage(job, [job.bytes.buffer as ArrayBuffer]);
+      worker.postMessage(task, "bytes" in task ? [task.bytes.buffer as ArrayBuffer] : []);
     });
   }
 

@@ -4,7 +4,7 @@ import { LlmError, quote } from "../base/errors.js";
 import type { Formats } from "./assign.js";
 import { MIXES, type Mix } from "./mixes.js";
 
-/** `download` and `quantize` count bytes; `calibrate` counts tokens, and `measure` runs of the model. */
+/** `download` and `quantize` count bytes; `calibrate` counts tokens, in proportion to the layers done, and `measure` runs of the model. */
 export interface QuantizeProgress {
   readonly phase: "download" | "calibrate" | "measure" | "quantize";
   readonly loaded: number;
@@ -22,10 +22,12 @@ export interface QuantizeOptions {
   readonly maxBytes?: number;
   /** Formats by pattern: whole parts of a matrix's name, with `*` for anything. A later pattern wins. */
   readonly overrides?: Readonly<Record<string, string>>;
-  /** Text to run the model on, to learn which columns matter. */
+  /** Text to run the model on. Each matrix is then rounded so that its outputs on such text change least. */
   readonly calibration?: string;
   /** The most tokens of that text that are used; 8,192 by default. */
   readonly calibrationTokens?: number;
+  /** In place of `calibration`: the bytes of an importance matrix that `llama-imatrix` wrote, as a GGUF or a `.dat`. */
+  readonly imatrix?: Uint8Array;
   /** Chooses the formats and reports them, but writes nothing. */
   readonly dryRun?: boolean;
   /** By default, one for each core. */
@@ -50,6 +52,7 @@ const RULES: Record<keyof QuantizeOptions, Rule> = {
   overrides: ofType("object"),
   calibration: ofType("string"),
   calibrationTokens: integer(1),
+  imatrix: { expected: "a Uint8Array", accepts: (value) => value instanceof Uint8Array },
   dryRun: BOOLEAN,
   threads: integer(1, MAX_THREADS),
   backend: oneOf("auto", "gpu", "cpu", "reference"),
@@ -75,6 +78,10 @@ export function readOptions(options: QuantizeOptions): { mix: Mix; overrides: Fo
   }
   if (maxBytes !== undefined && (type !== undefined || pure)) {
     throw new LlmError("bad-option", "Both a type and a size are given; a size chooses the types.", "leave one out.");
+  }
+  if (options.imatrix && options.calibration !== undefined) {
+    const problem = "Both a text to calibrate on and an importance matrix are given.";
+    throw new LlmError("bad-option", problem, "leave out the importance matrix: the text gives a better model.");
   }
   const mix: Mix = MIXES[named("The type", type ?? "q4_k_m", TYPES)];
   return {

@@ -12,6 +12,7 @@ import { DEFAULT_MODEL } from "../runtime/load.js";
 import { type Formats, fitting, isMatrix, mixFormats, overriddenFormats, remarksOn } from "./assign.js";
 import { type Contents, contentsOf } from "./contents.js";
 import { Encoders } from "./encoders.js";
+import { readImatrix } from "./imatrix.js";
 import { type GgufFormat, MIXES, type Mix } from "./mixes.js";
 import { type QuantizeOptions, readOptions } from "./options.js";
 import { checkOutput, writeOutput } from "./output.js";
@@ -31,7 +32,7 @@ export interface QuantizeResult {
   readonly bytes: number;
   readonly sourceBytes: number;
   readonly bitsPerWeight: number;
-  /** How many tokens the model was run on to weigh its columns; 0 if it was not. */
+  /** How many tokens the model was run on to guide the rounding; 0 if it was not. */
   readonly calibrationTokens: number;
   readonly tensors: readonly QuantizedTensor[];
   /** What `onNotice` heard. */
@@ -98,14 +99,20 @@ async function quantizeCheckpoint(
   for (const { name } of unfit) asked.set(name, "q8_0");
   const budget = maxBytes === undefined ? undefined : budgetOf(contents, asked, maxBytes);
   for (const remark of remarksOn(matrices, asked)) onNotice(remark);
+  const importance = options.imatrix && (await readImatrix(options.imatrix, matrices, onNotice));
 
   const runsModel = budget !== undefined || (options.calibration !== undefined && !dryRun);
   if (runsModel || !dryRun) await checkpoint.prepare();
-  const findings = runsModel ? await study(checkpoint, encoders, options, budget) : undefined;
+  const fitted: Formats = new Map(matrices.map((matrix) => [matrix.name, formatOf(matrix, asked)]));
+  const findings = runsModel
+    ? await study(checkpoint, encoders, options, { formats: fitted, budget, importance })
+    : undefined;
   const formats = new Map([...asked, ...(findings?.formats ?? [])]);
-  const tensors = contents.tensors.map((tensor) =>
-    encoders.encoded(tensor, formatOf(tensor, formats), findings?.importance.get(tensor.name)),
-  );
+  const tensors = contents.tensors.map((tensor): ShapedTensor => {
+    const rounded = findings?.rounded.get(tensor.name);
+    if (rounded) return { ...contents.arrange(rounded), shape: tensor.shape };
+    return encoders.encoded(tensor, formatOf(tensor, formats), importance?.get(tensor.name));
+  });
   const metadata = described(contents, budget ? commonestType(tensors) : mix.fileType);
 
   const total = sum(tensors.map(tensorBytes));

@@ -97,6 +97,12 @@ export class Sensitivity {
     return offers;
   }
 
+  /** A sample of rows mixes experts, so those are measured with none. */
+  #importanceOf({ name, columns }: Tensor): Float32Array | undefined {
+    const importance = this.importance.get(name);
+    return importance?.length === columns ? importance : undefined;
+  }
+
   #groups(matrices: readonly Tensor[]): Tensor[][] {
     const groups = new Map<string, Tensor[]>();
     for (const matrix of matrices) {
@@ -109,7 +115,7 @@ export class Sensitivity {
   async #errors(matrix: Tensor): Promise<Map<WeightFormat, number>> {
     const sample = await sampleOf(matrix);
     const values = await readValues(sample, 0, sample.rows);
-    const importance = this.importance.get(matrix.name);
+    const importance = this.#importanceOf(matrix);
     const errorOf = async (format: WeightFormat): Promise<[WeightFormat, number]> => {
       const bytes = await this.encoders.encoded(sample, format, importance).read(0, sample.rows);
       return [format, relativeError(values, decodeValues(format, bytes), importance)];
@@ -121,7 +127,7 @@ export class Sensitivity {
     const { tensors, checkpoint } = this.trials;
     const rounded = group.flatMap((matrix) =>
       unpacked(matrix, checkpoint.stored).map(({ name }) =>
-        this.encoders.encoded(tensors.get(name) as Tensor, PROBE, this.importance.get(matrix.name)),
+        this.encoders.encoded(tensors.get(name) as Tensor, PROBE, this.#importanceOf(matrix)),
       ),
     );
     const mean = new Mean();

@@ -1,12 +1,12 @@
 import { Executor } from "@plumbline/executor";
-import { unpacked } from "../checkpoint/build.js";
 import type { Checkpoint } from "../checkpoint/checkpoint.js";
 import type { Tensor } from "../formats/tensor.js";
 import type { Formats } from "./assign.js";
 import { spend } from "./budget.js";
-import { type Importance, importanceOf, inventedPassages, passagesOf } from "./calibrate.js";
+import { type Importance, importanceOf, inventedPassages, passagesOf, spread } from "./calibrate.js";
 import type { Encoders } from "./encoders.js";
 import type { QuantizeOptions } from "./options.js";
+import { roundedByLayers } from "./rounding.js";
 import { Sensitivity } from "./sensitivity.js";
 import { Trials } from "./trials.js";
 
@@ -16,40 +16,50 @@ export interface Budget {
   readonly bytes: number;
 }
 
+export interface Questions {
+  /** Those that are settled, and that fit. */
+  readonly formats: Formats;
+  readonly budget?: Budget;
+  /** From a file. With it, the model runs only to spend the budget. */
+  readonly importance?: Importance;
+}
+
 export interface Findings {
-  readonly importance: Importance;
   /** For the budget's matrices. */
   readonly formats: Formats;
-  /** How many tokens the importance rests on. */
+  /** The checkpoint's matrices that have been rounded with error feedback. */
+  readonly rounded: ReadonlyMap<string, Tensor>;
+  /** How many tokens the rounding rests on, or would after a dry run. */
   readonly tokens: number;
 }
 
-/** Runs the model to learn which columns matter and, given a budget, which matrices do. */
+/** Passages that show well enough which columns matter, to compare formats by. */
+const WEIGHED = 2;
+
+/** Runs the model to learn, given a budget, which matrices matter; and then to round them. */
 export async function study(
   checkpoint: Checkpoint,
   encoders: Encoders,
   options: QuantizeOptions,
-  budget?: Budget,
+  { formats: settled, budget, importance }: Questions,
 ): Promise<Findings> {
-  const { calibration, calibrationTokens, backend, onNotice } = options;
+  const { calibration, calibrationTokens, backend, dryRun, onNotice } = options;
   const executor = await Executor.create({ backend, onNotice });
   try {
     const trials = new Trials(checkpoint, executor, options);
     const passages = await (calibration === undefined
       ? inventedPassages(trials)
       : passagesOf(trials, calibration, calibrationTokens));
-    const importance = new Map(await importanceOf(trials, passages));
-    // The parts of a fused matrix all multiply the same input.
-    for (const tensor of checkpoint.stored.tensors.values()) {
-      const shared = importance.get(unpacked(tensor, checkpoint.stored)[0]?.name);
-      if (shared) importance.set(tensor.name, shared);
+    const formats: Formats = new Map();
+    if (budget) {
+      const weights = importance ?? (await importanceOf(trials, spread(passages, WEIGHED)));
+      const offers = await new Sensitivity(trials, encoders, weights, passages).offers(budget.matrices);
+      const taken = spend([...offers.values()], budget.bytes);
+      for (const [index, name] of [...offers.keys()].entries()) formats.set(name, taken[index].format);
     }
-    const findings = { importance, formats: new Map(), tokens: passages.flat().length };
-    if (!budget) return findings;
-
-    const offers = await new Sensitivity(trials, encoders, importance, passages).offers(budget.matrices);
-    const taken = spend([...offers.values()], budget.bytes);
-    return { ...findings, formats: new Map([...offers.keys()].map((name, index) => [name, taken[index].format])) };
+    const all = new Map([...settled, ...formats]);
+    const rounded = dryRun || importance ? new Map() : await roundedByLayers(trials, encoders, passages, all);
+    return { formats, rounded, tokens: importance ? 0 : passages.flat().length };
   } finally {
     await executor.dispose();
   }

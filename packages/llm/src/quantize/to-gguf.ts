@@ -2,12 +2,16 @@
 import type { StoredModel } from "../checkpoint/checkpoint.js";
 import { type MetadataValues, plainValue, type ShapedTensor } from "../formats/gguf/writer.js";
 import { inexpressible, Settings } from "../formats/settings.js";
-import { vectorOf } from "../formats/tensor.js";
+import { type Tensor, vectorOf } from "../formats/tensor.js";
 import { type LayerSpec, layerOf } from "../models/parts/config.js";
 import { expertKeys, expertsShape } from "../models/parts/experts.js";
 import { epsilonKeyOf, ROPE_TENSORS, type RopeTensors, readGgufConfig } from "../models/parts/from-gguf.js";
 import { reorderedPairs } from "../models/parts/pairs.js";
 import { type RopeSettings, ropeOf, yarnMagnitude } from "../models/parts/rope.js";
+
+export function arranged(tensor: Tensor, { family, config }: StoredModel): Tensor {
+  return family.rope?.pairing === "adjacent" ? reorderedPairs(tensor, config, true) : tensor;
+}
 
 export function asGguf(stored: StoredModel): { metadata: MetadataValues; tensors: ShapedTensor[] } {
   const { family, config, tensors } = stored;
@@ -42,7 +46,7 @@ export function asGguf(stored: StoredModel): { metadata: MetadataValues; tensors
 
   const shaped = all.map((tensor) => {
     const shape = expertsShape(tensor, config) ?? family.gguf.shape?.(tensor, config);
-    return { ...(family.rope?.pairing === "adjacent" ? reorderedPairs(tensor, config, true) : tensor), shape };
+    return { ...arranged(tensor, stored), shape };
   });
   const prefixed = Object.entries(own).map(([key, value]) => [`${architecture}.${key}`, value]);
   return {

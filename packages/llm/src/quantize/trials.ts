@@ -3,7 +3,7 @@ import type { Graph } from "@plumbline/ir";
 import { buildModel } from "../checkpoint/build.js";
 import type { Checkpoint } from "../checkpoint/checkpoint.js";
 import { CHUNK_TOKENS } from "../compare/chunks.js";
-import type { Tensor } from "../formats/tensor.js";
+import type { Tensor, Tensors } from "../formats/tensor.js";
 import type { QuantizeOptions } from "./options.js";
 
 export interface Trial {
@@ -12,6 +12,9 @@ export interface Trial {
   /** Values to make readable, beside the logits. */
   readonly outputs?: readonly string[];
 }
+
+/** By name, a value's rows for every token of some passages. */
+export type Values = ReadonlyMap<string, Float32Array>;
 
 /** Runs a checkpoint, as it is or with changes, with no rounding but that of its weights. */
 export class Trials {
@@ -23,7 +26,7 @@ export class Trials {
 
   constructor(
     readonly checkpoint: Checkpoint,
-    private readonly executor: Executor,
+    readonly executor: Executor,
     readonly options: Pick<QuantizeOptions, "threads" | "signal" | "onProgress">,
   ) {
     const { config, weights, read } = checkpoint;
@@ -42,8 +45,38 @@ export class Trials {
     const tensors = new Map([...this.tensors, ...changed.map((tensor) => [tensor.name, tensor] as const)]);
     const weights = new Map([...tensors].map(([name, { read: _, ...weight }]) => [name, weight]));
     const { graph } = buildModel({ ...checkpoint, weights }, context);
+    return this.#use({ ...graph, outputs: [...graph.outputs, ...outputs] }, tensors, use);
+  }
+
+  /** The outputs of a part of the graph, which receives some of the `known` values. */
+  async values(graph: Graph, passages: readonly (readonly number[])[], known: Values): Promise<Values> {
+    const tokens = passages.flat().length;
+    const outputs = graph.nodes.filter(({ name }) => graph.outputs.includes(name));
+    const received = graph.nodes.filter(({ name }) => known.has(name));
+    const found = new Map(outputs.map(({ name, width }) => [name, new Float32Array(tokens * width)]));
+    if (outputs.length === 0) return found;
+    return this.#use(graph, this.tensors, async (engine) => {
+      let row = 0;
+      for (const passage of passages) {
+        const inputs = Object.fromEntries(
+          received.map(({ name, width }) => [
+            name,
+            known.get(name)?.subarray(row * width, (row + passage.length) * width) as Float32Array,
+          ]),
+        );
+        for await (const { rows, values } of engine.evaluate(passage, { inputs, signal: this.options.signal })) {
+          for (const { name, width } of outputs) found.get(name)?.set(values[name], row * width);
+          row += rows;
+        }
+      }
+      return found;
+    });
+  }
+
+  async #use<Result>(graph: Graph, tensors: Tensors, use: (engine: Engine) => Promise<Result>): Promise<Result> {
+    const { context } = this;
     const engine = await this.executor.load(
-      { ...graph, outputs: [...graph.outputs, ...outputs] },
+      graph,
       ({ name }, firstRow, rowCount) => (tensors.get(name) as Tensor).read(firstRow, rowCount),
       { numerics: "exact", context, threads: this.options.threads, signal: this.options.signal },
     );

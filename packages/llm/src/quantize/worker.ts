@@ -1,6 +1,7 @@
 // What each encoding thread runs. `npm run generate` bundles it into the string that `Encoders` starts.
 import { parentPort } from "node:worker_threads";
 import { CodecError, decodeValues, encodeValues, getCodec, loadCodebooks } from "@plumbline/codecs";
+import { addProduct, encodeWithFeedback, type Fit, type Product } from "@plumbline/codecs/internal";
 import type { WeightFormat } from "@plumbline/ir";
 import type { BlockFormat } from "@plumbline/vocab/internal";
 import { problemOf } from "../base/errors.js";
@@ -13,7 +14,12 @@ export interface Job {
   readonly to: WeightFormat;
   readonly columns: number;
   readonly importance?: Float32Array;
+  /** For a block format, in place of importance. */
+  readonly fit?: Fit;
 }
+
+/** A product's matrices are in shared memory, so its reply is empty. */
+export type Task = Job | { readonly product: Product };
 
 /** `index` counts the job's values. */
 export type Reply = { readonly bytes: Uint8Array } | { readonly problem: string; readonly index: number };
@@ -29,7 +35,8 @@ function finiteFloats(values: Float32Array): Uint8Array {
   throw new CodecError("f32", "not-finite", `found ${values[index]}.`, "give finite values.", { index });
 }
 
-async function encoderFor({ to, columns, importance }: Job): Promise<Encode> {
+async function encoderFor({ to, columns, importance, fit }: Job): Promise<Encode> {
+  if (fit) return (values) => encodeWithFeedback(to as BlockFormat, values, fit);
   if (to === "f32") return finiteFloats;
   if (to === "f16" || to === "bf16") return (values) => encodeValues(to, values, { overflow: "error" });
   const codec = getCodec(to as BlockFormat, { columns });
@@ -43,7 +50,7 @@ async function answer(job: Job): Promise<Reply> {
   const encode = await encoderFor(job);
   const [fromRow, toRow] = [from, to].map((format) => tensorBytes({ format, rows: 1, columns }));
   const rows = bytes.length / fromRow;
-  const step = Math.ceil(PIECE_VALUES / columns);
+  const step = job.fit ? rows : Math.ceil(PIECE_VALUES / columns);
   const result = new Uint8Array(rows * toRow);
   for (let row = 0; row < rows; row += step) {
     const values = decodeValues(from, bytes.subarray(row * fromRow, (row + step) * fromRow));
@@ -57,7 +64,8 @@ async function answer(job: Job): Promise<Reply> {
   return { bytes: result };
 }
 
-parentPort?.on("message", async (job: Job) => {
-  const reply = await answer(job);
+parentPort?.on("message", async (task: Task) => {
+  if ("product" in task) addProduct(task.product);
+  const reply = "product" in task ? { bytes: new Uint8Array() } : await answer(task);
   parentPort?.postMessage(reply, "bytes" in reply ? [reply.bytes.buffer as ArrayBuffer] : []);
 });

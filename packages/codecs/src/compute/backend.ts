@@ -6,7 +6,7 @@ export interface ComputeBackend {
     op: {
       readonly name: string;
       gpu(context: { readonly device: unknown }, input: Input): Promise<Output>;
-      cpu(input: Input): Output;
+      cpu(input: Input): Output | Promise<Output>;
     },
     input: Input,
   ): Promise<Output>;

@@ -1,0 +1,143 @@
+import { BLOCK_FORMATS } from "@plumbline/vocab";
+import { describe, expect, test } from "vitest";
+import { backendSlot } from "../src/compute/backend.js";
+import { alone } from "../src/feedback/crew.js";
+import { encodeWithFeedback } from "../src/feedback/encode.js";
+import { PANEL, panelStart } from "../src/feedback/feedback.js";
+import { fitFeedback } from "../src/feedback/fit.js";
+import { type Codec, type ComputeBackend, decodeValues, encodeValues, getCodec } from "../src/index.js";
+import { gaussian } from "./random.js";
+
+const crew = alone(backendSlot.fallback as ComputeBackend);
+
+/** a·bᵀ, for rows of this length. */
+function times(a: Float32Array, b: Float32Array, length: number): Float32Array {
+  const outputs = b.length / length;
+  return new Float32Array((a.length / length) * outputs).map((_, index) => {
+    const [left, right] = [Math.floor(index / outputs) * length, (index % outputs) * length];
+    let sum = 0;
+    for (let at = 0; at < length; at++) sum += a[left + at] * b[right + at];
+    return sum;
+  });
+}
+
+/** Rows whose columns move together, as activations do: a few shared factors, some noise, and uneven sizes. */
+function inputsOf(rows: number, columns: number, seed: number): Float32Array {
+  const noise = gaussian(rows * columns, seed);
+  const shared = times(gaussian(rows * 16, seed + 1), gaussian(columns * 16, 99), 16);
+  return shared.map((value, index) => (value + noise[index]) * (1 + (((index % columns) * 7) % 5) / 4));
+}
+
+function squares(values: Float32Array): number {
+  return values.reduce((sum, value) => sum + value * value, 0);
+}
+
+function minus(a: Float32Array, b: Float32Array): Float32Array {
+  return a.map((value, index) => value - b[index]);
+}
+
+async function trained(format: (typeof BLOCK_FORMATS)[number], inputs: Float32Array, columns: number) {
+  const codec: Codec<"tensor.f32", "bytes"> = getCodec(format, { columns, calibration: "inputs" });
+  await codec.train(inputs);
+  return codec;
+}
+
+describe("trained on inputs", () => {
+  const columns = 512;
+  const [inputs, heldOut] = [inputsOf(1024, columns, 1), inputsOf(64, columns, 3)];
+  const weights = gaussian(11 * columns, 5, 0.05);
+  const importance = new Float32Array(columns);
+  for (const [index, value] of inputs.entries()) importance[index % columns] += value * value;
+  const fit = fitFeedback({ inputs, columns }, crew);
+
+  test.each(BLOCK_FORMATS)("%s has under half the error of importance alone, on other inputs", async (format) => {
+    const errorOf = (bytes: Uint8Array): number =>
+      squares(times(heldOut, minus(decodeValues(format, bytes), weights), columns));
+    const ratio =
+      errorOf(encodeWithFeedback(format, weights, await fit)) / errorOf(encodeValues(format, weights, { importance }));
+    expect(ratio).toBeLessThan(0.5);
+  });
+
+  test.each(BLOCK_FORMATS)("%s keeps zeros, and gives a row the same bytes in any company", async (format) => {
+    const values = new Float32Array(2 * columns);
+    values.set(weights.subarray(6 * columns, 7 * columns));
+    const [pair, all] = [encodeWithFeedback(format, values, await fit), encodeWithFeedback(format, weights, await fit)];
+    const rowBytes = pair.length / 2;
+    expect(pair.subarray(0, rowBytes)).toEqual(all.subarray(6 * rowBytes, 7 * rowBytes));
+    expect(squares(decodeValues(format, pair.subarray(rowBytes)))).toBe(0);
+  });
+});
+
+test("the factor gives the error that the damped moments give", async () => {
+  const [rows, columns] = [301, 288];
+  const inputs = inputsOf(rows, columns, 7);
+  const lengths = Array.from({ length: rows }, (_, row) =>
+    squares(inputs.subarray(row * columns, (row + 1) * columns)),
+  );
+  const units = inputs.map((value, index) => value / Math.sqrt(lengths[Math.floor(index / columns)]));
+  const { places, weights, shares } = (await fitFeedback({ inputs, columns }, crew)).feedback;
+  const ratios = [1, 2, 3].map((seed) => {
+    const error = gaussian(columns, seed);
+    const own = squares(units.map((value, index) => value * error[index % columns]));
+    const damped =
+      squares(times(units, error, columns)) + ((0.3 * columns) / rows) * (own + (rows / columns) * squares(error));
+    const factored = weights.reduce((sum, weight, column) => {
+      const start = panelStart(column - (column % PANEL)) + (column % PANEL);
+      let coupled = error[places[column]];
+      for (let earlier = 0; earlier < column; earlier++)
+        coupled += shares[start + earlier * PANEL] * error[places[earlier]];
+      return sum + weight * coupled ** 2;
+    }, 0);
+    return factored / damped;
+  });
+  for (const ratio of ratios) expect(ratio / ratios[0]).toBeCloseTo(1, 3);
+});
+
+test("a shortfall is made up, over more rows than go at once", async () => {
+  const [columns, rows] = [64, 133];
+  const [inputs, heldOut] = [inputsOf(1024, columns, 1), inputsOf(32, columns, 3)];
+  const [weights, change] = [gaussian(rows * columns, 5), gaussian(rows * columns, 6, 0.3)];
+  const fit = await fitFeedback({ inputs, columns, shortfall: times(inputs, change, columns) }, crew);
+  const moved = minus(decodeValues("q8_0", encodeWithFeedback("q8_0", weights, fit)), weights);
+  expect(squares(times(heldOut, minus(moved, change), columns))).toBeLessThan(
+    0.02 * squares(times(heldOut, change, columns)),
+  );
+});
+
+describe("the codec", () => {
+  const columns = 96;
+  const [inputs, weights] = [inputsOf(200, columns, 1), gaussian(3 * columns, 2)];
+
+  test("saves and restores its training, and refuses a damaged one", async () => {
+    const codec = await trained("q4_0", inputs, columns);
+    const saved = JSON.parse(JSON.stringify(codec.save()));
+    const fresh = getCodec("q4_0", { columns, calibration: "inputs" });
+    expect(() => fresh.encode(weights)).toThrow("found no training");
+    expect(await fresh.restore(saved).encode(weights)).toEqual(await codec.encode(weights));
+    const { places } = saved.state;
+    [places[0], places[40]] = [places[40], places[0]];
+    expect(() => fresh.restore(saved)).toThrow("state of another shape");
+  });
+
+  test.each([
+    ["one input", inputs.subarray(0, columns)],
+    ["zeros", new Float32Array(2 * columns)],
+    ["huge inputs", inputs.map((value) => 1e30 * value)],
+  ])("rounds about as well as ever after %s", async (_, few) => {
+    const errorOf = (bytes: Uint8Array): number => squares(minus(decodeValues("q4_0", bytes), weights));
+    const codec = await trained("q4_0", few, columns);
+    expect(errorOf(await codec.encode(weights))).toBeLessThan(2 * errorOf(encodeValues("q4_0", weights)));
+  });
+
+  test("refuses what it cannot use, and stops at a signal", async () => {
+    expect(() => getCodec("q4_0", { calibration: "inputs" })).toThrow("no option columns");
+    await expect(trained("q4_0", inputs.subarray(1), columns)).rejects.toMatchObject({ code: "bad-length" });
+    await expect(trained("q4_0", inputs.with(5, Number.NaN), columns)).rejects.toMatchObject({ index: 5 });
+    const codec = await trained("q4_0", inputs, columns);
+    await expect(codec.encode(weights.with(100, 1e9))).rejects.toMatchObject({ index: 100 });
+    const controller = new AbortController();
+    const training = codec.train(inputs, { signal: controller.signal });
+    controller.abort();
+    await expect(training).rejects.toMatchObject({ name: "AbortError" });
+  });
+});
