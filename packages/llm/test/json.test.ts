@@ -1,6 +1,8 @@
 import fc from "fast-check";
 import { expect, test } from "vitest";
 import { parseJson, stringifyJson } from "../src/base/json.js";
+import { parsingJson } from "../src/base/long-json.js";
+import { atOnce } from "../src/base/slices.js";
 
 test.each([
   ["9007199254740991", 9007199254740991],
@@ -27,4 +29,29 @@ test("other values are read and written as JSON's own functions do", () => {
     expect(parseJson(text, Number)).toEqual(JSON.parse(text));
   });
   fc.assert(property, { seed: 1 });
+});
+
+test("parsing in pieces gives what JSON.parse does, and refuses what it refuses", () => {
+  const outcome = (parse: () => unknown): string => {
+    try {
+      return JSON.stringify(parse());
+    } catch {
+      return "refused";
+    }
+  };
+  const damage = fc.tuple(fc.nat(), fc.nat(1), fc.constantFrom("", "", ",", ":", '"', "]", "{", "\\", " "));
+  fc.assert(
+    fc.property(
+      fc.array(fc.jsonValue({ maxDepth: 3 })),
+      fc.nat(20),
+      fc.nat(1),
+      damage,
+      (value, piece, indent, [at, cut, put]) => {
+        const whole = JSON.stringify({ value, ["__proto__"]: 1 }, null, indent);
+        const text = whole.slice(0, at % whole.length) + put + whole.slice((at % whole.length) + cut);
+        expect(outcome(() => atOnce(parsingJson(text, piece)))).toBe(outcome(() => JSON.parse(text)));
+      },
+    ),
+    { numRuns: 500 },
+  );
 });

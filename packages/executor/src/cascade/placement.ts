@@ -1,4 +1,5 @@
 import type { Graph } from "@plumbline/ir";
+import { inSlices } from "@plumbline/vocab/internal";
 import type { Backend, LoadOptions, Runner, WeightReader } from "../backend/backend.js";
 import { ExecutorError, GpuError, isFault } from "../base/errors.js";
 import type { CheckRequest } from "../gpu/check/strike.js";
@@ -94,7 +95,7 @@ export class Placement {
     if (this.#runner) return this.#runner;
     const backend = await this.#backends.host();
     // What overflowed an f16 cache or state on the GPU would overflow one here too.
-    const plan = this.#sizing.planFor(backend, { wide: this.#overflowed });
+    const plan = await inSlices(this.#sizing.planning(backend, { wide: this.#overflowed }));
     await this.#freed;
     options.signal?.throwIfAborted();
     return this.#adopt(await backend.load(plan, this.#read, options));
@@ -211,7 +212,7 @@ export class Placement {
       let notice = outgrown ? await this.#split(lease, this.plan, outgrown) : undefined;
       for (;;) {
         const host = this.#sizing.offload && (await this.#backends.host());
-        const plan = this.#sizing.planFor(lease.backend, { host });
+        const plan = await inSlices(this.#sizing.planning(lease.backend, { host }));
         if (this.#runner && !this.#sizing.fits([plan, this.#runner.plan])) this.#release();
         await this.#freed;
         try {

@@ -2,6 +2,7 @@ import { type Graph, isOp, type Node } from "@plumbline/ir";
 import { reachOf } from "@plumbline/ir/internal";
 import { type Policy, policyNamed } from "@plumbline/vocab";
 import type { PolicyName } from "@plumbline/vocab/internal";
+import { atOnce, type Work } from "@plumbline/vocab/internal";
 import { type Backend, PAGE_TOKENS, pagesFor } from "../backend/backend.js";
 import { positionBytes } from "../backend/cache-format.js";
 import { plannedPages, poolOf } from "../backend/pools.js";
@@ -12,7 +13,7 @@ import { type Offload, type OffloadOptions, offloadOf, weightBytes } from "../pa
 import { planSegments } from "../partition/plan.js";
 import { OPT_IN } from "../plan/opt-in.js";
 import { type Limits, nodesOf, type Plan } from "../plan/plan.js";
-import { planGraph } from "../plan/planner.js";
+import { planning } from "../plan/planner.js";
 
 const DEFAULT_CONTEXT = 8192;
 const MAX_CONTEXT = 2 ** 24;
@@ -21,6 +22,11 @@ const MAX_SEQUENCES = 32;
 /** A recurrent model has fewer if their states would take more than this; but enough for a chat and its snapshots. */
 const STATE_BYTES = 2 ** 29;
 const MIN_SEQUENCES = 6;
+
+interface PlanOptions {
+  readonly wide?: boolean;
+  readonly host?: Backend;
+}
 
 export interface SizingOptions extends OffloadOptions {
   /** By default "fast". */
@@ -123,7 +129,12 @@ export class Sizing {
   }
 
   /** `wide` keeps the cache and any state in f32, whatever the policy says. `host` takes what is offloaded. */
-  planFor(backend: Backend, { wide = false, host }: { wide?: boolean; host?: Backend } = {}): Plan {
+  planFor(backend: Backend, options: PlanOptions = {}): Plan {
+    return atOnce(this.planning(backend, options));
+  }
+
+  /** The same with pauses, since a deep model takes a tenth of a second or more. */
+  *planning(backend: Backend, { wide = false, host }: PlanOptions): Work<Plan> {
     const policy: Policy = wide ? { ...this.#policy, cache: "f32", state: "f32" } : this.#policy;
     const { nodes } = this.graph;
     const wanted = Math.max(backend.stepRows.tokens, isEncoder(nodes) ? this.#context : 0);
@@ -141,7 +152,7 @@ export class Sizing {
             ...planSegments(segments, "gpu", backend, policy, limits),
             offloaded: planSegments(segments, "cpu", host, policy, limits),
           }
-        : planGraph(this.graph, backend, policy, limits);
+        : yield* planning(this.graph, backend, policy, limits);
     if (this.fits([plan])) return plan;
 
     const parts = Object.entries(memoryOf(plan)).map(([part, bytes]) => `${part} ${megabytes(bytes)}`);

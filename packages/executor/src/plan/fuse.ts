@@ -1,4 +1,4 @@
-import { baseOf } from "@plumbline/vocab/internal";
+import { baseOf, type Work } from "@plumbline/vocab/internal";
 import { Schedule } from "./dataflow.js";
 import { OPT_IN } from "./opt-in.js";
 import type { Group, PlannedNode } from "./plan.js";
@@ -35,12 +35,12 @@ function underRule(group: Group, rule: FusionRule): Group | undefined {
  * Puts every node in exactly one group, greedily by the rules' priority. `pinned` values are read after the stage,
  * so they are stored whatever is fused.
  */
-export function fuse(
+export function* fuse(
   choices: readonly Choice[],
   kernels: readonly Kernel[],
   rules: readonly FusionRule[],
   pinned: ReadonlySet<string>,
-): Group[] {
+): Work<Group[]> {
   const nodes = choices.map((choice) => choice.node);
   const schedule = new Schedule(nodes);
   const caches = new Set(nodes.filter((node) => node.width === 0).map((node) => node.name));
@@ -70,6 +70,7 @@ export function fuse(
   for (const rule of rules.toSorted((a, b) => b.priority - a.priority)) {
     const kernel = kernels.find(({ id }) => id === rule.kernel);
     if (!kernel) continue;
+    yield;
     for (const last of nodes.toReversed()) {
       if (schedule.groups.has(last)) continue;
       for (const members of matches(rule.chain, schedule, last)) {

@@ -1,6 +1,7 @@
 import type { Graph } from "@plumbline/ir";
 import type { RowSet } from "@plumbline/ir/internal";
 import type { Policy } from "@plumbline/vocab";
+import { atOnce, type Work } from "@plumbline/vocab/internal";
 import { digestOf } from "../base/digest.js";
 import { ExecutorError } from "../base/errors.js";
 import { BufferAssigner } from "./buffers.js";
@@ -33,7 +34,11 @@ function signature(groups: readonly Group[]): string {
 }
 
 /** Chooses kernels, fuses and assigns buffers, once for each range of row counts. */
-export function planGraph(given: Graph, target: Target, policy: Policy, limits: Limits): Plan {
+export function planGraph(graph: Graph, target: Target, policy: Policy, limits: Limits): Plan {
+  return atOnce(planning(graph, target, policy, limits));
+}
+
+export function* planning(given: Graph, target: Target, policy: Policy, limits: Limits): Work<Plan> {
   const graph = inDataflowOrder(given);
   const pinned = pinnedValues(graph);
   const refusals = new Set<string>();
@@ -49,10 +54,11 @@ export function planGraph(given: Graph, target: Target, policy: Policy, limits: 
       const rules = target.rules.filter(
         (rule) => applies(rule) && (rule.class !== "differs" || policy.fuse?.includes(rule.optIn)),
       );
+      yield;
       const selection = selectKernels(nodes, kernels, policy, minRows);
       for (const refusal of selection.refusals) refusals.add(refusal);
 
-      const groups = fuse(selection.choices, kernels, rules, pinned);
+      const groups = yield* fuse(selection.choices, kernels, rules, pinned);
       const previous = drafts.at(-1);
       if (previous?.rows === rows && signature(previous.groups) === signature(groups)) {
         drafts[drafts.length - 1] = { ...previous, maxRows };
@@ -67,6 +73,7 @@ export function planGraph(given: Graph, target: Target, policy: Policy, limits: 
     );
   }
 
+  yield;
   const assigner = new BufferAssigner(target);
   const outputs = graph.nodes
     .filter((node) => pinned.has(node.name))

@@ -1,15 +1,8 @@
-/** A computation that yields wherever it can be paused. */
-export type Work<Result> = Generator<undefined, Result, undefined>;
+import type { Work } from "@plumbline/vocab/internal";
 
-/** Short enough that a page keeps its frame rate, and a server answers its other clients. */
-export const SLICE_MS = 8;
+export { atOnce, inSlices, nextTask, SLICE_MS, type Work } from "@plumbline/vocab/internal";
 
-export function atOnce<Result>(work: Work<Result>): Result {
-  for (;;) {
-    const step = work.next();
-    if (step.done) return step.value;
-  }
-}
+const BETWEEN_PAUSES = 1024;
 
 /** `Array.prototype.map`, which can be paused after each item. */
 export function* mapping<Item, Result>(
@@ -36,26 +29,10 @@ export function* copying(bytes: Uint8Array | Uint8ClampedArray): Work<Uint8Array
   return copy;
 }
 
-/** A message, unlike a timer, is not slowed down in a hidden tab. */
-export function nextTask(): Promise<void> {
-  const { port1, port2 } = new MessageChannel();
-  return new Promise((resolve) => {
-    port1.onmessage = () => {
-      port1.close();
-      resolve();
-    };
-    port2.postMessage(null);
-  });
-}
-
-/** Runs the work a few milliseconds at a time, and lets the event loop turn in between. */
-export async function inSlices<Result>(work: Work<Result>, signal?: AbortSignal): Promise<Result> {
-  for (;;) {
-    signal?.throwIfAborted();
-    for (const end = performance.now() + SLICE_MS; performance.now() < end; ) {
-      const step = work.next();
-      if (step.done) return step.value;
-    }
-    await nextTask();
+/** `Array.prototype.forEach`, for very many items that each take next to no time. */
+export function* eachOf<Item>(items: readonly Item[], visit: (item: Item, index: number) => void): Work<void> {
+  for (let start = 0; start < items.length; start += BETWEEN_PAUSES) {
+    items.slice(start, start + BETWEEN_PAUSES).forEach((item, index) => void visit(item, start + index));
+    yield;
   }
 }

@@ -1,4 +1,5 @@
 import { isObject } from "../base/checks.js";
+import type { Work } from "../base/slices.js";
 
 export type Container = "gguf" | "safetensors";
 
@@ -11,6 +12,8 @@ export interface GgufMetadata {
   /** Arrays are decoded on each call, and not kept. */
   strings(key: string): string[] | undefined;
   numbers(key: string): number[] | undefined;
+  /** A copy that has these arrays of strings ready, for one use. */
+  decoding?(keys: readonly string[]): Work<GgufMetadata>;
 }
 
 /** Where the tokenizer, chat template and generation defaults are. */

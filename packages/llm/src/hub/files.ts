@@ -1,5 +1,7 @@
 import { isObject } from "../base/checks.js";
 import { LlmError, quote } from "../base/errors.js";
+import { parsingJson } from "../base/long-json.js";
+import { inSlices } from "../base/slices.js";
 import { recognise, SNIFFED_BYTES } from "./impostors.js";
 
 /** A file that is read by range, any number of times. */
@@ -141,7 +143,7 @@ export async function readJson(file: ModelFile): Promise<Record<string, unknown>
   const text = await readText(file);
   let problem = "it holds another kind of value";
   try {
-    const value: unknown = JSON.parse(withInfinities(text));
+    const value: unknown = await inSlices(parsingJson(withInfinities(text)));
     if (isObject(value)) return value;
   } catch (error) {
     problem = quote((error as Error).message);

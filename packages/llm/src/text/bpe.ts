@@ -1,4 +1,4 @@
-import type { Work } from "../base/slices.js";
+import { eachOf, type Work } from "../base/slices.js";
 import type { TokenizerSpec } from "./spec.js";
 
 type Order = Exclude<TokenizerSpec["order"], { logProbabilities: unknown }>;
@@ -20,22 +20,30 @@ const utf8 = new TextEncoder();
  * tie, as SentencePiece's do, and its loop cannot pause within a long word.
  */
 export class Bpe {
-  readonly #ids = new Map<string, number>();
+  readonly #ids: ReadonlyMap<string, number>;
   readonly #cache = new Map<string, readonly number[]>();
   readonly #rank: Rank;
   readonly #wholeWords: boolean;
   readonly #hasBytePieces: boolean;
   readonly #unknown: readonly number[];
 
-  constructor({ tokens, added, wholeWords, alphabet, unknown }: TokenizerSpec, order: Order) {
-    const ids = this.#ids;
-    tokens.forEach((token, id) => {
-      ids.set(token, id);
-    });
-    const unknownId = unknown === undefined ? undefined : ids.get(unknown);
+  static *building(spec: TokenizerSpec, order: Order): Work<Bpe> {
+    const ids = yield* indexOf(spec.tokens);
+    const unknownId = spec.unknown === undefined ? undefined : ids.get(spec.unknown);
     // No run of merges over plain text may arrive at a control token.
-    for (const { content, special } of added) if (special) ids.delete(content);
-    this.#rank = "merges" in order ? rankByMerges(order.merges) : rankByScores(order.scores, ids);
+    for (const { content, special } of spec.added) if (special) ids.delete(content);
+    const rank = "merges" in order ? yield* rankByMerges(order.merges) : yield* rankByScores(order.scores, ids);
+    return new Bpe(spec, ids, rank, unknownId);
+  }
+
+  private constructor(
+    { wholeWords, alphabet }: TokenizerSpec,
+    ids: ReadonlyMap<string, number>,
+    rank: Rank,
+    unknownId?: number,
+  ) {
+    this.#ids = ids;
+    this.#rank = rank;
     this.#wholeWords = wholeWords;
     this.#hasBytePieces = alphabet === "sentencepiece";
     this.#unknown = unknownId === undefined ? [] : [unknownId];
@@ -123,18 +131,21 @@ function pop(heap: number[]): number {
   return least;
 }
 
-function rankByMerges(merges: readonly string[]): Rank {
-  const ranks = new Map<string, number>();
-  merges.forEach((merge, rank) => {
-    ranks.set(merge, rank);
-  });
+/** Each item's last place. */
+function* indexOf<Item>(items: readonly Item[]): Work<Map<Item, number>> {
+  const places = new Map<Item, number>();
+  yield* eachOf(items, (item, place) => places.set(item, place));
+  return places;
+}
+
+function* rankByMerges(merges: readonly string[]): Work<Rank> {
+  const ranks = yield* indexOf(merges);
   return (left, right) => ranks.get(`${left} ${right}`);
 }
 
 /** SentencePiece joins any neighbours that make a token, the one with the highest score first. */
-function rankByScores(scores: readonly number[], ids: ReadonlyMap<string, number>): Rank {
-  const descending = [...new Set(scores)].sort((a, b) => b - a);
-  const ranks = new Map(descending.map((score, rank) => [score, rank]));
+function* rankByScores(scores: readonly number[], ids: ReadonlyMap<string, number>): Work<Rank> {
+  const ranks = yield* indexOf([...Float64Array.from(scores).sort().reverse()]);
   return (left, right) => {
     const id = ids.get(left + right);
     return id === undefined ? undefined : ranks.get(scores[id]);

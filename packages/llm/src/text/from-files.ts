@@ -1,5 +1,6 @@
 import { isObject } from "../base/checks.js";
 import { quote } from "../base/errors.js";
+import { eachOf, inSlices, type Work } from "../base/slices.js";
 import { Settings } from "../formats/settings.js";
 import type { TextSource } from "../formats/source.js";
 import { textConfig } from "../formats/source.js";
@@ -52,7 +53,8 @@ export async function textFromFiles(files: Files, withTokenizer: boolean): Promi
   ]);
   const config = { ...specialTokens, ...tokenizerConfig };
   const namedTokens = namedTokensOf(config);
-  const tokenizer = file && readTokenizer(file as unknown as TokenizerFile, config, namedTokens.bos_token);
+  const tokenizer =
+    file && (await inSlices(readTokenizer(file as unknown as TokenizerFile, config, namedTokens.bos_token)));
   const templates: Record<string, string> = {
     ...savedTemplates(config.chat_template),
     ...(toolUse && { tool_use: toolUse }),
@@ -122,7 +124,7 @@ function unigramOf(file: TokenizerFile, vocabulary: ScoredTokens): Kind {
   return { alphabet: "sentencepiece", order, wholeWords: false, addsSpace: addsSpace(file) };
 }
 
-function bpeOf(file: TokenizerFile, preTokenizers: readonly Stage[]): Kind {
+function* bpeOf(file: TokenizerFile, preTokenizers: readonly Stage[]): Work<Kind> {
   const { model } = file;
   if ((model.type ?? "BPE") !== "BPE" || model.end_of_word_suffix || model.continuing_subword_prefix) {
     const found = `tokenizer.json has a model of type ${quote(model.type)}`;
@@ -130,9 +132,11 @@ function bpeOf(file: TokenizerFile, preTokenizers: readonly Stage[]): Kind {
       `${found}; supported: BPE with no word prefix or suffix, Unigram, and BERT's WordPiece.`,
     );
   }
+  const merges: string[] = [];
+  yield* eachOf(model.merges, (merge) => merges.push(typeof merge === "string" ? merge : merge.join(" ")));
   return {
     alphabet: preTokenizers.some(({ type }) => type === "ByteLevel") ? "byte-level" : "sentencepiece",
-    order: { merges: model.merges.map((merge) => (typeof merge === "string" ? merge : merge.join(" "))) },
+    order: { merges },
     wholeWords: model.ignore_merges ?? false,
     addsSpace: addsSpace(file),
   };
@@ -169,17 +173,21 @@ function framingOf(file: TokenizerFile): Framing {
   };
 }
 
-function readTokenizer(file: TokenizerFile, config: Json, bosToken: string | undefined): TokenizerSpec {
+function* readTokenizer(file: TokenizerFile, config: Json, bosToken: string | undefined): Work<TokenizerSpec> {
   const { model } = file;
   const { vocab } = model;
   const preTokenizers = file.pre_tokenizer ? portableStages(file.pre_tokenizer) : [];
-  const kind = isListed(vocab) ? unigramOf(file, vocab) : isWordPiece(file) ? WORDPIECE : bpeOf(file, preTokenizers);
+  const kind = isListed(vocab)
+    ? unigramOf(file, vocab)
+    : isWordPiece(file)
+      ? WORDPIECE
+      : yield* bpeOf(file, preTokenizers);
   const tokens: string[] = isListed(vocab) ? vocab.map(([token]) => token) : [];
   const put = (token: string, id: number): void => {
     if (!Number.isInteger(id) || id < 0) throw new TypeError(`The id of ${token} is ${JSON.stringify(id)}`);
     tokens[id] = token;
   };
-  if (!isListed(vocab)) for (const token in vocab) put(token, vocab[token]);
+  if (!isListed(vocab)) yield* eachOf(Object.keys(vocab ?? {}), (token) => put(token, vocab[token]));
   const added = addedTokens(file, config);
   for (const { id, content } of added) put(content, id);
 

@@ -1,6 +1,6 @@
 import { ByteLevelPreTokenizer, WordPiece } from "@huggingface/tokenizers";
 import { LlmError } from "../base/errors.js";
-import { atOnce, type Work } from "../base/slices.js";
+import { atOnce, eachOf, type Work } from "../base/slices.js";
 import { AddedTokens } from "./added-tokens.js";
 import { Bpe } from "./bpe.js";
 import { ControlGuard, reveal } from "./control-guard.js";
@@ -61,7 +61,11 @@ export class Tokenizer {
   readonly #alphabet: TokenizerSpec["alphabet"];
   readonly #addedIds: ReadonlySet<number>;
 
-  constructor(spec: TokenizerSpec) {
+  static *building(spec: TokenizerSpec): Work<Tokenizer> {
+    return new Tokenizer(spec, yield* modelOf(spec));
+  }
+
+  private constructor(spec: TokenizerSpec, model: Pick<Bpe, "encode">) {
     this.bos = spec.bos;
     this.closing = spec.closing;
     this.pair = spec.pair;
@@ -80,7 +84,7 @@ export class Tokenizer {
     ];
     this.#isWordwise = isBert(spec) && normalized.every(({ content }) => content.search(WORD_BREAK) < 0);
     this.#words = wordSplitter(spec);
-    this.#model = modelOf(spec);
+    this.#model = model;
     this.#tokens = spec.tokens;
     this.#alphabet = spec.alphabet;
     this.#addedIds = new Set(spec.added.map(({ id }) => id));
@@ -153,20 +157,21 @@ function isBert({ normalizer, preTokenizers }: TokenizerSpec): boolean {
   return splitsAtIdeographs && preTokenizers[0]?.type === "BertPreTokenizer";
 }
 
-function modelOf(spec: TokenizerSpec): Pick<Bpe, "encode"> {
+function* modelOf(spec: TokenizerSpec): Work<Pick<Bpe, "encode">> {
   const { alphabet, order } = spec;
-  if ("logProbabilities" in order) return new Unigram(spec, order.logProbabilities);
-  return alphabet === "wordpiece" ? wordPieceOf(spec) : new Bpe(spec, order);
+  if ("logProbabilities" in order) return yield* Unigram.building(spec, order.logProbabilities);
+  return yield* alphabet === "wordpiece" ? wordPieceOf(spec) : Bpe.building(spec, order);
 }
 
-function wordPieceOf({ tokens, unknown = "" }: TokenizerSpec): Pick<Bpe, "encode"> {
+function* wordPieceOf({ tokens, unknown = "" }: TokenizerSpec): Work<Pick<Bpe, "encode">> {
   const model = new WordPiece({
     type: "WordPiece",
-    vocab: Object.fromEntries(tokens.flatMap((token, id) => [[token, id]])),
+    vocab: {},
     unk_token: unknown,
     continuing_subword_prefix: CONTINUES,
     max_input_chars_per_word: MAX_WORD_CHARACTERS,
   });
+  yield* eachOf(tokens, (token, id) => model.tokens_to_ids.set(token, id));
   return {
     *encode(word) {
       yield;

@@ -1,4 +1,4 @@
-import type { Work } from "../base/slices.js";
+import { eachOf, type Work } from "../base/slices.js";
 import type { TokenizerSpec } from "./spec.js";
 
 /** An unknown character is this much less likely than the rarest token, as in SentencePiece. */
@@ -15,22 +15,25 @@ export class Unigram {
   readonly #ids = new Map<string, number>();
   readonly #scores: readonly number[];
   readonly #unknown: number;
-  readonly #unknownScore: number;
+  #unknownScore = -UNKNOWN_PENALTY;
   #longest = 0;
 
-  constructor({ tokens, added, unknown = "" }: TokenizerSpec, scores: readonly number[]) {
-    let lowest = 0;
-    tokens.forEach((token, id) => {
-      if (token === "" || !(id < scores.length)) return;
-      this.#ids.set(token, id);
-      this.#longest = Math.min(MAX_PIECE_LENGTH, Math.max(this.#longest, token.length));
-      lowest = Math.min(lowest, scores[id]);
-    });
+  private constructor(scores: readonly number[], unknown: number) {
     this.#scores = scores;
-    this.#unknown = tokens.indexOf(unknown);
-    this.#unknownScore = lowest - UNKNOWN_PENALTY;
+    this.#unknown = unknown;
+  }
+
+  static *building({ tokens, added, unknown = "" }: TokenizerSpec, scores: readonly number[]): Work<Unigram> {
+    const model = new Unigram(scores, tokens.indexOf(unknown));
+    yield* eachOf(tokens, (token, id) => {
+      if (token === "" || !(id < scores.length)) return;
+      model.#ids.set(token, id);
+      model.#longest = Math.min(MAX_PIECE_LENGTH, Math.max(model.#longest, token.length));
+      model.#unknownScore = Math.min(model.#unknownScore, scores[id] - UNKNOWN_PENALTY);
+    });
     // No plain text may arrive at a control token.
-    for (const { content, special } of added) if (special) this.#ids.delete(content);
+    for (const { content, special } of added) if (special) model.#ids.delete(content);
+    return model;
   }
 
   *encode(word: string): Work<readonly number[]> {

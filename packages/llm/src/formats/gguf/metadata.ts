@@ -1,7 +1,9 @@
 import { quote } from "../../base/errors.js";
+import type { Work } from "../../base/slices.js";
 import { corrupt } from "../../hub/files.js";
 import type { GgufMetadata } from "../source.js";
 import { Cursor } from "./cursor.js";
+import { ARRAY, STRING } from "./types.js";
 import { type MetadataValue, type MetadataValues, plainValue } from "./writer.js";
 
 /** Keeps a header's bytes, and decodes a value only when it is asked for. */
@@ -38,6 +40,20 @@ export class Metadata implements GgufMetadata {
     if (place === undefined) return undefined;
     const cursor = new Cursor(this.file, this.bytes, place);
     return cursor.value(cursor.u32());
+  }
+
+  *decoding(keys: readonly string[]): Work<Metadata> {
+    const decoded: Record<string, string[]> = {};
+    for (const key of keys.filter((each) => this.places.has(each) && !this.changes.has(each))) {
+      const cursor = new Cursor(this.file, this.bytes, this.places.get(key));
+      if (cursor.u32() !== ARRAY || cursor.u32() !== STRING) continue;
+      decoded[key] = [];
+      for (let left = cursor.u64(); left > 0; left--) {
+        decoded[key].push(cursor.string());
+        if (left % 1024 === 0) yield;
+      }
+    }
+    return this.with(decoded);
   }
 
   /** A value with the type that the file gives it, for copying into another. */
