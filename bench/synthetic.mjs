@@ -8,21 +8,25 @@ import { vocabularyKeys } from "./vocabulary.mjs";
 const QWEN = { family: "qwen3", heads: 16, kvHeads: 8, headDim: 128, vocabulary: 151_936, tied: true };
 const LLAMA = { family: "llama", heads: 32, kvHeads: 8, vocabulary: 128_256 };
 
+const QWEN35 = { ...QWEN, family: "qwen35", headDim: 256, vocabulary: 248_320 };
+const SMALL_QWEN35 = { ...QWEN35, layers: 24, hidden: 1024, ffn: 3584, heads: 8, kvHeads: 2, deltaHeads: 16 };
+
 const SHAPES = {
   "qwen3-0.6b": { ...QWEN, layers: 28, hidden: 1024, ffn: 3072 },
   "llama-3.2-1b": { ...LLAMA, layers: 16, hidden: 2048, ffn: 8192, headDim: 64, tied: true },
   "llama-3.1-8b": { ...LLAMA, layers: 32, hidden: 4096, ffn: 14_336, headDim: 128 },
-  "qwen3.5-0.8b": {
-    ...QWEN,
-    family: "qwen35",
-    layers: 24,
-    hidden: 1024,
-    ffn: 3584,
-    heads: 8,
-    kvHeads: 2,
-    headDim: 256,
-    vocabulary: 248_320,
-    deltaHeads: 16,
+  "qwen3.5-0.8b": SMALL_QWEN35,
+  "qwen3.5-0.8b-mtp": { ...SMALL_QWEN35, mtp: 1 },
+  // It has twice as many key heads as the published model.
+  "qwen3.5-9b-mtp": {
+    ...QWEN35,
+    layers: 32,
+    hidden: 4096,
+    ffn: 12_288,
+    kvHeads: 4,
+    deltaHeads: 32,
+    tied: false,
+    mtp: 1,
   },
   // Qwen3-30B-A3B with 8 of its 48 layers.
   "qwen3-moe-8l": {
@@ -103,10 +107,24 @@ function deltaDimensions(hidden, heads) {
   };
 }
 
-function metadataOf({ family, layers, hidden, ffn, heads, kvHeads, headDim, vocabulary, experts, deltaHeads, keys }) {
+function metadataOf({
+  family,
+  layers,
+  hidden,
+  ffn,
+  heads,
+  kvHeads,
+  headDim,
+  vocabulary,
+  experts,
+  deltaHeads,
+  mtp = 0,
+  keys,
+}) {
   const own = {
     vocab_size: vocabulary,
-    block_count: layers,
+    block_count: layers + mtp,
+    ...(mtp && { nextn_predict_layers: mtp }),
     context_length: 40_960,
     embedding_length: hidden,
     feed_forward_length: ffn,
@@ -125,7 +143,20 @@ function metadataOf({ family, layers, hidden, ffn, heads, kvHeads, headDim, voca
 }
 
 /** Each tensor's dimensions, innermost first. */
-function dimensionsOf({ family, layers, hidden, ffn, heads, kvHeads, headDim, vocabulary, tied, experts, deltaHeads }) {
+function dimensionsOf({
+  family,
+  layers,
+  hidden,
+  ffn,
+  heads,
+  kvHeads,
+  headDim,
+  vocabulary,
+  tied,
+  experts,
+  deltaHeads,
+  mtp = 0,
+}) {
   const dense = { ffn_gate: [hidden, ffn], ffn_up: [hidden, ffn], ffn_down: [ffn, hidden] };
   const mixture = Object.entries(dense).map(([name, dimensions]) => [`${name}_exps`, [...dimensions, experts]]);
   const attention = {
@@ -135,9 +166,11 @@ function dimensionsOf({ family, layers, hidden, ffn, heads, kvHeads, headDim, vo
     attn_output: [heads * headDim, hidden],
     ...(family !== "llama" && { attn_q_norm: [headDim], attn_k_norm: [headDim] }),
   };
+  const head = { "nextn.eh_proj": [2 * hidden, hidden], "nextn.enorm": [hidden], "nextn.hnorm": [hidden] };
   const layer = (index) => ({
+    ...(index === layers && head),
     attn_norm: [hidden],
-    ...(deltaHeads && (index + 1) % ATTENDS_EVERY ? deltaDimensions(hidden, deltaHeads) : attention),
+    ...(deltaHeads && index < layers && (index + 1) % ATTENDS_EVERY ? deltaDimensions(hidden, deltaHeads) : attention),
     [deltaHeads ? "post_attention_norm" : "ffn_norm"]: [hidden],
     ...(experts ? { ffn_gate_inp: [hidden, experts], ...Object.fromEntries(mixture) } : dense),
   });
@@ -148,7 +181,7 @@ function dimensionsOf({ family, layers, hidden, ffn, heads, kvHeads, headDim, vo
   };
   const inLayer = (_, index) =>
     Object.entries(layer(index)).map(([name, dimensions]) => [`blk.${index}.${name}`, dimensions]);
-  return [...Object.entries(top), ...Array.from({ length: layers }, inLayer).flat()];
+  return [...Object.entries(top), ...Array.from({ length: layers + mtp }, inLayer).flat()];
 }
 
 function dataOf({ tensor, dimensions, type, bytes }) {

@@ -1,4 +1,5 @@
 import type { Plan } from "@plumbline/executor";
+import { MTP_SEGMENT } from "@plumbline/executor/internal";
 import { formatPipeline } from "@plumbline/vocab";
 import { formatBytes, formatCount, table } from "./terminal.js";
 
@@ -77,12 +78,14 @@ export function drawPlan(
   { backend, digest, limits, stages, offloaded }: Plan,
   memory: Readonly<Record<string, number>>,
 ): string[] {
+  const head = stages.filter(({ segment }) => segment === MTP_SEGMENT);
   const total = Object.values(memory).reduce((a, b) => a + b);
   const sizes = Object.entries({ ...memory, total }).map(([kind, bytes]) => [`  ${kind}`, formatBytes(bytes)]);
   return [
     `Plan ${digest}, for the ${backend} backend`,
     "",
-    ...joined(stages).flatMap(drawStage),
+    ...joined(stages.filter((stage) => !head.includes(stage))).flatMap(drawStage),
+    ...(head.length > 0 ? ["What the MTP head runs for each draft", "", ...head.flatMap(drawStage)] : []),
     ...(offloaded ? ["What stays on the CPU", "", ...joined(offloaded.stages).flatMap(drawStage)] : []),
     `Memory, at a context of ${formatCount(limits.context)}`,
     ...table(sizes),

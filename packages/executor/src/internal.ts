@@ -7,10 +7,10 @@ export { applyMask, truncates, UNTRUNCATED } from "./backend/steering.js";
 export { type Ranking, rankingOf } from "./backend/survey.js";
 // Also here so that a page whose model is in a worker bundles no executor.
 export { ExecutorError, GpuError } from "./base/errors.js";
-export { DraftTuner } from "./engine/draft-tuner.js";
 export type { Drafter } from "./engine/drafts.js";
 export type { GenerateResult } from "./engine/engine.js";
 export type { Guess, Guide, Shortlist, Steering } from "./engine/picker.js";
+export { MTP_SEGMENT } from "./plan/plan.js";
 export type { Thread } from "./platform/threads.js";
 export type { KernelProfile, StepProfile } from "./profile/profile.js";
 export { adapterName, type GpuContext } from "./webgpu/context.js";

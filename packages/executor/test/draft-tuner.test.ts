@@ -1,67 +1,97 @@
-import { expect, test } from "vitest";
+import { expect, onTestFinished, test, vi } from "vitest";
+import type { Step } from "../src/backend/backend.js";
+import { times } from "../src/base/counting.js";
 import { mix } from "../src/base/gumbel.js";
-import { DraftTuner } from "../src/engine/draft-tuner.js";
-import type { Drafter } from "../src/engine/drafts.js";
+import type { GenerateOptions } from "../src/index.js";
 import { drain, rig } from "./support/rig.js";
+import { randomTokens } from "./support/tiny-model.js";
 
-interface Conditions {
-  /** That a drafted token is right. */
-  readonly chance: number;
-  /** What a drafted token adds to a step, which otherwise takes 10 ms. */
-  readonly extraMs: number;
+/** Times are in plain steps. */
+interface Device {
+  readonly depth: number;
+  /** What each row adds to a step, after the first. */
+  readonly row: number;
+  /** What a step takes more if none is queued behind it. */
+  readonly latency: number;
 }
 
-/** Decodes on a clock of its own, and gives the speed-up over plain decoding. */
-function simulation(): (conditions: Conditions, count: number) => Promise<number> {
-  let [now, draws] = [0, 0];
-  const tuner = new DraftTuner(() => now);
-  return async ({ chance, extraMs }, count) => {
-    const drafter = tuner.tuned((_, most) => new Array(most).fill(0));
-    const [start, tokens] = [now, [0]];
-    while (tokens.length <= count) {
-      const { length } = tokens.length < (drafter.idleUntil ?? 0) ? [] : await drafter(tokens, 31);
-      now += 10 + length * extraMs;
-      tokens.push(0);
-      for (let right = 0; right < length && mix(++draws) / 2 ** 32 < chance; right++) tokens.push(0);
-    }
-    return (10 * (tokens.length - 1)) / (now - start);
+const GPU: Device = { depth: 4, row: 0.05, latency: 0.5 };
+const CPU: Device = { depth: 2, row: 0.9, latency: 0 };
+const PROMPT = 100;
+const PROSE = randomTokens(1100);
+/** A copy of the prompt, again and again, with a word changed now and then. */
+const EDITS = PROSE.map((token, at) => (at % 37 === 0 ? token : PROSE[at % PROMPT]));
+/** Four tokens of the prompt, and then another way. */
+const TEASERS = PROSE.map((token, at) => (at % 5 === 0 ? token : PROSE[at % PROMPT]));
+
+interface Request {
+  readonly text?: readonly number[];
+  readonly streams?: number;
+  /** A draft model: the chance that a token is right, what it costs, and what reading the prompt does. */
+  readonly model?: { readonly chance: number; readonly cost: number; readonly prefill?: number };
+}
+
+/** An engine on a clock of its own, whose model says a given text. Each call gives the speed-up over plain decoding. */
+async function simulation({ depth, row, latency }: Device): Promise<(request: Request) => Promise<number>> {
+  let [now, draws, said] = [0, 0, PROSE as readonly number[]];
+  const clock = vi.spyOn(performance, "now").mockImplementation(() => now);
+  onTestFinished(() => clock.mockRestore());
+  const answer = ({ spans }: Step) => {
+    const tokens = spans.flatMap(({ position, tokens: { length }, outputs }) =>
+      said.slice(position + length + 1 - outputs, position + length + 1),
+    );
+    return { tokens: Int32Array.from(tokens), values: {} };
+  };
+  const onStep = async (index: number, { spans }: Step): Promise<void> => {
+    await new Promise(setImmediate);
+    const rows = spans.reduce((sum, { outputs }) => sum + outputs, 0);
+    now += 1 + row * Math.max(0, rows - 1) + (gpu.steps.length === index + 1 ? latency : 0);
+  };
+  const stepRows = { tokens: 512, outputs: 32 };
+  const { engine, gpu } = await rig({ context: 1100, cacheTokens: 4096, gpu: { depth, stepRows, answer, onStep } });
+
+  return async ({ text = PROSE, streams = 1, model }) => {
+    said = text;
+    let prefill = model?.prefill ?? 0;
+    const drafter: GenerateOptions["drafter"] =
+      model &&
+      (({ length }, most) => {
+        now += most * model.cost + prefill;
+        prefill = 0;
+        return times(most, (at) => (mix(++draws) / 2 ** 32 < model.chance ? text[length + at] : 0));
+      });
+    const start = now;
+    const options = { speculate: "auto", drafter, maxTokens: text.length - PROMPT } as const;
+    const answers = await Promise.all(times(streams, () => drain(engine.generate(text.slice(0, PROMPT), options))));
+    for (const { tokens } of answers) expect(tokens).toEqual(text.slice(PROMPT));
+    return ((text.length - PROMPT) * (1 + row * (streams - 1))) / (now - start);
   };
 }
 
-test.each([
-  // The best fixed lengths are 7 and 2.
-  [{ chance: 0.9, extraMs: 1 }, 3.35],
-  [{ chance: 0.6, extraMs: 2 }, 1.4],
-])("with %j the gain is near the best, which is %d", async (conditions, best) => {
-  expect(await simulation()(conditions, 2000)).toBeGreaterThan(0.88 * best);
+test.each<[string, Device, Request, number]>([
+  // The best fixed lengths, 7 and 3, would give 2.6 and 1.3.
+  ["a good draft model", GPU, { model: { chance: 0.9, cost: 0.05 } }, 2.2],
+  ["a fair one", GPU, { model: { chance: 0.7, cost: 0.1 } }, 1.15],
+  ["one that takes long over the prompt", GPU, { model: { chance: 0.9, cost: 0.05, prefill: 50 } }, 2],
+  ["an edit", GPU, { text: EDITS }, 2],
+  ["three edits at once", GPU, { text: EDITS, streams: 3 }, 1.6],
+])("%s pays", async (_, device, request, least) => {
+  expect(await (await simulation(device))(request)).toBeGreaterThan(least);
 });
 
-test.each([
-  { chance: 0, extraMs: 3 },
-  { chance: 0.9, extraMs: 12 },
-])("with %j drafts do not pay, and cost little", async (conditions) => {
-  expect(await simulation()(conditions, 2000)).toBeGreaterThan(0.95);
+test.each<[string, Device, Request]>([
+  ["text with no repeats", GPU, {}],
+  ["repeats that break off", GPU, { text: TEASERS }],
+  ["a draft model that is always wrong", GPU, { model: { chance: 0, cost: 0.1 } }],
+  ["a draft model that is too slow", GPU, { model: { chance: 0.9, cost: 1.2 } }],
+  ["an edit where rows are dear", { ...CPU, row: 1.1 }, { text: EDITS }],
+  ["a draft model where rows are dear", CPU, { model: { chance: 0.7, cost: 0.3 } }],
+])("%s loses under 2 percent", async (_, device, request) => {
+  expect(await (await simulation(device))(request)).toBeGreaterThan(0.98);
 });
 
 test("drafting comes back for a later request where it pays", async () => {
-  const decode = simulation();
-  await decode({ chance: 0, extraMs: 1 }, 300);
-  expect(await decode({ chance: 0.9, extraMs: 1 }, 3000)).toBeGreaterThan(2);
-});
-
-test("steps run ahead of an idle drafter, which is then asked with every token known", async () => {
-  const { engine, gpu } = await rig();
-  const { tokens: expected } = await drain(engine.generate([1, 2], { maxTokens: 40 }));
-  const asked: number[] = [];
-  const drafter: Drafter = ({ length }) => {
-    asked.push(length);
-    if (asked.length > 1) return expected.slice(length - 2, length + 1);
-    drafter.idleUntil = 20;
-    return [];
-  };
-  gpu.steps.length = 0;
-  expect((await drain(engine.generate([1, 2], { maxTokens: 40, speculate: drafter }))).tokens).toEqual(expected);
-  expect(asked[1]).toBeGreaterThan(20);
-  expect(asked[2] - asked[1]).toBe(4);
-  expect(gpu.steps.filter(({ spans }) => spans[0].tokens[0] < 0).length).toBeGreaterThan(10);
+  const decode = await simulation(GPU);
+  await decode({ text: PROSE.slice(0, 400), model: { chance: 0, cost: 0.05 } });
+  expect(await decode({ model: { chance: 0.9, cost: 0.05 } })).toBeGreaterThan(1.5);
 });

@@ -1,5 +1,5 @@
 import { describe, expect, test } from "vitest";
-import { lookUp } from "../src/engine/drafts.js";
+import { Repeats } from "../src/engine/repeats.js";
 import { type Adjust, type GenerateOptions, GpuError } from "../src/index.js";
 import { drain, type RigOptions, rig } from "./support/rig.js";
 import { GREEDY, randomTokens, tinyModel } from "./support/tiny-model.js";
@@ -20,7 +20,8 @@ test.each([
   [[1, 2, 9, 1, 2], []],
   [[1], []],
 ])("after %j the guess is %j", (tokens, guess) => {
-  expect(lookUp(tokens)).toEqual(guess);
+  const whole = new Repeats(tokens);
+  expect(whole.draft(whole.length)).toEqual(guess);
 });
 
 describe.each([false, true])("with recurrent: %s", (recurrent) => {

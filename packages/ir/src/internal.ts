@@ -21,6 +21,7 @@ export {
   type RowSet,
   reachOf,
 } from "./graph/graph.js";
+export { MTP } from "./graph/mtp.js";
 export { matrixOf, type OpWith, yieldsTokens } from "./graph/op-table.js";
 export type { Var } from "./program/builder/expr.js";
 export type { BuiltinName } from "./program/builtins/index.js";

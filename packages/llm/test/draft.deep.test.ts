@@ -40,9 +40,11 @@ async function expectSameAnswer(options: GenerateOptions, setup: LoadOptions = {
   const model = await load({ draft: `${LLAMA}/model.gguf`, ...setup });
   const plain = await tokensOf(model, { ...options, speculate: false });
   expect(drafts).toBe(0);
-  expect(await Promise.all([tokensOf(model, options), tokensOf(model, options)])).toEqual([plain, plain]);
-  // However slow they are, the first few are tried.
-  expect(drafts).toBeGreaterThan(2);
+  // However slow they are, the first are tried.
+  expect(await tokensOf(model, options)).toEqual(plain);
+  expect(drafts).toBeGreaterThan(0);
+  const always = { ...options, speculate: true };
+  expect(await Promise.all([tokensOf(model, always), tokensOf(model, always)])).toEqual([plain, plain]);
 }
 
 test.each<GenerateOptions>([

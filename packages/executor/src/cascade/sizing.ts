@@ -11,6 +11,7 @@ import { expectInput, expectInteger } from "../base/checks.js";
 import { ExecutorError } from "../base/errors.js";
 import { type Offload, type OffloadOptions, offloadOf, weightBytes } from "../partition/offload.js";
 import { planSegments } from "../partition/plan.js";
+import { planWithHead } from "../plan/mtp.js";
 import { OPT_IN } from "../plan/opt-in.js";
 import { type Limits, nodesOf, type Plan } from "../plan/plan.js";
 import { planning } from "../plan/planner.js";
@@ -22,6 +23,8 @@ const MAX_SEQUENCES = 32;
 /** A recurrent model has fewer if their states would take more than this; but enough for a chat and its snapshots. */
 const STATE_BYTES = 2 ** 29;
 const MIN_SEQUENCES = 6;
+/** An MTP head's drafts need a copy of the state each. */
+const DRAFT_SEQUENCES = 3;
 
 interface PlanOptions {
   readonly wide?: boolean;
@@ -146,6 +149,13 @@ export class Sizing {
     const sequences = Math.min(MAX_SEQUENCES, outputs, affordable);
     const limits = this.#withWindows({ tokens, outputs, sequences, context: this.#context, pages: this.#pages });
     const segments = this.offload?.segments;
+    const { mtp } = this.graph;
+    // An MTP head only saves time, so a model that is short of memory does without it.
+    if (mtp && !segments) {
+      const more = { ...limits, sequences: Math.min(MAX_SEQUENCES, outputs, affordable + DRAFT_SEQUENCES) };
+      const withHead = planWithHead({ ...this.graph, mtp }, backend, policy, more);
+      if (this.fits([withHead])) return withHead;
+    }
     const plan =
       segments && host
         ? {

@@ -48,6 +48,10 @@ export class Batcher {
     return { running: this.#running.size, pagesUsed: this.#limits.pages - this.#sequences.freePages };
   }
 
+  get sequences(): Sequences {
+    return this.#sequences;
+  }
+
   get #running(): ReadonlyMap<Job, Sequence> {
     return this.#sequences.running;
   }

@@ -1,120 +1,150 @@
-import type { Drafter } from "./drafts.js";
+// Decides whether drafts pay, and how long they should be. Costs and credit are counted in plain steps.
+import { Chance, expectedTokens } from "./drafts.js";
 
-/** With the token before them, they fill the kernels for a few rows. */
-const LONGEST = 7;
-/** Costs are medians of this many steps, so that a stalled host or a slow reader does not sway them. */
+/** Steps that run ahead end in bursts, so plain ones are timed this many together. */
+const TIMED_STEPS = 8;
+/** Plain steps are timed again after this many with drafts: soon while the code warms up, and then seldom. */
+const RETIME_AFTER = { first: 8, most: 128 };
+/** Costs are medians of this many steps, so that a stalled host does not sway them. */
 const SAMPLES = 5;
-/** How much of its weight an earlier draft's outcome keeps after each later one. */
-const MEMORY = 0.9;
-/** A plain step is timed again after this many with drafts, since other requests change what it costs. */
-const RETIME_AFTER = 48;
-/** Tokens with no drafts: enough to time a plain step, and then the range of a back-off. */
-const REST = { timing: 4, shortest: 32, longest: 1024 };
-/** After a back-off, drafts get this many steps to show that they pay again. */
-const TRIAL_STEPS = 4;
+/** What a drafted token is taken to add to a step, until one has been timed. */
+const FIRST_COST = 0.1;
+const FIRST_CHANCE = 0.75;
+/** A gain that is smaller may be noise. */
+const LEAST_GAIN = 1.03;
+/** The share of plain decoding's time that may go to finding out that drafts do not pay. */
+const TRIAL_SHARE = 0.005;
+const CREDIT = { least: -8, most: 64, mostAdvanced: 512 };
+/** After this many steps without it, a source that is not in debt is tried afresh. */
+const FORGET_AFTER = 128;
 
-class Median {
-  readonly #samples: number[] = [];
+/** What is known of one source of drafts. */
+export class Account {
+  #chance = new Chance(FIRST_CHANCE);
+  /** By the length of the draft. */
+  readonly #costs = new Map<number, number[]>();
+  #credit = 0;
+  /** What it spent on last catching up. That is gone whether or not it goes on, so it stops only another such start. */
+  #advanced = 0;
+  #idle = 0;
+  #lastLength = 0;
 
-  add(sample: number): void {
-    if (this.#samples.push(sample) > SAMPLES) this.#samples.shift();
+  /** As `expectedTokens` gives them, for a source that cannot tell beforehand which drafts are good. */
+  get gains(): number[] {
+    return expectedTokens(() => this.#chance.value);
   }
 
-  get value(): number | undefined {
-    return this.#samples.toSorted((a, b) => a - b)[(this.#samples.length - 1) >> 1];
+  addGuess(isRight: boolean): void {
+    this.#chance.add(isRight);
+  }
+
+  canAfford(isCatchingUp: boolean): boolean {
+    return this.#credit >= CREDIT.least - (isCatchingUp ? 0 : this.#advanced);
+  }
+
+  /** A length that has not been timed is taken to be cheap, so that it gets tried. */
+  costOf(length: number): number {
+    const timed = [...this.#costs.keys()].sort((a, b) => a - b);
+    const nearest = timed.find((each) => each >= length) ?? timed.at(-1);
+    if (nearest === undefined) return 1 + FIRST_COST * length;
+    const samples = (this.#costs.get(nearest) as number[]).toSorted((a, b) => a - b);
+    const extra = Math.max(0, samples[(samples.length - 1) >> 1] - 1);
+    return 1 + (extra / nearest) * Math.min(length, (length + nearest) / 2);
+  }
+
+  addStep(length: number, cost: number, gained: number, isCatchingUp: boolean): void {
+    // One step may be slow for any reason, such as a buffer that had to grow.
+    const loss = Math.min(cost - gained, isCatchingUp ? CREDIT.mostAdvanced : length + 1);
+    this.#credit = Math.min(CREDIT.most, this.#credit - loss);
+    this.#idle = 0;
+    this.#lastLength = length;
+    if (isCatchingUp) this.#advanced = Math.max(0, loss);
+    // For the same reason, the first sample can only lower the estimate.
+    else this.#costs.set(length, [...(this.#costs.get(length) ?? [this.costOf(length)]), cost].slice(-SAMPLES));
+  }
+
+  addIdleStep(): void {
+    this.#credit += TRIAL_SHARE;
+    if (++this.#idle < FORGET_AFTER || this.#credit < 0) return;
+    this.#chance = new Chance(FIRST_CHANCE);
+    this.#costs.clear();
+    [this.#credit, this.#advanced, this.#idle] = [0, 0, 0];
+  }
+
+  /** Lets lengths that once seemed dear be tried again. */
+  forgetOtherLengths(): void {
+    for (const length of this.#costs.keys()) if (length !== this.#lastLength) this.#costs.delete(length);
   }
 }
 
-/** What a drafter last returned. */
-interface Round {
-  readonly start: number;
-  readonly position: number;
-  readonly drafts: readonly number[];
-  /** A drafter that sat out has those tokens to read first, which is no part of what a draft costs. */
+export type Source = "text" | "head" | "drafter";
+
+/** What a source could do for the next step. */
+export interface Offer {
+  readonly source: Source;
+  /** For each length of draft that fits, the tokens that a stream should get, on average. */
+  readonly gains: readonly number[];
+  /** Whether it must first read many tokens, which is no part of what a draft costs. */
   readonly isCatchingUp: boolean;
 }
 
-/**
- * Learns how long one model's drafts should be, from how many are accepted and what its steps take with and without
- * them. Where none would pay, it stops asking for them, for longer each time.
- */
+export interface Choice extends Pick<Offer, "source" | "isCatchingUp"> {
+  readonly length: number;
+}
+
+/** For the steps of one runner that have one number of streams. */
 export class DraftTuner {
-  readonly #plainMs = new Median();
-  /** What each drafted token adds to a step: making it, and checking it. */
-  readonly #extraMs = new Median();
-  #accepted = 3;
-  #checked = 4;
-  #sinceTimed = Number.POSITIVE_INFINITY;
-  #trialLeft = TRIAL_STEPS;
-  #nextRest = REST.shortest;
-  #restLeft = 0;
+  readonly accounts: Readonly<Record<Source, Account>> = {
+    text: new Account(),
+    head: new Account(),
+    drafter: new Account(),
+  };
+  /** A plain step's time, at the last two timings. */
+  #plainMs: number[] = [];
+  #timing = { steps: 0, ms: 0 };
+  #wasPlain = false;
+  #retimeAfter = RETIME_AFTER.first;
+  /** Since the last timing; infinite if another is due. */
+  #draftedSteps = Number.POSITIVE_INFINITY;
 
-  constructor(private readonly now: () => number = () => performance.now()) {}
-
-  /** For one request: `drafter`, asked for as many tokens as pay. */
-  tuned(drafter: Drafter): Drafter {
-    let last: Round | undefined;
-    const tuned: Drafter = async (tokens, most) => {
-      const start = this.now();
-      // A request that has gone back, to mend its text, says nothing about the last step.
-      if (last && tokens.length > last.position) this.#learn(last, tokens, start);
-      const position = tokens.length;
-      const isCatchingUp = !last?.drafts.length;
-      const length = Math.min(most, this.#length());
-      if (length === 0) tuned.idleUntil = position + Math.min(this.#restLeft, REST.shortest);
-      const drafts = length > 0 ? await drafter(tokens, length) : [];
-      last = { start, position, drafts, isCatchingUp };
-      return drafts;
-    };
-    return tuned;
+  /** The offer and the length with the most tokens for their cost, if that beats a plain step. */
+  choose(offers: readonly Offer[]): Choice | undefined {
+    if (this.#draftedSteps === Number.POSITIVE_INFINITY) return undefined;
+    let best: { rate: number; choice?: Choice } = { rate: LEAST_GAIN };
+    for (const { source, gains, isCatchingUp } of offers) {
+      const account = this.accounts[source];
+      if (!account.canAfford(isCatchingUp)) continue;
+      for (let length = 1; length < gains.length; length++) {
+        const rate = gains[length] / account.costOf(length);
+        if (rate > best.rate) best = { rate, choice: { source, length, isCatchingUp } };
+      }
+    }
+    return best.choice;
   }
 
-  #learn({ start, position, drafts, isCatchingUp }: Round, tokens: readonly number[], end: number): void {
-    const gained = tokens.length - position;
-    if (drafts.length === 0) {
-      this.#plainMs.add((end - start) / gained);
-      this.#sinceTimed = 0;
-      this.#restLeft = Math.max(0, this.#restLeft - gained);
-      return;
-    }
-    // Drafts that found no room in the step, or were cut off, gained nothing even if they were right.
-    const accepted = Math.min(drafts.length, gained - 1);
-    this.#accepted = MEMORY * this.#accepted + accepted;
-    this.#checked = MEMORY * this.#checked + Math.min(drafts.length, gained);
-    this.#sinceTimed++;
-    if (isCatchingUp) return;
-    this.#extraMs.add(Math.max(0, end - start - (this.#plainMs.value as number)) / drafts.length);
-    this.#trialLeft--;
+  addPlain(ms: number): void {
+    for (const account of Object.values(this.accounts)) account.addIdleStep();
+    // The first has had no other to run ahead of it.
+    if (this.#wasPlain) this.#timing = { steps: this.#timing.steps + 1, ms: this.#timing.ms + ms };
+    this.#wasPlain = true;
+    if (this.#timing.steps < TIMED_STEPS) return;
+    this.#plainMs = [...this.#plainMs.slice(-1), this.#timing.ms / TIMED_STEPS];
+    this.#timing = { steps: 0, ms: 0 };
+    this.#draftedSteps = 0;
   }
 
-  #length(): number {
-    if (this.#restLeft === 0 && this.#sinceTimed >= RETIME_AFTER) this.#restLeft = REST.timing;
-    if (this.#restLeft > 0) return 0;
-    const best = this.#bestLength();
-    if (this.#trialLeft > 0) return Math.max(best, 1);
-    if (best > 0) {
-      this.#nextRest = Math.max(REST.shortest, this.#nextRest * MEMORY);
-      return best;
+  /** `gained` is the tokens that a stream got, on average. */
+  addDrafted({ source, length, isCatchingUp }: Choice, ms: number, gained: number): void {
+    // A coarse clock can say that no time has passed.
+    const cost = ms / Math.max(Math.min(...this.#plainMs), Number.EPSILON);
+    for (const [name, account] of Object.entries(this.accounts)) {
+      if (name === source) account.addStep(length, cost, gained, isCatchingUp);
+      else account.addIdleStep();
     }
-    // If even a right draft costs more than a plain step, easier text will not help.
-    if ((this.#extraMs.value as number) >= (this.#plainMs.value as number)) this.#nextRest = REST.longest;
-    this.#restLeft = Math.round(this.#nextRest);
-    this.#nextRest = Math.min(REST.longest, 2 * this.#nextRest);
-    this.#trialLeft = TRIAL_STEPS;
-    return 0;
-  }
-
-  /** The length with the most tokens a millisecond, if each draft is right with the same chance as those before. */
-  #bestLength(): number {
-    const [plainMs, extraMs] = [this.#plainMs.value, this.#extraMs.value];
-    if (plainMs === undefined || extraMs === undefined) return 3;
-    const chance = this.#accepted / this.#checked;
-    let best = { length: 0, rate: 1 / plainMs };
-    for (let length = 1, gain = 1; length <= LONGEST; length++) {
-      gain += chance ** length;
-      const rate = gain / (plainMs + length * extraMs);
-      if (rate > best.rate) best = { length, rate };
-    }
-    return best.length;
+    this.#wasPlain = false;
+    if (++this.#draftedSteps < this.#retimeAfter) return;
+    this.#draftedSteps = Number.POSITIVE_INFINITY;
+    this.#retimeAfter = Math.min(4 * this.#retimeAfter, RETIME_AFTER.most);
+    this.accounts[source].forgetOtherLengths();
   }
 }

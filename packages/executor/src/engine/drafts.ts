@@ -1,31 +1,52 @@
+import type { Sampling } from "../backend/backend.js";
+
 /**
  * Proposes up to `most` tokens that may follow `tokens`, for speculative decoding. The next step checks them all, so a
  * wrong draft costs only time. If it returns a promise, this request alone waits for it.
  */
-export interface Drafter {
-  (tokens: readonly number[], most: number): readonly number[] | Promise<readonly number[]>;
-  /** It is not asked until there are this many tokens. Until then steps run ahead, as they do with no drafter. */
-  idleUntil?: number;
+export type Drafter = (tokens: readonly number[], most: number) => readonly number[] | Promise<readonly number[]>;
+
+/** With the token before them, they fill the kernels for a few rows, which cost little more than those for one. */
+export const LONGEST_DRAFT = 7;
+
+/** How much of its weight a guess keeps after each later one. */
+const MEMORY = 0.97;
+
+/** How a request wants the engine to draft for it. */
+export interface Speculation {
+  /** Whether to draft even where it does not pay. */
+  readonly always: boolean;
+  /** Takes the place of an MTP head. */
+  readonly drafter: Drafter | undefined;
+  /** The request's own, wherever its tokens are drawn. */
+  readonly sampling: Sampling;
 }
 
-/** Shorter matches are mostly chance. */
-const SHORTEST_MATCH = 3;
-/** With the token before them, they fill the kernels for a few rows, which cost little more than those for one. */
-const LONGEST_DRAFT = 7;
+/** The share of guesses that are right, with more weight on the latest. */
+export class Chance {
+  #right: number;
+  #all = 4;
 
-/**
- * Prompt lookup: drafts the tokens that followed the latest of the longest earlier matches of the last few. A longer
- * match earns a longer draft.
- */
-export function lookUp(tokens: readonly number[]): number[] {
-  const last = tokens.length - 1;
-  let best = { length: SHORTEST_MATCH - 1, end: last };
-  for (let end = last - 1; end >= 0 && best.length < LONGEST_DRAFT; end--) {
-    let length = 0;
-    while (length < LONGEST_DRAFT && length <= end && tokens[end - length] === tokens[last - length]) length++;
-    if (length > best.length) best = { length, end };
+  constructor(expected: number) {
+    this.#right = expected * this.#all;
   }
-  const following = tokens.slice(best.end + 1, best.end + 1 + best.length);
-  // A match that runs into the end is a loop, which goes round again.
-  return following.length === 0 ? [] : Array.from({ length: best.length }, (_, i) => following[i % following.length]);
+
+  get value(): number {
+    return this.#right / this.#all;
+  }
+
+  add(isRight: boolean): void {
+    this.#right = MEMORY * this.#right + Number(isRight);
+    this.#all = MEMORY * this.#all + 1;
+  }
+}
+
+/** For each length of draft from 0, the tokens that a step should yield. A guess counts only if all before it are right. */
+export function expectedTokens(chanceAt: (index: number) => number): number[] {
+  const tokens = [1];
+  for (let index = 0, reached = 1; index < LONGEST_DRAFT; index++) {
+    reached *= chanceAt(index);
+    tokens.push(tokens[index] + reached);
+  }
+  return tokens;
 }

@@ -9,7 +9,7 @@ import { isEncoder, memoryOf, pools, Sizing, type SizingOptions, tableRows } fro
 import type { Plan } from "../plan/plan.js";
 import { checkWatchdog, DEFAULT_WATCHDOG_MS } from "../webgpu/watchdog.js";
 import { checkSampling, checkSteering, checkTokens } from "./checks.js";
-import { type Drafter, lookUp } from "./drafts.js";
+import type { Drafter } from "./drafts.js";
 import { type FloatInput, type FloatInputs, floatInputsOf, receiversOf } from "./float-inputs.js";
 import { type Evaluation, EvaluationJob, GenerationJob } from "./jobs.js";
 import { ngramReader } from "./ngrams.js";
@@ -40,10 +40,13 @@ export interface GenerateOptions extends PromptOptions, Steering {
   /** If false, the prompt is computed whole and nothing is kept for later requests. By default true. */
   readonly reusePrefix?: boolean;
   /**
-   * Speculative decoding: a step checks several drafted tokens, and the answer is the same. `true` drafts from the text
-   * so far. By default false.
+   * Speculative decoding: a step checks several drafted tokens, and the answer is the same. "auto" drafts where that
+   * proves quicker, and `true` always: from the text so far, and with `drafter` or the graph's MTP head. A function
+   * makes every step's drafts itself. By default false.
    */
-  readonly speculate?: boolean | Drafter;
+  readonly speculate?: boolean | "auto" | Drafter;
+  /** For `speculate` to call on, such as a smaller model. */
+  readonly drafter?: Drafter;
   /** Requests that share one count as one caller's, and take turns with other callers'. */
   readonly signal?: AbortSignal;
 }
@@ -142,7 +145,8 @@ export class Engine {
 
     // Where a row sees later ones, its values do not follow from its prefix.
     const isCausal = !isEncoder(this.#graph.nodes);
-    const { speculate, biases, adjust, choose, guide, logprobs } = options;
+    const speculate = isCausal && options.speculate;
+    const { biases, adjust, choose, guide, logprobs } = options;
     const job = new GenerationJob(prompt, inputs, {
       sampling: { ...sampling },
       maxTokens: Math.min(maxTokens, this.contextLength - prompt.length + 1),
@@ -151,7 +155,11 @@ export class Engine {
       ...{ biases, adjust, choose, guide, logprobs },
       canSteer: samples,
       reusePrefix: reusePrefix && isCausal,
-      drafter: speculate && isCausal ? (speculate === true ? lookUp : speculate) : undefined,
+      drafter: typeof speculate === "function" ? speculate : undefined,
+      speculation:
+        speculate === true || speculate === "auto"
+          ? { always: speculate === true, drafter: options.drafter, sampling: { ...sampling } }
+          : undefined,
       checkDrafts: (drafts) => {
         for (const token of drafts) expectInteger("a drafted token", token, 0, this.#vocabulary - 1);
       },

@@ -1,4 +1,4 @@
-import type { Drafter } from "./drafts.js";
+import type { Drafter, Speculation } from "./drafts.js";
 import { type Outcome, type Picked, Picker, type PickerSettings } from "./picker.js";
 import type { Key, PromptInputs } from "./prompt.js";
 
@@ -34,6 +34,8 @@ export abstract class Job<Item = unknown> {
   onChosen: () => void = () => {};
   /** Tokens that may well follow `tokens`, to be checked in the same step as the last of those. */
   drafts: readonly number[] = [];
+  /** Set if the engine is to make drafts for it. */
+  speculation: Speculation | undefined;
 
   /** Only a job that generates has one. */
   readonly picker?: Picker;
@@ -61,6 +63,14 @@ export abstract class Job<Item = unknown> {
 
   /** Called once all of a step's results have been accepted, if no later step of this job is under way. */
   requestDrafts(): void {}
+
+  /** How many drafts there are rows for. */
+  get mostDrafts(): number {
+    return Math.min(MOST_DRAFTS, this.totalRows - this.tokens.length);
+  }
+
+  /** Takes drafts for the next step, which waits for them. */
+  propose(_drafts: ReturnType<Drafter>): void {}
 
   /** The prefix cache's key for one of `tokens`. */
   readonly keyAt = (position: number): Key => {
@@ -118,7 +128,9 @@ export interface GenerationSettings extends PickerSettings {
   readonly maxTokens: number;
   readonly stopTokens: ReadonlySet<number>;
   readonly reusePrefix: boolean;
+  /** Is asked before every step. */
   readonly drafter: Drafter | undefined;
+  readonly speculation: Speculation | undefined;
   /** Throws if they are not all tokens. */
   checkDrafts(drafts: readonly number[]): void;
 }
@@ -130,6 +142,8 @@ export class GenerationJob extends Job<number> {
   override readonly picker: Picker;
   readonly #settings: GenerationSettings;
   readonly #promptLength: number;
+  /** How many drafts it last had. Their tokens all come at once, and must not hold up the next step. */
+  #drafted = 0;
   finishReason: "stop" | "length" = "length";
 
   constructor(prompt: readonly number[], inputs: PromptInputs, settings: GenerationSettings) {
@@ -140,6 +154,7 @@ export class GenerationJob extends Job<number> {
     this.#promptLength = prompt.length;
     this.picker = new Picker(this.tokens, this.totalRows, settings);
     this.#settings = settings;
+    this.speculation = settings.speculation;
   }
 
   get read(): readonly string[] {
@@ -156,23 +171,22 @@ export class GenerationJob extends Job<number> {
 
   get demand(): number {
     if (this.choosing) return 0;
-    const room = (this.picker.isOnHost ? 1 : TOKENS_AHEAD) - this.unread;
+    const room = this.picker.isOnHost ? 1 + this.#drafted : TOKENS_AHEAD;
     // A draft needs every token before it, so no step can run ahead.
-    return Math.min(room, this.#drafter ? 1 : this.picker.mostAhead);
-  }
-
-  /** Unless it is idle. */
-  get #drafter(): Drafter | undefined {
-    const { drafter } = this.#settings;
-    return this.tokens.length >= (drafter?.idleUntil ?? 0) ? drafter : undefined;
+    return Math.min(room - this.unread, this.#settings.drafter ? 1 : this.picker.mostAhead);
   }
 
   override requestDrafts(): void {
-    const most = Math.min(MOST_DRAFTS, this.totalRows - this.tokens.length);
-    const drafter = this.#drafter;
-    if (!drafter || this.choosing || this.ended || most <= 0) return;
-    this.#whenReady(drafter(this.tokens, most), (drafts) => {
-      this.drafts = drafts.slice(0, most);
+    const { drafter } = this.#settings;
+    if (this.unread === 0) this.#drafted = 0;
+    if (drafter && !this.choosing && !this.ended && this.mostDrafts > 0)
+      this.propose(drafter(this.tokens, this.mostDrafts));
+  }
+
+  override propose(drafts: ReturnType<Drafter>): void {
+    this.#whenReady(drafts, (ready) => {
+      this.drafts = ready.slice(0, this.mostDrafts);
+      this.#drafted = this.drafts.length;
       this.#settings.checkDrafts(this.drafts);
     });
   }

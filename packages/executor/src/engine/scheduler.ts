@@ -5,6 +5,7 @@ import { type Batch, Batcher } from "./batcher.js";
 import type { Job } from "./jobs.js";
 import { Line } from "./line.js";
 import type { NgramReader } from "./ngrams.js";
+import { Speculator } from "./speculator.js";
 
 const GRACE_MS = 2;
 
@@ -12,6 +13,7 @@ const GRACE_MS = 2;
 interface Run {
   readonly runner: Runner;
   readonly batcher: Batcher;
+  readonly speculator: Speculator;
   underWay: number;
   /** Whether a step with guesses is under way. */
   isGuessing?: boolean;
@@ -133,12 +135,21 @@ export class Scheduler {
   async #adopt(loading: Promise<Runner>): Promise<void> {
     try {
       const runner = await loading;
-      if (runner !== this.#run?.runner) this.#run = { runner, batcher: new Batcher(this.#graph, runner), underWay: 0 };
+      if (runner !== this.#run?.runner) this.#run = this.#runOf(runner);
     } catch (error) {
       this.failAll(error);
     }
     this.#loading = undefined;
     this.#wake();
+  }
+
+  #runOf(runner: Runner): Run {
+    const batcher = new Batcher(this.#graph, runner);
+    const speculator = new Speculator(runner, batcher.sequences, async (step, sequences) =>
+      run === this.#run ? this.#outcome(run, { sequences }, () => runner.step(step)) : undefined,
+    );
+    const run: Run = { runner, batcher, speculator, underWay: 0 };
+    return run;
   }
 
   #pump(): void {
@@ -149,6 +160,7 @@ export class Scheduler {
     // An n-gram's rows follow from its tokens, so no step can start before the last one's are on the host.
     const depth = this.readNgrams ? 1 : run.runner.depth;
     while (run === this.#run && run.underWay < depth && !run.release) {
+      if (!run.speculator.prepare(this.#jobs, run.underWay)) return;
       const mostSpans = this.#takingTurns ? 1 : Number.POSITIVE_INFINITY;
       const batch = run.batcher.next(this.#jobs, mostSpans, run.runner.mostRows?.());
       if (!batch) return;
@@ -157,20 +169,18 @@ export class Scheduler {
   }
 
   async #submit(run: Run, batch: Batch): Promise<void> {
-    let result: StepResult;
     run.underWay++;
+    const onDelivered = run.speculator.watch(batch);
     const step = this.readNgrams ? await this.#withNgrams(run, batch, this.readNgrams) : { spans: batch.spans };
     if (!step || run !== this.#run) return;
-    try {
-      result = await this.#start(run, batch, { ...step, read: batch.read });
-    } catch (error) {
-      if (run === this.#run) this.#recover(run, batch, error);
-      return;
-    }
+    const result = await this.#outcome(run, batch, () => this.#start(run, batch, { ...step, read: batch.read }));
     // What follows a failed step was computed from its state, so it is dropped too.
-    if (run !== this.#run) return;
+    if (!result || run !== this.#run) return;
     run.underWay--;
-    run.batcher.deliver(batch, result, (row) => this.#fetch(run, batch, row));
+    run.batcher.deliver(batch, result, (row) =>
+      this.#outcome(run, batch, () => run.runner.remote?.fetch("logits", row)),
+    );
+    onDelivered(result);
     if (batch.guesses) {
       run.isGuessing = false;
       run.release?.();
@@ -192,10 +202,10 @@ export class Scheduler {
     });
   }
 
-  /** If it fails, so has the device, and the row is computed again with all the others. */
-  async #fetch(run: Run, batch: Batch, row: number): Promise<Float32Array | undefined> {
+  /** What the runner gives for some of a step's work. If that fails, there is nothing, and the jobs are computed again. */
+  async #outcome<T>(run: Run, batch: Pick<Batch, "sequences">, work: () => T | Promise<T>): Promise<T | undefined> {
     try {
-      return await run.runner.remote?.fetch("logits", row);
+      return await work();
     } catch (error) {
       if (run === this.#run) this.#recover(run, batch, error);
       return undefined;
@@ -229,7 +239,7 @@ export class Scheduler {
     }, GRACE_MS);
   }
 
-  #recover(run: Run, batch: Batch, error: unknown): void {
+  #recover(run: Run, batch: Pick<Batch, "sequences">, error: unknown): void {
     this.#run = undefined;
     try {
       if (!this.#placement.recover(run.runner, error)) {
@@ -243,7 +253,7 @@ export class Scheduler {
     this.#removeEnded(batch);
   }
 
-  #removeEnded({ sequences }: Batch): void {
+  #removeEnded({ sequences }: Pick<Batch, "sequences">): void {
     for (const { job } of sequences) if (job.ended) this.#remove(job);
     this.#wake();
   }

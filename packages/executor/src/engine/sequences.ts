@@ -168,6 +168,10 @@ export class Sequences {
     };
   }
 
+  tablesOf({ table }: Sequence): Pick<Span, "pages" | "windowPages"> {
+    return this.#pages.tablesOf(table);
+  }
+
   /** Offers what it has fed to the prefix cache. It frees pages too, so no step may be half built. */
   commit({ job, table, fed, guess, draftedFrom = guess?.position ?? fed }: Sequence): void {
     this.#pages.record(table, job.keyAt, Math.min(fed, job.shareable));

@@ -32,6 +32,9 @@ export interface Slot {
   readonly width: number;
 }
 
+/** The segment that is a plan's MTP head. A step runs it alone, on one row from each span. */
+export const MTP_SEGMENT = -1;
+
 /** How one row set's nodes run when a step has from `minRows` to `maxRows` of those rows. */
 export interface Stage {
   /** In the plan of one device of a partition, the segment that it belongs to. */

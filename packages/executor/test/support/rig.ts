@@ -22,6 +22,8 @@ export interface Script {
   readonly room?: number;
   /** Runs before each load. */
   onLoad?(plan: Plan): void | Promise<void>;
+  /** Takes the place of computing a step. */
+  answer?(step: Step): StepResult;
   /** Runs as each step settles, and can make it fail or hang. `index` counts over all runners. */
   onStep?(index: number, step: Step): void | Promise<void>;
 }
@@ -48,7 +50,7 @@ export function scripted(name: Backend["name"], script: Script = {}): ScriptedBa
       mostRows: () => script.mostRows ?? Number.POSITIVE_INFINITY,
       step(step) {
         const index = steps.push(structuredClone(step)) - 1;
-        const settled = Promise.allSettled([inner.step(step), previous]).then(
+        const settled = Promise.allSettled([script.answer?.(step) ?? inner.step(step), previous]).then(
           async ([outcome]): Promise<StepResult> => {
             if (outcome.status === "rejected") throw outcome.reason;
             await script.onStep?.(index, steps[index]);

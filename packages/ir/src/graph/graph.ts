@@ -287,6 +287,15 @@ export interface Graph {
   readonly nodes: readonly Node[];
   /** The values that can be read after a step. */
   readonly outputs: readonly string[];
+  readonly mtp?: MtpHead;
+}
+
+/** A multi-token prediction head, which drafts tokens for speculative decoding. No output of the model depends on it. */
+export interface MtpHead {
+  /** More nodes for each of the model's steps, which read its values and fill the head's KV cache. */
+  readonly feed: Graph;
+  /** Draws a token from the one before it. Weights and caches that have the same name are shared. */
+  readonly draft: Graph;
 }
 
 export function isOp<Name extends string>(node: Node, ...names: Name[]): node is NodeOf<Name> {

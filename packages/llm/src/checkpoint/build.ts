@@ -12,7 +12,7 @@ import {
 } from "@plumbline/ir";
 import { LlmError, quote } from "../base/errors.js";
 import type { Tensor } from "../formats/tensor.js";
-import { type ModelConfig, withLayers } from "../models/parts/config.js";
+import { hasMtpHead, type ModelConfig, withLayers } from "../models/parts/config.js";
 import { partedExperts } from "../models/parts/experts.js";
 import { unfused } from "../models/parts/fused.js";
 import type { EmbeddingConfig, InputConfig, ScoringConfig } from "../models/parts/head.js";
@@ -52,7 +52,8 @@ function checkContext(context: number, { maxContext }: ModelConfig): void {
 
 function checkAllUsed(graph: Graph, { weights, config }: Pick<Checkpoint, "config" | "weights">): void {
   const tables = graph.nodes.flatMap((node) => (node.op === "receive" && node.ngrams?.table) || []);
-  const used = new Set([...weightsOf(graph.nodes), ...tables].map((weight) => weight.name));
+  const nodes = [graph, ...Object.values(graph.mtp ?? {})].flatMap((each: Graph) => each.nodes);
+  const used = new Set([...weightsOf(nodes), ...tables].map((weight) => weight.name));
   const isSpare = (name: string): boolean => SPARE[config.head.task]?.test(name) ?? false;
   const unused = [...weights.keys()].filter((name) => !used.has(name) && !isSpare(name));
   if (unused.length === 0) return;
@@ -85,7 +86,7 @@ function outputsOf(result: Value, weights: Weights, { head }: ModelConfig, greed
 export function buildModel(
   checkpoint: Pick<Checkpoint, "container" | "family" | "config" | "weights">,
   wantedContext?: number,
-  { greedy = false }: { readonly greedy?: boolean } = {},
+  { greedy = false, mtp = false }: { readonly greedy?: boolean; readonly mtp?: boolean } = {},
 ): BuiltModel {
   const { family, config } = checkpoint;
   const { head } = config;
@@ -102,7 +103,9 @@ export function buildModel(
   const hidden = family.body(new GraphBuilder(), weights, sized, context);
   const result = family.heads[config.head.task]?.(hidden, weights, sized) as Value;
   const graph = result.graph.finish(...outputsOf(result, weights, config, greedy));
-  checkAllUsed(graph, checkpoint);
+  const drafter = hasMtpHead(checkpoint.weights, config) && family.mtp?.build(weights, sized, greedy ? argmax : sample);
+  const whole = drafter ? { ...graph, mtp: drafter } : graph;
+  checkAllUsed(whole, checkpoint);
   const { rows: vocabulary } = weights.get("token_embd.weight");
-  return { graph, context, maxContext: config.maxContext, vocabulary, embedding, scoring };
+  return { graph: mtp ? whole : graph, context, maxContext: config.maxContext, vocabulary, embedding, scoring };
 }

@@ -7,7 +7,7 @@ import { Settings } from "../formats/settings.js";
 import { sniffArchitecture } from "../formats/sniff.js";
 import { byName, readValues } from "../formats/tensor.js";
 import type { Folder, ModelFile } from "../hub/files.js";
-import { layerOf } from "../models/parts/config.js";
+import { hasMtpHead, layerOf } from "../models/parts/config.js";
 import type { Family } from "../models/parts/family.js";
 import { ROPE_TENSORS, readGgufConfig } from "../models/parts/from-gguf.js";
 import { FAMILIES, familiesBy } from "../models/registry.js";
@@ -96,8 +96,9 @@ export async function openGguf(
     readGgufConfig(settings, family, { architecture, head }, divisors),
   );
   refuseUnknown(metadata.keys(), all, settings);
+  const layersRun = config.layers.length + Number(family.mtp !== undefined && hasMtpHead(tensors, config));
   for (const tensor of tensors.values()) {
-    const isDraft = layerOf(tensor) >= config.layers.length && layerOf(tensor) < settings.count("block_count");
+    const isDraft = layerOf(tensor) >= layersRun && layerOf(tensor) < settings.count("block_count");
     if (isDraft) tensors.delete(tensor.name);
   }
   return { container: "gguf", family, config, tensors, text: { kind: "gguf", metadata }, files, companions: [] };

@@ -9,7 +9,7 @@ import { CONFIG } from "../hub/choose.js";
 import { type Folder, readJson, requireFile } from "../hub/files.js";
 import type { ModelConfig } from "../models/parts/config.js";
 import { withStackedExperts } from "../models/parts/experts.js";
-import type { TransformersDialect } from "../models/parts/family.js";
+import type { MtpFamily, TransformersDialect } from "../models/parts/family.js";
 import { readTransformersConfig } from "../models/parts/from-transformers.js";
 import { familiesBy } from "../models/registry.js";
 import type { OpenOptions, StoredModel } from "./checkpoint.js";
@@ -49,6 +49,24 @@ export function canonical(stored: Tensor, dialect: TransformersDialect, { archit
   }
   const tensor = dialect.transposed?.test(stored.name) ? transposed(stored) : stored;
   return { ...tensor, name: `${numbered(dialect.modules[module])}.${OLD_KINDS[kind] ?? kind}` };
+}
+
+/** No answer depends on an MTP head, so one of another make is left out. Of several layers, the first is enough. */
+function withHeadAsLayer(
+  tensors: readonly Tensor[],
+  { nameAsLayer }: MtpFamily,
+  dialect: TransformersDialect,
+  config: ModelConfig,
+): Tensor[] {
+  const layer = `layers.${config.layers.length}.`;
+  const head = tensors.flatMap((tensor) => {
+    const name = nameAsLayer(tensor.name, config);
+    return name?.startsWith(layer) ? { ...tensor, name } : [];
+  });
+  const modules = head.map(({ name }) => name.replace(/\.(weight|bias)$/, ""));
+  const isKnown = modules.includes(`${layer}fc`) && modules.every((module) => knowsModule(dialect, module));
+  const model = tensors.filter(({ name }) => nameAsLayer(name, config) === undefined);
+  return isKnown && config.head.task === "generate" ? [...model, ...head] : model;
 }
 
 function disagreement(problem: string, { label }: { label: string }): LlmError {
@@ -113,7 +131,9 @@ export async function openTransformers(folder: Folder, entry: string, options: O
   const unused = head.task === "score" ? [dialect.ignored] : [dialect.ignored, dialect.scoringOnly ?? []].flat();
   const ignored = new RegExp(unused.map(({ source }) => source).join("|"));
   const { tensors: found, files, companions } = await openWeights(folder, entry, settings, ignored);
-  const named = found.map((tensor) => canonical(tensor, dialect, fromJson));
+  const named = (family.mtp ? withHeadAsLayer(found, family.mtp, dialect, fromJson) : found).map((tensor) =>
+    canonical(tensor, dialect, fromJson),
+  );
   const converted = { config: fromJson, tensors: named.flatMap((each) => dialect.convert?.(each, fromJson) ?? each) };
   const { config, tensors: finished } = (await dialect.finish?.(converted, settings, files)) ?? converted;
   const separate = byName(finished, folder);

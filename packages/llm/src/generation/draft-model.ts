@@ -1,10 +1,9 @@
 import type { Engine } from "@plumbline/executor";
 import type { Sampling } from "@plumbline/executor/backends";
-import { type Drafter, DraftTuner } from "@plumbline/executor/internal";
+import type { Drafter } from "@plumbline/executor/internal";
 
 /** A smaller model with the same tokens, which proposes what another will say. */
 export class DraftModel {
-  readonly #tuner = new DraftTuner();
   #hasFailed = false;
 
   /** Both models know the ids below `sharedTokens`. Past those, one of them may have rows that only pad its table. */
@@ -25,7 +24,7 @@ export class DraftModel {
   drafter(sampling: Sampling, signal: AbortSignal | undefined): Drafter | undefined {
     if (this.#hasFailed) return undefined;
     const isShared = (token: number): boolean => token < this.sharedTokens;
-    return this.#tuner.tuned(async (tokens, most) => {
+    return async (tokens, most) => {
       const drafts: number[] = [];
       if (this.#hasFailed || tokens.length > this.engine.contextLength || !tokens.every(isShared)) return drafts;
       try {
@@ -37,7 +36,7 @@ export class DraftModel {
         if (!signal?.aborted) this.#report(error);
       }
       return drafts;
-    });
+    };
   }
 
   /** The answer does not depend on drafts, so their failure is not the request's. */

@@ -32,8 +32,9 @@ export interface GenerateOptions<Output = unknown> extends Penalties, LoraOption
   /** `false` computes the whole prompt, even where an earlier request left its start in the cache. */
   readonly reusePrefix?: boolean;
   /**
-   * Guesses tokens and checks several at once: the same answer, sooner where the guesses are good. They come from the
-   * load's `draft`, which turns this on by default, or else from repeats in the text so far.
+   * Guesses tokens and checks several at once: the same answer, sooner where the guesses are good. They come from repeats
+   * in the text so far, and from the load's `draft` or the model's MTP head. By default that is done only where it
+   * proves quicker; `true` does it always, and `false` never.
    */
   readonly speculate?: boolean;
   /** Ends the stream, which then throws the signal's reason. */

@@ -81,7 +81,8 @@ export async function createRequest(
     ),
     sampling,
     reusePrefix,
-    speculate: speculate !== false && (model.draft?.drafter(sampling, signal) ?? speculate),
+    speculate: speculate ?? ("auto" as const),
+    drafter: model.draft?.drafter(sampling, signal),
     signal,
     adapter: await model.adapters.slotOf(options, engine),
     // Nothing can follow the end of a grammar.

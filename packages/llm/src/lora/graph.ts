@@ -148,5 +148,5 @@ export function withAdapters(base: Runnable, slots: readonly (Adapter | undefine
     const own = blocks.get(weight.name);
     return own ? rowsOf(weight, own, firstRow, rowCount) : base.read(weight, firstRow, rowCount, spare);
   };
-  return { graph: builder.finish(...base.graph.outputs.map(valueNamed)), read };
+  return { graph: { ...base.graph, ...builder.finish(...base.graph.outputs.map(valueNamed)) }, read };
 }

@@ -14,12 +14,17 @@ import {
 } from "./parts/delta-net.js";
 import type { Family, GgufDialect, TransformersDialect } from "./parts/family.js";
 import { feedForward, ggufSoftmaxRouting, routingOf } from "./parts/mixture.js";
+import { MTP_MODULES, mtpHead, withDelayTaps } from "./parts/mtp.js";
 import { ggufHeadKeys, type RecurrentConfig, readGgufHeads } from "./parts/recurrent.js";
 import type { Weights } from "./parts/weights.js";
 
 const MOE = "qwen35moe";
 
-const dense: TransformersDialect<RecurrentConfig> = DELTA_NET;
+const dense: TransformersDialect<RecurrentConfig> = {
+  ...DELTA_NET,
+  modules: { ...DELTA_NET.modules, ...MTP_MODULES },
+  ignored: /^(model\.)?visual\.|rotary_emb\.(original_)?inv_freq$/,
+};
 
 const mixture: TransformersDialect<RecurrentConfig> = {
   ...dense,
@@ -73,7 +78,8 @@ export default {
   rope: { pairing: "half", sections: true },
   transformers: { qwen3_5: dense, qwen3_5_text: dense, qwen3_5_moe: mixture, qwen3_5_moe_text: mixture },
   gguf,
-  unpack: unpackDeltaNet,
+  unpack: (...stored) => unpackDeltaNet(...stored).flatMap(withDelayTaps),
   body: decoder(block),
   heads: LANGUAGE_HEADS,
+  mtp: mtpHead(block),
 } satisfies Family<RecurrentConfig>;

@@ -3,7 +3,7 @@ import type { StoredModel } from "../checkpoint/checkpoint.js";
 import { type MetadataValues, plainValue, type ShapedTensor } from "../formats/gguf/writer.js";
 import { inexpressible, Settings } from "../formats/settings.js";
 import { type Tensor, vectorOf } from "../formats/tensor.js";
-import { type LayerSpec, layerOf } from "../models/parts/config.js";
+import { hasMtpHead, type LayerSpec, layerOf } from "../models/parts/config.js";
 import { expertKeys, expertsShape } from "../models/parts/experts.js";
 import { epsilonKeyOf, ROPE_TENSORS, type RopeTensors, readGgufConfig } from "../models/parts/from-gguf.js";
 import { reorderedPairs } from "../models/parts/pairs.js";
@@ -25,8 +25,10 @@ export function asGguf(stored: StoredModel): { metadata: MetadataValues; tensors
     throw inexpressible(`This ${architecture} model has ${scaling} rope scaling`);
 
   const all = [...tensors.values()].sort((a, b) => layerOf(a) - layerOf(b));
+  const hasHead = hasMtpHead(tensors, config);
   const own: MetadataValues = {
-    block_count: layers.length,
+    block_count: layers.length + Number(hasHead),
+    nextn_predict_layers: hasHead ? 1 : undefined,
     context_length: config.maxContext,
     embedding_length: config.hidden,
     feed_forward_length: all.find(({ name }) => name.endsWith(".ffn_down.weight"))?.columns,

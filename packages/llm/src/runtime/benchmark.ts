@@ -47,7 +47,8 @@ export async function benchmark(model: Model, options: BenchmarkOptions = {}): P
     const problem = `The benchmark needs a context of ${needed} tokens; the model's is ${model.contextLength}.`;
     throw new LlmError("bad-option", problem, "lower `prompt`, `generate` or `depth`, or raise `context`.");
   }
-  const request = { temperature, signal, ignoreEos: true, reusePrefix: false };
+  // An answer to random tokens soon loops, and drafts would make that quicker than any real one.
+  const request = { temperature, signal, ignoreEos: true, reusePrefix: false, speculate: false };
   const randomPrompts = (length: number): number[][] =>
     Array.from({ length: streams }, () =>
       Array.from({ length }, () => Math.floor(Math.random() * model.vocabularySize)),

@@ -4,7 +4,7 @@ import { type Policy, parseActivations, policyNamed } from "@plumbline/vocab";
 import { CACHE_FORMATS, type CacheFormat, STATE_FORMATS, type StateFormat } from "@plumbline/vocab/internal";
 import { BOOLEAN, checkOptions, integer, ofType, oneOf, type Rule, SIGNAL } from "../base/checks.js";
 import { LlmError } from "../base/errors.js";
-import { buildModel } from "../checkpoint/build.js";
+import { type BuiltModel, buildModel } from "../checkpoint/build.js";
 import type { Checkpoint, ModelSource } from "../checkpoint/checkpoint.js";
 import { openCheckpoint } from "../checkpoint/open.js";
 import type { SourceOptions } from "../hub/files.js";
@@ -51,6 +51,8 @@ export interface LoadOptions
   readonly mmproj?: string | URL | Blob;
   /** The most tokens for one image, in place of the model's own limit. Fewer are quicker, and more show finer detail. */
   readonly imageTokens?: number;
+  /** `false` leaves out the model's own multi-token prediction head, which otherwise drafts if there is no `draft`. */
+  readonly mtp?: boolean;
   readonly threads?: number;
   /** By default, the smaller of the model's own and 8,192. */
   readonly context?: number;
@@ -87,6 +89,7 @@ export const LOAD_RULES: Record<keyof LoadOptions, Rule> = {
   draft: { expected: "a model's source", accepts: isSource },
   mmproj: { expected: "a path, a URL or a Blob", accepts: (value) => isSource(value) && !Array.isArray(value) },
   imageTokens: integer(1),
+  mtp: BOOLEAN,
   threads: integer(1),
   context: integer(1),
   cacheTokens: integer(1),
@@ -148,6 +151,12 @@ export async function loadModel(source?: ModelSource, options: LoadOptions = {})
   }
 }
 
+/** The graph that a load with these options runs. */
+export function buildLoaded(checkpoint: Checkpoint, options: LoadOptions): BuiltModel {
+  const { context, draft, mtp = true } = options;
+  return buildModel(checkpoint, context, { ...options, mtp: mtp && draft === undefined });
+}
+
 /** The model's adapters, of which it has none yet. */
 export function adaptersOf(checkpoint: Checkpoint, graph: Graph, options: LoadOptions): Adapters {
   const { hub, offline, onNotice: onWarning = console.error } = options;
@@ -168,7 +177,7 @@ async function loadCheckpoint(
   options: LoadOptions,
 ): Promise<Model> {
   const { backend, gpu, onFallback, onNotice, threads, maxMemory, fallback, signal, onProgress } = options;
-  const { graph, context, vocabulary, embedding, scoring } = buildModel(checkpoint, options.context, options);
+  const { graph, context, vocabulary, embedding, scoring } = buildLoaded(checkpoint, options);
   const {
     tokenizer: spec,
     endTokens,

@@ -1,9 +1,8 @@
 import { Executor } from "@plumbline/executor";
 import type { StepProfile } from "@plumbline/executor/internal";
 import { BOOLEAN, checkOptions } from "../base/checks.js";
-import { buildModel } from "../checkpoint/build.js";
 import type { ModelSource } from "../checkpoint/checkpoint.js";
-import { adaptersOf, LOAD_RULES, type LoadOptions, openSource, policyOf } from "./load.js";
+import { adaptersOf, buildLoaded, LOAD_RULES, type LoadOptions, openSource, policyOf } from "./load.js";
 
 export interface PlanOptions extends Omit<LoadOptions, "draft"> {
   /** `true` loads the weights, and measures each kernel in a prompt step and a decode step. */
@@ -21,7 +20,7 @@ export async function planModel(source?: ModelSource, options: PlanOptions = {})
   const checkpoint = await openSource(source, options);
   let executor: Executor | undefined;
   try {
-    const { graph: base, context } = buildModel(checkpoint, options.context, options);
+    const { graph: base, context } = buildLoaded(checkpoint, options);
     const { threads, signal, onProgress } = options;
     const { graph, read } = await adaptersOf(checkpoint, base, options).open(options, { signal, onProgress });
     executor = await Executor.create({ backend, gpu, onNotice });

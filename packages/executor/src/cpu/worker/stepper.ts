@@ -1,7 +1,7 @@
 import { yieldsTokens } from "@plumbline/ir/internal";
 import type { Step, StepResult } from "../../backend/backend.js";
 import { blockTableOf } from "../../backend/pools.js";
-import { nodesOf, type Plan, type PlannedNode, type Stage, stagesFor } from "../../plan/plan.js";
+import { MTP_SEGMENT, nodesOf, type Plan, type PlannedNode, type Stage, stagesFor } from "../../plan/plan.js";
 import type { MemoryMap } from "../addresses.js";
 import type { Bank } from "../context/bank.js";
 import { type Batch, batchOf } from "../context/batch.js";
@@ -23,8 +23,8 @@ export class Stepper {
   /** Only the first thread has one. */
   readonly #chooser: StreamChooser | undefined;
   #timedSegment: number | undefined;
-  /** Where the sampled tokens are, if the plan samples. */
-  #tokens?: { readonly bank: Bank; readonly at: number };
+  /** Where the sampled tokens are, for each segment that samples. */
+  readonly #tokens = new Map<number | undefined, { readonly bank: Bank; readonly at: number }>();
 
   constructor(
     private readonly plan: Plan,
@@ -47,7 +47,7 @@ export class Stepper {
     const started = performance.now();
     const batch = this.#compute(step);
     // The segments of a divided model are unlike each other, so only one of them is timed.
-    this.#timedSegment ??= step.segment;
+    if (step.segment !== MTP_SEGMENT) this.#timedSegment ??= step.segment;
     if (batch.tokens.length === 1 && step.segment === this.#timedSegment)
       this.#chooser?.record(performance.now() - started);
     this.#team.run([single(() => answer(this.#outcome(batch)))], batch);
@@ -87,7 +87,7 @@ export class Stepper {
       const bank = this.#bankOf(group.nodes[0].name);
       const site = new Site(bank, this.#nodes, stage, group, this.#lastSampled);
       const sample = group.nodes.find(yieldsTokens);
-      if (sample) this.#tokens = { bank, at: site.place(sample.name).at };
+      if (sample) this.#tokens.set(stage.segment, { bank, at: site.place(sample.name).at });
       const imports = group.inputs
         .filter((name) => this.#bankOf(name) !== bank)
         .map((name) => this.#import(name, site));
@@ -130,7 +130,8 @@ export class Stepper {
     });
     // Every bank's flag must be cleared for the next step.
     if (this.banks.filter((bank) => bank.wasm.takeNonFinite()).length > 0) return "non-finite";
-    const tokens = this.#tokens?.bank.integers(this.#tokens.at, batch.outputs.length).slice() ?? new Int32Array();
+    const sampled = this.#tokens.get(batch.step.segment);
+    const tokens = sampled?.bank.integers(sampled.at, batch.outputs.length).slice() ?? new Int32Array();
     return { tokens, values: Object.fromEntries(values) };
   }
 }

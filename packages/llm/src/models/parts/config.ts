@@ -49,3 +49,8 @@ export function withLayers<Config extends ModelConfig>(
 export function layerOf({ name }: { readonly name: string }): number {
   return Number(/^blk\.(\d+)\./.exec(name)?.[1] ?? -1);
 }
+
+/** A GGUF has a multi-token prediction head as the layer after the model's last. */
+export function hasMtpHead(tensors: ReadonlyMap<string, unknown>, { layers, head }: ModelConfig): boolean {
+  return head.task === "generate" && tensors.has(`blk.${layers.length}.nextn.eh_proj.weight`);
+}

@@ -67,7 +67,7 @@ function withColumnsTiled(tensor: Tensor, shape: RecurrentHeads): Tensor {
 /** Norms scale by 1 + w, but for the gated one. Value heads are tiled, so that head h takes key h mod the keys. */
 function convert(stored: Tensor, { recurrent: shape }: RecurrentConfig): Tensor {
   const { name } = stored;
-  if (/(?<!ssm)_norm\.weight$/.test(name)) return recomputed(stored, (values) => values.map((w) => 1 + w));
+  if (/((?<!ssm)_|\.[eh])norm\.weight$/.test(name)) return recomputed(stored, (values) => values.map((w) => 1 + w));
   const tensor = withRates(stored);
   if (shape.heads === shape.keyHeads) return tensor;
   if (/\.(attn_qkv|attn_gate|ssm_conv1d)\.weight$/.test(name)) return withRowsTiled(tensor, shape.valueDim, shape);

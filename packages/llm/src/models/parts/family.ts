@@ -1,4 +1,4 @@
-import type { GraphBuilder, Rope, Value } from "@plumbline/ir";
+import type { Graph, GraphBuilder, Rope, Value } from "@plumbline/ir";
 import type { Metadata } from "../../formats/gguf/metadata.js";
 import type { MetadataValues, ShapedTensor } from "../../formats/gguf/writer.js";
 import type { Settings } from "../../formats/settings.js";
@@ -83,6 +83,14 @@ export interface HeadGraphs<Config extends ModelConfig = ModelConfig> {
   score?(hidden: Value, weights: Weights, config: Config): Value;
 }
 
+/** For the checkpoints of a family that have a multi-token prediction head. */
+export interface MtpFamily<Config extends ModelConfig = ModelConfig> {
+  /** If a tensor of transformers' is the head's, the name that it would have in a layer after the model's last. */
+  nameAsLayer(name: string, config: Config): string | undefined;
+  /** `choose` turns logits into a token. */
+  build(weights: Weights, config: Config, choose: (logits: Value) => Value): Required<Graph>["mtp"];
+}
+
 /** All that is particular to one family of models. It is the default export of that family's file. */
 export interface Family<Config extends ModelConfig = ModelConfig> {
   /** The models that it runs, by the names that people know. The manual's table of families is made from these. */
@@ -100,4 +108,5 @@ export interface Family<Config extends ModelConfig = ModelConfig> {
   /** The graph from the tokens to the rows that a head reads, for sequences of up to `context` positions. */
   body(graph: GraphBuilder, weights: Weights, config: Config, context: number): Value;
   readonly heads: HeadGraphs<Config>;
+  readonly mtp?: MtpFamily<Config>;
 }
