@@ -461,8 +461,8 @@ test.each(["q4_0", "bf16"] as const)(
 );
 
 test("Gemma 4 E4B's cache at a context of 32,768 is no larger than llama.cpp's", async () => {
-  // What llama-server reports by default: 4 layers keep every position, and 20 keep four windows and a batch.
-  const mebibytes = 512 + 100;
+  // What llama.cpp reports for one sequence: 4 layers keep every position, and 20 keep a window and a batch.
+  const mebibytes = 512 + 40;
   expect(memoryOf(await planOf(MODELS["Gemma 4 E4B"])).cache).toBeLessThanOrEqual(mebibytes * 2 ** 20);
 });
 

@@ -1,6 +1,7 @@
 import fc from "fast-check";
 import { describe, expect, test } from "vitest";
 import type { Step } from "../src/backend/backend.js";
+import { plannedPages } from "../src/backend/pools.js";
 import { memoryOf } from "../src/cascade/sizing.js";
 import { Executor, type GenerateOptions, GpuError } from "../src/index.js";
 import { drain, rig } from "./support/rig.js";
@@ -25,11 +26,11 @@ describe("a layer with a sliding window", () => {
 
   test("takes the same memory at any context, and a pool only if that is smaller", async () => {
     const plans = await Promise.all(
-      [128, 1024, 4096].map(async (context) => (await rig({ model, context })).engine.plan),
+      [96, 1024, 4096].map(async (context) => (await rig({ model, context })).engine.plan),
     );
     expect(plans.map(({ limits }) => limits.windows !== undefined)).toEqual([false, true, true]);
-    // A position takes 32 bytes. The window's pool has a page for each of four requests, and one for a step.
-    expect(plans.map((plan) => memoryOf(plan).cache / 32)).toEqual([128 + 128, 1024 + 160, 4096 + 160]);
+    // A position takes 32 bytes. The window's pool has a page for the window, and two for a step.
+    expect(plans.map((plan) => memoryOf(plan).cache / 32)).toEqual([96 + 96, 1024 + 96, 4096 + 96]);
   });
 
   test("stays within its planned pages through a long request, whose prefix the next turn finds", async () => {
@@ -39,13 +40,40 @@ describe("a layer with a sliding window", () => {
     const second = await drain(engine.generate(turn, { sampling, maxTokens: 10 }));
     const fresh = (await rig({ model: unpooled(model), context: 512 })).engine;
     expect(second).toEqual({ ...(await drain(fresh.generate(turn, { sampling, maxTokens: 10 }))), cachedTokens: 339 });
-    expect(highestPage(gpu.steps, 8)).toBe(4);
+    expect(highestPage(gpu.steps, 8)).toBe(2);
   });
 
-  test("gives up a prefix whose window is gone", async () => {
-    const { engine } = await rig({ model, context: 512 });
-    await drain(engine.generate(tokensOf(300), { maxTokens: 1 }));
-    expect(await drain(engine.generate(tokensOf(65), { maxTokens: 1 }))).toMatchObject({ cachedTokens: 0 });
+  test("stays within them when a prompt goes on from the middle of a page", async () => {
+    const { engine, gpu } = await rig({ model: tinyModel({ ...SHAPE, layers: 1, windows: [64] }), context: 512 });
+    await drain(engine.generate(tokensOf(110), { maxTokens: 1 }));
+    expect(await drain(engine.generate(tokensOf(400), { maxTokens: 40 }))).toMatchObject({ cachedTokens: 110 });
+    expect(highestPage(gpu.steps, 64)).toBeLessThan(plannedPages(64, engine.plan.limits));
+  });
+
+  test("gives up a prefix whose window is gone, and from then on keeps the window where prompts part", async () => {
+    const { engine } = await rig({ model, context: 1024 });
+    const cached: number[] = [];
+    for (const seed of [2, 3, 4, 5]) {
+      const prompt = [...tokensOf(64), ...tokensOf(150, seed)];
+      cached.push((await drain(engine.generate(prompt, { maxTokens: 1 }))).cachedTokens);
+    }
+    expect(cached).toEqual([0, 0, 64, 64]);
+  });
+
+  test("keeps the window at a prompt's end through a long answer, which the next turn may replace", async () => {
+    const { engine } = await rig({ model, context: 1024, maxMemory: 1e9 });
+    await drain(engine.generate(tokensOf(96), { sampling, maxTokens: 250 }));
+    const turn = [...tokensOf(96), ...tokensOf(20, 9)];
+    expect((await drain(engine.generate(turn, { maxTokens: 1 }))).cachedTokens).toBeGreaterThanOrEqual(96);
+  });
+
+  test("is planned for four requests under a limit on memory, or for one if that is all that fits", async () => {
+    const planUnder = async (maxMemory?: number) => (await rig({ model, context: 1024, maxMemory })).engine.plan;
+    const least = Object.values(memoryOf(await planUnder())).reduce((a, b) => a + b);
+    expect([(await planUnder(1e9)).limits.windows, (await planUnder(least)).limits.windows]).toEqual([
+      { 8: 6 },
+      { 8: 3 },
+    ]);
   });
 
   test("holds up none of many requests at once", async () => {

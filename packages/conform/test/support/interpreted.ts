@@ -21,6 +21,7 @@ export const EVERY_KERNEL = [
   "paged_attention.fused:prepare=norm_rope;batch=520+1;fill=normal",
   "sparse_attention:heads=6x1x10;block=3;kv=f16;batch=29+4",
   "sparse_attention:heads=6x1x10;block=3;kv=f16;batch=3+34",
+  "paged_attention.output_rows:position=0;outputs=4",
   "index_scores:kv=f16;batch=30+4,0+2",
   "grouped_rms_norm:size=15;rows=1;fill=normal",
   "stream_gate:size=15;rows=1;fill=normal",

@@ -20,6 +20,8 @@ const DEFAULT_CONTEXT = 8192;
 const MAX_CONTEXT = 2 ** 24;
 /** Requests past this many wait for a turn. */
 const MAX_SEQUENCES = 32;
+/** Under `maxMemory` a window pool cannot grow, so it is planned for this many long requests, if they fit. */
+const WINDOWS_UNDER_LIMIT = 4;
 /** A recurrent model has fewer if their states would take more than this; but enough for a chat and its snapshots. */
 const STATE_BYTES = 2 ** 29;
 const MIN_SEQUENCES = 6;
@@ -137,7 +139,7 @@ export class Sizing {
   }
 
   /** The same with pauses, since a deep model takes a tenth of a second or more. */
-  *planning(backend: Backend, { wide = false, host }: PlanOptions): Work<Plan> {
+  *planning(backend: Backend, { wide = false, host }: PlanOptions, roomy = this.#maxMemory < Infinity): Work<Plan> {
     const policy: Policy = wide ? { ...this.#policy, cache: "f32", state: "f32" } : this.#policy;
     const { nodes } = this.graph;
     const wanted = Math.max(backend.stepRows.tokens, isEncoder(nodes) ? this.#context : 0);
@@ -147,7 +149,7 @@ export class Sizing {
     const outputs = Math.min(pools(nodes) ? MAX_SEQUENCES : mostOutputs, tokens);
     const affordable = Math.max(MIN_SEQUENCES, Math.floor(STATE_BYTES / sequenceBytes(nodes, policy.state)));
     const sequences = Math.min(MAX_SEQUENCES, outputs, affordable);
-    const limits = this.#withWindows({ tokens, outputs, sequences, context: this.#context, pages: this.#pages });
+    const limits = this.#withWindows({ tokens, outputs, sequences, context: this.#context, pages: this.#pages }, roomy);
     const segments = this.offload?.segments;
     const { mtp } = this.graph;
     // An MTP head only saves time, so a model that is short of memory does without it.
@@ -164,6 +166,7 @@ export class Sizing {
           }
         : yield* planning(this.graph, backend, policy, limits);
     if (this.fits([plan])) return plan;
+    if (roomy && nodes.some((node) => "keep" in node)) return yield* this.planning(backend, { wide, host }, false);
 
     const parts = Object.entries(memoryOf(plan)).map(([part, bytes]) => `${part} ${megabytes(bytes)}`);
     throw new ExecutorError(
@@ -175,7 +178,8 @@ export class Sizing {
   }
 
   /** Gives each window a pool, if that is smaller than the main one. */
-  #withWindows(limits: Limits): Limits {
+  #withWindows(unpooled: Limits, roomy: boolean): Limits {
+    const limits = { ...unpooled, ...(roomy && { plannedWindows: WINDOWS_UNDER_LIMIT }) };
     const windows: Record<number, number> = {};
     for (const node of this.graph.nodes) {
       if (node.op !== "kv_write" || !node.keep) continue;
@@ -186,7 +190,7 @@ export class Sizing {
       const mayGrow = this.#maxMemory === Number.POSITIVE_INFINITY;
       windows[node.keep] = mayGrow ? Math.min(limits.pages, Math.max(planned, forAll)) : planned;
     }
-    return Object.keys(windows).length > 0 ? { ...limits, windows } : limits;
+    return Object.keys(windows).length > 0 ? { ...limits, windows } : unpooled;
   }
 
   /** Whether these plans can all be resident at once. */

@@ -27,11 +27,15 @@ export interface BlockTable {
   readonly windows: HeldWindow[];
   /** How many positions, from the first, the pool knows the keys of. */
   recorded: number;
+  /** How many positions it was opened with. */
+  readonly prompt: number;
 }
 
 interface Match {
   readonly pages: readonly Page[];
   readonly length: number;
+  /** The longest that the main pool alone has. */
+  readonly unwindowed: Omit<Match, "unwindowed">;
 }
 
 /**
@@ -76,13 +80,20 @@ export class PagePool {
     const shared = match.pages.filter((page) => page.users > 0).length;
     if (pagesFor(positions) - shared > this.#available) return undefined;
 
+    const { unwindowed } = match;
+    const lacking = this.#windows.filter((pool) => !pool.covers(unwindowed.pages, unwindowed.length));
     const windows = this.#windows.map((pool) => pool.open(match.pages, match.length));
-    const table: BlockTable = { pages: [], ids: [], windows, recorded: match.length };
+    const table: BlockTable = { pages: [], ids: [], windows, recorded: match.length, prompt: positions };
     for (const page of match.pages) this.#use(table, page);
     const inLastPage = match.length % PAGE_TOKENS;
     if (inLastPage > 0) this.#truncate(table.pages[table.pages.length - 1], inLastPage);
     this.#extend(table, positions);
     for (const page of table.pages.slice(0, pagesFor(Math.max(0, positions - PROMPT_TAIL)))) page.prompted = true;
+    for (const pool of this.#windows) pool.prefer(table.pages, positions - PROMPT_TAIL, positions);
+    for (const pool of lacking.filter(({ keep }) => unwindowed.length - match.length > keep)) {
+      pool.missed();
+      pool.prefer(table.pages, unwindowed.length - PROMPT_TAIL, unwindowed.length);
+    }
     return table;
   }
 
@@ -93,7 +104,9 @@ export class PagePool {
   }
 
   /** Gives up the pages of each window pool that no row from `position` on can see. */
-  slide({ windows, pages }: BlockTable, position: number): void {
+  slide({ windows, pages, prompt }: BlockTable, from: number): void {
+    // Steps in flight take an answer past its end, which is where the next turn goes on.
+    const position = from > prompt ? from - PROMPT_TAIL : from;
     for (const [index, pool] of this.#windows.entries()) {
       for (const page of pool.slide(windows[index], pages, position)) if (page.keys.length === 0) pool.forget(page);
     }
@@ -130,6 +143,7 @@ export class PagePool {
   }
 
   release(table: BlockTable): void {
+    for (const pool of this.#windows) pool.prefer(table.pages, table.recorded - PROMPT_TAIL, table.recorded);
     this.slide(table, Number.POSITIVE_INFINITY);
     for (const page of table.pages.toReversed()) {
       if (--page.users > 0) continue;
@@ -200,12 +214,15 @@ export class PagePool {
       }
       level = next;
     }
+    const none = { pages: [], length: 0 };
+    let unwindowed: Match["unwindowed"] | undefined;
     for (const { page: last, length } of ends.sort((a, b) => b.length - a.length)) {
       const pages: Page[] = [];
       for (let page: Page | undefined = last; page; page = page.parent) pages.push(page);
       pages.reverse();
-      if (this.#windows.every((pool) => pool.covers(pages, length))) return { pages, length };
+      unwindowed ??= { pages, length };
+      if (this.#windows.every((pool) => pool.covers(pages, length))) return { pages, length, unwindowed };
     }
-    return { pages: [], length: 0 };
+    return { ...none, unwindowed: unwindowed ?? none };
   }
 }

@@ -42,7 +42,7 @@ export class Sequences {
 
   /** A recurrent model can go on from cached pages only where it has the state that goes with them. */
   constructor(
-    limits: Limits,
+    private readonly limits: Limits,
     private readonly isRecurrent: boolean,
   ) {
     this.#pages = new PagePool(limits);
@@ -105,9 +105,11 @@ export class Sequences {
     this.#running.delete(job);
   }
 
-  /** The most rows that its next span may have, since a state is copied only between spans. */
+  /** The most rows that its next span may have, since a state is copied only between spans, and a window pool has a step's pages. */
   rowsBeforeSnapshot({ fed, firstSnapshot }: Sequence): number {
-    return fed < firstSnapshot ? firstSnapshot - fed : Number.POSITIVE_INFINITY;
+    const { windows, tokens } = this.limits;
+    const inPages = windows ? pagesFor(tokens) * PAGE_TOKENS - (fed % PAGE_TOKENS) : Number.POSITIVE_INFINITY;
+    return fed < firstSnapshot ? Math.min(firstSnapshot - fed, inPages) : inPages;
   }
 
   /** Finds pages for this many more rows, and says whether it could. */

@@ -58,6 +58,8 @@ export interface Limits {
   readonly pages: number;
   /** Caches that keep only a window may have pools of their own: by the positions kept, the pages in each. */
   readonly windows?: Readonly<Record<number, number>>;
+  /** How many windows such a pool is planned with, for each context's worth of `pages`. By default one. */
+  readonly plannedWindows?: number;
 }
 
 export interface Plan {

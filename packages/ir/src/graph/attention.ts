@@ -22,6 +22,7 @@ function expectNarrow(name: string, headDim: number): void {
 /** Causal attention of every head to one key a position, whose last `valueDim` values serve as its value too. */
 export function latentAttention(q: Value, key: Value, valueDim: number, scale: number): Value {
   const headDim = key.width;
+  expectTokenRows("paged_attention", q);
   const heads = headCount(q, headDim);
   const fits = valueDim > 0 && valueDim <= headDim && headDim % 4 === 0 && valueDim % 4 === 0;
   expectShape(fits, `A latent of ${valueDim} cannot end a key of ${headDim}; both must be multiples of 4.`);
@@ -61,6 +62,7 @@ export function indexSelect(scores: Value, block: number, count: number): Value 
 export function sparseAttention(q: Value, cache: Value, chosen: Value, scale?: number): Value {
   const { operation, width: count } = chosen;
   expectShape(operation.op === "index_select", `${chosen.name} is not the result of indexSelect.`);
+  expectTokenRows("paged_attention", q);
   const dense = attentionOver(q, cache, scale);
   expectNarrow(cache.name, Math.max(dense.headDim, dense.valueDim));
   const selection = { block: (operation as NodeOf<"index_select">).block, count };

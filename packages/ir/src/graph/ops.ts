@@ -141,7 +141,6 @@ function isCount(value: number): boolean {
 
 export function rope(x: Value, settings: Rope): Value {
   const rotated = 2 * settings.frequencies.length;
-  expectTokenRows("rope", x);
   headCount(x, settings.headDim);
   expectShape(
     rotated > 0 && rotated <= settings.headDim,
@@ -170,13 +169,12 @@ export function attentionOver(q: Value, cache: Value, scale?: number) {
   }
   const { heads: kvHeads, headDim, valueDim } = cache.operation;
   const heads = headCount(q, headDim);
-  expectTokenRows("paged_attention", q);
   expectShape(heads % kvHeads === 0, `${heads} query heads cannot share ${kvHeads} key heads evenly.`);
   const scoring = { scale: scale ?? headDim ** -0.5, mask: "causal" } as const;
   return { op: "paged_attention", heads, kvHeads, headDim, valueDim, ...scoring } as const;
 }
 
-/** `scale` multiplies the scores; it defaults to 1/√headDim. */
+/** `scale` multiplies the scores; it defaults to 1/√headDim. Under a causal mask, `q` may have only the output rows. */
 export function pagedAttention(
   q: Value,
   cache: Value,
@@ -187,6 +185,7 @@ export function pagedAttention(
   const causal = attentionOver(q, cache, scale);
   const { heads, valueDim } = causal;
   const { before, after } = reachOf(mask);
+  if (after > 0 || relativeBias) expectTokenRows("paged_attention", q);
   const reaches = typeof mask === "string" || (isCount(before) && isCount(after));
   expectShape(reaches, `The mask ${JSON.stringify(mask)} does not reach a whole number of keys, with the row's own.`);
   expectShape(softcap === undefined || (softcap > 0 && softcap < Infinity), `A softcap of ${softcap} is not positive.`);

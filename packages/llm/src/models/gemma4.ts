@@ -8,6 +8,7 @@ import {
   geluMul,
   kvWrite,
   linear,
+  outputRows,
   pagedAttention,
   qkNorm,
   rmsNorm,
@@ -354,9 +355,13 @@ export default {
   body(graph, weights, config) {
     const { layerInput: size = 0 } = config;
     const embedded = embedTokens(graph, weights, config, Math.sqrt(config.hidden));
-    const inputs = size > 0 && layerInputs(embedded, weights, config, size);
+    let inputs = size > 0 && layerInputs(embedded, weights, config, size);
     const caches: Value[] = [];
-    const last = stack(embedded, weights, config, (x, layer, spec, _, index) => {
+    const last = stack(embedded, weights, config, (given, layer, spec, _, index) => {
+      // No later layer writes a cache, so from here on only the rows that the head reads matter.
+      const narrows = config.cacheOwners[index] !== index && given.rows === "tokens" && config.head.task === "generate";
+      const x = narrows ? outputRows(given) : given;
+      if (narrows && inputs) inputs = outputRows(inputs).named("layer_inputs");
       const normed = rmsNorm(x, layer.norm("attn_norm"));
       caches[index] = caches[config.cacheOwners[index]] ?? writeCache(normed, layer, spec, config);
       const attended = add(

@@ -1,5 +1,5 @@
 import { PAGE_TOKENS } from "@plumbline/executor/backends";
-import { embed, kvWrite, pagedAttention, qkNorm, rope, type Value } from "@plumbline/ir";
+import { embed, kvWrite, outputRows, pagedAttention, qkNorm, rope, type Value } from "@plumbline/ir";
 import type { Mask } from "@plumbline/ir/internal";
 import { cases, NUMERICS } from "../define.js";
 import { type Fill, filledTable, tokensOf } from "../fills.js";
@@ -189,6 +189,24 @@ export const attentionCases = [
       return [2, 1].map((heads) => pagedAttention(turned(scene.input(heads * headDim)), cache));
     },
     script,
+  }),
+  // Layers that only read a cache need only the output rows.
+  ...cases("paged_attention.output_rows", {
+    shapes: { headDim: [32], numerics: ["fast"] },
+    inputs: { position: [0, 64, 544], outputs: [1, 4, 33] },
+    build({ headDim }, scene) {
+      const cache = kvWrite(scene.input(headDim), scene.input(headDim), headDim);
+      const q = qkNorm(outputRows(scene.input(2 * headDim)), scene.norm(headDim));
+      return pagedAttention(rope(q, ropeOf(headDim, "half")), cache, undefined, { window: 530 });
+    },
+    script({ position, outputs }, random) {
+      const span = (rows: number, own: Parameters<typeof spanOf>[1]) => spanOf(tokensOf(random, "normal", rows), own);
+      const earlier = Array.from({ length: position / 32 }, (_, step) => [
+        span(32, { position: 32 * step, outputs: 0 }),
+      ]);
+      const other = span(3, { sequence: 1, pages: [31], outputs: Math.min(2, outputs - 1) });
+      return [...earlier, [other, span(outputs + 3, { position, outputs })]];
+    },
   }),
   // A head of 106 has a whole run of scaled values, then a block and a part of one, and ends inside a quad.
   ...cases("paged_attention.cache", {

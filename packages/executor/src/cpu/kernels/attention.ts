@@ -30,6 +30,8 @@ const MOST_KEYS = 2 ** 30;
 /** Consecutive rows over a range of keys: an item of work for each head of the cache. */
 interface Tile {
   readonly row: Row;
+  /** The first one's place among the node's own rows. */
+  readonly place: number;
   readonly rows: number;
   readonly firstKey: number;
   readonly endKey: number;
@@ -45,7 +47,7 @@ interface Schedule {
   readonly selfContained: boolean;
 }
 
-function tilesOf(row: Row, tileRows: number, mask: Mask): Tile[] {
+function tilesOf(row: Row, place: number, tileRows: number, mask: Mask): Tile[] {
   const left = row.span.position + row.span.tokens.length - row.position;
   const rows = Math.min(tileRows, left);
   const { before, after } = reachOf(mask);
@@ -56,24 +58,28 @@ function tilesOf(row: Row, tileRows: number, mask: Mask): Tile[] {
   const parts = Math.ceil(keys / partKeys);
   return Array.from({ length: parts }, (_, part) => {
     const firstKey = start + part * partKeys;
-    return { row, rows, firstKey, endKey: Math.min(end, firstKey + partKeys), part, parts };
+    return { row, place, rows, firstKey, endKey: Math.min(end, firstKey + partKeys), part, parts };
   });
 }
 
 /** Like layers ask for the same schedule. */
-let latest: { batch: Batch; tileRows: number; mask: Mask; schedule: Schedule } | undefined;
+let latest: { rows: readonly Row[]; tileRows: number; mask: Mask; schedule: Schedule } | undefined;
 
-function scheduleOf(batch: Batch, tileRows: number, mask: Mask): Schedule {
-  if (latest?.batch === batch && latest.tileRows === tileRows && latest.mask === mask) return latest.schedule;
-  const starts = batch.tokens.filter(({ position, span }) => (position - span.position) % tileRows === 0);
-  const tiles = starts.flatMap((row) => tilesOf(row, tileRows, mask));
+function scheduleOf(batch: Batch, tileRows: number, { mask, rows: rowSet }: AttentionNode): Schedule {
+  const rows = batch[rowSet];
+  if (latest?.rows === rows && latest.tileRows === tileRows && latest.mask === mask) return latest.schedule;
+  const firstOf = ({ span }: Row): number =>
+    span.position + (rowSet === "tokens" ? 0 : span.tokens.length - span.outputs);
+  const tiles = rows.flatMap((row, place) =>
+    (row.position - firstOf(row)) % tileRows === 0 ? tilesOf(row, place, tileRows, mask) : [],
+  );
   const split = tiles.filter(({ part, parts }) => parts > 1 && part === 0);
   const schedule = {
     tiles,
     split,
     selfContained: split.length === 0 && batch.tokens.length === batch.step.spans.length,
   };
-  latest = { batch, tileRows, mask, schedule };
+  latest = { rows, tileRows, mask, schedule };
   return schedule;
 }
 
@@ -114,11 +120,11 @@ function bind(nodes: Group, site: Site): Phase[] {
     wasm.finishAttention(cell(y, row, head * group * valueDim), states, parts, group, valueDim, sinksAt);
   }
 
-  function attend({ row, rows, firstKey, endKey, part, parts }: Tile, head: number): void {
+  function attend({ row, place, rows, firstKey, endKey, part, parts }: Tile, head: number): void {
     const states = parts > 1 ? partsAt(row, head) + part * rowStateBytes : bank.scratch;
     wasm.attend(
       states,
-      cell(q, row.index, head * group * headDim),
+      cell(q, place, head * group * headDim),
       q.rowBytes,
       rows,
       group,
@@ -138,39 +144,39 @@ function bind(nodes: Group, site: Site): Phase[] {
       format,
       work,
       Number(node.latent ?? false),
-      chosen ? cell(chosen, row.index) : 0,
+      chosen ? cell(chosen, place) : 0,
       count,
       block,
     );
     if (parts > 1) return;
-    for (let offset = 0; offset < rows; offset++) finish(row.index + offset, head, states + offset * rowStateBytes, 1);
+    for (let offset = 0; offset < rows; offset++) finish(place + offset, head, states + offset * rowStateBytes, 1);
   }
 
   const attending: Phase = {
-    items: (batch) => scheduleOf(batch, tileRows, mask).tiles.length * kvHeads,
+    items: (batch) => scheduleOf(batch, tileRows, node).tiles.length * kvHeads,
     run(batch, first, end) {
-      const { tiles, selfContained } = scheduleOf(batch, tileRows, mask);
+      const { tiles, selfContained } = scheduleOf(batch, tileRows, node);
       for (let item = first; item < end; item++) {
         // A head's later rows cost more; taking them first leaves the small items for the end of the phase.
         const tile = tiles[tiles.length - 1 - (item % tiles.length)];
         const head = Math.floor(item / tiles.length);
-        if (selfContained) prepareHead(batch, tile.row.index, head);
+        if (selfContained) prepareHead(batch, tile.place, head);
         attend(tile, head);
       }
     },
   };
   const merging: Phase = {
-    items: (batch) => scheduleOf(batch, tileRows, mask).split.length * kvHeads,
+    items: (batch) => scheduleOf(batch, tileRows, node).split.length * kvHeads,
     run(batch, first, end) {
       for (let item = first; item < end; item++) {
-        const { row, parts } = scheduleOf(batch, tileRows, mask).split[Math.floor(item / kvHeads)];
+        const { row, place, parts } = scheduleOf(batch, tileRows, node).split[Math.floor(item / kvHeads)];
         const head = item % kvHeads;
-        finish(row.index, head, partsAt(row, head), parts);
+        finish(place, head, partsAt(row, head), parts);
       }
     },
   };
   const preparing = onlyIf(
-    (batch) => !scheduleOf(batch, tileRows, mask).selfContained,
+    (batch) => !scheduleOf(batch, tileRows, node).selfContained,
     rowsPhase(before, site, kvHeads),
   );
   return [preparing, attending, merging];

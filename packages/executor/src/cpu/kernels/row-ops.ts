@@ -210,8 +210,10 @@ const ROW_OPS = {
       const turns = { at: site.turns(node.rope), rowBytes: turnsBytes(node.rope) };
       const rotated = 2 * frequencies.length;
       const adjacent = Number(pairing === "adjacent");
-      return (_, row, column, count) =>
-        site.wasm.rope(cell(y, row, column), cell(x, row, column), count, headDim, cell(turns, row), rotated, adjacent);
+      return (batch, row, column, count) => {
+        const turn = cell(turns, batch[node.rows][row].index);
+        site.wasm.rope(cell(y, row, column), cell(x, row, column), count, headDim, turn, rotated, adjacent);
+      };
     },
   },
 

@@ -381,7 +381,7 @@ export function attentionMatrixKernels(capabilities: Capabilities): GpuKernel[] 
     ops: ["paged_attention"],
     rows: [FEW_ROWS + 1, Infinity],
     declare: declaring({ paged_attention: { cache: "f16", scores: "f16", softmax: "f16", accumulate: "f32" } }),
-    accepts: ({ nodes }) => shapeOf(nodes[0] as Attention, capabilities) !== undefined,
+    accepts: ({ nodes: [node] }) => node.rows === "tokens" && shapeOf(node as Attention, capabilities) !== undefined,
     launches(site) {
       const node = site.group.nodes[0] as Attention;
       const shape = shapeOf(node, capabilities) as Shape;

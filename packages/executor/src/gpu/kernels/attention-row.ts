@@ -11,7 +11,7 @@ import type { GpuKernel, Io, Site } from "../site.js";
 import type { StepShape } from "../step-data.js";
 import { QUADS, storeQuad, storeQuantized, TO_INT8 } from "./activations.js";
 import { addDot, type F32, LOWEST, lanesOf, maxOf, type Quad, sumOf, type U32 } from "./arithmetic.js";
-import { tokenRow, windowStart } from "./batch.js";
+import { amongTokens, tokenRow, windowStart } from "./batch.js";
 import { HeadCache, storesQuadsAlone } from "./cache.js";
 import { FEW_ROWS } from "./gemv.js";
 import { cachePaths, type HeadPath, headPath, headQuad } from "./heads.js";
@@ -213,7 +213,7 @@ function attend(io: Io, attention: Attention, heads: number, mostSplits = 1): { 
   const { node, keyQuads, quads, lanes, chunkKeys } = attention;
   const t = k.localIndex;
   const firstHead = k.let("firstHead", k.workgroupId.x.mul(heads));
-  const row = tokenRow(io, k.workgroupId.y);
+  const row = tokenRow(io, amongTokens(io, k.workgroupId.y));
   const { position } = row;
   const cache = new HeadCache(io, node, row, k.let("kvHead", firstHead.div(node.heads / node.kvHeads)));
   const oldest = windowStart(io, node.mask, position);
@@ -351,21 +351,29 @@ export const attentionRowKernel: GpuKernel = {
       site.launch(
         "attention_short",
         THREADS,
-        (step) => (isLong(step) ? undefined : [allHeads, step.tokens, 1]),
+        (step) => (isLong(step) ? undefined : [allHeads, step[site.rows], 1]),
         (io) => storeHead(io, attention, attend(io, attention, 1).states[0], io.k.workgroupId.y, io.k.workgroupId.x),
       ),
       site.launch(
         "attention_split",
         THREADS,
-        (step) => (isLong(step) ? [allHeads / heads, step.tokens, splits(step)] : undefined),
+        (step) => (isLong(step) ? [allHeads / heads, step[site.rows], splits(step)] : undefined),
         (io) => attendSplit(io, attention, heads, mostSplits),
       ),
       site.launch(
         "attention_join",
         THREADS,
-        (step) => (isLong(step) ? [allHeads, step.tokens, 1] : undefined),
+        (step) => (isLong(step) ? [allHeads, step[site.rows], 1] : undefined),
         (io) => joinSplits(io, attention),
       ),
     ];
   },
+};
+
+/** The kernels for prefill take tiles of token rows, so any number of output rows attend one by one. */
+export const attentionOutputsKernel: GpuKernel = {
+  ...attentionRowKernel,
+  id: "attention_outputs",
+  rows: [FEW_ROWS + 1, Number.POSITIVE_INFINITY],
+  accepts: (group) => group.nodes[0].rows === "outputs" && attentionRowKernel.accepts?.(group) === true,
 };

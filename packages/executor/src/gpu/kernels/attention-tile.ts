@@ -154,7 +154,7 @@ export const attentionTileKernel: GpuKernel = {
   declare: declaring({
     paged_attention: CACHE_FORMATS.map((cache) => ({ cache, scores: "f32", softmax: "f32", accumulate: "f32" })),
   }),
-  accepts: ({ nodes: [node] }) => !("selection" in node && node.selection),
+  accepts: ({ nodes: [node] }) => node.rows === "tokens" && !("selection" in node && node.selection),
   launches(site) {
     const node = site.group.nodes[0] as NodeOf<"paged_attention"> & PlannedNode;
     const lanes = lanesFor(node, site.capabilities);

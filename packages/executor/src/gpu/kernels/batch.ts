@@ -54,6 +54,11 @@ export function tokenRow(io: Io, row: U32): TokenRow {
   return { ...own, sequence: sequences.and(0xffff), snapshot: sequences.shr(16), pageOf, span };
 }
 
+/** The place among the token rows of one of the group's own rows. */
+export function amongTokens(io: Io, row: U32): U32 {
+  return io.site.rows === "tokens" ? row : io.k.let("tokenRow", outputRow(io, row).row);
+}
+
 /** The first key that a mask shows a position; undefined if it shows all before. */
 export function windowStart(io: Io, mask: Mask, position: U32): U32 | undefined {
   const { before } = reachOf(mask);
@@ -64,7 +69,12 @@ export function windowStart(io: Io, mask: Mask, position: U32): U32 | undefined 
 export function angleAt(io: Io, rope: Rope, row: U32, pair: U32): Expr<"vec2f"> {
   const { stepData } = io.site;
   const firstWord = 4 * FIRST_ROW + stepData.angleWord(rope);
-  const word = io.k.let("angleWord", row.mul(4 * stepData.rowQuads).add(pair.mul(2).add(firstWord)));
+  const word = io.k.let(
+    "angleWord",
+    amongTokens(io, row)
+      .mul(4 * stepData.rowQuads)
+      .add(pair.mul(2).add(firstWord)),
+  );
   return vec2f(bitcast("f32", wordAt(io.step, word)), bitcast("f32", wordAt(io.step, word.add(1))));
 }
 

@@ -3,7 +3,7 @@ import type { GpuKernel } from "../site.js";
 import { argmaxKernel } from "./argmax.js";
 import { attentionGatherKernels } from "./attention-gather.js";
 import { attentionMatrixKernels } from "./attention-matrix.js";
-import { attentionRowKernel } from "./attention-row.js";
+import { attentionOutputsKernel, attentionRowKernel } from "./attention-row.js";
 import { attentionTileKernel } from "./attention-tile.js";
 import { elementwiseKernels } from "./elementwise.js";
 import { embedKernel } from "./embed.js";
@@ -32,6 +32,7 @@ export function gpuKernels(capabilities: Capabilities): GpuKernel[] {
     tileKernel(capabilities),
     ...attentionGatherKernels,
     attentionRowKernel,
+    attentionOutputsKernel,
     ...attentionMatrixKernels(capabilities),
     attentionTileKernel,
     indexScoresKernel,

@@ -54,7 +54,7 @@ export function stack<Config extends ModelConfig>(
 
 /** The rows of a language model's last layer that its head reads: all that are pooled, or only those that are wanted. */
 export function headRows(x: Value, { head }: ModelConfig): Value {
-  return head.task === "embed" && head.embedding.pooling !== "last" ? x : outputRows(x);
+  return x.rows === "outputs" || (head.task === "embed" && head.embedding.pooling !== "last") ? x : outputRows(x);
 }
 
 export function projectHeads(x: Value, layer: Weights, { heads, kvHeads, headDim }: LayerSpec): Heads {
