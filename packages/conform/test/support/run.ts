@@ -11,10 +11,10 @@ const LAPTOP: Capabilities = { ...LARGE, workgroupBytes: 32_768 };
 /** The kinds of device that get different kernels. */
 export const DEVICES = {
   portable: PORTABLE,
-  large: LARGE,
+  large: { ...LARGE, keepsF16Subnormals: true },
   compact: { ...PORTABLE, compact: true },
   matrix: { ...LARGE, matrix: { side: 16, subgroupSize: 32 } },
-  "small matrix": { ...LARGE, matrix: { side: 8, subgroupSize: 8 } },
+  "small matrix": { ...LARGE, keepsF16Subnormals: true, matrix: { side: 8, subgroupSize: 8 } },
   apple: { ...LAPTOP, matrixConfig: { component: "f32", rows: 8, columns: 8, depth: 8 } },
   intel: { ...LAPTOP, matrixConfig: { component: "f16", rows: 8, columns: 16, depth: 16 } },
 } satisfies Record<string, Capabilities>;

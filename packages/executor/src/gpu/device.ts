@@ -21,6 +21,8 @@ export interface Capabilities {
    * which on lavapipe took 10 ms a load and a minute for one unrolled kernel.
    */
   readonly compact?: boolean;
+  /** It is known never to flush subnormal f16 values to zero, so scales need no guard against that. */
+  readonly keepsF16Subnormals?: boolean;
   /** The side of its f16 subgroup matrices with f32 results, and the subgroup size that they run at. */
   readonly matrix?: { readonly side: number; readonly subgroupSize: number };
   /** Matrices for a kernel that works at any subgroup size. It serves where `matrix` does not. */

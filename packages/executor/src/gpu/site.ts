@@ -9,6 +9,7 @@ import {
   weightsOf,
 } from "@plumbline/ir";
 import type { ElementType, RowSet } from "@plumbline/ir/internal";
+import { layoutOfWeight } from "../backend/weight-bytes.js";
 import { roundUp } from "../base/counting.js";
 import type { Group, Stage } from "../plan/plan.js";
 import type { Kernel } from "../plan/target.js";
@@ -125,9 +126,11 @@ export class Io {
     return { buffer, start: this.site.stage.slots[name].offset / 4 };
   }
 
-  matrix(owner: Node, part: number): BufferRef<"vec4u"> {
+  /** A codebook's codes are read a word at a time, which takes fewer instructions in an array of words. */
+  matrix(owner: Node & { readonly weight: Weight }, part: number): BufferRef<"vec4u" | "u32"> {
     const node = this.site.group.nodes.findIndex(({ name }) => name === owner.name);
-    return this.#buffer(`weights${node}`, "vec4u", "read", { kind: "matrix", node, part });
+    const element = layoutOfWeight(owner.weight)?.codes.kind === "codebook" ? "u32" : "vec4u";
+    return this.#buffer(`weights${node}`, element, "read", { kind: "matrix", node, part });
   }
 
   /** For a weight whose format has one. */

@@ -69,6 +69,8 @@ export function capabilitiesOf(context: GpuContext): Capabilities {
     workgroupBytes: maxComputeWorkgroupStorageSize,
     workgroupThreads: Math.min(maxComputeInvocationsPerWorkgroup, maxComputeWorkgroupSizeX),
     compact: isSoftware(context.adapter),
+    // Conformance's `linear.faint` tests this. On an H200 the guard costs the matmuls 3% to 7%.
+    keepsF16Subnormals: context.adapter.info?.vendor === "nvidia",
     matrix: matrixSupport(context),
     // A software adapter's matrices are only loops.
     matrixConfig: isSoftware(context.adapter) ? undefined : matrixConfigOf(context),

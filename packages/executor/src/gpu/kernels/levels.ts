@@ -3,7 +3,6 @@ import type { Codes } from "@plumbline/codecs/internal";
 import { type ProgramBuilder, wgsl } from "@plumbline/ir";
 import { times } from "../../base/counting.js";
 import type { Codebook } from "../codebook.js";
-import { BLOCK } from "../packing.js";
 import { QUADS } from "./activations.js";
 import type { U32 } from "./arithmetic.js";
 import type { Entries } from "./codebooks.js";
@@ -12,6 +11,11 @@ export const EACH_BYTE = 0x01010101;
 
 export function field(word: U32, bit: number, bits: number): U32 {
   return word.shr(bit).and(2 ** bits - 1);
+}
+
+/** A word's low bits. As a remainder, unlike a mask, they show Dawn's compiler that an index needs no clamp. */
+function indexIn(word: U32, bits: number): U32 {
+  return word.mod(2 ** bits);
 }
 
 /** Quad `quad` of a plane of `words.length` bits, one code in each byte. */
@@ -46,7 +50,7 @@ export function smallTableLevels(k: ProgramBuilder, table: readonly number[], co
 export function tableLevels(k: ProgramBuilder, entries: Entries, codes: readonly U32[]): U32[] {
   const pairs = codes.map((word) =>
     [0, 16].map((bit) => {
-      const [[first], [second]] = [bit, bit + 8].map((from) => entries(field(word, from, 8)));
+      const [[first], [second]] = [bit, bit + 8].map((from) => entries(indexIn(word.shr(from), 8)));
       return k.let("twoPairs", first.add(second.shl(8)));
     }),
   );
@@ -56,24 +60,45 @@ export function tableLevels(k: ProgramBuilder, entries: Entries, codes: readonly
   ];
 }
 
-/** Codes that each choose a vector, before any signs. `highBits` gives a code's bits above its low byte. */
+/** Where the bits of a block's codes are that lie above their low bytes: `bits` apart in a word, from a bit on. */
+interface HighBits {
+  readonly word: U32;
+  readonly first: number;
+  readonly bits: number;
+}
+
+/** A block's codes, each in the low bits of a word. Bytes 0 and 2 of a word get their high bits at once, as do 1 and 3. */
+function vectorCodes(k: ProgramBuilder, low: readonly U32[], high?: HighBits): U32[] {
+  return low.flatMap((word, index) => {
+    const bytes = times(4, (byte) => word.shr(8 * byte));
+    if (!high) return bytes;
+    const own = k.let("highBits", high.word.shr(high.first + 4 * high.bits * index));
+    const doubled = k.let("doubled", own.and(0xffff).or(own.shl(16 - 2 * high.bits).and(0xffff0000)));
+    const [even, odd] = times(2, (byte) => {
+      const above = doubled.shl(8 - high.bits * byte).and(0xff00ff00);
+      return k.let("twoCodes", bytes[byte].and(0x00ff00ff).or(above));
+    });
+    return [even, odd, even.shr(16), odd.shr(16)];
+  });
+}
+
+/** Codes that each choose a vector, before any signs. */
 export function vectorLevels(
   k: ProgramBuilder,
-  { size, bits }: Codes & { kind: "codebook" },
+  { bits }: Codes & { kind: "codebook" },
   { nibbles }: Codebook,
   entries: Entries,
   low: readonly U32[],
-  highBits: (value: number) => U32,
+  high?: HighBits,
 ): U32[] {
-  return times(BLOCK / size, (vector) => {
-    const lowByte = field(low[vector >> 2], 8 * (vector & 3), 8);
-    const code = k.let("code", bits > 8 ? lowByte.or(highBits(vector * size).shl(8)) : lowByte);
+  return vectorCodes(k, low, high).flatMap((word) => {
+    const code = k.let("code", indexIn(word, bits));
     if (!nibbles) return entries(code);
     const { drop, step, least } = nibbles;
-    const [entry] = entries(drop === undefined ? code : field(code, 0, bits - 1));
-    const word = k.let("nibbles", drop === undefined ? entry : entry.sub(code.shr(bits - 1).mul(drop)));
-    return [word, word.shr(4)].map((four) => lessZero(four.and(0x0f * EACH_BYTE).mul(step), -least));
-  }).flat();
+    const [entry] = entries(drop === undefined ? code : indexIn(code, bits - 1));
+    const eight = k.let("nibbles", drop === undefined ? entry : entry.sub(code.shr(bits - 1).mul(drop)));
+    return [eight, eight.shr(4)].map((four) => lessZero(four.and(0x0f * EACH_BYTE).mul(step), -least));
+  });
 }
 
 /** Negates the levels whose bits are set in a plane of signs. They are positive, so no byte carries into the next. */

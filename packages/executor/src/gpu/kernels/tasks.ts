@@ -67,7 +67,12 @@ function columnsOf(io: Io, task: Task, columns: number, place: U32, expert?: U32
       const index = inPart.add(tile.mul(TILE_ROWS)).div(TILE_ROWS);
       const inside = !expert && part.tiles % tiles === 0 ? index : min(index, part.tiles - 1);
       const entries = codebooks?.of(matmul.weight) ?? storedEntries(io, matmul.weight);
-      const decoding = { hasF16: hasMatrixUnits(io.site.capabilities), entries };
+      const { capabilities } = io.site;
+      const decoding = {
+        hasF16: hasMatrixUnits(capabilities),
+        keepsSubnormals: capabilities.keepsF16Subnormals,
+        entries,
+      };
       return new WeightRow(k, io.matrix(matmul, partIndex), packingOf(matmul.weight), inside, lane, decoding);
     },
     has: (offset) => inPart.add(offset).lt(part.rows).and(firstColumn.add(offset).lt(length)),

@@ -57,9 +57,21 @@ const NUMBERS: Record<Term["type"], (word: U32, bit: number, k: ProgramBuilder) 
   odd4: (word, bit) => f32(field(word, bit, 4).mul(2).add(1)),
 };
 
-function scalesOf(k: ProgramBuilder, layout: Layout, itemAt: ItemAt): Pick<LevelBlock, "scales" | "offsets"> {
-  const term = (name: TermName, value: number): F32 | undefined =>
-    layout[name] && NUMBERS[layout[name].type](...itemAt(name, value), k);
+/** The number that a term gives one of a block's values, if the layout has that term. */
+type TermAt = (name: TermName, value: number) => F32 | undefined;
+
+function termsOf(k: ProgramBuilder, layout: Layout, itemAt: ItemAt, { keepsSubnormals }: Decoding): TermAt {
+  return (name, value) => {
+    const type = layout[name]?.type;
+    if (!type) return undefined;
+    const [word, bit] = itemAt(name, value);
+    return type === "f16" && keepsSubnormals
+      ? unpack2x16float(word)[bit === 0 ? "x" : "y"]
+      : NUMBERS[type](word, bit, k);
+  };
+}
+
+function scalesOf(k: ProgramBuilder, layout: Layout, term: TermAt): Pick<LevelBlock, "scales" | "offsets"> {
   const timesTerm = (first: F32, name: TermName, value: number): F32 =>
     layout[name] ? first.mul(term(name, value) as F32) : first;
   const { factor = 1 } = layout;
@@ -123,7 +135,14 @@ function signedPair(pair: U32, signs: U32 | undefined, quad: number, place: numb
 }
 
 /** A block whose levels lack their signs, if it has a plane of those. */
-function asHalves(k: ProgramBuilder, layout: Layout, block: LevelBlock, itemAt: ItemAt, signs?: U32): U32[] {
+function asHalves(
+  k: ProgramBuilder,
+  layout: Layout,
+  block: LevelBlock,
+  term: TermAt,
+  { keepsSubnormals }: Decoding,
+  signs?: U32,
+): U32[] {
   const eachPair = (
     carrier: U32 | undefined,
     finish: (pair: Expr<"vec2h">, quad: number, place: number) => U32,
@@ -137,14 +156,14 @@ function asHalves(k: ProgramBuilder, layout: Layout, block: LevelBlock, itemAt: 
     );
   }
   const { superScales, groupScales, factor = 1 } = layout;
-  const stored = k.let("stored", NUMBERS[(superScales as Term).type](...itemAt("superScales", 0), k));
+  const stored = k.let("stored", term("superScales", 0) as F32);
   // A GPU may flush a subnormal scale, so that is made 1024 times larger, and the levels as much smaller.
-  const isTiny = k.let("isTiny", abs(stored).lt(2 ** -14));
-  const carrier = k.let("carrier", select(u32(CARRIERS.whole), u32(CARRIERS.shrunk), isTiny));
-  const scale = k.let("halfScale", f16(select(stored, stored.mul(1024), isTiny)));
+  const isTiny = keepsSubnormals && superScales?.type === "f16" ? undefined : k.let("isTiny", abs(stored).lt(2 ** -14));
+  const carrier = isTiny && k.let("carrier", select(u32(CARRIERS.whole), u32(CARRIERS.shrunk), isTiny));
+  const scale = k.let("halfScale", f16(isTiny ? select(stored, stored.mul(1024), isTiny) : stored));
   const groups = groupScales ? block.scales.length : 0;
   const own = times(groups, (i) =>
-    k.let("groupScale", f16(NUMBERS.odd4(...itemAt("groupScales", (i * BLOCK) / groups), k).mul(factor))),
+    k.let("groupScale", f16((term("groupScales", (i * BLOCK) / groups) as F32).mul(factor))),
   );
   return eachPair(carrier, (pair, quad, place) => {
     const exact = groups > 0 ? pair.mul(own[Math.floor((quad * groups) / QUADS)]) : pair;
@@ -154,8 +173,9 @@ function asHalves(k: ProgramBuilder, layout: Layout, block: LevelBlock, itemAt: 
 }
 
 export interface Decoding {
-  /** It makes decoding quicker, and changes no value. */
+  /** These two make decoding quicker, and change no value. */
   readonly hasF16?: boolean;
+  readonly keepsSubnormals?: boolean;
   /** For a format that has a codebook. */
   readonly entries: Entries | undefined;
 }
@@ -176,7 +196,7 @@ export class WeightRow {
 
   constructor(
     private readonly k: ProgramBuilder,
-    private readonly matrix: BufferRef<"vec4u">,
+    private readonly matrix: BufferRef<"vec4u" | "u32">,
     private readonly packing: Packing,
     tile: U32,
     private readonly lane: U32,
@@ -187,10 +207,22 @@ export class WeightRow {
 
   /** A unit's words. One of less than a word comes in the low bits, with a neighbour's above it. */
   #unit(name: string, { start, unitBytes }: Plane, unit: U32): U32[] {
-    const { k, matrix } = this;
+    const { k } = this;
     const index = unit.mul(TILE_ROWS).add(this.lane);
     const first = this.#tileQuad.add(start / 16);
     if (unitBytes === 0) return [];
+    if (this.matrix.element === "u32") {
+      const own = k.let(
+        "unitWord",
+        first
+          .mul(4)
+          .add(this.lane.mul(unitBytes).div(4))
+          .add(unit.mul(2 * unitBytes)),
+      );
+      const words = times(Math.ceil(unitBytes / 4), (i) => k.let(name, this.matrix.at(own.add(i)) as U32));
+      return unitBytes < 4 ? [words[0].shr(this.lane.mul(8 * unitBytes).mod(32))] : words;
+    }
+    const matrix = this.matrix as BufferRef<"vec4u">;
     if (unitBytes === 16) return lanesOf(k.let(name, matrix.at(first.add(index))));
     if (unitBytes === 1) {
       const word = k.let("word", first.mul(4).add(index.div(4)));
@@ -233,8 +265,10 @@ export class WeightRow {
     const { k } = this;
     const entries = this.decoding.entries as Entries;
     if (codes.kind === "codebook") {
-      const highBits = (value: number): U32 => field(...itemAt("highIndices", value), codes.bits - 8);
-      return vectorLevels(k, codes, codebookFor(this.packing) as Codebook, entries, low, highBits);
+      const { highIndices } = this.packing.items;
+      const [word, first] = highIndices ? itemAt("highIndices", 0) : [];
+      const above = highIndices && word && { word, first: first as number, bits: highIndices.bits };
+      return vectorLevels(k, codes, codebookFor(this.packing) as Codebook, entries, low, above);
     }
     if (codes.kind === "table")
       return codes.bits === 4 ? tableLevels(k, entries, low) : smallTableLevels(k, codes.table, low);
@@ -250,6 +284,7 @@ export class WeightRow {
     const low = times(units, (i) => this.#unit("low", packing.low, block.mul(units).add(i))).flat();
     const high = this.#unit("high", packing.high, block);
     const itemAt = this.#items(block);
+    const term = termsOf(k, layout as Layout, itemAt, this.decoding);
 
     const signs = layout?.codes.kind === "codebook" ? high.at(0) : undefined;
 
@@ -258,7 +293,7 @@ export class WeightRow {
       return {
         levels: this.#levels(layout as Layout, low, high, itemAt).map((word) => k.let("levels", word)),
         zero: codes.kind === "affine" ? codes.zero : 0,
-        ...scalesOf(k, layout as Layout, itemAt),
+        ...scalesOf(k, layout as Layout, term),
       };
     };
     const levels = (): LevelBlock => {
@@ -269,7 +304,7 @@ export class WeightRow {
     const quads = (): Quad[] => {
       if (!layout) return floatValues(format, low);
       if (layout.codes.kind === "e4m3") {
-        const own = { levels: low, zero: 0, ...scalesOf(k, layout, itemAt) };
+        const own = { levels: low, zero: 0, ...scalesOf(k, layout, term) };
         return low.map((word, quad) => scaled(own, quad, fromTopBits(k, E4M3, vec4u(word).shl(vec4u(24, 16, 8, 0)))));
       }
       const own = levels();
@@ -283,7 +318,7 @@ export class WeightRow {
     const values = (): Quad[] => quads().map((quad) => k.let("w", quad));
     const halves = (): U32[] =>
       layout && layout.codes.kind !== "e4m3"
-        ? asHalves(k, layout, unsigned(), itemAt, signs)
+        ? asHalves(k, layout, unsigned(), term, this.decoding, signs)
         : values().flatMap(crossedHalves);
     return { levels, values, halves };
   }
