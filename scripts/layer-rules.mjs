@@ -22,7 +22,7 @@ const LAYERS = {
     ["formats"],
     ["text", "models"],
     ["checkpoint"],
-    ["grammar", "images", "lora"],
+    ["grammar", "images", "lora", "vision"],
     ["generation"],
     ["chat"],
     ["embedding"],

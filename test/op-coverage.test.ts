@@ -7,6 +7,8 @@ import { planFor } from "../packages/conform/src/run/rig.js";
 import { interpretedSubject } from "../packages/conform/src/subjects/subject.js";
 import { HUGE, shapesWithout } from "../packages/conform/test/support/run.js";
 import { divideExperts } from "../packages/executor/src/partition/experts.js";
+import { openCheckpoint } from "../packages/llm/src/checkpoint/open.js";
+import { openTower } from "../packages/llm/src/vision/open.js";
 import { golden } from "./support/goldens.js";
 
 const BACKENDS = [referenceBackend, cpuBackend(), interpretedSubject(PORTABLE).backend()];
@@ -51,5 +53,7 @@ test("every op is in the plan of a real architecture", async () => {
   const mixture = await openGraph(golden("models/qwen3_moe"));
   await mixture.close();
   const divided = divideExperts(mixture.graph, 1).graph.nodes.map(({ op }) => baseOf(op));
-  expect(missingFrom([...plans.flatMap(({ plan }) => opsOf(plan)), ...divided])).toEqual([]);
+  const seeing = await openCheckpoint(golden("models/gemma4_vision"));
+  const tower = (await openTower(seeing).finally(seeing.close)).graph.nodes.map(({ op }) => baseOf(op));
+  expect(missingFrom([...tower, ...plans.flatMap(({ plan }) => opsOf(plan)), ...divided])).toEqual([]);
 });

@@ -21,3 +21,12 @@ export function scaleValues(to: usize, from: usize, bytes: usize, factor: f32): 
     storeWithin(to + at, f32x4.mul(v128.load(from + at), f32x4.splat(factor)), bytes - at);
   }
 }
+
+/** `limits` has the least value and the greatest. A NaN stays one. */
+export function clampValues(to: usize, from: usize, bytes: usize, limits: usize): void {
+  const least = v128.load32_splat(limits);
+  const most = v128.load32_splat(limits, 4);
+  for (let at: usize = 0; at < bytes; at += 16) {
+    storeWithin(to + at, f32x4.pmin(f32x4.pmax(v128.load(from + at), least), most), bytes - at);
+  }
+}

@@ -3,7 +3,7 @@
 export { attend, finishAttention } from "./attention";
 export { writeCache } from "./cache";
 export { massAbove, nextContender } from "./draw";
-export { scaleValues } from "./elementwise";
+export { clampValues, scaleValues } from "./elementwise";
 export { emulateRun } from "./emulate";
 export { pickRow } from "./expand";
 export { blend, scaleRoutes, topK } from "./experts";

@@ -10,6 +10,7 @@ export { ExecutorError, GpuError } from "./base/errors.js";
 export type { Drafter } from "./engine/drafts.js";
 export type { GenerateResult } from "./engine/engine.js";
 export type { Guess, Guide, Shortlist, Steering } from "./engine/picker.js";
+export type { EmbeddedRows, PromptOptions } from "./engine/prompt.js";
 export { MTP_SEGMENT } from "./plan/plan.js";
 export type { Thread } from "./platform/threads.js";
 export type { KernelProfile, StepProfile } from "./profile/profile.js";

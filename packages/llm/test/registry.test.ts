@@ -19,7 +19,8 @@ test("nothing but the registry imports a family, and no code outside a family ha
     .map((path) => path.replaceAll("\\", "/"))
     .filter((path) => /^(formats|models|checkpoint|quantize|runtime)\/(?!generated|registry).*\.ts$/.test(path));
   const mentions = code.flatMap((path) => {
-    const isFamily = familyFiles.includes(path.slice("models/".length));
+    // A vision tower is a part of its families, and an image processor is named after one.
+    const isFamily = familyFiles.includes(path.slice("models/".length)) || /towers\/|parts\/vision/.test(path);
     const marks = [
       ...familyFiles.map((file) => `/${file.replace(".ts", ".js")}"`),
       ...(isFamily ? [] : names.map((name) => `"${name}"`)),

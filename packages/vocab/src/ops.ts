@@ -84,6 +84,9 @@ const STEPS_BY_OP = {
   stream_gate: COMPUTE,
   index_scores: ["cache", "scores"],
   index_select: ["score"],
+  // For vision towers.
+  merge: COMPUTE,
+  clamp: COMPUTE,
 } as const satisfies Record<string, readonly Step[]>;
 
 /** An op's name without its role or format. */

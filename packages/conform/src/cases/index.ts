@@ -18,6 +18,7 @@ import { sparseCases } from "./suites/sparse.js";
 import { stepInputCases } from "./suites/step-inputs.js";
 import { streamCases } from "./suites/streams.js";
 import { trapCases } from "./suites/traps.js";
+import { visionCases } from "./suites/vision.js";
 
 /** A test fails if some kernel, op or fusion rule of a backend is in none of these shapes' plans. */
 export const SHAPES: readonly Shape[] = [
@@ -31,6 +32,7 @@ export const SHAPES: readonly Shape[] = [
   ...ropeCases,
   ...stepInputCases,
   ...attentionCases,
+  ...visionCases,
   ...sparseCases,
   ...streamCases,
   ...recurrentCases,

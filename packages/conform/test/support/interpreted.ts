@@ -30,6 +30,8 @@ export const EVERY_KERNEL = [
   "blend:shared=gated;fill=normal",
   "receive:rows=3",
   "pool:by=mean;width=45;batch=0+70;second=12;fill=normal",
+  "clamp:width=45;rows=1;fill=normal",
+  "merge:by=concat;width=45;batch=0+4;fill=normal",
   "gdn_gates:fill=normal",
   "gated_rms_norm:size=15;fill=normal",
   "l2_norm:headDim=10;fill=normal",

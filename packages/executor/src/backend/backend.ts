@@ -69,6 +69,8 @@ export interface Span {
   readonly embeddings?: readonly Embeddings[];
   /** For each row, where rope takes it to be: one number, or one for each of `Rope.axes`. By default its position. */
   readonly ropePositions?: readonly (readonly number[])[];
+  /** The same for the last rows before the span, as far back as any `Rope.offset` reaches. */
+  readonly earlierRopePositions?: readonly (readonly number[])[];
   /** The row that an `embed` by "adapter" reads: by default 0. */
   readonly adapter?: number;
   /**
@@ -78,6 +80,8 @@ export interface Span {
   readonly secondPart?: number;
   /** Whether its step is to take the kernels for more than `Runner.fewRows` rows, however few it has. */
   readonly prefill?: boolean;
+  /** Whether each row also sees the span's later ones, in the attention that has `imageRows`. */
+  readonly bidirectional?: boolean;
   /** How many of the last rows are output rows. */
   readonly outputs: number;
   readonly sampling: Sampling;

@@ -4,8 +4,13 @@ import type { Span } from "./backend.js";
 
 /** The angle by which rope turns each pair. It is an f64: in f32, one at position 30,000 would be off in its third digit. */
 export function anglesOf({ frequencies, axes, offset = 0 }: Rope, span: Span, position: number): number[] {
-  const place = span.ropePositions?.[position - span.position] ?? [position];
-  return frequencies.map((frequency, pair) => frequency * ((place[axes?.[pair] ?? 0] ?? place[0]) + offset));
+  const { ropePositions, earlierRopePositions } = span;
+  const row = position - span.position;
+  // In an image, an earlier row's place does not follow from this one's.
+  const earlier = earlierRopePositions && (ropePositions?.[row + offset] ?? earlierRopePositions.at(row + offset));
+  const place = earlier ?? ropePositions?.[row] ?? [position];
+  const shift = earlier ? 0 : offset;
+  return frequencies.map((frequency, pair) => frequency * ((place[axes?.[pair] ?? 0] ?? place[0]) + shift));
 }
 
 /** What multiplies the cosines and the sines of those angles. */

@@ -58,9 +58,34 @@ export function pools(nodes: readonly Node[]): boolean {
   return nodes.some(({ op }) => op === "pool");
 }
 
-/** An encoder's rows attend to later ones, or are pooled, so each of its sequences must pass in one step. */
+/** How many token rows make one output row, in a graph that merges them. */
+export function mergedRows(nodes: readonly Node[]): number | undefined {
+  return nodes.find((node) => isOp(node, "merge"))?.count;
+}
+
+/** The most rows of a `bidirectional` span; 0 if no attention takes one. */
+export function imageRows(nodes: readonly Node[]): number {
+  return Math.max(0, ...nodes.map((node) => (node.op === "paged_attention" && node.imageRows) || 0));
+}
+
+/** An encoder's rows attend to later ones, or are pooled or merged, so each of its sequences must pass in one step. */
 export function isEncoder(nodes: readonly Node[]): boolean {
-  return pools(nodes) || nodes.some((node) => node.op === "paged_attention" && reachOf(node.mask).after > 0);
+  const looksAhead = nodes.some((node) => node.op === "paged_attention" && reachOf(node.mask).after > 0);
+  return looksAhead || pools(nodes) || mergedRows(nodes) !== undefined;
+}
+
+/** Whether each cache has one reader, on whose result the next cache depends. */
+function usesCachesInTurn(nodes: readonly Node[]): boolean {
+  /** For each value, the most attentions that lie on a path to it. */
+  const depths = new Map<string, number>();
+  let [written, read] = [0, 0];
+  for (const { op, name, inputs } of nodes) {
+    const depth = Math.max(0, ...inputs.map((input) => depths.get(input) as number));
+    if (op === "kv_write" && depth !== written++) return false;
+    if (op === "paged_attention" && depths.get(inputs[1]) !== read++) return false;
+    depths.set(name, op === "paged_attention" ? depth + 1 : depth);
+  }
+  return written === read && written > 1;
 }
 
 export function megabytes(bytes: number): string {
@@ -79,10 +104,13 @@ export function memoryOf(plan: Plan): Memory {
   const nodes = [...new Map(nodesOf(plan).map((node) => [node.name, node])).values()];
   const caches = nodes.filter((node) => isOp(node, "kv_write"));
   const state = sequenceBytes(nodes, policy.state) * limits.sequences;
+  const cacheBytes = caches.map(
+    (node) => positionBytes(node) * PAGE_TOKENS * plannedPages(poolOf(node, limits), limits),
+  );
   const cpu = offloaded && memoryOf(offloaded);
   return {
     weights: weightBytes(plan),
-    cache: sum(caches.map((node) => positionBytes(node) * PAGE_TOKENS * plannedPages(poolOf(node, limits), limits))),
+    cache: limits.overlaysCaches ? Math.max(0, ...cacheBytes) : sum(cacheBytes),
     ...(state > 0 && { state }),
     activations: sum(buffers),
     ...(cpu && { cpuWeights: cpu.weights }),
@@ -142,14 +170,28 @@ export class Sizing {
   *planning(backend: Backend, { wide = false, host }: PlanOptions, roomy = this.#maxMemory < Infinity): Work<Plan> {
     const policy: Policy = wide ? { ...this.#policy, cache: "f32", state: "f32" } : this.#policy;
     const { nodes } = this.graph;
-    const wanted = Math.max(backend.stepRows.tokens, isEncoder(nodes) ? this.#context : 0);
+    const chunk = Math.max(backend.stepRows.tokens, isEncoder(nodes) ? this.#context : 0);
+    // Streams come first in a step, and must leave room for an image.
+    const wanted = Math.max(
+      chunk,
+      imageRows(nodes) && Math.min(imageRows(nodes), this.#context) + backend.stepRows.outputs,
+    );
     const tokens = Math.min(wanted, this.#pages * PAGE_TOKENS);
     // Only a head makes an output row dear. A sequence that is pooled has one.
     const mostOutputs = nodes.some(({ op }) => op === "lm_head") ? backend.stepRows.outputs : tokens;
-    const outputs = Math.min(pools(nodes) ? MAX_SEQUENCES : mostOutputs, tokens);
+    const outputs = Math.min(pools(nodes) ? MAX_SEQUENCES : mostOutputs, Math.ceil(tokens / (mergedRows(nodes) ?? 1)));
     const affordable = Math.max(MIN_SEQUENCES, Math.floor(STATE_BYTES / sequenceBytes(nodes, policy.state)));
     const sequences = Math.min(MAX_SEQUENCES, outputs, affordable);
-    const limits = this.#withWindows({ tokens, outputs, sequences, context: this.#context, pages: this.#pages }, roomy);
+    const usual = {
+      tokens,
+      ...(chunk < tokens && { chunk }),
+      outputs,
+      sequences,
+      context: this.#context,
+      pages: this.#pages,
+    };
+    const overlaysCaches = isEncoder(nodes) && usesCachesInTurn(nodes);
+    const limits = overlaysCaches ? { ...usual, overlaysCaches } : this.#withWindows(usual, roomy);
     const segments = this.offload?.segments;
     const { mtp } = this.graph;
     // An MTP head only saves time, so a model that is short of memory does without it.

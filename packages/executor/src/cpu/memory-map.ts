@@ -128,8 +128,8 @@ function withRun(bank: BankMap, run: readonly PlannedNode[], limits: Limits): Ba
     }
     if (node.op === "kv_write" && !(node.name in caches)) {
       const pool = poolOf(node, limits);
-      caches[node.name] = { pool, offset: pageBytes[pool] ?? 0 };
-      pageBytes[pool] = caches[node.name].offset + node.heads * cacheHeadBytes(node);
+      caches[node.name] = { pool, offset: limits.overlaysCaches ? 0 : (pageBytes[pool] ?? 0) };
+      pageBytes[pool] = Math.max(pageBytes[pool] ?? 0, caches[node.name].offset + node.heads * cacheHeadBytes(node));
     }
   }
   return { residents, caches, states, pagesAt, pageBytes };

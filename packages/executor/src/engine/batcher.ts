@@ -93,7 +93,8 @@ export class Batcher {
       this.#feed(batch, sequence, [job.tokens[sequence.fed] ?? LAST_SAMPLED, ...job.drafts.slice(0, drafts)]);
     }
     // However many streams a slow device has, prompts go on. An encoder's cannot be cut.
-    const end = this.#isEncoder ? tokens : Math.min(tokens, Math.max(mostRows, batch.rows + Math.ceil(mostRows / 2)));
+    const usual = Math.min(tokens, this.#limits.chunk ?? tokens);
+    const end = this.#isEncoder ? tokens : Math.min(usual, Math.max(mostRows, batch.rows + Math.ceil(mostRows / 2)));
     let isShortOfRoom = false;
     for (const job of this.#shortPromptsFirst(jobs, (end - batch.rows) / 2)) {
       if (this.#prefilling || isFull() || batch.rows >= end) break;
@@ -107,11 +108,12 @@ export class Batcher {
       if (prefill !== prefillLeft > 0) continue;
       const { fed } = sequence;
       const silentRows = Math.max(0, job.nextOutput - fed);
-      const room = Math.min(end - batch.rows, silentRows + outputs - batch.outputs, prefillLeft || tokens);
-      const chunk = job.tokens.slice(
-        fed,
-        fed + Math.min(room, job.chunkRows, this.#sequences.rowsBeforeSnapshot(sequence)),
-      );
+      const roomUpTo = (rows: number): number => Math.min(rows - batch.rows, silentRows + outputs - batch.outputs);
+      // An image that attends both ways has a span to itself, and cannot be cut.
+      const image = job.inputs.imageRowsFrom(fed);
+      if (image > roomUpTo(tokens)) continue;
+      const stops = [job.chunkRows, job.inputs.rowsBeforeImage(fed), this.#sequences.rowsBeforeSnapshot(sequence)];
+      const chunk = job.tokens.slice(fed, fed + (image || Math.min(roomUpTo(end), prefillLeft || tokens, ...stops)));
       // Only a window pool can be short here. Nobody gives way once the step has a span, which might be theirs.
       const fits = this.#sequences.reserve(sequence, chunk.length);
       if (!fits && (batch.rows > 0 || !this.#makeRoom(sequence, chunk.length, jobs))) continue;

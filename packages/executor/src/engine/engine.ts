@@ -5,7 +5,7 @@ import { readerOf, type WeightSource } from "../backend/weight-source.js";
 import { expectInput, expectInteger } from "../base/checks.js";
 import { ExecutorError } from "../base/errors.js";
 import { type Backends, Placement } from "../cascade/placement.js";
-import { isEncoder, memoryOf, pools, Sizing, type SizingOptions, tableRows } from "../cascade/sizing.js";
+import { isEncoder, memoryOf, mergedRows, pools, Sizing, type SizingOptions, tableRows } from "../cascade/sizing.js";
 import type { Plan } from "../plan/plan.js";
 import { checkWatchdog, DEFAULT_WATCHDOG_MS } from "../webgpu/watchdog.js";
 import { checkSampling, checkSteering, checkTokens } from "./checks.js";
@@ -213,8 +213,22 @@ export class Engine {
     for (const name of read) expectInput(readable.includes(name), "read", name, `one of ${readable.join(", ")}`);
     const lastOnly = options.lastOnly || pools(nodes);
     const shareable = lastOnly && !isEncoder(nodes) ? tokens.length : 0;
-    const job = new EvaluationJob([...tokens], inputs, [...read], chunk, lastOnly ? tokens.length - 1 : 0, shareable);
-    yield* this.#scheduler.stream(job, signal);
+    const run = mergedRows(nodes) ?? 1;
+    expectInput(tokens.length % run === 0, "the number of rows", tokens.length, `a multiple of ${run}, to be merged`);
+    const { outputs: most } = this.plan.limits;
+    const image = lastOnly ? 0 : inputs.longestImage;
+    expectInput(image <= most, "the rows of a bidirectional image", image, `at most ${most}, or else \`lastOnly\``);
+    // A step gives its results for its last rows, and so merged rows count as those.
+    const merged = tokens.length - tokens.length / run;
+    const job = new EvaluationJob(
+      [...tokens],
+      inputs,
+      [...read],
+      chunk,
+      lastOnly ? tokens.length - 1 : merged,
+      shareable,
+    );
+    for await (const each of this.#scheduler.stream(job, signal)) yield { ...each, position: each.position - merged };
   }
 
   /**

@@ -11,6 +11,13 @@ export interface FloatInput {
   readonly rows: Float32Array;
 }
 
+/** An image has millions of values, over which `every` takes several times as long. */
+export function areFiniteFloats(values: unknown): boolean {
+  if (!(values instanceof Float32Array)) return false;
+  for (let index = 0; index < values.length; index++) if (values[index] * 0 !== 0) return false;
+  return true;
+}
+
 /** The engine itself fills one that looks up n-grams. */
 export function receiversOf({ nodes }: Graph): Node[] {
   return nodes.filter((node) => node.op === "receive" && !("ngrams" in node));
@@ -34,7 +41,7 @@ export function floatInputsOf(graph: Graph, inputs: FloatInputs = {}, count?: nu
   return receivers.map((node) => {
     const { name, width } = node;
     const rows = named[name] as Float32Array;
-    const isFloats = rows instanceof Float32Array && rows.every(Number.isFinite);
+    const isFloats = areFiniteFloats(rows);
     expectInput(isFloats, `the input ${name}`, "something else", "a Float32Array of finite numbers");
     const fits = rows.length > 0 && rows.length === width * (expected ?? Math.round(rows.length / width));
     expectInput(fits, `the length of ${name}`, rows.length, `${expected ?? "one or more"} rows of ${width} values`);

@@ -166,7 +166,7 @@ export class GenerationJob extends Job<number> {
   }
 
   prefillRows(fewRows: number): number {
-    return this.#promptLength > fewRows ? this.#promptLength : 0;
+    return this.#promptLength > fewRows || this.inputs.longestImage > 0 ? this.#promptLength : 0;
   }
 
   get demand(): number {
@@ -252,7 +252,7 @@ export class EvaluationJob extends Job<Evaluation> {
   /** Logits are those that generation would give. Texts to embed come many at a time, so even short ones are prefilled. */
   prefillRows(fewRows: number): number {
     const rows = this.read.includes("logits") ? this.totalRows : Number.POSITIVE_INFINITY;
-    return Math.min(rows, this.chunkRows) > fewRows ? this.totalRows : 0;
+    return Math.min(rows, this.chunkRows) > fewRows || this.inputs.longestImage > 0 ? this.totalRows : 0;
   }
 
   get demand(): number {

@@ -2,18 +2,25 @@ import { type Graph, isOp } from "@plumbline/ir";
 import type { Embeddings, Span } from "../backend/backend.js";
 import { expectInput, expectInteger } from "../base/checks.js";
 import { times } from "../base/counting.js";
-import { tableRows } from "../cascade/sizing.js";
-import type { FloatInput } from "./float-inputs.js";
+import { imageRows, tableRows } from "../cascade/sizing.js";
+import { areFiniteFloats, type FloatInput } from "./float-inputs.js";
 
 let requests = 0;
 
 /** All of a request that decides one position's values, beside the positions before it. For plain text, its token. */
 export type Key = number | string;
 
+/** Rows, side by side, that take the place of the token embeddings from `position` on: an image's, for example. */
+export interface EmbeddedRows {
+  readonly position: number;
+  readonly rows: Float32Array;
+  /** Whether each also attends to the later ones, where the graph's attention has `imageRows`. */
+  readonly bidirectional?: boolean;
+}
+
 /** What a request can give beside its tokens. */
 export interface PromptOptions {
-  /** Rows, side by side, that take the place of the token embeddings from `position` on: an image's, for example. */
-  readonly embeddings?: readonly { readonly position: number; readonly rows: Float32Array }[];
+  readonly embeddings?: readonly EmbeddedRows[];
   /**
    * For each token of the prompt, its position for rope: a number, or one for each of the rope's axes. Generated tokens
    * go on from the highest. By default 0, 1, 2 and so on.
@@ -34,9 +41,13 @@ export class PromptInputs {
   #ownKey = "";
   /** By position. The row itself, not a hash of it, so that two images can never be taken for each other. */
   readonly #rowKeys = new Map<number, string>();
+  /** The runs of rows that attend both ways. */
+  readonly #images: { readonly start: number; readonly end: number }[] = [];
   readonly #ropePositions: number[][] = [];
   /** What a generated token's position for rope is ahead of its own. */
   #ropeShift = 0;
+  /** How many rows back the graph's ropes look. */
+  #ropeReach = 0;
 
   constructor(graph: Graph, length: number, options: PromptOptions) {
     const { embeddings = [], ropePositions, adapter = 0, secondPart = 0 } = options;
@@ -57,10 +68,10 @@ export class PromptInputs {
     return this;
   }
 
-  #addEmbeddings({ nodes }: Graph, length: number, name: string, run: Omit<Embeddings, "node">): void {
+  #addEmbeddings({ nodes }: Graph, length: number, name: string, run: EmbeddedRows): void {
     const { position, rows } = run;
     const { name: node = "", width = 0 } = nodes.find((each) => isOp(each, "embed") && each.by === "token") ?? {};
-    const isFloats = rows instanceof Float32Array && rows.every(Number.isFinite);
+    const isFloats = areFiniteFloats(rows);
     expectInput(isFloats, `${name}.rows`, "something else", "a Float32Array of finite numbers");
     const count = rows.length / width;
     const fits = Number.isInteger(count) && count >= 1 && count <= length;
@@ -73,6 +84,31 @@ export class PromptInputs {
       this.#rowKeys.set(position + row, Reflect.apply(String.fromCharCode, undefined, units));
     }
     this.#embeddings.push({ node, width, position, rows: copy });
+    if (!run.bidirectional) return;
+    const most = imageRows(nodes);
+    expectInput(
+      count <= most,
+      `${name}.bidirectional`,
+      `set for ${count} rows`,
+      `at most the graph's imageRows, ${most}`,
+    );
+    this.#images.push({ start: position, end: position + count });
+    // The first row's values depend on all the rest, and every later key is only ever matched after its key.
+    this.#rowKeys.set(position, `image ${times(count, (row) => this.#rowKeys.get(position + row)).join("")}`);
+  }
+
+  /** How many rows from this position on must be in one span, since they attend to each other; 0 outside an image. */
+  imageRowsFrom(position: number): number {
+    const image = this.#images.find(({ start, end }) => start <= position && position < end);
+    return image ? image.end - position : 0;
+  }
+
+  rowsBeforeImage(position: number): number {
+    return Math.min(...this.#images.map(({ start }) => (start > position ? start - position : Infinity)));
+  }
+
+  get longestImage(): number {
+    return Math.max(0, ...this.#images.map(({ start, end }) => end - start));
   }
 
   #addRopePositions({ nodes }: Graph, length: number, given: Required<PromptOptions>["ropePositions"]): void {
@@ -88,6 +124,7 @@ export class PromptInputs {
       this.#ropePositions.push(place.every((at) => at === place[0]) ? [place[0]] : place);
       highest = Math.max(highest, ...place);
     }
+    this.#ropeReach = Math.max(0, ...ropes.map(({ rope }) => -(rope.offset ?? 0)));
     this.#ropeShift = highest + 1 - length;
   }
 
@@ -104,18 +141,27 @@ export class PromptInputs {
   }
 
   /** What the span with these rows carries. */
-  within(position: number, count: number): Pick<Span, "embeddings" | "ropePositions" | "adapter" | "secondPart"> {
+  within(
+    position: number,
+    count: number,
+  ): Pick<Span, "embeddings" | "ropePositions" | "earlierRopePositions" | "adapter" | "secondPart" | "bidirectional"> {
     const embeddings = this.#embeddings.flatMap(({ node, width, position: start, rows }) => {
       const first = Math.max(start, position);
       const end = Math.max(first, position + count);
-      const own = rows.slice((first - start) * width, (end - start) * width);
+      // A worker is sent all the memory that an array lies in.
+      const isWhole = first === start && (end - start) * width >= rows.length;
+      const own = isWhole ? rows : rows.slice((first - start) * width, (end - start) * width);
       return own.length > 0 ? { node, position: first, rows: own } : [];
     });
     return {
       ...(embeddings.length > 0 && { embeddings }),
       ...(this.#ropePositions.length > 0 && { ropePositions: times(count, (row) => this.#ropeAt(position + row)) }),
+      ...(this.#ropeReach > 0 && {
+        earlierRopePositions: times(this.#ropeReach, (row) => this.#ropeAt(position - this.#ropeReach + row)),
+      }),
       ...(this.#adapter > 0 && { adapter: this.#adapter }),
       ...(this.#secondPart > 0 && { secondPart: this.#secondPart }),
+      ...(this.imageRowsFrom(position) > 1 && { bidirectional: true }),
     };
   }
 }

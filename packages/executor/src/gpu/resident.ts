@@ -171,8 +171,11 @@ export class ResidentCache {
       const roomy = Math.max(FIRST_PAGES, 2 ** Math.ceil(Math.log2(pages)));
       const most = pages <= plannedPages(pool, limits) ? plannedPages(pool, limits) : mostPages(pool, limits);
       held.pages = Math.max(pages, Math.min(roomy, most, bindable));
-      for (const [name, bytes] of pageBytes) {
-        this.#ranges.set(name, regrown(this.device, this.#ranges.get(name), held.pages * bytes));
+      const names = [...pageBytes.keys()];
+      for (const sharers of limits.overlaysCaches ? [names] : names.map((name) => [name])) {
+        const bytes = held.pages * Math.max(...sharers.map((name) => pageBytes.get(name) as number));
+        const range = regrown(this.device, this.#ranges.get(sharers[0]), bytes);
+        for (const name of sharers) this.#ranges.set(name, range);
       }
       isReplaced = true;
     }
@@ -180,7 +183,7 @@ export class ResidentCache {
   }
 
   free(): void {
-    for (const { buffer } of this.#ranges.values()) this.device.free(buffer);
+    for (const { buffer } of new Set(this.#ranges.values())) this.device.free(buffer);
   }
 
   /** The cache that a group writes or attends to. */

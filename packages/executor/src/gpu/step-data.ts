@@ -12,6 +12,7 @@ import {
   COUNTED,
   FIRST_ROW,
   HEADER,
+  IMAGE,
   OUTPUT,
   OUTPUT_QUADS,
   PENALTIES,
@@ -89,7 +90,7 @@ export class StepData {
     this.vocabulary = plan.stages.find(({ slots }) => logits && slots[logits])?.slots[logits as string].width ?? 0;
     const lists = [Math.min(context, MOST_PENALIZED) + outputs, 2 * MOST_BIASES, ceilDiv(this.vocabulary, 32)];
     const steering = logits ? lists.reduce((quads, words) => quads + ceilDiv(words, 4), 0) : 0;
-    const tables = sequences * (1 + ceilDiv(this.pools.length * pagesFor(context), 4) + steering);
+    const tables = sequences * (2 + ceilDiv(this.pools.length * pagesFor(context), 4) + steering);
     this.bytes = 16 * (FIRST_ROW + tokens * (this.rowQuads + 1) + OUTPUT_QUADS * outputs + tables);
     this.#words = new Uint32Array(this.bytes / 4);
     this.#floats = new Float32Array(this.#words.buffer);
@@ -189,6 +190,7 @@ export class StepData {
 
     for (const [index, span] of spans.entries()) {
       const { tokens, sequence, outputs, sampling, snapshot = -1 } = span;
+      IMAGE.write(words, spanQuad++, { lastPosition: span.bidirectional ? span.position + tokens.length - 1 : 0 });
       const table = 4 * (spanQuad + 1);
       spanQuad = this.#writeSpan(span, spanQuad);
       if (outputs > 0 && this.vocabulary > 0) spanQuad = this.#writeSteering(span, outputQuad, spanQuad);

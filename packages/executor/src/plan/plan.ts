@@ -50,6 +50,8 @@ export interface Stage {
 /** The most that one step, and one sequence, may hold. */
 export interface Limits {
   readonly tokens: number;
+  /** The most token rows in a step with no image, where `tokens` is higher for the sake of one that cannot be cut. */
+  readonly chunk?: number;
   readonly outputs: number;
   readonly sequences: number;
   /** Positions in a sequence. */
@@ -60,6 +62,8 @@ export interface Limits {
   readonly windows?: Readonly<Record<number, number>>;
   /** How many windows such a pool is planned with, for each context's worth of `pages`. By default one. */
   readonly plannedWindows?: number;
+  /** Set if no cache is read once the next has been written, so that all can lie in the same memory. */
+  readonly overlaysCaches?: boolean;
 }
 
 export interface Plan {

@@ -31,7 +31,7 @@ const RUNS = 7;
 /** As long a prompt as one step takes, and then one token more. */
 function spansOf(plan: Plan): Span[] {
   const nodes = nodesOf(plan);
-  const { context, tokens: most, outputs } = plan.limits;
+  const { context, tokens, chunk: most = tokens, outputs } = plan.limits;
   const length = Math.max(1, Math.min(MOST_TOKENS, most, context - 1));
   const vocabulary = tableRows({ nodes, outputs: [] }, "token");
   const spanOf = (position: number, count: number): Span => ({

@@ -218,6 +218,8 @@ export type Operation =
   | { readonly op: "layer_norm"; readonly weight: Weight; readonly bias?: Weight; readonly epsilon: number }
   /** (x) → x·w, for a weight of one value. */
   | { readonly op: "scale"; readonly weight: Weight }
+  /** (x) → x kept from the first of the two `limits` to the second. */
+  | { readonly op: "clamp"; readonly limits: Weight }
   /** (x) → each head rotated by its row's position. */
   | { readonly op: "rope"; readonly rope: Rope }
   /** (k, v?) → a cache of this node's own, with the rows added at their positions. It has no width. */
@@ -229,6 +231,8 @@ export type Operation =
       readonly kvHeads: number;
       readonly scale: number;
       readonly mask: Mask;
+      /** If present, a span of up to this many rows may be `bidirectional`, as an image's is: each sees all later ones too. */
+      readonly imageRows?: number;
       /** Turns each scaled score s into softcap·tanh(s / softcap). */
       readonly softcap?: number;
       /** For each query head, the score of one more key, whose value is zero. It is neither scaled nor capped. */
@@ -254,6 +258,11 @@ export type Operation =
    * With `fromSecondPart`, those before the span's `secondPart` are left out.
    */
   | { readonly op: "pool"; readonly by: "mean" | "max" | "first"; readonly fromSecondPart: boolean }
+  /**
+   * (x) → for each output row, a run of `count` token rows: side by side, or their mean. A span's last output row takes
+   * its last run, and so on backwards. The span's first row stands for any before it.
+   */
+  | { readonly op: "merge"; readonly by: "concat" | "mean"; readonly count: number }
   /** (logits) → one token a row, chosen as its sequence's sampling settings say. */
   | { readonly op: "sample" }
   /** (logits) → one token a row: the lowest index of the maximum. NaN never wins. */

@@ -135,6 +135,11 @@ export function scaleBy(x: Value, weight: Weight): Value {
   return x.graph.append({ op: "scale", weight: vector(weight, 1) }, [x], x.width);
 }
 
+/** `limits` has the least value and the greatest. */
+export function clampTo(x: Value, limits: Weight): Value {
+  return x.graph.append({ op: "clamp", limits: vector(limits, 2) }, [x], x.width);
+}
+
 function isCount(value: number): boolean {
   return Number.isInteger(value) && value >= 0;
 }
@@ -180,8 +185,9 @@ export function pagedAttention(
   cache: Value,
   scale?: number,
   mask: Mask = "causal",
-  { softcap, sinks, relativeBias }: Pick<NodeOf<"paged_attention">, "softcap" | "sinks" | "relativeBias"> = {},
+  options: Pick<NodeOf<"paged_attention">, "softcap" | "sinks" | "relativeBias" | "imageRows"> = {},
 ): Value {
+  const { softcap, sinks, relativeBias, imageRows } = options;
   const causal = attentionOver(q, cache, scale);
   const { heads, valueDim } = causal;
   const { before, after } = reachOf(mask);
@@ -189,13 +195,15 @@ export function pagedAttention(
   const reaches = typeof mask === "string" || (isCount(before) && isCount(after));
   expectShape(reaches, `The mask ${JSON.stringify(mask)} does not reach a whole number of keys, with the row's own.`);
   expectShape(softcap === undefined || (softcap > 0 && softcap < Infinity), `A softcap of ${softcap} is not positive.`);
+  const fitsImages = imageRows === undefined || (isCount(imageRows - 1) && after === 0);
+  expectShape(fitsImages, `imageRows is ${imageRows}; expected a whole number, with a mask that sees no later key.`);
   const distances = relativeBias ? relativeBias.columns / heads : 1;
   expectShape(
     distances % 2 === 1,
     `${relativeBias?.name} does not have an odd number of values for each of ${heads} heads.`,
   );
   const bias = relativeBias && { relativeBias: vector(relativeBias, heads * distances) };
-  const operation = { ...causal, mask, ...(softcap && { softcap }), ...bias };
+  const operation = { ...causal, mask, ...(softcap && { softcap }), ...(imageRows && { imageRows }), ...bias };
   return q.graph.append({ ...operation, ...(sinks && { sinks: vector(sinks, heads) }) }, [q, cache], heads * valueDim);
 }
 
@@ -209,6 +217,13 @@ export function outputRows(x: Value): Value {
 export function pool(x: Value, by: NodeOf<"pool">["by"], { fromSecondPart = false } = {}): Value {
   expectTokenRows("pool", x);
   return x.graph.append({ op: "pool", by, fromSecondPart }, [x], x.width, "outputs");
+}
+
+/** Makes one row of every `count`, as a vision tower does of its patches. Each input then passes whole, in one step. */
+export function mergeRows(x: Value, by: NodeOf<"merge">["by"], count: number): Value {
+  expectTokenRows("merge", x);
+  expectShape(isCount(count - 1), `merge takes ${count} rows at a time; expected a whole number.`);
+  return x.graph.append({ op: "merge", by, count }, [x], by === "concat" ? count * x.width : x.width, "outputs");
 }
 
 function choose(op: "sample" | "argmax", logits: Value): Value {

@@ -48,7 +48,7 @@ function encoded(source: Tensor, format: BlockFormat): Tensor {
 }
 
 /** The float matrices, each encoded as it is read. The position table is small and sensitive, so it stays. */
-export function quantized(tensors: readonly Tensor[], wanted: BlockFormat, { warn }: Session): Tensor[] {
+export function quantized(tensors: readonly Tensor[], wanted: BlockFormat, { warn }: Pick<Session, "warn">): Tensor[] {
   const matrices = tensors.filter(
     ({ name, format, origin, rows }) =>
       rows > 1 && !isQuantized(origin ?? format) && !KEPT.test(name) && !LEFT_IN_FILE.test(name),

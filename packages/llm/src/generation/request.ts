@@ -9,6 +9,7 @@ import type { Adapters } from "../lora/adapters.js";
 import type { PlacedTile } from "../models/parts/vision.js";
 import { Detokenizer, type Position } from "../text/detokenizer.js";
 import type { Tokenizer } from "../text/tokenizer.js";
+import type { Vision } from "../vision/vision.js";
 import type { Constraint } from "./constraint.js";
 import type { DraftModel } from "./draft-model.js";
 import { Logprobs } from "./logprobs.js";
@@ -21,6 +22,7 @@ import type { Request } from "./stream.js";
 export interface ModelParts {
   readonly engine: Engine;
   readonly adapters: Adapters;
+  readonly vision: Vision;
   readonly draft: DraftModel | undefined;
   readonly vocabularySize: number;
   readonly endTokens: readonly number[];
@@ -31,6 +33,7 @@ export interface ModelParts {
 
 export interface Prompt {
   readonly tokens: TokenIds;
+  /** In the order of their positions. */
   readonly tiles?: readonly PlacedTile[];
   /** The answer's form, given the value that the request's schema asks for. By default it is all text. */
   readonly reply?: (answer: Value | undefined) => Reply | Promise<Reply>;
@@ -67,7 +70,10 @@ export async function createRequest(
 ): Promise<Request> {
   const { engine, tokenizer, endTokens, vocabularySize } = model;
   const { maxTokens, reusePrefix, speculate, signal, schema } = options;
-  const tokens = checkTokens(prompt.tokens, vocabularySize);
+  const images = prompt.tiles?.length
+    ? await model.vision.promptOf([...prompt.tokens], prompt.tiles, signal)
+    : undefined;
+  const tokens = checkTokens(images?.tokens ?? prompt.tokens, vocabularySize);
   const stop = [options.stop ?? []].flat();
   const reply = await (prompt.reply ?? plainReply)(schema && value(jsonSchemaOf(schema), { strict: options.strict }));
   const sampling = samplingOf(options, vocabularySize);
@@ -98,13 +104,15 @@ export async function createRequest(
     signal,
     parse: schema && ((text) => parseOutput(schema, text)),
     async *start(onEnd) {
-      if (!constraint) return yield* engine.generate(tokens, { ...settings, maxTokens, onEnd });
+      const imageInputs = await images?.encode(signal);
+      if (!constraint) return yield* engine.generate(tokens, { ...settings, ...imageInputs?.(0), maxTokens, onEnd });
       // A later run finds the first one's tokens in the cache, which says nothing about the prompt.
       let cached: number | undefined;
       function run(written: readonly number[]) {
         logprobs?.chosen.splice(written.length);
         return engine.generate([...tokens, ...written], {
           ...settings,
+          ...imageInputs?.(written.length),
           maxTokens: maxTokens && maxTokens - written.length,
           onEnd(count) {
             cached ??= count;

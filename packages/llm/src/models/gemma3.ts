@@ -1,4 +1,4 @@
-// Gemma 3, without its vision tower, and EmbeddingGemma, which attends both ways.
+// Gemma 3, and EmbeddingGemma, which attends both ways.
 import { add, geluMul, rmsNorm, type Value } from "@plumbline/ir";
 import type { MetadataValues } from "../formats/gguf/writer.js";
 import type { Settings } from "../formats/settings.js";
@@ -20,6 +20,7 @@ import type { Weights } from "./parts/weights.js";
 /** The last layer in each run of this many attends to the whole context, and the others to a window. */
 const PERIOD = 6;
 const LOCAL_BASE = 10_000;
+const IMAGE_TOKENS = 256;
 const EMBEDDER = "gemma-embedding";
 /** A GGUF does not store the scale of attention, and only the 27B model has one of its own. */
 const LAYERS_OF_27B = 62;
@@ -55,7 +56,10 @@ function read(config: Settings, usual: ModelConfig): ModelConfig {
     (layer) => (layer + 1) % config.count("sliding_window_pattern", PERIOD) !== 0,
   );
   const sized = withLayers(usual, (layer, spec) => ({ scale, ...(slides[layer] && sliding(spec, window, base)) }));
-  return config.flag("use_bidirectional_attention") ? asEmbedder(sized) : sized;
+  if (config.flag("use_bidirectional_attention")) return asEmbedder(sized);
+  return config.has("vision_config")
+    ? { ...sized, imageRows: config.count("mm_tokens_per_image", IMAGE_TOKENS) }
+    : sized;
 }
 
 const dialect: TransformersDialect = {
@@ -124,20 +128,20 @@ function readGguf(metadata: Settings, usual: ModelConfig): ModelConfig {
     ...(usual.layers.length === LAYERS_OF_27B && { scale: (usual.hidden / spec.heads) ** -0.5 }),
     ...(spec.window && slides[layer] ? sliding(spec, spec.window, base) : { window: undefined }),
   }));
-  if (usual.architecture !== EMBEDDER) return sized;
+  if (usual.architecture !== EMBEDDER) return { ...sized, imageRows: IMAGE_TOKENS };
   metadata.allowOnly({ "attention.causal": [false] });
   return asEmbedder(sized);
 }
 
-function block(x: Value, layer: Weights, spec: LayerSpec): Value {
-  const mixed = normedAttention(rmsNorm(x, layer.norm("attn_norm")), layer, spec);
+function block(x: Value, layer: Weights, spec: LayerSpec, { imageRows }: ModelConfig): Value {
+  const mixed = normedAttention(rmsNorm(x, layer.norm("attn_norm")), layer, { ...spec, imageRows });
   const attended = add(x, rmsNorm(mixed, layer.norm("post_attention_norm")));
   const fed = gatedFeedForward(rmsNorm(attended, layer.norm("ffn_norm")), layer, geluMul);
   return add(attended, rmsNorm(fed, layer.norm("post_ffw_norm")));
 }
 
 export default {
-  title: "Gemma 3, text only, and EmbeddingGemma",
+  title: "Gemma 3, with images, and EmbeddingGemma",
   rope: { pairing: "half" },
   transformers: { gemma3: dialect, gemma3_text: dialect },
   gguf: {
@@ -150,4 +154,5 @@ export default {
   },
   body: decoder(block, { scale: ({ hidden }) => Math.sqrt(hidden) }),
   heads: LANGUAGE_HEADS,
+  towers: async () => (await import("./towers/siglip.js")).GEMMA3_TOWERS,
 } satisfies Family;

@@ -1,4 +1,4 @@
-// Gemma 4, dense or with experts, without its vision and audio towers.
+// Gemma 4, dense or with experts, without its audio tower.
 import {
   add,
   blend,
@@ -56,6 +56,8 @@ interface Gemma4Config extends ModelConfig {
 /** The last layer in each run of this many attends to the whole context, and the others to a window. */
 const PERIOD = 6;
 const LOCAL_BASE = 10_000;
+/** The largest of the processor's budgets. */
+const MOST_IMAGE_TOKENS = 1120;
 const MOST_TABLE_BYTES = 3 * 2 ** 30;
 
 function optionalCount(settings: Settings, key: string): number | undefined {
@@ -119,6 +121,7 @@ function read(config: Settings, usual: ModelConfig): Gemma4Config {
     routing: config.flag("enable_moe_block") ? routingOf(config, "num_experts", "top_k_experts") : undefined,
     cacheOwners: cacheOwners(config, "num_kv_shared_layers", layers),
     layerInput: optionalCount(config, "hidden_size_per_layer_input"),
+    imageRows: config.get("use_bidirectional_attention") === "vision" ? MOST_IMAGE_TOKENS : undefined,
     keysAreValues: config.flag("attention_k_eq_v"),
     softcap: config.optionalPositive("final_logit_softcapping"),
   };
@@ -178,6 +181,7 @@ const unified: TransformersDialect<Gemma4Config> = {
   defaults: {
     ...dialect.defaults,
     hidden_size_per_layer_input: 0,
+    use_bidirectional_attention: "vision",
     max_position_embeddings: 262144,
     sliding_window: 1024,
   },
@@ -209,6 +213,8 @@ function readGguf(metadata: Settings, usual: ModelConfig): Gemma4Config {
     routing: metadata.get("expert_count") ? ggufSoftmaxRouting(metadata) : undefined,
     cacheOwners: cacheOwners(metadata, "attention.shared_kv_layers", layers),
     layerInput: optionalCount(metadata, "embedding_length_per_layer_input"),
+    // A GGUF does not say. Only the small models, whose layers have inputs of their own, read an image causally.
+    imageRows: metadata.get("embedding_length_per_layer_input") ? undefined : MOST_IMAGE_TOKENS,
     softcap: metadata.optionalPositive("final_logit_softcapping"),
   };
 }
@@ -317,11 +323,12 @@ function writeCache(x: Value, layer: Weights, spec: LayerSpec, { keysAreValues }
   );
 }
 
-function attention(x: Value, cache: Value, layer: Weights, spec: LayerSpec): Value {
+/** Only the layers with a window attend both ways within an image. */
+function attention(x: Value, cache: Value, layer: Weights, spec: LayerSpec, { imageRows }: Gemma4Config): Value {
   const q = headsOf(linear(x, layer.projection("attn_q", spec.heads * spec.headDim), "q"), layer, spec, "q");
   const mask = spec.window ? { window: spec.window } : "causal";
   return linear(
-    pagedAttention(turned(q, spec).named("q_rope"), cache, spec.scale, mask),
+    pagedAttention(turned(q, spec).named("q_rope"), cache, spec.scale, mask, spec.window ? { imageRows } : {}),
     layer.projection("attn_output"),
     "o",
   );
@@ -347,11 +354,12 @@ function withLayerInput(x: Value, input: Value, layer: Weights): Value {
 }
 
 export default {
-  title: "Gemma 4, dense or MoE, text only",
+  title: "Gemma 4, dense or MoE, with images",
   rope: { pairing: "half" },
   transformers: { gemma4: dialect, gemma4_text: dialect, gemma4_unified: unified, gemma4_unified_text: unified },
   gguf: { correct: correctOllama, read: readGguf, write: writeGguf, holds: ["window"], tokenizer: "gemma4" },
   unpack,
+  towers: async () => (await import("./towers/gemma.js")).GEMMA4_TOWERS,
   body(graph, weights, config) {
     const { layerInput: size = 0 } = config;
     const embedded = embedTokens(graph, weights, config, Math.sqrt(config.hidden));
@@ -366,7 +374,7 @@ export default {
       caches[index] = caches[config.cacheOwners[index]] ?? writeCache(normed, layer, spec, config);
       const attended = add(
         x,
-        rmsNorm(attention(normed, caches[index], layer, spec), layer.norm("post_attention_norm")),
+        rmsNorm(attention(normed, caches[index], layer, spec, config), layer.norm("post_attention_norm")),
       );
       const fed = add(attended, rmsNorm(feedForward(attended, layer, config), layer.norm("post_ffw_norm")));
       const out = inputs ? withLayerInput(fed, split(inputs, index * size, size), layer) : fed;

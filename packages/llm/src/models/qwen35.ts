@@ -74,7 +74,7 @@ function block(x: Value, layer: Weights, spec: LayerSpec, config: RecurrentConfi
 }
 
 export default {
-  title: "Qwen3.5, dense or MoE, text only",
+  title: "Qwen3.5, dense or MoE, with images",
   rope: { pairing: "half", sections: true },
   transformers: { qwen3_5: dense, qwen3_5_text: dense, qwen3_5_moe: mixture, qwen3_5_moe_text: mixture },
   gguf,
@@ -82,4 +82,5 @@ export default {
   body: decoder(block),
   heads: LANGUAGE_HEADS,
   mtp: mtpHead(block),
+  towers: async () => (await import("./towers/qwen.js")).QWEN_TOWERS,
 } satisfies Family<RecurrentConfig>;

@@ -284,7 +284,7 @@ function body(graph: GraphBuilder, weights: Weights, config: Config, context: nu
 }
 
 export default {
-  title: "Qwen4, dense or MoE, text only",
+  title: "Qwen4, dense or MoE, with images",
   rope: { pairing: "half", sections: true },
   transformers: {
     qwen4: dense,
@@ -298,4 +298,5 @@ export default {
   unpack,
   body,
   heads: LANGUAGE_HEADS,
+  towers: async () => (await import("./towers/qwen.js")).QWEN_TOWERS,
 } satisfies Family<Config>;

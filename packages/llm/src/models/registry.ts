@@ -14,7 +14,7 @@ function entry(load: RegistryEntry["load"], architectures: string, modelTypes = 
 }
 
 export const FAMILIES: readonly RegistryEntry[] = [
-  entry(() => import("./llama.js"), "llama", "llama mistral"),
+  entry(() => import("./llama.js"), "llama", "llama idefics3 smolvlm mistral"),
   entry(() => import("./mistral3.js"), "mistral3", "ministral3 mistral3"),
   entry(() => import("./qwen2.js"), "qwen2"),
   entry(() => import("./qwen3.js"), "qwen3 qwen3moe", "qwen3 qwen3_moe"),

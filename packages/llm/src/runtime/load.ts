@@ -3,7 +3,6 @@ import type { Graph } from "@plumbline/ir";
 import { type Policy, parseActivations, policyNamed } from "@plumbline/vocab";
 import { CACHE_FORMATS, type CacheFormat, STATE_FORMATS, type StateFormat } from "@plumbline/vocab/internal";
 import { BOOLEAN, checkOptions, integer, ofType, oneOf, type Rule, SIGNAL } from "../base/checks.js";
-import { LlmError } from "../base/errors.js";
 import { type BuiltModel, buildModel } from "../checkpoint/build.js";
 import type { Checkpoint, ModelSource } from "../checkpoint/checkpoint.js";
 import { openCheckpoint } from "../checkpoint/open.js";
@@ -12,6 +11,7 @@ import { Adapters } from "../lora/adapters.js";
 import { ADAPTER_RULES, type AdapterOptions, isSource } from "../lora/options.js";
 import { buildTokenizer, readText } from "../text/read.js";
 import { samplingInOllama } from "../text/sampling.js";
+import { Vision } from "../vision/vision.js";
 import { imageOpener } from "./chat-images.js";
 import { Model } from "./model.js";
 
@@ -208,23 +208,17 @@ async function loadCheckpoint(
     // The draft model gets the memory that is left.
     const memoryLeft = maxMemory && Math.max(1, maxMemory - engine.memoryBytes);
     const draft = await loadDraft?.(executor, { ...shared, maxMemory: memoryLeft }, notify);
+    // The tower loads later, in what is left then. The finer settings of numerics are for the language model alone.
+    const towerMemory = memoryLeft && Math.max(1, memoryLeft - (draft?.memoryBytes ?? 0));
+    const tower = { ...shared, numerics: options.numerics, signal: undefined, maxMemory: towerMemory };
+    const vision = new Vision(checkpoint, executor, engine, tower);
     return new Model({
+      vision,
       executor,
       engine,
       adapters,
       checkpoint,
-      openImages: imageOpener(
-        checkpoint,
-        () =>
-          Promise.reject(
-            new LlmError(
-              "wrong-task",
-              `This ${checkpoint.config.architecture} model takes no images.`,
-              "send it text.",
-            ),
-          ),
-        options.imageTokens,
-      ),
+      openImages: imageOpener(checkpoint, () => vision.geometry(), options.imageTokens),
       draft,
       draftCheckpoint,
       vocabularySize: vocabulary,

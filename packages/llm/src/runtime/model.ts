@@ -24,6 +24,7 @@ import { decoding } from "../text/detokenizer.js";
 import { countedUpTo, excessOf } from "../text/fit.js";
 import type { RecommendedSampling } from "../text/sampling.js";
 import type { Tokenizer } from "../text/tokenizer.js";
+import type { Vision } from "../vision/vision.js";
 import { type ImageOpener, tilesOf } from "./chat-images.js";
 
 export interface LogitsOptions extends LoraOption {
@@ -59,6 +60,7 @@ interface Parts {
   readonly executor: Executor;
   readonly engine: Engine;
   readonly adapters: Adapters;
+  readonly vision: Vision;
   readonly checkpoint: Checkpoint;
   readonly openImages: ImageOpener;
   readonly draft: DraftModel | undefined;
@@ -115,9 +117,10 @@ export class Model {
     return this.#parts.engine.occupancy;
   }
 
-  /** What its weights, activations and KV cache take, once that is full, with those of any draft model. */
+  /** What its weights, activations and KV cache take, once that is full, with those of any draft model and vision tower. */
   get memoryBytes(): number {
-    return this.#parts.engine.memoryBytes + (this.#parts.draft?.memoryBytes ?? 0);
+    const { engine, draft, vision } = this.#parts;
+    return engine.memoryBytes + (draft?.memoryBytes ?? 0) + vision.memoryBytes;
   }
 
   get vocabularySize(): number {

@@ -1,5 +1,5 @@
 import type { NodeOf } from "@plumbline/ir";
-import { biasRadius, type Mask, reachOf } from "@plumbline/ir/internal";
+import { biasRadius, reachOf } from "@plumbline/ir/internal";
 import { pipelineOf } from "@plumbline/vocab";
 import { CACHE_FORMATS } from "@plumbline/vocab/internal";
 import { PAGE_TOKENS } from "../../backend/backend.js";
@@ -47,10 +47,18 @@ interface Schedule {
   readonly selfContained: boolean;
 }
 
-function tilesOf(row: Row, place: number, tileRows: number, mask: Mask): Tile[] {
+/** What decides which keys a row sees. */
+type Masking = Pick<AttentionNode, "mask" | "imageRows">;
+
+function reachFor({ span }: Row, { mask, imageRows }: Masking): { before: number; after: number } {
+  const reach = reachOf(mask);
+  return imageRows && span.bidirectional ? { ...reach, after: Infinity } : reach;
+}
+
+function tilesOf(row: Row, place: number, tileRows: number, masking: Masking): Tile[] {
   const left = row.span.position + row.span.tokens.length - row.position;
   const rows = Math.min(tileRows, left);
-  const { before, after } = reachOf(mask);
+  const { before, after } = reachFor(row, masking);
   const start = Math.floor(Math.max(0, row.position - before) / PAGE_TOKENS) * PAGE_TOKENS;
   const end = row.position + Math.min(left, rows + after);
   const keys = end - start;
@@ -63,15 +71,17 @@ function tilesOf(row: Row, place: number, tileRows: number, mask: Mask): Tile[] 
 }
 
 /** Like layers ask for the same schedule. */
-let latest: { rows: readonly Row[]; tileRows: number; mask: Mask; schedule: Schedule } | undefined;
+let latest: { rows: readonly Row[]; tileRows: number; node: Masking; schedule: Schedule } | undefined;
 
-function scheduleOf(batch: Batch, tileRows: number, { mask, rows: rowSet }: AttentionNode): Schedule {
+function scheduleOf(batch: Batch, tileRows: number, node: AttentionNode): Schedule {
+  const { mask, imageRows, rows: rowSet } = node;
+  const isAlike = latest?.node.mask === mask && latest.node.imageRows === imageRows;
   const rows = batch[rowSet];
-  if (latest?.rows === rows && latest.tileRows === tileRows && latest.mask === mask) return latest.schedule;
+  if (latest?.rows === rows && latest.tileRows === tileRows && isAlike) return latest.schedule;
   const firstOf = ({ span }: Row): number =>
     span.position + (rowSet === "tokens" ? 0 : span.tokens.length - span.outputs);
   const tiles = rows.flatMap((row, place) =>
-    (row.position - firstOf(row)) % tileRows === 0 ? tilesOf(row, place, tileRows, mask) : [],
+    (row.position - firstOf(row)) % tileRows === 0 ? tilesOf(row, place, tileRows, node) : [],
   );
   const split = tiles.filter(({ part, parts }) => parts > 1 && part === 0);
   const schedule = {
@@ -79,7 +89,7 @@ function scheduleOf(batch: Batch, tileRows: number, { mask, rows: rowSet }: Atte
     split,
     selfContained: split.length === 0 && batch.tokens.length === batch.step.spans.length,
   };
-  latest = { rows, tileRows, mask, schedule };
+  latest = { rows, tileRows, node, schedule };
   return schedule;
 }
 
@@ -95,8 +105,7 @@ function bind(nodes: Group, site: Site): Phase[] {
   const { wasm, bank } = site;
   const { exchangeAt } = bank.workspace;
   const { node, group, tileRows, stateBytes } = shapeOf(nodes);
-  const { kvHeads, headDim, valueDim, scale, softcap = 0, mask } = node;
-  const reach = reachOf(mask);
+  const { kvHeads, headDim, valueDim, scale, softcap = 0 } = node;
   const sinks = node.sinks && site.vector(node.sinks);
   const biases = node.relativeBias && site.vector(node.relativeBias);
   const radius = biasRadius(node);
@@ -122,6 +131,7 @@ function bind(nodes: Group, site: Site): Phase[] {
 
   function attend({ row, place, rows, firstKey, endKey, part, parts }: Tile, head: number): void {
     const states = parts > 1 ? partsAt(row, head) + part * rowStateBytes : bank.scratch;
+    const reach = reachFor(row, node);
     wasm.attend(
       states,
       cell(q, place, head * group * headDim),

@@ -98,6 +98,16 @@ const ROW_OPS = {
     },
   },
 
+  clamp: {
+    declare: inF32,
+    bind(node, site) {
+      const [y, x] = ends(node, site);
+      const limits = site.vector(node.limits);
+      return (_, row, column, count) =>
+        site.wasm.clampValues(cell(y, row, column), cell(x, row, column), 4 * count, limits);
+    },
+  },
+
   act_quant: { declare: declareActQuant, bind: bindActQuant },
 
   top_k: {
@@ -174,6 +184,27 @@ const ROW_OPS = {
           node.width,
           Number(node.by === "max"),
         );
+      };
+    },
+  },
+
+  merge: {
+    declare: inF32,
+    bind(node, site) {
+      const [y, x] = ends(node, site);
+      const { wasm } = site;
+      const { by, count, width } = node;
+      return (batch, row) => {
+        const { index, position, span } = batch.outputs[row];
+        const spanRow = index - (position - span.position);
+        const first = span.tokens.length - count * (span.position + span.tokens.length - position);
+        const sum = cell(y, row);
+        for (let each = 0; each < count; each++) {
+          const source = cell(x, spanRow + Math.max(0, first + each));
+          if (by === "concat" || each === 0) wasm.copy(sum + each * x.rowBytes, source, x.rowBytes);
+          else wasm.binary_add(sum, sum, source, width);
+        }
+        if (by === "mean") wasm.scaleValues(sum, sum, y.rowBytes, 1 / count);
       };
     },
   },

@@ -146,10 +146,15 @@ function spansFor(group: Group, launches: readonly Launch[], setting: Setting): 
   if (first.op === "embed" && first.by === "adapter") return [{ ...short, adapter: first.weight.rows - 1 }];
   if (first.op === "embed" && first.by === "part") return [{ ...short, secondPart: short.position + 1 }];
   if (first.op === "pool") return [pooledSpan(short, setting.limits)];
+  if (first.op === "merge") {
+    const rows = Math.min(short.outputs * first.count, setting.limits.tokens, longestContext(setting.limits));
+    return [{ ...short, tokens: times(rows, () => 0), position: 0, pages: blockTable(rows) }];
+  }
   const last = group.nodes[group.nodes.length - 1];
   if (stateName(last)) return statefulSpans(last, short, setting);
   const isIdle = (span: Span, launch: Launch): boolean => !launch.workgroups(stepShape([span]));
-  const spans = [short];
+  const takesImages = short.tokens.length > 1 && group.nodes.some((node) => "imageRows" in node);
+  const spans = takesImages ? [short, { ...short, bidirectional: true }] : [short];
   for (let end = SHORT_CONTEXT; end < longestContext(setting.limits); ) {
     const untried = launches.filter((launch) => spans.every((span) => isIdle(span, launch)));
     if (untried.length === 0) break;

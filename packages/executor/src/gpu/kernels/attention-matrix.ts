@@ -2,7 +2,7 @@ import { type BufferRef, type Expr, type NodeOf, wgsl } from "@plumbline/ir";
 import { reachOf, type Var } from "@plumbline/ir/internal";
 import { PAGE_TOKENS } from "../../backend/backend.js";
 import { declaring } from "../../backend/declare.js";
-import { ceilDiv, times } from "../../base/counting.js";
+import { ceilDiv, roundUp, times } from "../../base/counting.js";
 import type { PlannedNode } from "../../plan/plan.js";
 import type { Capabilities } from "../device.js";
 import type { CachePart } from "../layouts/kv-cache.js";
@@ -35,7 +35,9 @@ const CHUNK = PAGE_TOKENS;
 interface Shape extends MatrixUnits {
   /** Query heads that share a workgroup's pass over the keys. Each brings a tile of rows. */
   readonly heads: number;
-  /** A workgroup's share of a value. */
+  /** The size of a key in workgroup memory. Queries are padded to it with zeros, and keys with any finite values. */
+  readonly depth: number;
+  /** A workgroup's share of a value, padded likewise. */
   readonly values: number;
 }
 
@@ -44,14 +46,14 @@ function threadsOf({ heads, side, subgroupSize }: Shape): number {
 }
 
 /** Workgroup memory, in elements of 16 bytes. Strides are odd, which puts the rows of a matrix in different banks. */
-function memoryOf({ headDim }: Attention, { heads, values }: Shape) {
+function memoryOf({ heads, depth, values }: Shape) {
   const row = heads * QUERY_TILE;
-  const key = new Strided({ row: CHUNK, element: headDim / OCTET + 1 });
+  const key = new Strided({ row: CHUNK, element: depth / OCTET + 1 });
   const value = new Strided({ row: CHUNK, element: values / OCTET + 1 }, key.end);
   const weights = new Strided({ row, element: CHUNK / OCTET + 1 }, value.end);
   const scores = new Strided({ row, element: CHUNK / 4 + 1 }, weights.end);
   // The queries pass through before anything else is there.
-  const queries = new Strided({ row, element: headDim / OCTET + 1 });
+  const queries = new Strided({ row, element: depth / OCTET + 1 });
   return { key, value, weights, scores, queries, length: Math.max(scores.end, queries.end) };
 }
 
@@ -87,7 +89,7 @@ class MatrixAttention {
   ) {
     const { k } = io;
     const { side, subgroupSize, heads, values } = shape;
-    this.#memory = memoryOf(node, shape);
+    this.#memory = memoryOf(shape);
     this.#staged = k.workgroup("staged", "vec4u", this.#memory.length);
     // The remainder changes nothing, but shows the compiler that no matrix is out of bounds.
     const subgroup = k.let("subgroup", k.subgroupId.mod(threadsOf(shape) / subgroupSize));
@@ -104,8 +106,11 @@ class MatrixAttention {
     const kvHead = k.let("kvHead", k.workgroupId.x.div(node.heads / node.kvHeads / heads));
     this.#cache = new HeadCache(io, node, first, kvHead);
     const { before, after } = reachOf(node.mask);
-    const newestFor = (position: U32): U32 =>
-      after === 0 ? position : min(position.add(Math.min(after, MOST_KEYS)), first.span().lastPosition);
+    const imageEnd = node.imageRows ? first.imageEnd() : undefined;
+    const newestFor = (position: U32): U32 => {
+      if (imageEnd) return max(position, imageEnd);
+      return after === 0 ? position : min(position.add(Math.min(after, MOST_KEYS)), first.span().lastPosition);
+    };
     const position = k.let("position", first.position.add(this.#inTile(this.#row)));
     const newest = k.let("newest", newestFor(position));
     this.#lastKey = k.let("lastKey", newestFor(first.position.add(this.#tile.rows).sub(1)));
@@ -159,21 +164,21 @@ class MatrixAttention {
   #loadQueries() {
     const { io, node } = this;
     const { k } = io;
-    const { side, heads } = this.shape;
+    const { side, heads, depth } = this.shape;
     const { queries } = this.#memory;
-    const octets = node.headDim / OCTET;
+    const octets = depth / OCTET;
     const largest = k.var("largest", u32(0));
     this.#deal(heads * QUERY_TILE * octets, (item) => {
       const [row, element] = [k.let("queryRow", item.div(octets)), item.mod(octets)];
       const query = inputRun(io, node.inputs[0], this.#runOf(row), node.headDim);
-      const quads = times(2, (half) => k.let("q", query.quad(element.mul(2).add(half))));
+      const quads = times(2, (half) => k.let("q", query.quad(element.mul(2).add(half), 2 * octets)));
       largest.set(maxOf([largest, ...quads.map((quad) => magnitudeBits(k, quad))]));
       return [queries.index({ row, element }), k.let("halves", vec4u(...quads.map(packed)))];
     })();
     io.flagNonFinite(largest.gt(F16_MAX_BITS));
     k.barrier();
     const left = matrixType("left", "f16", side, side);
-    const matrices = times(node.headDim / side, (i) =>
+    const matrices = times(depth / side, (i) =>
       k.let("query", this.#staged.loadMatrix(left, this.#inBand(queries, (i * side) / OCTET))),
     );
     k.barrier();
@@ -184,15 +189,17 @@ class MatrixAttention {
   #fetch(part: CachePart, chunk: U32): () => void {
     const { k } = this.io;
     const cache = this.#cache;
-    const { values } = this.shape;
-    const octets = (part === "key" ? this.node.headDim : values) / OCTET;
+    const { depth, values } = this.shape;
+    const octets = (part === "key" ? depth : values) / OCTET;
+    const stored = (part === "key" ? this.node.headDim : this.node.valueDim) / OCTET;
     const loadable = (key: U32): U32 => withinKeys(key, this.#oldest, this.#lastKey);
     const pageStart = cache.pageStart(loadable(chunk));
     return this.#deal(CHUNK * octets, (item) => {
       // Neighbouring threads read neighbouring parts of the cache.
       const [row, element] = part === "key" ? [item.mod(CHUNK), item.div(CHUNK)] : [item.div(octets), item.mod(octets)];
       const entry = cache.entry(part, loadable(chunk.add(row)), pageStart);
-      const octet = part === "key" ? element : element.add(k.workgroupId.z.mul(octets));
+      const wanted = part === "key" ? element : element.add(k.workgroupId.z.mul(octets));
+      const octet = octets > stored ? min(wanted, stored - 1) : wanted;
       const halves = times(2, (half) => cache.halves(entry, octet.mul(2).add(half)));
       return [this.#memory[part].index({ row, element }), vec4u(...halves)];
     });
@@ -317,8 +324,9 @@ class MatrixAttention {
     factor = k.let("factor", factor);
     const run = this.#runOf(this.#row);
     const firstQuad = k.workgroupId.z.mul(this.shape.values / 4);
+    const isRow = this.#row.mod(QUERY_TILE).lt(this.#tile.rows);
     this.#visitSums((sums, quad) =>
-      k.if(this.#row.mod(QUERY_TILE).lt(this.#tile.rows), () =>
+      k.if(this.shape.values > node.valueDim ? isRow.and(quad.lt(node.valueDim / 4)) : isRow, () =>
         storeQuad(io, node.name, run, node.valueDim, firstQuad.add(quad), sums.mul(factor)),
       ),
     );
@@ -355,7 +363,9 @@ class MatrixAttention {
 
 /** The settings that this kernel applies. A node with any other is left to the general kernels. */
 const APPLIED = new Set(
-  "op name inputs rows width pipeline heads kvHeads headDim valueDim keep scale mask softcap sinks".split(" "),
+  "op name inputs rows width pipeline heads kvHeads headDim valueDim keep scale mask softcap sinks imageRows".split(
+    " ",
+  ),
 );
 
 /** Undefined for attention that this kernel does not cover. */
@@ -363,13 +373,13 @@ function shapeOf(node: Attention, capabilities: Capabilities & { matrix: MatrixU
   const { matrix, workgroupBytes, workgroupThreads = 256 } = capabilities;
   const { headDim, valueDim } = node;
   if (Object.entries(node).some(([key, value]) => value !== undefined && !APPLIED.has(key))) return undefined;
-  const values = valueDim % MOST_VALUES === 0 ? MOST_VALUES : valueDim;
-  const isWhole = [headDim, valueDim].every((size) => size > 0 && size % 16 === 0);
+  const values = valueDim % MOST_VALUES === 0 ? MOST_VALUES : roundUp(valueDim, 16);
+  const isWhole = [headDim, valueDim].every((size) => size > 0 && size % OCTET === 0);
   if (!isWhole || headDim > MOST_HEAD_DIM || values > MOST_VALUES || !(node.scale > 0)) return undefined;
   return [4, 3, 2, 1]
     .filter((heads) => (node.heads / node.kvHeads) % heads === 0)
-    .map((heads) => ({ ...matrix, heads, values }))
-    .find((shape) => 16 * (memoryOf(node, shape).length + 1) <= workgroupBytes && threadsOf(shape) <= workgroupThreads);
+    .map((heads) => ({ ...matrix, heads, depth: roundUp(headDim, 16), values }))
+    .find((shape) => 16 * (memoryOf(shape).length + 1) <= workgroupBytes && threadsOf(shape) <= workgroupThreads);
 }
 
 /** Flash attention for prefill on matrix units: queries and softmax weights are rounded to f16, and sums are f32. */
@@ -389,7 +399,7 @@ export function attentionMatrixKernels(capabilities: Capabilities): GpuKernel[] 
         site.launch(
           "attention_matrix",
           threadsOf(shape),
-          (step) => [node.heads / shape.heads, step.tiles, node.valueDim / shape.values],
+          (step) => [node.heads / shape.heads, step.tiles, ceilDiv(node.valueDim, shape.values)],
           (io) => new MatrixAttention(io, node, shape).attend(),
         ),
       ];

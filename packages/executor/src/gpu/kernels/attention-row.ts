@@ -221,7 +221,8 @@ function attend(io: Io, attention: Attention, heads: number, mostSplits = 1): { 
   const splits = mostSplits > 1 ? splitsOf(io, attention, seen, mostSplits) : u32(1);
   if (mostSplits > 1) k.if(k.workgroupId.z.ge(splits), () => k.return());
   // Another workgroup may be writing the row's own key, so that one comes from workgroup memory, and last.
-  const keys = position;
+  const imageEnd = node.imageRows && io.site.stage.maxRows > 1 ? row.imageEnd() : undefined;
+  const keys = imageEnd ? k.let("keys", select(position, imageEnd.add(1), imageEnd.gt(position))) : position;
   const staged = stageHeads(io, attention, cache, position, heads, firstHead);
   // Thread t scores one part of one key.
   const parts = THREADS / chunkKeys;
@@ -253,7 +254,8 @@ function attend(io: Io, attention: Attention, heads: number, mostSplits = 1): { 
       for (const [head, score] of partial.entries())
         score.set(addDot(score, k.let("q", staged(head, inside[i])), keyQuad));
     }
-    const isKey = oldest ? place.lt(keys).and(place.ge(oldest)) : place.lt(keys);
+    const isOther = imageEnd ? place.lt(keys).and(place.ne(position)) : place.lt(keys);
+    const isKey = oldest ? isOther.and(place.ge(oldest)) : isOther;
     for (const [head, score] of partial.entries()) {
       scores.store(partScores.index({ head }, t), select(f32(LOWEST), score.mul(node.scale), isKey));
     }

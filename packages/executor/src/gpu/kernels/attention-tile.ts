@@ -1,5 +1,5 @@
 import { type Expr, type NodeOf, wgsl } from "@plumbline/ir";
-import { type Mask, reachOf } from "@plumbline/ir/internal";
+import { reachOf } from "@plumbline/ir/internal";
 import { CACHE_FORMATS } from "@plumbline/vocab/internal";
 import { declaring } from "../../backend/declare.js";
 import { ceilDiv, times } from "../../base/counting.js";
@@ -26,19 +26,30 @@ function lanesFor({ headDim }: NodeOf<"paged_attention">, { workgroupBytes, comp
 }
 
 /** What a tile's `rows` queries see between them, and which of this thread's four, at `inTile`, see a key. */
-function maskOf(io: Io, mask: Mask, first: TokenRow, rows: U32, inTile: Expr<"vec4u">) {
+function maskOf(
+  io: Io,
+  { mask, imageRows }: NodeOf<"paged_attention">,
+  first: TokenRow,
+  rows: U32,
+  inTile: Expr<"vec4u">,
+) {
   const { k } = io;
   const { before, after } = reachOf(mask);
   const ahead = Math.min(after, MOST_KEYS);
   const lastRow = first.position.add(rows).sub(1);
-  const lastKey = k.let("lastKey", after === 0 ? lastRow : min(lastRow.add(ahead), first.span().lastPosition));
+  const imageEnd = imageRows ? first.imageEnd() : undefined;
+  const furthest = after === 0 ? lastRow : min(lastRow.add(ahead), first.span().lastPosition);
+  const lastKey = k.let("lastKey", imageEnd ? max(lastRow, imageEnd) : furthest);
   const positions = k.let("positions", inTile.add(first.position));
-  const newest = after === 0 ? positions : k.let("newest", min(positions.add(ahead), lastKey));
+  const isCausal = after === 0 && !imageEnd;
+  const newest = isCausal
+    ? positions
+    : k.let("newest", imageEnd ? max(positions, imageEnd) : min(positions.add(ahead), lastKey));
   const oldest = windowStart(io, mask, first.position);
   const sees = (key: U32): Expr<"vec4b"> => {
     if (!oldest) return newest.ge(key);
     // A later key wraps around, and so fails the same test as one before the window.
-    return after === 0 ? newest.sub(key).le(before) : newest.sub(key).le(newest.sub(positions).add(before));
+    return isCausal ? newest.sub(key).le(before) : newest.sub(key).le(newest.sub(positions).add(before));
   };
   return { oldest, lastKey, positions, sees };
 }
@@ -59,7 +70,7 @@ function attend(io: Io, node: NodeOf<"paged_attention"> & PlannedNode, lanes: nu
   const team = k.let("team", t.div(lanes));
   const wanted = k.let("wanted", vec4u(0, 1, 2, 3).add(team.mul(4)));
   const inTile = k.let("inTile", min(wanted, rows.sub(1)));
-  const { oldest, lastKey, positions, sees } = maskOf(io, node.mask, row, rows, inTile);
+  const { oldest, lastKey, positions, sees } = maskOf(io, node, row, rows, inTile);
   const loadable = (key: U32): U32 => withinKeys(key, oldest, lastKey);
   const runs = lanesOf(inTile).map((offset) => k.let("run", firstRow.add(offset).mul(node.heads).add(head)));
   const queries = runs.map((run) => inputRun(io, node.inputs[0], run, node.headDim));

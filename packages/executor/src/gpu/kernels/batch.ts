@@ -7,6 +7,7 @@ import {
   COUNTED,
   FIRST_ROW,
   HEADER,
+  IMAGE,
   OUTPUT,
   OUTPUT_QUADS,
   PENALTIES,
@@ -28,6 +29,8 @@ export interface TokenRow extends Readonly<Record<"token" | "position" | "sequen
   /** The page of a cache that holds a position of this row's sequence. */
   pageOf(cache: CacheSpec, position: U32): U32;
   span(): Readonly<Record<"lastPosition" | "adapter" | "firstPosition" | "secondPart", U32>>;
+  /** The last position of a `bidirectional` span; else 0. */
+  imageEnd(): U32;
 }
 
 export type OutputRow = Readonly<
@@ -51,7 +54,8 @@ export function tokenRow(io: Io, row: U32): TokenRow {
     return wordAt(io.step, io.k.let("entry", table.add(entry)));
   };
   const span: TokenRow["span"] = () => SPAN.read(io.k.let("span", io.step.at(table.div(4).sub(1))));
-  return { ...own, sequence: sequences.and(0xffff), snapshot: sequences.shr(16), pageOf, span };
+  const imageEnd = (): U32 => io.k.let("imageEnd", IMAGE.read(io.step.at(table.div(4).sub(2))).lastPosition);
+  return { ...own, sequence: sequences.and(0xffff), snapshot: sequences.shr(16), pageOf, span, imageEnd };
 }
 
 /** The place among the token rows of one of the group's own rows. */

@@ -22,6 +22,7 @@ import { sampleKernel } from "./sample.js";
 import { convolutionKernel, snapshotKernel } from "./state.js";
 import { subgroupTileKernels } from "./subgroup-tile.js";
 import { tileKernel } from "./tile.js";
+import { visionKernels } from "./vision.js";
 
 /** Every kernel that this device can run, best first. */
 export function gpuKernels(capabilities: Capabilities): GpuKernel[] {
@@ -40,6 +41,7 @@ export function gpuKernels(capabilities: Capabilities): GpuKernel[] {
     headsKernel,
     rowKernel,
     poolKernel,
+    ...visionKernels,
     emulateKernel,
     ...elementwiseKernels,
     topKKernel,

@@ -4,7 +4,7 @@
 //     for each token row    ROW, then a cosine and a sine for each rotary pair
 //     for each output row   OUTPUT, SAMPLING, COUNTED, PENALTIES, STEERING and SURVEYING
 //     for each query tile   TILE. Each span's first tile comes before any other.
-//     for each span         SPAN, then for each of its pages a number from each pool; then its penalties' tokens, its biases and its mask
+//     for each span         IMAGE and SPAN, then for each of its pages a number from each pool; then its penalties' tokens, its biases and its mask
 import type { Expr } from "@plumbline/ir";
 
 /** Up to four named words of one quad. */
@@ -44,6 +44,8 @@ export const STEERING = new QuadRecord("firstBiasWord", "biases", "firstMaskWord
 export const SURVEYING = new QuadRecord("listed", "adjusted");
 /** In a span's first tile, `spanRows` counts all the span's rows and `snapshot` is 1 + `Span.snapshot`; else 0. */
 export const TILE = new QuadRecord("firstRow", "rows", "spanRows", "snapshot");
+/** The last position of a `bidirectional` span; else 0. */
+export const IMAGE = new QuadRecord("lastPosition");
 export const SPAN = new QuadRecord("lastPosition", "adapter", "firstPosition", "secondPart");
 
 /** The quad of the first ROW. */

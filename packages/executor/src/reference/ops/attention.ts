@@ -42,7 +42,7 @@ function isHalf({ pipeline }: Partial<PlannedNode>, step: "scores" | "softmax"):
 
 /** The `cacheIndex` of each key that a row attends to. */
 function visibleKeys(node: Attention, span: Span, position: number, chosen?: Float32Array): number[] {
-  const { after } = reachOf(node.mask);
+  const after = node.imageRows && span.bidirectional ? Infinity : reachOf(node.mask).after;
   const first = firstKey(node, position);
   const last = Math.min(span.position + span.tokens.length - 1, position + after);
   const reached = Array.from({ length: last + 1 - first }, (_, index) => first + index);

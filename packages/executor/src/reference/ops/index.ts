@@ -6,6 +6,7 @@ import { actQuantOp } from "./act-quant.js";
 import { argmaxOp } from "./argmax.js";
 import { attentionOp } from "./attention.js";
 import { blendOp } from "./blend.js";
+import { clampOp } from "./clamp.js";
 import { conv1dOp } from "./conv1d.js";
 import { elementwiseOp } from "./elementwise.js";
 import { embedOp } from "./embed.js";
@@ -17,6 +18,7 @@ import { kvWriteOp } from "./kv-write.js";
 import { l2NormOp } from "./l2-norm.js";
 import { layerNormOp } from "./layer-norm.js";
 import { matmulOp } from "./matmul.js";
+import { mergeOp } from "./merge.js";
 import { concatOp, copyOp, receiveOp, repeatOp, splitOp } from "./moves.js";
 import { poolOp } from "./pool.js";
 import { gdnRecurrenceOp, ssmUpdateOp } from "./recurrence.js";
@@ -47,6 +49,7 @@ const REFERENCE_OPS: { readonly [Op in BaseOp]: ReferenceOp<Op> } = {
   l2_norm: l2NormOp,
   gated_rms_norm: gatedRmsNormOp,
   scale: scaleOp,
+  clamp: clampOp,
   rope: ropeOp,
   kv_write: kvWriteOp,
   paged_attention: attentionOp,
@@ -66,6 +69,7 @@ const REFERENCE_OPS: { readonly [Op in BaseOp]: ReferenceOp<Op> } = {
   index_select: indexSelectOp,
   copy: copyOp,
   pool: poolOp,
+  merge: mergeOp,
   receive: receiveOp,
   sample: sampleOp,
   argmax: argmaxOp,

@@ -15,12 +15,12 @@ function pooledRows<Value>(
   return spanValues.filter((_, index) => isPooled(span.position + index)).map((values) => values.get(x) as Value);
 }
 
-function pool({ by }: Pool, rows: readonly Float32Array[]): Float32Array {
+export function pool({ by }: Pick<Pool, "by">, rows: readonly Float32Array[]): Float32Array {
   if (by === "max") return rows[0].map((_, i) => rows.reduce((most, row) => Math.max(most, row[i]), -Infinity));
   return rows[0].map((_, i) => rows.reduce((sum, row) => sum + row[i], 0) / rows.length);
 }
 
-function poolBound(node: Pool, rows: readonly Bounded[]): Bounded {
+export function poolBound(node: Pick<Pool, "by">, rows: readonly Bounded[]): Bounded {
   const out = pool(
     node,
     rows.map(({ values }) => values),

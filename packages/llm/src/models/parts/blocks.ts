@@ -86,7 +86,10 @@ export function attendHeads({ q, k, v }: Heads, spec: LayerSpec, sinks?: Weight)
   const turning = spec.rope && ropeOf(spec.rope);
   const queries = turning ? rope(q, { ...turning, ...(temperature && { temperature }) }).named("q_rope") : q;
   const keys = turning ? rope(k, turning).named("k_rope") : k;
-  return pagedAttention(queries, kvWrite(keys, v, spec.headDim), spec.scale, maskOf(spec), { sinks });
+  return pagedAttention(queries, kvWrite(keys, v, spec.headDim), spec.scale, maskOf(spec), {
+    sinks,
+    imageRows: spec.imageRows,
+  });
 }
 
 export function attention(x: Value, layer: Weights, spec: LayerSpec): Value {

@@ -17,6 +17,8 @@ export interface LayerSpec {
   readonly window?: number;
   /** Whether a token attends to later ones too. A window then reaches half of its size each way. */
   readonly bidirectional?: boolean;
+  /** As the model's, in a layer that attends both ways within an image. */
+  readonly imageRows?: number;
   /** Multiplies attention scores; by default 1/√headDim. */
   readonly scale?: number;
 }
@@ -35,6 +37,8 @@ export interface ModelConfig {
   readonly layers: readonly LayerSpec[];
   /** How the layers that have a router use it. */
   readonly routing?: Mixture;
+  /** If an image's tokens attend to each other both ways, the most that it may have. */
+  readonly imageRows?: number;
   readonly head: Head;
 }
 

@@ -129,10 +129,8 @@ export const DELTA_NET_MIXTURE_MODULES = {
   "layers.#.mlp.shared_expert_gate": "blk.#.ffn_gate_inp_shexp",
 };
 
-/** Time, height and width take turns over the pairs. */
 export function ropeSectionKeys({ layers }: ModelConfig): MetadataValues {
-  const pairs = (layers[0].rope?.rotated ?? 0) / 2;
-  return { "rope.dimension_sections": Int32Array.of(...[2, 1, 0].map((extra) => Math.floor((pairs + extra) / 3)), 0) };
+  return { "rope.dimension_sections": Int32Array.of(...(layers[0].rope?.sections ?? []), 0) };
 }
 
 /** A recurrent layer's `attn_qkv` is read whole. */

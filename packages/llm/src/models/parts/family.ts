@@ -6,6 +6,7 @@ import type { GgufMetadata } from "../../formats/source.js";
 import type { Tensor, Tensors } from "../../formats/tensor.js";
 import type { ModelFile } from "../../hub/files.js";
 import type { ModelConfig } from "./config.js";
+import type { Tower } from "./tower.js";
 import type { Weights } from "./weights.js";
 
 export interface Unfinished<Config> {
@@ -96,8 +97,8 @@ export interface Family<Config extends ModelConfig = ModelConfig> {
   /** The models that it runs, by the names that people know. The manual's table of families is made from these. */
   readonly title: string;
   /**
-   * `pairing` is the order of the q and k rows in a GGUF. `sections` are for an image's axes: text has the same position
-   * on each, so they change nothing. Absent in a family without rope.
+   * `pairing` is the order of the q and k rows in a GGUF. With `sections`, an image's rows and columns turn pairs of
+   * their own. Absent in a family without rope.
    */
   readonly rope?: { readonly pairing: Rope["pairing"]; readonly sections?: boolean };
   /** By `model_type`. */
@@ -109,4 +110,6 @@ export interface Family<Config extends ModelConfig = ModelConfig> {
   body(graph: GraphBuilder, weights: Weights, config: Config, context: number): Value;
   readonly heads: HeadGraphs<Config>;
   readonly mtp?: MtpFamily<Config>;
+  /** Loads the vision towers that its models may have. */
+  towers?(): Promise<readonly Tower[]>;
 }

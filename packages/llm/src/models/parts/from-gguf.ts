@@ -3,7 +3,7 @@ import { Settings } from "../../formats/settings.js";
 import { corrupt } from "../../hub/files.js";
 import { MAX_HEAD_DIM, MAX_LAYERS, type ModelConfig } from "./config.js";
 import type { Family } from "./family.js";
-import { extendedContext, type RopeSettings, yarnMagnitude } from "./rope.js";
+import { extendedContext, type RopeSettings, readSections, yarnMagnitude } from "./rope.js";
 
 /** Keys that change the maths, with the values that do not. A family that reads one takes it on. */
 const NEUTRAL = {
@@ -32,8 +32,14 @@ const IDLE = [
   "rope.scaling.yarn_attn_factor",
 ];
 
-/** How an image's axes share the rope, in llama.cpp's words and in Ollama's. */
-const SECTIONS = ["rope.dimension_sections", "rope.section_order", "rope.mrope_section", "rope.mrope_interleaved"];
+/** How an image's axes share the rope, in llama.cpp's words or in Ollama's. */
+function sectionsIn(settings: Settings): Pick<RopeSettings, "sections"> {
+  settings.allowOnly({ "rope.section_order": ["tyxz"] });
+  // transformers interleaves them whatever a config says.
+  settings.passOver(["rope.mrope_interleaved"]);
+  const key = ["rope.dimension_sections", "rope.mrope_section"].filter((each) => settings.has(each))[0];
+  return { sections: readSections(settings, key ?? "rope.dimension_sections") };
+}
 
 /** GGUF has no keys for llama3 scaling or LongRoPE; it stores what each frequency is divided by. */
 export const ROPE_TENSORS = {
@@ -119,7 +125,10 @@ export function readGgufConfig(
   const derived = Math.floor(hidden / countAt(0, settings, "attention.head_count"));
   const headDim = settings.count("attention.key_length", derived, MAX_HEAD_DIM);
   const context = settings.count("context_length");
-  const rope = family.rope && readRope(settings, { headDim, pairing: family.rope.pairing }, ropeTensors, context);
+  const rope = family.rope && {
+    ...readRope(settings, { headDim, pairing: family.rope.pairing }, ropeTensors, context),
+    ...(family.rope.sections && sectionsIn(settings)),
+  };
   const window = settings.get("attention.sliding_window") ? settings.count("attention.sliding_window") : undefined;
   const scale = settings.optionalPositive("attention.scale");
   const length = settings.count("block_count", undefined, MAX_LAYERS) - draftLayers(settings);
@@ -130,7 +139,7 @@ export function readGgufConfig(
   const maxContext = extendedContext(context, rope?.scaling);
   const usual = { ...known, hidden, maxContext, epsilon: settings.positive(epsilonKeyOf(family)), layers };
   const config = family.gguf.read?.(settings, usual) ?? usual;
-  settings.passOver(family.rope?.sections ? [...IDLE, ...SECTIONS] : IDLE);
+  settings.passOver(IDLE);
   settings.allowUnread({
     ...NEUTRAL,
     "attention.causal": [family.heads.generate !== undefined],

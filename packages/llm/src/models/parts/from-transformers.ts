@@ -2,7 +2,7 @@ import { isObject } from "../../base/checks.js";
 import { Settings } from "../../formats/settings.js";
 import { MAX_HEAD_DIM, MAX_LAYERS, type ModelConfig } from "./config.js";
 import type { Family, TransformersDialect } from "./family.js";
-import { extendedContext, type RopeSettings, yarnMagnitude } from "./rope.js";
+import { extendedContext, type RopeSettings, readSections, yarnMagnitude } from "./rope.js";
 
 /** Settings that change the maths, with the values that do not. A family that reads one takes it on. */
 const NEUTRAL = {
@@ -143,7 +143,8 @@ export function readTransformersConfig(
   if (!settings.has("num_key_value_heads")) settings.restate({ num_key_value_heads: heads });
   const headDim = settings.count("head_dim", undefined, MAX_HEAD_DIM);
   const context = settings.count(field("max_position_embeddings"));
-  const rope = family.rope && readRope(settings, headDim, context);
+  const sections = family.rope?.sections && { sections: readSections(ropeSection(settings), "mrope_section") };
+  const rope = family.rope && { ...readRope(settings, headDim, context), ...sections };
   const spec = { heads, kvHeads: settings.count("num_key_value_heads"), headDim, rope };
   const usual = {
     ...known,

@@ -1,4 +1,5 @@
 import type { Rope } from "@plumbline/ir";
+import type { Settings } from "../../formats/settings.js";
 
 export interface Yarn {
   readonly type: "yarn";
@@ -25,6 +26,8 @@ export interface RopeSettings extends Pick<Rope, "headDim" | "pairing" | "magnit
   readonly rotated: number;
   readonly base: number;
   readonly scaling?: RopeScaling;
+  /** How many pairs turn with an image's time, its rows and its columns. Text has the same position on all three. */
+  readonly sections?: readonly number[];
   /** One for each pair. */
   readonly divisors?: Float32Array;
   /** LongRoPE's other divisors, for a context longer than `past`. */
@@ -58,8 +61,19 @@ function slowedShare(scaling: RopeScaling, pair: number, frequency: number, { ro
   }
 }
 
+/** Qwen's own, for a file that states none. */
+const USUAL_SECTIONS = [11, 11, 10];
+
+export function readSections(settings: Settings, key: string): readonly number[] {
+  const sections = settings.get(key) ?? USUAL_SECTIONS;
+  const isValid =
+    Array.isArray(sections) && sections.length >= 3 && sections.every((each) => Number.isInteger(each) && each >= 0);
+  if (!isValid) throw settings.invalid(key, "three whole numbers");
+  return sections.slice(0, 3);
+}
+
 export function ropeOf(settings: RopeSettings): Rope {
-  const { headDim, pairing, magnitude, rotated, base, scaling, divisors } = settings;
+  const { headDim, pairing, magnitude, rotated, base, scaling, divisors, sections } = settings;
   const frequencies = Array.from({ length: rotated / 2 }, (_, pair) => {
     const plain = base ** ((-2 * pair) / rotated);
     const share = scaling ? slowedShare(scaling, pair, plain, settings) : 0;
@@ -67,7 +81,9 @@ export function ropeOf(settings: RopeSettings): Rope {
     // Models are trained with f32 frequencies, and the difference grows with the position.
     return Math.fround(scaled / (divisors?.[pair] ?? 1));
   });
-  return { headDim, pairing, frequencies, magnitude };
+  // The axes take turns over the pairs, and time has those that are left.
+  const axes = sections && frequencies.map((_, pair) => (pair < 3 * sections[pair % 3] ? pair % 3 : 0));
+  return { headDim, pairing, frequencies, ...(axes && { axes }), magnitude };
 }
 
 /** Cached keys cannot be turned again, so the context chooses LongRoPE's divisors, and not a sequence's length. */

@@ -4,7 +4,7 @@
 export interface TowerGeometry {
   /** Whose processor the tower was trained with. */
   readonly processor: "qwen" | "gemma3" | "gemma4" | "idefics3";
-  /** The side, in pixels, of the square that becomes one token. A tile's sides are multiples of it. */
+  /** The side, in pixels, of the square that becomes one token. A tile's sides are multiples of it, or else `tilePixels`. */
   readonly tokenPixels: number;
   /** The side of every tile, for a tower that takes only one size. */
   readonly tilePixels?: number;
@@ -26,12 +26,12 @@ export interface Tile {
   readonly levels: Float32Array;
 }
 
-/** A tile in a prompt. It takes the place of `tokensOf` tokens, whose ids are not read. */
+/** A tile in a prompt. It takes the place of `tokensOf` tokens, which are the placeholder, if the vocabulary has one. */
 export interface PlacedTile {
   readonly position: number;
   readonly tile: Tile;
 }
 
 export function tokensOf({ width, height }: Pick<Tile, "width" | "height">, { tokenPixels }: TowerGeometry): number {
-  return (width / tokenPixels) * (height / tokenPixels);
+  return Math.floor(width / tokenPixels) * Math.floor(height / tokenPixels);
 }

@@ -1,0 +1,43 @@
+import { clampTo, kvWrite, mergeRows, pagedAttention } from "@plumbline/ir";
+import { cases, NUMERICS } from "../define.js";
+import { FILLS } from "../fills.js";
+import { batchOf } from "../steps.js";
+import { attention, script } from "./attention.js";
+
+export const visionCases = [
+  ...cases("clamp", {
+    shapes: { width: [45, 260] },
+    inputs: { rows: [1, 5], fill: FILLS },
+    build: ({ width }, scene) => clampTo(scene.input(width), scene.weight("f32", 2, [-0.25, 0.75])),
+  }),
+  // A span that is not whole runs has its first row in place of those that it lacks.
+  ...cases("merge", {
+    shapes: { by: ["concat", "mean"], width: [45, 260] },
+    inputs: { batch: ["0+4", "0+68", "3+8,0+18,9+33"], fill: ["normal", "outliers"] },
+    build: ({ by, width }, scene) => mergeRows(scene.input(width), by, 4),
+    script: ({ batch, fill }, random) => [
+      batchOf(random, batch, fill).map((span) => ({ ...span, outputs: Math.ceil(span.tokens.length / 4) })),
+    ],
+  }),
+  // The step's first span is an image, and any other is text. Windows are narrower than an image, and wider.
+  ...cases("paged_attention.images", {
+    shapes: { window: [0, 5, 40], numerics: NUMERICS },
+    inputs: { batch: ["7+1", "3+9", "30+4,0+5", "520+3", "61+35", "29+36,0+34"] },
+    build({ window }, scene) {
+      const [q, k, v] = [64, 32, 32].map((width) => scene.input(width));
+      return pagedAttention(q, kvWrite(k, v, 16), undefined, window ? { window } : "causal", { imageRows: 64 });
+    },
+    script(point, random) {
+      const steps = script(point, random);
+      const [image, ...texts] = steps[steps.length - 2];
+      return steps.with(-2, [{ ...image, bidirectional: true }, ...texts]);
+    },
+  }),
+  // SigLIP's heads of 72 are no whole number of matrices.
+  ...cases("paged_attention.padded", {
+    shapes: { heads: ["2x2x72", "2x1x24x8"], numerics: ["fast"] },
+    inputs: { batch: ["0+33", "0+5,0+65"], fill: ["normal", "outliers"] },
+    build: ({ heads }, scene) => attention(scene, heads, "none", "bidirectional"),
+    script,
+  }),
+];
