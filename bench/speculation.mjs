@@ -22,7 +22,7 @@ const { values: flags, positionals } = parseArgs({
 });
 const [backend, mode, ...named] = positionals;
 const [threads, rounds, maxTokens] = [flags.threads, flags.rounds, flags.tokens].map(Number);
-const settings = { backend, threads, fallback: false, onNotice() {} };
+const settings = { backend, threads, fallback: false, check: false, onNotice() {} };
 const printRow = (...cells) => console.log(`| ${cells.join(" | ")} |`);
 
 function printHeader(...cells) {
@@ -90,8 +90,8 @@ async function compare(title, variants, jobs) {
 
 /** A random head agrees with its model only by the noise that they share, so the sampling decides how often. */
 async function head(name = "qwen3.5-0.8b-mtp:q4_0") {
-  const models = [];
-  for (const mtp of [false, true]) models.push(await loadModel(randomModel(name), { ...settings, mtp }));
+  const path = randomModel(name);
+  const models = await Promise.all([false, true].map((mtp) => loadModel(path, { ...settings, mtp })));
   const [without, model] = models;
   const job = (sampling) => (own, speculate) =>
     own.generate([1], { maxTokens, ignoreEos: true, seed: 1, speculate, ...sampling });
@@ -136,8 +136,9 @@ const PROMPTS = {
 };
 
 async function real(source = "HuggingFaceTB/SmolLM2-360M-Instruct", draft = "HuggingFaceTB/SmolLM2-135M-Instruct") {
-  const alone = await loadModel(source, { ...settings, quant: "q8_0" });
-  const pair = await loadModel(source, { ...settings, quant: "q8_0", draft });
+  const [alone, pair] = await Promise.all(
+    [undefined, draft].map((own) => loadModel(source, { ...settings, quant: "q8_0", draft: own })),
+  );
   const jobs = Object.entries(PROMPTS).map(([label, content]) => [
     label,
     (model, speculate) => model.chat([{ role: "user", content }], { maxTokens, temperature: 0, speculate }),

@@ -1,11 +1,15 @@
 import { cpSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
-import { type Engine, type EngineOptions, Executor, type ExecutorOptions } from "@plumbline/executor";
+import { type EngineOptions, Executor, type ExecutorOptions, GpuError, type Plan } from "@plumbline/executor";
 import { describe, expect, onTestFinished, test, vi } from "vitest";
 import { golden } from "../../../test/support/goldens.js";
 import { describeGpu } from "../../../test/support/gpu.js";
+import type { Step } from "../../executor/src/backend/backend.js";
+import { mapMemory } from "../../executor/src/cpu/memory-map.js";
+import { Engine } from "../../executor/src/engine/engine.js";
 import type * as Mtp from "../../executor/src/engine/mtp.js";
-import { drain } from "../../executor/test/support/rig.js";
+import { cpuOn } from "../../executor/test/support/cpu-rig.js";
+import { drain, rig } from "../../executor/test/support/rig.js";
 import { failing } from "../../executor/test/support/tampering.js";
 import { buildModel } from "../src/checkpoint/build.js";
 import { type GenerateOptions, type LoadOptions, loadModel, type Model } from "../src/index.js";
@@ -56,13 +60,17 @@ async function converted(source: string): Promise<string> {
   return out;
 }
 
-async function engineOf(source: string, where: ExecutorOptions, options: EngineOptions = {}): Promise<Engine> {
+async function modelOf(source: string) {
   const checkpoint = await opened(source);
   await checkpoint.prepare();
+  return { ...buildModel(checkpoint, undefined, { mtp: true }), read: checkpoint.read };
+}
+
+async function engineOf(source: string, where: ExecutorOptions, options: EngineOptions = {}): Promise<Engine> {
+  const { graph, read } = await modelOf(source);
   const executor = await Executor.create({ onNotice() {}, onFallback() {}, ...where });
   onTestFinished(() => executor.dispose());
-  const { graph } = buildModel(checkpoint, undefined, { mtp: true });
-  return executor.load(graph, checkpoint.read, {
+  return executor.load(graph, read, {
     numerics: "exact",
     context: 128,
     cacheTokens: 512,
@@ -75,7 +83,7 @@ async function engineOf(source: string, where: ExecutorOptions, options: EngineO
 async function expectLogits(
   engine: Engine,
   kind: "dense" | "moe",
-  { streams = 1, prompt = FIRST - 1 } = {},
+  { streams = 1, prompt = FIRST - 1, losses = 0 } = {},
 ): Promise<number> {
   const expected = new Float32Array(new Uint8Array(goldenBytes(`qwen3_5_mtp/drafts-${kind}.f32`)).buffer);
   const width = expected.length / (3 * (END - FIRST));
@@ -87,7 +95,9 @@ async function expectLogits(
   });
   const [{ cachedTokens }] = await Promise.all(runs);
   const known = drafted.filter(({ from, logits }) => from >= FIRST && from < END && logits.length > 0);
-  expect(known.length).toBeGreaterThanOrEqual(streams * 3 * (END - Math.max(FIRST, prompt + 1) - 1));
+  // A replay takes the place of one round of drafts, and the step that brings the hidden state of another.
+  expect(known.length).toBeGreaterThanOrEqual(streams * 3 * (END - Math.max(FIRST, prompt + 1) - 1 - 2 * losses));
+
   for (const { from, index, logits } of known) {
     const row = 3 * (from - FIRST) + index;
     expect(largestDifference(expected.subarray(row * width, (row + 1) * width), logits)).toBeLessThan(EXACT_BOUND);
@@ -112,8 +122,27 @@ describe("the head's logits are llama.cpp's", () => {
     expect(await expectLogits(engine, "dense", { prompt: 33 })).toBe(32);
   });
 
-  test("on the reference", async () => {
-    await expectLogits(await engineOf(DENSE, { backend: "reference" }), "dense");
+  test("with the weights in several memories, as a model over 4 GiB has them", async () => {
+    const { graph, read } = await modelOf(DENSE);
+    const host = async () => cpuOn({ bankBytes: 1 }, { threads: 1 });
+    const backends = { startOnGpu: false, hostName: "cpu", host, gpu: async () => undefined } as const;
+    const engine = await Engine.load({ ...backends, report() {}, notify() {} }, graph, read, { numerics: "exact" });
+    onTestFinished(() => engine.dispose());
+    expect(mapMemory(engine.plan, 1, 1).banks.length).toBeGreaterThan(8);
+    await expectLogits(engine, "dense");
+  });
+
+  test("on the reference, when the device is lost between two drafts", async () => {
+    const onStep = (index: number, { segment }: Step): void => {
+      if (segment !== undefined && index > 6) throw new GpuError("lost", "Injected.");
+    };
+    const { engine } = await rig({
+      model: await modelOf(DENSE),
+      gpu: { onStep },
+      cpu: { stepRows: { tokens: 16, outputs: 8 } },
+    });
+    await expectLogits(engine, "dense", { losses: 1 });
+    expect(engine.backend).toBe("cpu");
   });
 });
 
@@ -150,14 +179,24 @@ test("a model does without its head where that would pass maxMemory", async () =
   expect((await load({ maxMemory: memoryBytes })).memoryBytes).toBe(memoryBytes);
 });
 
+test("and where the GPU has no room for it", async () => {
+  const onLoad = ({ outputs }: Plan): void => {
+    if ("mtp.hidden" in outputs) throw new GpuError("out-of-memory", "Injected.");
+  };
+  const { engine, notices } = await rig({ model: await modelOf(DENSE), gpu: { onLoad }, fallback: false });
+  expect([engine.backend, ...notices]).toEqual(["gpu", expect.stringContaining("without its MTP head")]);
+});
+
 describeGpu("on WebGPU", () => {
   test("the head's logits are llama.cpp's, and stay so when the device is lost", async () => {
+    // A software adapter compiles each kernel within the first step that uses it.
+    const patient = { check: false, watchdogMs: 120_000 };
     const healthy = await failing();
-    const engine = await engineOf(DENSE, { backend: "gpu", gpu: healthy.gpu }, { fallback: false, check: false });
+    const engine = await engineOf(DENSE, { backend: "gpu", gpu: healthy.gpu }, { ...patient, fallback: false });
     await expectLogits(engine, "dense", { streams: 2 });
     const { gpu } = await failing("lost", healthy.chances.lost - 40);
-    const doomed = await engineOf(DENSE, { backend: "gpu", gpu }, { check: false });
-    await expectLogits(doomed, "dense", { streams: 2 });
+    const doomed = await engineOf(DENSE, { backend: "gpu", gpu }, patient);
+    await expectLogits(doomed, "dense", { streams: 2, losses: 1 });
     expect([engine.backend, doomed.backend]).toEqual(["gpu", "cpu"]);
   });
 });

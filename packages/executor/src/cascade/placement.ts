@@ -4,7 +4,7 @@ import type { Backend, LoadOptions, Runner, WeightReader } from "../backend/back
 import { ExecutorError, GpuError, isFault } from "../base/errors.js";
 import type { CheckRequest } from "../gpu/check/strike.js";
 import { loadOffloaded } from "../partition/offload.js";
-import type { Plan } from "../plan/plan.js";
+import { MTP_SEGMENT, type Plan } from "../plan/plan.js";
 import { Watchdog, watched } from "../webgpu/watchdog.js";
 import { type FallbackEvent, fallbackOf } from "./fallback.js";
 import { fitSplit } from "./fitting.js";
@@ -44,6 +44,11 @@ export interface PlacementOptions {
   /** Whether a model that the GPU has no room for may be split, since the caller has not said how. */
   readonly maySplit: boolean;
   readonly watchdogMs: number;
+}
+
+/** An MTP head only saves time, so it is the first to go. */
+function mayDropHead({ stages }: Plan, error: unknown): boolean {
+  return isFault(error, "out-of-memory") && stages.some(({ segment }) => segment === MTP_SEGMENT);
 }
 
 /** Keeps a model loaded somewhere: on the GPU until that fails, then on the CPU, and back after a loss. */
@@ -140,7 +145,7 @@ export class Placement {
     if (!this.#onGpu && error instanceof ExecutorError && error.code === "non-finite") return false;
     this.#release();
     if (!this.#onGpu) throw error;
-    if (this.#maySplitAfter(error)) this.#outgrown = error;
+    if (this.#maySplitAfter(error) || mayDropHead(runner.plan, error)) this.#outgrown = error;
     else this.#leaveGpu("step", error);
     return true;
   }
@@ -186,6 +191,10 @@ export class Placement {
 
   /** Moves more of the model to the CPU's side, and gives the notice of that. It throws `error` if no split would help. */
   async #split(lease: GpuLease, failed: Plan, error: unknown): Promise<string> {
+    if (mayDropHead(failed, error)) {
+      this.#sizing = this.#sizing.withGraph({ ...this.#sizing.graph, mtp: undefined });
+      return "The GPU is short of memory, so the model runs without its MTP head.";
+    }
     if (!this.#maySplitAfter(error)) throw error;
     const host = await this.#backends.host();
     await this.#freed;
