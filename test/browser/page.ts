@@ -11,6 +11,7 @@ const page = {
   loadModelInWorker,
   readGuide: () => import("../../apps/docs/snippets/browser/worker.js"),
   images: () => import("./decode-image.js"),
+  readImageGuide: () => import("../../apps/docs/snippets/browser/images.js"),
   chatThrough: () => import("./chat-through.js"),
 };
 

@@ -40,3 +40,24 @@ export function differenceFromPillow(
   if (width !== expected.width || data.length !== rgb.length) return Number.POSITIVE_INFINITY;
   return rgb.reduce((most, byte, at) => Math.max(most, Math.abs(byte - data[at])), 0);
 }
+
+export interface VisionCase {
+  /** Of the one message: text, the first image, text, the second, and text. */
+  readonly parts: ({ type: "text"; text: string } | { type: "image"; image: Buffer })[];
+  readonly files: Buffer[];
+  /** transformers' answer. */
+  readonly greedy: number[];
+  readonly logprobs: number[];
+  readonly text: string;
+  /** Its tokens when the images change places. */
+  readonly swapped: number[];
+}
+
+export function visionCase(model: string): VisionCase {
+  const read = (name: string): Buffer => readFileSync(golden(`models/${model}/${name}`));
+  const expected = JSON.parse(String(read("expected.json")));
+  const parts = expected.messages[0].content.map((part: { image_url?: { url: string } }) =>
+    part.image_url ? { type: "image", image: read(part.image_url.url) } : part,
+  );
+  return { ...expected, parts, files: [parts[1].image, parts[3].image], swapped: expected.greedy_with_images_swapped };
+}

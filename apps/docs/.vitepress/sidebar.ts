@@ -14,6 +14,7 @@ const SECTIONS = [
       "browser",
       "models",
       "chat",
+      "images",
       "structured-output",
       "tools",
       "embeddings",

@@ -19,6 +19,7 @@ export interface LocalHub {
 
 const COMMIT = "a".repeat(40);
 const FILES = ["config.json", "model.safetensors", "tokenizer.json", "tokenizer_config.json"];
+const VISION_FILES = ["chat_template.jinja", "preprocessor_config.json"];
 const ADAPTER_FILES = ["adapter_config.json", "adapter_model.safetensors"];
 
 /** It is given whole passages, for which its stand-in's own context is too short. */
@@ -29,6 +30,7 @@ const STAND_INS: Record<string, string> = {
   "HuggingFaceTB/SmolLM2-135M-Instruct": golden("models/llama"),
   [LONG_READER]: golden("models/qwen2"),
   "Qwen/Qwen3-0.6B": golden("models/qwen3"),
+  "HuggingFaceTB/SmolVLM-256M-Instruct": golden("models/gemma3_vision"),
   "your-name/sql-adapter": golden("models/llama-lora"),
   "openai-community/gpt2": golden("models/gpt2"),
   "sentence-transformers/all-MiniLM-L6-v2": golden("models/bert"),
@@ -40,6 +42,7 @@ const TOOL_TEMPLATE = `{% for tool in tools or [] %}<tool_call>{{ tool.function.
 {% for message in messages %}{{ message.content }}{% endfor %}`;
 
 function filesOf(folder: string): string[] {
+  if (folder.endsWith("_vision")) return [...FILES, ...VISION_FILES];
   return folder.endsWith("-lora") ? ADAPTER_FILES : FILES;
 }
 

@@ -1,12 +1,13 @@
 // `npm run typecheck` checks the snippets' types; this runs them.
 import { execFile } from "node:child_process";
-import { mkdtempSync, readdirSync, readFileSync, rmSync } from "node:fs";
+import { copyFileSync, mkdtempSync, readdirSync, readFileSync, rmSync } from "node:fs";
 import { createRequire } from "node:module";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { pathToFileURL } from "node:url";
 import { promisify } from "node:util";
 import { afterAll, expect, test } from "vitest";
+import { golden } from "../../../test/support/goldens.js";
 import { hasGpu } from "../../../test/support/gpu.js";
 import { SITE } from "../.vitepress/paths.js";
 import { README_EXAMPLES } from "../scripts/readme-examples.js";
@@ -15,6 +16,7 @@ import { startHub } from "./hub.js";
 const SNIPPETS = join(SITE, "snippets");
 const tsx = pathToFileURL(createRequire(import.meta.url).resolve("tsx")).href;
 const home = mkdtempSync(join(tmpdir(), "plumbline-snippets-"));
+copyFileSync(golden("images/rgb.jpg"), join(home, "photo.jpg"));
 const hub = await startHub();
 const env = {
   ...process.env,

@@ -37,7 +37,7 @@ describe("a turn of the chat", () => {
   });
 
   test("is not shown to the model if it got no answer", () => {
-    const messages = messagesOf([{ question: "Lost?", answer: "" }, turn], "And?");
+    const messages = messagesOf([{ question: "Lost?", answer: "" }, turn], { question: "And?" });
     expect(messages.map(({ content }) => content)).toEqual(["Why?", "Because", "And?"]);
   });
 });

@@ -1,5 +1,5 @@
 import { execFileSync } from "node:child_process";
-import { readFileSync, rmSync, statSync } from "node:fs";
+import { copyFileSync, readFileSync, rmSync, statSync } from "node:fs";
 import { join } from "node:path";
 import { loadModel } from "@plumbline/llm";
 import { afterAll, describe, expect, onTestFinished, test } from "vitest";
@@ -108,6 +108,29 @@ describe.skipIf(!hasTmux)("the chat in a terminal, where there is tmux", () => {
     await terminal.shows(/the end$/);
     terminal.press("Enter");
     expect(await terminal.answered(1)).toEqual([await lengthOf(BLOCK)]);
+  });
+
+  test("sends an image with the next message, and keeps it for the one after", async () => {
+    const [folder, photo] = [golden("models/gemma3_vision"), join(scratch, "my photo.png")];
+    copyFileSync(join(folder, "first.png"), photo);
+    const terminal = new Terminal(["run", folder, "--backend", "cpu", "--max-tokens", "2", "--ignore-eos"]);
+    await terminal.shows(/\n>$/);
+    terminal.enter(`/image ${join(folder, "config.json")}`);
+    await terminal.shows(/in no known format.*\n>$/);
+    terminal.enter(`/image ${photo.replaceAll(" ", "\\ ")}`);
+    await terminal.shows(/goes with your next message.\n>$/);
+    terminal.enter("Hi");
+    await terminal.answered(1);
+    terminal.enter("Hi");
+    const seer = await loadModel(folder, { backend: "reference", onNotice() {} });
+    onTestFinished(() => seer.dispose());
+    const content = [
+      { type: "image", image: readFileSync(photo) },
+      { type: "text", text: "Hi" },
+    ];
+    const { length } = await seer.tokenize([{ role: "user", content }]);
+    const [first, second] = await terminal.answered(2);
+    expect([first, second > length, second < 2 * length]).toEqual([length, true, true]);
   });
 
   test("takes typed lines between triple quotes as one message, and Ctrl-C drops them", async () => {

@@ -1,5 +1,6 @@
 <script setup lang="ts">
 import { computed } from "vue";
+import Attachments from "./Attachments.vue";
 import { endingOf, fallbackOf, type Turn } from "./turn.js";
 
 const props = defineProps<{ turn: Turn; writing: boolean; canRetry: boolean }>();
@@ -8,7 +9,8 @@ const notes = computed(() => [fallbackOf(props.turn), !props.writing && endingOf
 </script>
 
 <template>
-  <p class="question">{{ turn.question }}</p>
+  <Attachments class="shown" :images="turn.images ?? []" />
+  <p v-if="turn.question" class="question">{{ turn.question }}</p>
   <p v-if="turn.answer" class="answer">
     <span>{{ turn.answer.slice(0, turn.destroyedAt) }}</span>
     <template v-if="turn.destroyedAt !== undefined">
@@ -34,6 +36,10 @@ const notes = computed(() => [fallbackOf(props.turn), !props.writing && endingOf
   padding: 6px 12px;
   border-radius: 12px 12px 2px;
   background: var(--vp-c-default-soft);
+}
+
+.shown {
+  justify-content: flex-end;
 }
 
 mark {

@@ -17,6 +17,15 @@ export const MODELS = {
     source: (): string => "HuggingFaceTB/SmolLM2-135M-Instruct",
     quant: "q8_0",
   },
+  vision: {
+    name: "SmolVLM",
+    label: "SmolVLM, sees, 515 MB",
+    about:
+      "SmolVLM-256M-Instruct. Drop or paste an image, and ask about it. Your first message downloads the model from Hugging Face.",
+    questions: [],
+    source: (): string => "HuggingFaceTB/SmolVLM-256M-Instruct",
+    quant: "q8_0",
+  },
 };
 
 export type ModelName = keyof typeof MODELS;

@@ -1,11 +1,18 @@
 import type { ChatMessage } from "@plumbline/llm";
+import { type Attachment, bytesOf } from "./attachment.js";
 
 export const MAX_TOKENS = 400;
+/** Four tiles and an overview. SmolVLM's own 17 are slow on a CPU. */
+export const IMAGE_TOKENS = 320;
 /** The pause after each token, at reading pace. */
 export const READING_MS = 70;
 
-export interface Turn {
+export interface Question {
   readonly question: string;
+  readonly images?: readonly Attachment[];
+}
+
+export interface Turn extends Question {
   answer: string;
   /** Unset while the answer is being written, and after it was stopped or its page was left. */
   ending?: "whole" | "token-limit" | "context-full";
@@ -16,15 +23,23 @@ export interface Turn {
   fallback?: string;
 }
 
-/** What the model is shown. A question that got no answer is left out, since templates want roles to take turns. */
-export function messagesOf(earlier: readonly Turn[], question: string): ChatMessage[] {
+function messageOf({ question, images = [] }: Question): ChatMessage {
+  const parts = images.map((each) => ({ type: "image" as const, image: bytesOf(each) }));
+  return { role: "user", content: parts.length > 0 ? [...parts, { type: "text", text: question }] : question };
+}
+
+/**
+ * What the model is shown. A question that got no answer is left out, since templates want roles to take turns. So are
+ * earlier images, once the reader has changed to a model that takes none.
+ */
+export function messagesOf(earlier: readonly Turn[], latest: Question, takesImages = false): ChatMessage[] {
   const answered = earlier.filter(({ answer }) => answer !== "");
   return [
     ...answered.flatMap((turn) => [
-      { role: "user", content: turn.question },
+      messageOf(takesImages ? turn : { question: turn.question }),
       { role: "assistant", content: turn.answer },
     ]),
-    { role: "user", content: question },
+    messageOf(latest),
   ];
 }
 

@@ -3,8 +3,9 @@ import { loadModelInWorker, type WorkerModel } from "@plumbline/llm/worker";
 import { useSessionStorage } from "@vueuse/core";
 import { onUnmounted, type Ref, reactive } from "vue";
 import { formatBytes, messageOf } from "../format.js";
+import type { Attachment } from "./attachment.js";
 import { MODELS, type ModelName } from "./models.js";
-import { MAX_TOKENS, messagesOf, READING_MS, type Turn } from "./turn.js";
+import { IMAGE_TOKENS, MAX_TOKENS, messagesOf, type Question, READING_MS, type Turn } from "./turn.js";
 
 export interface Setup {
   readonly model: ModelName;
@@ -16,6 +17,8 @@ export interface Setup {
 export interface Saved {
   turns: Turn[];
   draft: string;
+  /** They go with the draft. */
+  images: Attachment[];
   model: ModelName;
 }
 
@@ -33,7 +36,7 @@ export interface Activity {
 export interface Chat {
   readonly saved: Ref<Saved>;
   readonly activity: Activity;
-  ask(question: string, setup: Setup): Promise<void>;
+  ask(question: Question, setup: Setup): Promise<void>;
   stop(): void;
   destroyDevice(): void;
   unload(): Promise<void>;
@@ -47,8 +50,13 @@ function describe({ phase, loaded, total }: Progress): string {
 }
 
 export function useChat(): Chat {
-  const nothing: Saved = { turns: [], draft: "", model: "toy" };
-  const saved = useSessionStorage("plumbline-chat", nothing, { initOnMounted: true });
+  const nothing: Saved = { turns: [], draft: "", images: [], model: "toy" };
+  const saved = useSessionStorage("plumbline-chat", nothing, {
+    initOnMounted: true,
+    mergeDefaults: true,
+    onError: () =>
+      Object.assign(activity, { notices: ["This tab's storage is full, so a reload would lose the latest turns."] }),
+  });
   const activity = reactive<Activity>({ busy: false, notices: [] });
   const lastTurn = (): Turn => saved.value.turns[saved.value.turns.length - 1];
   let loaded: { readonly key: string; readonly model: WorkerModel } | undefined;
@@ -67,6 +75,7 @@ export function useChat(): Chat {
     await unload();
     const model = await loadModelInWorker(MODELS[name].source(), {
       quant: MODELS[name].quant,
+      imageTokens: IMAGE_TOKENS,
       backend,
       signal,
       onProgress: (progress) => Object.assign(activity, { waitingFor: describe(progress) }),
@@ -84,8 +93,10 @@ export function useChat(): Chat {
     return model;
   }
 
-  async function write(turn: Turn, model: WorkerModel, paced: boolean, signal: AbortSignal): Promise<void> {
-    const messages = messagesOf(saved.value.turns.slice(0, -1), turn.question);
+  async function write(turn: Turn, model: WorkerModel, setup: Setup, signal: AbortSignal): Promise<void> {
+    const { paced } = setup;
+    const messages = messagesOf(saved.value.turns.slice(0, -1), turn, setup.model === "vision");
+    if (turn.images?.length) activity.waitingFor = "Reading the image…";
     const answer = model.chat(messages, { maxTokens: MAX_TOKENS, overflow: "drop-oldest", signal });
     const arrivals: number[] = [];
     for await (const { text } of answer) {
@@ -102,14 +113,14 @@ export function useChat(): Chat {
     else turn.ending = usage.completionTokens < MAX_TOKENS ? "context-full" : "token-limit";
   }
 
-  async function ask(question: string, setup: Setup): Promise<void> {
-    saved.value.turns.push({ question, answer: "" });
+  async function ask({ question, images }: Question, setup: Setup): Promise<void> {
+    saved.value.turns.push({ question, images, answer: "" });
     const turn = lastTurn();
     request = new AbortController();
     const { signal } = request;
     Object.assign(activity, { busy: true, waitingFor: "Starting…", backend: undefined, rate: undefined });
     try {
-      await write(turn, await modelFor(setup, signal), setup.paced, signal);
+      await write(turn, await modelFor(setup, signal), setup, signal);
     } catch (error) {
       if (!signal.aborted) turn.error = messageOf(error);
     }

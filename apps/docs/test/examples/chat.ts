@@ -2,6 +2,8 @@ import { readFileSync } from "node:fs";
 import { join } from "node:path";
 import type { Page } from "playwright-core";
 import { expect } from "vitest";
+import { golden } from "../../../../test/support/goldens.js";
+import { imageFile } from "../../../../test/support/pictures.js";
 import { SITE } from "../../.vitepress/paths.js";
 import { READING_MS } from "../../live/chat/turn.js";
 import { HUB, standInForHub } from "../hub.js";
@@ -165,6 +167,43 @@ async function fromTheHub(page: Page): Promise<void> {
   expect(await stored.count()).toBe(0);
 }
 
+/** Drops or pastes a file, as the browser would tell the page of it. */
+async function give(page: Page, how: "drop" | "paste", name: string, bytes: Uint8Array): Promise<void> {
+  await page.getByLabel("Message").evaluate(
+    (input, [how, name, bytes]) => {
+      const data = new DataTransfer();
+      data.items.add(new File([bytes], name));
+      const init = { bubbles: true, cancelable: true, dataTransfer: data, clipboardData: data };
+      input.dispatchEvent(how === "drop" ? new DragEvent(how, init) : new ClipboardEvent(how, init));
+    },
+    [how, name, new Uint8Array(bytes)] as const,
+  );
+}
+
+async function withImages(page: Page): Promise<void> {
+  const hub = await standInForHub(page.context());
+  const names = (within: string) => page.locator(`${within} img`).evaluateAll((all) => all.map(({ alt }) => alt));
+  await type(page, "What is this?");
+  await give(page, "drop", "notes.txt", Buffer.from("Hello"));
+  expect(await page.getByRole("alert").innerText()).toMatch(/^notes.txt is not an image/);
+  await give(page, "drop", "dropped.jpg", imageFile("rgb.jpg"));
+  await shown(page, page.getByText("SmolVLM will answer"));
+  await give(page, "paste", MARKUP, imageFile("alpha.png"));
+  await page.locator("input[type=file]").setInputFiles(golden("images/thin.png"));
+  await button(page, "Remove thin.png").click();
+  await expect.poll(() => names(".pending"), PATIENTLY).toEqual(["dropped.jpg", MARKUP]);
+  expect(hub.requests).toEqual([]);
+
+  await button(page, "Send").click();
+  await shown(page, page.locator(".answer"));
+  await ended(page);
+  expect(await page.getByRole("alert").count()).toBe(0);
+  expect(hub.requests).toContainEqual(expect.stringMatching(/SmolVLM.*preprocessor_config/));
+  await page.reload();
+  await expect.poll(() => names(".log"), PATIENTLY).toEqual(["dropped.jpg", MARKUP]);
+  expect(await names(".pending")).toEqual([]);
+}
+
 async function storedBytes(): Promise<number> {
   const sizeOf = async (entry): Promise<number> => {
     if (entry.kind === "file") return (await entry.getFile()).size;
@@ -180,6 +219,7 @@ export const CHAT: Scenario[] = [
   { name: "the chat answers in full, after a double click or a lost device", path, in: SETTINGS, drive: wholeAnswer },
   { name: "the chat marks a stopped answer, and outlasts its page", path, in: [PLAIN], drive: stopAndReturn },
   { name: "the chat follows an answer, unless the reader scrolls up", path, in: [PLAIN], drive: scrolling },
+  { name: "the chat takes dropped, pasted and chosen images", path, in: [PLAIN], asks: HUB, drive: withImages },
   {
     name: "the landing page's chat retries a download, marks a cut answer, and removes the model",
     path: "",

@@ -37,6 +37,7 @@ function summary(info: ModelInfo): string[][] {
     ["context", formatCount(info.maxContext)],
     ["tokenizer", tokenizer ? `${tokenizer.kind}, ${formatCount(tokenizer.tokens)} tokens` : "none"],
     ["chat template", info.chatTemplate === null ? "no" : "yes"],
+    ["images", info.takesImages ? "yes" : "no"],
     ["end tokens", info.endTokens.join(", ") || "none"],
   ];
 }

@@ -152,7 +152,8 @@ export async function withServedModels(
       { ...options, cacheTokens, onFallback },
     );
     // The default model is a quantized copy, which the cache lists under a name of its own.
-    return { name, source: source ?? model.name, model, chatDefaults, fallbacks: () => fallbacks };
+    const hasMmproj = options.mmproj !== undefined;
+    return { name, source: source ?? model.name, model, hasMmproj, chatDefaults, fallbacks: () => fallbacks };
   };
 
   const servesCache = wanted[0].source === undefined;

@@ -87,6 +87,11 @@ function checkMessages(messages: readonly ChatMessage[]): void {
     }
     const { content, reasoning = "", toolCalls = [], toolCallId = "" } = message;
     if (!isText(reasoning) || !isText(toolCallId)) refuse(index, { reasoning, toolCallId }, "strings");
+    // Other libraries take images in such a field, which here would reach the template and not the model.
+    if ([message.images, message.image].flat().some((each) => ArrayBuffer.isView(each) || each instanceof Blob)) {
+      const fix = 'put each in the content, as in content: [{ type: "image", image }, { type: "text", text }].';
+      throw new LlmError("bad-prompt", `Message ${index} has an image beside its content.`, fix);
+    }
     if (!Array.isArray(toolCalls)) refuse(index, toolCalls, "a list of tool calls");
     if (typeof content === "string") length += content.length;
     else for (const part of content) length += checkPart(index, part);

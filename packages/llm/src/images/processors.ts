@@ -69,10 +69,8 @@ function expectTile({ settings, tower }: Context, section: string, key: string):
   throw settings.section(section).invalid(key, `${side}, as in the tower`);
 }
 
-/** Published configs allow 16,384, at which one photo from a phone would overflow the default context. */
-const QWEN_DEFAULT_TOKENS = 4096;
-/** Qwen3.5's own least size, which a GGUF does not record. */
-const QWEN_LEAST_TOKENS = 64;
+/** As in llama.cpp, for a GGUF that records no least size. */
+const QWEN_LEAST_TOKENS = 8;
 
 const qwen: ProcessorKind = {
   type: /^Qwen2VL/,
@@ -91,7 +89,7 @@ const qwen: ProcessorKind = {
     const [side, area] = [tower.tokenPixels, tower.tokenPixels ** 2];
     const limit = (older: string, key: string, fallback: number): number =>
       settings.has(older) ? settings.count(older) : settings.section("size").count(key, fallback);
-    const mostTokens = Math.min(imageTokens ?? QWEN_DEFAULT_TOKENS, tower.mostTokens);
+    const mostTokens = Math.min(imageTokens ?? tower.mostTokens, tower.mostTokens);
     const stated = limit("max_pixels", "longest_edge", tower.stated ? mostTokens * area : 1280 * 28 ** 2);
     const most = Math.min(imageTokens ? Number.POSITIVE_INFINITY : stated, mostTokens * area);
     const least = Math.min(

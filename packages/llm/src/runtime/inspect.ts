@@ -32,6 +32,8 @@ export interface ModelInfo {
   readonly embeds: boolean;
   /** Whether it is made to score documents for a query. */
   readonly reranks: boolean;
+  /** Whether it has a vision tower: among its weights, or in an mmproj file beside it. */
+  readonly takesImages: boolean;
   readonly parameters: number;
   readonly bytes: number;
   readonly tokenizer: { readonly kind: "byte-level" | "sentencepiece" | "wordpiece"; readonly tokens: number } | null;
@@ -52,20 +54,26 @@ export async function inspectModel(
   try {
     text = await readText(checkpoint.text, true);
     buildModel(checkpoint);
-    return describe(checkpoint, text, null);
+    return await describe(checkpoint, text, null);
   } catch (error) {
     if (!(error instanceof LlmError && error.code.startsWith("unsupported"))) throw error;
-    return describe(checkpoint, text ?? (await readText(checkpoint.text, false)), error.message);
+    return await describe(checkpoint, text ?? (await readText(checkpoint.text, false)), error.message);
   } finally {
     await checkpoint.close();
   }
 }
 
-function describe(
-  { paths, container, config, weights }: Checkpoint,
-  text: TextSpec,
-  refusal: string | null,
-): ModelInfo {
+async function hasTower(checkpoint: Checkpoint): Promise<boolean> {
+  const { openTower } = await import("../vision/open.js");
+  return openTower(checkpoint).then(Boolean, (error) => {
+    if (!(error instanceof LlmError)) throw error;
+    // The repository lists one that has not been fetched.
+    return error.code === "offline";
+  });
+}
+
+async function describe(checkpoint: Checkpoint, text: TextSpec, refusal: string | null): Promise<ModelInfo> {
+  const { paths, container, config, weights } = checkpoint;
   const { architecture, layers, hidden, maxContext } = config;
   const [{ heads, kvHeads, headDim }] = layers;
   const tensors = [...weights.values()].map(describeTensor);
@@ -81,6 +89,7 @@ function describe(
     maxContext,
     embeds: config.head.task === "embed",
     reranks: config.head.task === "score",
+    takesImages: await hasTower(checkpoint),
     parameters: tensors.reduce((sum, { rows, columns }) => sum + rows * columns, 0),
     bytes: tensors.reduce((sum, { bytes }) => sum + bytes, 0),
     tokenizer: text.tokenizer ? { kind: text.tokenizer.alphabet, tokens: text.tokenizer.tokens.length } : null,

@@ -7,7 +7,7 @@ import { readProcessor } from "../../src/images/read-processor.js";
 import type { TowerGeometry } from "../../src/models/parts/vision.js";
 
 function imagesOf(given: object, settings: Record<string, unknown> = {}, imageTokens?: number): Images {
-  const tower = { mostTokens: 16_384, ...given } as TowerGeometry;
+  const tower = { mostTokens: 4096, ...given } as TowerGeometry;
   return new Images(readProcessor(Settings.of("its config", settings), tower, imageTokens), tower);
 }
 
@@ -41,7 +41,7 @@ const SMOL = { processor: "idefics3", tokenPixels: 64, tilePixels: 512 };
 describe("an image's tokens", () => {
   test.each([
     ["a photo leaves room in the default context", QWEN, PUBLISHED, undefined, 8000, 6000, 73 * 55],
-    ["unless more are asked for", QWEN, PUBLISHED, 16_384, 8000, 6000, 147 * 110],
+    ["a limit takes the place of the config's", QWEN, {}, 2000, 8000, 6000, 51 * 38],
     ["a limit below the least size holds", QWEN, PUBLISHED, 16, 10, 10, 16],
     ["so does one that rounding up would pass", QWEN, PUBLISHED, 100, 1, 60_000, 100],
     ["Gemma 4 takes it as its budget", GEMMA4, {}, 1120, 1000, 1000, 33 * 33],

@@ -9,6 +9,8 @@ export interface ServedModel {
   readonly model: Model;
   /** Present if this is another served model with one of its adapters: the name of that adapter. */
   readonly lora?: string;
+  /** Whether it was given a vision tower that is not beside it. */
+  readonly hasMmproj?: boolean;
   /** What a chat request gets unless it says otherwise. */
   readonly chatDefaults: Pick<ChatOptions, "thinking" | "chatTemplate" | "templateVariables" | "overflow">;
   /** How often it has left the GPU, its load included. */

@@ -62,7 +62,13 @@ export async function show({ read, models }: Exchange): Promise<object> {
   const context = models.contextOf(listed.name, info);
   const embeds = models.resident(listed.name)?.served.model.embeds ?? info.embeds;
   const thinks = /think|reasoning/.test(chatTemplate ?? "");
-  const chatting = ["completion", ...(chatTemplate ? ["tools"] : []), ...(thinks ? ["thinking"] : [])];
+  const sees = info.takesImages || models.resident(listed.name)?.served.hasMmproj;
+  const chatting = [
+    "completion",
+    ...(sees ? ["vision"] : []),
+    ...(chatTemplate ? ["tools"] : []),
+    ...(thinks ? ["thinking"] : []),
+  ];
   return {
     modelfile: "",
     parameters: `num_ctx ${context}`,
