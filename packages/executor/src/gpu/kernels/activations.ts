@@ -145,6 +145,8 @@ export function storeQuantized(
 export interface CodeBlock {
   readonly codes: readonly Expr<"vec4u">[];
   readonly scale: F32;
+  /** The sum of the codes, where it is known already. */
+  readonly total?: F32;
 }
 
 /** A block of run number `run` of an integer input cut into runs of `length`. */

@@ -28,18 +28,17 @@ export function codeSums(k: ProgramBuilder, codes: readonly U32[], groups: numbe
   return times(groups, (group) => k.let("codeSum", runDot(ones, codes, group, groups)));
 }
 
-/** Before the codes' scale. `sums` are their `codeSums`. Every sum is an `fma`, which leaves a compiler no choice. */
-export function blockDot(block: LevelBlock, codes: readonly U32[], sums: readonly I32[]): F32 {
-  const terms = block.scales.flatMap((scale, group, { length }): [I32, F32][] => {
+/**
+ * Before the codes' scale. `sums` are their `codeSums`; `total`, as a float, will do for a block of one group and no zero.
+ * Every sum is an `fma`, which leaves a compiler no choice.
+ */
+export function blockDot(block: LevelBlock, codes: readonly U32[], sums: readonly I32[], total?: F32): F32 {
+  const terms = block.scales.flatMap((scale, group, { length }): [count: F32, factor: F32][] => {
     const whole = runDot(block.levels, codes, group, length, block.zero ? [sums[group].mul(-block.zero)] : []);
     const offset = block.offsets[group];
-    return offset
-      ? [
-          [whole, scale],
-          [sums[group], offset],
-        ]
-      : [[whole, scale]];
+    const own: [F32, F32] = [f32(whole), scale];
+    return offset ? [own, [sums[group] ? f32(sums[group]) : (total as F32), offset]] : [own];
   });
   const [[first, scale], ...rest] = terms;
-  return rest.reduce((sum, [count, factor]) => fma(f32(count), factor, sum), f32(first).mul(scale));
+  return rest.reduce((sum, [count, factor]) => fma(count, factor, sum), first.mul(scale));
 }

@@ -28,10 +28,13 @@ function unpacked(words: Expr<"vec2u">): Quad {
   return vec4f(unpack2x16float(words.x), unpack2x16float(words.y));
 }
 
-/** Whether each quad is stored without regard to its neighbours, so that `rounded` will do. */
+/** Whether each quad is stored without regard to its neighbours, so that `narrowed` will do. */
 export function storesQuadsAlone(node: PlannedNode): boolean {
   return !isScaled(cacheFormatOf(node));
 }
+
+/** A quad of the cache in registers: f16 as it is stored, and any other format widened. */
+export type FetchedQuad = Expr<"vec2u" | "vec4f">;
 
 /** Where one key, or one value, is. */
 export interface CacheEntry {
@@ -100,12 +103,22 @@ export class HeadCache {
     return this.io.k.let(entry.part[0], this.io.cache("vec2u").at(this.#codesAt(entry, quad)));
   }
 
-  /** The values as a later step would load them. */
-  rounded(values: Quad): Quad {
-    if (this.layout.format !== "f16") return values;
-    // NVIDIA's compiler drops a conversion that is undone at once, but cannot know that this is zero.
-    const zero = vec2u(this.row.position.shr(31));
-    return unpacked(this.io.k.let("halves", packed(values).xor(zero)));
+  get fetchedType(): FetchedQuad["type"] {
+    return this.layout.format === "f16" ? "vec2u" : "vec4f";
+  }
+
+  /** As `load`, but f16 stays as it is, so that nothing waits for the load. */
+  fetch(entry: CacheEntry, quad: U32): FetchedQuad {
+    return this.layout.format === "f16" ? this.halves(entry, quad) : this.load(entry, quad);
+  }
+
+  widened(fetched: FetchedQuad): Quad {
+    return this.layout.format === "f16" ? unpacked(fetched as Expr<"vec2u">) : (fetched as Quad);
+  }
+
+  /** The values as a later step would fetch them. */
+  narrowed(values: Quad): FetchedQuad {
+    return this.layout.format === "f16" ? packed(values) : values;
   }
 
   /** Stores one quad of a key or a value. `quadAt` gives any of its quads, for the sake of a scale. */

@@ -6,11 +6,12 @@ import type { Io } from "../site.js";
 import { type CodeBlock, type Floats, inputRun, loadCodeBlock, QUADS, quantizeAs, vectorOf } from "./activations.js";
 import { addDot, type F32, ifBelow, isNonFinite, lanesOf, magnitudeBits, type Quad, type U32 } from "./arithmetic.js";
 import { outputRow } from "./batch.js";
+import { codeSums } from "./block-dot.js";
 import { foldOver, sumOver } from "./loops.js";
-import type { PostNorm, Projection } from "./projection.js";
+import type { PostNorm, Projection, Rows } from "./projection.js";
 import { addNormed, inverseRms } from "./row-sums.js";
 
-const { bitcast, f32, max, u32, vec4u } = wgsl;
+const { bitcast, f32, max, min, u32, vec4u } = wgsl;
 
 /** Where a gemv gets its activations: from an input, or from a norm of its own. */
 export interface Source {
@@ -27,6 +28,49 @@ export function inputSource(io: Io, { source, columns, act }: Projection): Sourc
     floats(row, block) {
       const x = inputRun(io, source, row, columns);
       return times(QUADS, (quad) => io.k.let("x", x.quad(block.mul(QUADS).add(quad), reach)));
+    },
+  };
+}
+
+/** The floats that `summedSource` borrows. */
+export function summedFloats({ columns }: Projection, rows: number): number {
+  return 2 * rows * ceilDiv(columns, BLOCK);
+}
+
+/**
+ * Weights with offsets need the sum of each block's codes. This works each out once for the workgroup, where the eight
+ * threads of a slice would each repeat it, and keeps it in `spare` with the block's scale.
+ */
+export function summedSource(
+  io: Io,
+  projection: Projection,
+  threads: number,
+  share: Rows,
+  rows: readonly U32[],
+  spare: BufferRef<"f32">,
+): Source {
+  const { k } = io;
+  const input = inputSource(io, projection);
+  const blocks = ceilDiv(projection.columns, BLOCK);
+  const count = rows.length * blocks;
+  const stores = times(ceilDiv(count, threads), (round) => {
+    const [wanted, reach] = [k.localIndex.add(round * threads), (round + 1) * threads];
+    const item = k.let("item", reach > count ? min(wanted, count - 1) : wanted);
+    const { codes, scale } = input.codes(share.input(item.div(blocks)), item.mod(blocks));
+    return () =>
+      ifBelow(k, wanted, count, reach, () => {
+        spare.store(item.mul(2), scale);
+        spare.store(item.mul(2).add(1), f32(codeSums(k, codes.flatMap(lanesOf), 1)[0]));
+      });
+  });
+  for (const store of stores) store();
+  k.barrier();
+  return {
+    ...input,
+    codes(row, block) {
+      const first = k.let("summed", block.add(rows.indexOf(row) * blocks).mul(2));
+      const [scale, total] = [k.let("codeScale", spare.at(first)), k.let("codeTotal", spare.at(first.add(1)))];
+      return { codes: input.codes(row, block).codes, scale, total };
     },
   };
 }

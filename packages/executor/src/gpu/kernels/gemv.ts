@@ -1,15 +1,25 @@
+import { scaledRunOf } from "@plumbline/codecs/internal";
 import { opsWith, wgsl } from "@plumbline/ir";
 import type { Var } from "@plumbline/ir/internal";
 import { declaring, matmulsIn } from "../../backend/declare.js";
+import { hasOffsets } from "../../backend/weight-bytes.js";
 import { ceilDiv, times } from "../../base/counting.js";
 import type { Capabilities } from "../device.js";
 import { BLOCK, packingOf, TILE_ROWS } from "../packing.js";
-import type { GpuKernel, Io } from "../site.js";
+import type { GpuKernel, Io, Launch } from "../site.js";
 import { QUADS, storeQuantized, TO_INT8, TO_INT15 } from "./activations.js";
 import { addDot, ifBelow, lanesOf, type Quad, type U32 } from "./arithmetic.js";
 import { blockDot, codeSums } from "./block-dot.js";
 import { FORMULAS } from "./formulas.js";
-import { hasNorms, inputSource, normBytes, normSource, type Source } from "./gemv-source.js";
+import {
+  hasNorms,
+  inputSource,
+  normBytes,
+  normSource,
+  type Source,
+  summedFloats,
+  summedSource,
+} from "./gemv-source.js";
 import { sumOver } from "./loops.js";
 import { type Projection, prepareEpilogue, projectionOf, type Rows, runLength, storeResult } from "./projection.js";
 import { rowThreads } from "./row-sums.js";
@@ -20,6 +30,9 @@ const { f32, fma, min, u32, vec4f } = wgsl;
 
 /** Past this many rows, a tiled kernel is faster. */
 export const FEW_ROWS = 32;
+
+/** Rows that share a pass over the weights: up to the first number of rows in a step, and past it. */
+const ROWS_AT_ONCE = [4, 8];
 
 /** How a workgroup divides its work. */
 interface Shape {
@@ -32,26 +45,32 @@ interface Shape {
   readonly ahead: number;
   /** Activation rows whose sums meet in workgroup memory at a time. */
   readonly finished: number;
+  /** Whether the activations come from a `summedSource`. */
+  readonly summed?: boolean;
 }
 
 /** The figures come from sweeps on an H100 and an H200, where shapes near these were within a few percent. */
-function shapeOf(projection: Projection, maxRows: number, capabilities: Capabilities): Shape {
+function shapeOf(projection: Projection, rows: number, capabilities: Capabilities): Shape {
   const { workgroupBytes, compact } = capabilities;
   const { jobs, quantizes, columns } = projection;
   const threads = rowThreads(columns, capabilities);
   const fewest = quantizes ? BLOCK / TILE_ROWS : 1;
-  if (compact) return { threads, rows: Math.min(maxRows, 2), tiles: fewest, ahead: 1, finished: Math.min(maxRows, 2) };
+  if (compact) return { threads, rows, tiles: fewest, ahead: 1, finished: rows };
   const matmuls = jobs[0].matmuls.length;
   const blocks = ceilDiv(columns, BLOCK);
   const outputs = jobs.reduce((sum, job) => sum + job.matmuls[0].width, 0);
   // As many tiles as leave enough workgroups to fill a large GPU, since each repeats the work on the activations.
   const plenty = (workgroups: number): number =>
     2 ** Math.floor(Math.log2(Math.max(1, outputs / TILE_ROWS / workgroups)));
-  if (maxRows > 1) {
-    const tiles = Math.max(fewest, Math.min(plenty(128), 4 / matmuls));
+  if (rows > 1) {
+    const tiles = Math.max(fewest, Math.min(plenty(rows > 4 ? 128 : 256), 4 / matmuls));
     const rowBytes = 4 * (threads + TILE_ROWS) * tiles * matmuls;
-    const finished = [4, 2].find((rows) => rows * (rowBytes + 4 * BLOCK) <= workgroupBytes) ?? 1;
-    return { threads, rows: 4, tiles, ahead: 1, finished };
+    const finished = [4, 2].find((count) => count * (rowBytes + 4 * BLOCK) <= workgroupBytes) ?? 1;
+    const layouts = jobs.flatMap((job) => job.matmuls).map(({ weight }) => packingOf(weight).layout);
+    const needsTotals = layouts.some((layout) => layout && hasOffsets(layout) && scaledRunOf(layout) === BLOCK);
+    const summed =
+      needsTotals && projection.act !== "f32" && 4 * summedFloats(projection, rows) + 4096 <= workgroupBytes;
+    return { threads, rows, tiles, ahead: 1, finished, summed };
   }
   const wide = threads > 256;
   let tiles = quantizes ? fewest : Math.min(plenty(256), 8 / matmuls);
@@ -65,9 +84,10 @@ function shapeOf(projection: Projection, maxRows: number, capabilities: Capabili
 }
 
 /** Floats for the threads' sums. Each sum's run is padded by a tile, which spreads the runs over the banks. */
-function partialCount(projection: Projection, { threads, finished, tiles }: Shape): number {
+function partialCount(projection: Projection, { threads, rows, finished, tiles, summed }: Shape): number {
   const sums = finished * tiles * projection.jobs[0].matmuls.length;
-  return Math.max(sums * (threads + TILE_ROWS), hasNorms(projection) ? QUADS * ceilDiv(projection.columns, BLOCK) : 0);
+  const borrowed = hasNorms(projection) ? QUADS * ceilDiv(projection.columns, BLOCK) : 0;
+  return Math.max(sums * (threads + TILE_ROWS), summed ? summedFloats(projection, rows) : borrowed);
 }
 
 /** Whether a norm's row fits in workgroup memory beside the sums. */
@@ -78,23 +98,25 @@ function fitsNorm(projection: Projection, shape: Shape, { workgroupBytes }: Capa
 /** One block of each of a thread's weight rows. */
 interface Fetched {
   readonly block: U32;
+  /** The block, or the last if it is past the row's end. */
+  readonly inside: U32;
   readonly weights: readonly FetchedBlock[];
 }
 
 /** Adds the weights, times that block of every activation row, to `sums[row][weight row]`. */
 type Accumulate = (io: Io, source: Source, rows: readonly U32[], fetched: Fetched, sums: Var<"f32">[][]) => void;
 
-const addFloats: Accumulate = (_io, source, rows, { block, weights }, sums) => {
+const addFloats: Accumulate = (_io, source, rows, { inside, weights }, sums) => {
   const values = weights.map((fetched) => fetched.values());
   for (const [r, row] of rows.entries()) {
-    const x = source.floats(row, block);
+    const x = source.floats(row, inside);
     for (const [w, quads] of values.entries()) {
       sums[r][w].addAssign(quads.reduce((sum, quad, i) => addDot(sum, quad, x[i]), f32(0)));
     }
   }
 };
 
-const addCodes: Accumulate = ({ k }, source, rows, { block, weights }, sums) => {
+const addCodes: Accumulate = ({ k }, source, rows, { inside, weights }, sums) => {
   const levels = weights.map((fetched) => {
     const own = fetched.levels();
     // Taking the zero off the weights costs more than allowing for it in one row's sums, but serves all rows.
@@ -103,11 +125,12 @@ const addCodes: Accumulate = ({ k }, source, rows, { block, weights }, sums) => 
   const needSums = levels.filter(({ zero, offsets }) => zero !== 0 || offsets.length > 0);
   const groupCounts = [...new Set(needSums.map(({ scales }) => scales.length))];
   for (const [r, row] of rows.entries()) {
-    const { codes, scale } = source.codes(row, block);
+    const { codes, scale, total } = source.codes(row, inside);
     const words = codes.flatMap(lanesOf);
-    const totals = new Map(groupCounts.map((groups) => [groups, codeSums(k, words, groups)]));
+    const unknown = groupCounts.filter((groups) => groups > 1 || !total);
+    const byGroups = new Map(unknown.map((groups) => [groups, codeSums(k, words, groups)]));
     for (const [w, weight] of levels.entries()) {
-      sums[r][w].set(fma(blockDot(weight, words, totals.get(weight.scales.length) ?? []), scale, sums[r][w]));
+      sums[r][w].set(fma(blockDot(weight, words, byGroups.get(weight.scales.length) ?? [], total), scale, sums[r][w]));
     }
   }
 };
@@ -127,7 +150,7 @@ function matmul(io: Io, projection: Projection, shape: Shape, share: Rows): (col
   const partials = k.workgroup("partials", "f32", partialCount(projection, shape));
   const prologue = hasNorms(projection)
     ? normSource(io, projection, threads, partials)
-    : () => inputSource(io, projection);
+    : () => (shape.summed ? summedSource(io, projection, threads, share, rows, partials) : inputSource(io, projection));
   const lane = k.let("lane", t.mod(TILE_ROWS));
   const slice = k.let("slice", t.div(TILE_ROWS));
   const rows = times(shape.rows, (r) => k.let("row", share.input(u32(r))));
@@ -146,8 +169,9 @@ function matmul(io: Io, projection: Projection, shape: Shape, share: Rows): (col
     const fetch = (first: U32): Fetched[] =>
       times(ahead, (i) => {
         const block = k.let("block", first.add(i * slices));
-        const inside = ragged ? k.let("inside", min(block, blocks - 1)) : block;
-        return { block, weights: readers.map((reader) => reader.fetch(inside)) };
+        // Even where it changes nothing, this bound spares each load from workgroup memory a clamp.
+        const inside = k.let("inside", min(block, blocks - 1));
+        return { block, inside, weights: readers.map((reader) => reader.fetch(inside)) };
       });
     const consume = (source: Source, fetched: readonly Fetched[]): void => {
       const add = projection.act === "f32" ? addFloats : addCodes;
@@ -169,11 +193,15 @@ function matmul(io: Io, projection: Projection, shape: Shape, share: Rows): (col
 
     const stride = threads + TILE_ROWS;
     const ownPartial = (sum: number): U32 => t.add(sum * stride);
-    const sumOf = (matmul: number): U32 => rowOffset.mul(readers.length).add(offset.div(TILE_ROWS).add(matmul * tiles));
+    const sumOf = (matmul: number): U32 =>
+      rowOffset
+        .mod(finished)
+        .mul(readers.length)
+        .add(offset.div(TILE_ROWS).add(matmul * tiles));
     const inSlice = (first: U32, other: U32): U32 => first.add(other.mul(TILE_ROWS));
     const results = projection.quantizes ? k.workgroup("finished", "f32", finished * BLOCK) : undefined;
     for (const [round, { rowInTile, row }] of rounds.entries()) {
-      if (round > 0) k.barrier();
+      if (round > 0 || shape.summed) k.barrier();
       const own = sums.slice(round * finished, (round + 1) * finished).flat();
       for (const [index, sum] of own.entries()) partials.store(ownPartial(index), sum);
       k.barrier();
@@ -231,9 +259,24 @@ export function gemvKernel(capabilities: Capabilities): GpuKernel {
     },
     launches(site) {
       const projection = projectionOf(site.group, capabilities) as Projection;
-      const shape = shapeOf(projection, projection.routed ? 1 : site.stage.maxRows, capabilities);
-      const tiling = { ...shape, columns: shape.tiles * TILE_ROWS };
-      return matmulLaunches(site, "gemv", projection, tiling, (io, rows) => matmul(io, projection, shape, rows));
+      const launchesFor = (rows: number): Launch[] => {
+        const shape = shapeOf(projection, rows, capabilities);
+        const tiling = { ...shape, columns: shape.tiles * TILE_ROWS };
+        return matmulLaunches(site, "gemv", projection, tiling, (io, rows) => matmul(io, projection, shape, rows));
+      };
+      const { maxRows } = site.stage;
+      const [few, more] = ROWS_AT_ONCE;
+      if (projection.routed || maxRows === 1) return launchesFor(1);
+      if (capabilities.compact) return launchesFor(2);
+      if (maxRows <= few || projection.act === "f32") return launchesFor(few);
+      return [few, more].flatMap((rows) =>
+        launchesFor(rows).map(
+          (launch): Launch => ({
+            ...launch,
+            workgroups: (step) => (step[site.rows] > few === rows > few ? launch.workgroups(step) : undefined),
+          }),
+        ),
+      );
     },
   };
 }

@@ -1,0 +1,296 @@
+// The walk over one row's keys, which is the heart of decoding's attention.
+import { type BufferRef, type Expr, type NodeOf, wgsl } from "@plumbline/ir";
+import type { Var } from "@plumbline/ir/internal";
+import { ceilDiv, times } from "../../base/counting.js";
+import type { PlannedNode } from "../../plan/plan.js";
+import { CACHE_PARTS, type CachePart } from "../layouts/kv-cache.js";
+import { Strided } from "../layouts/strided.js";
+import type { Io } from "../site.js";
+import { addDot, type F32, LOWEST, lanesOf, maxOf, type Quad, sumOf, type U32 } from "./arithmetic.js";
+import { amongTokens, tokenRow, windowStart } from "./batch.js";
+import { type FetchedQuad, HeadCache } from "./cache.js";
+import { type HeadPath, headQuad } from "./heads.js";
+import { foldOver, sumOver } from "./loops.js";
+import { softcapped, withinKeys } from "./softmax.js";
+
+const { exp, f32, fma, max, min, select, u32, vec2f, vec4f } = wgsl;
+
+/** Up to here, walking the keys costs less than the second dispatch that splitting them needs. */
+export const LONG_CONTEXT = 512;
+
+export interface Attention {
+  readonly node: NodeOf<"paged_attention"> & PlannedNode;
+  readonly query: HeadPath;
+  /** The row's own key and value, if this group is to make them. */
+  readonly fresh: readonly HeadPath[];
+  readonly output: string;
+  /** The quads in a key or a query, and in a value or a result. */
+  readonly keyQuads: number;
+  readonly quads: number;
+}
+
+/** A result's bits depend on all of this but `heads`. */
+export interface Walk {
+  readonly threads: number;
+  /** Threads across a head's quads; the rest of the workgroup divides the keys. */
+  readonly lanes: number;
+  /** Keys in a turn of the loop. */
+  readonly chunkKeys: number;
+  /** The most workgroups that share out a long context. */
+  readonly splits: number;
+  /** Query heads that share a pass over a key head's cache. */
+  readonly heads: number;
+}
+
+/** An online softmax over some keys, for one quad of one head. */
+export interface Share {
+  readonly peak: F32;
+  readonly total: F32;
+  readonly sum: Quad;
+}
+
+/** The bytes of workgroup memory that a walk takes, at most. */
+export function walkBytes({ threads, lanes, chunkKeys, heads }: Walk): number {
+  return heads * (20 * threads + 5 * chunkKeys + 32 * lanes + 16) + 32 * lanes + 64;
+}
+
+/**
+ * Attends from some query heads of one row to this workgroup's share of the keys: every `splits`-th chunk. A chunk is
+ * scored by all threads, weighed by a thread for each four keys of each head, and summed by all threads again.
+ */
+export class KeyWalk {
+  readonly firstHead: U32;
+  /** How many workgroups share out this row's keys. The rest of the step has no say, since it changes the rounding. */
+  readonly splits: U32;
+  readonly #cache: HeadCache;
+  readonly #oldest: U32 | undefined;
+  readonly #newest: U32;
+  readonly #loadable: (key: U32) => U32;
+  readonly #quad: U32;
+  /** The first key, within a chunk, of those whose values this thread sums. */
+  readonly #firstKey: U32;
+  readonly #keyQuads: U32[];
+  /** By the threads that weigh: a head's highest scores, and at the end its totals. */
+  readonly #byWeigher: BufferRef<"f32">;
+  /** What a head's sums so far are to be multiplied by, and its peak. */
+  readonly #fades: BufferRef<"vec2f">;
+  readonly #weighers: number;
+
+  constructor(
+    private readonly io: Io,
+    private readonly attention: Attention,
+    private readonly walk: Walk,
+  ) {
+    const { k } = io;
+    const { node, fresh, keyQuads, quads } = attention;
+    const { threads, lanes, chunkKeys, heads } = walk;
+    const t = k.localIndex;
+    const row = tokenRow(io, amongTokens(io, k.workgroupId.y));
+    const { position } = row;
+    this.firstHead = k.let("firstHead", k.workgroupId.x.mul(heads));
+    this.#cache = new HeadCache(io, node, row, k.let("kvHead", this.firstHead.div(node.heads / node.kvHeads)));
+    const oldest = windowStart(io, node.mask, position);
+    this.#oldest = oldest;
+    const seesImage = node.imageRows && io.site.stage.maxRows > 1;
+    this.#newest = seesImage ? k.let("newest", max(position, row.imageEnd())) : position;
+    this.splits = u32(1);
+    if (walk.splits > 1) {
+      const seen = k.let("seen", (oldest ? position.sub(oldest) : position).add(1));
+      const chunks = seen.add(chunkKeys - 1).div(chunkKeys);
+      this.splits = k.let("splits", select(u32(1), min(chunks, walk.splits), seen.gt(LONG_CONTEXT)));
+      k.if(k.workgroupId.z.ge(this.splits), () => k.return());
+    }
+
+    if (fresh.length === 0) this.#loadable = (key) => withinKeys(key, oldest, this.#newest);
+    else {
+      // Another workgroup may be writing the row's own key, so a neighbour is loaded in its place, and not used.
+      const isFirst = k.let("isFirst", position.eq(0));
+      const low = k.let("lowestLoaded", select(oldest ?? u32(0), u32(1), isFirst));
+      const high = k.let("highestLoaded", select(position.sub(1), u32(1), isFirst));
+      this.#loadable = (key) => withinKeys(key, low, high);
+    }
+    this.#quad = k.let("quad", min(t.mod(lanes), quads - 1));
+    this.#firstKey = k.let("firstKey", t.div(lanes).mul((chunkKeys * lanes) / threads));
+    const partQuads = ceilDiv(keyQuads, threads / chunkKeys);
+    this.#keyQuads = times(partQuads, (i) => t.div(chunkKeys).mul(partQuads).add(i));
+    this.#weighers = chunkKeys / 4;
+    this.#byWeigher = k.workgroup("byWeigher", "f32", heads * this.#weighers);
+    this.#fades = k.workgroup("fades", "vec2f", heads);
+  }
+
+  #insideKey(quad: U32): U32 {
+    const { keyQuads } = this.attention;
+    return keyQuads % (this.walk.threads / this.walk.chunkKeys) === 0 ? quad : min(quad, keyQuads - 1);
+  }
+
+  /** Issues the loads of this thread's part of one key, and of its quad of several values. */
+  #fetch(chunk: U32): Record<CachePart, FetchedQuad[]> {
+    const { k } = this.io;
+    const { threads, lanes, chunkKeys } = this.walk;
+    const cache = this.#cache;
+    const key = cache.entry("key", k.let("key", this.#loadable(chunk.add(k.localIndex.mod(chunkKeys)))));
+    const valueAt = (i: number): U32 => this.#loadable(chunk.add(this.#firstKey.add(i)));
+    const page = cache.pageStart(valueAt(0));
+    return {
+      key: this.#keyQuads.map((quad) => cache.fetch(key, this.#insideKey(quad))),
+      value: times((chunkKeys * lanes) / threads, (i) =>
+        cache.fetch(cache.entry("value", valueAt(i), page), this.#quad),
+      ),
+    };
+  }
+
+  /** Puts the queries in workgroup memory, and any fresh key and value, which one workgroup also writes to the cache. */
+  #stage() {
+    const { io, firstHead } = this;
+    const { k } = io;
+    const { node, query, fresh, keyQuads } = this.attention;
+    const { threads, lanes, heads } = this.walk;
+    const cache = this.#cache;
+    const row = k.workgroupId.y;
+    const byHead = new Strided({ head: heads, quad: keyQuads });
+    const queries = k.workgroup("queries", "vec4f", byHead.end);
+    // A run of 32 threads for each path, where they fit, so that no subgroup walks two. The widest heads take turns.
+    const run = (heads + fresh.length) * 32 <= threads ? Math.max(lanes, 32) : lanes;
+    const [slot, quad] = [k.let("slot", k.localIndex.div(run)), k.let("quad", k.localIndex.mod(run))];
+    k.if(slot.lt(heads).and(quad.lt(keyQuads)), () => {
+      queries.store(byHead.index({ head: slot, quad }), headQuad(io, query, row, firstHead.add(slot), quad));
+    });
+    const writesCache = firstHead
+      .mod(node.heads / node.kvHeads)
+      .add(k.workgroupId.z)
+      .eq(0);
+    const own = fresh.map((path, index) => {
+      const part = CACHE_PARTS[index];
+      const staged = k.workgroup(`own${index}`, cache.fetchedType, cache.layout.quads[part]);
+      k.if(slot.eq((heads + index) % (threads / run)).and(quad.lt(cache.layout.quads[part])), () => {
+        const values = headQuad(io, path, row, cache.head, quad);
+        staged.store(quad, cache.narrowed(values));
+        k.if(writesCache, () => cache.store(cache.entry(part, this.#newest), quad, () => values));
+      });
+      return staged;
+    });
+    k.barrier();
+    return {
+      queryAt: (head: number, quad: U32): Quad => queries.at(byHead.index({ head, quad })),
+      /** A quad of the key or the value at a position, given what was loaded for it. */
+      widened: (part: CachePart, key: U32, quad: U32, loaded: FetchedQuad): Quad => {
+        const staged = own[CACHE_PARTS.indexOf(part)];
+        const chosen = staged ? k.let("chosen", select(loaded, staged.at(quad), key.ge(this.#newest))) : loaded;
+        return k.let(part, cache.widened(chosen));
+      },
+    };
+  }
+
+  /** Turns the parts of a chunk's scores into weights, and returns those of this thread's values, for each head. */
+  #weigh(chunk: U32, parts: readonly F32[], peak: Var<"f32">, total: Var<"f32">): (head: number, i: number) => F32 {
+    const { io } = this;
+    const { k } = io;
+    const { node } = this.attention;
+    const { threads, chunkKeys, heads } = this.walk;
+    const t = k.localIndex;
+    const byPart = new Strided({ head: heads, part: threads / chunkKeys, key: chunkKeys });
+    const partScores = k.workgroup("partScores", "f32", byPart.end);
+    const weights = k.workgroup("weights", "f32", heads * chunkKeys);
+    for (const [head, score] of parts.entries()) partScores.store(byPart.index({ head }, t), score);
+    k.barrier();
+
+    const weigher = k.let("weigher", t.mod(heads * this.#weighers));
+    const [head, first] = [weigher.div(this.#weighers), weigher.mod(this.#weighers).mul(4)];
+    const weighs = t.lt(heads * this.#weighers);
+    const scores = k.var("scores", vec4f(0));
+    k.if(weighs, () => {
+      const dots = foldOver(io, "dots", threads / chunkKeys, vec4f(0), (sum, part) =>
+        sum.add(vec4f(...times(4, (i) => partScores.at(byPart.index({ head, part, key: i }, first))))),
+      );
+      const own = lanesOf(dots).map((dot, i) => {
+        const key = k.let("scored", chunk.add(first.add(i)));
+        const isSeen: Expr<"bool"> = this.#oldest
+          ? key.le(this.#newest).and(key.ge(this.#oldest))
+          : key.le(this.#newest);
+        return select(f32(LOWEST), softcapped(io, node, dot.mul(node.scale)), isSeen);
+      });
+      scores.set(vec4f(...own));
+      this.#byWeigher.store(weigher, maxOf(lanesOf(scores)));
+    });
+    k.barrier();
+
+    k.if(weighs, () => {
+      const highest = foldOver(io, "highest", this.#weighers, peak, (most, other) =>
+        max(most, this.#byWeigher.at(head.mul(this.#weighers).add(other))),
+      );
+      const fade = k.let("fade", exp(peak.sub(highest)));
+      const odds = lanesOf(k.let("odds", exp(scores.sub(highest))));
+      for (const [i, weight] of odds.entries()) weights.store(weigher.mul(4).add(i), weight);
+      total.set(fma(total, fade, sumOf(odds)));
+      peak.set(highest);
+      k.if(first.eq(0), () => this.#fades.store(head, vec2f(fade, highest)));
+    });
+    k.barrier();
+    return (own, i) => weights.at(this.#firstKey.add(own * chunkKeys + i));
+  }
+
+  /** `use` runs on one thread for each quad of each head. */
+  attend(use: (head: U32, quad: U32, share: Share) => void): void {
+    const { k } = this.io;
+    const { keyQuads } = this.attention;
+    const { chunkKeys, heads } = this.walk;
+    const firstChunk = this.#oldest ? k.workgroupId.z.add(this.#oldest.div(chunkKeys)) : k.workgroupId.z;
+    const from = k.let("firstChunk", firstChunk.mul(chunkKeys));
+    const step = k.let("chunkStep", this.splits.mul(chunkKeys));
+    // A chunk is on its way from memory while the queries, or the chunk before it, are worked on.
+    const early = this.io.site.capabilities.compact ? undefined : this.#fetch(from);
+    const ahead = early && CACHE_PARTS.map((part) => early[part].map((quad) => k.var(`${part}Ahead`, quad)));
+    const { queryAt, widened } = this.#stage();
+    const [peak, total] = [k.var("peak", f32(LOWEST)), k.var("total", f32(0))];
+    const sums = times(heads, () => k.var("sum", vec4f(0)));
+
+    k.for("chunk", { from, below: this.#newest.add(1), step }, (chunk) => {
+      const [keys, values] = ahead ?? Object.values(this.#fetch(chunk));
+      const parts = times(heads, () => k.var("score", f32(0)));
+      for (const [i, quad] of this.#keyQuads.entries()) {
+        const inside = this.#insideKey(quad);
+        const whole = widened("key", chunk.add(k.localIndex.mod(chunkKeys)), inside, keys[i]);
+        const key = inside === quad ? whole : k.let("keyQuad", select(vec4f(0), whole, quad.lt(keyQuads)));
+        for (const [head, score] of parts.entries()) score.set(addDot(score, k.let("q", queryAt(head, inside)), key));
+      }
+      const held = values.map((value) => k.let("held", value));
+      if (ahead) {
+        k.if(chunk.add(step).le(this.#newest), () => {
+          const next = Object.values(this.#fetch(k.let("next", chunk.add(step)))).flat();
+          for (const [i, quad] of ahead.flat().entries()) quad.set(next[i]);
+        });
+      }
+      const weightOf = this.#weigh(chunk, parts, peak, total);
+      for (const [head, sum] of sums.entries()) sum.set(sum.mul(this.#fades.at(head).x));
+      for (const [i, loaded] of held.entries()) {
+        const value = widened("value", chunk.add(this.#firstKey.add(i)), this.#quad, loaded);
+        for (const [head, sum] of sums.entries()) sum.set(fma(value, vec4f(weightOf(head, i)), sum));
+      }
+    });
+    this.#merge(sums, total, use);
+  }
+
+  #merge(sums: readonly Quad[], total: F32, use: (head: U32, quad: U32, share: Share) => void): void {
+    const { io } = this;
+    const { k } = io;
+    const { quads } = this.attention;
+    const { threads, lanes, heads } = this.walk;
+    const t = k.localIndex;
+    const byLane = new Strided({ head: heads, slice: threads / lanes, lane: lanes });
+    const all = k.workgroup("sums", "vec4f", byLane.end);
+    for (const [head, sum] of sums.entries()) all.store(byLane.index({ head }, t), sum);
+    k.if(t.lt(heads * this.#weighers), () => this.#byWeigher.store(t, total));
+    k.barrier();
+    k.if(t.lt(heads * quads), () => {
+      // The remainder changes nothing, but spares each load a clamp.
+      const [head, quad] = [k.let("head", t.div(quads).mod(heads)), k.let("quad", t.mod(quads))];
+      use(head, quad, {
+        peak: k.let("headPeak", this.#fades.at(head).y),
+        total: sumOver(io, "headTotal", this.#weighers, (i) => this.#byWeigher.at(head.mul(this.#weighers).add(i))),
+        sum: foldOver(io, "headSum", threads / lanes, vec4f(0), (sum, slice) =>
+          sum.add(all.at(byLane.index({ head, slice, lane: quad }))),
+        ),
+      });
+    });
+  }
+}
