@@ -1,7 +1,7 @@
 import { type BufferRef, type Expr, type ProgramBuilder, type Weight, wgsl } from "@plumbline/ir";
 import type { Format } from "@plumbline/vocab";
 import { ceilDiv, roundUp, times } from "../../base/counting.js";
-import { ActivationLayout, HALF_LANES, LOW_BITS, planesOf } from "../layouts/activations.js";
+import { ActivationLayout, HALF_LANES, LOW_BITS, planesOf, SLAB } from "../layouts/activations.js";
 import { BLOCK } from "../packing.js";
 import type { Io } from "../site.js";
 import { type F32, ifBelow, isNonFinite, lanesOf, magnitudeBits, type Quad, type U32, wordAt } from "./arithmetic.js";
@@ -82,6 +82,25 @@ export function storeQuad(io: Io, name: string, index: U32, length: number, quad
 export function crossedHalves(quad: Quad): U32[] {
   const [a, b, c, d] = HALF_LANES.map((lane) => lanesOf(quad)[lane]);
   return [pack2x16float(vec2f(a, b)), pack2x16float(vec2f(c, d))];
+}
+
+/** Where an octet of run number `run` of an f16 value is, in elements of 16 bytes. Runs of `length` are whole blocks. */
+export function octetOf(io: Io, name: string, run: U32, length: number, octet: U32): U32 {
+  const { slab, row } = layoutOfValue(io, name, "f16").codes.strides;
+  const runs = ceilDiv(io.site.stage.slots[name].width, length);
+  const first =
+    runs > 1
+      ? run
+          .mod(runs)
+          .mul((length / SLAB) * (slab / 4))
+          .add(run.div(runs).mul(row / 4))
+      : run.mul(row / 4);
+  return io.k.let("octet", first.add(octet.div(2).mul(slab / 4)).add(octet.mod(2)));
+}
+
+/** How far an octet of an f16 value is from the same of the next block. */
+export function blockOctets(io: Io, name: string): number {
+  return ((BLOCK / SLAB) * layoutOfValue(io, name, "f16").codes.strides.slab) / 4;
 }
 
 /** Four int8 codes and their block's scale, given the block's `magnitudeBits`. */

@@ -9,7 +9,7 @@ import { outputRow } from "./batch.js";
 import { codeSums } from "./block-dot.js";
 import { foldOver, sumOver } from "./loops.js";
 import type { PostNorm, Projection, Rows } from "./projection.js";
-import { addNormed, inverseRms } from "./row-sums.js";
+import { addNormed, inverseRms, rowThreads } from "./row-sums.js";
 
 const { bitcast, f32, max, min, u32, vec4u } = wgsl;
 
@@ -104,14 +104,16 @@ export function normSource(
   const blocks = ceilDiv(columns, BLOCK);
   const quads = blocks * QUADS;
   const rounds = ceilDiv(quads, threads);
-  const squares = k.workgroup("squares", "f32", threads + SQUARE_PARTS);
+  // The row kernel's threads, of which each of these may stand for several.
+  const summers = rowThreads(columns, io.site.capabilities);
+  const squares = k.workgroup("squares", "f32", summers + SQUARE_PARTS);
   const floats = act === "f32" ? k.workgroup("normed", "vec4f", quads) : undefined;
   const planes = planesOf(act);
   const codes = floats ? undefined : k.workgroup("normedCodes", "u32", planes * quads + blocks);
   const codeWord = (block: U32, word: U32 | number): U32 => block.mul(planes * QUADS).add(word);
   const scaleWord = (block: U32): U32 => block.add(planes * quads);
   const quadIn = (round: number): U32 => t.add(round * threads);
-  const columnTotal = (column: U32): U32 => column.add(threads);
+  const columnTotal = (column: U32): U32 => column.add(summers);
   const eachQuad = (body: (quad: U32, round: number) => void): void => {
     for (let round = 0; round < rounds; round++) {
       const quad = quadIn(round);
@@ -124,14 +126,18 @@ export function normSource(
     times(rounds, (round) => k.let(name, row.quad(quadIn(round), (round + 1) * threads)));
 
   // A sum of squares takes these three steps, with a barrier after each of the first two.
-  const storeSquares = (own: readonly Quad[]): void =>
-    squares.store(
-      t,
-      own.reduce((sum, values) => addDot(sum, values, values), f32(0)),
-    );
+  const storeSquares = (own: readonly Quad[]): void => {
+    for (let first = 0; first < summers; first += threads) {
+      const share = own.filter((_, round) => (round * threads) % summers === first);
+      squares.store(
+        t.add(first),
+        share.reduce((sum, values) => addDot(sum, values, values), f32(0)),
+      );
+    }
+  };
   const sumColumns = (): void =>
     k.if(t.lt(SQUARE_PARTS), () => {
-      const column = sumOver(io, "column", threads / SQUARE_PARTS, (i) => squares.at(t.add(i.mul(SQUARE_PARTS))));
+      const column = sumOver(io, "column", summers / SQUARE_PARTS, (i) => squares.at(t.add(i.mul(SQUARE_PARTS))));
       squares.store(columnTotal(t), column);
     });
   const factorOf = ({ epsilon }: { readonly epsilon: number }): F32 => {

@@ -91,8 +91,13 @@ function partialCount(projection: Projection, { threads, rows, finished, tiles, 
 }
 
 /** Whether a norm's row fits in workgroup memory beside the sums. */
-function fitsNorm(projection: Projection, shape: Shape, { workgroupBytes }: Capabilities): boolean {
-  return 4 * (partialCount(projection, shape) + BLOCK) + normBytes(projection, shape.threads) <= workgroupBytes;
+function fitsNorm(projection: Projection, shape: Shape, capabilities: Capabilities): boolean {
+  const { workgroupBytes } = capabilities;
+  return (
+    4 * (partialCount(projection, shape) + BLOCK) +
+      normBytes(projection, rowThreads(projection.columns, capabilities)) <=
+    workgroupBytes
+  );
 }
 
 /** One block of each of a thread's weight rows. */

@@ -1,10 +1,12 @@
 import { type BufferRef, type Expr, wgsl } from "@plumbline/ir";
+import type { Var } from "@plumbline/ir/internal";
 import { declaring, matmulsIn } from "../../backend/declare.js";
 import { ceilDiv, times } from "../../base/counting.js";
 import type { Capabilities } from "../device.js";
+import { SLAB } from "../layouts/activations.js";
 import { BLOCK } from "../packing.js";
 import type { GpuKernel, Io } from "../site.js";
-import { layoutOfValue } from "./activations.js";
+import { blockOctets, layoutOfValue, octetOf } from "./activations.js";
 import { sumOf, type U32, wordAt } from "./arithmetic.js";
 import { FORMULAS } from "./formulas.js";
 import { FEW_ROWS } from "./gemv.js";
@@ -13,7 +15,7 @@ import { type Projection, prepareEpilogue, projectionOf, type Rows, storeResult 
 import { dealt, evenDepth, type Stager, sweep, type TileShape, tilingOf, weightStagers } from "./staging.js";
 import { type Columns, matmulLaunches } from "./tasks.js";
 
-const { bitcast, matrixType, subgroupMatrixMultiplyAccumulate, vec4u, zeroMatrix } = wgsl;
+const { bitcast, matrixType, subgroupMatrixMultiplyAccumulate, u32, vec4u, zeroMatrix } = wgsl;
 
 /** Results whose loads a thread issues before it stores any. */
 const BATCH = 8;
@@ -26,17 +28,29 @@ interface MatrixShape extends TileShape {
   readonly across: number;
   /** That many such grids divide each step between them, which keeps a workgroup busy on a small tile. */
   readonly layers: number;
+  /** How many turns ahead matrices of activations are loaded from storage. With 0, they pass through workgroup memory. */
+  readonly ahead: number;
 }
 
-/** A workgroup's tile: both operands pass through workgroup memory a step at a time, and so do the sums at the end. */
+type Left = Expr<`subgroup_matrix_left<${string}>`>;
+
+/** Gives a turn's matrix of activations for one band of rows. `use` multiplies it. */
+type Activations = (turn: number, band: number, upcoming: U32, use: (xs: Left) => void) => void;
+
+/** A workgroup's tile: the weights pass through workgroup memory a step at a time, and so do the sums at the end. */
 class MatrixTile {
   readonly #x: BufferRef<"vec4u">;
   readonly #staged: BufferRef<"vec4u">;
-  readonly #rowOctets: number;
   readonly #stepOctets: number;
+  /** A subgroup takes its share of a step in this many turns, a matrix deep each. */
+  readonly #turns: number;
+  /** Rows of activations in workgroup memory. The weights come after them. */
+  readonly #stagedRows: number;
   /** Strides are odd, which puts the rows of a matrix in different banks. */
   readonly #stride: number;
   readonly #resultStride: number;
+  /** Rows of the grid whose sums pass through workgroup memory at a time: as many as take no more of it than a step. */
+  readonly #finished: number;
   readonly #gridRow: U32;
   readonly #firstColumn: U32;
   readonly #layer: U32;
@@ -49,11 +63,15 @@ class MatrixTile {
   ) {
     const { k } = io;
     const { rows, columns, depth, side, down, across, layers } = shape;
-    this.#rowOctets = (ceilDiv(projection.columns, BLOCK) * BLOCK) / OCTET;
+    this.#turns = (depth * BLOCK) / side / layers;
+    this.#stagedRows = shape.ahead > 0 ? 0 : rows;
     this.#stepOctets = (depth * BLOCK) / OCTET;
     this.#stride = this.#stepOctets + 1;
     this.#resultStride = columns / 4 + 1;
-    const length = Math.max((rows + columns) * this.#stride, layers * down * side * this.#resultStride);
+    const operands = (this.#stagedRows + columns) * this.#stride;
+    const resultsOf = (gridRows: number): number => layers * gridRows * side * this.#resultStride;
+    this.#finished = [down, down / 2].find((gridRows) => gridRows >= 1 && resultsOf(gridRows) <= operands) ?? 1;
+    const length = Math.max(operands, resultsOf(this.#finished));
     this.#staged = k.workgroup("staged", "vec4u", length);
     this.#x = io.input(projection.source, "vec4u");
     // The remainders change nothing, but show the compiler that no matrix is out of bounds, so that it drops its tests.
@@ -67,71 +85,122 @@ class MatrixTile {
     const { rows, columns, depth, side, down, across } = shape;
     const zero = zeroMatrix(matrixType("result", "f32", side, side));
     const sums = times(rows / down / side, () => times(columns / across / side, () => io.k.var("sum", zero)));
-    sweep(io, ceilDiv(this.projection.columns, BLOCK), depth, this.#stagers(own), () => this.#multiply(sums));
-    for (const [index, band] of sums.entries()) this.#finish(own, band, index * down * side);
+    const activations = shape.ahead > 0 ? this.#fromStorage() : this.#fromStaged();
+    const blocks = ceilDiv(this.projection.columns, BLOCK);
+    sweep(io, blocks, depth, this.#stagers(own), (upcoming) => this.#multiply(sums, activations, upcoming));
+    for (const [index, band] of sums.entries()) {
+      io.k.for("firstGridRow", { below: down, step: this.#finished }, (first) => this.#finish(own, band, index, first));
+    }
   }
 
   #stagers(own: Columns): Stager[] {
     const { io, shape, share } = this;
     const { k } = io;
-    const activations = dealt(k, shape.threads, 0, shape.rows * this.#stepOctets, (item) => {
+    const { source, columns } = this.projection;
+    const activations = dealt(k, shape.threads, 0, this.#stagedRows * this.#stepOctets, (item) => {
       const [row, octet] = [item.div(this.#stepOctets), item.mod(this.#stepOctets)];
-      const from = k.let("from", share.input(row).mul(this.#rowOctets).add(octet));
+      const from = octetOf(io, source, share.input(row), columns, octet);
       return (block) => {
-        const values = k.let("x", this.#x.at(from.add(block.mul(BLOCK / OCTET))));
+        const values = k.let("x", this.#x.at(from.add(block.mul(blockOctets(io, source)))));
         return () => this.#staged.store(row.mul(this.#stride).add(octet), values);
       };
     });
     const weights = weightStagers(io, own, shape, (block, column, inStep) => {
       const words = block.halves();
-      const rowStart = column.add(shape.rows).mul(this.#stride);
+      const rowStart = column.add(this.#stagedRows).mul(this.#stride);
       const first = k.let("to", rowStart.add(inStep.mul(BLOCK / OCTET)));
       for (let i = 0; i < BLOCK / OCTET; i++) this.#staged.store(first.add(i), vec4u(...words.slice(4 * i, 4 * i + 4)));
     });
     return [...activations, ...weights];
   }
 
-  #multiply(sums: readonly Sum[][]): void {
+  /** Where a turn's matrices start within a step. */
+  #octetOf(turn: number): U32 {
+    return this.#layer
+      .mul(this.#turns)
+      .add(turn)
+      .mul(this.shape.side / OCTET);
+  }
+
+  #rowOf(band: number): U32 {
+    return this.#gridRow.add(band * this.shape.down).mul(this.shape.side);
+  }
+
+  #stagedAt(row: U32, turn: number) {
+    return { offset: row.mul(this.#stride).add(this.#octetOf(turn)), stride: this.#stride };
+  }
+
+  #fromStaged(): Activations {
+    const left = matrixType("left", "f16", this.shape.side, this.shape.side);
+    return (turn, band, _upcoming, use) =>
+      use(this.io.k.let("x", this.#staged.loadMatrix(left, this.#stagedAt(this.#rowOf(band), turn))));
+  }
+
+  /** Each matrix waits in registers, and is loaded anew as soon as it has been used. That leaves room for more workgroups. */
+  #fromStorage(): Activations {
+    const { io, share } = this;
+    const { k } = io;
+    const { source, columns } = this.projection;
+    const { rows, side, down, ahead } = this.shape;
+    const turns = this.#turns;
+    const firstRow = k.let("firstRow", share.input(u32(0)).add(this.#rowOf(0)));
+    const starts = times(turns, (turn) => octetOf(io, source, firstRow, columns, this.#octetOf(turn)));
+    const load = (block: U32, turn: number, band: number): Left => {
+      const offset = starts[turn].add(block.mul(blockOctets(io, source))).add((band * down * side * SLAB) / OCTET);
+      return this.#x.loadMatrix(matrixType("left", "f16", side, side), { offset, stride: SLAB / OCTET });
+    };
+    const waiting: Var<Left["type"]>[][] = times(ahead, (turn) =>
+      times(rows / down / side, (band) => k.var("x", load(u32(0), turn, band))),
+    );
+    const current = k.var("current", u32(0));
+    return (turn, band, upcoming, use) => {
+      const xs = waiting[turn % ahead][band];
+      use(xs);
+      xs.set(load(turn + ahead < turns ? current : upcoming, (turn + ahead) % turns, band));
+      if (turn === turns - 1 && band === 0) current.set(upcoming);
+    };
+  }
+
+  #multiply(sums: readonly Sum[][], activations: Activations, upcoming: U32): void {
     const { k } = this.io;
-    const { rows, side, down, layers } = this.shape;
-    const [left, right] = [matrixType("left", "f16", side, side), matrixType("right", "f16", side, side)];
-    const ownOctets = this.#stepOctets / layers;
-    for (let octet = 0; octet < ownOctets; octet += side / OCTET) {
-      const inRow = this.#layer.mul(ownOctets).add(octet);
-      const at = (row: U32) => ({ offset: row.mul(this.#stride).add(inRow), stride: this.#stride });
-      const ws = sums[0].map((_, j) =>
-        k.let(
-          "w",
-          this.#staged.loadMatrix(right, { ...at(this.#firstColumn.add(rows + j * side)), columnMajor: true }),
-        ),
-      );
+    const { side } = this.shape;
+    const right = matrixType("right", "f16", side, side);
+    for (let turn = 0; turn < this.#turns; turn++) {
+      const ws = sums[0].map((_, j) => {
+        const layout = this.#stagedAt(this.#firstColumn.add(this.#stagedRows + j * side), turn);
+        return k.let("w", this.#staged.loadMatrix(right, { ...layout, columnMajor: true }));
+      });
       for (const [i, band] of sums.entries()) {
-        const xs = k.let("x", this.#staged.loadMatrix(left, at(this.#gridRow.add(i * down).mul(side))));
-        for (const [j, sum] of band.entries()) sum.set(subgroupMatrixMultiplyAccumulate(xs, ws[j], sum));
+        activations(turn, i, upcoming, (xs) => {
+          for (const [j, sum] of band.entries()) sum.set(subgroupMatrixMultiplyAccumulate(xs, ws[j], sum));
+        });
       }
     }
   }
 
   /** A matrix's values have no known owner, so a band of rows passes through workgroup memory to the epilogue. */
-  #finish(own: Columns, band: readonly Sum[], firstRow: number): void {
+  #finish(own: Columns, band: readonly Sum[], index: number, firstGridRow: U32): void {
     const { io, projection, share } = this;
     const { k } = io;
     const { threads, columns, side, down, layers } = this.shape;
     const { job } = own;
     const stride = this.#resultStride;
-    const bandRows = down * side;
+    const bandRows = this.#finished * side;
+    const firstRow = k.let("firstFinished", firstGridRow.add(index * down).mul(side));
     const ownStart = this.#layer
-      .mul(down)
-      .add(this.#gridRow)
+      .mul(this.#finished)
+      .add(this.#gridRow.mod(this.#finished))
       .mul(side * stride);
-    for (const [j, sum] of band.entries()) {
-      this.#staged.storeMatrix(sum, { offset: ownStart.add(this.#firstColumn.add(j * side).div(4)), stride });
-    }
+    k.if(this.#gridRow.sub(firstGridRow).lt(this.#finished), () => {
+      for (const [j, sum] of band.entries()) {
+        this.#staged.storeMatrix(sum, { offset: ownStart.add(this.#firstColumn.add(j * side).div(4)), stride });
+      }
+    });
     k.barrier();
 
     const outputs = columns / job.matmuls.length;
     const rowsAtOnce = threads / outputs;
-    const batch = Math.min(BATCH, bandRows / rowsAtOnce);
+    const batch = Math.max(1, Math.min(BATCH, bandRows / rowsAtOnce));
     const offset = k.let("offset", k.localIndex.mod(outputs));
     const column = k.let("column", own.column(offset));
     const sumAt = (rowInBand: U32, matmul: number): Expr<"f32"> => {
@@ -141,7 +210,7 @@ class MatrixTile {
     };
     k.for("first", { from: k.localIndex.div(outputs), below: bandRows, step: batch * rowsAtOnce }, (first) => {
       const stores = times(batch, (i) => {
-        const rowInBand = k.let("rowInBand", first.add(i * rowsAtOnce));
+        const rowInBand = k.let("rowInBand", first.add(i * rowsAtOnce).mod(bandRows));
         const row = k.let("row", share.output(rowInBand.add(firstRow)));
         const token = projection.routed ? row.div(projection.routed.used) : row;
         const scaleWord = k.let("scaleWord", layoutOfValue(io, projection.source, "f16").scales.index({ row: token }));
@@ -160,32 +229,40 @@ class MatrixTile {
 }
 
 /**
- * From sweeps on an H200. Smaller tiles keep a large GPU full when the matrix is small. Where it can, each shape gives
- * every thread a block of each matmul to stage, since a load that only some threads use is not issued early.
+ * From sweeps on an H200, whose multiprocessors have 48 KiB of workgroup memory for Vulkan: small workgroups that share one,
+ * and so stage and multiply at different times, beat large ones by a quarter.
  */
 function shapeOf(projection: Projection, { side, subgroupSize }: MatrixUnits): MatrixShape {
-  const weightRows = projection.jobs.flatMap((job) => job.matmuls).reduce((sum, { width }) => sum + width, 0);
-  const gated = projection.jobs[0].matmuls.length > 1;
-  const large = weightRows >= 2560;
-  if (projection.routed || (large && gated)) {
-    // A low and wide tile. An expert gets only a few of a prompt's rows, and a gate and an up each take half the width.
-    const [threads, depth] = [8 * subgroupSize, evenDepth(projection.columns, 2)];
+  const grid = (
+    rows: number,
+    columns: number,
+    most: number,
+    down: number,
+    across: number,
+    layers: number,
+    ahead: number,
+  ) => {
+    const depth = evenDepth(projection.columns, most);
+    const split = Math.min(layers, depth);
+    const turns = (depth * BLOCK) / side / split;
+    const threads = down * across * split * subgroupSize;
     return {
       threads,
-      rows: 4 * side,
-      columns: Math.min(16 * side, threads),
+      rows: rows * side,
+      columns: columns * side,
       depth,
       side,
-      down: 1,
-      across: 8,
-      layers: 1,
+      down,
+      across,
+      layers: split,
+      ahead: Math.min(ahead, turns),
     };
-  }
-  const tile = (large ? 8 : 4) * side;
-  const depth = evenDepth(projection.columns, large || (weightRows >= 2048 && !gated) ? 2 : 4);
-  const [down, across, layers] = [2, large ? 4 : 2, depth === 4 && !gated ? 2 : 1];
-  const threads = down * across * layers * subgroupSize;
-  return { threads, rows: tile, columns: tile, depth, side, down, across, layers };
+  };
+  const tuned = (globalThis as any).TUNE?.grid?.(projection);
+  if (tuned) return grid(...(tuned as [number, number, number, number, number, number, number]));
+  // A low and wide tile, since an expert gets only a few of a prompt's rows.
+  if (projection.routed) return grid(4, 16, 2, 1, 8, 1, 0);
+  return grid(8, 4, 2, 4, 1, 1, 4);
 }
 
 /** Matmuls with many rows on matrix units: f16 operands, f32 sums. */

@@ -1,14 +1,14 @@
 import { type NodeOf, wgsl } from "@plumbline/ir";
 import { pipelineOf } from "@plumbline/vocab";
 import { declaring } from "../../backend/declare.js";
-import { ceilDiv } from "../../base/counting.js";
+import { ceilDiv, times } from "../../base/counting.js";
 import type { GpuKernel, Io } from "../site.js";
 import { inputRun, storeValue, vectorOf } from "./activations.js";
 import { type F32, isNonFinite, sigmoid, type U32 } from "./arithmetic.js";
 import { rolled, sumOver } from "./loops.js";
 import { addendOf, isChain } from "./projection.js";
 
-const { exp, f32, u32 } = wgsl;
+const { exp, f32, select, u32 } = wgsl;
 
 const THREADS = 128;
 
@@ -32,9 +32,13 @@ function choose(io: Io, node: NodeOf<"top_k">, experts: number): void {
   each("expert", experts, (expert) => {
     const own = k.let("own", merits.at(expert));
     const rank = k.var("rank", u32(0));
-    k.for("other", { below: rolled(io, experts) }, (other) => {
-      const merit = k.let("merit", merits.at(other));
-      rank.addAssign(u32(merit.gt(own).or(merit.eq(own).and(other.lt(expert)))));
+    // With no branch, and several loads at once: one at a time, this took most of the dispatch.
+    const step = io.site.capabilities.compact ? 1 : ([16, 4].find((count) => experts % count === 0) ?? 1);
+    k.for("run", { below: rolled(io, experts / step) }, (run) => {
+      for (const other of times(step, (i) => run.mul(step).add(i))) {
+        const merit = k.let("merit", merits.at(other));
+        rank.addAssign(u32(select(merit.gt(own), merit.ge(own), other.lt(expert))));
+      }
     });
     k.if(rank.lt(used), () => chosen.store(rank, expert));
   });

@@ -2,7 +2,7 @@ import { isOp, type NodeOf, wgsl } from "@plumbline/ir";
 import type { Format } from "@plumbline/vocab";
 import { declaring } from "../../backend/declare.js";
 import { ceilDiv, roundUp } from "../../base/counting.js";
-import { planesOf } from "../layouts/activations.js";
+import { planesOf, SLAB } from "../layouts/activations.js";
 import { BLOCK } from "../packing.js";
 import type { GpuKernel, Io, Site } from "../site.js";
 import {
@@ -19,12 +19,15 @@ import {
 } from "./activations.js";
 import { addDot, type F32, isNonFinite, lanesOf, magnitudeBits, type Quad, type U32 } from "./arithmetic.js";
 import { outputRow } from "./batch.js";
+import { FEW_ROWS } from "./gemv.js";
 import { reduce } from "./loops.js";
 import { addendOf, isChain } from "./projection.js";
 import { addNormed, inverseRms, rowThreads } from "./row-sums.js";
 
 const { bitcast, dot, f32, max, select, u32, vec4f, vec4u } = wgsl;
 
+/** A thread issues this many loads of a sum at once. */
+const MOST_UNROLLED = 8;
 /** The bits of 32768: rows with larger values are scaled down, to stay well inside f16's range. */
 const F16_CEILING_BITS = 0x47000000;
 
@@ -48,19 +51,24 @@ function eachQuad({ k, site }: Io, quads: number, body: (quad: U32) => void): vo
 
 function normalized(io: Io, x: Floats, norm: NodeOf<"rms_norm" | "final_norm" | "layer_norm">): Unscaled {
   const { k } = io;
-  const totalOf = (name: string, add: (sum: F32, quad: U32) => F32): F32 => {
+  const threads = threadsOf(io.site);
+  const rounds = ceilDiv(x.quads, threads);
+  // Each of a row's workgroups takes its sums for itself.
+  const totalOf = (name: string, add: (sum: F32, quad: U32, reach?: number) => F32): F32 => {
     const sum = k.var("sum", f32(0));
-    eachQuad(io, x.quads, (quad) => sum.set(add(sum, quad)));
-    return reduce(io, name, threadsOf(io.site), sum as F32, (a, b) => a.add(b));
+    if (rounds > MOST_UNROLLED || io.site.capabilities.compact) {
+      k.for("quad", { from: k.localIndex, below: x.quads, step: threads }, (quad) => sum.set(add(sum, quad)));
+    } else for (let i = 0; i < rounds; i++) sum.set(add(sum, k.localIndex.add(i * threads), (i + 1) * threads));
+    return reduce(io, name, threads, sum as F32, (a, b) => a.add(b));
   };
-  const addQuad = (sum: F32, quad: U32): F32 => sum.add(dot(x.quad(quad), vec4f(1)));
+  const addQuad = (sum: F32, quad: U32, reach?: number): F32 => sum.add(dot(x.quad(quad, reach), vec4f(1)));
   const mean = norm.op === "layer_norm" && k.let("mean", totalOf("total", addQuad).div(x.length));
   const centred: RowValues = (quad, reach) => {
     if (!mean) return x.quad(quad, reach);
     return x.quad(quad, reach).sub(select(vec4f(0), vec4f(mean), vec4u(0, 1, 2, 3).add(quad.mul(4)).lt(x.length)));
   };
-  const squares = totalOf("squares", (sum, quad) => {
-    const values = k.let("values", centred(quad));
+  const squares = totalOf("squares", (sum, quad, reach) => {
+    const values = k.let("values", centred(quad, reach));
     return addDot(sum, values, values);
   });
   const factor = inverseRms(io, squares, x.length, norm.epsilon);
@@ -84,7 +92,10 @@ function storeHalves(io: Io, name: string, row: U32, width: number, values: RowV
   const { buffer, start } = io.output(name, "u32");
   eachQuad(io, quads, (quad) => {
     const scaled = k.let("scaled", values(quad, quads).mul(shrink));
-    const word = k.let("word", codes.index({ row, word: quad.mul(2) }).add(start));
+    const word = k.let(
+      "word",
+      codes.index({ slab: quad.div(SLAB / 4), row, word: quad.mod(SLAB / 4).mul(2) }).add(start),
+    );
     for (const [index, pair] of crossedHalves(scaled).entries()) buffer.store(word.add(index), pair);
   });
   k.if(k.localIndex.eq(0), () => buffer.store(scales.index({ row }).add(start), exponent.add(127).shl(23)));
@@ -154,8 +165,10 @@ export const rowKernel: GpuKernel = {
   },
   launches(site) {
     const { nodes } = site.group;
-    // Only a norm's sums and f16's scale need the whole row in one workgroup.
-    const divisible = nodes.every(({ op }) => op === "copy" || integerFormatOf(op));
+    // f16's scale needs the whole row in one workgroup. To repeat a norm's sums pays only while the GPU is mostly idle.
+    const hasSums = nodes.some((node) => isOp(node, "rms_norm", "final_norm", "layer_norm"));
+    const repeats = site.stage.maxRows <= FEW_ROWS && !site.capabilities.compact;
+    const divisible = nodes.every(({ op }) => op !== "act_quant:f16") && (!hasSums || repeats);
     const across = divisible ? ceilDiv(nodes[0].width, 4 * threadsOf(site)) : 1;
     return [site.launch("row", threadsOf(site), (step) => [across, step[site.rows], 1], transformRow)];
   },

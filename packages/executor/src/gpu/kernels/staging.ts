@@ -80,20 +80,29 @@ export function evenDepth(columns: number, most: number): number {
   return most > 1 && blocks % most !== 0 ? evenDepth(columns, most / 2) : most;
 }
 
-/** Walks the row a step at a time. The next step's loads are under way while `multiply` works on this one. */
-export function sweep(io: Io, blocks: number, depth: number, stagers: readonly Stager[], multiply: () => void): void {
+/**
+ * Walks the row a step at a time. The next step's loads are under way while `multiply` works on this one;
+ * it is told where that next one starts.
+ */
+export function sweep(
+  io: Io,
+  blocks: number,
+  depth: number,
+  stagers: readonly Stager[],
+  multiply: (upcoming: U32) => void,
+): void {
   const { k } = io;
-  const advance = (next: U32, meanwhile: () => void): void => {
+  const advance = (next: U32, meanwhile: (upcoming: U32) => void): void => {
     const upcoming = k.let("upcoming", min(next, blocks - depth));
     const stores = stagers.map((stager) => stager(upcoming));
-    meanwhile();
+    meanwhile(upcoming);
     k.barrier();
     for (const store of stores) store();
     k.barrier();
   };
   if (io.site.capabilities.compact) {
     const steps = { below: rolled(io, blocks + depth), step: depth };
-    k.for("next", steps, (next) => advance(next, () => k.if(next.gt(0), multiply)));
+    k.for("next", steps, (next) => advance(next, (upcoming) => k.if(next.gt(0), () => multiply(upcoming))));
     return;
   }
   // Given a branch between a load and its use, NVIDIA's compiler moves the load past it: 30% slower on an H200.

@@ -5,7 +5,7 @@ import type { Capabilities, MatrixConfig } from "../device.js";
 import { Strided } from "../layouts/strided.js";
 import { BLOCK } from "../packing.js";
 import type { GpuKernel, Io } from "../site.js";
-import { inputRun, layoutOfValue, QUADS } from "./activations.js";
+import { blockOctets, inputRun, layoutOfValue, octetOf, QUADS } from "./activations.js";
 import { type F32, lanesOf, type U32, wordAt } from "./arithmetic.js";
 import { FORMULAS } from "./formulas.js";
 import { FEW_ROWS } from "./gemv.js";
@@ -134,14 +134,12 @@ class SubgroupTile {
       const [row, piece] = [item.div(this.#pieces), item.mod(this.#pieces)];
       const from = k.let("from", this.share.input(row));
       const floats = isHalf ? undefined : inputRun(io, source, from, columns);
+      const octet = isHalf ? octetOf(io, source, from, columns, piece) : undefined;
       return (block) => {
-        const index = block.mul(inBlock).add(piece);
-        const x = k.let(
-          "x",
-          (floats?.quad(index, inRow) ?? io.input(source, "vec4u").at(from.mul(inRow).add(index))) as Expr<
-            "vec4f" | "vec4u"
-          >,
-        );
+        const loaded = octet
+          ? io.input(source, "vec4u").at(octet.add(block.mul(blockOctets(io, source))))
+          : floats?.quad(block.mul(inBlock).add(piece), inRow);
+        const x = k.let("x", loaded as Expr<"vec4f" | "vec4u">);
         return () => this.#memory.store(this.#operands.index({ row, piece }), x);
       };
     });

@@ -1,5 +1,5 @@
 import type { Format } from "@plumbline/vocab";
-import { ceilDiv } from "../../base/counting.js";
+import { ceilDiv, roundUp } from "../../base/counting.js";
 import { BLOCK } from "../packing.js";
 import { type CodedRows, Strided } from "./strided.js";
 
@@ -8,6 +8,10 @@ import { type CodedRows, Strided } from "./strided.js";
  * needs both operands to agree.
  */
 export const HALF_LANES = [0, 2, 1, 3] as const;
+
+/** The columns in a slab of f16 activations. Its rows are padded to whole tiles, which matrices are loaded from. */
+export const SLAB = 16;
+export const SLAB_ROWS = 128;
 
 /** The bits of an `int15/g32` code that its first byte holds. */
 export const LOW_BITS = 7;
@@ -20,10 +24,10 @@ export function planesOf(format: Format | undefined): number {
 /**
  * A value on the GPU, in words: the codes of all the rows that its stage has room for, then their scales. `int8/g32`
  * has a scale for each block. So has `int15/g32`, whose block is its codes' low 7 bits and then the rest, a byte each.
- * `f16` has whole blocks, and one scale for a row. Any other format is held as f32.
+ * `f16` has whole blocks, and one scale for a row; it lies slab by slab, so that a matrix of it is one run of memory. Any other format is held as f32.
  */
 export class ActivationLayout {
-  readonly codes: Strided<"row" | "word">;
+  readonly codes: Strided<"slab" | "row" | "word">;
   readonly scales: Strided<"row" | "block">;
 
   constructor(
@@ -33,27 +37,28 @@ export class ActivationLayout {
   ) {
     const blocks = ceilDiv(width, BLOCK);
     const planes = planesOf(format);
-    const [word, block] =
-      format === "f16" ? [(blocks * BLOCK) / 2, 1] : planes > 0 ? [(planes * width) / 4, blocks] : [width, 0];
-    this.codes = new Strided({ row, word });
+    const [word, block] = planes > 0 ? [(planes * width) / 4, blocks] : [width, Number(format === "f16")];
+    const slabs = { slab: (blocks * BLOCK) / SLAB, row: roundUp(row, SLAB_ROWS), word: SLAB / 2 };
+    this.codes = new Strided(format === "f16" ? slabs : { slab: 1, row, word });
     this.scales = new Strided({ row, block }, this.codes.end);
   }
 
   /** From its start to the last word of this many rows. */
   bytesOf(row: number): number {
     const { codes, scales } = this;
-    return 4 * (scales.end > scales.start ? scales.offset({ row, block: 0 }) : codes.offset({ row, word: 0 }));
+    return 4 * (scales.end > scales.start ? scales.offset({ row, block: 0 }) : codes.offset({ slab: 0, row, word: 0 }));
   }
 
   get rows(): CodedRows {
     const { format, width } = this;
-    const first = (row: number): number => this.codes.offset({ row, word: 0 });
+    const first = (row: number): number => this.codes.offset({ slab: 0, row, word: 0 });
     const scalesOf = (run: number): CodedRows["scales"] => ({
       format: "f32",
       at: (row, column) => this.scales.offset({ row, block: Math.floor(column / run) }),
     });
     if (format === "f16") {
-      const codeAt = (row: number, i: number): number => 2 * first(row) + i - (i % 4) + HALF_LANES[i % 4];
+      const codeAt = (row: number, i: number): number =>
+        2 * this.codes.offset({ slab: Math.floor(i / SLAB), row, word: 0 }) + (i % SLAB) - (i % 4) + HALF_LANES[i % 4];
       return { width, codes: "f16", codeAt, scales: scalesOf(width) };
     }
     const planes = planesOf(format);
