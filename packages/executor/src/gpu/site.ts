@@ -108,17 +108,28 @@ export class Io {
     element: E,
     access: "read" | "read_write",
     held: Resource,
+    length?: number,
   ): BufferRef<E> {
     if (!this.#declared.has(name)) {
-      this.#declared.set(name, this.k.buffer(name, element, access));
+      this.#declared.set(
+        name,
+        length ? this.k.buffer(name, element, "read", length) : this.k.buffer(name, element, access),
+      );
       this.resources.push(held);
     }
     return this.#declared.get(name) as BufferRef<E>;
   }
 
-  input<E extends "vec4f" | "vec4u">(name: string, element: E): BufferRef<E> {
+  /** Loading matrices from it is far cheaper if it `isSized`, which its first user decides. */
+  input<E extends "vec4f" | "vec4u">(name: string, element: E, { isSized = false } = {}): BufferRef<E> {
     const index = this.site.group.inputs.indexOf(name);
-    return this.#buffer(`input${index}`, element, "read", { kind: "input", index });
+    return this.#buffer(
+      `input${index}`,
+      element,
+      "read",
+      { kind: "input", index },
+      isSized ? this.site.stage.slots[name].bytes / 16 : undefined,
+    );
   }
 
   output<E extends "f32" | "u32" | "vec4f">(name: string, element: E): Place<E> {

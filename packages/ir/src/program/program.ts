@@ -42,7 +42,7 @@ export interface BufferDeclaration {
   readonly access: BufferAccess;
   /** In group 0. Workgroup memory has none. */
   readonly binding?: number;
-  /** In elements, for uniform and workgroup buffers. Storage is as long as what is bound. */
+  /** In elements, for uniform and workgroup buffers. A read buffer may have one; without, storage is as long as what is bound. */
   readonly length?: number;
 }
 

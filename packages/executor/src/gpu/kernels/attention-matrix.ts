@@ -14,6 +14,7 @@ import { type F32, ifBelow, LOWEST, lanesOf, magnitudeBits, maxOf, type Quad, su
 import { queryTile, tokenRow, windowStart } from "./batch.js";
 import { F16_MAX_BITS, HeadCache, packed } from "./cache.js";
 import { FEW_ROWS } from "./gemv.js";
+import { hidden } from "./loops.js";
 import { hasMatrixUnits, type MatrixUnits, OCTET, type Sum } from "./matrix-units.js";
 import { MOST_KEYS, sinkOf, softcapped, withinKeys } from "./softmax.js";
 
@@ -185,15 +186,18 @@ class MatrixAttention {
     return matrices;
   }
 
+  #pageOf(chunk: U32): U32 {
+    return this.#cache.pageStart(withinKeys(chunk, this.#oldest, this.#lastKey));
+  }
+
   /** Issues the loads of a chunk's keys or values, and returns what puts them in workgroup memory. */
-  #fetch(part: CachePart, chunk: U32): () => void {
+  #fetch(part: CachePart, chunk: U32, pageStart: U32): () => void {
     const { k } = this.io;
     const cache = this.#cache;
     const { depth, values } = this.shape;
     const octets = (part === "key" ? depth : values) / OCTET;
     const stored = (part === "key" ? this.node.headDim : this.node.valueDim) / OCTET;
     const loadable = (key: U32): U32 => withinKeys(key, this.#oldest, this.#lastKey);
-    const pageStart = cache.pageStart(loadable(chunk));
     return this.#deal(CHUNK * octets, (item) => {
       // Neighbouring threads read neighbouring parts of the cache.
       const [row, element] = part === "key" ? [item.mod(CHUNK), item.div(CHUNK)] : [item.div(octets), item.mod(octets)];
@@ -340,14 +344,18 @@ class MatrixAttention {
     const moved = k.workgroup("moved", "atomic<u32>", 1);
     const queries = this.#loadQueries();
     const from = k.let("firstChunk", this.#oldest?.div(CHUNK).mul(CHUNK) ?? u32(0));
-    this.#fetch("key", from)();
+    // Pages are looked up a turn ahead, so that a chunk's loads wait for nothing.
+    const [page, nextPage] = [from, from.add(CHUNK)].map((chunk) => k.var("page", this.#pageOf(chunk)));
+    this.#fetch("key", from, page)();
     // The first turn has no earlier chunk to add.
     this.#deal(weights.end - value.start, (item) => [item.add(value.start), vec4u(0)])();
     k.if(this.#thread.eq(0), () => moved.atomicStore(0, 0));
     k.barrier();
-    k.for("chunk", { from, below: this.#lastKey.add(1), step: CHUNK }, (chunk) => {
+    k.for("chunk", { from, below: this.#lastKey.add(1), step: hidden(this.io, CHUNK) }, (chunk) => {
       const next = k.let("next", chunk.add(CHUNK));
-      const stores = [this.#fetch("key", next), this.#fetch("value", chunk)];
+      const stores = [this.#fetch("key", next, nextPage), this.#fetch("value", chunk, page)];
+      page.set(nextPage);
+      nextPage.set(this.#pageOf(next.add(CHUNK)));
       this.#addValues();
       this.#score(queries);
       k.barrier();

@@ -49,11 +49,19 @@ interface Shape {
   readonly summed?: boolean;
 }
 
+/** It decides the order of the sums, so it follows from the matmul alone, whatever its rows and whatever is fused. */
+function threadsOf({ jobs, columns }: Projection, capabilities: Capabilities): number {
+  const threads = rowThreads(columns, capabilities);
+  const [{ op, width }] = jobs[0].matmuls;
+  // A wide gate has so many workgroups that only smaller ones are all resident at once.
+  return op === "linear:gate_up" && width > 12_288 ? Math.min(threads, 128) : threads;
+}
+
 /** The figures come from sweeps on an H100 and an H200, where shapes near these were within a few percent. */
 function shapeOf(projection: Projection, rows: number, capabilities: Capabilities): Shape {
   const { workgroupBytes, compact } = capabilities;
   const { jobs, quantizes, columns } = projection;
-  const threads = rowThreads(columns, capabilities);
+  const threads = threadsOf(projection, capabilities);
   const fewest = quantizes ? BLOCK / TILE_ROWS : 1;
   if (compact) return { threads, rows, tiles: fewest, ahead: 1, finished: rows };
   const matmuls = jobs[0].matmuls.length;
@@ -79,7 +87,7 @@ function shapeOf(projection: Projection, rows: number, capabilities: Capabilitie
     !fitsNorm(projection, { threads, rows: 1, tiles, ahead: 1, finished: 1 }, capabilities);
   while (projection.postNorm && !quantizes && tiles > 1 && isCramped()) tiles /= 2;
   const loads = (tiles * matmuls * packingOf(jobs[0].matmuls[0].weight).low.units) / blocks;
-  const ahead = Math.min(ceilDiv(blocks, threads / TILE_ROWS), ceilDiv(wide ? 4 : 8, loads));
+  const ahead = Math.min(ceilDiv(blocks, threads / TILE_ROWS), ceilDiv(wide ? 4 : 2048 / threads, loads));
   return { threads, rows: 1, tiles, ahead, finished: 1 };
 }
 
@@ -186,7 +194,7 @@ function matmul(io: Io, projection: Projection, shape: Shape, share: Rows): (col
     };
 
     // The first weights are on their way from memory while the prologue runs.
-    const early = shape.rows === 1 && !io.site.capabilities.compact ? fetch(slice) : [];
+    const early = io.site.capabilities.compact ? [] : fetch(slice);
     const column = k.let("column", columns.column(offset));
     const finishes = rounds.map(({ row }) => prepareEpilogue(io, projection, job, row, column, share.expert));
     const source = prologue();

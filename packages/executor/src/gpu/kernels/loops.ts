@@ -7,9 +7,14 @@ const { min, u32 } = wgsl;
 
 type Number32 = ScalarOrVector<"f32" | "u32">;
 
+/** A number that no compiler knows. As a loop's step, it keeps NVIDIA's from unrolling the loop eight times over. */
+export function hidden({ k }: Io, count: number): U32 {
+  return min(k.workgroupCount.x, 1).mul(count);
+}
+
 /** A loop's bound, hidden from a compact device's compiler so that it cannot unroll the loop. */
-export function rolled({ k, site }: Io, count: number): U32 | number {
-  return site.capabilities.compact ? min(k.workgroupCount.x, 1).mul(count) : count;
+export function rolled(io: Io, count: number): U32 | number {
+  return io.site.capabilities.compact ? hidden(io, count) : count;
 }
 
 /** Folds over the indices below `count`: unrolled, or as a loop on a compact device. */

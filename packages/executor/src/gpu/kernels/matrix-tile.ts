@@ -15,7 +15,7 @@ import { type Projection, prepareEpilogue, projectionOf, type Rows, storeResult 
 import { dealt, evenDepth, type Stager, sweep, type TileShape, tilingOf, weightStagers } from "./staging.js";
 import { type Columns, matmulLaunches } from "./tasks.js";
 
-const { bitcast, matrixType, subgroupMatrixMultiplyAccumulate, u32, vec4u, zeroMatrix } = wgsl;
+const { bitcast, matrixType, min, subgroupMatrixMultiplyAccumulate, u32, vec4u, zeroMatrix } = wgsl;
 
 /** Results whose loads a thread issues before it stores any. */
 const BATCH = 8;
@@ -73,7 +73,7 @@ class MatrixTile {
     this.#finished = [down, down / 2].find((gridRows) => gridRows >= 1 && resultsOf(gridRows) <= operands) ?? 1;
     const length = Math.max(operands, resultsOf(this.#finished));
     this.#staged = k.workgroup("staged", "vec4u", length);
-    this.#x = io.input(projection.source, "vec4u");
+    this.#x = io.input(projection.source, "vec4u", { isSized: shape.ahead > 0 });
     // The remainders change nothing, but show the compiler that no matrix is out of bounds, so that it drops its tests.
     this.#gridRow = k.let("gridRow", k.subgroupId.div(across).mod(down));
     this.#firstColumn = k.let("firstColumn", k.subgroupId.mod(across).mul(columns / across));
@@ -144,10 +144,17 @@ class MatrixTile {
     const { rows, side, down, ahead } = this.shape;
     const turns = this.#turns;
     const firstRow = k.let("firstRow", share.input(u32(0)).add(this.#rowOf(0)));
-    const starts = times(turns, (turn) => octetOf(io, source, firstRow, columns, this.#octetOf(turn)));
+    const { codes } = layoutOfValue(io, source, "f16");
+    const [slabOctets, rowOctets] = [codes.strides.slab / 4, codes.strides.row / 4];
+    const first = octetOf(io, source, firstRow, columns, this.#octetOf(0));
+    const within = (turn: number, band: number): number =>
+      Math.floor((turn * side) / SLAB) * slabOctets + ((turn * side) % SLAB) / OCTET + band * down * side * rowOctets;
+    const reach = within(turns - 1, rows / down / side - 1) + (side - 1) * rowOctets + side / OCTET;
     const load = (block: U32, turn: number, band: number): Left => {
-      const offset = starts[turn].add(block.mul(blockOctets(io, source))).add((band * down * side * SLAB) / OCTET);
-      return this.#x.loadMatrix(matrixType("left", "f16", side, side), { offset, stride: SLAB / OCTET });
+      // The bound changes nothing, but spares each load ten instructions of tests.
+      const start = min(first.add(block.mul(blockOctets(io, source))), codes.end / 4 - reach);
+      const layout = { offset: start.add(within(turn, band)), stride: rowOctets };
+      return this.#x.loadMatrix(matrixType("left", "f16", side, side), layout);
     };
     const waiting: Var<Left["type"]>[][] = times(ahead, (turn) =>
       times(rows / down / side, (band) => k.var("x", load(u32(0), turn, band))),

@@ -3,7 +3,7 @@ import { ceilDiv, times } from "../../base/counting.js";
 import { BLOCK, TILE_ROWS } from "../packing.js";
 import type { Io } from "../site.js";
 import type { U32 } from "./arithmetic.js";
-import { rolled } from "./loops.js";
+import { hidden, rolled } from "./loops.js";
 import type { Projection } from "./projection.js";
 import type { Columns, Tiling } from "./tasks.js";
 import type { FetchedBlock } from "./weights.js";
@@ -107,5 +107,5 @@ export function sweep(
   }
   // Given a branch between a load and its use, NVIDIA's compiler moves the load past it: 30% slower on an H200.
   advance(u32(0), () => {});
-  k.for("next", { from: depth, below: blocks + depth, step: depth }, (next) => advance(next, multiply));
+  k.for("next", { from: depth, below: blocks + depth, step: hidden(io, depth) }, (next) => advance(next, multiply));
 }

@@ -65,6 +65,8 @@ export class ProgramBuilder {
 
   /** Declares the next binding. WGSL lays uniform arrays out in elements of 16 bytes. */
   buffer<E extends ElementType>(name: string, element: E, access: "read" | "read_write"): BufferRef<E>;
+  /** With a length, a compiler can drop the tests of indices that it sees are within it. */
+  buffer<E extends ElementType>(name: string, element: E, access: "read", length: number): BufferRef<E>;
   buffer<E extends "vec4u" | "vec4i" | "vec4f">(
     name: string,
     element: E,

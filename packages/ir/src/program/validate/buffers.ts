@@ -12,7 +12,7 @@ function checkBuffer(buffer: BufferDeclaration): void {
   if ((binding === undefined) !== (access === "workgroup")) {
     throw malformed(`${name} is a ${access} buffer; expected ${binding === undefined ? "a" : "no"} binding.`);
   }
-  if ((length === undefined) === (access === "workgroup" || access === "uniform")) {
+  if (access !== "read" && (length === undefined) === (access !== "read_write")) {
     throw malformed(`${name} is a ${access} buffer; expected ${length === undefined ? "a" : "no"} length.`);
   }
   expectWithin("binding", binding ?? 0);
