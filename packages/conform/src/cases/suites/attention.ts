@@ -220,8 +220,10 @@ export const attentionCases = [
     shapes: { kv: ["q8_0"] },
     inputs: { batch: ["2+1", "520+1", "3+34"] },
     build(_, scene) {
-      const values = embed(scene.graph, scene.weight("f32", 64, filledTable(scene.random, 64)), "token", 2 ** -10);
-      return pagedAttention(scene.input(64), kvWrite(scene.input(64), values, 64));
+      const [queries, keys, values] = [2 ** 10, 2 ** -10, 2 ** -10].map((scale) =>
+        embed(scene.graph, scene.weight("f32", 64, filledTable(scene.random, 64)), "token", scale),
+      );
+      return pagedAttention(queries, kvWrite(keys, values, 64));
     },
     script,
   }),

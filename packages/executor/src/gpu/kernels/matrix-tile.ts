@@ -3,7 +3,7 @@ import type { Var } from "@plumbline/ir/internal";
 import { declaring, matmulsIn } from "../../backend/declare.js";
 import { ceilDiv, times } from "../../base/counting.js";
 import type { Capabilities } from "../device.js";
-import { SLAB } from "../layouts/activations.js";
+import { SLAB, SLAB_ROWS } from "../layouts/activations.js";
 import { BLOCK } from "../packing.js";
 import type { GpuKernel, Io } from "../site.js";
 import { blockOctets, layoutOfValue, octetOf } from "./activations.js";
@@ -235,41 +235,35 @@ class MatrixTile {
   }
 }
 
-/**
- * From sweeps on an H200, whose multiprocessors have 48 KiB of workgroup memory for Vulkan: small workgroups that share one,
- * and so stage and multiply at different times, beat large ones by a quarter.
- */
-function shapeOf(projection: Projection, { side, subgroupSize }: MatrixUnits): MatrixShape {
-  const grid = (
-    rows: number,
-    columns: number,
-    most: number,
-    down: number,
-    across: number,
-    layers: number,
-    ahead: number,
-  ) => {
-    const depth = evenDepth(projection.columns, most);
-    const split = Math.min(layers, depth);
-    const turns = (depth * BLOCK) / side / split;
-    const threads = down * across * split * subgroupSize;
-    return {
-      threads,
-      rows: rows * side,
-      columns: columns * side,
-      depth,
-      side,
-      down,
-      across,
-      layers: split,
-      ahead: Math.min(ahead, turns),
-    };
-  };
-  const tuned = (globalThis as any).TUNE?.grid?.(projection);
-  if (tuned) return grid(...(tuned as [number, number, number, number, number, number, number]));
-  // A low and wide tile, since an expert gets only a few of a prompt's rows.
-  if (projection.routed) return grid(4, 16, 2, 1, 8, 1, 0);
-  return grid(8, 4, 2, 4, 1, 1, 4);
+/** A tile's rows and columns in matrices, its depth at most, its subgroups down and across, and its layers at most. */
+type Outline = readonly [rows: number, columns: number, depth: number, down: number, across: number, layers: number];
+
+/** The multiprocessors of the H200 on which these were swept. Fewer are kept full by any of them. */
+const PROCESSORS = 132;
+
+/** Small workgroups that share a multiprocessor, and so stage and multiply at different times, beat large ones. */
+function outlineOf({ jobs, routed }: Projection, maxRows: number): Outline {
+  const gated = jobs[0].matmuls.length > 1;
+  // Low and wide, since an expert gets only a few of a prompt's rows.
+  if (routed) return gated ? [4, 16, 2, 1, 8, 1] : [4, 8, 1, 1, 4, 1];
+  const weightRows = jobs.flatMap((job) => job.matmuls).reduce((sum, { width }) => sum + width, 0);
+  const tilesEach = (weightRows * maxRows) / (64 * SLAB_ROWS) / PROCESSORS;
+  // Three of the shallow ones fit a multiprocessor, but half their threads stage a gate's blocks for nothing.
+  if (gated) return [8, 4, tilesEach > 3 ? 4 : 2, 4, 1, 1];
+  if (tilesEach > 1) return [8, 4, tilesEach > 2 ? 2 : 4, 4, 1, 1];
+  return tilesEach > 0.5 ? [8, 4, 4, 4, 1, 2] : [4, 4, 8, 2, 1, 4];
+}
+
+function shapeOf(projection: Projection, maxRows: number, { side, subgroupSize }: MatrixUnits): MatrixShape {
+  const [rows, columns, deepest, down, across, mostLayers] = outlineOf(projection, maxRows);
+  const depth = evenDepth(projection.columns, deepest);
+  const layers = Math.min(mostLayers, depth);
+  const threads = down * across * layers * subgroupSize;
+  // Each thread finishes one column.
+  const widest = threads * projection.jobs[0].matmuls.length;
+  // An expert's rows are scattered, and so must be gathered.
+  const ahead = projection.routed ? 0 : Math.min(4, (depth * BLOCK) / side / layers);
+  return { threads, rows: rows * side, columns: Math.min(columns * side, widest), depth, side, down, across, layers, ahead };
 }
 
 /** Matmuls with many rows on matrix units: f16 operands, f32 sums. */
@@ -292,7 +286,7 @@ export function matrixTileKernels(capabilities: Capabilities): GpuKernel[] {
     },
     launches(site) {
       const projection = projectionOf(site.group, capabilities) as Projection;
-      const shape = shapeOf(projection, capabilities.matrix);
+      const shape = shapeOf(projection, site.stage.maxRows, capabilities.matrix);
       return matmulLaunches(site, "matrix_tile", projection, tilingOf(projection, shape), (io, rows) => {
         const tile = new MatrixTile(io, projection, shape, rows);
         return (columns) => tile.compute(columns);
