@@ -23,6 +23,12 @@ export const linearCases = [
     inputs: { rows: [1, 2, 5, 9, 32, 33, 64, 65], fill: ["normal", "tiny", "huge", "integers"] },
     build: ({ format, columns, width }, scene) => scene.linear(scene.input(columns), format, width, true),
   }),
+  // A tile's shape follows from how many a full step would have.
+  ...cases("linear.tiles", {
+    shapes: { width: [19, 141, 269, 533], numerics: ["fast"], limit: [4096] },
+    inputs: { rows: [33, 131] },
+    build: ({ width }, scene) => scene.linear(scene.input(512), "q4_0", width),
+  }),
   ...cases("linear.odd", {
     shapes: { format: ["f16"], columns: [1, 45, 172], numerics: ["fast"] },
     inputs: { rows: [1, 7, 35], fill: ["normal", "sparse", "huge"] },

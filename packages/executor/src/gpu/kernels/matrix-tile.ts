@@ -263,7 +263,17 @@ function shapeOf(projection: Projection, maxRows: number, { side, subgroupSize }
   const widest = threads * projection.jobs[0].matmuls.length;
   // An expert's rows are scattered, and so must be gathered.
   const ahead = projection.routed ? 0 : Math.min(4, (depth * BLOCK) / side / layers);
-  return { threads, rows: rows * side, columns: Math.min(columns * side, widest), depth, side, down, across, layers, ahead };
+  return {
+    threads,
+    rows: rows * side,
+    columns: Math.min(columns * side, widest),
+    depth,
+    side,
+    down,
+    across,
+    layers,
+    ahead,
+  };
 }
 
 /** Matmuls with many rows on matrix units: f16 operands, f32 sums. */
