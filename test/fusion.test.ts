@@ -21,7 +21,7 @@ const BACKENDS = { gpu: interpretedSubject(DEVICES.matrix).backend(), cpu: cpuBa
 const SETTINGS = { numerics: "fast", limit: 64, fused: true } as const;
 
 /** One golden of each family. The others have a suffix that says how they differ. */
-const FAMILIES = readdirSync(golden("models")).filter((name) => !/[.-]/.test(name));
+const FAMILIES = readdirSync(golden("models")).filter((name) => !/[.-]|_vision|_mtp/.test(name));
 
 async function graphOf(source: string, quant: "q8_0" | "none" = "q8_0"): Promise<Graph> {
   const model = await openGraph(source, { quant, onNotice() {} });
