@@ -29,3 +29,16 @@ test.each([1, 4])("with %d steps in flight, a row's kernels follow from its requ
   // Streams go on between the chunks of a long prompt.
   expect(steps.indexOf(prefilled[prefilled.length - 1])).toBeGreaterThanOrEqual(2 * (prefilled.length - 1));
 });
+
+test("a short prompt does not wait for the whole of a long one, while others decode", async () => {
+  const { engine, gpu } = await rig({ context: 512, gpu: { fewRows: FEW_ROWS } });
+  const short = randomTokens(5, 5);
+  const late: Promise<unknown>[] = [];
+  await drain(engine.generate(randomTokens(2), { maxTokens: 40 }), (count) => {
+    if (count === 1) late.push(drain(engine.generate(randomTokens(300, 3), { maxTokens: 1 })));
+    if (count === 8) late.push(drain(engine.generate(short, { maxTokens: 1 })));
+  });
+  await Promise.all(late);
+  const own = gpu.steps.findIndex(({ spans }) => spans.some(({ tokens }) => tokens.join() === short.join()));
+  expect(gpu.steps.slice(own).filter(({ spans }) => spans[0].prefill).length).toBeGreaterThan(5);
+});

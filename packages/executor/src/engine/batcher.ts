@@ -31,6 +31,7 @@ export class Batcher {
   /** If the runner has two sets of kernels, the most rows of a step on the decode kernels. */
   readonly #fewRows: number | undefined;
   readonly #isRemote: boolean;
+  /** Of the steps that had room for prompts. */
   #lastWasPrefill = false;
 
   constructor({ nodes }: Graph, { plan: { limits }, fewRows, remote }: Pick<Runner, "plan" | "fewRows" | "remote">) {
@@ -62,9 +63,10 @@ export class Batcher {
     if (!this.#prefilling) this.#preempt(jobs);
     const fill = (prefill: boolean): Batch | undefined => this.#fill(jobs, prefill, mostSpans, mostRows);
     // A row's kernels must not depend on its neighbours, so the two kinds of row take turns, each in steps of its own.
+    const takesPrompts = !this.#prefilling;
     const prefillsFirst = this.#fewRows !== undefined && !this.#lastWasPrefill;
     const batch = fill(prefillsFirst) ?? (this.#fewRows === undefined ? undefined : fill(!prefillsFirst));
-    if (batch) this.#lastWasPrefill = batch.spans[0].prefill === true;
+    if (batch && takesPrompts) this.#lastWasPrefill = batch.spans[0].prefill === true;
     return batch;
   }
 
