@@ -14,7 +14,14 @@ export { blockTableOf, poolOf } from "./backend/pools.js";
 export { type Survey, surveyRow } from "./backend/survey.js";
 export { cpuBackend } from "./cpu/backend.js";
 export { programBackend } from "./gpu/backend.js";
-export { type BufferRange, type Call, type Capabilities, PORTABLE, type ProgramDevice } from "./gpu/device.js";
+export {
+  type BufferRange,
+  type Call,
+  type Capabilities,
+  type Copy,
+  PORTABLE,
+  type ProgramDevice,
+} from "./gpu/device.js";
 export { capabilitiesOf, WebGpuDevice } from "./gpu/webgpu.js";
 export { type Group, type Limits, nodesOf, type Slot, type Stage, stagesFor } from "./plan/plan.js";
 export { planGraph } from "./plan/planner.js";

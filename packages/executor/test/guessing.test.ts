@@ -26,7 +26,10 @@ function rule(masks: number): Steering {
       return take(sample());
     },
     guide: {
-      mask: () => (length % masks === 0 ? bits() : undefined),
+      get isMasking() {
+        return length % (2 * masks) < 2;
+      },
+      mask: () => (length % masks === 0 ? { allowed: bits() } : undefined),
       confirm: ({ sampled }) => (allows(sampled) ? take(sampled) : undefined),
     },
   };

@@ -5,9 +5,9 @@ import { storedBytes } from "../src/backend/weight-bytes.js";
 import { packingOf, packRows } from "../src/gpu/packing.js";
 import { openPackers } from "../src/gpu/repack/packers.js";
 
-/** Each is larger than the last, and none is whole tiles. */
+/** Each is larger than the last, and none is whole tiles. A worker repacks the last in several pieces. */
 const WEIGHTS = (["q4_k", "iq3_s", "q8_0", "bf16"] as const).map(
-  (format, index) => ({ name: format, format, rows: 3 + 9 * index, columns: 256 }) as Weight,
+  (format, index) => ({ name: format, format, rows: 3 + 41 * index ** 3, columns: 256 }) as Weight,
 );
 
 function storedOf(weight: Weight): Uint8Array {

@@ -96,7 +96,8 @@ export const BASE_OPS = Object.keys(STEPS_BY_OP) as readonly BaseOp[];
 export type Op = Exclude<BaseOp, "linear" | "act_quant"> | `linear:${Role}` | `act_quant:${Format}`;
 
 export function baseOf(op: Op): BaseOp {
-  return op.split(":", 1)[0] as BaseOp;
+  const colon = op.indexOf(":");
+  return (colon < 0 ? op : op.slice(0, colon)) as BaseOp;
 }
 
 export function parseOp(text: string): Op {

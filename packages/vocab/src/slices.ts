@@ -11,6 +11,19 @@ export function atOnce<Result>(work: Work<Result>): Result {
   }
 }
 
+/** `Array.prototype.map`, which can be paused after each item. */
+export function* mapping<Item, Result>(
+  items: readonly Item[],
+  change: (item: Item, index: number) => Result,
+): Work<Result[]> {
+  const results: Result[] = [];
+  for (const item of items) {
+    results.push(change(item, results.length));
+    yield;
+  }
+  return results;
+}
+
 /** A message, unlike a timer, is not slowed down in a hidden tab. */
 export function nextTask(): Promise<void> {
   const { port1, port2 } = new MessageChannel();

@@ -1,4 +1,4 @@
-import type { BufferRange, Call, Capabilities, ProgramDevice } from "@plumbline/executor/backends";
+import type { BufferRange, Call, Capabilities, Copy, ProgramDevice } from "@plumbline/executor/backends";
 import type { interpret, Program } from "@plumbline/ir";
 import { elementBytes } from "@plumbline/ir/internal";
 import { Violation } from "./violation.js";
@@ -50,8 +50,14 @@ export class InterpreterDevice implements ProgramDevice<Uint8Array, Program, Bou
     return { program, ranges };
   }
 
-  async run(calls: readonly Call<Bound>[], reads: readonly BufferRange<Uint8Array>[]): Promise<ArrayBuffer[]> {
+  async run(
+    calls: readonly Call<Bound>[],
+    reads: readonly BufferRange<Uint8Array>[],
+    _mostAtOnce?: number,
+    copy?: Copy<Uint8Array>,
+  ): Promise<ArrayBuffer[]> {
     for (const call of calls) this.#dispatch(call);
+    copy?.to.set(bytesOf(copy.from));
     return reads.map((range) => bytesOf(range).slice().buffer);
   }
 

@@ -23,6 +23,14 @@ export const EQUIVALENTS: readonly { readonly mutants: RegExp; readonly reason: 
     reason: "It changes only the lane past the run's end, which is not stored.",
   },
   {
+    mutants: /^survey_gather: off by one: peak = … peakBy(Column|Thread)\[\]$/,
+    reason: "The peak only scales the sum of exponentials, and another hand's serves as well.",
+  },
+  {
+    mutants: /^survey_gather: padded output: if not\(or\(gt\(…\), and\(…\)\)\)$/,
+    reason: "It lists tokens below the floor too, which rank after all that are wanted.",
+  },
+  {
     mutants: /^sample_filter: off by one: high = … gt\(bits, #\)$/,
     reason:
       "In the histogram, −0 gets the key just below that of 0. No logit has that key, so the same tokens are kept.",

@@ -110,6 +110,8 @@ export interface Step {
   readonly given?: Readonly<Record<string, Float32Array>>;
   /** Which of the plan's segments to run, if it has any. A step's segments come in order, with one `spans` array. */
   readonly segment?: number;
+  /** A slot, below the runner's depth, in which a `Remote` keeps a copy of "logits". */
+  readonly keep?: number;
 }
 
 export interface StepResult {
@@ -127,8 +129,8 @@ export interface Remote {
    * any `allowed` and `survey` that they have gained. No step may be started in between.
    */
   begin(step: Step): (spans: readonly Span[]) => Promise<StepResult>;
-  /** An output row of one of `Plan.outputs`, as the last step that has been started in full leaves it. */
-  fetch(name: string, row: number): Promise<Float32Array>;
+  /** An output row of "logits": as a step kept it in a slot, or else as the last step that was started in full left it. */
+  fetch(row: number, slot?: number): Promise<Float32Array>;
 }
 
 /** A plan with its weights resident and a cache of its own. */

@@ -1,15 +1,17 @@
 /** The most tokens that a survey lists: room for a top-k of 64 after a grammar has refused some. */
 export const MOST_LISTED = 80;
 
+export const SURVEYED = ["given", "adjusted", "masked"] as const;
+
 /** Asks `sample` for a few numbers about each output row's logits, so that the row need not be read back. */
 export interface SurveyRequest {
   /** How many of the likeliest tokens to list. */
   readonly count: number;
-  /** Whether it is of the logits after penalties and biases. By default they are as the model gave them. */
-  readonly adjusted?: boolean;
+  /** Of the logits as the model gave them, by default; or after penalties and biases; or after the mask as well. */
+  readonly of?: (typeof SURVEYED)[number];
 }
 
-/** How likely a row's logits make a token, beside the likeliest few. No mask counts. */
+/** How likely a row's logits make a token, beside the likeliest few. */
 export interface Ranking {
   /** The token's own. */
   readonly logit: number;
@@ -24,7 +26,10 @@ export interface Ranking {
 export interface Survey extends Ranking {
   /** The token that the same noise draws with no mask, top-k, top-p or min-p. */
   readonly free: number;
+  /** No mask counts for these two. */
   readonly freeLogit: number;
+  /** How many tokens are likelier than the sampled one. */
+  readonly above: number;
 }
 
 function insertionPlace(best: readonly number[], logits: Float32Array, token: number): number {
@@ -74,6 +79,6 @@ export function rankingOf(logits: Float32Array, token: number, count: number): R
 }
 
 /** A survey as one row, to be held against its bound. */
-export function surveyRow({ free, freeLogit, logit, logSum, tokens, logits }: Survey): number[] {
-  return [free, freeLogit, logit, logSum, ...tokens, ...logits];
+export function surveyRow({ free, freeLogit, above, logit, logSum, tokens, logits }: Survey): number[] {
+  return [free, freeLogit, above, logit, logSum, ...tokens, ...logits];
 }

@@ -15,6 +15,8 @@ export interface Batch extends Step {
   hasPrefill: boolean;
   /** Whether any of its tokens will be a guess. */
   guesses: boolean;
+  /** Its spans as they ran, if they were given masks. */
+  masked?: readonly Span[];
 }
 
 /** Reads the logits of one of a step's output rows. */
@@ -129,16 +131,22 @@ export class Batcher {
   }
 
   /** A step's spans with their masks, which are known once every earlier guess has been settled. */
-  masked({ sequences }: Batch, spans: readonly Span[]): Span[] {
-    return spans.map((span, index) => {
+  masked(batch: Batch, spans: readonly Span[]): readonly Span[] {
+    const { sequences } = batch;
+    batch.masked = spans.map((span, index) => {
       const { job, isStale } = sequences[index];
       const isWanted = span.outputs === 1 && !isStale && this.#running.get(job) === sequences[index];
       return isWanted && job.picker ? job.picker.masked(span) : span;
     });
+    return batch.masked;
   }
 
   /** Hands each job its part of a step's result. A job that has been preempted since gets nothing. */
-  deliver({ spans, sequences, hasPrefill }: Batch, { tokens, values, surveys }: StepResult, fetch: Fetch): void {
+  deliver(
+    { spans, masked = spans, sequences, hasPrefill }: Batch,
+    { tokens, values, surveys }: StepResult,
+    fetch: Fetch,
+  ): void {
     if (hasPrefill) this.#prefilling = false;
     const ends = { tokens: 0, outputs: 0 };
     for (const [index, sequence] of sequences.entries()) {
@@ -161,7 +169,12 @@ export class Batcher {
         });
         const evaluation = { position: job.nextOutput, rows: count, values: Object.fromEntries(own) };
         const last = ends.outputs - back + count - 1;
-        job.accept(evaluation, { sampled: tokens[last], survey: surveys?.[last], fetch: () => fetch(last) });
+        job.accept(evaluation, {
+          span: masked[index],
+          sampled: tokens[last],
+          survey: surveys?.[last],
+          fetch: () => fetch(last),
+        });
       };
       sequence.awaited--;
       try {

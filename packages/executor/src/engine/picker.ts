@@ -20,13 +20,21 @@ export type Choose = (
 
 /** The likeliest tokens, the likeliest first, with their adjusted logits. */
 export interface Shortlist extends Pick<Ranking, "tokens" | "logits"> {
+  /** Whether it has only tokens of the mask. */
+  readonly isMasked: boolean;
+  /** Whether there are no others. */
+  readonly isWhole: boolean;
+  /** How many tokens are likelier than the sampled one, whatever the mask. */
+  readonly above: number;
   /** Draws as if there were no other tokens than these, which must be on the list. */
   sample(among: readonly number[]): number;
 }
 
 /** What the device knows of a token. Every draw has the same noise. */
 export interface Guess {
-  /** Drawn under the guide's mask, if it gave one. */
+  /** Whether it had the last mask that the guide gave. */
+  readonly hadMask: boolean;
+  /** Drawn under that mask. */
   readonly sampled: number;
   /** Drawn with no mask, top-k, top-p or min-p. */
   readonly free: number;
@@ -36,8 +44,13 @@ export interface Guess {
 
 /** Spares `choose` most of its calls on a GPU, which guesses each token and goes on from it while the guess is checked. */
 export interface Guide {
-  /** Tokens to keep the next guess to, in the form of `Span.allowed`. It must not throw. */
-  mask(): Uint32Array | undefined;
+  /** Whether the next few guesses are likely to get a mask. A step that is to have one must wait for it. */
+  readonly isMasking: boolean;
+  /**
+   * Tokens to keep the next guess to, in the form of `Span.allowed`, and whether its shortlist had better be of those
+   * alone. It must not throw.
+   */
+  mask(): { readonly allowed: Uint32Array; readonly masksShortlist?: boolean } | undefined;
   /**
    * Takes the place of `choose` if the guess is enough to tell what that would pick, which must be one of its tokens.
    * Otherwise it changes nothing.
@@ -73,6 +86,7 @@ export interface PickerSettings extends Steering {
 
 /** What a step gave for one output row. */
 export interface Outcome {
+  readonly span: Span;
   readonly sampled: number;
   readonly survey?: Survey;
   /** Reads the row's logits. It must be called at once, and gives undefined if the device has failed. */
@@ -131,6 +145,10 @@ export class Picker {
     return this.guesses || this.#settings.penalties ? 2 : Number.POSITIVE_INFINITY;
   }
 
+  get isMasking(): boolean {
+    return this.guesses && this.#settings.guide?.isMasking === true;
+  }
+
   get readsLogits(): boolean {
     const { logprobs, canSteer } = this.#settings;
     return this.isOnHost || (logprobs !== undefined && !(this.isRemote && canSteer));
@@ -144,8 +162,12 @@ export class Picker {
 
   /** The span of the next token, with the guide's mask. */
   masked(span: Span): Span {
-    const allowed = this.guesses ? this.#settings.guide?.mask() : undefined;
-    return allowed ? { ...span, allowed, survey: span.survey ?? { count: 0 } } : span;
+    const { guide, logprobs } = this.#settings;
+    const mask = this.guesses ? guide?.mask() : undefined;
+    if (!mask) return span;
+    const { survey = { count: 0 } } = span;
+    const isMasked = survey.of === "adjusted" && !logprobs && mask.masksShortlist === true;
+    return { ...span, allowed: mask.allowed, survey: isMasked ? { ...survey, of: "masked" } : survey };
   }
 
   /** The token that follows `tokens`. It gives a promise only if the answer is not ready. */
@@ -157,7 +179,12 @@ export class Picker {
       const ranking = logprobs && (survey ?? rankingOf(logits as Float32Array, sampled, logprobs.count));
       return { token: sampled, ranking };
     }
-    const token = guide?.confirm({ sampled, free: survey?.free ?? sampled, shortlist: this.#shortlist(survey) });
+    const token = guide?.confirm({
+      hadMask: outcome.span.allowed !== undefined,
+      sampled,
+      free: survey?.free ?? sampled,
+      shortlist: this.#shortlist(outcome),
+    });
     this.#missed += (Number(token === undefined) - this.#missed) / 8;
     if (token === undefined) return outcome.fetch().then((row) => row && this.#pickFrom(row));
     if (!logprobs || !survey) return { token };
@@ -179,19 +206,20 @@ export class Picker {
     if (!this.guesses || !truncates(sampling))
       return logprobs && !this.readsLogits ? { count: logprobs.count } : undefined;
     const count = Math.max((sampling.topK || SPARE_LISTED) + SPARE_LISTED, logprobs?.count ?? 0);
-    return { count: Math.min(count, MOST_LISTED), adjusted: true };
+    return { count: Math.min(count, MOST_LISTED), of: "adjusted" };
   }
 
-  #shortlist(survey: Survey | undefined): Shortlist | undefined {
+  #shortlist({ survey, span }: Outcome): Shortlist | undefined {
     const { sampling } = this.#settings;
     if (!survey || !truncates(sampling)) return undefined;
-    const { tokens, logits } = survey;
+    const { tokens, logits, above } = survey;
     const sample = (among: readonly number[]): number => {
       const ids = among.toSorted((a, b) => a - b);
       const own = Float32Array.from(ids, (token) => logits[tokens.indexOf(token)]);
       return ids[chooseToken(own, sampling, this.tokens.length - 1, ids)];
     };
-    return { tokens, logits, sample };
+    const [isMasked, isWhole] = [span.survey?.of === "masked", tokens.length < (span.survey?.count ?? 0)];
+    return { tokens, logits, above, isMasked, isWhole, sample };
   }
 
   #pickFrom(logits: Float32Array): Picked | Promise<Picked> {

@@ -1,7 +1,8 @@
 import type { Graph } from "@plumbline/ir";
-import type { Remote, Runner, Span, Step, StepResult, WeightReader } from "../backend/backend.js";
+import type { Runner, Step, WeightReader } from "../backend/backend.js";
 import type { Placement } from "../cascade/placement.js";
 import { type Batch, Batcher } from "./batcher.js";
+import { Gate } from "./gate.js";
 import type { Job } from "./jobs.js";
 import { Line } from "./line.js";
 import type { NgramReader } from "./ngrams.js";
@@ -14,11 +15,8 @@ interface Run {
   readonly runner: Runner;
   readonly batcher: Batcher;
   readonly speculator: Speculator;
+  readonly gate: Gate;
   underWay: number;
-  /** Whether a step with guesses is under way. */
-  isGuessing?: boolean;
-  /** Runs the rest of the step after that one, whose masks depend on its tokens, and would overwrite its logits. */
-  release?: () => void;
 }
 
 /** How busy an engine is. */
@@ -148,7 +146,7 @@ export class Scheduler {
     const speculator = new Speculator(runner, batcher.sequences, async (step, sequences) =>
       run === this.#run ? this.#outcome(run, { sequences }, () => runner.step(step)) : undefined,
     );
-    const run: Run = { runner, batcher, speculator, underWay: 0 };
+    const run: Run = { runner, batcher, speculator, gate: new Gate(runner, batcher), underWay: 0 };
     return run;
   }
 
@@ -159,7 +157,7 @@ export class Scheduler {
     if (!run) return void this.#load(this.#placement.runner());
     // An n-gram's rows follow from its tokens, so no step can start before the last one's are on the host.
     const depth = this.readNgrams ? 1 : run.runner.depth;
-    while (run === this.#run && run.underWay < depth && !run.release) {
+    while (run === this.#run && run.underWay < depth && !run.gate.isHolding) {
       if (!run.speculator.prepare(this.#jobs, run.underWay)) return;
       const mostSpans = this.#takingTurns ? 1 : Number.POSITIVE_INFINITY;
       const batch = run.batcher.next(this.#jobs, mostSpans, run.runner.mostRows?.());
@@ -173,33 +171,15 @@ export class Scheduler {
     const onDelivered = run.speculator.watch(batch);
     const step = this.readNgrams ? await this.#withNgrams(run, batch, this.readNgrams) : { spans: batch.spans };
     if (!step || run !== this.#run) return;
-    const result = await this.#outcome(run, batch, () => this.#start(run, batch, { ...step, read: batch.read }));
+    const result = await this.#outcome(run, batch, () => run.gate.start(batch, { ...step, read: batch.read }));
     // What follows a failed step was computed from its state, so it is dropped too.
     if (!result || run !== this.#run) return;
     run.underWay--;
-    run.batcher.deliver(batch, result, (row) =>
-      this.#outcome(run, batch, () => run.runner.remote?.fetch("logits", row)),
-    );
+    run.batcher.deliver(batch, result, (row) => this.#outcome(run, batch, () => run.gate.fetch(batch, row)));
     onDelivered(result);
-    if (batch.guesses) {
-      run.isGuessing = false;
-      run.release?.();
-    }
+    run.gate.settle(batch);
     if (batch.sequences.length > 1 && batch.sequences.some(({ job }) => job.choosing)) this.#holdNextStep();
     this.#removeEnded(batch);
-  }
-
-  #start(run: Run, batch: Batch, step: Step): Promise<StepResult> {
-    const { runner, batcher } = run;
-    const ready = (): readonly Span[] => {
-      [run.isGuessing, run.release] = [batch.guesses, undefined];
-      return batch.guesses ? batcher.masked(batch, step.spans) : step.spans;
-    };
-    if (!run.isGuessing) return runner.step({ ...step, spans: ready() });
-    const finish = (runner.remote as Remote).begin(step);
-    return new Promise((resolve) => {
-      run.release = () => resolve(finish(ready()));
-    });
   }
 
   /** What the runner gives for some of a step's work. If that fails, there is nothing, and the jobs are computed again. */

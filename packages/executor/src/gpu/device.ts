@@ -38,6 +38,12 @@ export interface BufferRange<Buffer> {
   readonly bytes: number;
 }
 
+/** Of a range to the start of a buffer. */
+export interface Copy<Buffer> {
+  readonly from: BufferRange<Buffer>;
+  readonly to: Buffer;
+}
+
 export interface Call<Bound> {
   readonly bound: Bound;
   readonly workgroups: Grid;
@@ -66,11 +72,12 @@ export interface ProgramDevice<Buffer = unknown, Compiled = unknown, Bound = unk
   copy(from: Buffer, to: Buffer): void;
   compile(program: Program): Promise<Compiled>;
   bind(compiled: Compiled, ranges: readonly BufferRange<Buffer>[]): Bound;
-  /** Runs the calls, at most `mostAtOnce` in a submission, and then reads each range back. */
+  /** Runs the calls, at most `mostAtOnce` in a submission, and then reads each range back and makes the copy. */
   run(
     calls: readonly Call<Bound>[],
     reads: readonly BufferRange<Buffer>[],
     mostAtOnce?: number,
+    copy?: Copy<Buffer>,
   ): Promise<ArrayBuffer[]>;
   /** Runs the batches in order, and gives the milliseconds that each took. */
   time?(batches: readonly (readonly Call<Bound>[])[]): Promise<number[]>;

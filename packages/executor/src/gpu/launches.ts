@@ -1,4 +1,5 @@
 import { weightsOf } from "@plumbline/ir";
+import type { Work } from "@plumbline/vocab/internal";
 import type { Group, Plan, Stage } from "../plan/plan.js";
 import type { Capabilities } from "./device.js";
 import { ResultsLayout } from "./layouts/results.js";
@@ -20,24 +21,26 @@ export interface StageLaunch {
 }
 
 /** Each stage's dispatches, in order. Like groups share their `Launch` objects, so each is compiled once. */
-export function launchesOf(
+export function* launchesOf(
   plan: Plan,
   kernels: readonly GpuKernel[],
   capabilities: Capabilities,
   stepData: StepData,
-): Map<Stage, StageLaunch[]> {
+): Work<Map<Stage, StageLaunch[]>> {
   const results = new ResultsLayout(plan.limits);
   const known = new Map<string, Launch[]>();
-  return new Map(
-    plan.stages.map((stage) => {
-      const launches = stage.groups.flatMap((group) => {
-        const key = `${stage.rows} ${stage.minRows} ${stage.maxRows} ${shapeKey(group)}`;
-        const kernel = kernels.find(({ id }) => id === group.kernel) as GpuKernel;
-        const shared = known.get(key) ?? kernel.launches(new Site(group, stage, capabilities, stepData, results));
-        known.set(key, shared);
-        return shared.map((launch) => ({ group, launch }));
-      });
-      return [stage, launches];
-    }),
-  );
+  const stages = new Map<Stage, StageLaunch[]>();
+  for (const stage of plan.stages) {
+    const launches: StageLaunch[] = [];
+    for (const group of stage.groups) {
+      const key = `${stage.rows} ${stage.minRows} ${stage.maxRows} ${shapeKey(group)}`;
+      const kernel = kernels.find(({ id }) => id === group.kernel) as GpuKernel;
+      const shared = known.get(key) ?? kernel.launches(new Site(group, stage, capabilities, stepData, results));
+      known.set(key, shared);
+      launches.push(...shared.map((launch) => ({ group, launch })));
+      yield;
+    }
+    stages.set(stage, launches);
+  }
+  return stages;
 }

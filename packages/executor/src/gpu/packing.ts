@@ -1,4 +1,4 @@
-import { type Layout, layoutOf, storageOf, toPlanes } from "@plumbline/codecs";
+import { type Layout, layoutOf, type Planes, storageOf, toPlanes } from "@plumbline/codecs";
 import { type PlaneShape, planeShapes } from "@plumbline/codecs/internal";
 import type { Weight, WeightFormat } from "@plumbline/ir";
 import { ceilDiv, roundUp, times } from "../base/counting.js";
@@ -157,17 +157,28 @@ function paddedWords(stored: Uint8Array, rows: number, paddedBytes: number): Uin
   return new Uint32Array(padded.buffer);
 }
 
-/** Repacks stored rows, without loss, into whole tiles. */
-export function packRows(packing: Packing, stored: Uint8Array, rows: number): Uint8Array {
+/** The planes of the last rows that were repacked. To allocate new ones takes as long as to fill them. */
+let last: { readonly format: WeightFormat; readonly bytes: number; readonly planes: Planes } | undefined;
+
+function planesOf(format: Exclude<WeightFormat, "f32" | "f16" | "bf16">, stored: Uint8Array): Planes {
+  const spare = last?.format === format && last.bytes === stored.length ? last.planes : undefined;
+  for (const plane of Object.values(spare ?? {})) plane.fill(0);
+  last = { format, bytes: stored.length, planes: toPlanes(format, stored, spare) };
+  return last.planes;
+}
+
+/** Repacks stored rows, without loss, into whole tiles: at the start of `spare`, if there is one. */
+export function packRows(packing: Packing, stored: Uint8Array, rows: number, spare?: Uint8Array): Uint8Array {
   const { format, tileBytes, low, high, items } = packing;
-  const bytes = new Uint8Array(ceilDiv(rows, TILE_ROWS) * tileBytes);
-  const halves = new Uint16Array(bytes.buffer);
-  const words = new Uint32Array(bytes.buffer);
+  const length = ceilDiv(rows, TILE_ROWS) * tileBytes;
+  const bytes = spare?.subarray(0, length).fill(0) ?? new Uint8Array(length);
+  const halves = new Uint16Array(bytes.buffer, bytes.byteOffset, length / 2);
+  const words = new Uint32Array(bytes.buffer, bytes.byteOffset, length / 4);
   if (isFloat(format)) {
     interleave(paddedWords(stored, rows, low.units * low.unitBytes), words, rows, tileBytes, low);
     return bytes;
   }
-  const planes = toPlanes(format, stored);
+  const planes = planesOf(format, stored);
   interleave(planes.low, words, rows, tileBytes, low);
   interleave(planes.high, words, rows, tileBytes, high);
   for (const [name, { plane, byte }] of Object.entries(items)) {

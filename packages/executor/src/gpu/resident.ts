@@ -1,5 +1,6 @@
 import { decodeValues } from "@plumbline/codecs";
 import { isOp, type Weight, weightsOf } from "@plumbline/ir";
+import { nextTask } from "@plumbline/vocab/internal";
 import type { LoadOptions, Span, WeightReader } from "../backend/backend.js";
 import { blockTableOf, mostPages, plannedPages, poolOf, poolsOf } from "../backend/pools.js";
 import { storedBytes } from "../backend/weight-bytes.js";
@@ -17,6 +18,7 @@ import { vectorsOf } from "./site.js";
 const CHUNK_BYTES = 2 ** 20;
 /** Plain writes wait in host memory until the device has taken them, so only this much goes that way. */
 const PLAIN_BYTES = 32 * 2 ** 20;
+const ALLOCATED_AT_ONCE = 64;
 const FIRST_PAGES = 16;
 
 export type Range = BufferRange<unknown>;
@@ -60,9 +62,15 @@ export class ResidentWeights {
     const weights = weightsOf(nodes);
     const matrices = new Set(weightsOf(nodes, "matrix").map(({ name }) => name));
     const total = weights.reduce((sum, weight) => sum + storedBytes(weight), 0);
-    const chunks = await this.device.guard(() =>
-      weights.flatMap((weight) => (matrices.has(weight.name) ? this.#matrixChunks(weight) : this.#vectorChunk(weight))),
-    );
+    const chunks: Chunk[] = [];
+    // A driver takes most of a millisecond over each buffer.
+    for (let first = 0; first < weights.length; first += ALLOCATED_AT_ONCE) {
+      if (first > 0 && total > PLAIN_BYTES) await nextTask();
+      await this.device.guard(() => {
+        for (const weight of weights.slice(first, first + ALLOCATED_AT_ONCE))
+          chunks.push(...(matrices.has(weight.name) ? this.#matrixChunks(weight) : [this.#vectorChunk(weight)]));
+      });
+    }
     const queue = chunks.values();
     let loaded = 0;
     const uploader = total > PLAIN_BYTES ? this.device.uploader?.() : undefined;

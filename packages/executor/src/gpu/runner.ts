@@ -1,9 +1,10 @@
 import type { Node, NodeOf } from "@plumbline/ir";
 import { yieldsTokens } from "@plumbline/ir/internal";
+import { inSlices, mapping } from "@plumbline/vocab/internal";
 import type { BackendLoadOptions, Remote, Runner, Span, Step, StepResult, WeightReader } from "../backend/backend.js";
 import { ExecutorError, GpuError, isFault } from "../base/errors.js";
 import { type Group, nodesOf, type Plan, type Stage, stagesFor } from "../plan/plan.js";
-import type { Call, Capabilities, ProgramDevice } from "./device.js";
+import type { Call, Capabilities, Copy, ProgramDevice } from "./device.js";
 import { FEW_ROWS } from "./kernels/gemv.js";
 import { launchesOf, type StageLaunch } from "./launches.js";
 import { ResultsLayout } from "./layouts/results.js";
@@ -75,7 +76,8 @@ export class GpuRunner implements Runner {
   /** Enough to keep the device busy while the host encodes; more only delays a stop. */
   readonly depth = 4;
   readonly fewRows = FEW_ROWS;
-  readonly launches: ReadonlyMap<Stage, readonly StageLaunch[]>;
+  /** Empty until it is loaded. */
+  launches: ReadonlyMap<Stage, readonly StageLaunch[]> = new Map();
   readonly #stepData: StepData;
   readonly #results: ResultsLayout;
   readonly #cache: ResidentCache;
@@ -84,6 +86,8 @@ export class GpuRunner implements Runner {
   readonly #pace: Pace;
   readonly #pipelines = new Map<Launch, unknown>();
   readonly #bound = new Map<Stage, BoundLaunch[]>();
+  /** Copies of logits, by `Step.keep`. */
+  readonly #kept: Range[] = [];
   #workspace!: Workspace;
   #previous: Promise<unknown> = Promise.resolve();
   /** The latest step, whose data a later segment finds still on the device. */
@@ -98,7 +102,6 @@ export class GpuRunner implements Runner {
   ) {
     this.#stepData = new StepData(plan);
     this.#results = new ResultsLayout(plan.limits);
-    this.launches = launchesOf(plan, kernels, device.capabilities, this.#stepData);
     this.#cache = new ResidentCache(device, plan);
     this.#states = new ResidentStates(device, plan);
     this.#samples = nodesOf(plan).some(yieldsTokens);
@@ -130,6 +133,7 @@ export class GpuRunner implements Runner {
 
   async #prepare(upload?: () => Promise<void>, onCompiled?: () => void): Promise<void> {
     const { device, plan } = this;
+    this.launches = await inSlices(launchesOf(plan, this.kernels, device.capabilities, this.#stepData));
     const launches = new Set([...this.launches.values()].flat().map(({ launch }) => launch));
     const scratch = [...launches].flatMap(({ resources }) =>
       resources.map((r) => (r.kind === "scratch" ? r.bytes : 0)),
@@ -141,11 +145,17 @@ export class GpuRunner implements Runner {
       results: allocateRange(device, this.#results.bytesWith(this.#stepData.vocabulary && plan.limits.outputs)),
     }));
     // The driver compiles on its own threads while the weights are read and repacked.
-    const compiling = [...launches].map(async (launch) => {
+    const work: Promise<void>[] = [];
+    const start = (part: Promise<void>): void => {
+      part.catch(() => {});
+      work.push(part);
+    };
+    const compile = async (launch: Launch): Promise<void> => {
       const compiled = device.guard(() => device.compile(launch.program).finally(onCompiled));
       this.#pipelines.set(launch, await compiled.catch((error) => Promise.reject(this.#blamed(launch, error))));
-    });
-    const work = [upload?.(), ...compiling];
+    };
+    if (upload) start(upload());
+    await inSlices(mapping([...launches], (launch) => start(compile(launch))));
     // Wait for all even if one fails: Dawn crashes if the process exits while it is compiling.
     await Promise.allSettled(work);
     await Promise.all(work);
@@ -266,12 +276,28 @@ export class GpuRunner implements Runner {
     };
   }
 
+  #keeping(slot: number, rows: number): Copy<unknown> {
+    const from = this.#outputRows("logits", 0, rows);
+    const old = this.#kept[slot];
+    if (!old || old.bytes < from.bytes) {
+      if (old) this.device.free(old.buffer);
+      this.#kept[slot] = allocateRange(this.device, from.bytes);
+    }
+    return { from, to: this.#kept[slot].buffer };
+  }
+
   /** Runs the step's last calls, and reads its result. */
-  async #finish({ spans, read }: Step, shape: StepShape, calls: Call<unknown>[], paced: Paced): Promise<StepResult> {
+  async #finish(
+    { spans, read, keep }: Step,
+    shape: StepShape,
+    calls: Call<unknown>[],
+    paced: Paced,
+  ): Promise<StepResult> {
     const countOf = (name: string): number => shape[this.plan.outputs[name].rows];
     const filled = read.filter((name) => countOf(name) > 0);
     const reads = [this.#resultsOf(shape), ...filled.map((name) => this.#outputRows(name, 0, countOf(name)))];
-    const [results, ...data] = await this.device.run(calls, reads, Math.ceil(calls.length / paced.pieces));
+    const copy = keep === undefined ? undefined : this.#keeping(keep, shape.outputs);
+    const [results, ...data] = await this.device.run(calls, reads, Math.ceil(calls.length / paced.pieces), copy);
     if (new Int32Array(results)[this.#results.nonFinite]) {
       this.device.write(reads[0].buffer, 4 * this.#results.nonFinite, Uint32Array.of(0));
       throw new GpuError("non-finite", "The GPU computed a value that is not finite, or too large for f16.");
@@ -319,8 +345,12 @@ export class GpuRunner implements Runner {
           return outcome as Promise<StepResult>;
         });
     },
-    fetch: (name, row) =>
-      this.device.guard(async () => new Float32Array((await this.device.run([], [this.#outputRows(name, row, 1)]))[0])),
+    fetch: (row, slot) =>
+      this.device.guard(async () => {
+        const own = this.#outputRows("logits", row, 1);
+        const range = slot === undefined ? own : { ...this.#kept[slot], offset: row * own.bytes, bytes: own.bytes };
+        return new Float32Array((await this.device.run([], [range]))[0]);
+      }),
   };
 
   /** Submits the stages of the token rows, and returns what submits the rest. */
@@ -330,8 +360,7 @@ export class GpuRunner implements Runner {
     const paced = this.#pace.begin(stages, first);
     const of = (rows: Stage["rows"]): Stage[] => stages.filter((stage) => stage.rows === rows);
     const body = this.#supply(step, of("tokens"), first);
-    // The device is about to run out of work, so it gets the first half while the second is encoded.
-    void this.device.run(body, [], Math.ceil(body.length / Math.max(2, paced.pieces)));
+    void this.device.run(body, [], Math.ceil(body.length / paced.pieces));
     return (spans) => {
       const shape = spans.every((span, index) => span === step.spans[index]) ? first : this.#begin(spans);
       return this.#finish({ ...step, spans }, shape, this.#supply(step, of("outputs"), shape), { ...paced, pieces: 1 });

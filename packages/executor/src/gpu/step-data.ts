@@ -5,6 +5,7 @@ import { countedBy, MOST_PENALIZED } from "../backend/penalties.js";
 import { blockTableOf, poolOf, poolsOf } from "../backend/pools.js";
 import { anglesOf, magnitudeOf } from "../backend/rows.js";
 import { MOST_BIASES, truncates } from "../backend/steering.js";
+import { SURVEYED } from "../backend/survey.js";
 import { ceilDiv } from "../base/counting.js";
 import { drawKey } from "../base/gumbel.js";
 import { type Limits, nodesOf, type Plan } from "../plan/plan.js";
@@ -171,7 +172,7 @@ export class StepData {
         biases: biases.length,
         firstMaskWord: isMasked ? firstMaskWord : 0,
       });
-      SURVEYING.write(words, quad + 5, { listed: survey?.count ?? 0, adjusted: Number(survey?.adjusted ?? false) });
+      SURVEYING.write(words, quad + 5, { listed: survey?.count ?? 0, of: SURVEYED.indexOf(survey?.of ?? "given") });
     }
     return ceilDiv(firstMaskWord + (allowed?.length ?? 0), 4);
   }

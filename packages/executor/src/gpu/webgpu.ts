@@ -3,7 +3,8 @@ import { GpuError } from "../base/errors.js";
 import { type GpuContext, isSoftware } from "../webgpu/context.js";
 import { MAP_MODE_READ, USAGE } from "../webgpu/device.js";
 import { openScopes } from "../webgpu/scopes.js";
-import type { BufferRange, Call, Capabilities, MatrixConfig, ProgramDevice, Uploader } from "./device.js";
+import { Compiler } from "./compiler.js";
+import type { BufferRange, Call, Capabilities, Copy, MatrixConfig, ProgramDevice, Uploader } from "./device.js";
 import { timePasses } from "./timing.js";
 import { StagingUploader } from "./uploader.js";
 
@@ -96,6 +97,7 @@ const HEAD_STARTS = [1 / 8, 1 / 2];
 export class WebGpuDevice implements ProgramDevice<GPUBuffer, GPUComputePipeline, Bound> {
   readonly capabilities: Capabilities;
   readonly #device: GPUDevice;
+  readonly #compiler: Compiler;
   readonly #buffers = new Set<GPUBuffer>();
   readonly #idleReadbacks: GPUBuffer[] = [];
   #uploader: Uploader<GPUBuffer> | undefined;
@@ -106,6 +108,7 @@ export class WebGpuDevice implements ProgramDevice<GPUBuffer, GPUComputePipeline
   constructor(context: GpuContext) {
     this.capabilities = capabilitiesOf(context);
     this.#device = context.device;
+    this.#compiler = new Compiler(context, (work) => this.guard(work));
     context.device.lost.then(({ message, reason }) => {
       this.#lost = message || reason;
     });
@@ -157,8 +160,7 @@ export class WebGpuDevice implements ProgramDevice<GPUBuffer, GPUComputePipeline
   }
 
   compile(program: Program): Promise<GPUComputePipeline> {
-    const module = this.#device.createShaderModule({ label: program.name, code: wgslOf(program) });
-    return this.#device.createComputePipelineAsync({ label: program.name, layout: "auto", compute: { module } });
+    return this.#compiler.compile(program.name, wgslOf(program));
   }
 
   bind(pipeline: GPUComputePipeline, ranges: readonly BufferRange<GPUBuffer>[]): Bound {
@@ -186,6 +188,7 @@ export class WebGpuDevice implements ProgramDevice<GPUBuffer, GPUComputePipeline
     calls: readonly Call<Bound>[],
     reads: readonly BufferRange<GPUBuffer>[],
     mostAtOnce = Number.POSITIVE_INFINITY,
+    copy?: Copy<GPUBuffer>,
   ): Promise<ArrayBuffer[]> {
     let sent = 0;
     const sendUpTo = (end: number): void => {
@@ -197,6 +200,7 @@ export class WebGpuDevice implements ProgramDevice<GPUBuffer, GPUComputePipeline
     }
     while (calls.length - sent > mostAtOnce) sendUpTo(sent + mostAtOnce);
     const encoder = this.#encode(calls.slice(sent));
+    if (copy) encoder.copyBufferToBuffer(copy.from.buffer, copy.from.offset, copy.to, 0, copy.from.bytes);
     const readbacks = reads.map(({ buffer, offset, bytes }) => {
       const readback = this.#readback(bytes);
       encoder.copyBufferToBuffer(buffer, offset, readback, 0, bytes);

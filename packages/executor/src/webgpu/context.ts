@@ -1,8 +1,10 @@
-import { nativeGpu } from "#platform";
+import { nativeGpu, threads } from "#platform";
 
 export interface GpuContext {
   readonly adapter: GPUAdapter;
   readonly device: GPUDevice;
+  /** Opens another device like it. Only Dawn in Node has use for one, and only with cores to spare. */
+  readonly sibling?: () => Promise<GPUDevice | undefined>;
 }
 
 /** A device, or a clause that says why there is none. */
@@ -53,7 +55,9 @@ export async function probeGpu({ gpu, acceptSoftware }: ProbeOptions): Promise<P
       requiredFeatures: WANTED_FEATURES.filter((feature) => adapter.features.has(feature)) as GPUFeatureName[],
       requiredLimits: Object.fromEntries(RAISED_LIMITS.map((limit) => [limit, adapter.limits[limit]])),
     });
-    return { context: { adapter, device } };
+    const hasSiblings = !gpu && !globalThis.navigator?.gpu && !isSoftware(adapter) && threads.parallelism() >= 8;
+    const sibling = async () => (await probeGpu({ gpu: entry, acceptSoftware })).context?.device;
+    return { context: { adapter, device, sibling: hasSiblings ? sibling : undefined } };
   } catch (error) {
     return { reason: `WebGPU would not start (${messageOf(error)})` };
   }

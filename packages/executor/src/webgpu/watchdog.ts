@@ -90,7 +90,7 @@ export function watched(runner: Runner, watchdog: Watchdog): Runner {
         const finish = remote.begin(step);
         return (spans) => watchdog.watch(finish(spans));
       },
-      fetch: (name, row) => watchdog.watch(remote.fetch(name, row)),
+      fetch: (row, slot) => watchdog.watch(remote.fetch(row, slot)),
     },
     dispose() {
       watchdog.trip(new GpuError("lost", "The GPU's runner was disposed of."));

@@ -1,6 +1,6 @@
 import { LAST_SAMPLED, type Runner, type Step, type StepResult } from "../../src/backend/backend.js";
 import { chooseToken } from "../../src/backend/sampler.js";
-import { adjustLogits, UNTRUNCATED } from "../../src/backend/steering.js";
+import { adjustLogits, applyMask, UNTRUNCATED } from "../../src/backend/steering.js";
 import { rankingOf } from "../../src/backend/survey.js";
 import { times } from "../../src/base/counting.js";
 
@@ -9,12 +9,14 @@ export function asRemote(runner: Runner): Runner {
   const { width } = runner.plan.outputs.logits;
   const lastSampled: number[] = [];
   let latest: Promise<StepResult>;
+  const kept: Promise<StepResult>[] = [];
   let isBegun = false;
 
   async function step(asked: Step): Promise<StepResult> {
     if (isBegun) throw new Error("A step was started inside another.");
     const { spans, read } = structuredClone(asked);
     latest = runner.step({ ...asked, read: ["logits"] });
+    if (asked.keep !== undefined) kept[asked.keep] = latest;
     const { tokens, values } = await latest;
     let row = -1;
     const surveys = spans.flatMap((span) => {
@@ -28,8 +30,12 @@ export function asRemote(runner: Runner): Runner {
         adjustLogits(adjusted, span, last, back);
         const position = span.position + span.tokens.length - 1 - back;
         const free = chooseToken(adjusted, { ...span.sampling, ...UNTRUNCATED }, position);
-        const logits = span.survey.adjusted ? adjusted : given;
-        return { ...rankingOf(logits, tokens[row], span.survey.count), free, freeLogit: logits[free] };
+        const { count, of = "given" } = span.survey;
+        const logits = of === "given" ? given : adjusted;
+        const above = logits.filter((logit) => logit > logits[tokens[row]]).length;
+        const freeLogit = logits[free];
+        if (of === "masked" && span.allowed && back === 0) applyMask(logits, span.allowed);
+        return { ...rankingOf(logits, tokens[row], count), free, freeLogit, above };
       });
     });
     return { tokens, surveys, values: read.length > 0 ? values : {} };
@@ -49,6 +55,7 @@ export function asRemote(runner: Runner): Runner {
       return step({ ...rest, spans: late });
     };
   };
-  const fetch = async (name: string, row: number) => (await latest).values[name].slice(row * width, (row + 1) * width);
+  const fetch = async (row: number, slot?: number) =>
+    (await (slot === undefined ? latest : kept[slot])).values.logits.slice(row * width, (row + 1) * width);
   return { ...runner, step, remote: { begin, fetch } };
 }

@@ -1,20 +1,15 @@
 import type { Work } from "@plumbline/vocab/internal";
 
-export { atOnce, inSlices, nextTask, SLICE_MS, type Work } from "@plumbline/vocab/internal";
+export { atOnce, inSlices, mapping, nextTask, SLICE_MS, type Work } from "@plumbline/vocab/internal";
 
 const BETWEEN_PAUSES = 1024;
 
-/** `Array.prototype.map`, which can be paused after each item. */
-export function* mapping<Item, Result>(
-  items: readonly Item[],
-  change: (item: Item, index: number) => Result,
-): Work<Result[]> {
-  const results: Result[] = [];
-  for (const item of items) {
-    results.push(change(item, results.length));
+/** `Array.prototype.forEach`, for very many items that each take next to no time. */
+export function* eachOf<Item>(items: readonly Item[], visit: (item: Item, index: number) => void): Work<void> {
+  for (let start = 0; start < items.length; start += BETWEEN_PAUSES) {
+    items.slice(start, start + BETWEEN_PAUSES).forEach((item, index) => void visit(item, start + index));
     yield;
   }
-  return results;
 }
 
 const COPIED_BYTES = 2 ** 20;
@@ -27,12 +22,4 @@ export function* copying(bytes: Uint8Array | Uint8ClampedArray): Work<Uint8Array
     yield;
   }
   return copy;
-}
-
-/** `Array.prototype.forEach`, for very many items that each take next to no time. */
-export function* eachOf<Item>(items: readonly Item[], visit: (item: Item, index: number) => void): Work<void> {
-  for (let start = 0; start < items.length; start += BETWEEN_PAUSES) {
-    items.slice(start, start + BETWEEN_PAUSES).forEach((item, index) => void visit(item, start + index));
-    yield;
-  }
 }

@@ -53,10 +53,12 @@ export class Constraint implements Guide {
   #isLed = false;
   #isClosed = false;
   #refusals = 0;
+  /** Whether the last guess's free draw was. */
+  #wasRefused = false;
   /** The length of the answer up to which guesses get a mask. */
   #maskedUntil = 1;
   /** The last mask that a guess was given. */
-  #given: (TokenMask & { readonly place: Place }) | undefined;
+  #given: TokenMask | undefined;
 
   constructor(grammar: Grammar, vocabulary: Vocabulary, sampling: Sampling) {
     if (vocabulary.endTokens.length === 0) {
@@ -125,20 +127,27 @@ export class Constraint implements Guide {
     return next ? this.#take(token, next) : this.#run(this.#search(draw));
   }
 
-  /** A model that has been writing what it should needs none. */
-  mask(): Uint32Array | undefined {
+  /** A model that has been writing what it should needs no mask. */
+  get isMasking(): boolean {
+    return this.#place.length < this.#maskedUntil;
+  }
+
+  mask(): ReturnType<Guide["mask"]> {
     const place = this.#place;
-    const tree = place.length < this.#maskedUntil ? TokenTree.of(this.#vocabulary.tokenizer) : undefined;
+    const tree = this.isMasking ? TokenTree.of(this.#vocabulary.tokenizer) : undefined;
     // With nothing cut off, the draw among the plainest tokens is all that `confirm` needs beside the model's own.
     const mask = tree && this.#tokenMask(tree, truncates(this.#sampling) ? ANY : 0);
-    this.#given = mask && { ...mask, place };
-    return mask?.bits;
+    this.#given = mask;
+    // Inside a string the model's own choice makes no difference, and elsewhere it is likely to be refused again.
+    return mask && { allowed: mask.bits, masksShortlist: this.#wasRefused || place.matcher.room !== undefined };
   }
 
   /** It decides as `choose` does. */
   confirm(guess: Guess): number | undefined {
     const { sampled, free, shortlist } = guess;
-    const isUncut = !shortlist || shortlist.tokens[0] === free;
+    const isUncut =
+      !shortlist || (shortlist.isMasked ? sampled === free && shortlist.above === 0 : shortlist.tokens[0] === free);
+    this.#wasRefused = shortlist !== undefined && !this.#allows(free);
     const own = isUncut && !this.#isLed ? this.#after(free) : undefined;
     // The mask kept the guess from a detour that the model takes by its own choice.
     if (own && !shortlist && sampled !== free) this.#maskedUntil = 0;
@@ -149,18 +158,19 @@ export class Constraint implements Guide {
     return next && this.#detour(sampled, next) === 0 ? this.#lead(sampled, next, true) : undefined;
   }
 
-  #confirmTruncated({ sampled, free }: Guess, shortlist: Shortlist): number | undefined {
-    const mask = this.#given?.place === this.#place ? this.#given : undefined;
-    this.#given = undefined;
+  #confirmTruncated({ hadMask, sampled, free }: Guess, shortlist: Shortlist): number | undefined {
+    const mask = hadMask ? this.#given : undefined;
     const drawAmong = (allows: Mask["allows"]) => drawFromShortlist(shortlist, free, this.#sampling, allows);
     const token = mask?.isExact ? sampled : drawAmong(this.#mask(ANY).allows);
     const next = token === undefined ? undefined : this.#after(token);
     if (token === undefined || !next) return undefined;
-    const own = mask ? drawAmong(() => true) : sampled;
-    const isLed = this.#isLed || token !== own;
+    const own = !mask ? sampled : shortlist.isMasked ? undefined : drawAmong(() => true);
+    const { topK } = this.#sampling;
+    const isCut = token === sampled && topK > 0 && shortlist.above >= topK;
+    const isLed = this.#isLed || isCut || (own !== undefined && token !== own);
     const detour = this.#detour(token, next);
-    // Whether it is led may make no difference.
-    if (own === undefined && !this.#isLed && (detour > 0 || next.detour !== undefined)) return undefined;
+    // Where it is not known whether the model is led, that may make no difference.
+    if (!isLed && own === undefined && (detour > 0 || next.detour !== undefined)) return undefined;
     if (!isLed || detour === 0) return this.#lead(token, next, isLed);
     const plainer = drawAmong(this.#mask(0).allows);
     return plainer === undefined ? undefined : this.#lead(plainer, this.#after(plainer) as Matcher, true);
@@ -225,14 +235,27 @@ export class Constraint implements Guide {
     return this.#lead(token, this.#after(token) as Matcher, isLed);
   }
 
-  #after(token: number): Matcher | undefined {
-    const { tokenizer, endTokens } = this.#vocabulary;
-    const { matcher } = this.#place;
-    if (endTokens.includes(token)) return matcher.isComplete ? matcher : undefined;
+  /** Undefined for a token that is never text here. */
+  #bytesOf(token: number): Uint8Array | undefined {
+    const { tokenizer } = this.#vocabulary;
     const control = tokenizer.controls.get(token);
     if (control !== undefined && !this.#grammar.controls?.includes(control)) return undefined;
     const bytes = tokenizer.bytesOf(token);
-    return bytes.length > 0 ? matcher.after(bytes) : undefined;
+    return bytes.length > 0 ? bytes : undefined;
+  }
+
+  #after(token: number): Matcher | undefined {
+    const { matcher } = this.#place;
+    if (this.#vocabulary.endTokens.includes(token)) return matcher.isComplete ? matcher : undefined;
+    const bytes = this.#bytesOf(token);
+    return bytes && matcher.after(bytes);
+  }
+
+  #allows(token: number): boolean {
+    const { matcher } = this.#place;
+    if (this.#vocabulary.endTokens.includes(token)) return matcher.isComplete;
+    const bytes = this.#bytesOf(token);
+    return bytes !== undefined && matcher.takes(bytes);
   }
 
   /**
@@ -266,7 +289,8 @@ export class Constraint implements Guide {
 
   #mask(mostDetour: number): Mask {
     return {
-      allows: (token) => this.#isWithin(mostDetour, token, this.#after(token)),
+      allows: (token) =>
+        mostDetour === ANY ? this.#allows(token) : this.#isWithin(mostDetour, token, this.#after(token)),
       banMany: (logits) => this.#banMany(logits, mostDetour),
     };
   }

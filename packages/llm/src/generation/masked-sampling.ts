@@ -23,7 +23,7 @@ export interface Mask {
 
 /** The token that would be drawn if the mask came first, where the tokens that are not listed cannot change that. */
 export function drawFromShortlist(
-  { tokens, logits, sample }: Shortlist,
+  { tokens, logits, isWhole, sample }: Shortlist,
   free: Guess["free"],
   { temperature, topK, topP, minP }: Sampling,
   allows: Mask["allows"],
@@ -34,6 +34,7 @@ export function drawFromShortlist(
   // No token that is not listed passes this.
   const floor = logits[logits.length - 1];
   const isTailCut =
+    isWhole ||
     (topK > 0 && logits[ranks[topK - 1]] > floor) ||
     (topP === 1 && floor < logits[ranks[0]] + temperature * Math.log(minP));
   // The tail could only let more of the head past the cut, and nothing that passes beats the free draw.

@@ -31,6 +31,10 @@ function fragmentAfter(fragment: Fragment | undefined, byte: number): Fragment |
     : { bits: byte & (0x7f >> ones), missing: ones - 1, lowest: FIRST_CODES[ones - 1] };
 }
 
+function isPlain(byte: number): boolean {
+  return byte >= 0x20 && byte < 0x80 && byte !== 0x22 && byte !== 0x5c;
+}
+
 function limited<Result>(work: () => Result): Result {
   try {
     return metered(MAX_STEPS, work);
@@ -44,6 +48,8 @@ function limited<Result>(work: () => Result): Result {
 
 /** A place in a grammar, from which the text can be completed. It never changes. */
 export class Matcher {
+  #sureRoom: number | undefined;
+
   constructor(
     private readonly threads: readonly Thread[],
     private readonly fragment?: Fragment,
@@ -81,6 +87,14 @@ export class Matcher {
   get room(): number | undefined {
     const rooms = this.fragment ? [undefined] : this.threads.map((thread) => thread.room?.());
     return rooms.includes(undefined) ? undefined : Math.max(...(rooms as number[]));
+  }
+
+  /** Whether these bytes may come next. Inside a string that is mostly plain to see, without a step. */
+  takes(bytes: Uint8Array): boolean {
+    this.#sureRoom ??= this.fragment
+      ? 0
+      : this.threads.reduce((room, each) => Math.max(room, each.sureRoom?.() ?? 0), 0);
+    return (bytes.length <= this.#sureRoom && bytes.every(isPlain)) || this.after(bytes) !== undefined;
   }
 
   /** The place after these bytes, if they may come next. */

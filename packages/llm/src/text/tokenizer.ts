@@ -147,8 +147,14 @@ export class Tokenizer {
       const byte = BYTE_PIECE.exec(token)?.[1];
       return byte ? Uint8Array.of(Number.parseInt(byte, 16)) : utf8.encode(token.replaceAll("▁", " "));
     }
-    const bytes = Array.from(token, (character) => BYTE_OF_CHARACTER.get(character) ?? -1);
-    return this.#addedIds.has(id) || bytes.includes(-1) ? utf8.encode(token) : Uint8Array.from(bytes);
+    if (this.#addedIds.has(id)) return utf8.encode(token);
+    const bytes = new Uint8Array(token.length);
+    for (let index = 0; index < token.length; index++) {
+      const byte = BYTE_OF_CHARACTER.get(token[index]);
+      if (byte === undefined) return utf8.encode(token);
+      bytes[index] = byte;
+    }
+    return bytes;
   }
 }
 

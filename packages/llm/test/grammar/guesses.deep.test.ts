@@ -1,5 +1,5 @@
 import type { Sampling } from "@plumbline/executor/backends";
-import { applyMask, type Guess, rankingOf, truncates, UNTRUNCATED } from "@plumbline/executor/internal";
+import { applyMask, type Guess, type Guide, rankingOf, truncates, UNTRUNCATED } from "@plumbline/executor/internal";
 import { describe, expect, it } from "vitest";
 import { golden } from "../../../../test/support/goldens.js";
 import { describeGpu } from "../../../../test/support/gpu.js";
@@ -26,9 +26,13 @@ const SAMPLINGS: Partial<Sampling>[] = [
 ];
 
 /** What a device finds. */
-function guessOf(logits: Float32Array, mask: Uint32Array | undefined, sampling: Sampling, position: number): Guess {
+function guessOf(logits: Float32Array, mask: ReturnType<Guide["mask"]>, sampling: Sampling, position: number): Guess {
   const masked = logits.slice();
-  if (mask) applyMask(masked, mask);
+  if (mask) applyMask(masked, mask.allowed);
+  const sampled = chooseToken(masked, sampling, position);
+  const isMasked = mask?.masksShortlist === true;
+  const ranking = rankingOf(isMasked ? masked : logits, 0, 24);
+  const above = logits.filter((logit) => logit > logits[sampled]).length;
   const sample = (among: readonly number[]): number =>
     chooseToken(
       logits.map((logit, token) => (among.includes(token) ? logit : -Infinity)),
@@ -36,9 +40,12 @@ function guessOf(logits: Float32Array, mask: Uint32Array | undefined, sampling: 
       position,
     );
   return {
-    sampled: chooseToken(masked, sampling, position),
+    hadMask: mask !== undefined,
+    sampled,
     free: chooseToken(logits, { ...sampling, ...UNTRUNCATED }, position),
-    shortlist: truncates(sampling) ? { ...rankingOf(logits, 0, 24), sample } : undefined,
+    shortlist: truncates(sampling)
+      ? { ...ranking, above, isMasked, isWhole: ranking.tokens.length < 24, sample }
+      : undefined,
   };
 }
 
@@ -54,6 +61,7 @@ describe.each(Object.entries(SCHEMAS))("under the schema %s", (_name, schema) =>
       for (let position = 0, token = 0; position < 24 && token !== END; position++, total++) {
         const logits = new Float32Array(END + 1).map((_, each) => mix(mix(mix(seed) + position) + each) / 2 ** 29);
         const allowed = ORDINARY.filter(([, bytes]) => matcher.after(bytes)).map(([each]) => each);
+        expect(ORDINARY.filter(([, bytes]) => matcher.takes(bytes)).map(([each]) => each)).toEqual(allowed);
         // The second round's model mostly obeys.
         if (seed >= SAMPLINGS.length) for (const each of allowed) logits[each] += 6;
         const choose = (constraint: Constraint, own = logits.slice()) =>
@@ -65,14 +73,14 @@ describe.each(Object.entries(SCHEMAS))("under the schema %s", (_name, schema) =>
         token = await choose(host);
         const mask = guided.mask();
         if (mask && truncates(sampling))
-          expect(allowed.filter((each) => !((mask[each >> 5] >>> each) & 1))).toEqual([]);
+          expect(allowed.filter((each) => !((mask.allowed[each >> 5] >>> each) & 1))).toEqual([]);
         const guessed = guided.confirm(guessOf(logits, mask, sampling, position));
         expect(guessed ?? (await choose(guided))).toBe(token);
         if (guessed !== undefined) confirmed++;
         matcher = matcher.after(tokenizer.bytesOf(token)) ?? matcher;
       }
     }
-    expect(confirmed / total).toBeGreaterThan(0.3);
+    expect(confirmed / total).toBeGreaterThan(0.6);
   });
 });
 

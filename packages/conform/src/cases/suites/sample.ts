@@ -167,9 +167,13 @@ export const sampleCases = [
         (token) => [token, random.below(9) - 4] as const,
       );
       const spans: Partial<Span>[] = [
-        { biases, allowed: maskOf(some(vocabulary >> 1), vocabulary), survey: { count: 20, adjusted: true } },
+        {
+          biases,
+          allowed: maskOf(some(vocabulary >> 1), vocabulary),
+          survey: { count: 20, of: setting === "warm" ? "adjusted" : "masked" },
+        },
         { biases, survey: { count: 80 } },
-        { allowed: maskOf(some(3), vocabulary), survey: { count: 0 } },
+        { allowed: maskOf(some(3), vocabulary), survey: { count: setting === "warm" ? 0 : 5, of: "masked" } },
       ];
       return [
         spans.map((own, sequence) =>

@@ -1,3 +1,4 @@
+import { inSlices, mapping, nextTask } from "@plumbline/vocab/internal";
 import type { WeightReader } from "../../backend/backend.js";
 import { nodesOf } from "../../plan/plan.js";
 import type { GpuRunner } from "../runner.js";
@@ -26,7 +27,13 @@ export async function checkKernels(
     const runs = trials.map((trial) => new TrialRun(trial, runner, nodes));
     for (const run of runs) await run.fetch(weights);
     // A stage's trials are all under way at once, since some browsers take 100 ms over each read-back.
-    const problems = await Promise.all(runs.map((run) => run.run(weights)));
+    const started = await inSlices(mapping(runs, (run) => Promise.allSettled([run.start()])));
+    const problems: (string | undefined)[] = [];
+    for (const [outcome] of await Promise.all(started)) {
+      if (outcome.status === "rejected") throw outcome.reason;
+      await nextTask();
+      problems.push(outcome.value(weights));
+    }
     for (const [index, problem] of problems.entries()) {
       const { kernel } = trials[index].group;
       if (problem && !failures.has(kernel)) failures.set(kernel, problem);

@@ -98,8 +98,8 @@ export class TrialRun {
     this.#rows = rowsOf([trial.span]);
   }
 
-  /** Describes the first value that leaves its bound, if any does. */
-  async run(weights: WeightSample): Promise<string | undefined> {
+  /** Runs on the device. The function that it gives describes the first value that leaves its bound, if any does. */
+  async start(): Promise<(weights: WeightSample) => Problem> {
     const { stage, group, span } = this.trial;
     const state = this.nodes.get(stateName(group.nodes[group.nodes.length - 1]) ?? "") as
       | (State & PlannedNode)
@@ -117,12 +117,14 @@ export class TrialRun {
     const reads = probes.map(({ piece }) => piece);
     const { tokens, surveys, data } = await this.runner.runGroup({ stage, group, span, writes, reads });
 
-    const expected = this.#evaluate(weights);
-    const problems = probes.flatMap(({ judge }, index) => judge(data[index], expected));
-    const sampler = group.nodes.find(yieldsTokens);
-    if (sampler) problems.push(...this.#compare(sampler, expected, (row) => [tokens[row]]));
-    if (sampler && surveys) problems.push(...this.#compareSurveys(sampler, expected, tokens, surveys));
-    return problems.find((problem) => problem !== undefined);
+    return (weights) => {
+      const expected = this.#evaluate(weights);
+      const problems = probes.flatMap(({ judge }, index) => judge(data[index], expected));
+      const sampler = group.nodes.find(yieldsTokens);
+      if (sampler) problems.push(...this.#compare(sampler, expected, (row) => [tokens[row]]));
+      if (sampler && surveys) problems.push(...this.#compareSurveys(sampler, expected, tokens, surveys));
+      return problems.find((problem) => problem !== undefined);
+    };
   }
 
   #has(...ops: string[]): boolean {
@@ -152,7 +154,7 @@ export class TrialRun {
     return [...new Set(routed)].flatMap((expert) => chosen.map((row) => expert * rows + row));
   }
 
-  /** Reads the weight rows that `run` needs. */
+  /** Reads the weight rows that the comparison needs. */
   async fetch(weights: WeightSample): Promise<void> {
     const { group } = this.trial;
     for (const node of group.nodes) {

@@ -94,14 +94,11 @@ export function penaltiesOf(io: Io, index: U32) {
   return { ...counted, ...PENALTIES.read(bitcast("vec4f", io.step.at(quad.add(1)))) };
 }
 
-export type Steering = Readonly<
-  Record<"firstBiasWord" | "biases" | "firstMaskWord" | "listed", U32> & { isAdjusted: Expr<"bool"> }
->;
+export type Steering = Readonly<Record<"firstBiasWord" | "biases" | "firstMaskWord" | "listed" | "of", U32>>;
 
 export function steeringOf(io: Io, index: U32): Steering {
   const quad = io.k.let("steeringQuad", HEADER.read(io.step.at(0)).firstOutput.add(index.mul(OUTPUT_QUADS)).add(4));
-  const { listed, adjusted } = SURVEYING.read(io.step.at(quad.add(1)));
-  return { ...STEERING.read(io.k.let("steering", io.step.at(quad))), listed, isAdjusted: adjusted.gt(0) };
+  return { ...STEERING.read(io.k.let("steering", io.step.at(quad))), ...SURVEYING.read(io.step.at(quad.add(1))) };
 }
 
 export type Tile = Readonly<Record<"firstRow" | "rows" | "spanRows" | "snapshot", U32>>;

@@ -17,7 +17,7 @@ export const CHUNK = 4 * THREADS;
 /** Words that the scan leaves for each chunk: the best draw's key and token, the largest logit, and its mass. */
 const SUMMARY = 4;
 /** Words that a survey's scan leaves in their place. */
-export const SURVEY_WORDS = 6 * THREADS;
+export const SURVEY_WORDS = 7 * THREADS;
 
 /** A draw's ordered key and its token. */
 export type Draw = Expr<"vec2u">;
@@ -78,6 +78,7 @@ export class Sampler {
   readonly scratch: BufferRef<"u32">;
   readonly #start: U32;
   readonly #summaries: number;
+  readonly #listWords: number;
   readonly #steering: Steering | undefined;
   /** Undefined where the op takes no penalties or biases, or the program has no use for their result. */
   readonly #isAdjusted: Expr<"bool"> | undefined;
@@ -96,7 +97,9 @@ export class Sampler {
     this.chunks = ceilDiv(width, CHUNK);
     const isSteered = site.group.nodes[0].op === "sample";
     this.#summaries = Math.max(SUMMARY * this.chunks, isSteered ? SURVEY_WORDS : 0);
-    const words = this.#summaries + (isSteered ? 2 : 1) * width;
+    // A survey lists pairs, of under a third of a large vocabulary, and of all of a tiny one.
+    this.#listWords = width + (isSteered ? SURVEY_WORDS : 0);
+    const words = this.#summaries + this.#listWords + (isSteered ? width : 0);
     this.scratch = io.scratch("u32", access, 4 * words * site.stage.maxRows);
     this.#start = k.let("scratchStart", k.workgroupId.y.mul(words));
     this.#steering = isSteered ? steeringOf(io, k.workgroupId.y) : undefined;
@@ -119,7 +122,7 @@ export class Sampler {
   }
 
   adjusted(token: U32): U32 {
-    return this.listed(token.add(this.logits.length));
+    return this.listed(token.add(this.#listWords));
   }
 
   logitAt(token: U32): F32 {

@@ -1,5 +1,6 @@
 // The survey of `sample`: a row's log-sum-exp, its likeliest tokens in order, and the draw that no mask or filter steers.
 import { type Expr, wgsl } from "@plumbline/ir";
+import { SURVEYED } from "../../backend/survey.js";
 import { ceilDiv } from "../../base/counting.js";
 import { SURVEY } from "../layouts/results.js";
 import type { Io, Launch, Site } from "../site.js";
@@ -15,7 +16,7 @@ const HANDS = THREADS;
 const DEALT = 8;
 const SCAN_THREADS = 64;
 /** The words of a hand's summary. A draw takes two. */
-const HAND = { free: 0, top: 2, peak: 4, mass: 5 } as const;
+const HAND = { free: 0, top: 2, peak: 4, mass: 5, above: 6 } as const;
 
 class Surveyor extends Sampler {
   constructor(io: Io) {
@@ -26,8 +27,16 @@ class Surveyor extends Sampler {
     return this.summary(u32(0), word).add(hand.mul(SURVEY_WORDS / HANDS));
   }
 
-  surveyedAt(token: U32): F32 {
-    return this.k.let("logit", select(this.logits.at(token), this.logitAt(token), this.steering.isAdjusted));
+  unmaskedAt(token: U32): F32 {
+    const isGiven = this.steering.of.eq(SURVEYED.indexOf("given"));
+    return this.k.let("logit", select(this.logitAt(token), this.logits.at(token), isGiven));
+  }
+
+  surveyedAt(token: U32, logit = this.unmaskedAt(token)): F32 {
+    return this.k.let(
+      "logit",
+      select(logit, this.masked(token, logit), this.steering.of.eq(SURVEYED.indexOf("masked"))),
+    );
   }
 
   /** A token's place in the ranking, as a draw: the higher key, and then the lower token. */
@@ -49,15 +58,28 @@ function beats(a: Draw, b: Draw): Expr<"bool"> {
   return a.x.gt(b.x).or(a.x.eq(b.x).and(a.y.lt(b.y)));
 }
 
+/** Undoes `orderedKey`. */
+function bitsOfKey(key: U32): U32 {
+  return select(key.not(), key.and(0x7fffffff), key.ge(0x80000000));
+}
+
+function sampledOf({ k, results, site }: Io): U32 {
+  return k.let("sampled", results.atomicLoad(k.workgroupId.y.add(site.results.tokens)));
+}
+
 function scan(io: Io): void {
   const surveyor = new Surveyor(io);
   const { k, scratch } = surveyor;
   const hand = k.workgroupId.x;
   const [free, top] = [noDraw(k), noDraw(k)];
   const ownPeak = k.var("ownPeak", f32(LOWEST));
+  const ownAbove = k.var("ownAbove", u32(0));
+  const bar = surveyor.unmaskedAt(sampledOf(io));
   surveyor.eachInHand(hand, SCAN_THREADS, (token) => {
     enter(k, free, surveyor.settings, token, surveyor.logitAt(token));
-    const logit = surveyor.surveyedAt(token);
+    const unmasked = surveyor.unmaskedAt(token);
+    ownAbove.addAssign(select(u32(0), u32(1), unmasked.gt(bar)));
+    const logit = surveyor.surveyedAt(token, unmasked);
     top.set(better(top, k.let("entry", vec2u(orderedKey(k, logit), token))));
     ownPeak.set(max(ownPeak, logit));
   });
@@ -66,7 +88,8 @@ function scan(io: Io): void {
   surveyor.eachInHand(hand, SCAN_THREADS, (token) => ownMass.addAssign(exp(surveyor.surveyedAt(token).sub(peak))));
   const mass = reduce(io, "mass", SCAN_THREADS, ownMass as F32, (a, b) => a.add(b));
   const [winner, first] = [free, top].map((own, i) => reduce(io, `best${i}`, SCAN_THREADS, own as Draw, better));
-  const words = [winner.x, winner.y, first.x, first.y, bitcast("u32", peak), bitcast("u32", mass)];
+  const above = reduce(io, "above", SCAN_THREADS, ownAbove as U32, (a, b) => a.add(b));
+  const words = [winner.x, winner.y, first.x, first.y, bitcast("u32", peak), bitcast("u32", mass), above];
   k.if(k.localIndex.eq(0), () => words.forEach((word, i) => void scratch.store(surveyor.word(hand, i), word)));
 }
 
@@ -96,14 +119,17 @@ function listLikeliest(io: Io, surveyor: Surveyor, top: Draw): U32 {
   const threads = 32;
   k.for("index", { from: t.div(threads), below: steering.listed, step: THREADS / threads }, (index) =>
     surveyor.eachInHand(k.let("hand", hands.at(index)), threads, (token) => {
-      k.if(beats(floor, surveyor.entryOf(token)).not(), () =>
-        scratch.store(surveyor.listed(counter.atomicAdd(0, 1)), token),
-      );
+      const entry = surveyor.entryOf(token);
+      k.if(beats(floor, entry).not(), () => {
+        const at = k.let("at", counter.atomicAdd(0, 2));
+        scratch.store(surveyor.listed(at), entry.x);
+        scratch.store(surveyor.listed(at.add(1)), token);
+      });
     }),
   );
   k.barrier();
   k.storageBarrier();
-  return k.let("candidates", counter.atomicLoad(0));
+  return k.let("candidates", counter.atomicLoad(0).div(2));
 }
 
 function gather(io: Io): void {
@@ -119,24 +145,26 @@ function gather(io: Io): void {
   const peak = reduce(io, "peak", THREADS, ownPeak, (a, b) => max(a, b));
   const ownMass = bitcast("f32", own(HAND.mass)).mul(exp(ownPeak.sub(peak)));
   const mass = reduce(io, "mass", THREADS, ownMass, (a, b) => a.add(b));
+  const above = reduce(io, "above", THREADS, own(HAND.above), (a, b) => a.add(b));
   k.if(k.localIndex.eq(0), () => {
-    const sampled = k.let("sampled", io.results.atomicLoad(k.workgroupId.y.add(results.tokens)));
+    publish(u32(SURVEY.above), above);
     publish(u32(SURVEY.free), free.y);
-    publish(u32(SURVEY.freeLogit), bitcast("u32", surveyor.surveyedAt(free.y)));
-    publish(u32(SURVEY.logit), bitcast("u32", surveyor.surveyedAt(sampled)));
+    publish(u32(SURVEY.freeLogit), bitcast("u32", surveyor.unmaskedAt(free.y)));
+    publish(u32(SURVEY.logit), bitcast("u32", surveyor.surveyedAt(sampledOf(io))));
     publish(u32(SURVEY.peak), bitcast("u32", peak));
     publish(u32(SURVEY.mass), bitcast("u32", mass));
   });
 
   const count = listLikeliest(io, surveyor, vec2u(own(HAND.top), own(HAND.top + 1)));
-  const candidate = (index: U32): Draw => surveyor.entryOf(k.let("token", scratch.at(surveyor.listed(index))));
+  const candidate = (index: U32): Draw =>
+    k.let("entry", vec2u(...[0, 1].map((word) => scratch.at(surveyor.listed(index.mul(2).add(word))))));
   surveyor.eachOf("index", count, (index) => {
     const entry = candidate(index);
     const rank = k.var("rank", u32(0));
     k.for("other", { below: count }, (other) => rank.addAssign(select(u32(0), u32(1), beats(candidate(other), entry))));
     k.if(rank.lt(steering.listed), () => {
       publish(rank.mul(2).add(SURVEY.listed), entry.y);
-      publish(rank.mul(2).add(SURVEY.listed + 1), bitcast("u32", surveyor.surveyedAt(entry.y)));
+      publish(rank.mul(2).add(SURVEY.listed + 1), bitsOfKey(entry.x));
     });
   });
 }

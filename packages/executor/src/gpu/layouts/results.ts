@@ -10,9 +10,13 @@ export const SURVEY = {
   logit: 2,
   peak: 3,
   mass: 4,
-  listed: 5,
-  words: 5 + 2 * MOST_LISTED,
+  above: 5,
+  listed: 6,
+  words: 6 + 2 * MOST_LISTED,
 } as const;
+
+/** A token that the mask leaves out has a logit below this. */
+const MASKED = -1e29;
 
 /** The words at which the parts of the results buffer start. It is all that a step reads back unasked. */
 export class ResultsLayout {
@@ -41,14 +45,16 @@ export class ResultsLayout {
       if (!request) return undefined;
       const at = this.surveys + row * SURVEY.words;
       const count = Math.min(request.count, vocabulary);
+      const listed = times(count, (rank) => at + SURVEY.listed + 2 * rank).filter((word) => floats[word + 1] > MASKED);
       return {
         free: words[at + SURVEY.free],
         freeLogit: floats[at + SURVEY.freeLogit],
+        above: words[at + SURVEY.above],
         logit: floats[at + SURVEY.logit],
         // Near 1, WGSL bounds only a logarithm's absolute error, which could make a probability pass 1.
         logSum: floats[at + SURVEY.peak] + Math.log(Math.max(1, floats[at + SURVEY.mass])),
-        tokens: times(count, (rank) => words[at + SURVEY.listed + 2 * rank]),
-        logits: times(count, (rank) => floats[at + SURVEY.listed + 2 * rank + 1]),
+        tokens: listed.map((word) => words[word]),
+        logits: listed.map((word) => floats[word + 1]),
       };
     });
   }

@@ -166,18 +166,22 @@ function logSumBound({ values, errors }: Bounded): [value: number, error: number
 
 /** The survey of a row from which a backend drew `sampled`, in the order of `surveyRow`. */
 export function surveyBound(logits: Bounded, row: Row<unknown>, sampled: number): Bounded {
-  const { count, adjusted: isAdjusted } = row.span.survey as SurveyRequest;
+  const { count, of = "given" } = row.span.survey as SurveyRequest;
   const drawnFrom = adjusted(logits, row);
-  const { values, errors } = isAdjusted ? drawnFrom : logits;
+  const unmasked = of === "given" ? logits : drawnFrom;
+  const { values, errors } = of === "masked" ? steered(logits, row) : unmasked;
   const doubt = highestOf(errors);
   const free = sampleBound(drawnFrom, { ...row.span.sampling, topK: 0, topP: 1, minP: 0 }, row.position);
   const floor = values.toSorted().at(-Math.min(count + 1, values.length)) as number;
   const order = tokensFrom(floor, values).sort((a, b) => values[b] - values[a] || a - b);
-  const listed = order.slice(0, count);
+  const listed = order.slice(0, count).filter((token) => values[token] > -Infinity);
+  const above = (margin: number): number =>
+    unmasked.values.reduce((sum, logit) => sum + Number(logit > values[sampled] + margin), 0);
   const isApart = (rank: number): boolean => !(values[order[rank - 1]] - values[order[rank]] <= 2 * doubt);
   const entries = [
     [free.values[0], free.errors[0]],
-    [values[free.values[0]], errors[free.values[0]] + free.errors[0]],
+    [unmasked.values[free.values[0]], errors[free.values[0]] + free.errors[0]],
+    [above(0), doubt && above(-2 * doubt) - above(2 * doubt)],
     [values[sampled], errors[sampled]],
     logSumBound({ values, errors }),
     ...listed.map((token, rank) => [token, doubt === 0 || (isApart(rank) && isApart(rank + 1)) ? 0 : Infinity]),

@@ -110,6 +110,10 @@ export class Quoted implements Thread {
     return this.quoting.python ? undefined : this.cursor.room;
   }
 
+  sureRoom(): number {
+    return this.quoting.python ? 0 : this.cursor.sureRoom;
+  }
+
   detour(): number | undefined {
     return this.hasBareQuote ? 1 : undefined;
   }

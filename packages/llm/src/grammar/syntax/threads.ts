@@ -9,6 +9,8 @@ export interface Thread {
   expects?(): string | undefined;
   /** Inside a JSON string that takes any text, at least as many characters as there is room for. */
   room?(): number | undefined;
+  /** Inside such a string, a number of characters that it surely takes if none needs an escape. */
+  sureRoom?(): number;
   /** Above 0 if it reads an unusual spelling. A model may take such a way, but is not led into it. */
   detour?(): number | undefined;
   /** Whether it is in a number that is invalid as it stands, and that no plain spelling starts with. */

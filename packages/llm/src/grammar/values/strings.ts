@@ -121,6 +121,15 @@ export class StringCursor {
     return words.reduce((room, { value }) => Math.max(room, value.length - text.length), most);
   }
 
+  /** How many ASCII characters can follow, whichever they are. */
+  get sureRoom(): number {
+    const rooms = this.tracks.map(({ shape: { automaton, lengths, checks }, state, count, except }) => {
+      const isFree = automaton.starts[1] >= 0x80 && follow(automaton, state, 0) === state && automaton.final[state] > 0;
+      return isFree && checks.length + except.length === 0 && lengths.least <= lengths.most ? lengths.most - count : 0;
+    });
+    return rooms.reduce((a, b) => Math.max(a, b), 0);
+  }
+
   /** Keeps to the strings that the schema spells out. */
   listedOnly(): StringCursor | undefined {
     return StringCursor.#of(this.text, this.words, []);

@@ -1,0 +1,33 @@
+import { expect, onTestFinished, test } from "vitest";
+import { describeGpu } from "../../../test/support/gpu.js";
+import { times } from "../src/base/counting.js";
+import { Compiler } from "../src/gpu/compiler.js";
+import { WebGpuDevice } from "../src/gpu/webgpu.js";
+import { type GpuContext, probeGpu } from "../src/webgpu/context.js";
+
+const open = async (): Promise<GpuContext> => (await probeGpu({ acceptSoftware: true })).context as GpuContext;
+const shader = (size: number): string => `@compute @workgroup_size(${size}) fn main() {}`;
+
+describeGpu("compiling with other devices' help", () => {
+  test("gives pipelines of the real device, each once, and blames a bad shader alone", async () => {
+    const context = await open();
+    onTestFinished(() => context.device.destroy());
+    const siblings = [await open(), await open()].map(({ device }) => device);
+    const destroyed = Promise.all(siblings.map(({ lost }) => lost));
+    const device = new WebGpuDevice(context);
+    // The real device's first shaders are slow, so that the siblings take the rest.
+    const guard: WebGpuDevice["guard"] = (work) => device.guard(work).finally(() => destroyed);
+    const compiler = new Compiler({ ...context, sibling: async () => siblings.pop() }, guard, 0);
+
+    const pipelines = times(20, (index) => compiler.compile("good", shader(1 + index)));
+    expect(compiler.compile("again", shader(1))).toBe(pipelines[0]);
+    await expect(compiler.compile("bad", "fn")).rejects.toMatchObject({ fault: "validation" });
+    const bound = (await Promise.all(pipelines)).map((pipeline) => device.bind(pipeline, []));
+    await device.guard(() =>
+      device.run(
+        bound.map((each) => ({ bound: each, workgroups: [1, 1, 1] })),
+        [],
+      ),
+    );
+  });
+});
