@@ -19,7 +19,16 @@ const ON_ANY_MATRICES = ["linear.odd", "linear.split", "fusion.products:numerics
 /** What each device runs unless the run is thorough: all shapes on one, and on the rest those whose kernels differ. */
 const FILTERS: Record<Device, string[]> = {
   portable: [],
-  large: ["linear.edges", "linear.tall", "linear.normed", "fusion", "paged_attention.heads"],
+  large: [
+    "linear.formats:format=q3_k",
+    "linear.formats:format=q4_k",
+    "experts.gated:numerics=fast",
+    "linear.edges",
+    "linear.tall",
+    "linear.normed",
+    "fusion",
+    "paged_attention.heads",
+  ],
   compact: [
     "fusion",
     "rms_norm",

@@ -72,7 +72,7 @@ export const fusionCases = [
   }),
   // A gate and an up share a tile, whose shape depends on their size.
   ...cases("fusion.gated_tiles", {
-    shapes: { size: ["45x256", "403x256"], numerics: ["fast"], limit: [4096] },
+    shapes: { size: ["45x256", "64x32", "403x256"], numerics: ["fast"], limit: [4096] },
     inputs: { rows: [33] },
     build({ size }, scene) {
       const [width, columns] = size.split("x").map(Number);

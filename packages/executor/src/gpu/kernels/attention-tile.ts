@@ -8,8 +8,8 @@ import type { Capabilities } from "../device.js";
 import { Strided } from "../layouts/strided.js";
 import type { GpuKernel, Io } from "../site.js";
 import { QUERY_TILE } from "../step-data.js";
-import { inputRun, storeQuad } from "./activations.js";
-import { addDot, LOWEST, lanesOf, maxOf, type Quad, sumOf, type U32 } from "./arithmetic.js";
+import { type Floats, inputRun, storeQuad } from "./activations.js";
+import { addDot, ifBelow, LOWEST, lanesOf, maxOf, type Quad, sumOf, type U32 } from "./arithmetic.js";
 import { queryTile, type TokenRow, tokenRow, windowStart } from "./batch.js";
 import { HeadCache } from "./cache.js";
 import { foldOver, rolled } from "./loops.js";
@@ -19,10 +19,11 @@ const { exp, f32, fma, max, min, select, vec4f, vec4u } = wgsl;
 
 /** Teams in a workgroup. Each has four queries. */
 const TEAMS = QUERY_TILE / 4;
+const FEWEST_LANES = 16;
 
 /** Threads in a team. They divide the keys to score them, then the head's quads to sum values. */
 function lanesFor({ headDim }: NodeOf<"paged_attention">, { workgroupBytes, compact }: Capabilities): number {
-  return headDim >= 128 && workgroupBytes >= 32_768 && !compact ? 32 : 16;
+  return headDim >= 128 && workgroupBytes >= 32_768 && !compact ? 32 : FEWEST_LANES;
 }
 
 /** What a tile's `rows` queries see between them, and which of this thread's four, at `inTile`, see a key. */
@@ -54,6 +55,24 @@ function maskOf(
   return { oldest, lastKey, positions, sees };
 }
 
+/** Reads a quad of each of a team's queries. Short ones wait in workgroup memory; longer would crowd out other workgroups. */
+function queryReader(io: Io, queries: readonly Floats[], team: U32, lane: U32): (quad: U32) => Quad[] {
+  const { k } = io;
+  const { workgroupBytes, compact } = io.site.capabilities;
+  const [{ quads }] = queries;
+  if (quads > FEWEST_LANES || workgroupBytes < 32_768 || compact)
+    return (quad) => queries.map((own) => k.let("q", own.quad(quad)));
+  const byQuery = new Strided({ team: TEAMS, query: 4, quad: quads });
+  // Each team starts an element later, in other banks.
+  const staged = k.workgroup("queries", "vec4f", byQuery.end + TEAMS);
+  const indexOf = (query: number, quad: U32): U32 => byQuery.index({ team, query, quad }, team);
+  ifBelow(k, lane, quads, FEWEST_LANES, () => {
+    for (const [query, own] of queries.entries()) staged.store(indexOf(query, lane), own.quad(lane));
+  });
+  k.barrier();
+  return (quad) => times(4, (query) => k.let("q", staged.at(indexOf(query, quad.mod(quads)))));
+}
+
 /** Online softmax for a tile of one head's queries. Vectors run across a thread's four queries. */
 function attend(io: Io, node: NodeOf<"paged_attention"> & PlannedNode, lanes: number): void {
   const { k } = io;
@@ -74,6 +93,7 @@ function attend(io: Io, node: NodeOf<"paged_attention"> & PlannedNode, lanes: nu
   const loadable = (key: U32): U32 => withinKeys(key, oldest, lastKey);
   const runs = lanesOf(inTile).map((offset) => k.let("run", firstRow.add(offset).mul(node.heads).add(head)));
   const queries = runs.map((run) => inputRun(io, node.inputs[0], run, node.headDim));
+  const queriesAt = queryReader(io, queries, team, lane);
   const ownQuads = times(ceilDiv(valueQuads, lanes), (i) => k.let("ownQuad", lane.add(i * lanes)));
 
   const exchange = k.workgroup("exchange", "vec4f", TEAMS * lanes);
@@ -97,7 +117,7 @@ function attend(io: Io, node: NodeOf<"paged_attention"> & PlannedNode, lanes: nu
       const quads = times(unrolled, (i) => first.add(i));
       const loaded = quads.map((quad) => entries.map((entry) => cache.load(entry, quad)));
       for (const [place, quad] of quads.entries()) {
-        const q = queries.map((query) => k.let("q", query.quad(quad)));
+        const q = queriesAt(quad);
         for (const [j, load] of loaded[place].entries()) {
           const key = k.let("keyQuad", load);
           for (const [i, score] of dots[j].entries()) score.set(addDot(score, q[i], key));
@@ -123,6 +143,11 @@ function attend(io: Io, node: NodeOf<"paged_attention"> & PlannedNode, lanes: nu
 
     const keysUnrolled = compact ? 1 : 16;
     k.for("first", { below: min(lastKey.add(1).sub(chunk), chunkKeys), step: keysUnrolled }, (first) => {
+      // The remainder changes nothing, but shows the compiler that no index needs a clamp.
+      const inChunk = first
+        .div(keysUnrolled)
+        .mod(chunkKeys / keysUnrolled)
+        .mul(keysUnrolled);
       const page = cache.pageStart(oldest ? loadable(chunk.add(first)) : chunk.add(first));
       const loaded = times(keysUnrolled, (i) => {
         const position = k.let("position", loadable(chunk.add(first.add(i))));
@@ -130,7 +155,7 @@ function attend(io: Io, node: NodeOf<"paged_attention"> & PlannedNode, lanes: nu
         return ownQuads.map((quad) => cache.load(entry, min(quad, valueQuads - 1)));
       });
       for (const [place, loads] of loaded.entries()) {
-        const weight = k.let("weight", weights.at(weightIndex(first.add(place))));
+        const weight = k.let("weight", weights.at(weightIndex(inChunk.add(place))));
         for (const [j, load] of loads.entries()) {
           const value = k.let("value", load);
           for (const [i, row] of sums.entries()) row[j].set(fma(value, weight.at(i), row[j]));
