@@ -80,6 +80,32 @@ test("steps shrink when the device slows, and grow again", () => {
   expect(pace.mostRows).toBeGreaterThanOrEqual(512);
 });
 
+test("a light segment of a split model does not raise the limit for a heavy one", () => {
+  const heavy = plan.stages[0];
+  const light = { ...heavy, groups: heavy.groups.filter(({ nodes }) => nodes[0].op !== "linear:down") };
+  let now = 0;
+  const pace = new Pace({ ...plan, stages: [heavy, light] }, PORTABLE, () => now);
+  for (const [stage, ms] of [
+    [heavy, 2048],
+    [light, 0.01],
+  ] as const) {
+    const { done } = pace.begin([stage], { tokens: 512, outputs: 0 });
+    now += ms;
+    done();
+  }
+  expect(pace.mostRows).toBe(96);
+});
+
+test("a slow device takes an encoder's texts one at a time, and each whole", async () => {
+  const nodes = microModel.graph.nodes.map((node) =>
+    node.op === "paged_attention" ? { ...node, mask: "bidirectional" as const } : node,
+  );
+  const model = { ...microModel, graph: { ...microModel.graph, nodes } };
+  const { engine, gpu } = await rig({ model, gpu: { mostRows: 8 } });
+  await Promise.all([10, 3, 4, 5].map((length) => engine.evaluate(randomTokens(length), { lastOnly: true }).next()));
+  expect(gpu.steps.map(({ spans }) => spans.map(({ tokens }) => tokens.length))).toEqual([[10], [3, 4], [5]]);
+});
+
 test("time in the queue does not count", () => {
   const { begin, wait, pace } = device(() => 0);
   for (const { done } of [begin(512), begin(512), begin(512)]) {

@@ -102,7 +102,8 @@ export class Batcher {
     let isShortOfRoom = false;
     for (const job of this.#shortPromptsFirst(jobs, (end - batch.rows) / 2)) {
       if (this.#prefilling || isFull() || batch.rows >= end) break;
-      if (this.#isEncoder && job.tokens.length > tokens - batch.rows) break;
+      if (this.#isEncoder && batch.rows + job.tokens.length > (batch.rows > 0 ? Math.min(tokens, mostRows) : tokens))
+        break;
       // A job that fits passes one that does not. That one loses nothing, since it preempts those behind it.
       const mayFit = this.#isWaiting(job) && (!isShortOfRoom || this.#sequences.hasRoom(job));
       if (mayFit && !this.#admit(job)) isShortOfRoom = true;

@@ -38,6 +38,8 @@ export interface Paced {
  */
 export class Pace {
   readonly #workPerRow: ReadonlyMap<Stage, number>;
+  /** For each token row, in the heaviest of the plan's segments. */
+  readonly #mostWork: number;
   #rate: number;
   #mostRows = Number.POSITIVE_INFINITY;
   #lastDone = Number.NEGATIVE_INFINITY;
@@ -50,8 +52,8 @@ export class Pace {
   ) {
     this.#workPerRow = new Map(stages.map((stage) => [stage, workPerRow(stage)]));
     this.#rate = FIRST_RATE[compact ? "software" : "hardware"];
-    const body = Math.max(0, ...stages.filter(({ rows }) => rows === "tokens").map(workPerRow));
-    if (compact) this.#mostRows = rowsWithin(body / this.#rate);
+    this.#mostWork = Math.max(0, ...stages.filter(({ rows }) => rows === "tokens").map(workPerRow));
+    if (compact) this.#mostRows = rowsWithin(this.#mostWork / this.#rate);
   }
 
   /** How many token rows a step should have at most. */
@@ -83,8 +85,10 @@ export class Pace {
     this.#wasSlow = isSlow;
     if (!isBelieved) return;
     this.#rate = work / ms;
+    // The limit is for every segment, so a light one is judged by the heaviest.
+    const msPerRow = Math.max(ms / rows, this.#mostWork / this.#rate);
     // A small step's fixed costs make its rows seem dear, so a quick step never lowers the limit.
-    this.#mostRows = Math.max(rowsWithin(ms / rows), isSlow ? 0 : this.#mostRows);
+    this.#mostRows = Math.max(rowsWithin(msPerRow), isSlow ? 0 : this.#mostRows);
   }
 }
 

@@ -24,6 +24,10 @@ export class CompositeRunner<Device extends string> implements Runner {
     return Object.values<Runner>(this.runners).find(({ fewRows }) => fewRows)?.fewRows;
   }
 
+  mostRows(): number {
+    return Math.min(...Object.values<Runner>(this.runners).map((runner) => runner.mostRows?.() ?? Infinity));
+  }
+
   step(step: Step): Promise<StepResult> {
     const copy = structuredClone(step);
     const result = Promise.allSettled([this.#previous]).then(() => this.#run(copy));
