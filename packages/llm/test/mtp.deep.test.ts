@@ -22,17 +22,22 @@ const drafted = vi.hoisted(() => [] as { from: number; index: number; logits: Fl
 
 vi.mock("../../executor/src/engine/mtp.js", async (original) => {
   const real = await original<typeof Mtp>();
-  const draftWithHead: typeof real.draftWithHead = (requests, all, run) =>
-    real.draftWithHead(requests, all, async (step, sequences) => {
-      const result = await run({ ...step, read: [...step.read, "mtp.logits"] }, sequences);
-      const logits = result?.values["mtp.logits"] ?? new Float32Array();
-      const width = logits.length / sequences.length;
-      for (const [row, { fed }] of sequences.entries()) {
-        const own = logits.slice(row * width, (row + 1) * width);
-        drafted.push({ from: fed, index: step.spans[row].position - fed, logits: own });
-      }
-      return result;
-    });
+  const draftWithHead: typeof real.draftWithHead = (requests, all, run, isChained) =>
+    real.draftWithHead(
+      requests,
+      all,
+      async (step, sequences) => {
+        const result = await run({ ...step, read: [...step.read, "mtp.logits"] }, sequences);
+        const logits = result?.values["mtp.logits"] ?? new Float32Array();
+        const width = logits.length / sequences.length;
+        for (const [row, { fed }] of sequences.entries()) {
+          const own = logits.slice(row * width, (row + 1) * width);
+          drafted.push({ from: fed, index: step.spans[row].position - fed, logits: own });
+        }
+        return result;
+      },
+      isChained,
+    );
   return { draftWithHead };
 });
 

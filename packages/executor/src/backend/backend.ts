@@ -122,7 +122,10 @@ export interface StepResult {
   readonly surveys?: readonly (Survey | undefined)[];
 }
 
-/** What a runner offers if its logits are far from the host, so that a step seldom has to wait for them. */
+/**
+ * What a runner offers if its logits are far from the host, so that a step seldom has to wait for them. Such a runner
+ * also leaves the buffer of a `receive` node as it is, in a step that does not supply its rows.
+ */
 export interface Remote {
   /**
    * Starts a step as far as its output rows. The function that it returns runs the rest, and takes the same spans, with

@@ -179,7 +179,7 @@ export class Speculator {
       );
       // The step that comes now will bring the hidden states.
       if (ready.length === 0) return;
-      const drafts = draftWithHead(ready, this.sequences, this.run).then(timed);
+      const drafts = draftWithHead(ready, this.sequences, this.run, this.runner.remote !== undefined).then(timed);
       for (const { job, sequence } of ready) job.propose(drafts.then((all) => all.get(sequence) ?? []));
       return;
     }
