@@ -6,11 +6,12 @@ import { fileURLToPath } from "node:url";
 
 const PACKAGES = {
   cpu: "@node-llama-cpp/linux-x64",
+  widest: "@node-llama-cpp/linux-x64",
   cuda: "@node-llama-cpp/linux-x64-cuda",
   vulkan: "@node-llama-cpp/linux-x64-vulkan",
 };
 
-/** The folder of a peer that is ready to run, built there if need be. Its CPU code is held to AVX2. */
+/** The folder of a peer that is ready to run, built there if need be. Unless it is `widest`, its CPU code is held to AVX2. */
 export function installPeer(backend, parent) {
   const cwd = join(parent, `llama-${backend}`);
   if (existsSync(join(cwd, "llama-peer"))) return cwd;
@@ -18,7 +19,8 @@ export function installPeer(backend, parent) {
   const run = (command, ...args) => execFileSync(command, args, { cwd, encoding: "utf8" }).trim();
   run("tar", "xzf", run("npm", "pack", "-s", PACKAGES[backend]), "--strip-components=3", "--wildcards", "*.so");
   const files = readdirSync(cwd);
-  for (const file of files) if (/^libggml-cpu-(?!haswell)/.test(file)) rmSync(join(cwd, file));
+  const unwanted = backend === "widest" ? [] : files.filter((file) => /^libggml-cpu-(?!haswell)/.test(file));
+  for (const file of unwanted) rmSync(join(cwd, file));
   const libraries = files.filter((file) => /^lib(llama|ggml)\..+\.so$/.test(file)).map((file) => `./${file}`);
   const linking = ["-Wl,-rpath,$ORIGIN", "-Wl,-rpath-link,.", "-Wl,--disable-new-dtags"];
   run(

@@ -9,10 +9,14 @@ import { installPackages, installPeer, memoryBandwidth, timePeer } from "./peer.
 import { STEERINGS } from "./steerings.mjs";
 import { syntheticModel } from "./synthetic.mjs";
 
-const USAGE = `usage: npm run bench -- cpu|gpu [SHAPE:TYPE…] [--threads N] [--rounds N] [--peer cuda|vulkan|FOLDER]
+const USAGE = `usage: npm run bench -- cpu|gpu [SHAPE:TYPE…] [--threads N] [--rounds N] [--peer cuda|vulkan|widest|FOLDER]
        [--mode native|variants|sampling|browser|first-token|embed]`;
 const SUITES = {
-  cpu: { models: ["qwen3-0.6b:q4_0", "qwen3-0.6b:q4_k", "qwen3-0.6b:q8_0"], prompt: 128, generate: 32 },
+  cpu: {
+    models: [...["q4_0", "q4_k", "q8_0", "iq3_s", "iq2_xs"].map((type) => `qwen3-0.6b:${type}`), "qwen3-moe-8l:q4_0"],
+    prompt: 128,
+    generate: 32,
+  },
   gpu: {
     models: [
       "llama-3.2-1b:q4_0",
@@ -90,7 +94,7 @@ function printHeader(...cells) {
 
 function peerFolder() {
   const { peer = backend === "gpu" ? "cuda" : "cpu" } = flags;
-  return ["cpu", "cuda", "vulkan"].includes(peer) ? installPeer(peer, folder) : peer;
+  return ["cpu", "widest", "cuda", "vulkan"].includes(peer) ? installPeer(peer, folder) : peer;
 }
 
 /** The two take turns, so that both meet the same noise. */

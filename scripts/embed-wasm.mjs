@@ -20,10 +20,19 @@ if (!output) {
   process.exit(2);
 }
 
+const UNROLLED = /^( *)\/\* @unroll \*\/ for \(let (\w+) = 0; \2 < (\d+); \2\+\+\) (\{\n.*?^\1\})/gms;
+
+/** Neither compiler unrolls a loop, and an inlined function can update only one variable. A marked loop has no `break` or `continue`. */
+function unroll(source) {
+  return source.replace(UNROLLED, (_, _indent, counter, count, body) =>
+    Array.from({ length: count }, (_, index) => `{ const ${counter} = ${index}; ${unroll(body)} }`).join("\n"),
+  );
+}
+
 /** TypeScript allows no decorator on a function, so sources put `@inline` in a comment there, which Biome can parse. */
 function readSource(name, folder) {
   const path = resolve(folder, name);
-  return existsSync(path) ? readFileSync(path, "utf8").replaceAll("/* @inline */", "@inline") : null;
+  return existsSync(path) ? unroll(readFileSync(path, "utf8")).replaceAll("/* @inline */", "@inline") : null;
 }
 
 async function compile() {
@@ -40,6 +49,8 @@ async function compile() {
     },
   });
   if (error) process.exit(1);
+  const { hoistConstants } = await import("./embed-constants.mjs");
+  binary = hoistConstants(binary);
 
   // Without asc's glue code, a `bool` is the number 0 or 1.
   const signatures = [...declarations.matchAll(/^ *export function (.*)$/gm)].map(
@@ -78,7 +89,9 @@ for (const file of sources) {
     sources.add(join(dirname(file), `${name}.ts`));
   }
 }
-const tools = [import.meta.url, import.meta.resolve("assemblyscript/package.json")].map((url) => fileURLToPath(url));
+const tools = ["./embed-wasm.mjs", "./embed-constants.mjs", "assemblyscript/package.json"].map((name) =>
+  fileURLToPath(import.meta.resolve(name)),
+);
 const texts = [...tools, ...sources].map((path) => readFileSync(path, "utf8"));
 const cached = join(
   CACHE,

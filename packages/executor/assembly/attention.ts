@@ -3,6 +3,7 @@
 // score and the sum of the weights.
 import { keysAsValues, LINE, widenHead, widenKeys } from "./cache";
 import { scaleValues } from "./elementwise";
+import { expandFloats } from "./expand";
 import { F32, FiniteF16, Format } from "./floats";
 import { clear, exp, laneMax, laneSum, madd } from "./simd";
 import { addStrip1, addStrip2, addStrip4 } from "./strips";
@@ -31,7 +32,7 @@ export function addBlock<E>(
   const lineBytes = LINE * bytes;
   for (; rows >= 4; rows -= 4, to += 4 * toStride, x += 4 * xStride) {
     for (let column: usize = 0; column < LINE; column += 8) {
-      addStrip4<E>(to + 4 * column, toStride, x, xStride, block + column * bytes, lineBytes, depth);
+      addStrip4<E>(to + 4 * column, toStride, x, xStride, 4, block + column * bytes, lineBytes, depth);
     }
   }
   if (rows >= 2) {
@@ -41,6 +42,27 @@ export function addBlock<E>(
   }
   if (rows % 2 === 1)
     addStrip1<E>(to + (rows - 1) * toStride, x + (rows - 1) * xStride, block, lineBytes, 8 * bytes, depth);
+}
+
+/** From this many rows on, it pays to convert a block of 16-bit floats once, and not in every strip. */
+const SHARING_ROWS: usize = 8;
+
+/** As `addBlock`, with the same bits. `spare` has room for the block in f32. */
+/* @inline */ function addShared<E>(
+  to: usize,
+  toStride: usize,
+  x: usize,
+  xStride: usize,
+  rows: usize,
+  block: usize,
+  depth: usize,
+  spare: usize,
+): void {
+  if (changetype<E>(0).bytes === 4 || rows < SHARING_ROWS) addBlock<E>(to, toStride, x, xStride, rows, block, depth);
+  else {
+    expandFloats<E>(spare, block, (depth * LINE) / 8);
+    addBlock<F32>(to, toStride, x, xStride, rows, spare, depth);
+  }
 }
 
 /* @inline */ function scalarExp(x: f32): f32 {
@@ -204,7 +226,7 @@ function hideUnselected(scores: usize, bits: u32): void {
     const values = (latent ? spare + lineBytes : keys) + headDim * lineBytes;
     if (latent) keysAsValues(values, keys + (headDim - valueDim) * lineBytes, valueDim);
     clear(scores, queries * SCORES_BYTES);
-    addBlock<E>(scores, SCORES_BYTES, scaled, 4 * headDim, queries, keys, headDim);
+    addShared<E>(scores, SCORES_BYTES, scaled, 4 * headDim, queries, keys, headDim, spare);
     if (softcap > 0) cap(scores, queries * SCORES_BYTES, softcap, element.gain);
     for (let query: usize = 0; query < queries; query++) {
       const own = <i32>(position + query / group - key);
@@ -216,7 +238,16 @@ function hideUnselected(scores: usize, bits: u32): void {
     }
     for (let dimension: usize = 0; dimension < valueDim; dimension += LINE) {
       const lines = values + dimension * lineBytes;
-      addBlock<E>(states + 4 * dimension, stride, scores, SCORES_BYTES, queries, lines, min(endKey - key, LINE));
+      addShared<E>(
+        states + 4 * dimension,
+        stride,
+        scores,
+        SCORES_BYTES,
+        queries,
+        lines,
+        min(endKey - key, LINE),
+        spare,
+      );
     }
   }
   for (let state = states; state < states + queries * stride; state += stride) {

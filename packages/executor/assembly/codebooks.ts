@@ -2,20 +2,23 @@
 // for a table of those levels, which the usual kernels multiply while it is still in the processor's cache.
 // Decoding has a kernel that does both at once. `C` is the layout with the codebook, and `T` the one with the table.
 import { expandBlocks } from "./expand";
-import { activationRowBytes, addDot, addRun, isNarrow, runValues, startingSums, summaryWord } from "./int8-dot";
-import { multiplyBlocks, multiplyInt8, TOTALS_BYTES } from "./matmul";
+import { activationRowBytes, addDot, floatsOf, Narrow, startingSums, summaryWord } from "./int8-dot";
+import { multiplyByPanel, multiplyInt8 } from "./int8-matmul";
+import { unpackPanel } from "./int8-panel";
+import { addRunToRow, OneRow, TwoRows } from "./int8-row";
+import { multiplyBlocks, storeTotals, TOTALS_BYTES } from "./matmul";
 import { NARROW_BYTES } from "./quantize";
 import { BLOCK_VALUES, scaleOf, superScaleOf } from "./records";
-import { copy, pick, storeEight, TILE_BYTES, TILE_ROWS } from "./simd";
+import { after, pick, storeEight, TILE_BYTES, TILE_ROWS } from "./simd";
 
 /** The addresses of one vector of each of a tile's rows, in 16 bits each. */
 const ADDRESS_BYTES: usize = 2 * TILE_ROWS;
 /** Room for those of a record of 256 values. */
 const STAGE_BYTES: usize = 64 * ADDRESS_BYTES;
 
-// After its totals, decoding keeps a record's scales, and has room for stores that only order its work.
-const SUPER_SCALES_AT: usize = TILE_BYTES;
-const SINK_AT: usize = 2 * TILE_BYTES;
+/** After two rows' totals, decoding keeps a record's scales. */
+const SUPER_SCALES_AT: usize = 2 * TILE_BYTES;
+const SINK_AT: usize = 3 * TILE_BYTES;
 
 /* @inline */ function shifted(items: v128, left: i32): v128 {
   return left === 0 ? items : left > 0 ? i16x8.shl(items, left) : i16x8.shr_u(items, -left);
@@ -122,112 +125,110 @@ function lookUpTile<C>(stage: usize, from: usize, columns: usize): usize {
   return stage + STAGE_BYTES;
 }
 
-/** Adds the products of values 8·eight to 8·eight + 7 of a block, for four rows. `x0` and `x1` are their activations. */
-/* @inline */ function addEight<C, T>(
-  sums: v128,
-  staged: usize,
-  signs: v128,
-  x0: v128,
-  x1: v128,
-  eight: i32,
-  half: i32,
-): v128 {
-  const layout = changetype<C>(0);
-  const table = changetype<T>(0);
-  const levels = table.raisedTable;
-  let first: v128;
-  let last: v128;
+/** What the two quads of values 8·eight to 8·eight + 7 share, where they are one vector. */
+/* @inline */ function eightCodes<C>(layout: C, staged: usize, signs: v128, eight: i32, half: i32): v128 {
+  if (layout.vectorSize === 4) return signs;
+  const codes = gather(staged, eight, half);
+  // These have under four magnitudes, so both signs fit between a byte's two codes. Each code takes its own by table.
+  return layout.highWords === 0 ? codes : v128.or(codes, v128.and(shifted(signs, 2 - 2 * eight), i8x16.splat(12)));
+}
+
+/** The raised levels of a quad, for four rows. */
+/* @inline */ function quadLevels<C>(layout: C, levels: v128, staged: usize, codes: v128, quad: i32, half: i32): v128 {
   if (layout.vectorSize === 4) {
-    const top = i8x16.splat(8);
-    first = pick(levels, v128.or(gather(staged, 2 * eight, half), v128.and(shifted(signs, 3 - 2 * eight), top)));
-    last = pick(levels, v128.or(gather(staged, 2 * eight + 1, half), v128.and(shifted(signs, 2 - 2 * eight), top)));
-  } else if (layout.highWords === 0) {
-    const codes = gather(staged, eight, half);
-    first = pick(levels, v128.and(codes, i8x16.splat(15)));
-    last = pick(levels, v128.and(i32x4.shr_u(codes, 4), i8x16.splat(15)));
-  } else {
-    // These have under four magnitudes, so both signs fit between a byte's two codes. Each code takes its own by table.
-    const codes = v128.or(gather(staged, eight, half), v128.and(shifted(signs, 2 - 2 * eight), i8x16.splat(12)));
-    const signsAbove = i8x16.swizzle(levels, i8x16(0, 1, 2, 3, 8, 9, 10, 11, 0, 1, 2, 3, 8, 9, 10, 11));
-    const signsBelow = i8x16.swizzle(levels, i8x16(0, 0, 8, 8, 1, 1, 9, 9, 2, 2, 10, 10, 3, 3, 11, 11));
-    first = pick(signsAbove, v128.and(codes, i8x16.splat(15)));
-    last = pick(signsBelow, v128.and(i32x4.shr_u(codes, 2), i8x16.splat(15)));
+    return pick(levels, v128.or(gather(staged, quad, half), v128.and(shifted(codes, 3 - quad), i8x16.splat(8))));
   }
-  sums = addDot<T>(table, sums, x0, first);
-  return addDot<T>(table, sums, x1, last);
+  const isLate = (quad & 1) === 1;
+  const nibbles = v128.and(isLate ? i32x4.shr_u(codes, layout.highWords === 0 ? 4 : 2) : codes, i8x16.splat(15));
+  if (layout.highWords === 0) return pick(levels, nibbles);
+  const signsAbove = i8x16(0, 1, 2, 3, 8, 9, 10, 11, 0, 1, 2, 3, 8, 9, 10, 11);
+  const signsBelow = i8x16(0, 0, 8, 8, 1, 1, 9, 9, 2, 2, 10, 10, 3, 3, 11, 11);
+  return pick(i8x16.swizzle(levels, isLate ? signsBelow : signsAbove), nibbles);
 }
 
-/** Nothing reads these stores. Without them V8 puts all of a block's loads first, and spills what it loaded. */
-/* @inline */ function keepOrder(to: usize, first: v128, last: v128): void {
-  v128.store(to, first, SINK_AT);
-  v128.store(to, last, SINK_AT + 16);
-}
-
-/** Adds a run's share to the totals at `to`, with just the roundings of the table's own kernels. */
-/* @inline */ function addToTotals<T>(
-  to: usize,
-  sums0: v128,
-  sums1: v128,
-  record: usize,
-  column: usize,
-  run: i32,
-  xScale: v128,
-): void {
-  const table = changetype<T>(0);
-  const none = f32x4.splat(0);
-  const scale0 = scaleOf<T>(table, record, column, run, 0, v128.load(to, SUPER_SCALES_AT));
-  const scale1 = scaleOf<T>(table, record, column, run, 1, v128.load(to, SUPER_SCALES_AT + 16));
-  const first = addRun<T>(table, v128.load(to), sums0, f32x4.mul(scale0, xScale), none, none);
-  storeEight(to, first, addRun<T>(table, v128.load(to, 16), sums1, f32x4.mul(scale1, xScale), none, none));
-}
-
-/* @inline */ function addBlock<C, T>(
+/** As that of int8-row.ts, and with just the roundings of the table's own kernels. */
+/* @inline */ function addBlock<C, T, R>(
   to: usize,
   record: usize,
   column: usize,
   block: usize,
   staged: usize,
-  x: usize,
+  a: usize,
+  b: usize,
 ): void {
+  const layout = changetype<C>(0);
   const table = changetype<T>(0);
-  const signs0 = signsOf<C>(changetype<C>(0), block, 0);
-  const signs1 = signsOf<C>(changetype<C>(0), block, 1);
-  let sums0 = startingSums<T>(table, x + BLOCK_VALUES + summaryWord<T>(table, 0));
-  let sums1 = sums0;
-  let x0 = v128.load32_splat(x);
-  let x1 = v128.load32_splat(x, 4);
-  sums0 = addEight<C, T>(sums0, staged, signs0, x0, x1, 0, 0);
-  sums1 = addEight<C, T>(sums1, staged, signs1, x0, x1, 0, 1);
-  keepOrder(to, sums0, sums1);
-  x0 = v128.load32_splat(x, 8);
-  x1 = v128.load32_splat(x, 12);
-  sums0 = addEight<C, T>(sums0, staged, signs0, x0, x1, 1, 0);
-  sums1 = addEight<C, T>(sums1, staged, signs1, x0, x1, 1, 1);
-  keepOrder(to, sums0, sums1);
-  if (runValues<T>(table) < BLOCK_VALUES) {
-    addToTotals<T>(to, sums0, sums1, record, column, 0, v128.load32_splat(x, BLOCK_VALUES));
-    sums0 = sums1 = startingSums<T>(table, x + BLOCK_VALUES + summaryWord<T>(table, 1));
+  const rows = changetype<R>(0);
+  const dots = table.dots;
+  const isWhole = dots.runValues === BLOCK_VALUES;
+  const signs0 = signsOf<C>(layout, block, 0);
+  const signs1 = signsOf<C>(layout, block, 1);
+  const none = f32x4.splat(0);
+  let a0 = none,
+    a1 = none,
+    b0 = none,
+    b1 = none,
+    earlier = none;
+  /* @unroll */ for (let run = 0; run < 2; run++) {
+    const starts = run === 0 || !isWhole;
+    if (starts) {
+      const word = BLOCK_VALUES + summaryWord(dots, run);
+      a0 = a1 = startingSums(dots, a + word);
+      if (rows instanceof TwoRows) b0 = b1 = startingSums(dots, b + word);
+    }
+    /* @unroll */ for (let eight = 0; eight < 2; eight++) {
+      const codes0 = eightCodes<C>(layout, staged, signs0, 2 * run + eight, 0);
+      const codes1 = eightCodes<C>(layout, staged, signs1, 2 * run + eight, 1);
+      /* @unroll */ for (let part = 0; part < 2; part++) {
+        const quad = 4 * run + 2 * eight + part;
+        const isFirst = eight + part === 0 && starts;
+        const first = quadLevels<C>(layout, table.raisedTable, staged, codes0, quad, 0);
+        const last = quadLevels<C>(layout, table.raisedTable, staged, codes1, quad, 1);
+        const x = v128.load32_splat(a + 4 * quad);
+        a0 = addDot(dots, isFirst, earlier, a0, x, first);
+        a1 = addDot(dots, isFirst, after(a0, earlier), a1, x, last);
+        earlier = after(a0, a1);
+        if (rows instanceof TwoRows) {
+          const y = v128.load32_splat(b + 4 * quad);
+          b0 = addDot(dots, isFirst, earlier, b0, y, first);
+          b1 = addDot(dots, isFirst, earlier, b1, y, last);
+          earlier = after(b0, b1);
+        }
+        // Nothing reads this. The gathers are too many for a chain of `after` alone to keep them in order.
+        v128.store(to, earlier, SINK_AT);
+      }
+    }
+    if (run === 1 || !isWhole) {
+      const scale0 = scaleOf<T>(table, record, column, run, 0, v128.load(to, SUPER_SCALES_AT));
+      const scale1 = scaleOf<T>(table, record, column, run, 1, v128.load(to, SUPER_SCALES_AT + 16));
+      addRunToRow(dots, to, floatsOf(dots, a0), floatsOf(dots, a1), scale0, scale1, none, none, a + BLOCK_VALUES, run);
+      if (rows instanceof TwoRows) {
+        const toB = to + TILE_BYTES;
+        addRunToRow(
+          dots,
+          toB,
+          floatsOf(dots, b0),
+          floatsOf(dots, b1),
+          scale0,
+          scale1,
+          none,
+          none,
+          b + BLOCK_VALUES,
+          run,
+        );
+      }
+    }
   }
-  x0 = v128.load32_splat(x, 16);
-  x1 = v128.load32_splat(x, 20);
-  sums0 = addEight<C, T>(sums0, staged, signs0, x0, x1, 2, 0);
-  sums1 = addEight<C, T>(sums1, staged, signs1, x0, x1, 2, 1);
-  keepOrder(to, sums0, sums1);
-  x0 = v128.load32_splat(x, 24);
-  x1 = v128.load32_splat(x, 28);
-  sums0 = addEight<C, T>(sums0, staged, signs0, x0, x1, 3, 0);
-  sums1 = addEight<C, T>(sums1, staged, signs1, x0, x1, 3, 1);
-  keepOrder(to, sums0, sums1);
-  addToTotals<T>(to, sums0, sums1, record, column, 1, v128.load32_splat(x, BLOCK_VALUES));
 }
 
-/** A tile times one row of int8 activations, with no tile of codes in between. It leaves eight totals at `to`. */
-function multiplyLookingUp<C, T>(to: usize, record: usize, tileBytes: usize, x: usize): void {
+/** A tile times one or two rows of int8 activations, with no tile of codes in between. Each has eight totals at `to`. */
+function multiplyLookingUp<C, T, R>(to: usize, record: usize, tileBytes: usize, x: usize, xStride: usize): void {
   const layout = changetype<C>(0);
   const codebook = i16x8.splat(<i16>layout.codebook);
   const stage = to + TOTALS_BYTES;
   const end = record + tileBytes;
   storeEight(to, f32x4.splat(0), f32x4.splat(0));
+  storeEight(to + TILE_BYTES, f32x4.splat(0), f32x4.splat(0));
   do {
     let block = record + layout.codesAt;
     stageRecord<C>(layout, stage, block, codebook);
@@ -235,7 +236,7 @@ function multiplyLookingUp<C, T>(to: usize, record: usize, tileBytes: usize, x: 
     let staged = stage;
     let column: usize = 0;
     do {
-      addBlock<C, T>(to, record, column, block, staged, x);
+      addBlock<C, T, R>(to, record, column, block, staged, x, x + xStride);
       block += layout.blockBytes;
       staged += stagedBytes<C>(layout);
       x += NARROW_BYTES;
@@ -268,18 +269,29 @@ export function multiplyCodebook<C, T>(
   scratch: usize,
 ): void {
   const layout = changetype<C>(0);
+  const table = changetype<T>(0);
+  const dots = table.dots;
+  const xStride = activationRowBytes(columns);
   const tileBytes = (columns / layout.recordValues) * layout.recordBytes;
   for (let output: usize = 0; output < outputs; output += TILE_ROWS, tile += tileBytes, y += TILE_BYTES) {
     const count = min(outputs - output, TILE_ROWS);
-    if (isInt8 && rows < 3 && isNarrow<T>(changetype<T>(0))) {
+    const stage = stageIn(scratch, columns);
+    if (!isInt8) multiplyBlocks<T>(y, yStride, x, rows, lookUpTile<C>(stage, tile, columns), columns, count, scratch);
+    else if (!(dots instanceof Narrow)) {
+      multiplyInt8<T>(y, yStride, x, rows, lookUpTile<C>(stage, tile, columns), columns, count, scratch);
+    } else if (rows > 2) {
+      const codesBytes = (columns / table.recordValues) * table.recordBytes;
+      unpackPanel<T>(scratch + TOTALS_BYTES, lookUpTile<C>(stage, tile, columns), codesBytes);
+      const nextBytes = output + TILE_ROWS < outputs ? tileBytes : 0;
+      multiplyByPanel(dots, y, yStride, x, rows, columns, count, scratch, tile + tileBytes, nextBytes);
+    } else if (isDefined(layout.takesTwoRows) && rows === 2) {
+      multiplyLookingUp<C, T, TwoRows>(scratch, tile, tileBytes, x, xStride);
+      storeTotals(y, yStride, scratch, rows, count);
+    } else {
       for (let row: usize = 0; row < rows; row++) {
-        multiplyLookingUp<C, T>(scratch, tile, tileBytes, x + row * activationRowBytes(columns));
-        copy(y + row * yStride, scratch, 4 * count);
+        multiplyLookingUp<C, T, OneRow>(scratch, tile, tileBytes, x + row * xStride, 0);
+        storeTotals(y + row * yStride, yStride, scratch, 1, count);
       }
-      continue;
     }
-    const codes = lookUpTile<C>(stageIn(scratch, columns), tile, columns);
-    if (isInt8) multiplyInt8<T>(y, yStride, x, rows, codes, columns, count, scratch);
-    else multiplyBlocks<T>(y, yStride, x, rows, codes, columns, count, scratch);
   }
 }

@@ -1,38 +1,32 @@
-// The arithmetic that the two int8 matmuls share, which makes their results the same to the bit.
+// The arithmetic that the int8 matmuls share, which makes their results the same to the bit.
 //
-// A *narrow* matmul multiplies bytes and sums in 16 bits, which takes relaxed SIMD and small levels. Where levels pass
-// 32, it widens each product before adding it. A *wide* one multiplies 16-bit levels and sums in 32 bits, at half the
-// speed. A *run* is the values summed before they are scaled.
+// `dots` is one of the classes that scripts/specialise.ts generates: `layout.dots`. Its getters are the weights' `zero`,
+// whether they have an `offset`, and `runValues`. A *run* is the values summed before they are scaled. Unless it extends
+// `Narrow`, it is *wide*: it multiplies 16-bit levels and sums in 32 bits, at half the speed.
 import { LANE_SUMS_AT, NARROW_BYTES, TOTALS_AT, WIDE_BYTES } from "./quantize";
 import { BLOCK_VALUES } from "./records";
-import { madd } from "./simd";
+import { after, madd, storeEight } from "./simd";
 
-/* @inline */ export function isNarrow<L>(layout: L): bool {
-  return ASC_FEATURE_RELAXED_SIMD && layout.isTuned && layout.hasSmallLevels;
-}
+/** Multiplies bytes, which takes relaxed SIMD and small levels. It widens each product before adding it. */
+@unmanaged
+export class Narrow {}
 
-/* @inline */ function hasShortSums<L>(layout: L): bool {
-  return isNarrow<L>(layout) && layout.largestLevel <= 32;
-}
+/** Sums in 16 bits, which takes levels of 32 at most. */
+@unmanaged
+export class ShortSums extends Narrow {}
 
 /* @inline */ function widened(pairs: v128): v128 {
   return i32x4.dot_i16x8_s(pairs, i16x8.splat(1));
 }
 
-/* @inline */ export function runValues<L>(layout: L): usize {
-  // A 16-bit lane takes every other pair of a run's products.
-  const overflows = hasShortSums<L>(layout) && layout.largestLevel * 127 * 16 > i16.MAX_VALUE;
-  return layout.scaledRun === 16 || overflows ? 16 : BLOCK_VALUES;
-}
-
 /** The bytes of a block's activations, without their summary. */
-/* @inline */ export function valueBytes<L>(layout: L): usize {
-  return isNarrow<L>(layout) ? BLOCK_VALUES : 2 * BLOCK_VALUES;
+/* @inline */ export function valueBytes<D>(dots: D): usize {
+  return dots instanceof Narrow ? BLOCK_VALUES : 2 * BLOCK_VALUES;
 }
 
-/** Where in a row of activations this layout's kind of blocks start. */
-/* @inline */ export function firstBlockAt<L>(layout: L, columns: usize): usize {
-  return isNarrow<L>(layout) ? 0 : (columns / BLOCK_VALUES) * NARROW_BYTES;
+/** Where in a row of activations this kind of blocks start. */
+/* @inline */ export function firstBlockAt<D>(dots: D, columns: usize): usize {
+  return dots instanceof Narrow ? 0 : (columns / BLOCK_VALUES) * NARROW_BYTES;
 }
 
 /* @inline */ export function activationRowBytes(columns: usize): usize {
@@ -40,26 +34,36 @@ import { madd } from "./simd";
 }
 
 /** Which of a summary's three words belongs to a block's first (0) or second (1) run. */
-/* @inline */ export function summaryWord<L>(layout: L, run: i32): usize {
-  return runValues<L>(layout) === 16 ? 4 * run : 8;
+/* @inline */ export function summaryWord<D>(dots: D, run: i32): usize {
+  return dots.runValues === 16 ? 4 * run : 8;
 }
 
 /** Narrow sums are of raised levels, so they start at −zero·Σx. They may wrap on the way, and still end right. */
-/* @inline */ export function startingSums<L>(layout: L, word: usize): v128 {
-  if (!isNarrow<L>(layout) || layout.zero === 0) return i32x4.splat(0);
+/* @inline */ export function startingSums<D>(dots: D, word: usize): v128 {
+  if (dots.zero === 0) return i32x4.splat(0);
   const laneSums = v128.load32_splat(word, LANE_SUMS_AT);
-  if (hasShortSums<L>(layout)) return i16x8.shl(laneSums, ctz(layout.zero));
-  return i32x4.dot_i16x8_s(laneSums, i16x8.splat(<i16>layout.zero));
+  if (dots instanceof ShortSums) return i16x8.shl(laneSums, ctz(dots.zero));
+  else return i32x4.dot_i16x8_s(laneSums, i16x8.splat(<i16>dots.zero));
 }
 
-/* @inline */ export function addDot<L>(layout: L, sums: v128, activations: v128, weights: v128): v128 {
-  if (ASC_FEATURE_RELAXED_SIMD) {
-    if (isNarrow<L>(layout)) {
-      const pairs = i16x8.relaxed_dot_i8x16_i7x16_s(activations, weights);
-      return hasShortSums<L>(layout) ? i16x8.add(sums, pairs) : i32x4.add(sums, widened(pairs));
-    }
-  }
-  return i32x4.add(sums, i32x4.dot_i16x8_s(activations, weights));
+/* @inline */ function dot<D>(dots: D, activations: v128, weights: v128): v128 {
+  if (dots instanceof ShortSums) return i16x8.relaxed_dot_i8x16_i7x16_s(activations, weights);
+  else if (dots instanceof Narrow) return widened(i16x8.relaxed_dot_i8x16_i7x16_s(activations, weights));
+  else return i32x4.dot_i16x8_s(activations, weights);
+}
+
+/** Adds a dot product to `sums`, once `earlier` is computed. At the start of a run, they are `startingSums`. */
+/* @inline */ export function addDot<D>(
+  dots: D,
+  startsRun: bool,
+  earlier: v128,
+  sums: v128,
+  activations: v128,
+  weights: v128,
+): v128 {
+  const products = after(earlier, dot<D>(dots, activations, weights));
+  if (startsRun && dots.zero === 0) return products;
+  return dots instanceof ShortSums ? i16x8.add(sums, products) : i32x4.add(sums, products);
 }
 
 /* @inline */ export function evenLevels(levels: v128): v128 {
@@ -70,21 +74,29 @@ import { madd } from "./simd";
   return i16x8.shr_s(levels, 8);
 }
 
-/** Adds a run's share to four rows' totals. `scale` is the weights' times the activations'. */
-/* @inline */ export function addRun<L>(
-  layout: L,
-  totals: v128,
-  sums: v128,
-  scale: v128,
-  offset: v128,
-  xTotal: v128,
-): v128 {
-  const words = hasShortSums<L>(layout) ? widened(sums) : sums;
-  const scaled = madd(f32x4.convert_i32x4_s(words), scale, totals);
-  return layout.offset ? madd(offset, xTotal, scaled) : scaled;
+/** A run's sums as f32, one for each of four rows. */
+/* @inline */ export function floatsOf<D>(dots: D, sums: v128): v128 {
+  return f32x4.convert_i32x4_s(dots instanceof ShortSums ? widened(sums) : sums);
 }
 
-/** The sum of a run's activations, which the weights' offset multiplies. */
-/* @inline */ export function activationTotal<L>(layout: L, word: usize): v128 {
-  return layout.offset ? v128.load32_splat(word, TOTALS_AT) : f32x4.splat(0);
+/** Adds a run's share to four rows' totals. `floats` are its sums, `scale` is the weights' and `xScale` the activations'. */
+/* @inline */ export function addRun(totals: v128, floats: v128, scale: v128, xScale: v128): v128 {
+  return madd(floats, f32x4.mul(scale, xScale), totals);
+}
+
+/** Stores eight totals, with the share of any offsets of the run's weights. `summary` is that of its activations. */
+/* @inline */ export function storeWithOffsets<D>(
+  dots: D,
+  to: usize,
+  totals0: v128,
+  totals1: v128,
+  offset0: v128,
+  offset1: v128,
+  summary: usize,
+  run: i32,
+): void {
+  if (dots.offset) {
+    const xTotal = v128.load32_splat(summary + (TOTALS_AT + summaryWord<D>(dots, run)));
+    storeEight(to, madd(offset0, xTotal, totals0), madd(offset1, xTotal, totals1));
+  } else storeEight(to, totals0, totals1);
 }

@@ -1,20 +1,20 @@
 // A tile of weights times many rows of int8 activations. The tile is unpacked once into a *panel*: for each run, the
 // operands of its dot products in order, then its scales and offsets as f32.
 import {
-  activationTotal,
   addDot,
   addRun,
   evenLevels,
-  isNarrow,
+  floatsOf,
+  Narrow,
   oddLevels,
-  runValues,
   startingSums,
+  storeWithOffsets,
   summaryWord,
   valueBytes,
 } from "./int8-dot";
 import { SUMMARY_BYTES } from "./quantize";
 import { BLOCK_VALUES, levelsOf, offsetOf, raisedLevelsOf, scaleOf, superOffsetOf, superScaleOf } from "./records";
-import { clear, storeEight, TILE_BYTES } from "./simd";
+import { after, storeEight, TILE_BYTES } from "./simd";
 
 /** Rows of activations that share each load of weights: with the operands, their sums fill x64's registers. */
 export const PANEL_ROWS: usize = 4;
@@ -25,44 +25,41 @@ export const PANEL_ROWS: usize = 4;
 }
 
 /* @inline */ function unpackQuad<L>(layout: L, to: usize, block: usize, quad: i32): usize {
-  if (isNarrow<L>(layout))
+  const dots = layout.dots;
+  if (dots instanceof Narrow) {
     return storeBoth(to, raisedLevelsOf<L>(layout, block, quad, 0), raisedLevelsOf<L>(layout, block, quad, 1));
-  const first = levelsOf<L>(layout, block, quad, 0);
-  const last = levelsOf<L>(layout, block, quad, 1);
-  return storeBoth(storeBoth(to, evenLevels(first), evenLevels(last)), oddLevels(first), oddLevels(last));
-}
-
-/* @inline */ function unpackSixteen<L>(layout: L, to: usize, block: usize, quad: i32): usize {
-  to = unpackQuad<L>(layout, to, block, quad);
-  to = unpackQuad<L>(layout, to, block, quad + 1);
-  to = unpackQuad<L>(layout, to, block, quad + 2);
-  return unpackQuad<L>(layout, to, block, quad + 3);
-}
-
-/* @inline */ function unpackScales<L>(layout: L, to: usize, record: usize, column: usize, run: i32): usize {
-  const scale0 = scaleOf<L>(layout, record, column, run, 0, superScaleOf<L>(layout, record, 0));
-  const scale1 = scaleOf<L>(layout, record, column, run, 1, superScaleOf<L>(layout, record, 1));
-  to = storeBoth(to, scale0, scale1);
-  if (!layout.offset) return to;
-  const offset0 = offsetOf<L>(layout, record, column, run, 0, superOffsetOf<L>(layout, record, 0), scale0);
-  return storeBoth(
-    to,
-    offset0,
-    offsetOf<L>(layout, record, column, run, 1, superOffsetOf<L>(layout, record, 1), scale1),
-  );
+  } else {
+    const first = levelsOf<L>(layout, block, quad, 0);
+    const last = levelsOf<L>(layout, block, quad, 1);
+    return storeBoth(storeBoth(to, evenLevels(first), evenLevels(last)), oddLevels(first), oddLevels(last));
+  }
 }
 
 export function unpackPanel<L>(to: usize, record: usize, tileBytes: usize): void {
   const layout = changetype<L>(0);
   const end = record + tileBytes;
   do {
+    const superScale0 = superScaleOf<L>(layout, record, 0);
+    const superScale1 = superScaleOf<L>(layout, record, 1);
+    const superOffset0 = superOffsetOf<L>(layout, record, 0);
+    const superOffset1 = superOffsetOf<L>(layout, record, 1);
     let block = record + layout.codesAt;
     let column: usize = 0;
     do {
-      to = unpackSixteen<L>(layout, to, block, 0);
-      if (runValues<L>(layout) < BLOCK_VALUES) to = unpackScales<L>(layout, to, record, column, 0);
-      to = unpackSixteen<L>(layout, to, block, 4);
-      to = unpackScales<L>(layout, to, record, column, 1);
+      /* @unroll */ for (let run = 0; run < 2; run++) {
+        /* @unroll */ for (let quad = 0; quad < 4; quad++) {
+          to = unpackQuad<L>(layout, to, block, 4 * run + quad);
+        }
+        if (run === 1 || layout.dots.runValues < BLOCK_VALUES) {
+          const scale0 = scaleOf<L>(layout, record, column, run, 0, superScale0);
+          const scale1 = scaleOf<L>(layout, record, column, run, 1, superScale1);
+          to = storeBoth(to, scale0, scale1);
+          if (layout.offset) {
+            const offset0 = offsetOf<L>(layout, record, column, run, 0, superOffset0, scale0);
+            to = storeBoth(to, offset0, offsetOf<L>(layout, record, column, run, 1, superOffset1, scale1));
+          }
+        }
+      }
       block += layout.blockBytes;
       column += BLOCK_VALUES;
     } while (layout.recordValues > BLOCK_VALUES && column < layout.recordValues);
@@ -70,89 +67,114 @@ export function unpackPanel<L>(to: usize, record: usize, tileBytes: usize): void
   } while (record < end);
 }
 
-/* @inline */ function addRunToRow<L>(
-  layout: L,
-  to: usize,
-  sums0: v128,
-  sums1: v128,
-  scale0: v128,
-  scale1: v128,
-  offset0: v128,
-  offset1: v128,
-  summary: usize,
-  word: usize,
-): void {
-  const xScale = v128.load32_splat(summary);
-  const xTotal = activationTotal<L>(layout, summary + word);
-  v128.store(to, addRun<L>(layout, v128.load(to), sums0, f32x4.mul(scale0, xScale), offset0, xTotal));
-  v128.store(to, addRun<L>(layout, v128.load(to, 16), sums1, f32x4.mul(scale1, xScale), offset1, xTotal), 16);
-}
-
-/** Multiplies a panel by the rows at `a`, `b`, `c` and `d`, and leaves eight totals for each at `to`. */
-export function multiplyPanel<L>(
+/**
+ * Multiplies a panel by the rows at `a`, `b`, `c` and `d`, and leaves eight totals for each at `to`. Meanwhile it draws
+ * as many bytes as a row has into the cache, from `ahead` on.
+ */
+export function multiplyPanel<D>(
+  dots: D,
   to: usize,
   panel: usize,
   columns: usize,
+  ahead: usize,
   a: usize,
   b: usize,
   c: usize,
   d: usize,
 ): void {
-  const layout = changetype<L>(0);
-  const runs = <i32>(BLOCK_VALUES / runValues<L>(layout));
-  const runBytes = valueBytes<L>(layout) / runs;
-  const end = a + (columns / BLOCK_VALUES) * (valueBytes<L>(layout) + SUMMARY_BYTES);
-  clear(to, PANEL_ROWS * TILE_BYTES);
+  const isWhole = dots.runValues === BLOCK_VALUES;
+  const summaryAt = valueBytes<D>(dots);
+  const blockBytes = summaryAt + SUMMARY_BYTES;
+  const end = a + (columns / BLOCK_VALUES) * blockBytes;
+  const toAhead = ahead - a;
+  /* @unroll */ for (let vector = 0; vector < 8; vector++) {
+    v128.store(to, f32x4.splat(0), 16 * vector);
+  }
   do {
-    let run = 0;
-    do {
-      const word = summaryWord<L>(layout, run);
-      let toSummary = valueBytes<L>(layout) - runBytes * run;
-      let a0 = startingSums<L>(layout, a + toSummary + word),
-        a1 = a0;
-      let b0 = startingSums<L>(layout, b + toSummary + word),
-        b1 = b0;
-      let c0 = startingSums<L>(layout, c + toSummary + word),
-        c1 = c0;
-      let d0 = startingSums<L>(layout, d + toSummary + word),
-        d1 = d0;
-      // Left as a loop: given straight code, V8 puts every load first and spills what it loaded.
-      const runEnd = a + runBytes;
-      do {
-        const first = v128.load(panel);
-        const last = v128.load(panel, 16);
-        let x = v128.load32_splat(a);
-        a0 = addDot<L>(layout, a0, x, first);
-        a1 = addDot<L>(layout, a1, x, last);
-        x = v128.load32_splat(b);
-        b0 = addDot<L>(layout, b0, x, first);
-        b1 = addDot<L>(layout, b1, x, last);
-        x = v128.load32_splat(c);
-        c0 = addDot<L>(layout, c0, x, first);
-        c1 = addDot<L>(layout, c1, x, last);
-        x = v128.load32_splat(d);
-        d0 = addDot<L>(layout, d0, x, first);
-        d1 = addDot<L>(layout, d1, x, last);
-        panel += TILE_BYTES;
-        a += 4;
-        b += 4;
-        c += 4;
-        d += 4;
-      } while (a !== runEnd);
-      toSummary -= runBytes;
-      const scale0 = v128.load(panel);
-      const scale1 = v128.load(panel, 16);
-      const offset0 = layout.offset ? v128.load(panel, 32) : scale0;
-      const offset1 = layout.offset ? v128.load(panel, 48) : scale1;
-      addRunToRow<L>(layout, to, a0, a1, scale0, scale1, offset0, offset1, a + toSummary, word);
-      addRunToRow<L>(layout, to + TILE_BYTES, b0, b1, scale0, scale1, offset0, offset1, b + toSummary, word);
-      addRunToRow<L>(layout, to + 2 * TILE_BYTES, c0, c1, scale0, scale1, offset0, offset1, c + toSummary, word);
-      addRunToRow<L>(layout, to + 3 * TILE_BYTES, d0, d1, scale0, scale1, offset0, offset1, d + toSummary, word);
-      panel += layout.offset ? 2 * TILE_BYTES : TILE_BYTES;
-    } while (runs > 1 && ++run < runs);
-    a += SUMMARY_BYTES;
-    b += SUMMARY_BYTES;
-    c += SUMMARY_BYTES;
-    d += SUMMARY_BYTES;
+    let x = f32x4.splat(0),
+      earlier = x,
+      a0 = x,
+      a1 = x,
+      b0 = x,
+      b1 = x,
+      c0 = x,
+      c1 = x,
+      d0 = x,
+      d1 = x;
+    // WebAssembly has no prefetch, but a load that may trap is never dropped.
+    load<u8>(a + toAhead);
+    /* @unroll */ for (let run = 0; run < 2; run++) {
+      if (run === 0 || !isWhole) {
+        const word = summaryAt + summaryWord<D>(dots, run);
+        a0 = a1 = startingSums<D>(dots, a + word);
+        b0 = b1 = startingSums<D>(dots, b + word);
+        c0 = c1 = startingSums<D>(dots, c + word);
+        d0 = d1 = startingSums<D>(dots, d + word);
+      }
+      /* @unroll */ for (let step = 0; step < 8; step++) {
+        if (step < 4 || !(dots instanceof Narrow)) {
+          const isFirst = step === 0 && (run === 0 || !isWhole);
+          // V8 keeps a register for each offset that a splat has, so there are only four.
+          const at = (dots instanceof Narrow ? 16 : 32) * run + 16 * (step >> 2);
+          const first = v128.load(panel, 32 * step);
+          const last = v128.load(panel, 32 * step + 16);
+          x = v128.load32_splat(a + at, 4 * (step & 3));
+          earlier = after(d0, d1);
+          a0 = addDot<D>(dots, isFirst, earlier, a0, x, first);
+          a1 = addDot<D>(dots, isFirst, earlier, a1, x, last);
+          x = v128.load32_splat(b + at, 4 * (step & 3));
+          earlier = after(a0, a1);
+          b0 = addDot<D>(dots, isFirst, earlier, b0, x, first);
+          b1 = addDot<D>(dots, isFirst, earlier, b1, x, last);
+          x = v128.load32_splat(c + at, 4 * (step & 3));
+          earlier = after(b0, b1);
+          c0 = addDot<D>(dots, isFirst, earlier, c0, x, first);
+          c1 = addDot<D>(dots, isFirst, earlier, c1, x, last);
+          x = v128.load32_splat(d + at, 4 * (step & 3));
+          earlier = after(c0, c1);
+          d0 = addDot<D>(dots, isFirst, earlier, d0, x, first);
+          d1 = addDot<D>(dots, isFirst, earlier, d1, x, last);
+        }
+      }
+      panel += (dots instanceof Narrow ? 4 : 8) * TILE_BYTES;
+      if (run === 1 || !isWhole) {
+        a0 = floatsOf<D>(dots, a0);
+        a1 = floatsOf<D>(dots, a1);
+        b0 = floatsOf<D>(dots, b0);
+        b1 = floatsOf<D>(dots, b1);
+        c0 = floatsOf<D>(dots, c0);
+        c1 = floatsOf<D>(dots, c1);
+        d0 = floatsOf<D>(dots, d0);
+        d1 = floatsOf<D>(dots, d1);
+        // With every sum converted first, no instruction of what follows waits long for the one before.
+        a0 = after(after(after(c0, c1), after(d0, d1)), after(after(b0, b1), after(a1, a0)));
+        const scale0 = v128.load(panel);
+        const scale1 = v128.load(panel, 16);
+        x = v128.load32_splat(a + summaryAt);
+        a0 = addRun(v128.load(to, 0), a0, scale0, x);
+        a1 = addRun(v128.load(to, 16), a1, scale1, x);
+        x = after(after(a0, a1), v128.load32_splat(b + summaryAt));
+        b0 = addRun(v128.load(to, 32), b0, scale0, x);
+        b1 = addRun(v128.load(to, 48), b1, scale1, x);
+        x = after(after(b0, b1), v128.load32_splat(c + summaryAt));
+        c0 = addRun(v128.load(to, 64), c0, scale0, x);
+        c1 = addRun(v128.load(to, 80), c1, scale1, x);
+        x = after(after(c0, c1), v128.load32_splat(d + summaryAt));
+        d0 = addRun(v128.load(to, 96), d0, scale0, x);
+        d1 = addRun(v128.load(to, 112), d1, scale1, x);
+        a0 = after(after(d0, d1), a0);
+        const offset0 = dots.offset ? v128.load(panel, 32) : scale0;
+        const offset1 = dots.offset ? v128.load(panel, 48) : scale1;
+        storeWithOffsets<D>(dots, to, a0, a1, offset0, offset1, a + summaryAt, run);
+        storeWithOffsets<D>(dots, to + TILE_BYTES, b0, b1, offset0, offset1, b + summaryAt, run);
+        storeWithOffsets<D>(dots, to + 2 * TILE_BYTES, c0, c1, offset0, offset1, c + summaryAt, run);
+        storeWithOffsets<D>(dots, to + 3 * TILE_BYTES, d0, d1, offset0, offset1, d + summaryAt, run);
+        panel += dots.offset ? 2 * TILE_BYTES : TILE_BYTES;
+      }
+    }
+    a += blockBytes;
+    b += blockBytes;
+    c += blockBytes;
+    d += blockBytes;
   } while (a < end);
 }

@@ -1,14 +1,14 @@
-// A tile of weights times one row of int8 activations, straight from the records.
-import { flagNonFiniteCodes, largestCodes, QuickF16 } from "./floats";
+// A tile of weights times one or two rows of int8 activations, straight from the records.
+import { BF16, flagNonFiniteCodes, largestCodes, QuickF16 } from "./floats";
 import {
-  activationTotal,
   addDot,
   addRun,
   evenLevels,
-  isNarrow,
+  floatsOf,
+  Narrow,
   oddLevels,
-  runValues,
   startingSums,
+  storeWithOffsets,
   summaryWord,
   valueBytes,
 } from "./int8-dot";
@@ -16,6 +16,7 @@ import { SUMMARY_BYTES } from "./quantize";
 import {
   BLOCK_VALUES,
   Grouped,
+  lessZeros,
   levelsOf,
   offsetOf,
   raisedLevelsOf,
@@ -24,35 +25,24 @@ import {
   superScaleOf,
   Type,
 } from "./records";
-import { clear, storeEight, TILE_BYTES } from "./simd";
+import { after, storeEight, TILE_BYTES } from "./simd";
 
-/* @inline */ function addQuad<L>(layout: L, sums: v128, block: usize, x: usize, quad: i32, half: i32): v128 {
-  if (isNarrow<L>(layout)) {
-    return addDot<L>(layout, sums, v128.load32_splat(x + 4 * quad), raisedLevelsOf<L>(layout, block, quad, half));
-  }
-  const levels = levelsOf<L>(layout, block, quad, half);
-  const withEven = addDot<L>(layout, sums, v128.load32_splat(x + 8 * quad), evenLevels(levels));
-  return addDot<L>(layout, withEven, v128.load32_splat(x + 8 * quad + 4), oddLevels(levels));
-}
+/** How many rows a copy of the kernel takes. Two share the work of unpacking the weights. */
+@unmanaged
+export class OneRow {}
+@unmanaged
+export class TwoRows {}
 
-/** Step 0 to 3 of a block: two quads of one run, and of one word if they can be. */
-/* @inline */ function addStep<L>(layout: L, sums: v128, block: usize, x: usize, step: i32, half: i32): v128 {
-  const whole = runValues<L>(layout) === BLOCK_VALUES && layout.lowWords < 8;
-  sums = addQuad<L>(layout, sums, block, x, whole ? step : 2 * step, half);
-  return addQuad<L>(layout, sums, block, x, whole ? step + 4 : 2 * step + 1, half);
-}
-
-/** Nothing reads these stores. Without them V8 puts all of a block's loads first, and spills what it loaded. */
-/* @inline */ function keepOrder(to: usize, first: v128, last: v128): void {
-  storeEight(to, first, last);
-}
+/** What is kept for each tile: two rows' totals, then a record's super scales and offsets. */
+export const STREAM_BYTES: usize = 4 * TILE_BYTES;
+const SUPERS_AT: usize = 2 * TILE_BYTES;
 
 /** Where every block has a scale of its own, decoding it in full would be a quarter of the work. */
 /* @inline */ function hasQuickScale<L>(layout: L): bool {
   return layout.isTuned && !keepsSupers<L>(layout) && layout.superScalesType === Type.F16;
 }
 
-/* @inline */ function quickScaleOf<L>(layout: L, record: usize, half: i32): v128 {
+/* @inline */ function ownScaleOf<L>(layout: L, record: usize, half: i32): v128 {
   return hasQuickScale<L>(layout) ? changetype<QuickF16>(0).read(record, half) : superScaleOf<L>(layout, record, half);
 }
 
@@ -62,106 +52,187 @@ import { clear, storeEight, TILE_BYTES } from "./simd";
   return layout.isTuned && layout.recordValues > BLOCK_VALUES;
 }
 
-const SUPERS_BYTES: usize = 2 * TILE_BYTES;
-
-/* @inline */ function keepSupers<L>(layout: L, to: usize, record: usize): void {
-  storeEight(to, superScaleOf<L>(layout, record, 0), superScaleOf<L>(layout, record, 1));
-  if (!layout.offset) return;
-  storeEight(to + TILE_BYTES, superOffsetOf<L>(layout, record, 0), superOffsetOf<L>(layout, record, 1));
+/** Stores a group's eight floats of a type, or zeros for none. Returns `largestCodes` of any that are f16. */
+/* @inline */ function keepFloats(type: i32, to: usize, from: usize, largest: v128): v128 {
+  if (type === Type.F16) {
+    storeEight(to, changetype<QuickF16>(0).read(from, 0), changetype<QuickF16>(0).read(from, 1));
+    return largestCodes(largest, from);
+  }
+  if (type === Type.BF16) storeEight(to, changetype<BF16>(0).read(from, 0), changetype<BF16>(0).read(from, 1));
+  else if (type === Type.F32) storeEight(to, v128.load(from), v128.load(from, 16));
+  else storeEight(to, f32x4.splat(0), f32x4.splat(0));
+  return largest;
 }
 
-/** Both halves are read before either is stored, so that they share their loads of scales and offsets. */
-/* @inline */ function addRunToTotals<L>(
-  layout: L,
+/** Returns `largest`, brought up to any scales that were read the quick way. */
+/* @inline */ function keepSupers<L>(layout: L, to: usize, record: usize, largest: v128): v128 {
+  const offsets = to + TILE_BYTES;
+  if (layout instanceof Grouped) {
+    largest = keepFloats(layout.superScalesType, to, record, largest);
+    if (!layout.offset) return largest;
+    largest = keepFloats(layout.superOffsetsType, offsets, record + layout.superOffsetsAt, largest);
+    if (layout.zerosType === Type.None) return largest;
+    const first = lessZeros<L>(layout, v128.load(offsets), v128.load(to), record, 0);
+    storeEight(offsets, first, lessZeros<L>(layout, v128.load(offsets, 16), v128.load(to, 16), record, 1));
+  } else {
+    storeEight(to, superScaleOf<L>(layout, record, 0), superScaleOf<L>(layout, record, 1));
+    if (layout.offset) storeEight(offsets, superOffsetOf<L>(layout, record, 0), superOffsetOf<L>(layout, record, 1));
+  }
+  return largest;
+}
+
+/* @inline */ export function addRunToRow<D>(
+  dots: D,
   to: usize,
-  sums0: v128,
-  sums1: v128,
-  record: usize,
-  supers: usize,
-  column: usize,
+  floats0: v128,
+  floats1: v128,
+  scale0: v128,
+  scale1: v128,
+  offset0: v128,
+  offset1: v128,
   summary: usize,
   run: i32,
-  ownScale0: v128,
-  ownScale1: v128,
 ): void {
-  const kept = keepsSupers<L>(layout);
-  const scale0 = scaleOf<L>(layout, record, column, run, 0, kept ? v128.load(supers) : ownScale0);
-  const scale1 = scaleOf<L>(layout, record, column, run, 1, kept ? v128.load(supers, 16) : ownScale1);
-  const first0 = kept ? v128.load(supers, TILE_BYTES) : superOffsetOf<L>(layout, record, 0);
-  const first1 = kept ? v128.load(supers, TILE_BYTES + 16) : superOffsetOf<L>(layout, record, 1);
-  const offset0 = offsetOf<L>(layout, record, column, run, 0, first0, scale0);
-  const offset1 = offsetOf<L>(layout, record, column, run, 1, first1, scale1);
   const xScale = v128.load32_splat(summary);
-  const xTotal = activationTotal<L>(layout, summary + summaryWord<L>(layout, run));
-  v128.store(to, addRun<L>(layout, v128.load(to), sums0, f32x4.mul(scale0, xScale), offset0, xTotal));
-  v128.store(to, addRun<L>(layout, v128.load(to, 16), sums1, f32x4.mul(scale1, xScale), offset1, xTotal), 16);
+  const totals0 = addRun(v128.load(to), floats0, scale0, xScale);
+  storeWithOffsets<D>(
+    dots,
+    to,
+    totals0,
+    addRun(v128.load(to, 16), floats1, scale1, xScale),
+    offset0,
+    offset1,
+    summary,
+    run,
+  );
 }
 
-/** Adds the share of a record's block that starts at value `column` to the eight totals at `to`. */
-/* @inline */ function addBlock<L>(
-  layout: L,
-  to: usize,
-  record: usize,
-  supers: usize,
-  column: usize,
-  x: usize,
-  sink: usize,
-): void {
+/** Adds the share of a record's block that starts at value `column` to the totals at `to`, for the rows at `a` and `b`. */
+/* @inline */ function addBlock<L, R>(layout: L, to: usize, record: usize, column: usize, a: usize, b: usize): void {
+  const rows = changetype<R>(0);
+  const dots = layout.dots;
   const block = record + layout.codesAt + (column / BLOCK_VALUES) * layout.blockBytes;
-  const ownScale0 = keepsSupers<L>(layout) ? f32x4.splat(0) : quickScaleOf<L>(layout, record, 0);
-  const ownScale1 = keepsSupers<L>(layout) ? f32x4.splat(0) : quickScaleOf<L>(layout, record, 1);
-  const summary = x + valueBytes<L>(layout);
-  const start = startingSums<L>(layout, summary + summaryWord<L>(layout, 0));
-  let sums0 = addStep<L>(layout, start, block, x, 0, 0);
-  let sums1 = addStep<L>(layout, start, block, x, 0, 1);
-  keepOrder(sink, sums0, sums1);
-  sums0 = addStep<L>(layout, sums0, block, x, 1, 0);
-  sums1 = addStep<L>(layout, sums1, block, x, 1, 1);
-  if (runValues<L>(layout) < BLOCK_VALUES) {
-    addRunToTotals<L>(layout, to, sums0, sums1, record, supers, column, summary, 0, ownScale0, ownScale1);
-    sums0 = sums1 = startingSums<L>(layout, summary + summaryWord<L>(layout, 1));
-  } else keepOrder(sink, sums0, sums1);
-  sums0 = addStep<L>(layout, sums0, block, x, 2, 0);
-  sums1 = addStep<L>(layout, sums1, block, x, 2, 1);
-  keepOrder(sink, sums0, sums1);
-  sums0 = addStep<L>(layout, sums0, block, x, 3, 0);
-  sums1 = addStep<L>(layout, sums1, block, x, 3, 1);
-  addRunToTotals<L>(layout, to, sums0, sums1, record, supers, column, summary, 1, ownScale0, ownScale1);
+  const summaryAt = valueBytes(dots);
+  const isWhole = dots.runValues === BLOCK_VALUES;
+  const kept = keepsSupers<L>(layout);
+  let a0 = f32x4.splat(0),
+    a1 = a0,
+    b0 = a0,
+    b1 = a0,
+    earlier = a0;
+  /* @unroll */ for (let run = 0; run < 2; run++) {
+    const starts = run === 0 || !isWhole;
+    if (starts) {
+      const word = summaryAt + summaryWord(dots, run);
+      a0 = a1 = startingSums(dots, a + word);
+      if (rows instanceof TwoRows) b0 = b1 = startingSums(dots, b + word);
+    }
+    /* @unroll */ for (let step = 0; step < 4; step++) {
+      // The two quads of a word follow one another, if they are of one run.
+      const quad = isWhole && layout.lowWords < 8 ? 2 * run + (step >> 1) + 4 * (step & 1) : 4 * run + step;
+      const levels0 =
+        dots instanceof Narrow ? raisedLevelsOf<L>(layout, block, quad, 0) : levelsOf<L>(layout, block, quad, 0);
+      const levels1 =
+        dots instanceof Narrow ? raisedLevelsOf<L>(layout, block, quad, 1) : levelsOf<L>(layout, block, quad, 1);
+      /* @unroll */ for (let part = 0; part < 2; part++) {
+        if (part === 0 || !(dots instanceof Narrow)) {
+          const isFirst = step === 0 && part === 0 && starts;
+          const first = dots instanceof Narrow ? levels0 : part === 0 ? evenLevels(levels0) : oddLevels(levels0);
+          const last = dots instanceof Narrow ? levels1 : part === 0 ? evenLevels(levels1) : oddLevels(levels1);
+          const at = dots instanceof Narrow ? 4 * quad : 8 * quad + 4 * part;
+          const x = v128.load32_splat(a + at);
+          a0 = addDot(dots, isFirst, earlier, a0, x, first);
+          a1 = addDot(dots, isFirst, earlier, a1, x, last);
+          earlier = after(a0, a1);
+          if (rows instanceof TwoRows) {
+            const y = v128.load32_splat(b + at);
+            b0 = addDot(dots, isFirst, earlier, b0, y, first);
+            b1 = addDot(dots, isFirst, earlier, b1, y, last);
+            earlier = after(b0, b1);
+          }
+        }
+      }
+    }
+    if (run === 1 || !isWhole) {
+      const supers = to + SUPERS_AT;
+      const scale0 = scaleOf<L>(
+        layout,
+        record,
+        column,
+        run,
+        0,
+        kept ? v128.load(supers) : ownScaleOf<L>(layout, record, 0),
+      );
+      const scale1 = scaleOf<L>(
+        layout,
+        record,
+        column,
+        run,
+        1,
+        kept ? v128.load(supers, 16) : ownScaleOf<L>(layout, record, 1),
+      );
+      const first0 = kept && layout.offset ? v128.load(supers, TILE_BYTES) : superOffsetOf<L>(layout, record, 0);
+      const first1 = kept && layout.offset ? v128.load(supers, TILE_BYTES + 16) : superOffsetOf<L>(layout, record, 1);
+      const offset0 = offsetOf<L>(layout, record, column, run, 0, first0, scale0);
+      const offset1 = offsetOf<L>(layout, record, column, run, 1, first1, scale1);
+      a0 = floatsOf(dots, a0);
+      a1 = floatsOf(dots, a1);
+      if (rows instanceof TwoRows) {
+        b0 = floatsOf(dots, b0);
+        b1 = floatsOf(dots, b1);
+        a0 = after(after(b0, b1), a0);
+      }
+      addRunToRow(dots, to, after(a1, a0), a1, scale0, scale1, offset0, offset1, a + summaryAt, run);
+      if (rows instanceof TwoRows)
+        addRunToRow(dots, to + TILE_BYTES, b0, b1, scale0, scale1, offset0, offset1, b + summaryAt, run);
+    }
+  }
 }
 
 /**
- * Multiplies `tiles` tiles that lie `gap` bytes apart into eight totals each at `to`, and uses the memory after those.
- * It takes a block of each in turn: with a whole record at a time, only one stream of memory would be under way.
+ * Multiplies `tiles` tiles that lie `gap` bytes apart by the row at `x`, and any second one `xStride` after it. Each has
+ * `STREAM_BYTES` at `to`. It takes a block of each in turn: with a whole record at a time, only one stream of memory
+ * would be under way. That is one loop, since V8 would spill all that it could hoist out of an inner one.
  */
-export function multiplyRow<L>(to: usize, first: usize, tileBytes: usize, x: usize, tiles: usize, gap: usize): void {
+export function multiplyRows<L, R>(
+  to: usize,
+  first: usize,
+  tileBytes: usize,
+  x: usize,
+  xStride: usize,
+  tiles: usize,
+  gap: usize,
+): void {
   const layout = changetype<L>(0);
   const end = first + tileBytes;
-  const totalsEnd = to + tiles * TILE_BYTES;
-  const firstSupers = totalsEnd + TILE_BYTES;
+  const totalsEnd = to + tiles * STREAM_BYTES;
   let largestScales = i16x8.splat(0);
-  clear(to, tiles * TILE_BYTES);
+  let totals = to;
   do {
-    if (keepsSupers<L>(layout)) {
-      for (let tile: usize = 0; tile < tiles; tile++) {
-        keepSupers<L>(layout, firstSupers + tile * SUPERS_BYTES, first + tile * gap);
-      }
-    }
-    let column: usize = 0;
-    do {
-      let totals = to;
-      let record = first;
-      let supers = firstSupers;
-      do {
-        if (hasQuickScale<L>(layout)) largestScales = largestCodes(largestScales, record);
-        addBlock<L>(layout, totals, record, supers, column, x, totalsEnd);
-        record += gap;
-        totals += TILE_BYTES;
-        supers += SUPERS_BYTES;
-      } while (totals < totalsEnd);
-      x += valueBytes<L>(layout) + SUMMARY_BYTES;
+    storeEight(totals, largestScales, largestScales);
+    storeEight(totals + TILE_BYTES, largestScales, largestScales);
+    totals += STREAM_BYTES;
+  } while (totals !== totalsEnd);
+  totals = to;
+  let record = first;
+  let column: usize = 0;
+  do {
+    if (keepsSupers<L>(layout) && column === 0)
+      largestScales = keepSupers<L>(layout, totals + SUPERS_AT, record, largestScales);
+    if (hasQuickScale<L>(layout)) largestScales = largestCodes(largestScales, record);
+    addBlock<L, R>(layout, totals, record, layout.recordValues > BLOCK_VALUES ? column : 0, x, x + xStride);
+    record += gap;
+    totals += STREAM_BYTES;
+    if (totals === totalsEnd) {
+      x += valueBytes(layout.dots) + SUMMARY_BYTES;
       column += BLOCK_VALUES;
-    } while (layout.recordValues > BLOCK_VALUES && column < layout.recordValues);
-    first += layout.recordBytes;
+      if (layout.recordValues === BLOCK_VALUES || column === layout.recordValues) {
+        column = 0;
+        first += layout.recordBytes;
+      }
+      record = first;
+      totals = to;
+    }
   } while (first < end);
   flagNonFiniteCodes(largestScales);
 }

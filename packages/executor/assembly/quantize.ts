@@ -13,6 +13,13 @@ export const WIDE_BYTES: usize = 2 * BLOCK_VALUES + SUMMARY_BYTES;
 export const LANE_SUMS_AT: usize = 4;
 /** The scale times the sum of the values. */
 export const TOTALS_AT: usize = 16;
+/** Only in a row's first summary. */
+const HEAVIEST_LANE_AT: usize = BLOCK_VALUES + 28;
+
+/** The most that the magnitudes of a lane's eight codes add up to, in any sixteen of the row. */
+/* @inline */ export function heaviestLane(row: usize): i32 {
+  return load<i32>(row, HEAVIEST_LANE_AT);
+}
 
 /* @inline */ function magnitudeBits(from: usize): v128 {
   const first = i32x4.max_s(f32x4.abs(v128.load(from)), f32x4.abs(v128.load(from, 16)));
@@ -59,6 +66,8 @@ export const TOTALS_AT: usize = 16;
 
 export function quantizeRow(to: usize, from: usize, width: usize): void {
   const end = from + 4 * width;
+  const row = to;
+  let heaviest = i16x8.splat(0);
   let wide = to + (width / BLOCK_VALUES) * NARROW_BYTES;
   do {
     // Compared as integers, a NaN is the largest magnitude of all, so it cannot hide.
@@ -76,6 +85,7 @@ export function quantizeRow(to: usize, from: usize, width: usize): void {
     storeWide(wide, first);
     storeWide(wide + 32, last);
 
+    heaviest = i16x8.max_s(heaviest, i16x8.max_s(laneSums(i8x16.abs(first)), laneSums(i8x16.abs(last))));
     const firstSums = laneSums(first);
     const lastSums = laneSums(last);
     const halves = i32x4.shuffle(firstSums, lastSums, 0, 4, 1, 5);
@@ -88,4 +98,5 @@ export function quantizeRow(to: usize, from: usize, width: usize): void {
     to += NARROW_BYTES;
     wide += WIDE_BYTES;
   } while (from < end);
+  store<i32>(row, max<i32>(i16x8.extract_lane_s(heaviest, 0), i16x8.extract_lane_s(heaviest, 1)), HEAVIEST_LANE_AT);
 }

@@ -20,7 +20,7 @@ export function useDescriptor(at: usize): void {
 export class Described {}
 
 /**
- * The base of a class whose codes are constants, and which loads the rest. A record is one group: it has one 16-bit
+ * The base of a class whose codes are constants, and which loads the rest. A record is one group: it has one float
  * scale, and may have one such offset and one i8 zero. Those are read once a record, so their types cost nothing.
  */
 @unmanaged
@@ -153,20 +153,25 @@ function callOffset<L>(layout: L, record: usize, column: usize, run: i32, half: 
   return layout.isTuned && type !== Type.None && group === layout.recordValues;
 }
 
-/* @inline */ function readHalf(type: i32, plane: usize, half: i32): v128 {
+/* @inline */ function readFloat(type: i32, plane: usize, half: i32): v128 {
+  if (type === Type.F32) return v128.load(plane + 16 * half);
   return type === Type.BF16 ? changetype<BF16>(0).read(plane, half) : changetype<F16>(0).read(plane, half);
 }
 
 /* @inline */ function groupedScale<L>(layout: L, record: usize, half: i32): v128 {
-  return readHalf(layout.superScalesType, record, half);
+  return readFloat(layout.superScalesType, record, half);
+}
+
+/** A group's offsets, with what its zeros take away. */
+/* @inline */ export function lessZeros<L>(layout: L, offset: v128, scale: v128, record: usize, half: i32): v128 {
+  return f32x4.sub(offset, f32x4.mul(scale, readTerm(Type.I8, record + layout.zerosAt, 0, half)));
 }
 
 /* @inline */ function groupedOffset<L>(layout: L, record: usize, half: i32): v128 {
   const type = layout.superOffsetsType;
-  const offset = type === Type.None ? f32x4.splat(0) : readHalf(type, record + layout.superOffsetsAt, half);
+  const offset = type === Type.None ? f32x4.splat(0) : readFloat(type, record + layout.superOffsetsAt, half);
   if (layout.zerosType === Type.None) return offset;
-  const scale = readHalf(layout.superScalesType, record, half);
-  return f32x4.sub(offset, f32x4.mul(scale, readTerm(Type.I8, record + layout.zerosAt, 0, half)));
+  return lessZeros<L>(layout, offset, groupedScale<L>(layout, record, half), record, half);
 }
 
 /* @inline */ export function superScaleOf<L>(layout: L, record: usize, half: i32): v128 {

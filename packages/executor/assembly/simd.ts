@@ -24,6 +24,15 @@ export function takeNonFinite(): bool {
   return f32x4.add(f32x4.mul(a, b), c);
 }
 
+/**
+ * `value`, but not before `earlier` is computed: a shuffle that moves nothing, for which engines emit no instruction.
+ * Given straight code, Node 20's V8 puts every load first and spills what it loaded. A chain of these, longer
+ * than the run of loads, keeps each load beside its use.
+ */
+/* @inline */ export function after(earlier: v128, value: v128): v128 {
+  return i64x2.shuffle(value, earlier, 0, 1);
+}
+
 /** The bytes of `table` at indices of 0 to 15. */
 /* @inline */ export function pick(table: v128, indices: v128): v128 {
   if (ASC_FEATURE_RELAXED_SIMD) return i8x16.relaxed_swizzle(table, indices);

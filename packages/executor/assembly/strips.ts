@@ -1,14 +1,15 @@
 // f32 matmuls held in eight registers: totals += x·B, where B has `depth` lines of stored floats, `lineBytes` apart.
 // Matrices and attention both use them. Each total is summed in the order of the lines, whatever the strip's shape.
 import { flagNonFiniteCodes, largestCodes, QuickF16 } from "./floats";
-import { madd, storeEight } from "./simd";
+import { after, madd, storeEight } from "./simd";
 
-/** Four rows of x by eight columns. */
+/** Four rows of x by eight columns. With fewer `rows`, the last stands in for the rest. */
 export function addStrip4<E>(
   to: usize,
   toStride: usize,
   x: usize,
   xStride: usize,
+  rows: usize,
   line: usize,
   lineBytes: usize,
   depth: usize,
@@ -18,9 +19,9 @@ export function addStrip4<E>(
     toC = toB + toStride,
     toD = toC + toStride;
   let a = x,
-    b = a + xStride,
-    c = b + xStride,
-    d = c + xStride;
+    b = rows > 1 ? a + xStride : a,
+    c = rows > 2 ? b + xStride : b,
+    d = rows > 3 ? c + xStride : c;
   let a0 = v128.load(to),
     a1 = v128.load(to, 16);
   let b0 = v128.load(toB),
@@ -29,28 +30,36 @@ export function addStrip4<E>(
     c1 = v128.load(toC, 16);
   let d0 = v128.load(toD),
     d1 = v128.load(toD, 16);
-  const end = x + 4 * depth;
-  do {
-    const first = element.read(line, 0);
-    const last = element.read(line, 1);
-    let value = v128.load32_splat(a);
-    a0 = madd(value, first, a0);
-    a1 = madd(value, last, a1);
-    value = v128.load32_splat(b);
-    b0 = madd(value, first, b0);
-    b1 = madd(value, last, b1);
-    value = v128.load32_splat(c);
-    c0 = madd(value, first, c0);
-    c1 = madd(value, last, c1);
-    value = v128.load32_splat(d);
-    d0 = madd(value, first, d0);
-    d1 = madd(value, last, d1);
-    line += lineBytes;
-    a += 4;
-    b += 4;
-    c += 4;
-    d += 4;
-  } while (a !== end);
+  // Four lines at a time, then one.
+  /* @unroll */ for (let pass = 0; pass < 2; pass++) {
+    const lines = pass === 0 ? 4 : 1;
+    const end = x + 4 * (depth - (depth % lines));
+    while (a !== end) {
+      /* @unroll */ for (let step = 0; step < 4; step++) {
+        if (step < lines) {
+          const first = element.read(line, 0);
+          const last = element.read(line, 1);
+          let value = after(after(d0, d1), v128.load32_splat(a, 4 * step));
+          a0 = madd(value, first, a0);
+          a1 = madd(value, last, a1);
+          value = after(after(a0, a1), v128.load32_splat(b, 4 * step));
+          b0 = madd(value, first, b0);
+          b1 = madd(value, last, b1);
+          value = after(after(b0, b1), v128.load32_splat(c, 4 * step));
+          c0 = madd(value, first, c0);
+          c1 = madd(value, last, c1);
+          value = after(after(c0, c1), v128.load32_splat(d, 4 * step));
+          d0 = madd(value, first, d0);
+          d1 = madd(value, last, d1);
+          line += lineBytes;
+        }
+      }
+      a += 4 * lines;
+      b += 4 * lines;
+      c += 4 * lines;
+      d += 4 * lines;
+    }
+  }
   storeEight(to, a0, a1);
   storeEight(toB, b0, b1);
   storeEight(toC, c0, c1);

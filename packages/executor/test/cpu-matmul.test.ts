@@ -7,7 +7,16 @@ import { Random } from "../../conform/src/cases/random.js";
 import { referenceBackend } from "../src/reference/backend.js";
 import { BUILDS, cpuOn, expectWithin, load, Rig, ROUNDING, range, spanOf, valuesAfter } from "./support/cpu-rig.js";
 
-const MORE_FORMATS = [...DECODE_ONLY_FORMATS, "int4_f16_64", "int4z_bf16_32", "int8z_f16_128", "int3b_f32_64"] as const;
+const GROUPED = [
+  "int4_f16_64",
+  "int4z_bf16_32",
+  "int8z_f16_128",
+  "int2z_f16_32",
+  "int3b_f32_64",
+  "int5b_bf16_64",
+  "int6b_f16_128",
+] as const;
+const MORE_FORMATS = [...DECODE_ONLY_FORMATS, ...GROUPED, "int3_f16_64"] as const;
 const FLOATS = ["f32", "f16", "bf16"] as const;
 const INPUT_ROWS = 13;
 
@@ -68,7 +77,7 @@ describe.each(BUILDS)("products with %s SIMD", (build) => {
 
     // Other row counts take other kernels, which must round in just the same way.
     // Steps of one row take turns at each number of streams.
-    for (const rows of [1, 1, 1, 2, 3, 4, 6, 7]) {
+    for (const rows of [1, 1, 1, 2, 3, 4, 6, 7, 10, 11]) {
       for (const [name, found] of Object.entries(await valuesAfter(cpu, spanOf(range(rows))))) {
         expectWithin(`${name}, ${rows} rows`, found, whole[name].subarray(0, found.length), () => 0);
       }
@@ -84,8 +93,8 @@ describe.each(BUILDS)("products with %s SIMD", (build) => {
     });
     const model = rig.finish(...outputs);
     const cpu = await load(cpuOn({ build }, { threads: 1 }), model, "fast");
-    const expected = await valuesAfter(await load(referenceBackend, model, "fast"), spanOf(range(5)));
-    const whole = await valuesAfter(cpu, spanOf(range(5)));
+    const expected = await valuesAfter(await load(referenceBackend, model, "fast"), spanOf(range(9)));
+    const whole = await valuesAfter(cpu, spanOf(range(9)));
     // No weight passes 1, nor an offset; and no activation passes 8.
     for (const format of MORE_FORMATS)
       expectWithin(format, whole[format], expected[format], () => 64 * ROUNDING * 512 * 8);
@@ -94,6 +103,19 @@ describe.each(BUILDS)("products with %s SIMD", (build) => {
         expectWithin(`${name}, ${rows} rows`, found, whole[name].subarray(0, found.length), () => 0);
       }
     }
+  });
+
+  it("sum a codebook's largest levels exactly, on either side of what 16 bits hold", async () => {
+    const rig = new Rig();
+    // A scale of 1 and eighths of 1, then the last vector, whose levels are all 43, with no sign.
+    const block = [0x00, 0x3c, ...range(32).flatMap(() => [0xff, 0x01]), ...Array(8).fill(0)];
+    const weight = rig.stored("iq2_xs", 1, 256, Uint8Array.from(block));
+    // A lane's eight codes add up to 127 + 7·size, which times 43 passes 32,767 from a size of 91 on.
+    const sizes = [90, 90, 90, 90, 90, 90, 91, 90];
+    const x = sizes.flatMap((size) => range(256).map((column) => (column % 32 === 18 ? 127 : size)));
+    const model = rig.finish(ir.linear(rig.input(x, 256), { weight }, "q").named("y"));
+    const { y } = await valuesAfter(await load(cpuOn({ build }, { threads: 1 }), model, "fast"), spanOf(range(8)));
+    expect([...y]).toEqual(sizes.map((size) => 43 * (127 + 31 * size)));
   });
 
   it("decode every format exactly as an embedding", async () => {
@@ -141,7 +163,7 @@ describe.each(BUILDS)("products with %s SIMD", (build) => {
       cpuOn({ build }),
       rig.finish(ir.linear(rig.input([1, 1, 1, 1]), { weight }, "q").named("y")),
     );
-    for (const tokens of [[0], [0, 0, 0, 0]]) {
+    for (const tokens of [[0], Array(4).fill(0), Array(9).fill(0)]) {
       await expect(valuesAfter(cpu, spanOf(tokens))).rejects.toMatchObject({ code: "non-finite" });
     }
   });

@@ -1,4 +1,4 @@
-import { threads as platformThreads } from "#platform";
+import { threads as platformThreads, store } from "#platform";
 import type { Backend, LoadOptions, Runner, StepResult, WeightReader } from "../backend/backend.js";
 import { ExecutorError } from "../base/errors.js";
 import type { Plan } from "../plan/plan.js";
@@ -10,6 +10,7 @@ import { loadWeights } from "./load-weights.js";
 import { MAX_BANK_BYTES, mapMemory } from "./memory-map.js";
 import { compileKernels } from "./module.js";
 import type { Start, StepPool } from "./protocol.js";
+import { StreamRecord } from "./stream-record.js";
 import { activationRowBytes } from "./values.js";
 
 /** What the backend runs on. */
@@ -19,7 +20,13 @@ export interface Machine {
   readonly bankBytes: number;
 }
 
-async function startThreads(pool: StepPool, common: Pick<Start, "plan" | "map" | "modules">): Promise<void> {
+/** Weights up to this size may stay in a processor's cache, and then their speed says nothing of reading memory. */
+const CACHED_BYTES = 2 ** 26;
+
+async function startThreads(
+  pool: StepPool,
+  common: Pick<Start, "plan" | "map" | "modules" | "streams">,
+): Promise<void> {
   const channels = Array.from({ length: pool.size - 1 }, () => new MessageChannel());
   const linksByThread = [channels.map(({ port1 }) => port1), ...channels.map(({ port2 }) => [port2])];
   await Promise.all(
@@ -29,7 +36,7 @@ async function startThreads(pool: StepPool, common: Pick<Start, "plan" | "map" |
   );
 }
 
-function runnerOf(plan: Plan, pool: StepPool): Runner {
+function runnerOf(plan: Plan, pool: StepPool, record?: StreamRecord): Runner {
   let previous: Promise<unknown> = Promise.resolve();
   return {
     plan,
@@ -40,7 +47,11 @@ function runnerOf(plan: Plan, pool: StepPool): Runner {
       const answered = Promise.allSettled([pool.askAll({ type: "run", step }), previous]);
       const result = answered.then(([outcome]): StepResult => {
         if (outcome.status === "rejected") throw outcome.reason;
-        if (outcome.value !== "non-finite") return outcome.value;
+        if (outcome.value !== "non-finite") {
+          const { streams, ...found } = outcome.value;
+          if (streams > 0) void record?.keep(streams);
+          return found;
+        }
         throw new ExecutorError(
           "non-finite",
           "The model computed an infinity or a NaN on the CPU.",
@@ -74,9 +85,11 @@ async function load(
     const modules = await compileKernels(machine.threads, needsMoreFormats).catch((cause) =>
       Promise.reject(cpuFailed(cause, machine.threads.startFix)),
     );
-    await startThreads(pool, { plan, map, modules });
+    const isLarge = map.banks[0].pagesAt - map.workspace.end > CACHED_BYTES;
+    const record = isLarge ? new StreamRecord(store, machine.threads.processor(), threads) : undefined;
+    await startThreads(pool, { plan, map, modules, streams: await record?.read() });
     await pool.whileOpen(loadWeights(pool, map, read, options));
-    return runnerOf(plan, pool);
+    return runnerOf(plan, pool, record);
   } catch (error) {
     await pool.close(error);
     throw error;

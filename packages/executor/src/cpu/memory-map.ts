@@ -69,7 +69,7 @@ function workspaceOf(plan: Plan, threads: number): Workspace {
     const copy = layout && copyFor(format, layout);
     return copy ? { format, layout, copy } : [];
   });
-  // ggml's codebooks are read at 16-bit addresses, so they come first. All of them together take 50 KiB.
+  // ggml's codebooks are read at 16-bit addresses, so they come first. All of them together take under 60 KiB.
   const isEarly = ({ format, copy }: (typeof described)[number]): number => Number(copy === format);
   const layouts: Record<string, Workspace["layouts"][string]> = {};
   for (const { format, layout, copy } of described.sort((a, b) => isEarly(b) - isEarly(a))) {

@@ -15,6 +15,8 @@ export interface Start {
   readonly links: readonly MessagePort[];
   readonly thread: number;
   readonly threads: number;
+  /** What an earlier trial on this machine chose: see worker/streams.ts. */
+  readonly streams?: number;
 }
 
 /** Stored rows of a weight, starting at a tile's first. The buffer comes back, to be filled again. */
@@ -44,7 +46,8 @@ export type Request = Start | Store | Run | Time;
 export interface Answers {
   readonly start: undefined;
   readonly store: ArrayBuffer;
-  readonly run: StepResult | "non-finite";
+  /** `streams` is what the last trial chose, or 0. */
+  readonly run: (StepResult & { readonly streams: number }) | "non-finite";
   readonly time: number[];
 }
 

@@ -3,6 +3,8 @@ import type { Threads } from "./threads.js";
 export const threads: Threads = {
   startFix: "if the page has a content security policy, allow script-src 'wasm-unsafe-eval' and worker-src blob:.",
   parallelism: () => navigator.hardwareConcurrency,
+  // A browser's store never leaves its machine.
+  processor: () => "",
   sharesMemory: () => globalThis.crossOriginIsolated,
 
   start(script, { onMessage, onCrash }) {

@@ -1,4 +1,4 @@
-import { availableParallelism } from "node:os";
+import { availableParallelism, cpus } from "node:os";
 import { setImmediate } from "node:timers";
 import { setFlagsFromString } from "node:v8";
 import { type Transferable, Worker } from "node:worker_threads";
@@ -7,6 +7,7 @@ import type { Threads } from "./threads.js";
 
 export const threads: Threads = {
   parallelism: availableParallelism,
+  processor: () => cpus()[0]?.model ?? "",
   sharesMemory: () => true,
 
   start(script, { onMessage, onCrash }) {

@@ -18,6 +18,8 @@ export interface Threads {
   readonly startFix?: string;
   /** How many threads can run at once. */
   parallelism(): number;
+  /** Tells apart machines that share a store. */
+  processor(): string;
   /** Whether memory can be sent to another thread. */
   sharesMemory(): boolean;
   /** Runs a script, which finds its end of the channel in `port`. */

@@ -5,6 +5,7 @@ import { layoutOfWeight } from "../../backend/weight-bytes.js";
 import type { PlannedNode } from "../../plan/plan.js";
 import type { Site } from "../context/site.js";
 import { TILE_ROWS } from "../tiling.js";
+import { activationRowBytes } from "../values.js";
 import { int15Multiplier, type Matmul, PRODUCTS_BYTES } from "./int15.js";
 import { declareRowOp } from "./row-ops.js";
 
@@ -12,6 +13,9 @@ import { declareRowOp } from "./row-ops.js";
 
 /** With under this many rows a tile is little work, and the float kernel takes this many tiles at once. */
 export const STRIP = 4;
+
+/** Every tile reads every row, so more than this at once, as an image has, would not stay in the processor's cache. */
+const SLICE_ROWS = 128;
 
 const INT8 = { act: "int8/g32", operand: "i8", accumulate: "f32" } as const;
 const INT15 = { act: "int15/g32", operand: "i16", accumulate: "f32" } as const;
@@ -26,7 +30,14 @@ export function declareMatmul(node: Node): readonly Pipeline[] {
 export function multiplierOf({ pipeline, weight }: PlannedNode & { readonly weight: Weight }, site: Site): Matmul {
   const act = stepValue(pipeline, "act")?.format;
   if (act === "int15/g32") return int15Multiplier(weight, site);
-  return site.kernelFor(act === "int8/g32" ? "int8_times" : "f32_times", weight);
+  const multiply = site.kernelFor(act === "int8/g32" ? "int8_times" : "f32_times", weight);
+  const xStride = activationRowBytes(act, weight.columns);
+  return (y, yStride, x, rows, tile, columns, outputs, scratch) => {
+    for (let row = 0; row < rows; row += SLICE_ROWS) {
+      const count = Math.min(SLICE_ROWS, rows - row);
+      multiply(y + row * yStride, yStride, x + row * xStride, count, tile, columns, outputs, scratch);
+    }
+  };
 }
 
 /** The products of `int15/g32`, totals, then a tile unpacked: at most to f32. A codebook's tile is first looked up, after that: see codebooks.ts. */

@@ -37,7 +37,7 @@ async function start(request: Start): Promise<void> {
     const descriptor = descriptorOf(layout, copy);
     if (thread === 0) for (const bank of banks) bank.bytes(at, descriptor.length).set(descriptor);
   }
-  stepper = new Stepper(plan, map, banks, threads, thread);
+  stepper = new Stepper(plan, map, banks, threads, thread, request.streams);
 }
 
 serveRequests<Request, Answers>(async (request, answer) => {

@@ -1,5 +1,5 @@
 import { yieldsTokens } from "@plumbline/ir/internal";
-import type { Step, StepResult } from "../../backend/backend.js";
+import type { Step } from "../../backend/backend.js";
 import { blockTableOf } from "../../backend/pools.js";
 import { MTP_SEGMENT, nodesOf, type Plan, type PlannedNode, type Stage, stagesFor } from "../../plan/plan.js";
 import type { MemoryMap } from "../addresses.js";
@@ -11,7 +11,7 @@ import { kernelNamed } from "../kernels/index.js";
 import { TEAM_AT } from "../memory-map.js";
 import type { Answers } from "../protocol.js";
 import { inputsPhase } from "./inputs.js";
-import { StreamChooser } from "./streams.js";
+import { chosenStreams, StreamChooser } from "./streams.js";
 
 /** One thread's part in running steps. Every stage is bound to addresses once, here. */
 export class Stepper {
@@ -32,8 +32,9 @@ export class Stepper {
     private readonly banks: readonly Bank[],
     threads: number,
     thread: number,
+    streams?: number,
   ) {
-    this.#chooser = thread === 0 ? new StreamChooser() : undefined;
+    this.#chooser = thread === 0 ? new StreamChooser(streams) : undefined;
     this.#team = new Team(banks[0].memory.buffer, TEAM_AT, threads);
     this.#nodes = new Map(nodesOf(plan).map((node) => [node.name, node]));
     this.#lastSampled = banks[0].integers(map.workspace.lastSampledAt, plan.limits.sequences);
@@ -120,7 +121,7 @@ export class Stepper {
     for (const bank of this.banks) bank.refresh();
   }
 
-  #outcome(batch: Batch): StepResult | "non-finite" {
+  #outcome(batch: Batch): Answers["run"] {
     const values = batch.step.read.map((name): [string, Float32Array] => {
       const { buffer, offset, width, rows } = this.plan.outputs[name];
       const at = this.map.workspace.buffers[buffer] + offset;
@@ -132,6 +133,6 @@ export class Stepper {
     if (this.banks.filter((bank) => bank.wasm.takeNonFinite()).length > 0) return "non-finite";
     const sampled = this.#tokens.get(batch.step.segment);
     const tokens = sampled?.bank.integers(sampled.at, batch.outputs.length).slice() ?? new Int32Array();
-    return { tokens, values: Object.fromEntries(values) };
+    return { tokens, values: Object.fromEntries(values), streams: chosenStreams(this.banks[0]) };
   }
 }

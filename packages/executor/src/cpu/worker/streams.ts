@@ -1,16 +1,24 @@
 import type { Bank } from "../context/bank.js";
+import { STREAM_CHOICES } from "../stream-record.js";
 
-/** Where the int8 matmuls read their number of streams: `STREAMS_AT` in assembly/matmul.ts. */
+/** Where the int8 matmuls read their number of streams: `STREAMS_AT` in assembly/int8-matmul.ts. */
 const STREAMS_AT = 20;
-const CHOICES = [4, 2, 1];
+/** Where any thread finds what the last trial chose, or 0. */
+const CHOSEN_AT = 24;
 /** Steps that each choice is timed over. */
 const ROUNDS = 5;
-const TRIAL_STEPS = ROUNDS * CHOICES.length;
+const TRIAL_STEPS = ROUNDS * STREAM_CHOICES.length;
 /** Then it is tried again, since a busy machine can mislead a trial. */
 const PERIOD = 1024;
+/** A remembered choice is tried again sooner. */
+const TRUSTED_STEPS = 256;
 
 function median(times: readonly number[]): number {
   return times.toSorted((a, b) => a - b)[times.length >> 1];
+}
+
+export function chosenStreams(bank: Bank): number {
+  return bank.integers(CHOSEN_AT, 1)[0];
 }
 
 /**
@@ -18,24 +26,34 @@ function median(times: readonly number[]): number {
  * with four, and others half as fast. No result depends on it, so the choices take turns over real steps.
  */
 export class StreamChooser {
-  readonly #times = CHOICES.map((): number[] => []);
-  #step = 0;
+  readonly #times = STREAM_CHOICES.map((): number[] => []);
+  #step: number;
+  #chosen: number;
+
+  constructor(remembered?: number) {
+    this.#chosen = remembered ?? 0;
+    this.#step = remembered ? PERIOD - TRUSTED_STEPS : 0;
+  }
 
   /** For the next step. */
   get streams(): number {
-    if (this.#step < TRIAL_STEPS) return CHOICES[this.#step % CHOICES.length];
-    const medians = this.#times.map(median);
-    return CHOICES[medians.indexOf(Math.min(...medians))];
+    return this.#step < TRIAL_STEPS ? STREAM_CHOICES[this.#step % STREAM_CHOICES.length] : this.#chosen;
   }
 
   /** Takes the time of a step of one row. */
   record(ms: number): void {
     const step = this.#step;
-    if (step < TRIAL_STEPS) this.#times[step % CHOICES.length][Math.floor(step / CHOICES.length)] = ms;
+    const { length } = STREAM_CHOICES;
+    if (step < TRIAL_STEPS) this.#times[step % length][Math.floor(step / length)] = ms;
+    if (step === TRIAL_STEPS - 1) {
+      const medians = this.#times.map(median);
+      this.#chosen = STREAM_CHOICES[medians.indexOf(Math.min(...medians))];
+    }
     this.#step = (step + 1) % PERIOD;
   }
 
   tell(banks: readonly Bank[]): void {
     for (const bank of banks) bank.integers(STREAMS_AT, 1)[0] = this.streams;
+    banks[0].integers(CHOSEN_AT, 1)[0] = this.#chosen;
   }
 }
