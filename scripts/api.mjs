@@ -13,7 +13,7 @@ function configsOf(name) {
   const folder = resolve("packages", name);
   const manifest = join(folder, "package.json");
   const { exports = {} } = JSON.parse(readFileSync(manifest, "utf8"));
-  const entries = Object.entries(exports).filter(([entry]) => entry !== "./internal");
+  const entries = Object.entries(exports).filter(([entry]) => !entry.startsWith("./internal"));
   return entries.map(([entry, { types }]) => {
     const reportFolder = join(folder, "api");
     mkdirSync(reportFolder, { recursive: true });

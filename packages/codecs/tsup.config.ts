@@ -1,3 +1,9 @@
 import { library } from "../../tsup.base.js";
 
-export default library(["src/index.ts", "src/internal.ts", "src/grids/node.ts", "src/grids/browser.ts"]);
+export default library([
+  "src/index.ts",
+  "src/internal.ts",
+  "src/internal-feedback.ts",
+  "src/grids/node.ts",
+  "src/grids/browser.ts",
+]);

@@ -2,16 +2,18 @@ import { expect, test } from "vitest";
 import { bundlePage, LIMIT_BYTES } from "./bundles.js";
 
 const SCHEMA_COMPILER = "grammar/generated/";
-/** Fetched only for a schema or a tool; an image; an adapter, a draft model or a very long chat; a caller of the executor. */
+/** Fetched only for a schema or a tool; an image; an adapter, a draft model or a very long chat; a caller of the executor or of a codec. */
 const ON_REQUEST = [
   /llm\/src\/(grammar\/|generation\/constraint|chat\/tools\/)/,
   /llm\/src\/(images|vision|models\/towers)\//,
   /llm\/src\/(lora\/|runtime\/draft|chat\/generated\/)/,
-  /executor\/src\/(programs|profile|reference)\//,
+  /executor\/src\/(programs|profile)\/|codecs\/src\/feedback\//,
 ];
 /** A page takes one build of the CPU's kernels, and a model has one container. Only a GGUF has i-quants. */
 const BUILDS = [/generated\/(more-)?relaxed/, /generated\/(more-)?plain/];
 const CONTAINERS = [/checkpoint\/gguf|grids\/gaps/, /checkpoint\/transformers/];
+/** A model either chats, or embeds or scores. */
+const TASKS = [/chat\/conversation/, /llm\/src\/embedding\/|sentence-transformers/];
 /** What only some weight formats need: codebooks, and more kernels. */
 const FORMAT_DATA = /grids\/gaps|generated\/more-/;
 const FAMILY = /llm\/src\/models\/(?!registry)[\w-]+\.ts$/;
@@ -19,12 +21,14 @@ const FAMILY = /llm\/src\/models\/(?!registry)[\w-]+\.ts$/;
 const page = await bundlePage('export { loadModel } from "@plumbline/llm";');
 const inputs = Object.keys(page.inputs);
 
-test("a page that chats with any one family, in any formats and on both backends, fetches under 350 KB gzipped", () => {
+test("a page that runs any one family, in any formats and on both backends, fetches under 350 KB gzipped", () => {
   const families = inputs.filter((input) => FAMILY.test(input));
   const totals = families.flatMap((family) =>
     BUILDS.flatMap((build) =>
-      CONTAINERS.map((container) =>
-        page.gzippedBytes(page.chunksWithout([...ON_REQUEST, FAMILY, build, container], family)),
+      CONTAINERS.flatMap((container) =>
+        TASKS.map((task) =>
+          page.gzippedBytes(page.chunksWithout([...ON_REQUEST, FAMILY, build, container, task], family)),
+        ),
       ),
     ),
   );

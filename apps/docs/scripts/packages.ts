@@ -18,7 +18,7 @@ export function entriesOf(name: string): Entry[] {
   const manifest = JSON.parse(readFileSync(join(folder, "package.json"), "utf8"));
   return Object.entries<Record<string, string>>(manifest.exports ?? {}).flatMap(([path, conditions]) => {
     const source = conditions["plumbline-source"];
-    return source && path !== "./internal"
+    return source && !path.startsWith("./internal")
       ? { specifier: manifest.name + path.slice(1), source: join(folder, source) }
       : [];
   });

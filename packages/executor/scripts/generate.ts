@@ -1,9 +1,11 @@
 // Builds what the package embeds: the CPU's kernels, with and without relaxed SIMD, and the workers as strings.
 // With arguments (the names in `PARTS`), it builds only those.
 import { execFile } from "node:child_process";
-import { mkdir, writeFile } from "node:fs/promises";
+import { mkdir, readFile, writeFile } from "node:fs/promises";
 import { dirname } from "node:path";
 import { promisify } from "node:util";
+import { gunzipSync } from "node:zlib";
+import { pack } from "../../../scripts/pack.mjs";
 import { mainSource, moreFormatsSource } from "./specialise.js";
 
 const MEMORY = ["--importMemory", "--sharedMemory", "--initialMemory", "1", "--maximumMemory", "65536"];
@@ -14,8 +16,12 @@ async function write(path: string, text: string): Promise<void> {
 }
 
 async function embedKernels(entry: string, name: string, features: string): Promise<void> {
-  const paths = ["../../scripts/embed-wasm.mjs", `assembly/${entry}.ts`, `src/cpu/generated/${name}.ts`];
+  const output = `src/cpu/generated/${name}.ts`;
+  const paths = ["../../scripts/embed-wasm.mjs", `assembly/${entry}.ts`, output];
   await promisify(execFile)(process.execPath, [...paths, "--gzip", "--enable", features, ...MEMORY]);
+  const repacked = (_: string, gzipped: string): string =>
+    `packed: string = "${pack(gunzipSync(Buffer.from(gzipped, "base64")))}"`;
+  await write(output, (await readFile(output, "utf8")).replace(/gzipped: string = "(.+)"/, repacked));
 }
 
 async function embedWorker(...paths: string[]): Promise<void> {

@@ -7,6 +7,7 @@ export { applyMask, truncates, UNTRUNCATED } from "./backend/steering.js";
 export { type Ranking, rankingOf } from "./backend/survey.js";
 // Also here so that a page whose model is in a worker bundles no executor.
 export { ExecutorError, GpuError } from "./base/errors.js";
+export { unpack } from "./base/unpack.js";
 export type { Drafter } from "./engine/drafts.js";
 export type { GenerateResult } from "./engine/engine.js";
 export type { Guess, Guide, Shortlist, Steering } from "./engine/picker.js";

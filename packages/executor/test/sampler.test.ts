@@ -3,10 +3,10 @@ import { describe, expect, test } from "vitest";
 import { type PenaltySettings, penalize, penaltiesAt } from "../src/backend/penalties.js";
 import { chooseToken } from "../src/backend/sampler.js";
 import { mix } from "../src/base/gumbel.js";
-import { gzipped } from "../src/cpu/generated/plain.js";
+import { unpack } from "../src/base/unpack.js";
+import * as plain from "../src/cpu/generated/plain.js";
 import { drawToken } from "../src/cpu/kernels/draw.js";
 import { createMemory, instantiate } from "../src/cpu/wasm.js";
-import { threads } from "../src/platform/node-threads.js";
 import { sample } from "../src/reference/ops/sample.js";
 import { GREEDY } from "./support/tiny-model.js";
 
@@ -50,7 +50,7 @@ test("chooses the reference's token in a large vocabulary", () => {
 
 test("the CPU's own draw gives the reference's token, whatever lies after the logits", async () => {
   const memory = createMemory(2 ** 17, 2 ** 17);
-  const wasm = await instantiate([await WebAssembly.compile(await threads.unpack(gzipped))], memory);
+  const wasm = await instantiate([await WebAssembly.compile(unpack(plain))], memory);
   const ties = fc.array(fc.integer({ min: -3, max: 3 }), { minLength: 1, maxLength: 60 });
   const smooth = fc
     .integer({ min: 1, max: 5000 })

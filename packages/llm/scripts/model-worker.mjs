@@ -9,6 +9,7 @@
 import { readdirSync } from "node:fs";
 import { readFile } from "node:fs/promises";
 import { basename, dirname, join, resolve } from "node:path";
+import { pack } from "../../../scripts/pack.mjs";
 import { bundleByModule, CLOSE, OPEN, writeGenerated } from "../../../scripts/worker-bundle.mjs";
 
 const MAIN = "src/worker/main.ts";
@@ -38,8 +39,8 @@ const filesIn = (folder) => readdirSync(folder).flatMap((name) => (name.endsWith
 const CODE_FILES = filesIn("src/models").filter((file) => !file.endsWith("registry.ts"));
 const CODE = new Map(CODE_FILES.map((file) => [resolve(file), `${basename(dirname(file))}-${basename(file, ".ts")}`]));
 
-/** Only an executor's own caller asks for these, and a model in a worker does not hand out its executor. */
-const UNREACHABLE = /\/(programs\/ops|profile)\.js$/;
+/** Only a caller of the executor or of a codec asks for these, and a model in a worker hands out neither. */
+const UNREACHABLE = /\/(programs\/ops|profile|feedback\/(crew|encode|fit))\.js$/;
 
 const write = (name, code) => writeGenerated(`src/worker/generated/${name}.ts`, code);
 const dataFor = (path) => Object.keys(DATA).filter((name) => DATA[name].imports.test(path));
@@ -112,7 +113,13 @@ const { modules, reachedFrom } = await bundleByModule(entries, {
 const main = reachedFrom(MAIN);
 const beyondMain = (entry) => reachedFrom(entry).filter((index) => !main.includes(index));
 
-await write("main", `export const modules: string[] = ${JSON.stringify(main.map((index) => modules[index]))};`);
+// esbuild escapes a NUL, so no module has one.
+const packed = pack(Buffer.from(main.map((index) => modules[index]).join("\0")));
+await write(
+  "main",
+  `import { unpack } from "@plumbline/executor/internal";
+export const modules: string[] = new TextDecoder().decode(unpack({ packed: "${packed}" })).split("\\0");`,
+);
 for (const name of CODE.values()) {
   const own = Object.fromEntries(beyondMain(`code:${name}`).map((index) => [index, modules[index]]));
   await write(name, `export const modules: Record<number, string> = ${JSON.stringify(own)};`);

@@ -1,3 +1,4 @@
+import { unpack } from "../base/unpack.js";
 import type { Threads } from "../platform/threads.js";
 import { createMemory, instantiate } from "./wasm.js";
 
@@ -7,7 +8,7 @@ const PROBE = "0061736d0100000001070160027b7b017b030201000a0b01090020002001fd800
 async function compileRelaxed(threads: Threads): Promise<WebAssembly.Module | undefined> {
   const probe = Uint8Array.from(PROBE.match(/../g) ?? [], (pair) => Number.parseInt(pair, 16));
   if (!(await threads.compileRelaxed(probe).catch(() => undefined))) return undefined;
-  const bytes = await threads.unpack((await import("./generated/relaxed.js")).gzipped);
+  const bytes = unpack(await import("./generated/relaxed.js"));
   const module = await threads.compileRelaxed(bytes).catch(() => undefined);
   if (!module) return undefined;
   const { relaxedSimdWorks } = await instantiate([module], createMemory(1, 1));
@@ -17,10 +18,9 @@ async function compileRelaxed(threads: Threads): Promise<WebAssembly.Module | un
 /** The kernels with relaxed SIMD, if this engine computes it correctly, or else with plain SIMD. */
 export async function compileKernels(threads: Threads, withMoreFormats = false): Promise<WebAssembly.Module[]> {
   const relaxed = await compileRelaxed(threads);
-  const main =
-    relaxed ?? (await WebAssembly.compile(await threads.unpack((await import("./generated/plain.js")).gzipped)));
+  const main = relaxed ?? (await WebAssembly.compile(unpack(await import("./generated/plain.js"))));
   if (!withMoreFormats) return [main];
   const more = await (relaxed ? import("./generated/more-relaxed.js") : import("./generated/more-plain.js"));
-  const bytes = await threads.unpack(more.gzipped);
+  const bytes = unpack(more);
   return [main, await (relaxed ? threads.compileRelaxed(bytes) : WebAssembly.compile(bytes))];
 }

@@ -196,8 +196,7 @@ export class Executor {
   }
 
   async #lease(checks: boolean): Promise<GpuLease | undefined> {
-    const { gpuBackend } = await import("../gpu/backend.js");
-    const { loadChecked } = await import("../gpu/check/strike.js");
+    const { gpuBackend, loadChecked } = await import("./checked-gpu.js");
     await this.reprobe();
     const device = this.#liveDevice;
     if (!device) return undefined;
@@ -216,7 +215,7 @@ export class Executor {
   }
 
   async #hostBackend(threads: number | undefined): Promise<Backend> {
-    if (this.#backend === "reference") return (await import("../reference/backend.js")).referenceBackend;
+    if (this.#backend === "reference") return (await import("./checked-gpu.js")).referenceBackend;
     const { cpuBackend } = await import("../cpu/backend.js");
     return cpuBackend({ threads, onNotice: (notice) => this.#notify(notice) });
   }

@@ -26,12 +26,5 @@ export const threads: Threads = {
     };
   },
 
-  async unpack(gzipped) {
-    const packed = new Blob([Uint8Array.from(atob(gzipped), (byte) => byte.charCodeAt(0))]);
-    return new Uint8Array(
-      await new Response(packed.stream().pipeThrough(new DecompressionStream("gzip"))).arrayBuffer(),
-    );
-  },
-
   compileRelaxed: (bytes) => WebAssembly.compile(bytes),
 };

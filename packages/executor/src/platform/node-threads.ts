@@ -2,7 +2,6 @@ import { availableParallelism, cpus } from "node:os";
 import { setImmediate } from "node:timers";
 import { setFlagsFromString } from "node:v8";
 import { type Transferable, Worker } from "node:worker_threads";
-import { gunzipSync } from "node:zlib";
 import type { Threads } from "./threads.js";
 
 export const threads: Threads = {
@@ -32,8 +31,6 @@ export const threads: Threads = {
       },
     };
   },
-
-  unpack: async (gzipped) => gunzipSync(Buffer.from(gzipped, "base64")),
 
   async compileRelaxed(bytes) {
     if (!process.versions.v8?.startsWith("11.3.") || WebAssembly.validate(bytes)) return WebAssembly.compile(bytes);

@@ -24,8 +24,6 @@ export interface Threads {
   sharesMemory(): boolean;
   /** Runs a script, which finds its end of the channel in `port`. */
   start(script: string, events: ThreadEvents): Thread;
-  /** The bytes of a module, from their gzip in base64. */
-  unpack(gzipped: string): Promise<Uint8Array<ArrayBuffer>>;
   /** Compiles a module that uses relaxed SIMD, and rejects where the engine has none. */
   compileRelaxed(bytes: Uint8Array<ArrayBuffer>): Promise<WebAssembly.Module>;
 }

@@ -10,7 +10,6 @@ import { findMarkers, type Reasoning, settleReasoning } from "./reasoning.js";
 import { render } from "./render.js";
 import { alternating, fitInstructions, withoutSystem } from "./roles.js";
 import { templateError } from "./template.js";
-import { fitTools, flattened, withDescriptions } from "./tools/offer.js";
 import type { CallSyntax } from "./tools/syntax.js";
 import { noToolSupport } from "./tools/tool.js";
 
@@ -25,6 +24,7 @@ export interface RenderedChat {
 /** The chat as it is, and then ever plainer, for a template that refuses it. */
 async function* formsOf(chat: Chat, syntax: CallSyntax | undefined): AsyncGenerator<Chat> {
   yield chat;
+  const { flattened, withDescriptions } = await import("./tools/on-use.js");
   const described = withDescriptions(chat);
   yield described;
   yield { ...described, turns: alternating(chat.turns) };
@@ -80,8 +80,9 @@ export async function renderChat(
     shape: await probe.shape(),
   };
   const usesTools = tools !== undefined || turns.some(({ calls, answers }) => calls || answers);
-  const habits = usesTools ? await probe.ask((await import("./tools/discover.js")).findToolHabits) : undefined;
-  const fitted = habits ? await inSlices(fitTools(chat, habits)) : chat;
+  const tooling = usesTools ? await import("./tools/on-use.js") : undefined;
+  const habits = tooling && (await probe.ask(tooling.findToolHabits));
+  const fitted = habits ? await inSlices(tooling.fitTools(chat, habits)) : chat;
   const { text, marks } = await renderSomeForm(source, fitted, habits?.syntax, processor);
   return { ...settleReasoning(await probe.ask(findMarkers), text, thinking), marks, syntax: habits?.syntax };
 }

@@ -16,7 +16,7 @@ export async function chatReply(
 ): Promise<Reply> {
   const calls = calling && callsOf(calling);
   const shape = { reasoning, answer, calls };
-  const reading = calls && (await import("./tools/read.js"));
+  const reading = calls && (await import("./tools/on-use.js"));
   return {
     grammar: answer || calls ? grammarOf(shape, controls.values()) : undefined,
     reader: new ReplyParser(shape, calls && (await reading?.CallReader.load(calls.syntax, calls.tools))),

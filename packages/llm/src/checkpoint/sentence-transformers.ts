@@ -118,11 +118,12 @@ function answersOf(settings: Settings): number[] {
   );
 }
 
-/** `config` is the transformer's, which alone says that it is a cross-encoder. */
-export async function sentenceHead(folder: Folder, config: Settings): Promise<StatedHead> {
-  const list = await folder.open("modules.json");
-  const classifies = String(config.get("architectures")).endsWith("ForSequenceClassification");
-  if (!list && !classifies) return {};
+/** `list` is modules.json. Only the transformer's own config says that it `classifies`, as a cross-encoder does. */
+export async function sentenceHead(
+  folder: Folder,
+  list: ModelFile | undefined,
+  classifies: boolean,
+): Promise<StatedHead> {
   const modules = list ? await readModules(list) : [{ name: "Transformer", path: "" }];
   const order = modules.map(({ name }) => name).join(", ");
   const model = await optionalSettings(folder, "config_sentence_transformers.json");

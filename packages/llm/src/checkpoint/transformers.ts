@@ -14,7 +14,6 @@ import { readTransformersConfig } from "../models/parts/from-transformers.js";
 import { familiesBy } from "../models/registry.js";
 import type { OpenOptions, StoredModel } from "./checkpoint.js";
 import { withHead } from "./head.js";
-import { sentenceHead } from "./sentence-transformers.js";
 
 /** What base models, multimodal ones, task heads and `torch.compile` put before a module's name. */
 const PREFIXES = ["model", "language_model", "_orig_mod"];
@@ -121,7 +120,10 @@ export async function openTransformers(folder: Folder, entry: string, options: O
   const { default: family } = await load();
   const dialect = family.transformers[json.model_type as string];
   const settings = Settings.of(configFile.label, { ...dialect.defaults, ...textConfig(json) });
-  const stated = await sentenceHead(folder, settings);
+  const list = await folder.open("modules.json");
+  const classifies = String(settings.get("architectures")).endsWith("ForSequenceClassification");
+  const stated =
+    list || classifies ? await (await import("./sentence-transformers.js")).sentenceHead(folder, list, classifies) : {};
   const architecture = architectures[0] ?? json.model_type;
   const fromJson = withHead(family, stated.head, options, (head) =>
     readTransformersConfig(settings, family, dialect, { architecture, head }),

@@ -8,6 +8,7 @@ import { countedUpTo, excessOf } from "../text/fit.js";
 import type { Tokenizer } from "../text/tokenizer.js";
 import { INPUT_RULES, type InputOptions, limitOf } from "./embedder.js";
 import { type Input, lastRows } from "./last-rows.js";
+import { crossEncoderPairs, promptedPairs } from "./pairs.js";
 
 export interface RerankOptions extends InputOptions {
   /**
@@ -50,7 +51,6 @@ export class Reranker {
   async #inputsOf(query: string, documents: readonly string[], options: RerankOptions): Promise<Input[]> {
     const { config, format } = this;
     const { truncate, signal, prompt = config.defaultPrompt } = options;
-    const { crossEncoderPairs, promptedPairs } = await import("./pairs.js");
     const tokenizer = this.tokenizer();
     const plain = (text: string): string => tokenizer.guard.hide(config.lowercase ? text.toLowerCase() : text);
     const limit = limitOf(this.engine, config, options);

@@ -36,7 +36,7 @@ export class Adapters {
     const named = Object.entries(adapters);
     if (lora !== undefined) {
       const source = named.find(([name]) => name === lora)?.[1] ?? lora;
-      const { openAdapter } = await import("./open.js");
+      const { openAdapter } = await import("./on-use.js");
       this.#slots = [await openAdapter(source, this.base, { ...this.session, ...hooks }), undefined];
       this.#remember(source, 0);
     }
@@ -92,7 +92,7 @@ export class Adapters {
 
   /** A worker gets a new `Blob` with each request, so adapters are told apart by what they hold. */
   async #read(source: ModelSource, hooks: SessionOptions): Promise<{ slot: number; slots: Slots }> {
-    const { isSameAdapter, openAdapter } = await import("./open.js");
+    const { isSameAdapter, openAdapter } = await import("./on-use.js");
     const adapter = await openAdapter(source, this.base, { ...this.session, ...hooks });
     const slots = this.#slots;
     const slot = slots.findIndex((each) => isSameAdapter(adapter, each));
@@ -103,6 +103,6 @@ export class Adapters {
   }
 
   async #model(slots: Slots): Promise<Runnable> {
-    return (await import("./graph.js")).withAdapters(this.base, slots);
+    return (await import("./on-use.js")).withAdapters(this.base, slots);
   }
 }

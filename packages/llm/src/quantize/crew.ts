@@ -1,5 +1,5 @@
 import type { ComputeBackend } from "@plumbline/codecs";
-import type { Crew, Product } from "@plumbline/codecs/internal";
+import type { Crew, Product } from "@plumbline/codecs/internal/feedback";
 import type { Encoders } from "./encoders.js";
 
 /** Gives the codecs' algebra the GPU, the encoding threads, and memory that those share. */

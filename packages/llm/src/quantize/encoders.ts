@@ -1,5 +1,5 @@
 import { Worker } from "node:worker_threads";
-import type { Fit, Product } from "@plumbline/codecs/internal";
+import type { Fit, Product } from "@plumbline/codecs/internal/feedback";
 import type { WeightFormat } from "@plumbline/ir";
 import { isQuantized } from "@plumbline/vocab/internal";
 import { LlmError } from "../base/errors.js";

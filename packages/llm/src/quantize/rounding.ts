@@ -1,5 +1,5 @@
 // Runs the model a layer at a time, and rounds each matrix with error feedback from what it multiplies.
-import { fitFeedback, MAX_FEEDBACK_COLUMNS } from "@plumbline/codecs/internal";
+import { fitFeedback, MAX_FEEDBACK_COLUMNS } from "@plumbline/codecs/internal/feedback";
 import { hasTrait, type Node, type NodeOf, type WeightFormat } from "@plumbline/ir";
 import { isQuantized } from "@plumbline/vocab/internal";
 import { unpacked } from "../checkpoint/build.js";

@@ -1,7 +1,7 @@
 // What each encoding thread runs. `npm run generate` bundles it into the string that `Encoders` starts.
 import { parentPort } from "node:worker_threads";
 import { CodecError, decodeValues, encodeValues, getCodec, loadCodebooks } from "@plumbline/codecs";
-import { addProduct, encodeWithFeedback, type Fit, type Product } from "@plumbline/codecs/internal";
+import { addProduct, encodeWithFeedback, type Fit, type Product } from "@plumbline/codecs/internal/feedback";
 import type { WeightFormat } from "@plumbline/ir";
 import type { BlockFormat } from "@plumbline/vocab/internal";
 import { problemOf } from "../base/errors.js";

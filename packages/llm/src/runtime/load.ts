@@ -233,6 +233,7 @@ async function loadCheckpoint(
       }),
       embedding,
       scoring,
+      encoding: embedding || scoring ? await import("../embedding/on-use.js") : undefined,
       notify,
     });
   } catch (error) {

@@ -9,8 +9,9 @@ import { fitChat } from "../chat/overflow.js";
 import { type ChatFormat, type ChatPrompt, encodeChat } from "../chat/prompt.js";
 import { chatReply } from "../chat/reply.js";
 import type { Checkpoint } from "../checkpoint/checkpoint.js";
-import { Embedder, type EmbedOptions } from "../embedding/embedder.js";
-import { Reranker, type RerankOptions } from "../embedding/reranker.js";
+import type { Embedder, EmbedOptions } from "../embedding/embedder.js";
+import type * as Encoding from "../embedding/on-use.js";
+import type { Reranker, RerankOptions } from "../embedding/reranker.js";
 import type { DraftModel } from "../generation/draft-model.js";
 import { logprobOf } from "../generation/logprobs.js";
 import { GENERATE_RULES, type GenerateOptions } from "../generation/options.js";
@@ -72,6 +73,8 @@ interface Parts {
   readonly suppressed: readonly number[];
   readonly sampling: RecommendedSampling;
   readonly embedding: EmbeddingConfig | undefined;
+  /** Loaded only for a model that embeds or scores. */
+  readonly encoding?: typeof Encoding;
   readonly scoring: ScoringConfig | undefined;
   notify(message: string): void;
 }
@@ -87,9 +90,13 @@ export class Model {
     const { engine, embedding, scoring, vocabularySize, checkpoint, chatFormat, notify } = parts;
     const tokenizer = (): Tokenizer => this.#tokenizer();
     this.#parts = parts;
-    this.#embedder = embedding && new Embedder(engine, embedding, vocabularySize, tokenizer, notify);
+    const { encoding } = parts;
+    this.#embedder =
+      embedding && encoding && new encoding.Embedder(engine, embedding, vocabularySize, tokenizer, notify);
     this.#reranker =
-      scoring && new Reranker(engine, scoring, tokenizer, checkpoint.family.heads.generate && chatFormat);
+      scoring &&
+      encoding &&
+      new encoding.Reranker(engine, scoring, tokenizer, checkpoint.family.heads.generate && chatFormat);
   }
 
   /** As `listCachedModels` names it, such as `owner/repo:Q8_0`, or `owner/repo+q8_0` if it was quantized as it loaded. */

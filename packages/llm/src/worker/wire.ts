@@ -1,4 +1,4 @@
-import { CodecError } from "@plumbline/codecs";
+import { CodecError } from "@plumbline/codecs/internal";
 import { ExecutorError, GpuError } from "@plumbline/executor/internal";
 import { PlumblineError, VocabError } from "@plumbline/vocab";
 import { LlmError } from "../base/errors.js";

@@ -1,0 +1,2 @@
+export { withAdapters } from "./graph.js";
+export { isSameAdapter, openAdapter } from "./open.js";
