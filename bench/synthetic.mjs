@@ -11,7 +11,7 @@ const LLAMA = { family: "llama", heads: 32, kvHeads: 8, vocabulary: 128_256 };
 const QWEN35 = { ...QWEN, family: "qwen35", headDim: 256, vocabulary: 248_320 };
 const SMALL_QWEN35 = { ...QWEN35, layers: 24, hidden: 1024, ffn: 3584, heads: 8, kvHeads: 2, deltaHeads: 16 };
 
-const SHAPES = {
+export const SHAPES = {
   "qwen3-0.6b": { ...QWEN, layers: 28, hidden: 1024, ffn: 3072 },
   "llama-3.2-1b": { ...LLAMA, layers: 16, hidden: 2048, ffn: 8192, headDim: 64, tied: true },
   "llama-3.1-8b": { ...LLAMA, layers: 32, hidden: 4096, ffn: 14_336, headDim: 128 },
@@ -46,6 +46,7 @@ const SHAPES = {
 /** `scales` are the bits of the f16 values that each block starts with. */
 const TYPES = {
   f32: { id: 0, values: 1, bytes: 4 },
+  f16: { id: 1, values: 1, bytes: 2 },
   q4_0: { id: 2, values: 32, bytes: 18, scales: [0x1c19] },
   q8_0: { id: 8, values: 32, bytes: 34, scales: [0x0c19] },
   q4_k: { id: 12, values: 256, bytes: 144, scales: [0x068e, 0x1225] },
@@ -75,6 +76,7 @@ function entry([key, value]) {
     ];
     return [text(key), u32(9), u32(type), u64(value.length), Buffer.concat(value.map(encode))];
   }
+  if (value === true) return [text(key), u32(7), Buffer.of(1)];
   if (value.float) return [text(key), u32(6), Buffer.from(Float32Array.of(value.float).buffer)];
   return [text(key), u32(4), u32(value)];
 }
@@ -108,6 +110,7 @@ function deltaDimensions(hidden, heads) {
 }
 
 function metadataOf({
+  markers,
   family,
   layers,
   hidden,
@@ -139,7 +142,7 @@ function metadataOf({
     ...keys,
   };
   const prefixed = Object.entries(own).map(([key, value]) => [`${family}.${key}`, value]);
-  return [["general.architecture", family], ...prefixed, ...vocabularyKeys(vocabulary)];
+  return [["general.architecture", family], ...prefixed, ...vocabularyKeys(vocabulary, markers)];
 }
 
 /** Each tensor's dimensions, innermost first. */
@@ -191,6 +194,8 @@ function dataOf({ tensor, dimensions, type, bytes }) {
     return new Uint8Array(Float32Array.from({ length: bytes / 4 }, fill).buffer);
   }
   const data = randomFillSync(Buffer.allocUnsafe(bytes));
+  // Either sign, and from 1/64 to 1/32.
+  if (type === TYPES.f16) return data.map((byte, index) => (index % 2 ? (byte & 0x83) | 0x24 : byte));
   for (let block = 0; block < bytes; block += type.bytes) {
     for (let i = 0; i < type.scales.length; i++) data.writeUInt16LE(type.scales[i], block + 2 * i);
   }
@@ -202,26 +207,30 @@ export function syntheticModel(name, folder) {
   const [shape, format] = name.split(":");
   if (!SHAPES[shape] || !TYPES[format]?.scales) {
     throw new Error(
-      `${name} is not SHAPE:TYPE; shapes are ${Object.keys(SHAPES)}, and types ${Object.keys(TYPES).slice(1)}.`,
+      `${name} is not SHAPE:TYPE; shapes are ${Object.keys(SHAPES)}, and types ${Object.keys(TYPES).slice(2)}.`,
     );
   }
-  const path = join(folder, `${shape}-${format}.gguf`);
+  return writeShape(join(folder, `${shape}-${format}.gguf`), SHAPES[shape], format);
+}
+
+/** A shape may list its own `tensors` and `metadata`. A file that is there already is kept. */
+export function writeShape(path, shape, format) {
   if (existsSync(path)) return path;
 
   let end = 0;
-  const { tensors: listed = dimensionsOf(SHAPES[shape]), expertType = format } = SHAPES[shape];
+  const { tensors: listed = dimensionsOf(shape), expertType = format } = shape;
   const tensors = listed.map(([tensor, dimensions]) => {
-    const isFloat = dimensions.length === 1 || /(gate_inp|conv1d|bias)$/.test(tensor);
+    const isFloat = dimensions.length === 1 || /(gate_inp|conv1d|bias|(patch|position)_embd)$/.test(tensor);
     const type = TYPES[isFloat ? "f32" : tensor.endsWith("_exps") ? expertType : format];
     if (dimensions[0] % type.values)
-      throw new Error(`${shape} has rows of ${dimensions[0]}, which ${format} does not divide.`);
+      throw new Error(`${tensor} has rows of ${dimensions[0]}, which ${format} does not divide.`);
     const bytes = (dimensions.reduce((a, b) => a * b) / type.values) * type.bytes;
     const stored = /(ssm_a|bias)$/.test(tensor) ? tensor : `${tensor}.weight`;
     const info = [text(stored), u32(dimensions.length), ...dimensions.map(u64), u32(type.id), u64(end)];
     end += bytes + padding(bytes).length;
     return { tensor, dimensions, type, bytes, info };
   });
-  const metadata = metadataOf(SHAPES[shape]);
+  const metadata = shape.metadata ?? metadataOf(shape);
   const counts = [Buffer.from("GGUF"), u32(3), u64(tensors.length), u64(metadata.length)];
   const file = openSync(`${path}.part`, "w");
   const write = (data) => [data, padding(data.length)].map((bytes) => writeSync(file, bytes));

@@ -10,12 +10,13 @@ function byteTokens() {
 }
 
 /** GGUF's tokenizer keys. Tokens are random runs of letters, so each digit of a text is one token. */
-export function vocabularyKeys(size) {
+export function vocabularyKeys(size, markers = []) {
+  const controls = [...markers, "<|endoftext|>"];
   const words = [..."abcdefghijklmnopqrstuvwxyz"];
   const tokens = new Set(byteTokens());
   const merges = [];
   const pick = (among) => words[Math.floor(Math.random() * among)];
-  while (tokens.size < size - 1) {
+  while (tokens.size < size - controls.length) {
     const [left, right] = [pick(words.length), pick(26)];
     if (left.length >= LONGEST || tokens.has(left + right)) continue;
     tokens.add(left + right);
@@ -25,9 +26,9 @@ export function vocabularyKeys(size) {
   return Object.entries({
     model: "gpt2",
     pre: "qwen2",
-    tokens: [...tokens, "<|endoftext|>"],
+    tokens: [...tokens, ...controls],
     // 1 is a normal token, and 3 a control token.
-    token_type: [...Array(size - 1).fill(1), 3],
+    token_type: [...Array(tokens.size).fill(1), ...controls.map(() => 3)],
     merges,
     eos_token_id: size - 1,
   }).map(([key, value]) => [`tokenizer.ggml.${key}`, value]);
