@@ -43,7 +43,7 @@ describe("transformers' logits from the processor's pixels", () => {
     const asGguf = { ...checkpoint, container: "gguf", projector: () => folder.open(entries[0]) } as const;
     const executor = await Executor.create({ ...CPU, onNotice() {} });
     const [{ tile }] = imageCase(name).tiles;
-    const [expected, found] = await Promise.all(
+    const [{ rows: expected }, { rows: found }] = await Promise.all(
       [checkpoint, asGguf].map(async (each) =>
         new TileEncoder(await openTower(each), executor, { threads: 1, numerics: "exact" }, 0).encode(tile),
       ),

@@ -62,6 +62,8 @@ export interface EvaluateOptions extends PromptOptions {
   readonly read?: readonly string[];
   /** For a graph that takes floats beside its tokens: a row of each for each token. */
   readonly inputs?: FloatInputs;
+  /** @internal The floats stay as they are until the request ends, so they are neither checked nor copied. */
+  readonly lendsFloats?: boolean;
   /** The most rows in a step. An encoder needs all of them in one. */
   readonly chunk?: number;
   /** Yields the last row alone, which lets a decoder use a cached prefix. A graph that pools always does. */
@@ -182,7 +184,7 @@ export class Engine {
       const tokens = input as readonly number[];
       return yield* this.#evaluate(tokens, floatInputsOf(graph, options.inputs, tokens.length), options);
     }
-    const floats = floatInputsOf(graph, input as FloatInputs);
+    const floats = floatInputsOf(graph, input as FloatInputs, undefined, options.lendsFloats);
     const count = floats[0].rows.length / floats[0].node.width;
     // Rows that know nothing of each other are no sequence, so the context does not limit them.
     const most = graph.nodes.some((node) => hasTrait(node, "positional")) ? count : this.contextLength;
@@ -205,7 +207,7 @@ export class Engine {
   ): AsyncGenerator<Evaluation, void, undefined> {
     const { chunk = Number.MAX_SAFE_INTEGER, signal } = options;
     const { nodes, outputs } = this.#graph;
-    const inputs = this.#checkRequest(tokens, options).withFloats(given);
+    const inputs = this.#checkRequest(tokens, options).withFloats(given, options.lendsFloats);
     expectInteger("chunk", chunk, isEncoder(nodes) ? tokens.length : 1);
     const floats = nodes.filter((node) => outputs.includes(node.name) && !yieldsTokens(node) && node.width > 0);
     const readable = floats.map((node) => node.name);

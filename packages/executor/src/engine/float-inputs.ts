@@ -24,7 +24,7 @@ export function receiversOf({ nodes }: Graph): Node[] {
 }
 
 /** Checks that each input is there, with `count` rows, or else with as many as the first has. */
-export function floatInputsOf(graph: Graph, inputs: FloatInputs = {}, count?: number): FloatInput[] {
+export function floatInputsOf(graph: Graph, inputs: FloatInputs = {}, count?: number, areLent = false): FloatInput[] {
   const receivers = receiversOf(graph);
   const names = receivers.map(({ name }) => name);
   const named: Record<string, unknown> = ArrayBuffer.isView(inputs) ? { [names[0] ?? "rows"]: inputs } : { ...inputs };
@@ -41,7 +41,7 @@ export function floatInputsOf(graph: Graph, inputs: FloatInputs = {}, count?: nu
   return receivers.map((node) => {
     const { name, width } = node;
     const rows = named[name] as Float32Array;
-    const isFloats = areFiniteFloats(rows);
+    const isFloats = areLent || areFiniteFloats(rows);
     expectInput(isFloats, `the input ${name}`, "something else", "a Float32Array of finite numbers");
     const fits = rows.length > 0 && rows.length === width * (expected ?? Math.round(rows.length / width));
     expectInput(fits, `the length of ${name}`, rows.length, `${expected ?? "one or more"} rows of ${width} values`);

@@ -16,6 +16,8 @@ export interface EmbeddedRows {
   readonly rows: Float32Array;
   /** Whether each also attends to the later ones, where the graph's attention has `imageRows`. */
   readonly bidirectional?: boolean;
+  /** @internal A name that no other rows have. They must never change, and are then neither checked nor copied. */
+  readonly key?: string;
 }
 
 /** What a request can give beside its tokens. */
@@ -60,28 +62,28 @@ export class PromptInputs {
     if (ropePositions) this.#addRopePositions(graph, length, ropePositions);
   }
 
-  withFloats(inputs: readonly FloatInput[]): this {
+  withFloats(inputs: readonly FloatInput[], areLent = false): this {
     for (const { node, rows } of inputs) {
-      this.#embeddings.push({ node: node.name, width: node.width, position: 0, rows: rows.slice() });
+      this.#embeddings.push({ node: node.name, width: node.width, position: 0, rows: areLent ? rows : rows.slice() });
       this.#ownKey = `request ${requests++}`;
     }
     return this;
   }
 
   #addEmbeddings({ nodes }: Graph, length: number, name: string, run: EmbeddedRows): void {
-    const { position, rows } = run;
+    const { position, rows, key } = run;
     const { name: node = "", width = 0 } = nodes.find((each) => isOp(each, "embed") && each.by === "token") ?? {};
-    const isFloats = areFiniteFloats(rows);
+    const isFloats = key !== undefined || areFiniteFloats(rows);
     expectInput(isFloats, `${name}.rows`, "something else", "a Float32Array of finite numbers");
     const count = rows.length / width;
     const fits = Number.isInteger(count) && count >= 1 && count <= length;
     expectInput(fits, `${name}.rows.length`, rows.length, `1 to ${length} rows of ${width} values`);
     expectInteger(`${name}.position`, position, 0, length - count);
-    const copy = rows.slice();
+    const copy = key === undefined ? rows.slice() : rows;
     for (let row = 0; row < count; row++) {
       expectInput(!this.#rowKeys.has(position + row), `${name}.position`, position, "rows that overlap no others");
       const units = new Uint16Array(copy.buffer, 4 * row * width, 2 * width);
-      this.#rowKeys.set(position + row, Reflect.apply(String.fromCharCode, undefined, units));
+      this.#rowKeys.set(position + row, key ? `${key} ${row}` : Reflect.apply(String.fromCharCode, undefined, units));
     }
     this.#embeddings.push({ node, width, position, rows: copy });
     if (!run.bidirectional) return;
@@ -118,9 +120,9 @@ export class PromptInputs {
     expectInput(given.length === length, "ropePositions.length", given.length, `${length}, one for each token`);
     let highest = 0;
     for (const [index, each] of given.entries()) {
-      const place = [each].flat();
-      const isValid = [1, axes].includes(place.length) && place.every((at) => Number.isFinite(at) && at >= 0);
-      expectInput(isValid, `ropePositions[${index}]`, each, `a number of at least 0, or ${axes} of them`);
+      const place: number[] = Array.isArray(each) ? [...each] : [each];
+      const isValid = (place.length === 1 || place.length === axes) && place.every((at) => Number.isFinite(at) && at >= 0);
+      if (!isValid) expectInput(false, `ropePositions[${index}]`, each, `a number of at least 0, or ${axes} of them`);
       this.#ropePositions.push(place.every((at) => at === place[0]) ? [place[0]] : place);
       highest = Math.max(highest, ...place);
     }

@@ -70,7 +70,7 @@ export class StepData {
   readonly vocabulary: number;
   readonly #limits: Limits;
   readonly #ropes = new Map<string, { readonly rope: Rope; readonly firstWord: number }>();
-  readonly #anglesByPosition = new Map<number, Float32Array>();
+  readonly #anglesByPlace = new Map<number | string, Float32Array>();
   readonly #words: Uint32Array;
   readonly #floats: Float32Array;
 
@@ -108,7 +108,8 @@ export class StepData {
   }
 
   #angles(span: Span, position: number): Float32Array {
-    const known = span.ropePositions ? undefined : this.#anglesByPosition.get(position);
+    const place = span.ropePositions?.[position - span.position].join() ?? position;
+    const known = span.earlierRopePositions ? undefined : this.#anglesByPlace.get(place);
     if (known) return known;
     const angles = new Float32Array(4 * this.rowQuads - 4);
     for (const { rope, firstWord } of this.#ropes.values()) {
@@ -118,7 +119,9 @@ export class StepData {
         angles[firstWord - 3 + 2 * pair] = magnitude * Math.sin(angle);
       }
     }
-    if (!span.ropePositions) this.#anglesByPosition.set(position, angles);
+    // Images bring new places without end.
+    if (this.#anglesByPlace.size >= 2 * this.#limits.context) this.#anglesByPlace.clear();
+    if (!span.earlierRopePositions) this.#anglesByPlace.set(place, angles);
     return angles;
   }
 

@@ -6,10 +6,12 @@ import type { Tensor } from "../formats/tensor.js";
 import type { Place } from "../models/parts/tower.js";
 import { type Tile, tokensOf } from "../models/parts/vision.js";
 import type { OpenTower } from "./open.js";
-import { type Layout, layoutOf, patchesOf } from "./patches.js";
+import { type Layout, layoutOf, writePatches } from "./patches.js";
 
-interface Encoded {
+export interface Encoded {
   readonly tile: Tile;
+  /** No other rows of this model have it. */
+  readonly key: string;
   readonly rows: Float32Array;
 }
 
@@ -27,6 +29,7 @@ function areSame(a: Tile, b: Tile): boolean {
 export class TileEncoder {
   /** Least recently used first. */
   readonly #encoded = new Set<Encoded>();
+  #runs = 0;
   #engine: Engine | undefined;
   #layout: Layout | undefined;
   #turn: Promise<unknown> = Promise.resolve();
@@ -43,17 +46,17 @@ export class TileEncoder {
     return this.#engine?.memoryBytes ?? 0;
   }
 
-  async encode(tile: Tile, signal?: AbortSignal): Promise<Float32Array> {
+  async encode(tile: Tile, signal?: AbortSignal): Promise<Encoded> {
     this.#check(tile);
     const known = this.#recall(tile);
     if (known) return known;
     // Work that has begun is finished, since another request may wait for the same tile.
-    const rows = this.#turn.then(() => {
+    const encoded = this.#turn.then(() => {
       signal?.throwIfAborted();
       return this.#recall(tile) ?? this.#run(tile);
     });
-    this.#turn = rows.catch(() => {});
-    return untilAborted(rows, signal);
+    this.#turn = encoded.catch(() => {});
+    return untilAborted(encoded, signal);
   }
 
   #check(tile: Tile): void {
@@ -67,18 +70,19 @@ export class TileEncoder {
     throw new LlmError("corrupt-model", problem, "use the processor's settings that belong to these weights.");
   }
 
-  #recall(tile: Tile): Float32Array | undefined {
+  #recall(tile: Tile): Encoded | undefined {
     const found = [...this.#encoded].findLast((each) => areSame(each.tile, tile));
     if (found && this.#encoded.delete(found)) this.#encoded.add(found);
-    return found?.rows;
+    return found;
   }
 
-  #remember(latest: Encoded): void {
+  #remember(latest: Encoded): Encoded {
     let tokens = 0;
     for (const each of [...this.#encoded.add(latest)].reverse()) {
       tokens += tokensOf(each.tile, this.opened.geometry);
       if (tokens > this.keptTokens) this.#encoded.delete(each);
     }
+    return latest;
   }
 
   async #engineFor(tokens: number): Promise<Engine> {
@@ -100,22 +104,21 @@ export class TileEncoder {
     return this.#engine;
   }
 
-  async #run(tile: Tile): Promise<Float32Array> {
+  async #run(tile: Tile): Promise<Encoded> {
     const { opened } = this;
     const { config, graph, geometry } = opened;
     const tokens = tokensOf(tile, geometry);
     const engine = await this.#engineFor(tokens);
     const grid: Place = [Math.floor(tile.height / config.patch), Math.floor(tile.width / config.patch)];
     if (this.#layout?.grid.join() !== grid.join()) this.#layout = await layoutOf(grid, opened);
-    const { places, positions } = this.#layout;
-    const patches = await inSlices(patchesOf(tile, this.#layout, opened));
+    const { places, patches, positions } = this.#layout;
+    await inSlices(writePatches(tile, this.#layout, opened));
     const ropePositions = graph.nodes.some(({ op }) => op === "rope") ? places : undefined;
     const { width } = graph.nodes[graph.nodes.length - 1];
     const rows = new Float32Array(tokens * width);
-    for await (const { position, values } of engine.evaluate({ patches, positions }, { ropePositions })) {
+    for await (const { position, values } of engine.evaluate({ patches, positions }, { ropePositions, lendsFloats: true })) {
       rows.set(values.tokens, position * width);
     }
-    this.#remember({ tile, rows });
-    return rows;
+    return this.#remember({ tile, key: `tile ${this.#runs++}`, rows });
   }
 }

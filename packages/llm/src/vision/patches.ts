@@ -11,6 +11,8 @@ export interface Layout {
   /** The patches in the tower's order: those of one token are together, and tokens go row by row. */
   readonly places: readonly Place[];
   readonly positions: Float32Array;
+  /** Each tile of this size writes its patches here in turn, since fresh memory takes longer than the writing. */
+  readonly patches: Float32Array;
 }
 
 function placesOf([rows, columns]: Place, merge: number): Place[] {
@@ -51,32 +53,34 @@ export async function layoutOf(grid: Place, { config, table, taps }: OpenTower):
     }
   }
   await inSlices(sum());
-  return { grid, places, positions };
+  return { grid, places, positions, patches: new Float32Array(places.length * 3 * config.patch ** 2) };
 }
 
-/** A row of normalised values for each patch. */
-export function* patchesOf(
-  tile: Tile,
-  { places }: Layout,
-  { tower, config, isInterleaved }: OpenTower,
-): Work<Float32Array> {
-  const { pixels, width } = tile;
-  const { patch } = config;
-  const levels = tower.rescale ? tile.levels.map(tower.rescale) : tile.levels;
-  const [pixelStep, colourStep] = isInterleaved ? [3, 1] : [1, patch * patch];
-  const values = new Float32Array(places.length * 3 * patch * patch);
-  function copyLine(from: number, to: number): void {
-    for (const end = from + 3 * patch; from < end; from += 3, to += pixelStep) {
+function copyPatch(
+  { pixels, width, levels }: Tile,
+  first: number,
+  side: number,
+  isInterleaved: boolean,
+  values: Float32Array,
+): void {
+  const pixelStep = isInterleaved ? 3 : 1;
+  const colourStep = isInterleaved ? 1 : side * side;
+  for (let y = 0, to = 0; y < side; y++) {
+    for (let x = 0, from = 3 * (first + y * width); x < side; x++, from += 3, to += pixelStep) {
       values[to] = levels[pixels[from]];
       values[to + colourStep] = levels[256 + pixels[from + 1]];
       values[to + 2 * colourStep] = levels[512 + pixels[from + 2]];
     }
   }
+}
+
+/** Fills the layout's `patches`, with a row of normalised values for each. */
+export function* writePatches(given: Tile, { places, patches }: Layout, { tower, config, isInterleaved }: OpenTower): Work<void> {
+  const { patch } = config;
+  const tile = tower.rescale ? { ...given, levels: given.levels.map(tower.rescale) } : given;
+  const size = 3 * patch * patch;
   for (const [index, [row, column]] of places.entries()) {
-    for (let y = 0; y < patch; y++) {
-      copyLine(3 * ((row * patch + y) * width + column * patch), index * 3 * patch * patch + y * patch * pixelStep);
-    }
-    yield;
+    copyPatch(tile, patch * (row * tile.width + column), patch, isInterleaved, patches.subarray(index * size));
+    if (index % 64 === 0) yield;
   }
-  return values;
 }

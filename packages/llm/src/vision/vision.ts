@@ -69,11 +69,8 @@ export class Vision {
       async encode(signal) {
         const embeddings: EmbeddedRows[] = [];
         for (const { position, tile } of tiles) {
-          embeddings.push({
-            position,
-            rows: await encoder.encode(tile, signal),
-            bidirectional: imageRows !== undefined,
-          });
+          const { key, rows } = await encoder.encode(tile, signal);
+          embeddings.push({ position, rows, key, bidirectional: imageRows !== undefined });
         }
         return (written) => ({
           embeddings,
