@@ -72,7 +72,11 @@ const markers = ["<|vision_start|>", "<|image_pad|>", "<|vision_end|>"];
 const pathOf = (name) => join(options.folder, `${name}.gguf`);
 mkdirSync(options.folder, { recursive: true });
 const source = writeShape(pathOf(`seeing-${layers}-${options.model}`), { ...whole, layers, markers }, options.model);
-const mmproj = writeShape(pathOf(`mmproj-${towerLayers}-${options.tower}`), towerShape(towerLayers, whole.hidden), options.tower);
+const mmproj = writeShape(
+  pathOf(`mmproj-${towerLayers}-${options.tower}`),
+  towerShape(towerLayers, whole.hidden),
+  options.tower,
+);
 
 const model = await loadModel(source, { backend: options.backend, threads, mmproj, fallback: false, onNotice() {} });
 const chatTemplate = `{% for part in messages[0].content %}{{ part.text if part.type == 'text' else '${markers.join("")}' }}{% endfor %}`;
@@ -84,7 +88,12 @@ async function firstToken(data, more) {
   ];
   const [started, before] = [performance.now(), process.cpuUsage()];
   let ms;
-  for await (const _ of model.chat([{ role: "user", content }], { chatTemplate, maxTokens: 1, ignoreEos: true, ...more })) {
+  for await (const _ of model.chat([{ role: "user", content }], {
+    chatTemplate,
+    maxTokens: 1,
+    ignoreEos: true,
+    ...more,
+  })) {
     ms ??= performance.now() - started;
   }
   const { user, system } = process.cpuUsage(before);

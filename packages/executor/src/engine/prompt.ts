@@ -121,7 +121,8 @@ export class PromptInputs {
     let highest = 0;
     for (const [index, each] of given.entries()) {
       const place: number[] = Array.isArray(each) ? [...each] : [each];
-      const isValid = (place.length === 1 || place.length === axes) && place.every((at) => Number.isFinite(at) && at >= 0);
+      const isValid =
+        (place.length === 1 || place.length === axes) && place.every((at) => Number.isFinite(at) && at >= 0);
       if (!isValid) expectInput(false, `ropePositions[${index}]`, each, `a number of at least 0, or ${axes} of them`);
       this.#ropePositions.push(place.every((at) => at === place[0]) ? [place[0]] : place);
       highest = Math.max(highest, ...place);

@@ -116,7 +116,10 @@ export class TileEncoder {
     const ropePositions = graph.nodes.some(({ op }) => op === "rope") ? places : undefined;
     const { width } = graph.nodes[graph.nodes.length - 1];
     const rows = new Float32Array(tokens * width);
-    for await (const { position, values } of engine.evaluate({ patches, positions }, { ropePositions, lendsFloats: true })) {
+    for await (const { position, values } of engine.evaluate(
+      { patches, positions },
+      { ropePositions, lendsFloats: true },
+    )) {
       rows.set(values.tokens, position * width);
     }
     return this.#remember({ tile, key: `tile ${this.#runs++}`, rows });

@@ -75,7 +75,11 @@ function copyPatch(
 }
 
 /** Fills the layout's `patches`, with a row of normalised values for each. */
-export function* writePatches(given: Tile, { places, patches }: Layout, { tower, config, isInterleaved }: OpenTower): Work<void> {
+export function* writePatches(
+  given: Tile,
+  { places, patches }: Layout,
+  { tower, config, isInterleaved }: OpenTower,
+): Work<void> {
   const { patch } = config;
   const tile = tower.rescale ? { ...given, levels: given.levels.map(tower.rescale) } : given;
   const size = 3 * patch * patch;
