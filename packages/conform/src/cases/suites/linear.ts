@@ -77,9 +77,9 @@ export const linearCases = [
     build: ({ format, width }, scene) => scene.linear(scene.input(64), format, width),
   }),
   ...cases("linear.split", {
-    shapes: { format: ["q8_0"], numerics: ["fast"], limit: [33], binding: [81_920] },
+    shapes: { format: ["q8_0"], numerics: ["fast"], limit: [33], binding: [147_456] },
     inputs: { rows: [1, 2, 33], fill: ["normal", "sparse"] },
-    build: ({ format }, scene) => scene.linear(scene.input(512), format, 170, true),
+    build: ({ format }, scene) => scene.linear(scene.input(512), format, 290, true),
   }),
   ...cases("lm_head", {
     shapes: { format: ["q6_k"], numerics: NUMERICS },
