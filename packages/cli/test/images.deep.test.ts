@@ -202,5 +202,7 @@ describe("plumb serve", async () => {
       status: 413,
       json: { error: { message: expect.stringMatching(/^Without its images/) } },
     });
+    // This one is not JSON, so it was refused before it was parsed.
+    expect((await post(server, "/v1/chat/completions", `{"a": "${"é".repeat(2 ** 22 + 1)}`)).status).toBe(413);
   });
 });

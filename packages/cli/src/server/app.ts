@@ -16,7 +16,7 @@ import { responseEndpoints } from "./dialects/responses/index.js";
 import { TOKEN_ENDPOINTS } from "./dialects/tokens.js";
 import { checkHost, checkKey, checkOrigin } from "./http/access.js";
 import { ApiError, type Failure, failureOf, quote } from "./http/api-error.js";
-import { expectWithin, readBody } from "./http/body.js";
+import { expectWithin, readBody, WITHOUT_IMAGES } from "./http/body.js";
 import { jsonResponse } from "./http/json-text.js";
 import { checkItems, readParameters } from "./http/parameters.js";
 import { lengthOfImages } from "./http/sent-image.js";
@@ -85,10 +85,11 @@ export function createApp(options: AppOptions, models: Models, traffic: Traffic)
   async function post(c: Context<Env>, answer: NonNullable<Endpoint["POST"]>): Promise<Reply> {
     const visit = traffic.begin(c.env.outgoing);
     const read: Exchange["read"] = async (form) => {
-      const { body, size } = await readBody(c.env.incoming, visit, maxBodyBytes, (start) => checkItems(start, form));
+      const { body, size } = await readBody(c.env.incoming, visit, maxBodyBytes, maxTextBytes, (start) =>
+        checkItems(start, form),
+      );
       const parameters = readParameters(body, form);
-      if (size > maxTextBytes)
-        expectWithin(maxTextBytes, size - lengthOfImages(parameters), "Without its images, the body");
+      if (size > maxTextBytes) expectWithin(maxTextBytes, size - lengthOfImages(parameters), WITHOUT_IMAGES);
       await pause();
       return parameters;
     };

@@ -68,6 +68,16 @@ test.each([
   );
 });
 
+test("SmolVLM's tiles are announced as transformers announces them", () => {
+  const textFor = (imageTokens: number): string =>
+    imagesOf(SMOL, {}, imageTokens)
+      .processor.layOut({ width: 1024, height: 768 })
+      .texts.join("…")
+      .replaceAll("<fake_token_around_image>", "|");
+  expect(textFor(320)).toBe("|<row_1_col_1>…|<row_1_col_2>…\n|<row_2_col_1>…|<row_2_col_2>…\n\n|<global-img>…|");
+  expect(textFor(64)).toBe("|<global-img>…|");
+});
+
 test("a file that comes again is not decoded again, and one that differs by a byte is", async () => {
   const images = imagesOf(QWEN);
   const changed = imageFile("rgb.jpg");

@@ -8,6 +8,8 @@ import { CLIENT_LEFT, type Visit } from "./traffic.js";
 /** Only a few bodies larger than this are read at a time. */
 const LARGE_BYTES = 2 ** 20;
 
+export const WITHOUT_IMAGES = "Without its images, the body";
+
 export function expectWithin(limit: number, size: number, what = "The body"): void {
   if (size <= limit) return;
   const problem = `${what} is larger than the limit of ${limit} bytes.`;
@@ -22,6 +24,7 @@ export async function readBody(
   request: IncomingMessage,
   visit: Visit,
   limit: number,
+  textLimit: number,
   checkStart: (start: object) => void,
 ): Promise<{ body: object; size: number }> {
   expectWithin(limit, Number(request.headers["content-length"] ?? 0));
@@ -34,6 +37,7 @@ export async function readBody(
       size += chunk.length;
       expectWithin(limit, size);
       scan.push(chunk);
+      expectWithin(textLimit, scan.slowBytes, WITHOUT_IMAGES);
       if (size > LARGE_BYTES / 4) await pause();
     }
   } catch (error) {

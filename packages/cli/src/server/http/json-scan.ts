@@ -13,7 +13,7 @@ const LONG_DIGITS = 16;
 /** How many values the start of a body has, when that is looked at alone. */
 const START_VALUES = 1000;
 
-const [QUOTE, BACKSLASH, COMMA, COLON, MINUS, ZERO, NINE, SPACE] = Buffer.from('"\\,:-09 ');
+const [QUOTE, BACKSLASH, COMMA, COLON, MINUS, ZERO, NINE, SPACE, DELETE] = Buffer.from('"\\,:-09 \x7f');
 const [OPEN_LIST, CLOSE_LIST, OPEN_OBJECT, CLOSE_OBJECT] = Buffer.from("[]{}");
 
 const utf8 = new TextDecoder("utf-8", { fatal: true });
@@ -36,6 +36,7 @@ export class JsonScan {
   readonly #closers: string[] = [];
   readonly #longIntegers: [start: number, end: number][] = [];
   #size = 0;
+  #slowBytes = 0;
   #objectDepth = 0;
   #values = 0;
   #tokenIds = 0;
@@ -47,14 +48,21 @@ export class JsonScan {
   /** A place between two items of one of the body's lists, and the text that would end the body there. */
   #start: { readonly size: number; readonly ending: string } | undefined;
 
+  /** Escapes and bytes past ASCII, which are the slowest to parse, and which base64 all but lacks. */
+  get slowBytes(): number {
+    return this.#slowBytes;
+  }
+
   /** Throws once the body is past a limit. */
   push(chunk: Buffer): void {
     this.#chunks.push(chunk);
     for (let at = 0; at < chunk.length; at++) {
       const byte = chunk[at];
       if (!this.#inString) this.#take(byte, this.#size + at);
-      else if (this.#isEscaped) this.#isEscaped = false;
-      else if (byte === BACKSLASH) this.#isEscaped = true;
+      else if (this.#isEscaped || byte > DELETE) {
+        this.#isEscaped = false;
+        this.#slowBytes++;
+      } else if (byte === BACKSLASH) this.#isEscaped = true;
       else if (byte === QUOTE) this.#inString = false;
     }
     this.#size += chunk.length;
