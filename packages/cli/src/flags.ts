@@ -96,38 +96,24 @@ export function draftOption(): Option {
 }
 
 /** The flags that are options of `loadModel` too. */
-export function loadOptionsOf({
-  backend,
-  numerics,
-  activations,
-  kv,
-  state,
-  fuse,
-  cpuExperts,
-  gpuLayers,
-  threads,
-  context,
-  quant,
-  lora,
-  draft,
-  mmproj,
-  imageTokens,
-}: ModelFlags): LoadOptions {
-  return {
-    backend,
-    numerics,
-    activations,
-    kv,
-    state,
-    fuse,
-    cpuExperts,
-    gpuLayers,
-    threads,
-    context,
-    quant,
-    lora,
-    draft,
-    mmproj,
-    imageTokens,
-  };
+const LOAD_FLAGS = [
+  "backend",
+  "numerics",
+  "activations",
+  "kv",
+  "state",
+  "fuse",
+  "cpuExperts",
+  "gpuLayers",
+  "threads",
+  "context",
+  "quant",
+  "lora",
+  "draft",
+  "mmproj",
+  "imageTokens",
+] satisfies (keyof ModelFlags & keyof LoadOptions)[];
+
+export function loadOptionsOf(flags: ModelFlags): LoadOptions {
+  return Object.fromEntries(LOAD_FLAGS.map((name) => [name, flags[name]]));
 }

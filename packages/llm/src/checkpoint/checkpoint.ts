@@ -41,6 +41,8 @@ export interface Checkpoint extends Pick<StoredModel, "container" | "family" | "
   readonly quant?: string;
   /** Those of its Modelfile, if it is read from Ollama's store. */
   readonly parameters?: Record<string, unknown>;
+  /** The path of its Modelfile's `ADAPTER`, which `weights` and `read` leave out. */
+  readonly adapter?: string;
   /** Its files on this machine that have been opened so far. */
   paths(): string[];
   /** By canonical name, such as `blk.0.attn_q.weight`, in the formats that `read` yields. */

@@ -120,6 +120,7 @@ function checkpointOf(
   return {
     name,
     parameters,
+    adapter: location.adapter,
     quant: converted.length > 0 ? format : undefined,
     paths: () => resources.paths(),
     container,

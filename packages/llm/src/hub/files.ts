@@ -40,6 +40,8 @@ export interface Location {
   readonly quant?: string;
   /** The parameters that Ollama keeps beside a model, such as `top_k`. */
   readonly parameters?: Record<string, unknown>;
+  /** The path of a LoRA adapter that is part of the model, as Ollama has them. */
+  readonly adapter?: string;
   /** The names in a folder that has not been listed, since one file of it was asked for. */
   list?(): Promise<readonly string[]>;
   /** The model's vision tower, where its name would not say so. */

@@ -81,6 +81,8 @@ const lfm3: TransformersDialect<Config> = {
 
 function readGguf(metadata: Settings, usual: ModelConfig): Config {
   const slides = ggufSlidingLayers(metadata, usual, 1);
+  // The converter writes these even if no layer has a window.
+  metadata.passOver(["rope.freq_base_swa", "attention.sliding_window"]);
   return withLayers(usual, (layer, { headDim, rope }) => {
     if (!slides[layer]) return { window: undefined };
     const base = metadata.positive("rope.freq_base_swa");

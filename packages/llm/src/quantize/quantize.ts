@@ -1,7 +1,7 @@
 import { availableParallelism } from "node:os";
 import type { WeightFormat } from "@plumbline/ir";
 import { isQuantized } from "@plumbline/vocab/internal";
-import { LlmError } from "../base/errors.js";
+import { LlmError, quote } from "../base/errors.js";
 import { buildModel } from "../checkpoint/build.js";
 import type { Checkpoint, ModelSource } from "../checkpoint/checkpoint.js";
 import { openCheckpoint } from "../checkpoint/open.js";
@@ -152,6 +152,10 @@ export async function quantizeModel(
   const checkpoint = await openCheckpoint(source ?? DEFAULT_MODEL, opening);
   const encoders = new Encoders(threads, signal);
   try {
+    if (checkpoint.adapter) {
+      const problem = `${quote(checkpoint.name)} has a LoRA adapter, which the quantized file would lack.`;
+      throw new LlmError("unsupported-model", problem, "quantize its base model, and load that with `lora`.");
+    }
     return { ...(await quantizeCheckpoint(checkpoint, choices, encoders, { ...options, onNotice })), notices };
   } finally {
     await encoders.close();

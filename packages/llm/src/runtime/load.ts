@@ -189,7 +189,7 @@ async function loadCheckpoint(
   const loadDraft =
     draftCheckpoint && (await (await import("./draft.js")).checkDraft(draftCheckpoint, target, options.greedy));
   const adapters = adaptersOf(checkpoint, graph, options);
-  const adapted = await adapters.open(options, { signal, onProgress });
+  const adapted = await adapters.open({ ...options, lora: options.lora ?? checkpoint.adapter }, { signal, onProgress });
   const executor = await Executor.create({ backend, gpu, onFallback, onNotice });
   const notify = onNotice ?? console.error;
   const shared: EngineOptions = {

@@ -22,7 +22,10 @@ export async function planModel(source?: ModelSource, options: PlanOptions = {})
   try {
     const { graph: base, context } = buildLoaded(checkpoint, options);
     const { threads, signal, onProgress } = options;
-    const { graph, read } = await adaptersOf(checkpoint, base, options).open(options, { signal, onProgress });
+    const { graph, read } = await adaptersOf(checkpoint, base, options).open(
+      { ...options, lora: options.lora ?? checkpoint.adapter },
+      { signal, onProgress },
+    );
     executor = await Executor.create({ backend, gpu, onNotice });
     const sizing = { numerics, context, cacheTokens: options.cacheTokens, maxMemory, cpuExperts, gpuLayers };
     const planned = await executor.plan(graph, sizing);

@@ -10,6 +10,7 @@ import {
   pullModel,
   removeCachedModel,
 } from "../../src/index.js";
+import { quantizeModel } from "../../src/quantize/index.js";
 import { contents, filesUnder, goldenBytes, isolate, opened, refusalOf, saved } from "../checkpoint/fixtures.js";
 import { FileServer, MockHub } from "../checkpoint/servers.js";
 import { ollamaBlob, ollamaManifest, pullAsOllama, takeAsPython } from "./other-clients.js";
@@ -201,10 +202,20 @@ describe("Ollama's store", () => {
     expect(onNotice).toHaveBeenCalledWith(expect.stringContaining('is not applied: "You are Mario."'));
   });
 
-  test("has a model with an adapter refused, since it would run as its base", async () => {
-    const manifest = ollamaManifest(store, { model: MODEL, adapter: "lora" });
+  test("has a model's adapter applied, and such a model is not quantized as its base", async () => {
+    const [base, lora] = ["llama/model.gguf", "llama-lora/adapter.gguf"];
+    const manifest = ollamaManifest(store, { model: goldenBytes(base), adapter: goldenBytes(lora) });
     pullAsOllama(store, "manifests/registry.ollama.ai/library/tuned/latest", manifest);
-    expect(await refusalOf("tuned")).toMatch(/^unsupported-model: .*LoRA adapter/);
+    const logitsOf = async (source: string, adapter?: string): Promise<Float32Array> => {
+      const model = await loadModel(source, { backend: "reference", lora: adapter, onNotice() {} });
+      const { value } = await model.logits([5]).next();
+      await model.dispose();
+      return value as Float32Array;
+    };
+    const tuned = await logitsOf("tuned");
+    expect(tuned).toEqual(await logitsOf(golden(`models/${base}`), golden(`models/${lora}`)));
+    expect(tuned).not.toEqual(await logitsOf(golden(`models/${base}`)));
+    await expect(quantizeModel("tuned", { out: join(store, "out.gguf") })).rejects.toThrow(/LoRA adapter/);
   });
 });
 

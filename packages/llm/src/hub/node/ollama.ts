@@ -79,9 +79,9 @@ export async function locateInOllama(model: OllamaModel, session: Session): Prom
   const [adapter, system, params, projector] = ["adapter", "system", "params", "projector"].map((wanted) =>
     layers.find(({ kind }) => kind === wanted),
   );
-  if (adapter) {
-    const problem = `Ollama's ${quote(name)} has a LoRA adapter, which would be passed over.`;
-    throw new LlmError("unsupported-model", problem, "merge the adapter into the weights, or run the base model.");
+  if (layers.filter(({ kind }) => kind === "adapter").length > 1) {
+    const problem = `Ollama's ${quote(name)} has several LoRA adapters, and a request takes only one.`;
+    throw new LlmError("unsupported-model", problem, "merge the adapters into the weights, or run the base model.");
   }
   if (system)
     session.warn(
@@ -94,6 +94,7 @@ export async function locateInOllama(model: OllamaModel, session: Session): Prom
     entries: weights.map((path) => basename(path)),
     name,
     parameters,
+    adapter: adapter?.path,
     // The store's other blobs are other models'.
     list: async () => [],
     projector: projector && basename(projector.path),
