@@ -1,4 +1,4 @@
-import { expect, onTestFinished, test } from "vitest";
+import { expect, onTestFinished, test, vi } from "vitest";
 import { describeGpu } from "../../../test/support/gpu.js";
 import { times } from "../src/base/counting.js";
 import { Compiler } from "../src/gpu/compiler.js";
@@ -15,13 +15,15 @@ describeGpu("compiling with other devices' help", () => {
     const siblings = [await open(), await open()].map(({ device }) => device);
     const destroyed = Promise.all(siblings.map(({ lost }) => lost));
     const device = new WebGpuDevice(context);
-    // The real device's first shaders are slow, so that the siblings take the rest.
-    const guard: WebGpuDevice["guard"] = (work) => device.guard(work).finally(() => destroyed);
+    // The real device is slow until both siblings are at work.
+    const helped = vi.waitUntil(() => siblings.length === 0, 60_000);
+    const guard: WebGpuDevice["guard"] = (work) => device.guard(work).finally(() => helped);
     const compiler = new Compiler({ ...context, sibling: async () => siblings.pop() }, guard, 0);
 
     const pipelines = times(20, (index) => compiler.compile("good", shader(1 + index)));
     expect(compiler.compile("again", shader(1))).toBe(pipelines[0]);
     await expect(compiler.compile("bad", "fn")).rejects.toMatchObject({ fault: "validation" });
+    await destroyed;
     const bound = (await Promise.all(pipelines)).map((pipeline) => device.bind(pipeline, []));
     await device.guard(() =>
       device.run(

@@ -1,5 +1,13 @@
+import { loadCodebooks } from "@plumbline/codecs";
+import type { Weight } from "@plumbline/ir";
 import { expect, onTestFinished, test } from "vitest";
 import { describeGpu } from "../../../test/support/gpu.js";
+import { WEIGHT_FORMATS } from "../../conform/src/cases/scene.js";
+import { storedBytes } from "../src/backend/weight-bytes.js";
+import { mix } from "../src/base/gumbel.js";
+import { packingOf, packRows, partsOf } from "../src/gpu/packing.js";
+import { cellOf } from "../src/gpu/repack/moves.js";
+import { Upload } from "../src/gpu/upload.js";
 import { StagingUploader } from "../src/gpu/uploader.js";
 import { WebGpuDevice } from "../src/gpu/webgpu.js";
 import { type GpuContext, probeGpu } from "../src/webgpu/context.js";
@@ -30,6 +38,41 @@ describeGpu("uploads through staging buffers", () => {
       targets.map((buffer) => ({ buffer, offset: 0, bytes: data.length })),
     );
     expect(found.map((bytes) => new Uint8Array(bytes))).toEqual([data, data]);
+  });
+
+  test("leave the bytes that the host's repacking gives, in every format", async () => {
+    const context = (await probeGpu({ acceptSoftware: true })).context as GpuContext;
+    onTestFinished(() => context.device.destroy());
+    const device = new WebGpuDevice(context);
+    Object.assign(device.capabilities, { compact: false });
+    await loadCodebooks(WEIGHT_FORMATS);
+    // The first has several chunks, and the second's rows end inside a cell. All end inside a tile.
+    const weights = [
+      { name: "long", format: "q6_k", rows: 2405, columns: 2048 },
+      { name: "odd", format: "f16", rows: 19, columns: 45 },
+      ...WEIGHT_FORMATS.map((format) => ({ name: format, format, rows: 19, columns: 768 })),
+    ] as Weight[];
+    const read = async (weight: Weight, first: number, rows: number): Promise<Uint8Array> => {
+      const start = storedBytes({ ...weight, rows: first });
+      return new Uint8Array(storedBytes({ ...weight, rows })).map((_, index) => mix(start + index));
+    };
+    const upload = await Upload.open(device, read, 1, 0);
+    const ranges = weights.map((weight) => {
+      const [part] = partsOf(weight, device.capabilities);
+      const bytes = part.tiles * packingOf(weight).tileBytes;
+      const buffer = device.allocate(bytes);
+      upload.addMatrix(weight, part, buffer);
+      return { buffer, offset: 0, bytes };
+    });
+    await upload.run({});
+    for (const [index, found] of (await device.run([], ranges)).entries()) {
+      const weight = weights[index];
+      const expected = packRows(packingOf(weight), await read(weight, 0, weight.rows), weight.rows);
+      expect(Buffer.compare(new Uint8Array(found), expected), weight.name).toBe(0);
+    }
+    const onDevice = WEIGHT_FORMATS.filter((format) => cellOf(format));
+    expect(onDevice).toEqual(expect.arrayContaining(["f16", "bf16", "q4_0", "q8_0", "q4_k", "q5_k", "q6_k"]));
+    expect(onDevice).not.toContain("tq1_0");
   });
 
   test("report a copy that the device refuses", async () => {

@@ -96,6 +96,8 @@ export class Compiler {
       }
     };
     await Promise.all(times(2, runLane));
-    device.destroy();
+    // Destroying a device waits for any shader that the driver is compiling, and holds the thread meanwhile.
+    await Promise.allSettled(this.#known.values());
+    setTimeout(() => device.destroy(), 10 * others);
   }
 }

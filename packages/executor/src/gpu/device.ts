@@ -50,9 +50,11 @@ export interface Call<Bound> {
 }
 
 /** A long run of large writes, which waits for the device so that the host holds only a few. */
-export interface Uploader<Buffer> {
+export interface Uploader<Buffer, Compiled = unknown> {
   /** Resolves once `data` may be changed. */
   write(buffer: Buffer, offset: number, data: Uint8Array): Promise<void>;
+  /** Likewise, but runs a program on the pieces, which it binds side by side, and on `target`. They must be under 16 MiB. */
+  run(program: Compiled, pieces: readonly Uint8Array[], target: Buffer, workgroups: number): Promise<void>;
   /** Resolves once the device has it all. */
   finish(): Promise<void>;
   dispose(): void;
@@ -67,7 +69,7 @@ export interface ProgramDevice<Buffer = unknown, Compiled = unknown, Bound = unk
   allocate(bytes: number, also?: "uniform"): Buffer;
   free(buffer: Buffer): void;
   write(buffer: Buffer, offset: number, data: Uint8Array | Uint32Array | Float32Array): void;
-  uploader?(): Uploader<Buffer>;
+  uploader?(): Uploader<Buffer, Compiled>;
   /** Copies all of `from` to the start of `to`. */
   copy(from: Buffer, to: Buffer): void;
   compile(program: Program): Promise<Compiled>;

@@ -160,7 +160,7 @@ function paddedWords(stored: Uint8Array, rows: number, paddedBytes: number): Uin
 /** The planes of the last rows that were repacked. To allocate new ones takes as long as to fill them. */
 let last: { readonly format: WeightFormat; readonly bytes: number; readonly planes: Planes } | undefined;
 
-function planesOf(format: Exclude<WeightFormat, "f32" | "f16" | "bf16">, stored: Uint8Array): Planes {
+function unpacked(format: Exclude<WeightFormat, "f32" | "f16" | "bf16">, stored: Uint8Array): Planes {
   const spare = last?.format === format && last.bytes === stored.length ? last.planes : undefined;
   for (const plane of Object.values(spare ?? {})) plane.fill(0);
   last = { format, bytes: stored.length, planes: toPlanes(format, stored, spare) };
@@ -178,7 +178,7 @@ export function packRows(packing: Packing, stored: Uint8Array, rows: number, spa
     interleave(paddedWords(stored, rows, low.units * low.unitBytes), words, rows, tileBytes, low);
     return bytes;
   }
-  const planes = planesOf(format, stored);
+  const planes = unpacked(format, stored);
   interleave(planes.low, words, rows, tileBytes, low);
   interleave(planes.high, words, rows, tileBytes, high);
   for (const [name, { plane, byte }] of Object.entries(items)) {

@@ -1,23 +1,18 @@
 import { decodeValues } from "@plumbline/codecs";
 import { isOp, type Weight, weightsOf } from "@plumbline/ir";
 import { nextTask } from "@plumbline/vocab/internal";
-import type { LoadOptions, Span, WeightReader } from "../backend/backend.js";
+import type { LoadOptions, Span } from "../backend/backend.js";
 import { blockTableOf, mostPages, plannedPages, poolOf, poolsOf } from "../backend/pools.js";
-import { storedBytes } from "../backend/weight-bytes.js";
-import { ceilDiv, roundUp, times } from "../base/counting.js";
+import { roundUp } from "../base/counting.js";
 import { GpuError } from "../base/errors.js";
 import { type Group, nodesOf, type Plan } from "../plan/plan.js";
 import type { Codebook } from "./codebook.js";
-import type { BufferRange, ProgramDevice, Uploader } from "./device.js";
+import type { BufferRange, ProgramDevice } from "./device.js";
 import { CacheLayout } from "./layouts/kv-cache.js";
-import { packingOf, partsOf, TILE_ROWS } from "./packing.js";
-import { openPackers, type Packer, workersFor } from "./repack/packers.js";
+import { packingOf, partsOf } from "./packing.js";
 import { vectorsOf } from "./site.js";
+import type { Upload } from "./upload.js";
 
-/** Stored bytes that are read and repacked at a time: small enough to stay in the processor's cache. */
-const CHUNK_BYTES = 2 ** 20;
-/** Plain writes wait in host memory until the device has taken them, so only this much goes that way. */
-const PLAIN_BYTES = 32 * 2 ** 20;
 const ALLOCATED_AT_ONCE = 64;
 const FIRST_PAGES = 16;
 
@@ -41,13 +36,6 @@ export function regrown(device: ProgramDevice, old: Range | undefined, bytes: nu
   return grown;
 }
 
-/** Some rows of a weight, and what brings them to the device. */
-interface Chunk {
-  readonly weight: Weight;
-  readonly rows: number;
-  take(read: WeightReader, pack: Packer, uploader?: Uploader<unknown>): Promise<void>;
-}
-
 /** A plan's weights on the device. The host keeps no copy of a matrix. */
 export class ResidentWeights {
   readonly #matrices = new Map<string, Range[]>();
@@ -57,68 +45,31 @@ export class ResidentWeights {
 
   constructor(private readonly device: ProgramDevice) {}
 
-  async upload(plan: Plan, read: WeightReader, { signal, onProgress }: LoadOptions): Promise<void> {
+  async upload(plan: Plan, upload: Upload, options: LoadOptions): Promise<void> {
     const nodes = nodesOf(plan);
     const weights = weightsOf(nodes);
     const matrices = new Set(weightsOf(nodes, "matrix").map(({ name }) => name));
-    const total = weights.reduce((sum, weight) => sum + storedBytes(weight), 0);
-    const chunks: Chunk[] = [];
+    const add = (weight: Weight): void => {
+      const { name, format } = weight;
+      if (matrices.has(name)) this.#addMatrix(weight, upload);
+      else upload.addVector(weight, (stored) => this.#vectors.set(name, decodeValues(format, stored)));
+    };
     // A driver takes most of a millisecond over each buffer.
     for (let first = 0; first < weights.length; first += ALLOCATED_AT_ONCE) {
-      if (first > 0 && total > PLAIN_BYTES) await nextTask();
-      await this.device.guard(() => {
-        for (const weight of weights.slice(first, first + ALLOCATED_AT_ONCE))
-          chunks.push(...(matrices.has(weight.name) ? this.#matrixChunks(weight) : [this.#vectorChunk(weight)]));
-      });
+      if (first > 0) await nextTask();
+      await this.device.guard(() => weights.slice(first, first + ALLOCATED_AT_ONCE).forEach(add));
     }
-    const queue = chunks.values();
-    let loaded = 0;
-    const uploader = total > PLAIN_BYTES ? this.device.uploader?.() : undefined;
-    const runLane = async (pack: Packer): Promise<void> => {
-      for (const { weight, rows, take } of queue) {
-        signal?.throwIfAborted();
-        await take(read, pack, uploader);
-        loaded += storedBytes({ ...weight, rows });
-        onProgress?.(loaded, total);
-      }
-    };
-    const packers = await openPackers(workersFor(total));
-    // A lane that ends early has failed, and leaves the others nothing more to take.
-    const lanes = packers.lanes.map((pack) => runLane(pack).finally(() => chunks.splice(0)));
-    await Promise.allSettled(lanes);
-    await packers.close();
-    await Promise.all(lanes)
-      .then(() => uploader?.finish())
-      .finally(() => uploader?.dispose());
+    await upload.run(options);
   }
 
-  #vectorChunk(weight: Weight): Chunk {
-    const take = async (read: WeightReader): Promise<void> => {
-      this.#vectors.set(weight.name, decodeValues(weight.format, await read(weight, 0, 1)));
-    };
-    return { weight, rows: 1, take };
-  }
-
-  #matrixChunks(weight: Weight): Chunk[] {
-    const { device } = this;
-    const packing = packingOf(weight);
-    const parts = partsOf(weight, device.capabilities);
-    const ranges = parts.map(({ tiles }) => allocateRange(device, tiles * packing.tileBytes));
+  #addMatrix(weight: Weight, upload: Upload): void {
+    const { tileBytes } = packingOf(weight);
+    const ranges = partsOf(weight, this.device.capabilities).map((part) => {
+      const range = allocateRange(this.device, part.tiles * tileBytes);
+      upload.addMatrix(weight, part, range.buffer);
+      return range;
+    });
     this.#matrices.set(weight.name, ranges);
-    const tiles = Math.ceil(CHUNK_BYTES / packing.tileBytes);
-    return parts.flatMap((part, index) =>
-      times(ceilDiv(part.tiles, tiles), (chunk) => {
-        const rows = Math.min(tiles * TILE_ROWS, part.rows - chunk * tiles * TILE_ROWS);
-        const firstRow = part.firstRow + chunk * tiles * TILE_ROWS;
-        const take: Chunk["take"] = async (read, pack, uploader) => {
-          const packed = await pack(packing, rows, (spare) => read(weight, firstRow, rows, spare));
-          const offset = chunk * tiles * packing.tileBytes;
-          const { buffer } = ranges[index];
-          await (uploader?.write(buffer, offset, packed) ?? device.guard(() => device.write(buffer, offset, packed)));
-        };
-        return { weight, rows, take };
-      }),
-    );
   }
 
   matrix({ name }: Weight, part: number): Range {

@@ -1,7 +1,8 @@
-import type { Node, NodeOf } from "@plumbline/ir";
+import { type Node, type NodeOf, weightsOf } from "@plumbline/ir";
 import { yieldsTokens } from "@plumbline/ir/internal";
 import { inSlices, mapping } from "@plumbline/vocab/internal";
 import type { BackendLoadOptions, Remote, Runner, Span, Step, StepResult, WeightReader } from "../backend/backend.js";
+import { storedBytes } from "../backend/weight-bytes.js";
 import { ExecutorError, GpuError, isFault } from "../base/errors.js";
 import { type Group, nodesOf, type Plan, type Stage, stagesFor } from "../plan/plan.js";
 import type { Call, Capabilities, Copy, ProgramDevice } from "./device.js";
@@ -13,6 +14,7 @@ import { allocateRange, type Range, ResidentCache, ResidentWeights } from "./res
 import type { GpuKernel, Launch, Resource } from "./site.js";
 import { ResidentStates } from "./states.js";
 import { StepData, type StepShape } from "./step-data.js";
+import { Upload } from "./upload.js";
 
 interface BoundLaunch extends StageLaunch {
   readonly bound: unknown;
@@ -116,8 +118,10 @@ export class GpuRunner implements Runner {
     return this.device.capabilities;
   }
 
-  load(read: WeightReader, options: BackendLoadOptions): Promise<void> {
-    return this.#prepare(() => this.weights.upload(this.plan, read, options), options.onCompiled);
+  async load(read: WeightReader, options: BackendLoadOptions): Promise<void> {
+    const total = weightsOf(nodesOf(this.plan)).reduce((sum, weight) => sum + storedBytes(weight), 0);
+    const upload = await Upload.open(this.device, read, total);
+    await this.#prepare(() => this.weights.upload(this.plan, upload, options), options.onCompiled);
   }
 
   /** Hands the device and the resident weights to another plan of the same graph. Disposing either runner ends both. */

@@ -100,7 +100,7 @@ export class WebGpuDevice implements ProgramDevice<GPUBuffer, GPUComputePipeline
   readonly #compiler: Compiler;
   readonly #buffers = new Set<GPUBuffer>();
   readonly #idleReadbacks: GPUBuffer[] = [];
-  #uploader: Uploader<GPUBuffer> | undefined;
+  #uploader: Uploader<GPUBuffer, GPUComputePipeline> | undefined;
   #lost: string | undefined;
   /** Read-backs under way. With none, the device is idle. */
   #reading = 0;
@@ -148,7 +148,7 @@ export class WebGpuDevice implements ProgramDevice<GPUBuffer, GPUComputePipeline
     this.#device.queue.writeBuffer(buffer, offset, data.buffer, data.byteOffset, data.byteLength);
   }
 
-  uploader(): Uploader<GPUBuffer> {
+  uploader(): Uploader<GPUBuffer, GPUComputePipeline> {
     this.#uploader = new StagingUploader(this.#device, (work) => this.guard(work));
     return this.#uploader;
   }

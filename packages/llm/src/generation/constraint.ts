@@ -20,6 +20,8 @@ import { TokenTree } from "./token-tree.js";
 const SLICE_MS = 8;
 /** For each refusal of the model's own choice so far, this many tokens after the latest are guessed under a mask. */
 const MASKED_PER_REFUSAL = 8;
+/** More masks in vain would cost more than one wrong guess. */
+const MOST_MASKED = 24;
 /** As the most detour that a token may take. */
 const ANY = Number.POSITIVE_INFINITY;
 
@@ -190,7 +192,8 @@ export class Constraint implements Guide {
 
   /** Takes a token that may not be the model's own choice. */
   #lead(token: number, next: Matcher, isLed: boolean): number {
-    if (isLed) this.#maskedUntil = this.#place.length + 1 + MASKED_PER_REFUSAL * ++this.#refusals;
+    if (isLed)
+      this.#maskedUntil = this.#place.length + 1 + Math.min(MOST_MASKED, MASKED_PER_REFUSAL * ++this.#refusals);
     this.#isLed = isLed && next.detour !== undefined;
     return this.#take(token, next);
   }

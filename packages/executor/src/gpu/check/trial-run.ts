@@ -53,6 +53,9 @@ interface Probe {
   judge(data: ArrayBuffer, expected: Expected): Problem[];
 }
 
+/** A codec lists the place of every column, which is slow for rows as wide as a vocabulary. */
+const codecs = new WeakMap<Trial["stage"], Map<string, RowCodec>>();
+
 function written(piece: Piece, fill: (data: ArrayBuffer) => void): Write {
   const data = new Uint8Array(piece.bytes);
   fill(data.buffer);
@@ -139,7 +142,10 @@ export class TrialRun {
     const format = isOp(node, "act_quant") ? node.pipeline.output : "f32";
     const layout = new ActivationLayout(format, this.trial.stage.maxRows, node.width);
     const piece = { value: node.name, offset: 0, bytes: layout.bytesOf(this.#rowsOf(node).length) };
-    return { piece, codec: new RowCodec(layout.rows) };
+    const known = codecs.get(this.trial.stage) ?? new Map<string, RowCodec>();
+    const key = `${format} ${node.width}`;
+    codecs.set(this.trial.stage, known.set(key, known.get(key) ?? new RowCodec(layout.rows)));
+    return { piece, codec: known.get(key) as RowCodec };
   }
 
   /** Counted from the last row, since the last rows are the output rows. */

@@ -132,8 +132,7 @@ function steered(logits: Bounded, row: Row<unknown>): Bounded {
   const { values, errors } = adjusted(logits, row);
   const { allowed, position, tokens } = row.span;
   if (!allowed || row.position < position + tokens.length - 1) return { values, errors };
-  const isAllowed = (token: number): boolean =>
-    Math.floor(allowed[Math.floor(token / 32)] / 2 ** (token % 32)) % 2 === 1;
+  const isAllowed = (token: number): boolean => (allowed[token >> 5] & (1 << (token & 31))) !== 0;
   return { values: values.map((logit, token) => (isAllowed(token) ? logit : -Infinity)), errors };
 }
 
