@@ -1,11 +1,12 @@
-import { describe, expect, test } from "vitest";
+import { describe, expect, onTestFinished, test } from "vitest";
+import { describeGpu } from "../../../test/support/gpu.js";
 import { LAST_SAMPLED } from "../src/backend/backend.js";
 import { applyMask } from "../src/backend/steering.js";
 import type { Ranking } from "../src/backend/survey.js";
 import { GpuError } from "../src/base/errors.js";
 import { mix } from "../src/base/gumbel.js";
 import type { Steering } from "../src/engine/picker.js";
-import type { Engine, GenerateOptions } from "../src/index.js";
+import { type Engine, Executor, type GenerateOptions } from "../src/index.js";
 import { drain, microModel, type RigOptions, rig } from "./support/rig.js";
 import { GREEDY, randomTokens, tinyModel } from "./support/tiny-model.js";
 
@@ -50,6 +51,12 @@ describe("guesses on the device", () => {
     expect(gpu.steps.slice(1).map(({ spans }) => spans[0].tokens)).toEqual(Array(23).fill([LAST_SAMPLED]));
   });
 
+  test("go back to whole steps, which keep their logits, once the masks stop", async () => {
+    const { engine, gpu } = await rig({ gpu: { remote: true } });
+    await answer(engine, [1, 2, 3], 100);
+    expect(gpu.steps.slice(5).filter(({ keep }) => keep === undefined)).toEqual([]);
+  });
+
   const models: [string, RigOptions["model"]][] = [
     ["a plain model", microModel],
     ["a recurrent one", tinyModel({ ...SMALL, recurrent: true })],
@@ -84,5 +91,19 @@ describe("guesses on the device", () => {
       expect(await answer(engine, [1, 2], 3, { maxTokens: 9 })).toEqual(expected);
       expect(engine.backend).toBe("cpu");
     }
+  });
+});
+
+describeGpu("guesses on WebGPU", () => {
+  test("give the host's answers, with masks and without, alone and together", async () => {
+    const executor = await Executor.create({ backend: "gpu", onNotice() {} });
+    onTestFinished(() => executor.dispose());
+    const options = { numerics: "exact", context: 128, check: false, fallback: false, watchdogMs: 120_000 } as const;
+    const engine = await executor.load(microModel.graph, microModel.read, options);
+    const tokensOf = async (on: Engine) => {
+      const together = await Promise.all([answer(on, [1, 2], 100), answer(on, [3], Number.NaN)]);
+      return [...together, await answer(on, [4, 5, 6], 4)].map(({ tokens }) => tokens);
+    };
+    expect(await tokensOf(engine)).toEqual(await tokensOf((await rig()).engine));
   });
 });

@@ -1,4 +1,5 @@
 import type { Remote, Runner, Span, Step, StepResult } from "../backend/backend.js";
+import { times } from "../base/counting.js";
 import type { Batch, Batcher } from "./batcher.js";
 
 /** A copy of more rows' logits would cost more than the wait that it spares. */
@@ -26,22 +27,18 @@ export class Gate {
   start(batch: Batch, step: Step): Promise<StepResult> {
     const slots = [...this.#guessing.values()];
     const isMasking = batch.guesses && batch.sequences.some(({ job }) => job.picker?.isMasking);
-    const masked = (): readonly Span[] => {
-      if (batch.guesses) this.#guessing.set(batch, undefined);
+    const isHeld = slots.includes(undefined) || (isMasking && slots.length > 0);
+    const keeps = batch.guesses && !isMasking && batch.outputs <= MOST_KEPT_ROWS;
+    const keep = keeps ? times(slots.length + 1, (slot) => slot).find((slot) => !slots.includes(slot)) : undefined;
+    const ready = (): readonly Span[] => {
+      if (batch.guesses) this.#guessing.set(batch, keep);
       return isMasking ? this.batcher.masked(batch, step.spans) : step.spans;
     };
-    if (slots.includes(undefined) || (isMasking && slots.length > 0)) {
-      const finish = (this.runner.remote as Remote).begin(step);
-      return new Promise((resolve) => {
-        this.#release = () => resolve(finish(masked()));
-      });
-    }
-    if (!batch.guesses || isMasking || batch.outputs > MOST_KEPT_ROWS)
-      return this.runner.step({ ...step, spans: masked() });
-    let keep = 0;
-    while (slots.includes(keep)) keep++;
-    this.#guessing.set(batch, keep);
-    return this.runner.step({ ...step, keep });
+    if (!isHeld) return this.runner.step({ ...step, keep, spans: ready() });
+    const finish = (this.runner.remote as Remote).begin({ ...step, keep });
+    return new Promise((resolve) => {
+      this.#release = () => resolve(finish(ready()));
+    });
   }
 
   /** The logits of one of a step's output rows, until it is settled. */
