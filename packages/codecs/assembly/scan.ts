@@ -10,11 +10,34 @@
   return popcnt(load<u64>(code) ^ word);
 }
 
+/** Embeddings most often have a multiple of 384 values, which are six words. Those of the query stay in registers. */
+function hammingBySixes(query: usize, codes: usize, codeBytes: usize, count: i32, results: usize): void {
+  const end = results + 4 * count;
+  for (let at: usize = 0; at < codeBytes; at += 48) {
+    const a = load<u64>(query + at),
+      b = load<u64>(query + at, 8),
+      c = load<u64>(query + at, 16),
+      d = load<u64>(query + at, 24),
+      e = load<u64>(query + at, 32),
+      f = load<u64>(query + at, 40);
+    for (let code = codes + at, to = results; to < end; code += codeBytes, to += 4) {
+      const front = popcnt(load<u64>(code) ^ a) + popcnt(load<u64>(code, 8) ^ b) + popcnt(load<u64>(code, 16) ^ c);
+      const back = popcnt(load<u64>(code, 24) ^ d) + popcnt(load<u64>(code, 32) ^ e) + popcnt(load<u64>(code, 40) ^ f);
+      store<i32>(to, <i32>(front + back) + (at === 0 ? 0 : load<i32>(to)));
+    }
+  }
+  for (let to = results; to < end; to += 16) v128.store(to, f32x4.convert_i32x4_s(v128.load(to)));
+}
+
 /**
  * The bits that differ from the query's, for four codes at once. A count of 64 bits is one instruction, while x86 has no
  * such instruction for a vector.
  */
 export function hamming(query: usize, codes: usize, codeBytes: usize, count: i32, results: usize): void {
+  if (codeBytes % 48 === 0) {
+    hammingBySixes(query, codes, codeBytes, count, results);
+    return;
+  }
   const last = (codeBytes - 1) & ~7;
   // The last word of a code can reach into the next one.
   const shift = <u64>(64 - 8 * (codeBytes - last));

@@ -1,23 +1,14 @@
-"""Writes the data for vectors.ts, and measures FAISS on it: one thread, one query at a time, in CPU time.
+"""Measures FAISS on the folder that vectors-embed.py wrote: one thread, one query at a time, in CPU time.
 
-    python vectors-faiss.py MODEL.safetensors FOLDER
-
-The vectors are 100,000 rows of a BERT model's token table, scaled to length 1. The queries are 200 other rows.
+    python vectors-faiss.py FOLDER
 """
-import json, sys, time
+import sys, time
 import faiss, numpy as np
 
-model, folder = sys.argv[1:]
-with open(model, "rb") as file:
-    length = int.from_bytes(file.read(8), "little")
-    entry = json.loads(file.read(length))["embeddings.word_embeddings.weight"]
-table = np.memmap(model, "<f4", "r", 8 + length + entry["data_offsets"][0], tuple(entry["shape"]))
-rows = table[np.random.default_rng(1).permutation(len(table))[:100_200]]
-rows /= np.linalg.norm(rows, axis=1, keepdims=True)
-queries, vectors = rows[:200], rows[200:]
-truth = np.argsort(-queries @ vectors.T)[:, :10].astype("<i4")
-for name, array in {"queries": queries, "vectors": vectors, "truth": truth}.items():
-    array.tofile(f"{folder}/{name}.bin")
+folder = sys.argv[1]
+truth = np.fromfile(f"{folder}/truth.bin", "<i4").reshape(-1, 10)
+queries = np.fromfile(f"{folder}/queries.bin", "<f4").reshape(len(truth), -1)
+vectors = np.fromfile(f"{folder}/vectors.bin", "<f4").reshape(-1, queries.shape[1])
 
 faiss.omp_set_num_threads(1)
 dimensions = vectors.shape[1]

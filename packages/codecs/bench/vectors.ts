@@ -1,4 +1,4 @@
-// Recall and speed of the vector codecs, on the folder that vectors-faiss.py wrote: one query at a time, in CPU time.
+// Recall and speed of the vector codecs, on the folder that vectors-embed.py wrote: one query at a time, in CPU time.
 import { readFileSync } from "node:fs";
 import { getCodec, type SearchOptions } from "../src/index.js";
 

@@ -2,6 +2,6 @@
 
 export type { Crew } from "./feedback/crew.js";
 export { encodeWithFeedback } from "./feedback/encode.js";
-export { MAX_FEEDBACK_COLUMNS } from "./feedback/feedback.js";
-export { type Fit, fitFeedback } from "./feedback/fit.js";
+export { type Feedback, MAX_FEEDBACK_COLUMNS } from "./feedback/feedback.js";
+export { fitFeedback } from "./feedback/fit.js";
 export { addProduct, type Product } from "./feedback/kernels.js";

@@ -75,7 +75,7 @@ test("the factor gives the error that the damped moments give", async () => {
     squares(inputs.subarray(row * columns, (row + 1) * columns)),
   );
   const units = inputs.map((value, index) => value / Math.sqrt(lengths[Math.floor(index / columns)]));
-  const { places, weights, shares } = (await fitFeedback({ inputs, columns }, crew)).feedback;
+  const { places, weights, shares } = await fitFeedback({ inputs, columns }, crew);
   const ratios = [1, 2, 3].map((seed) => {
     const error = gaussian(columns, seed);
     const own = squares(units.map((value, index) => value * error[index % columns]));
@@ -93,15 +93,14 @@ test("the factor gives the error that the damped moments give", async () => {
   for (const ratio of ratios) expect(ratio / ratios[0]).toBeCloseTo(1, 3);
 });
 
-test("a shortfall is made up, over more rows than go at once", async () => {
-  const [columns, rows] = [64, 133];
-  const [inputs, heldOut] = [inputsOf(1024, columns, 1), inputsOf(32, columns, 3)];
-  const [weights, change] = [gaussian(rows * columns, 5), gaussian(rows * columns, 6, 0.3)];
-  const fit = await fitFeedback({ inputs, columns, shortfall: times(inputs, change, columns) }, crew);
-  const moved = minus(decodeValues("q8_0", encodeWithFeedback("q8_0", weights, fit)), weights);
-  expect(squares(times(heldOut, minus(moved, change), columns))).toBeLessThan(
-    0.02 * squares(times(heldOut, change, columns)),
-  );
+test("rows past the first batch get the bytes that they would alone", async () => {
+  const columns = 64;
+  const [feedback, weights] = [
+    await fitFeedback({ inputs: inputsOf(128, columns, 1), columns }, crew),
+    gaussian(133 * columns, 5),
+  ];
+  const last = encodeWithFeedback("q8_0", weights.subarray(-columns), feedback);
+  expect(encodeWithFeedback("q8_0", weights, feedback).subarray(-last.length)).toEqual(last);
 });
 
 describe("the codec", () => {

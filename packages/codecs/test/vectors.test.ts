@@ -76,7 +76,8 @@ describe("binary-embedding", () => {
     expect(codes).toEqual(Uint8Array.of(0b10000011, 0b01000000));
   });
 
-  test("takes its candidates by Hamming distance", () => {
+  test.each([141, 384, 768])("takes its candidates by Hamming distance, at %d dimensions", (dimensions) => {
+    const [query, ...vectors] = rowsOf(gaussian(202 * dimensions, 3), dimensions);
     const codec = getCodec("binary-embedding", { dimensions });
     const nearest = vectors
       .map((row, index) => ({ index, bits: sumOf(row, (value, at) => Number(value > 0 !== query[at] > 0)) }))

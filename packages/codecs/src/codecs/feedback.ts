@@ -17,11 +17,11 @@ function checkInputs(format: string, inputs: Float32Array, columns: number): voi
   if (index >= 0) throw notFinite(format, inputs[index], index);
 }
 
-function restored(saved: unknown, columns: number): { feedback: Feedback } | undefined {
+function restored(saved: unknown, columns: number): Feedback | undefined {
   const [places, weights, shares] = ["places", "weights", "shares"].map((key) => floatsFrom(Object(saved)[key]));
   if (places?.length !== columns || weights?.length !== columns || shares?.length !== sharesLength(columns)) return;
   if (!isRoundingOrder(places) || !weights.every((weight) => weight > 0 && weight <= 1)) return;
-  return { feedback: { places: Uint32Array.from(places), weights, shares } };
+  return { places: Uint32Array.from(places), weights, shares };
 }
 
 /** A block format that is trained on the inputs of a matrix, and rounds with error feedback. Its kernels load on use. */
@@ -30,7 +30,7 @@ export function feedbackCodec(
   columns: number,
   overflow: Overflow,
 ): Codec<"tensor.f32", "bytes"> {
-  return defineCodec<"tensor.f32", "bytes", { feedback: Feedback }, { backend: typeof backendSlot }>({
+  return defineCodec<"tensor.f32", "bytes", Feedback, { backend: typeof backendSlot }>({
     name: format,
     input: "tensor.f32",
     output: "bytes",
@@ -45,8 +45,7 @@ export function feedbackCodec(
         ]);
         return fitFeedback(samples, alone(dependency("backend"), signal));
       },
-      save: ({ feedback }) =>
-        Object.fromEntries(Object.entries(feedback).map(([key, each]) => [key, Array.from(each)])),
+      save: (feedback) => Object.fromEntries(Object.entries(feedback).map(([key, each]) => [key, Array.from(each)])),
       restore: (saved) => restored(saved, columns),
     },
     async encode(values, { state }) {

@@ -8,7 +8,6 @@ import { emptyPlanes } from "../layout/planes.js";
 import { confine, readPlanes } from "../search/encode.js";
 import { rangeOf, settingsOf } from "../search/settings.js";
 import { type Feedback, PANEL, panelStart } from "./feedback.js";
-import type { Fit } from "./fit.js";
 import { addProductInPlace, kernels, scratch, type View, viewAt } from "./kernels.js";
 
 /** Rows that go together, and so share each reading of the feedback. */
@@ -33,12 +32,7 @@ function transpose(to: Float32Array, from: Float32Array, columns: number, places
   }
 }
 
-function search(
-  { places, weights, shares }: Feedback,
-  values: Float32Array,
-  group: number,
-  pull?: Float32Array,
-): Found {
+function search({ places, weights, shares }: Feedback, values: Float32Array, group: number): Found {
   const { wasm } = kernels();
   const columns = places.length;
   const rows = 8 * Math.ceil(values.length / columns / 8);
@@ -65,13 +59,6 @@ function search(
     const sharesOf = (line: number): Float32Array =>
       shares.subarray(panelStart(first) + line * PANEL).subarray(0, PANEL * PANEL);
     carried.fill(0);
-    if (pull)
-      transpose(
-        carried,
-        pull,
-        columns,
-        Uint32Array.from({ length: width }, (_, index) => first + index),
-      );
     for (let line = 0; line < first; line += PANEL) {
       earlier.set(sharesOf(line));
       addProductInPlace({
@@ -124,11 +111,11 @@ function store(
   }
 }
 
-/** Searches for the blocks whose outputs have the least error. Each row is found by itself; `pull` is for these rows. */
+/** Searches for the blocks whose outputs have the least error. Each row is found by itself. */
 export function encodeWithFeedback(
   format: BlockFormat,
   values: Float32Array,
-  { feedback, pull }: Fit,
+  feedback: Feedback,
   overflow?: Overflow,
 ): Uint8Array {
   const description = blockShapeOf(format) as BlockDescription;
@@ -142,7 +129,7 @@ export function encodeWithFeedback(
     const [start, end] = [row * columns, (row + BATCH) * columns];
     const batch = values.slice(start, end);
     confine(format, batch, start, rangeOf(settings), overflow);
-    const found = search(feedback, batch, settings.groupSize, pull?.subarray(start, end));
+    const found = search(feedback, batch, settings.groupSize);
     store(format, description, found, settings.groupSize, bytes.subarray(row * rowBytes, (row + BATCH) * rowBytes));
   }
   return bytes;

@@ -9,14 +9,6 @@ export interface Samples {
   readonly inputs: Float32Array;
   /** A multiple of 32. */
   readonly columns: number;
-  /** For each input, a row of what the matrix's outputs should gain, to make up for errors that were made elsewhere. */
-  readonly shortfall?: Float32Array;
-}
-
-export interface Fit {
-  readonly feedback: Feedback;
-  /** Given a shortfall: for each of the matrix's rows, what each of its columns is to be pulled by, in their order. */
-  readonly pull?: Float32Array;
 }
 
 /** Lines of the factor that are finished at once. */
@@ -44,15 +36,12 @@ function weigh({ inputs, columns }: Samples): { scales: Float64Array; squares: F
   return { scales, squares };
 }
 
-/** Each input, scaled and with the last column to be rounded first; and after it, its shortfall. */
-function arrange(to: View, { inputs, columns, shortfall }: Samples, scales: Float64Array, places: Uint32Array): void {
+/** Each input, scaled, and with the last column to be rounded first. */
+function arrange(to: View, { inputs, columns }: Samples, scales: Float64Array, places: Uint32Array): void {
   const { values, stride } = to;
-  const outputs = (shortfall?.length ?? 0) / scales.length;
   for (let row = 0; row < scales.length; row++) {
     const [scale, from, end] = [scales[row], row * columns, row * stride + columns];
     for (let index = 0; index < columns; index++) values[end - 1 - index] = scale * inputs[from + places[index]];
-    if (!shortfall) continue;
-    for (let output = 0; output < outputs; output++) values[end + output] = scale * shortfall[row * outputs + output];
   }
 }
 
@@ -69,10 +58,10 @@ async function multiplyOnCascade(crew: Crew, product: Product): Promise<void> {
   }
 }
 
-/** The upper factor R of the first `size` columns, in place. Any columns G past those become R⁻ᵀ·G. */
+/** The upper factor R, in place. */
 async function factor(crew: Crew, matrix: View, size: number): Promise<void> {
   for (let first = 0; first < size; first += BAND) {
-    const [rows, columns] = [Math.min(BAND, size - first), matrix.stride - first];
+    const [rows, columns] = [Math.min(BAND, size - first), size - first];
     const [to, above] = [viewAt(matrix, first, first), viewAt(matrix, 0, first)];
     const shape = { depth: first, rows, columns, sign: -1, coarse: false, upper: true } as const;
     if (first > 0) await addProductOnCpu(crew, { to, a: above, b: above, ...shape });
@@ -81,11 +70,10 @@ async function factor(crew: Crew, matrix: View, size: number): Promise<void> {
 }
 
 /** A line of R runs from a column to those that are rounded before it. */
-function fitOf(crew: Crew, { values, stride }: View, places: Uint32Array, outputs: number): Fit {
+function feedbackOf(crew: Crew, { values, stride }: View, places: Uint32Array): Feedback {
   const size = places.length;
   const weights = new Float32Array(size);
   const shares = crew.floats(sharesLength(size));
-  const pull = outputs > 0 ? crew.floats(outputs * size) : undefined;
   for (let column = 0; column < size; column++) {
     const diagonal = (size - 1 - column) * (stride + 1);
     const inverse = 1 / values[diagonal];
@@ -94,24 +82,21 @@ function fitOf(crew: Crew, { values, stride }: View, places: Uint32Array, output
     for (let earlier = 0; earlier < column; earlier++) {
       shares[start + earlier * PANEL] = values[diagonal + column - earlier] * inverse;
     }
-    if (!pull) continue;
-    for (let row = 0; row < outputs; row++) pull[row * size + column] = values[diagonal + column + 1 + row] * inverse;
   }
   const greatest = weights.reduce((a, b) => Math.max(a, b));
-  return { feedback: { places, weights: weights.map((weight) => weight / greatest), shares }, pull };
+  return { places, weights: weights.map((weight) => weight / greatest), shares };
 }
 
-export async function fitFeedback(samples: Samples, crew: Crew): Promise<Fit> {
-  const { columns, shortfall } = samples;
+export async function fitFeedback(samples: Samples, crew: Crew): Promise<Feedback> {
+  const { columns } = samples;
   const { scales, squares } = weigh(samples);
   const places = roundingOrder(squares);
-  const outputs = shortfall?.length ? shortfall.length / scales.length : 0;
-  const stride = columns + 16 * Math.ceil(outputs / 16);
+  const stride = columns;
   const arranged = { values: crew.floats(scales.length * stride), stride };
   arrange(arranged, samples, scales, places);
 
   const moments = { values: crew.floats(columns * stride), stride };
-  const shape = { depth: scales.length, rows: columns, columns: stride, sign: 1, coarse: true, upper: true } as const;
+  const shape = { depth: scales.length, rows: columns, columns, sign: 1, coarse: true, upper: true } as const;
   await multiplyOnCascade(crew, { to: moments, a: arranged, b: arranged, ...shape });
 
   const count = Math.max(1, scales.filter((scale) => scale > 0).length);
@@ -120,5 +105,5 @@ export async function fitFeedback(samples: Samples, crew: Crew): Promise<Fit> {
     moments.values[at] += share * (moments.values[at] + count / columns);
   }
   await factor(crew, moments, columns);
-  return fitOf(crew, moments, places, outputs);
+  return feedbackOf(crew, moments, places);
 }

@@ -1,5 +1,5 @@
 import { Worker } from "node:worker_threads";
-import type { Fit, Product } from "@plumbline/codecs/internal/feedback";
+import type { Feedback, Product } from "@plumbline/codecs/internal/feedback";
 import type { WeightFormat } from "@plumbline/ir";
 import { isQuantized } from "@plumbline/vocab/internal";
 import { LlmError } from "../base/errors.js";
@@ -67,15 +67,14 @@ export class Encoders {
   async encodeWithFeedback(
     source: Tensor,
     format: WeightFormat,
-    { feedback, pull }: Fit,
+    feedback: Feedback,
     rows: Run,
     take: (firstRow: number, rowCount: number, bytes: Uint8Array) => void,
   ): Promise<void> {
     const runs = cut(rows, rows[1] >= this.limit * FEEDBACK_ROWS ? FEEDBACK_ROWS : FEEDBACK_ROWS / 4).reverse();
     const work = async (): Promise<void> => {
       for (let run = runs.pop(); run; run = runs.pop()) {
-        const fit = { feedback, pull: pull?.subarray((run[0] - rows[0]) * source.columns) };
-        take(...run, await this.#encode(source, format, run, { fit }));
+        take(...run, await this.#encode(source, format, run, { feedback }));
       }
     };
     await Promise.all(Array.from({ length: 2 * this.limit }, work));
@@ -94,7 +93,7 @@ export class Encoders {
     source: Tensor,
     to: WeightFormat,
     run: Run,
-    guide: Pick<Job, "importance" | "fit">,
+    guide: Pick<Job, "importance" | "feedback">,
   ): Promise<Uint8Array> {
     const bytes = await source.read(...run);
     const reply = await this.#run({ bytes, from: source.format, to, columns: source.columns, ...guide });

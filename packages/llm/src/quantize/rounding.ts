@@ -106,10 +106,10 @@ export async function roundedByLayers(
     let expert = 0;
     for (const inputs of inputsOf(node, values)) {
       crew.release();
-      const fit = await fitFeedback({ inputs, columns: node.weight.columns }, crew);
+      const feedback = await fitFeedback({ inputs, columns: node.weight.columns }, crew);
       for (const { matrix, format, bytes } of targets) {
         const rows = matrix.rows / experts;
-        await encoders.encodeWithFeedback(matrix, format, fit, [expert * rows, rows], (first, count, part) => {
+        await encoders.encodeWithFeedback(matrix, format, feedback, [expert * rows, rows], (first, count, part) => {
           bytes.set(part, (first * bytes.length) / matrix.rows);
           advance(count * matrix.columns);
         });

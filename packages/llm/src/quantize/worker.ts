@@ -1,7 +1,7 @@
 // What each encoding thread runs. `npm run generate` bundles it into the string that `Encoders` starts.
 import { parentPort } from "node:worker_threads";
 import { CodecError, decodeValues, encodeValues, getCodec, loadCodebooks } from "@plumbline/codecs";
-import { addProduct, encodeWithFeedback, type Fit, type Product } from "@plumbline/codecs/internal/feedback";
+import { addProduct, encodeWithFeedback, type Feedback, type Product } from "@plumbline/codecs/internal/feedback";
 import type { WeightFormat } from "@plumbline/ir";
 import type { BlockFormat } from "@plumbline/vocab/internal";
 import { problemOf } from "../base/errors.js";
@@ -15,7 +15,7 @@ export interface Job {
   readonly columns: number;
   readonly importance?: Float32Array;
   /** For a block format, in place of importance. */
-  readonly fit?: Fit;
+  readonly feedback?: Feedback;
 }
 
 /** A product's matrices are in shared memory, so its reply is empty. */
@@ -35,8 +35,8 @@ function finiteFloats(values: Float32Array): Uint8Array {
   throw new CodecError("f32", "not-finite", `found ${values[index]}.`, "give finite values.", { index });
 }
 
-async function encoderFor({ to, columns, importance, fit }: Job): Promise<Encode> {
-  if (fit) return (values) => encodeWithFeedback(to as BlockFormat, values, fit);
+async function encoderFor({ to, columns, importance, feedback }: Job): Promise<Encode> {
+  if (feedback) return (values) => encodeWithFeedback(to as BlockFormat, values, feedback);
   if (to === "f32") return finiteFloats;
   if (to === "f16" || to === "bf16") return (values) => encodeValues(to, values, { overflow: "error" });
   const codec = getCodec(to as BlockFormat, { columns });
@@ -50,7 +50,7 @@ async function answer(job: Job): Promise<Reply> {
   const encode = await encoderFor(job);
   const [fromRow, toRow] = [from, to].map((format) => tensorBytes({ format, rows: 1, columns }));
   const rows = bytes.length / fromRow;
-  const step = job.fit ? rows : Math.ceil(PIECE_VALUES / columns);
+  const step = job.feedback ? rows : Math.ceil(PIECE_VALUES / columns);
   const result = new Uint8Array(rows * toRow);
   for (let row = 0; row < rows; row += step) {
     const values = decodeValues(from, bytes.subarray(row * fromRow, (row + step) * fromRow));
