@@ -19,6 +19,10 @@ import { exp, madd } from "./simd";
   return f32x4.mul(sigmoid(x, x), up);
 }
 
+/* @inline */ export function relu(x: v128, up: v128): v128 {
+  return f32x4.mul(f32x4.pmax(x, f32x4.splat(0)), up);
+}
+
 /* @inline */ export function relu2(x: v128, up: v128): v128 {
   const positive = f32x4.pmax(x, f32x4.splat(0));
   return f32x4.mul(f32x4.mul(positive, positive), up);

@@ -40,6 +40,7 @@ export {
   pagedAttention,
   pool,
   qkNorm,
+  relu,
   relu2,
   rmsNorm,
   rope,

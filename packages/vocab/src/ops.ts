@@ -78,6 +78,7 @@ const STEPS_BY_OP = {
   // For gates by head, hyper-connections and sparse attention.
   repeat: MOVE,
   silu: COMPUTE,
+  relu: COMPUTE,
   grouped_rms_norm: COMPUTE,
   stream_mix: COMPUTE,
   stream_add: COMPUTE,

@@ -27,7 +27,7 @@ describe("ops", () => {
     expect(STEPS_OF_OPS).toHaveLength(31);
     expect(BASE_OPS.toSorted()).toEqual(
       [
-        ...words("repeat silu grouped_rms_norm stream_mix stream_add stream_gate index_scores index_select"),
+        ...words("repeat relu silu grouped_rms_norm stream_mix stream_add stream_gate index_scores index_select"),
         ...words("merge clamp"),
         ...STEPS_OF_OPS.map(({ op }) => op),
         ...words("layer_norm gelu gelu_mul mul softcap clamped_swiglu scale receive pool sample"),

@@ -10,6 +10,7 @@ export const ACTIVATION_NAMES = [
   "sigmoid",
   "gelu_tanh",
   "gelu_erf",
+  "relu",
   "relu2",
   "softcap",
   "clamped_silu",
@@ -39,6 +40,7 @@ export type Elementwise =
 /** The constants here are the usual ones, which a node may replace. */
 export const ELEMENTWISE = {
   gelu: { kernel: "unary", activation: "gelu_tanh" },
+  relu: { kernel: "unary", activation: "relu" },
   relu2: { kernel: "unary", activation: "relu2" },
   softcap: { kernel: "unary", activation: "softcap", constants: { limit: 30, alpha: 1 } },
   silu: { kernel: "unary", activation: "silu" },

@@ -104,6 +104,10 @@ export function silu(x: Value): Value {
   return elementwise("silu", x);
 }
 
+export function relu(x: Value): Value {
+  return elementwise("relu", x);
+}
+
 export function relu2(x: Value): Value {
   return elementwise("relu2", x);
 }

@@ -14,9 +14,9 @@ import { type F32, sigmoid, silu, softcap } from "./arithmetic.js";
 
 const { abs, exp, f32, select } = wgsl;
 
-function relu2(x: F32): F32 {
-  // Not `max`, which may hide a NaN from the norm that would flag it.
-  return select(x.mul(x), f32(0), x.lt(0));
+/** `value`, or 0 where x is negative. `max` may hide a NaN from the norm that would flag it. */
+function unlessNegative(x: F32, value: F32): F32 {
+  return select(value, f32(0), x.lt(0));
 }
 
 /** The tanh form, written with a sigmoid: some drivers' `tanh` gives NaN for a large argument. */
@@ -55,7 +55,8 @@ const ACTIVATIONS: Record<ActivationName, Activation> = {
   sigmoid,
   gelu_tanh: tanhGelu,
   gelu_erf: erfGelu,
-  relu2: (_, x) => relu2(x),
+  relu: (_, x) => unlessNegative(x, x),
+  relu2: (_, x) => unlessNegative(x, x.mul(x)),
   softcap: (k, x, { limit }) => softcap(k, x, limit),
   clamped_silu: clampedSilu,
 };

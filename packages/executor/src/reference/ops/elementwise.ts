@@ -74,6 +74,7 @@ const ACTIVATIONS: Record<ActivationName, Activation> = {
     error: (x, inherited) => gateError(x, inherited, 2 * tanhGeluArgument(x), 8),
   },
   gelu_erf: { value: (x) => x * normalDistribution(x), error: erfGeluError },
+  relu: { value: (x) => Math.max(x, 0), error: (x, inherited) => (x + inherited <= 0 ? 0 : inherited + TINY) },
   relu2: {
     value: (x) => Math.max(x, 0) ** 2,
     error(x, inherited) {
