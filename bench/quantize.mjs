@@ -1,10 +1,11 @@
 // Quantizes a float GGUF with `plumb quantize --calibrate` and with llama.cpp's importance matrix, from the same text.
-// llama-perplexity then scores every file against the float model, on another text. Each tool gets one thread.
+// Each tool gets one thread. Every file is then scored against the float model, on another text: by `plumb compare` for
+// its weights alone, and by llama-perplexity, which rounds activations too.
 //
 //     node bench/quantize.mjs --llama FOLDER --model F16.gguf --calibrate A.txt --text B.txt [--tokens 8192] [--types q4_k_m]
 //
 // FOLDER has an optimised build of llama-imatrix, llama-quantize and llama-perplexity.
-import { spawnSync } from "node:child_process";
+import { execFileSync, spawnSync } from "node:child_process";
 import { mkdtempSync, rmSync, statSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
@@ -31,7 +32,8 @@ function run(...command) {
 }
 
 const llama = (tool, ...args) => run(join(flags.llama, `llama-${tool}`), ...args);
-const reading = (tokens) => ["-c", flags.chunk, "--chunks", String(Math.floor(tokens / flags.chunk)), "-t", "1"];
+const chunksIn = (tokens) => String(Math.floor(tokens / flags.chunk));
+const reading = (tokens) => ["-c", flags.chunk, "--chunks", chunksIn(tokens), "-t", "1"];
 const folder = mkdtempSync(join(tmpdir(), "plumb-quantize-"));
 try {
   const [imatrix, logits, out] = ["imatrix.gguf", "logits", "out.gguf"].map((name) => join(folder, name));
@@ -39,10 +41,14 @@ try {
   llama("perplexity", "-m", flags.model, "-f", flags.text, ...scoring);
   const report = (type, tool, seconds) => {
     const [, kl] = llama("perplexity", "-m", out, "--kl-divergence", ...scoring).output.match(/Mean +KLD: +(.*)/);
-    console.log(`| ${type} | ${tool} | ${statSync(out).size} | ${kl} | ${seconds.toFixed(0)} |`);
+    const chunks = ["--context", flags.chunk, "--chunks", chunksIn(flags.scored)];
+    const comparing = ["compare", out, "--base", flags.model, "--text", flags.text, "--numerics", "exact", ...chunks];
+    const json = execFileSync(process.execPath, [PLUMB, ...comparing, "--json"], { encoding: "utf8", stdio: "pipe" });
+    const exact = JSON.parse(json).models[0].kl.value.toPrecision(3);
+    console.log(`| ${type} | ${tool} | ${statSync(out).size} | ${exact} | ${kl} | ${seconds.toFixed(0)} |`);
   };
 
-  console.log("| type | made by | bytes | KL divergence | CPU seconds |\n| --- | --- | --: | --: | --: |");
+  console.log("| type | made by | bytes | KL | KL in llama.cpp | CPU seconds |\n| --- | --- | --: | --: | --: | --: |");
   const weighing = llama("imatrix", "-m", flags.model, "-f", flags.calibrate, "-o", imatrix, ...reading(flags.tokens));
   for (const type of flags.types.split(",")) {
     const theirs = llama("quantize", "--imatrix", imatrix, flags.model, out, type, "1");
