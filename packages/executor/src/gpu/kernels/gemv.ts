@@ -10,6 +10,7 @@ import type { GpuKernel, Io, Launch } from "../site.js";
 import { QUADS, storeQuantized, TO_INT8, TO_INT15 } from "./activations.js";
 import { addDot, ifBelow, lanesOf, type Quad, type U32 } from "./arithmetic.js";
 import { blockDot, codeSums } from "./block-dot.js";
+import { Codebooks } from "./codebooks.js";
 import { FORMULAS } from "./formulas.js";
 import {
   hasNorms,
@@ -50,11 +51,13 @@ interface Shape {
 }
 
 /** It decides the order of the sums, so it follows from the matmul alone, whatever its rows and whatever is fused. */
-function threadsOf({ jobs, columns }: Projection, capabilities: Capabilities): number {
+function threadsOf(projection: Projection, capabilities: Capabilities): number {
+  const { jobs, columns } = projection;
   const threads = rowThreads(columns, capabilities);
   const [{ op, width }] = jobs[0].matmuls;
-  // A wide gate has so many workgroups that only smaller ones are all resident at once.
-  return op === "linear:gate_up" && width > 12_288 ? Math.min(threads, 128) : threads;
+  // A wide gate has so many workgroups that only smaller ones are all resident at once. With a codebook they were slower.
+  const isWide = op === "linear:gate_up" && width > 12_288;
+  return isWide && Codebooks.bytes(projection) === 0 ? Math.min(threads, 128) : threads;
 }
 
 /** The figures come from sweeps on an H100 and an H200, where shapes near these were within a few percent. */
