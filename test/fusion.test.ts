@@ -6,6 +6,7 @@ import { type Capabilities, cpuBackend, stagesFor } from "@plumbline/executor/ba
 import { GREEDY } from "@plumbline/executor/internal";
 import { add, type Graph, hasTrait, type Node, rmsNorm, siluMul } from "@plumbline/ir";
 import { openGraph } from "@plumbline/llm";
+import { atOnce } from "@plumbline/vocab/internal";
 import fc from "fast-check";
 import { afterAll, describe, expect, test } from "vitest";
 import { modelOf } from "../packages/conform/src/cases/define.js";
@@ -190,7 +191,9 @@ describe("Gemma 3 decodes in at most 6 dispatches a layer", () => {
 
   test("which are 5 dispatches, or 6 where attention is split over a long context", async () => {
     const plan = planOn(DEVICES.portable, inQ4(await graphOf(checkpointOf(SIZES["4b"]), "none")));
-    const [launches] = launchesOf(plan, gpuKernels(DEVICES.portable), DEVICES.portable, new StepData(plan)).values();
+    const [launches] = atOnce(
+      launchesOf(plan, gpuKernels(DEVICES.portable), DEVICES.portable, new StepData(plan)),
+    ).values();
     const dispatches = (position: number): number => {
       const step = stepShape([{ sequence: 0, tokens: [0], position, pages: [], outputs: 1, sampling: GREEDY }]);
       return (launches.filter(({ launch }) => launch.workgroups(step)).length - 2) / LAYERS;

@@ -62,7 +62,7 @@ export interface EvaluateOptions extends PromptOptions {
   readonly read?: readonly string[];
   /** For a graph that takes floats beside its tokens: a row of each for each token. */
   readonly inputs?: FloatInputs;
-  /** @internal The floats stay as they are until the request ends, so they are neither checked nor copied. */
+  /** If true, the floats stay as they are until the request ends, so they are neither checked nor copied. */
   readonly lendsFloats?: boolean;
   /** The most rows in a step. An encoder needs all of them in one. */
   readonly chunk?: number;

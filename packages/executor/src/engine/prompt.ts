@@ -16,7 +16,7 @@ export interface EmbeddedRows {
   readonly rows: Float32Array;
   /** Whether each also attends to the later ones, where the graph's attention has `imageRows`. */
   readonly bidirectional?: boolean;
-  /** @internal A name that no other rows have. They must never change, and are then neither checked nor copied. */
+  /** A name that no other rows have. They must never change, and are then neither checked nor copied. */
   readonly key?: string;
 }
 
