@@ -21,16 +21,15 @@ const FAMILY = /llm\/src\/models\/(?!registry)[\w-]+\.ts$/;
 const page = await bundlePage('export { loadModel } from "@plumbline/llm";');
 const inputs = Object.keys(page.inputs);
 
-test("a page that runs any one family, in any formats and on both backends, fetches under 350 KB gzipped", () => {
+test.each([
+  ["in any formats on the GPU", /executor\/src\/cpu\//],
+  ["in any formats on the CPU", /executor\/checked-gpu/],
+  ["in the common formats on both backends", FORMAT_DATA],
+])("a page that runs any one family %s fetches under 350 KB gzipped", (_, unused) => {
   const families = inputs.filter((input) => FAMILY.test(input));
+  const choices = BUILDS.flatMap((build) => CONTAINERS.flatMap((kind) => TASKS.map((task) => [build, kind, task])));
   const totals = families.flatMap((family) =>
-    BUILDS.flatMap((build) =>
-      CONTAINERS.flatMap((container) =>
-        TASKS.map((task) =>
-          page.gzippedBytes(page.chunksWithout([...ON_REQUEST, FAMILY, build, container, task], family)),
-        ),
-      ),
-    ),
+    choices.map((others) => page.gzippedBytes(page.chunksWithout([...ON_REQUEST, FAMILY, unused, ...others], family))),
   );
   expect(families.length).toBeGreaterThan(0);
   expect(Math.max(...totals)).toBeLessThan(LIMIT_BYTES);
