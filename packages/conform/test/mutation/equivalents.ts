@@ -15,12 +15,16 @@ export const EQUIVALENTS: readonly { readonly mutants: RegExp; readonly reason: 
     reason: "It loses the clamp on an output's row, under a test that the row exists.",
   },
   {
-    mutants: /^attention_tile: off by one: q = … lt\(element, #\)$/,
+    mutants: /^(attention_tile|index_scores|stream_gate): off by one: q = … lt\(element, #\)$/,
     reason: "The one query value past the head's end is multiplied by the zero that pads the key.",
   },
   {
     mutants: /^(gated_rms_norm: off by one: normed|pool: off by one: (initial|own|values)) = … lt\(element, #\)$/,
     reason: "It changes only the lane past the run's end, which is not stored.",
+  },
+  {
+    mutants: /^gather(_split)?: swapped operands: loop … sub\(keys, chunk\)$/,
+    reason: "It goes on to the end of the last chunk, where the weights are zero.",
   },
   {
     mutants: /^survey_gather: off by one: peak = … peakBy(Column|Thread)\[\]$/,
