@@ -24,7 +24,7 @@ const inputs = Object.keys(page.inputs);
 test.each([
   ["in any formats on the GPU", /executor\/src\/cpu\//],
   ["in any formats on the CPU", /executor\/checked-gpu/],
-  ["in the common formats on both backends", FORMAT_DATA],
+  ["in the common formats on both backends", new RegExp(`${FORMAT_DATA.source}|safetensors/scaled/`)],
 ])("a page that runs any one family %s fetches under 350 KB gzipped", (_, unused) => {
   const families = inputs.filter((input) => FAMILY.test(input));
   const choices = BUILDS.flatMap((build) => CONTAINERS.flatMap((kind) => TASKS.map((task) => [build, kind, task])));

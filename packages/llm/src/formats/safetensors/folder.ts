@@ -7,8 +7,7 @@ import type { TextSource } from "../source.js";
 import type { Tensor } from "../tensor.js";
 import { floatTensor, isFloat, readSafetensors } from "./header.js";
 import { mxfp4Tensors } from "./mxfp4.js";
-import { MODELOPT_CONFIG, quantizationBeside, quantizationIn } from "./scaled/config.js";
-import { scaledTensors } from "./scaled/tensors.js";
+import { MODELOPT_CONFIG } from "./scheme.js";
 
 /** Fetched with the weights, so that a model that has loaded once can do everything offline. */
 const COMPANIONS = [
@@ -59,18 +58,21 @@ export async function openWeights(
   ignored: RegExp,
 ): Promise<{ tensors: Tensor[]; files: ModelFile[]; companions: string[] }> {
   const isMxfp4 = config.section("quantization_config").get("quant_method") === "mxfp4";
-  const configured = isMxfp4 ? undefined : quantizationIn(config);
+  const scaled = () => import("./scaled/on-use.js");
+  const isConfigured = !isMxfp4 && (config.has("quantization") || config.has("quantization_config"));
+  const configured = isConfigured ? (await scaled()).quantizationIn(config) : undefined;
   const names = await weightFileNames(folder, entry);
   const files: ModelFile[] = [];
   for (const [index, name] of names.entries()) {
     files.push(await requireFile(folder, name, `shard ${index + 1} of ${names.length}`));
   }
   const entries = (await Promise.all(files.map((file) => readSafetensors(file, ignored)))).flat();
-  const quantization = configured ?? (entries.every(isFloat) ? undefined : await quantizationBeside(folder));
+  const quantization =
+    configured ?? (entries.every(isFloat) ? undefined : await (await scaled()).quantizationBeside(folder));
   const tensors = isMxfp4
     ? mxfp4Tensors(entries)
     : quantization
-      ? scaledTensors(entries, quantization, folder)
+      ? (await scaled()).scaledTensors(entries, quantization, folder)
       : entries.map(floatTensor);
   return { tensors, files, companions: COMPANIONS.filter((name) => folder.names?.includes(name)) };
 }

@@ -1,6 +1,8 @@
 import type { Format } from "@plumbline/vocab";
 import type { IntegerBits } from "@plumbline/vocab/internal";
 
+export const MODELOPT_CONFIG = "hf_quant_config.json";
+
 /** Unsigned integers packed into words, with a scale for each group of a row. */
 export interface IntegerScheme {
   /** Whose arrangement of tensors it is. `gptq` stores each zero less one, and `gptq_v2` as it is. */

@@ -2,11 +2,9 @@ import type { Format } from "@plumbline/vocab";
 import { type Folder, readJson } from "../../../hub/files.js";
 import { Settings } from "../../settings.js";
 import { awq, gptq, mlx } from "../integers/config.js";
-import type { Quantization, Scheme } from "../scheme.js";
+import { MODELOPT_CONFIG, type Quantization, type Scheme } from "../scheme.js";
 import { compressedTensors } from "./compressed-tensors.js";
 import { blockFormat, nvfp4Format, tileOf } from "./sizes.js";
-
-export const MODELOPT_CONFIG = "hf_quant_config.json";
 
 /** transformers' fine-grained FP8, and the older checkpoints with one scale a matrix that share its name. */
 function fineGrained(config: Settings): Quantization {
