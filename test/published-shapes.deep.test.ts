@@ -3,6 +3,7 @@ import type { Plan } from "@plumbline/executor";
 import { cpuBackend } from "@plumbline/executor/backends";
 import { GREEDY } from "@plumbline/executor/internal";
 import type { WeightFormat } from "@plumbline/ir";
+import { atOnce } from "@plumbline/vocab/internal";
 import { describe, expect, test } from "vitest";
 import { InterpreterDevice } from "../packages/conform/src/subjects/interpreter-device.js";
 import { interpretedSubject } from "../packages/conform/src/subjects/subject.js";
@@ -413,7 +414,9 @@ async function planOf(model: Model): Promise<Plan> {
 }
 
 async function launchesWithinLimits(plan: Plan): Promise<StageLaunch[][]> {
-  const stages = [...launchesOf(plan, gpuKernels(DEVICES.portable), DEVICES.portable, new StepData(plan)).values()];
+  const stages = [
+    ...atOnce(launchesOf(plan, gpuKernels(DEVICES.portable), DEVICES.portable, new StepData(plan))).values(),
+  ];
   const device = new InterpreterDevice(DEVICES.portable);
   for (const { program, resources } of new Set(stages.flat().map(({ launch }) => launch))) {
     expect(resources.length).toBeLessThanOrEqual(8);
