@@ -436,12 +436,12 @@ describe("within WebGPU's default limits", () => {
   test.each([
     ["Gemma 4 E4B", 7],
     ["Gemma 4 26B-A4B", 20],
-    ["gpt-oss-20b", 16],
+    ["gpt-oss-20b", 15],
     ["Ministral 3 8B", 5],
-    ["LFM2-8B-A1B", 13],
+    ["LFM2-8B-A1B", 12],
     ["LFM3 1.7B", 7],
-    ["Muse Glimmer 30B", 9],
-    ["GLM-4.7-Flash", 26],
+    ["Muse Glimmer 30B", 8],
+    ["GLM-4.7-Flash", 25],
     ["Qwen4", 48],
   ] as const)("%s plans, and decodes in %i dispatches a layer", async (name, perLayer) => {
     const stages = await launchesWithinLimits(await planOf(MODELS[name]));
