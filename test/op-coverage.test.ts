@@ -43,7 +43,7 @@ const LOADS: [model: string, options?: LoadOptions][] = [
   ["llama", { quant: "q8_0", greedy: true }],
 ];
 
-test("every op is in the plan of a real architecture", async () => {
+test("every op is in the plan of a real architecture, but the one for users' own networks", async () => {
   const plans = await Promise.all(
     LOADS.map(([model, options]) =>
       planModel(golden(`models/${model}`), { backend: "cpu", onNotice() {}, ...options }),
@@ -55,5 +55,5 @@ test("every op is in the plan of a real architecture", async () => {
   const divided = divideExperts(mixture.graph, 1).graph.nodes.map(({ op }) => baseOf(op));
   const seeing = await openCheckpoint(golden("models/gemma4_vision"));
   const tower = (await openTower(seeing).finally(seeing.close)).graph.nodes.map(({ op }) => baseOf(op));
-  expect(missingFrom([...tower, ...plans.flatMap(({ plan }) => opsOf(plan)), ...divided])).toEqual([]);
+  expect(missingFrom([...tower, ...plans.flatMap(({ plan }) => opsOf(plan)), ...divided])).toEqual(["relu"]);
 });

@@ -97,7 +97,7 @@ const REFUSALS: Record<string, Record<string, (x: Value) => unknown>> = {
     "unlike widths": (x) => siluMul(x, project(x, 16)),
     "unlike rows": (x) => add(x, outputRows(x)),
     "a rotation wider than a head": (x) => rope(x, turn(2, [1, 1])),
-    "a rotation of output rows": (x) => rope(outputRows(x), turn(8, [1])),
+    "a cache of output rows": (x) => kvWrite(outputRows(x), outputRows(x), 8),
     "query heads that do not share evenly": (x) => pagedAttention(project(x, 48), kvWrite(x, x, 8)),
     "sampling every row": (x) => sample(x),
   },
