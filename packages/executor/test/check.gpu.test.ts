@@ -69,7 +69,7 @@ describeGpu("the load-time check", () => {
     const model = tinyModel({ layers: 1, postNorms: true });
     expect(await survive(model, { gpu: await wrapGpu(() => {}) })).toMatchObject({ backend: "gpu", notices: [] });
     const gpu = await miscompiling(/gemv/, (code) =>
-      code.replace(/(let added = .*) \+ stream;/, "$1 + 0.999 * stream;"),
+      code.replace(/(let added = fma\(.*), stream\);/, "$1, 0.999 * stream);"),
     );
     expectStruck(await survive(model, { gpu }), "gemv", "tile");
   });

@@ -219,7 +219,7 @@ export class KeyWalk {
         max(most, this.#byWeigher.at(head.mul(this.#weighers).add(other))),
       );
       const fade = k.let("fade", exp(peak.sub(highest)));
-      const odds = lanesOf(k.let("odds", exp(scores.sub(highest))));
+      const odds = lanesOf(scores).map((score) => k.let("odds", exp(score.sub(highest))));
       for (const [i, weight] of odds.entries()) weights.store(weigher.mul(4).add(i), weight);
       total.set(fma(total, fade, sumOf(odds)));
       peak.set(highest);
