@@ -60,8 +60,8 @@ describeGpu("experts divided between the GPU and the CPU", () => {
 
   test("by default, a GPU that is too small gives up experts and no layer", async () => {
     const options = { backend: "gpu", context: 32 } as const;
-    // The whole model takes 2 MB with the kernels' scratch memory, and its experts 0.4 MB.
-    const gpu = await cramped(1.85e6);
+    // The whole model takes 1.7 MB with the kernels' scratch memory, and its experts 0.4 MB.
+    const gpu = await cramped(1.55e6);
     const notices: string[] = [];
     const found = await generate({ ...options, gpu, onNotice: (line) => notices.push(line) });
     expect(found).toEqual({ ...(await generate({ backend: "reference" })), backend: "gpu" });
