@@ -218,7 +218,7 @@ export const attentionCases = [
   // Values so small that their f16 scales are subnormal.
   ...cases("paged_attention.faint", {
     shapes: { kv: ["q8_0"] },
-    inputs: { batch: ["2+1", "520+1", "3+34"] },
+    inputs: { batch: ["2+1", "200+1", "520+1", "3+34"] },
     build(_, scene) {
       const [queries, keys, values] = [2 ** 10, 2 ** -10, 2 ** -10].map((scale) =>
         embed(scene.graph, scene.weight("f32", 64, filledTable(scene.random, 64)), "token", scale),

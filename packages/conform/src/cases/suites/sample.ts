@@ -182,6 +182,13 @@ export const sampleCases = [
       ];
     },
   }),
+  // The longest list, in the last row that there is room for.
+  ...cases("sample.longest_list", {
+    shapes: { vocabulary: [2051], limit: [1] },
+    inputs: { logits: KINDS },
+    build: ({ vocabulary }, scene) => sampled(vocabulary, scene),
+    script: ({ logits }) => [[spanOf([KINDS.indexOf(logits)], { survey: { count: 80 } })]],
+  }),
   // More chunks of logits than a workgroup has threads.
   ...cases("sample.large", {
     shapes: { vocabulary: [263_000], limit: [2] },
