@@ -16,6 +16,9 @@ type MatmulNode = PlannedNode & NodeOf<OpWith<"dense">>;
 /** Computes `count` columns, from the first of a tile, for all rows. */
 type ColumnTask = (batch: Batch, rows: number, column: number, count: number) => void;
 
+/** Each tile goes over all the rows that it is given, and an image's thousands would come from memory every time. */
+const CACHED_ROWS = 128;
+
 function isMatmul<N extends Node>(node: N): node is N & NodeOf<OpWith<"dense">> {
   return hasTrait(node, "dense");
 }
@@ -39,7 +42,10 @@ function bindMatmul(node: MatmulNode, site: Site): ColumnTask {
   const bias = node.bias && site.vector(node.bias);
   return (_, rows, column, count) => {
     const tile = tiles + (column / TILE_ROWS) * bytesPerTile;
-    multiply(cell(y, 0, column), y.rowBytes, x.at, rows, tile, columns, count, bank.scratch);
+    for (let row = 0; row < rows; row += CACHED_ROWS) {
+      const some = Math.min(rows - row, CACHED_ROWS);
+      multiply(cell(y, row, column), y.rowBytes, cell(x, row), some, tile, columns, count, bank.scratch);
+    }
     if (bias === undefined) return;
     for (let row = 0; row < rows; row++)
       wasm.binary_add(cell(y, row, column), cell(y, row, column), bias + 4 * column, count);
