@@ -15,7 +15,7 @@ const ONES = wgsl.u32(0x01010101);
 /** One of `groups` equal runs of `levels` times the same of `codes`, which has eight more words for high bytes. */
 function runDot(levels: readonly U32[], codes: readonly U32[], group: number, groups: number, start: I32[] = []): I32 {
   const quads = times(QUADS / groups, (i) => (group * QUADS) / groups + i);
-  // A chain, since the instruction adds to a running sum for free.
+  // A chain, which a compiler may fold into the instruction's running sum.
   const chain = (first: number, start: I32[]): I32 =>
     [...start, ...quads.map((quad) => dot4I8Packed(levels[quad], codes[first + quad]))].reduce((a, b) => a.add(b));
   if (codes.length === QUADS) return chain(0, start);
