@@ -10,11 +10,11 @@ import { addStrip1, addStrip2, addStrip4 } from "./strips";
 
 export const SCORES_BYTES: usize = 4 * LINE;
 
-/* @inline */ function valuesBytes(valueDim: usize): usize {
+/* @inline */ export function valuesBytes(valueDim: usize): usize {
   return 4 * ((valueDim + LINE - 1) & ~(LINE - 1));
 }
 
-/* @inline */ function stateBytes(valueDim: usize): usize {
+/* @inline */ export function stateBytes(valueDim: usize): usize {
   return valuesBytes(valueDim) + 16;
 }
 

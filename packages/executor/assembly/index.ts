@@ -10,6 +10,8 @@ export { blend, scaleRoutes, topK } from "./experts";
 export { gatedRmsNorm, gdnGates, l2Norm, scanGates } from "./gates";
 export * from "./generated/kernels";
 export { scoreBlocks, selectBlocks } from "./indexer";
+export { makeInt13Panel, multiplyInt13, quantizeInt13 } from "./int13";
+export { attendInInt13 } from "./int13-attention";
 export { interleave } from "./interleave";
 export { layerNorm, rmsNorm } from "./norms";
 export { poolRows } from "./pool";

@@ -66,7 +66,8 @@ export type Format =
   | CustomFormat
   | `${"fp8" | "int8"}/${Granularity}`
   | `${"nvfp4" | "mxfp4" | `int${IntegerBits}`}/g${number}`
-  | "int15/g32";
+  | "int15/g32"
+  | "int13/g128";
 
 const COUNT = "[1-9][0-9]{0,8}";
 const ANY_SCALED = new RegExp(`^(?:(?:fp8|int8)/(?:tensor|token|g${COUNT})|(?:(?:nv|mx)fp4|int[2-6])/g${COUNT})$`);
@@ -84,7 +85,7 @@ export function parsePrecision(text: string): Precision {
 export function parseFormat(text: string, use: "activation" | "weight" = "activation"): Format {
   if (isOneOf(PLAIN_FORMATS, text) || isOneOf(BLOCK_FORMATS, text)) return text;
   if (isOneOf(DECODE_ONLY_FORMATS, text)) return text;
-  if (use === "activation" && text === "int15/g32") return text;
+  if (use === "activation" && (text === "int15/g32" || text === "int13/g128")) return text;
   if (/^custom_\w+$/.test(text)) return text as CustomFormat;
   if (ANY_SCALED.test(text) || (use === "weight" && WEIGHT_SCALED.test(text))) return text as Format;
   const scales = use === "weight" ? "tensor|token|channel|g<n>|block<r>x<c>" : "tensor|token|g<n>";
@@ -108,7 +109,7 @@ export function isQuantized(format: Format | CarrierFormat): boolean {
 export function operandPrecision(format: Format): Precision {
   if (isOneOf(PRECISIONS, format)) return format;
   if (format.startsWith("int8/")) return "i8";
-  if (format === "int15/g32") return "i16";
+  if (format === "int15/g32" || format === "int13/g128") return "i16";
   if (format.startsWith("fp8/")) return "e4m3";
   if (/^(nv|mx)fp4\//.test(format)) return "e2m1";
   throw misspelt("a format for a matmul's activations", format, [

@@ -13,7 +13,14 @@ export {
   parseFormat,
 } from "./formats.js";
 export { BASE_OPS, type BaseOp, baseOf, parseOp, ROLES, type Role } from "./ops.js";
-export { CACHE_FORMATS, type CacheFormat, embedPipeline, type NodeFacts, type PolicyName } from "./policy.js";
+export {
+  CACHE_FORMATS,
+  type CacheFormat,
+  embedPipeline,
+  type NodeFacts,
+  type PolicyName,
+  towerPolicy,
+} from "./policy.js";
 export { atOnce, inSlices, mapping, nextTask, SLICE_MS, type Work } from "./slices.js";
 export { parseStep, STATE_FORMATS, STEPS, type StateFormat, type Step, shapeOf } from "./steps.js";
 export { wasmMemoryFailure } from "./wasm-memory.js";

@@ -1,6 +1,6 @@
 import { type ActivationRange, choiceFor } from "./activations.js";
 import { misspelt } from "./errors.js";
-import { type Format, isQuantized, operandPrecision } from "./formats.js";
+import { type Format, isQuantized, operandPrecision, type Precision } from "./formats.js";
 import { type Op, stepsOf } from "./ops.js";
 import { type Pipeline, pipelineOf } from "./pipeline.js";
 import type { StateFormat, Step } from "./steps.js";
@@ -36,6 +36,12 @@ export function policyNamed(name: PolicyName): Policy {
   return POLICIES[name];
 }
 
+/** A vision tower has thousands of rows at once, so under `fast` it pays to round its float weights as they are used. */
+export function towerPolicy(name: PolicyName): Policy {
+  const named = policyNamed(name);
+  return name === "fast" ? { ...named, activations: [...named.activations, "int13/g128"] } : named;
+}
+
 /** What the checkpoint says about one node. */
 export interface NodeFacts {
   /** The stored format of its matrix or table. */
@@ -65,10 +71,11 @@ export function embedPipeline(table: Format): Pipeline {
   return pipelineOf("embed", { input: "i32", gather });
 }
 
-/** Attention may multiply in f16 where its cache is f16 and the matmuls around it may too. */
-function allowsHalves({ cache, activations, ranges = [] }: Policy, rows: number): boolean {
+/** Over an f16 cache, attention may multiply as the matmuls around it may, if that is in 16 bits. */
+function attentionOperands({ cache, activations, ranges = [] }: Policy, rows: number): Precision[] {
   const choice = choiceFor(ranges, "linear:q", rows);
-  return cache === "f16" && (choice === "adaptive" ? activations.includes("f16") : choice === "f16");
+  const allowed = cache !== "f16" ? [] : choice === "adaptive" ? activations : [choice];
+  return (["f16", "int13/g128"] as const).filter((format) => allowed.includes(format)).map(operandPrecision);
 }
 
 /** A head's input has outliers, which leave the rest of their groups few of 8 bits, and its errors are the logits'. */
@@ -94,13 +101,15 @@ export function requiredPipelines(policy: Policy, op: Op, facts: NodeFacts = {},
     state: policy.state,
     combine: sharedExpert ? "f32" : "none",
   };
-  const inHalves = op === "paged_attention" && allowsHalves(policy, rows);
+  const operands = op === "paged_attention" ? attentionOperands(policy, rows) : [];
   return [
     pipelineOf(op, {
       ...Object.fromEntries(steps.map((step) => [step, chosen[step] ?? "f32"])),
       ...(steps.includes("compare") && { output: "i32" }),
       ...(op.startsWith("act_quant:") && { output: op.slice("act_quant:".length) }),
     }),
-    ...(inHalves ? [pipelineOf(op, { cache: "f16", scores: "f16", softmax: "f16", accumulate: "f32" })] : []),
+    ...operands.map((operand) =>
+      pipelineOf(op, { cache: "f16", scores: operand, softmax: operand, accumulate: "f32" }),
+    ),
   ];
 }

@@ -9,6 +9,8 @@ import { MOST_ROWS, type Script, spanOf } from "./steps.js";
 /** How a graph is planned. A shape axis with one of these names sets it. */
 export interface Settings {
   readonly numerics: PolicyName;
+  /** Whether it is planned as a vision tower is, which may round more. */
+  readonly tower?: boolean;
   /** As `--activations` takes it. */
   readonly activations?: string;
   /** In place of the policy's formats. */

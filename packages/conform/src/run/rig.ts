@@ -16,6 +16,7 @@ import {
 import type { Graph, Node } from "@plumbline/ir";
 import { yieldsTokens } from "@plumbline/ir/internal";
 import { parseActivations, policyNamed } from "@plumbline/vocab";
+import { towerPolicy } from "@plumbline/vocab/internal";
 import type { Model, Settings } from "../cases/define.js";
 import { Random } from "../cases/random.js";
 import { limitsFor, type Script } from "../cases/steps.js";
@@ -31,7 +32,7 @@ export interface Observation {
 }
 
 export function planFor(backend: Backend, graph: Graph, settings: Settings): Plan {
-  const named = policyNamed(settings.numerics);
+  const named = (settings.tower ? towerPolicy : policyNamed)(settings.numerics);
   const { activations, kv: cache = named.cache, state = named.state, fuse, limit, fused } = settings;
   const policy = {
     ...named,

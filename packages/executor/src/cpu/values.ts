@@ -19,8 +19,11 @@ export function quantizedRowBytes(width: number): number {
   return (width / BLOCK_VALUES) * (3 * BLOCK_VALUES + 2 * 32);
 }
 
-/** A row of activations in a format. All but these two are kept as f32. */
+export const INT13_GROUP = 128;
+
+/** A row of activations in a format. All but these three are kept as f32. */
 export function activationRowBytes(format: Format | undefined, width: number): number {
+  if (format === "int13/g128") return Math.ceil(width / INT13_GROUP) * (2 * INT13_GROUP + 16);
   if (format === "int15/g32") return 2 * quantizedRowBytes(width);
   return format === "int8/g32" ? quantizedRowBytes(width) : 4 * width;
 }

@@ -18,7 +18,7 @@ import { ReferenceRunner } from "./runner.js";
  */
 function declare(node: Node): Pipeline[] {
   const isInteger = hasTrait(node, "matmul") && hasIntegerLevels(node.weight);
-  const activations: Format[] = isInteger ? ["int8/g32", "f32", "f16"] : ["f32", "int8/g32", "f16"];
+  const activations: Format[] = isInteger ? ["int8/g32", "f32", "f16"] : ["int13/g128", "f32", "int8/g32", "f16"];
   // A list that has `int15/g32` gives a head no `int8/g32`.
   const lists = node.op === "lm_head" && isInteger ? [["int15/g32" as const], activations] : [activations];
   const cached = node.op === "kv_write" || readsCache(node);

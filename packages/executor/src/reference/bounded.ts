@@ -93,16 +93,16 @@ export function asScaledHalves(x: Bounded, rounded: Float32Array): Bounded {
 }
 
 /** A code is in doubt only where the value's range, over its group's scale's, holds a tie. */
-export function asInt8(x: Bounded, rounded: Float32Array, largestCode = 127): Bounded {
+export function asInt8(x: Bounded, rounded: Float32Array, largestCode = 127, group = INT8_GROUP): Bounded {
   const slack = roundings(2 * DIVISION + 1);
-  const scales = Array.from({ length: Math.ceil(rounded.length / INT8_GROUP) }, () => ({ least: 0, most: 0 }));
+  const scales = Array.from({ length: Math.ceil(rounded.length / group) }, () => ({ least: 0, most: 0 }));
   for (let i = 0; i < rounded.length; i++) {
-    const scale = scales[Math.floor(i / INT8_GROUP)];
+    const scale = scales[Math.floor(i / group)];
     scale.least = Math.max(scale.least, ((Math.abs(x.values[i]) - x.errors[i]) / largestCode) * (1 - slack));
     scale.most = Math.max(scale.most, (reach(x, i) / largestCode) * (1 + slack));
   }
   return bounded(rounded, (i) => {
-    const { least, most } = scales[Math.floor(i / INT8_GROUP)];
+    const { least, most } = scales[Math.floor(i / group)];
     const size = Math.abs(rounded[i]);
     if (most === Infinity) return Infinity;
     if (reach(x, i) === 0) return 0;

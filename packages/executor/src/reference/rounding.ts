@@ -3,6 +3,8 @@ import { ExecutorError } from "../base/errors.js";
 const F16_MAX = 65504;
 export const INT8_GROUP = 32;
 export const INT15_MAX = 16_383;
+/** The largest code of `int13/g128`, and its group. */
+export const INT13 = [4095, 128] as const;
 /** Half of f16's range, so that rounding cannot overflow. */
 export const F16_ROW_MAX = 32768;
 /** By exponent, from −14 to the first that overflows. A table, since `**` would take most of a conversion's time. */
@@ -36,11 +38,11 @@ export function roundToF16(x: number): number {
   return Math.abs(rounded) > F16_MAX ? rounded * Number.POSITIVE_INFINITY : rounded;
 }
 
-/** The values that `int8/g32` codes and scales stand for; or, with its largest code, `int15/g32`'s. */
-export function roundToInt8(row: Float32Array, largestCode = 127): Float32Array {
+/** The values that `int8/g32` codes and scales stand for; or, with its largest code and its group, another format's. */
+export function roundToInt8(row: Float32Array, largestCode = 127, size = INT8_GROUP): Float32Array {
   const out = new Float32Array(row.length);
-  for (let start = 0; start < row.length; start += INT8_GROUP) {
-    const group = row.subarray(start, start + INT8_GROUP);
+  for (let start = 0; start < row.length; start += size) {
+    const group = row.subarray(start, start + size);
     const scale = Math.fround(largestMagnitude(group) / largestCode);
     if (scale === 0) continue;
     for (let i = 0; i < group.length; i++) out[start + i] = roundHalfToEven(group[i] / scale) * scale;
@@ -63,5 +65,6 @@ export function roundRow(row: Float32Array, format: string): Float32Array {
   if (format === "f16") return roundToScaledF16(row);
   if (format === "int8/g32") return roundToInt8(row);
   if (format === "int15/g32") return roundToInt8(row, INT15_MAX);
+  if (format === "int13/g128") return roundToInt8(row, ...INT13);
   throw new ExecutorError("no-kernel", `The reference has no ${format} activation.`, "choose other `numerics`.");
 }

@@ -1,7 +1,13 @@
 import { type EngineOptions, Executor, type ExecutorOptions } from "@plumbline/executor";
 import type { Graph } from "@plumbline/ir";
 import { type Policy, parseActivations, policyNamed } from "@plumbline/vocab";
-import { CACHE_FORMATS, type CacheFormat, STATE_FORMATS, type StateFormat } from "@plumbline/vocab/internal";
+import {
+  CACHE_FORMATS,
+  type CacheFormat,
+  STATE_FORMATS,
+  type StateFormat,
+  towerPolicy,
+} from "@plumbline/vocab/internal";
 import { BOOLEAN, checkOptions, integer, ofType, oneOf, type Rule, SIGNAL } from "../base/checks.js";
 import { type BuiltModel, buildModel } from "../checkpoint/build.js";
 import type { Checkpoint, ModelSource } from "../checkpoint/checkpoint.js";
@@ -210,7 +216,12 @@ async function loadCheckpoint(
     const draft = await loadDraft?.(executor, { ...shared, maxMemory: memoryLeft }, notify);
     // The tower loads later, in what is left then. The finer settings of numerics are for the language model alone.
     const towerMemory = memoryLeft && Math.max(1, memoryLeft - (draft?.memoryBytes ?? 0));
-    const tower = { ...shared, numerics: options.numerics, signal: undefined, maxMemory: towerMemory };
+    const tower = {
+      ...shared,
+      numerics: towerPolicy(options.numerics ?? "fast"),
+      signal: undefined,
+      maxMemory: towerMemory,
+    };
     const vision = new Vision(checkpoint, executor, engine, tower);
     return new Model({
       vision,

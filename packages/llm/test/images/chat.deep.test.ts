@@ -52,6 +52,14 @@ test.each([
   expect((await answer(model, [{ role: "user", content: swapped }])).tokens).toEqual(expected.swapped);
 });
 
+test.each(["qwen3_5_vision", "gemma3_vision", "gemma4_vision"])("%s does so under fast too", async (name) => {
+  const expected = visionCase(name);
+  const model = await load(golden(`models/${name}`), { numerics: "fast" });
+  const found = await answer(model, [{ role: "user", content: expected.parts }]);
+  expect(found.tokens).toEqual(expected.greedy);
+  expect(Math.max(...found.logprobs.map((each, at) => Math.abs(each - expected.logprobs[at])))).toBeLessThan(0.05);
+});
+
 const qwen = await loadModel(golden("models/qwen3_5_vision"), OPTIONS);
 afterAll(() => qwen.dispose());
 const QWEN = visionCase("qwen3_5_vision");

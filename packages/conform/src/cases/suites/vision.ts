@@ -1,4 +1,4 @@
-import { clampTo, kvWrite, mergeRows, pagedAttention } from "@plumbline/ir";
+import { clampTo, kvWrite, mergeRows, pagedAttention, type WeightFormat } from "@plumbline/ir";
 import { cases, NUMERICS } from "../define.js";
 import { FILLS } from "../fills.js";
 import { batchOf } from "../steps.js";
@@ -37,6 +37,22 @@ export const visionCases = [
   ...cases("paged_attention.padded", {
     shapes: { heads: ["2x2x72", "2x1x24x8"], numerics: ["fast"] },
     inputs: { batch: ["0+33", "0+5,0+65"], fill: ["normal", "outliers"] },
+    build: ({ heads }, scene) => attention(scene, heads, "none", "bidirectional"),
+    script,
+  }),
+  // Each side of a group of `int13/g128`, and more outputs than the CPU rounds the weights of at once.
+  ...cases("linear.tower", {
+    shapes: { matrix: ["f16x19x45", "bf16x9x128", "f32x267x140"], numerics: ["fast"], tower: [true] },
+    inputs: { rows: [1, 35], fill: ["normal", "outliers", "sparse", "tiny", "huge"] },
+    build({ matrix }, scene) {
+      const [format, width, columns] = matrix.split("x");
+      return scene.linear(scene.input(Number(columns)), format as WeightFormat, Number(width), true);
+    },
+  }),
+  // Likewise for the keys; and eight heads to a key make more queries than the CPU takes at once.
+  ...cases("paged_attention.tower", {
+    shapes: { heads: ["2x2x72", "8x1x12x20"], numerics: ["fast"], tower: [true] },
+    inputs: { batch: ["0+1", "0+5,0+65", "125+3", "255+6"], fill: ["normal", "outliers"] },
     build: ({ heads }, scene) => attention(scene, heads, "none", "bidirectional"),
     script,
   }),

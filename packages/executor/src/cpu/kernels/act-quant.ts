@@ -3,13 +3,14 @@ import { type Pipeline, pipelineOf } from "@plumbline/vocab";
 import { declareEmulation, type Emulation, emulationOf, SCALE_KINDS, scalesByExpert } from "../../backend/emulation.js";
 import { cell, type Site } from "../context/site.js";
 import { quantizedRowBytes } from "../values.js";
+import { bindInt13 } from "./int13.js";
 import { bindInt15 } from "./int15.js";
 import type { RowTask } from "./kernel.js";
 
 type ActQuant = NodeOf<"act_quant">;
 
 export function declareActQuant(node: Node): Pipeline[] {
-  const own = (["int8/g32", "int15/g32"] as const).map((output) =>
+  const own = (["int8/g32", "int15/g32", "int13/g128"] as const).map((output) =>
     pipelineOf(`act_quant:${output}`, { compute: "f32", output }),
   );
   return [...own, ...declareEmulation(node)];
@@ -54,6 +55,7 @@ function bindEmulated(node: ActQuant, { grid, scale, group }: Emulation, site: S
 
 export function bindActQuant(node: ActQuant, site: Site): RowTask {
   if (node.op === "act_quant:int15/g32") return bindInt15(node, site);
+  if (node.op === "act_quant:int13/g128") return bindInt13(node, site);
   const emulation = emulationOf(node);
   return emulation ? bindEmulated(node, emulation, site) : bindInt8(node, site);
 }

@@ -1,6 +1,6 @@
 import type { NodeOf } from "@plumbline/ir";
 import { biasRadius, reachOf } from "@plumbline/ir/internal";
-import { pipelineOf } from "@plumbline/vocab";
+import { pipelineOf, stepValue } from "@plumbline/vocab";
 import { CACHE_FORMATS } from "@plumbline/vocab/internal";
 import { PAGE_TOKENS } from "../../backend/backend.js";
 import { cacheFormatOf } from "../../backend/cache-format.js";
@@ -11,6 +11,7 @@ import type { Batch, Row } from "../context/batch.js";
 import { cell, type Site } from "../context/site.js";
 import { onlyIf, type Phase } from "../context/team.js";
 import { aligned, cacheHeadBytes, FORMAT_CODES } from "../values.js";
+import { int13AttentionBytes, withInt13 } from "./int13.js";
 import type { CpuKernel } from "./kernel.js";
 import { bindRowOps, declareRowOp } from "./row-ops.js";
 import { rowsPhase } from "./rows.js";
@@ -19,6 +20,9 @@ type AttentionNode = PlannedNode & NodeOf<"paged_attention">;
 
 /** Queries that go over the keys together, so that a page is fetched once for all of them. */
 const TILE_QUERIES = 32;
+
+/** In integers, each tile also rounds every key and value anew. */
+const INT13_QUERIES = 512;
 
 /** A lone row's keys are split among threads, by their number alone so that the thread count changes no result. */
 const MIN_PART_KEYS = 256;
@@ -48,7 +52,11 @@ interface Schedule {
 }
 
 /** What decides which keys a row sees. */
-type Masking = Pick<AttentionNode, "mask" | "imageRows">;
+type Masking = Pick<AttentionNode, "mask" | "imageRows" | "pipeline">;
+
+function isInt13({ pipeline }: Masking): boolean {
+  return stepValue(pipeline, "scores")?.precision === "i16";
+}
 
 function reachFor({ span }: Row, { mask, imageRows }: Masking): { before: number; after: number } {
   const reach = reachOf(mask);
@@ -62,7 +70,8 @@ function tilesOf(row: Row, place: number, tileRows: number, masking: Masking): T
   const start = Math.floor(Math.max(0, row.position - before) / PAGE_TOKENS) * PAGE_TOKENS;
   const end = row.position + Math.min(left, rows + after);
   const keys = end - start;
-  const partKeys = row.span.tokens.length > 1 ? keys : Math.max(MIN_PART_KEYS, roundUp(keys / MAX_PARTS, PAGE_TOKENS));
+  const isWhole = row.span.tokens.length > 1 || isInt13(masking);
+  const partKeys = isWhole ? keys : Math.max(MIN_PART_KEYS, roundUp(keys / MAX_PARTS, PAGE_TOKENS));
   const parts = Math.ceil(keys / partKeys);
   return Array.from({ length: parts }, (_, part) => {
     const firstKey = start + part * partKeys;
@@ -98,7 +107,13 @@ function shapeOf({ nodes }: Group): { node: AttentionNode; group: number; tileRo
   const group = node.heads / node.kvHeads;
   // See assembly/attention.ts.
   const stateBytes = 4 * roundUp(node.valueDim, PAGE_TOKENS) + 16;
-  return { node, group, tileRows: Math.ceil(TILE_QUERIES / group), stateBytes };
+  return { node, group, tileRows: Math.ceil((isInt13(node) ? INT13_QUERIES : TILE_QUERIES) / group), stateBytes };
+}
+
+/** Three more than a tile's queries, since integers are multiplied four at a time. */
+function statesBytes(nodes: Group): number {
+  const { group, tileRows, stateBytes } = shapeOf(nodes);
+  return aligned((tileRows * group + 3) * stateBytes);
 }
 
 function bind(nodes: Group, site: Site): Phase[] {
@@ -117,7 +132,7 @@ function bind(nodes: Group, site: Site): Phase[] {
   const headBytes = cacheHeadBytes(node);
   const format = FORMAT_CODES[cacheFormatOf(node)];
   const rowStateBytes = group * stateBytes;
-  const work = bank.scratch + aligned(tileRows * rowStateBytes);
+  const work = bank.scratch + statesBytes(nodes);
   const before = nodes.nodes.slice(0, -1);
   const prepareHead = bindRowOps(before, site, kvHeads);
 
@@ -129,8 +144,13 @@ function bind(nodes: Group, site: Site): Phase[] {
     wasm.finishAttention(cell(y, row, head * group * valueDim), states, parts, group, valueDim, sinksAt);
   }
 
-  function attend({ row, place, rows, firstKey, endKey, part, parts }: Tile, head: number): void {
-    const states = parts > 1 ? partsAt(row, head) + part * rowStateBytes : bank.scratch;
+  function inInt13({ row, place, rows, endKey }: Tile, head: number, states: number): void {
+    const [from, pages] = [cell(q, place, head * group * headDim), tableAt(bank.workspace, row.spanIndex, cache.pool)];
+    const first = cache.at + head * headBytes;
+    wasm.attendInInt13(states, from, q.rowBytes, rows, group, headDim, valueDim, scale, endKey, pages, first, work);
+  }
+
+  function inFloats({ row, place, rows, firstKey, endKey }: Tile, head: number, states: number): void {
     const reach = reachFor(row, node);
     wasm.attend(
       states,
@@ -158,6 +178,14 @@ function bind(nodes: Group, site: Site): Phase[] {
       count,
       block,
     );
+  }
+
+  const weigh = isInt13(node) ? inInt13 : inFloats;
+
+  function attend(tile: Tile, head: number): void {
+    const { row, place, rows, part, parts } = tile;
+    const states = parts > 1 ? partsAt(row, head) + part * rowStateBytes : bank.scratch;
+    weigh(tile, head, states);
     if (parts > 1) return;
     for (let offset = 0; offset < rows; offset++) finish(place + offset, head, states + offset * rowStateBytes, 1);
   }
@@ -199,9 +227,12 @@ export const attention: CpuKernel = {
 
   declare(node) {
     if (node.op !== "paged_attention") return declareRowOp(node);
-    return CACHE_FORMATS.map((cache) =>
+    const inF32 = CACHE_FORMATS.map((cache) =>
       pipelineOf(node.op, { cache, scores: "f32", softmax: "f32", accumulate: "f32" }),
     );
+    const { mask, softcap, sinks, relativeBias, selection, latent } = node;
+    if (mask !== "bidirectional" || softcap || sinks || relativeBias || selection || latent) return inF32;
+    return withInt13(pipelineOf(node.op, { cache: "f16", scores: "i16", softmax: "i16", accumulate: "f32" }), inF32);
   },
 
   /** Each op before must part by the cache's heads. */
@@ -216,9 +247,10 @@ export const attention: CpuKernel = {
 
   // For each query its state, a page's scores, and itself scaled; then a head of a page in f32, a line of its scales and one of masks.
   scratchBytes(nodes) {
-    const { node, group, tileRows, stateBytes } = shapeOf(nodes);
+    const { node, group, tileRows } = shapeOf(nodes);
+    if (isInt13(node)) return statesBytes(nodes) + int13AttentionBytes(tileRows * group, node);
     const widened = 4 * PAGE_TOKENS * (node.headDim + roundUp(node.valueDim, PAGE_TOKENS) + 2);
-    return aligned(tileRows * group * stateBytes) + tileRows * group * 4 * (PAGE_TOKENS + node.headDim) + widened;
+    return statesBytes(nodes) + tileRows * group * 4 * (PAGE_TOKENS + node.headDim) + widened;
   },
 
   exchangeBytes(group, limits) {

@@ -6,6 +6,7 @@ import { cell, type Site } from "../context/site.js";
 import { onlyIf, type Phase } from "../context/team.js";
 import { TILE_ROWS, tileBytes, tileCount } from "../tiling.js";
 import { FEW_ROWS } from "../values.js";
+import { int13ScratchBytes } from "./int13.js";
 import type { CpuKernel } from "./kernel.js";
 import { declareMatmul, matmulScratchBytes, multiplierOf, STRIP } from "./multiply.js";
 import { bindRowOp, bindRowOps } from "./row-ops.js";
@@ -15,9 +16,6 @@ type MatmulNode = PlannedNode & NodeOf<OpWith<"dense">>;
 
 /** Computes `count` columns, from the first of a tile, for all rows. */
 type ColumnTask = (batch: Batch, rows: number, column: number, count: number) => void;
-
-/** Each tile goes over all the rows that it is given, and an image's thousands would come from memory every time. */
-const CACHED_ROWS = 128;
 
 function isMatmul<N extends Node>(node: N): node is N & NodeOf<OpWith<"dense">> {
   return hasTrait(node, "dense");
@@ -42,10 +40,7 @@ function bindMatmul(node: MatmulNode, site: Site): ColumnTask {
   const bias = node.bias && site.vector(node.bias);
   return (_, rows, column, count) => {
     const tile = tiles + (column / TILE_ROWS) * bytesPerTile;
-    for (let row = 0; row < rows; row += CACHED_ROWS) {
-      const some = Math.min(rows - row, CACHED_ROWS);
-      multiply(cell(y, row, column), y.rowBytes, cell(x, row), some, tile, columns, count, bank.scratch);
-    }
+    multiply(cell(y, 0, column), y.rowBytes, x.at, rows, tile, columns, count, bank.scratch);
     if (bias === undefined) return;
     for (let row = 0; row < rows; row++)
       wasm.binary_add(cell(y, row, column), cell(y, row, column), bias + 4 * column, count);
@@ -98,7 +93,12 @@ export const project: CpuKernel = {
     return independent && after.every(({ width }) => matmuls.every((matmul) => matmul.width === width));
   },
 
-  scratchBytes: (group) => Math.max(...partsOf(group).matmuls.map(({ weight }) => matmulScratchBytes(weight))),
+  scratchBytes: (group) =>
+    Math.max(
+      ...partsOf(group).matmuls.map(({ weight, pipeline }) =>
+        (pipeline.input === "int13/g128" ? int13ScratchBytes : matmulScratchBytes)(weight),
+      ),
+    ),
 
   bind(group, site) {
     const { before, matmuls } = partsOf(group);

@@ -3,7 +3,7 @@ import { type Emulation, emulationOf } from "../../backend/emulation.js";
 import { asInt8, asScaledHalves, type Bounded, slice, unknown } from "../bounded.js";
 import { boundedRun, emulateRun } from "../emulated.js";
 import { type ReferenceOp, rowByRow, type WeightRows } from "../op.js";
-import { INT15_MAX, roundRow } from "../rounding.js";
+import { INT13, INT15_MAX, roundRow } from "../rounding.js";
 
 /** For each run of the result: where it starts there and in the input, and any scale that the checkpoint gives it. */
 function runsOf(
@@ -59,6 +59,7 @@ export function actQuantBound(node: NodeOf<"act_quant">, inputs: readonly Bounde
   if (node.op === "act_quant:f32") return x;
   const rounded = actQuant(node, [x.values], weights);
   if (node.op === "act_quant:int15/g32") return asInt8(x, rounded, INT15_MAX);
+  if (node.op === "act_quant:int13/g128") return asInt8(x, rounded, ...INT13);
   return node.op === "act_quant:f16" ? asScaledHalves(x, rounded) : asInt8(x, rounded);
 }
 

@@ -10,6 +10,7 @@ import {
   DIVISION,
   exact,
   expError,
+  reach,
   roundings,
   slice,
   TINY,
@@ -18,7 +19,7 @@ import {
 } from "../bounded.js";
 import { dot } from "../math.js";
 import { type CacheEntry, type Context, type ReferenceOp, type Row, rowByRow } from "../op.js";
-import { roundToF16 } from "../rounding.js";
+import { INT13, roundToF16 } from "../rounding.js";
 import { cacheIndex } from "./kv-write.js";
 
 type Attention = NodeOf<"paged_attention">;
@@ -38,6 +39,32 @@ const HALF_WEIGHT = { error: 2 ** -10, least: 2 ** -21 };
 /** On matrix units, `scores` rounds the queries to f16 and `softmax` its weights. */
 function isHalf({ pipeline }: Partial<PlannedNode>, step: "scores" | "softmax"): boolean {
   return pipeline !== undefined && stepValue(pipeline, step)?.precision === "f16";
+}
+
+/** In integers, queries, keys, values and softmax weights are all rounded as `int13/g128`. */
+function isInt13({ pipeline }: Partial<PlannedNode>): boolean {
+  return pipeline !== undefined && stepValue(pipeline, "scores")?.precision === "i16";
+}
+
+/** Half a code, and a little for the arithmetic that finds it, as a share of a group's largest magnitude. */
+const INT13_ERROR = 0.52 / INT13[0];
+
+/** `largest` is at least the largest magnitude in a value's group. */
+function inInt13({ values, errors }: Bounded, largest: (index: number) => number): Bounded {
+  return { values, errors: errors.map((error, i) => error + INT13_ERROR * largest(i) + TINY) };
+}
+
+function asOneGroup(x: Bounded): Bounded {
+  const largest = x.values.reduce((most, _, i) => Math.max(most, reach(x, i)), 0);
+  return inInt13(x, () => largest);
+}
+
+/** A key's groups run along it, and those of the values across the positions. */
+function historyInInt13(history: readonly CacheEntry<Bounded>[]): CacheEntry<Bounded>[] {
+  const largest = Array.from(history[0].value.values, (_, i) =>
+    history.reduce((most, { value }) => Math.max(most, reach(value, i)), 0),
+  );
+  return history.map(({ key, value }) => ({ key: asOneGroup(key), value: inInt13(value, (i) => largest[i]) }));
 }
 
 /** The `cacheIndex` of each key that a row attends to. */
@@ -118,15 +145,18 @@ function withBias({ score, error }: { score: number; error: number }, bias: numb
   return { score: score + bias, error: error + (bias && roundings(2) * (Math.abs(score) + error + Math.abs(bias))) };
 }
 
-function sharesOf(scored: readonly { score: number; error: number }[]): Share[] {
+/** `rounding` is how far a weight may be moved, as a share of the highest. */
+function sharesOf(scored: readonly { score: number; error: number }[], rounding: number): Share[] {
   const highest = scored.reduce((most, { score }) => Math.max(most, score), -Infinity);
   // An online softmax may rescale a weight once for each key, by factors whose exponents add up to its gap.
   const rescaling = scored.length * (expError(0) + ULP);
-  return scored.map(({ score, error }) => {
+  const shares = scored.map(({ score, error }) => {
     const gap = highest - score;
     const drift = error + expError(gap) + ULP * gap + rescaling;
     return { mass: Math.exp(-gap), least: Math.exp(-gap - drift), most: Math.exp(drift - gap) + TINY };
   });
+  const moved = rounding && rounding * shares.reduce((peak, { most }) => Math.max(peak, most), 0);
+  return shares.map(({ mass, least, most }) => ({ mass, least: Math.max(0, least - moved), most: most + moved }));
 }
 
 function attendHead(
@@ -145,7 +175,10 @@ function attendHead(
     bias,
   );
   const scored = history.map(({ key }, t) => withBias(scoreOf(node, query, key), bias(0, t)));
-  const shares = sharesOf([...scored, ...sinks.map((score) => ({ score, error: TINY }))]);
+  const shares = sharesOf(
+    [...scored, ...sinks.map((score) => ({ score, error: TINY }))],
+    isInt13(node) ? INT13_ERROR : 0,
+  );
   const zeros = exact(new Float32Array(out.length));
   // Weights are rounded for the values' sum alone: the total that divides it is of the unrounded ones.
   const rounding = isHalf(node, "softmax") ? HALF_WEIGHT : { error: 0, least: 0 };
@@ -181,10 +214,11 @@ export function attentionBound(
       key: slice(key, kvHead * headDim, headDim),
       value: slice(value, kvHead * valueDim, valueDim),
     }));
+    const ownQuery = slice(query, head * headDim, headDim);
     const { values, errors } = attendHead(
       node,
-      slice(query, head * headDim, headDim),
-      own,
+      isInt13(node) ? asOneGroup(ownQuery) : ownQuery,
+      isInt13(node) ? historyInInt13(own) : own,
       sinks ? [sinks[head]] : [],
       (_, key) => bias(head, key),
     );

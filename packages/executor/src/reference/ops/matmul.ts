@@ -1,13 +1,24 @@
 import type { Node, NodeOf } from "@plumbline/ir";
 import { type Pipeline, stepValue } from "@plumbline/vocab";
-import { type Bounded, reach, roundings, storedError, TINY, unknown } from "../bounded.js";
+import { asInt8, type Bounded, exact, reach, roundings, storedError, TINY, unknown } from "../bounded.js";
 import { dot, nonZeros } from "../math.js";
 import { type DenseMatmul, operands, type ReferenceOp, type Row, type WeightRows } from "../op.js";
-import { roundToF16 } from "../rounding.js";
+import { INT13, roundToF16, roundToInt8 } from "../rounding.js";
 import { offsetReach, weightError } from "../weight-error.js";
 
 /** Roundings in a matmul beside its sum's: the scales of both operands, the bias, and the reference's own. */
 const TERM_ROUNDINGS = 6;
+
+/** `int13/g128` activations meet weights that are rounded as they are. */
+function isInt13(pipeline: Pipeline): boolean {
+  return stepValue(pipeline, "act")?.format === "int13/g128";
+}
+
+/** A row of weights as the pipeline multiplies it. */
+function operandOf(pipeline: Pipeline, decoded: Float32Array): Float32Array {
+  if (isInt13(pipeline)) return roundToInt8(decoded, ...INT13);
+  return stepValue(pipeline, "weight")?.operand === "f16" ? decoded.map(roundToF16) : decoded;
+}
 
 /**
  * Each row of `xs` times the chosen rows of the matrix, by default all. It takes many rows so that a weight is decoded
@@ -20,12 +31,10 @@ export function matmul(
   weights: WeightRows,
   chosen: readonly number[] = Array.from({ length: node.weight.rows }, (_, row) => row),
 ): Float32Array[] {
-  const inF16 = stepValue(pipeline, "weight")?.operand === "f16";
   const bias = node.bias && weights(node.bias, 0);
   const outs = xs.map(() => new Float32Array(chosen.length));
   for (const [column, row] of chosen.entries()) {
-    const decoded = weights(node.weight, row);
-    const w = inF16 ? decoded.map(roundToF16) : decoded;
+    const w = operandOf(pipeline, weights(node.weight, row));
     for (let i = 0; i < xs.length; i++) outs[i][column] = dot(xs[i], w) + (bias?.[row] ?? 0);
   }
   return outs;
@@ -50,17 +59,18 @@ export function matmulBound(
   for (const row of chosen) {
     const w = weights(node.weight, row);
     const offset = offsetReach(node.weight, w);
-    const rowOf: WeightRows = (weight) => (weight === node.weight ? gathered(w) : (bias as Float32Array));
-    const sums = matmul(node, pipeline, inputs, rowOf, [row]);
+    const operand = operandOf(pipeline, w);
+    const doubts = isInt13(pipeline) ? asInt8(exact(w), operand, ...INT13).errors : undefined;
+    const usedOperand = gathered(operand);
     for (const [index, x] of xs.entries()) {
       let magnitude = Math.abs(bias?.[row] ?? 0);
       let whole = Number.isInteger(magnitude);
       let inherited = 0;
       let count = 0;
       for (const i of terms[index]) {
-        const size = Math.abs(inF16 ? roundToF16(w[i]) : w[i]);
-        if (size + offset === 0) continue;
-        const error = weightError(node.weight, w[i], offset, inF16);
+        const size = Math.abs(operand[i]);
+        if (size + offset === 0 && !doubts?.[i]) continue;
+        const error = doubts?.[i] ?? weightError(node.weight, w[i], offset, inF16);
         inherited += x.errors[i] * size + reach(x, i) * error;
         magnitude += reach(x, i) * (size + error + offset);
         whole &&= Number.isInteger(x.values[i]) && Number.isInteger(size);
@@ -68,8 +78,8 @@ export function matmulBound(
       }
       const isExact = count === 0 || (whole && inherited === 0 && magnitude <= 2 ** 24);
       const own = roundings(count + TERM_ROUNDINGS) * magnitude + (count + 1) * TINY;
-      outs[index].values[row] = sums[index][0];
-      outs[index].errors[row] = storedError(sums[index][0], isExact ? 0 : inherited + own);
+      outs[index].values[row] = dot(inputs[index], usedOperand) + (bias?.[row] ?? 0);
+      outs[index].errors[row] = storedError(outs[index].values[row], isExact ? 0 : inherited + own);
     }
   }
   return outs;
