@@ -12,10 +12,18 @@ export interface FloatInput {
 }
 
 /** An image has millions of values, over which `every` takes several times as long. */
-export function areFiniteFloats(values: unknown): boolean {
-  if (!(values instanceof Float32Array)) return false;
-  for (let index = 0; index < values.length; index++) if (values[index] * 0 !== 0) return false;
-  return true;
+export function expectFiniteFloats(name: string, values: Float32Array): void {
+  if (!(values instanceof Float32Array)) {
+    const kind = values == null ? values : `of type ${Object(values).constructor?.name}`;
+    throw new ExecutorError(
+      "invalid-input",
+      `${name} is ${kind}; expected a Float32Array.`,
+      "convert it with Float32Array.from.",
+    );
+  }
+  let index = 0;
+  while (index < values.length && values[index] * 0 === 0) index++;
+  expectInput(index === values.length, `${name}[${index}]`, values[index], "a finite number");
 }
 
 /** The engine itself fills one that looks up n-grams. */
@@ -41,8 +49,7 @@ export function floatInputsOf(graph: Graph, inputs: FloatInputs = {}, count?: nu
   return receivers.map((node) => {
     const { name, width } = node;
     const rows = named[name] as Float32Array;
-    const isFloats = areLent || areFiniteFloats(rows);
-    expectInput(isFloats, `the input ${name}`, "something else", "a Float32Array of finite numbers");
+    if (!areLent) expectFiniteFloats(`the input ${name}`, rows);
     const fits = rows.length > 0 && rows.length === width * (expected ?? Math.round(rows.length / width));
     expectInput(fits, `the length of ${name}`, rows.length, `${expected ?? "one or more"} rows of ${width} values`);
     expected = rows.length / width;

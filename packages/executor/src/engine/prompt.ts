@@ -3,7 +3,7 @@ import type { Embeddings, Span } from "../backend/backend.js";
 import { expectInput, expectInteger } from "../base/checks.js";
 import { times } from "../base/counting.js";
 import { imageRows, tableRows } from "../cascade/sizing.js";
-import { areFiniteFloats, type FloatInput } from "./float-inputs.js";
+import { expectFiniteFloats, type FloatInput } from "./float-inputs.js";
 
 let requests = 0;
 
@@ -73,8 +73,7 @@ export class PromptInputs {
   #addEmbeddings({ nodes }: Graph, length: number, name: string, run: EmbeddedRows): void {
     const { position, rows, key } = run;
     const { name: node = "", width = 0 } = nodes.find((each) => isOp(each, "embed") && each.by === "token") ?? {};
-    const isFloats = key !== undefined || areFiniteFloats(rows);
-    expectInput(isFloats, `${name}.rows`, "something else", "a Float32Array of finite numbers");
+    if (key === undefined) expectFiniteFloats(`${name}.rows`, rows);
     const count = rows.length / width;
     const fits = Number.isInteger(count) && count >= 1 && count <= length;
     expectInput(fits, `${name}.rows.length`, rows.length, `1 to ${length} rows of ${width} values`);
