@@ -2,8 +2,8 @@ import { BLOCK_FORMATS } from "@plumbline/vocab";
 import { describe, expect, test } from "vitest";
 import { backendSlot } from "../src/compute/backend.js";
 import { alone } from "../src/feedback/crew.js";
-import { encodeWithFeedback } from "../src/feedback/encode.js";
-import { PANEL, panelStart } from "../src/feedback/feedback.js";
+import { encodeWithFeedback, FEEDBACK_ROWS } from "../src/feedback/encode.js";
+import { SPAN, sharesFrom } from "../src/feedback/feedback.js";
 import { fitFeedback } from "../src/feedback/fit.js";
 import { type Codec, type ComputeBackend, decodeValues, encodeValues, getCodec } from "../src/index.js";
 import { gaussian } from "./random.js";
@@ -54,14 +54,18 @@ describe("trained on inputs", () => {
     const errorOf = (bytes: Uint8Array): number =>
       squares(times(heldOut, minus(decodeValues(format, bytes), weights), columns));
     const ratio =
-      errorOf(encodeWithFeedback(format, weights, await fit)) / errorOf(encodeValues(format, weights, { importance }));
+      errorOf(await encodeWithFeedback(format, weights, await fit, crew)) /
+      errorOf(encodeValues(format, weights, { importance }));
     expect(ratio).toBeLessThan(0.5);
   });
 
   test.each(BLOCK_FORMATS)("%s keeps zeros, and gives a row the same bytes in any company", async (format) => {
     const values = new Float32Array(2 * columns);
     values.set(weights.subarray(6 * columns, 7 * columns));
-    const [pair, all] = [encodeWithFeedback(format, values, await fit), encodeWithFeedback(format, weights, await fit)];
+    const [pair, all] = [
+      await encodeWithFeedback(format, values, await fit, crew),
+      await encodeWithFeedback(format, weights, await fit, crew),
+    ];
     const rowBytes = pair.length / 2;
     expect(pair.subarray(0, rowBytes)).toEqual(all.subarray(6 * rowBytes, 7 * rowBytes));
     expect(squares(decodeValues(format, pair.subarray(rowBytes)))).toBe(0);
@@ -69,23 +73,23 @@ describe("trained on inputs", () => {
 });
 
 test("the factor gives the error that the damped moments give", async () => {
-  const [rows, columns] = [301, 288];
+  const [rows, columns] = [601, SPAN + 288];
   const inputs = inputsOf(rows, columns, 7);
   const lengths = Array.from({ length: rows }, (_, row) =>
     squares(inputs.subarray(row * columns, (row + 1) * columns)),
   );
   const units = inputs.map((value, index) => value / Math.sqrt(lengths[Math.floor(index / columns)]));
-  const { places, weights, shares } = await fitFeedback({ inputs, columns }, crew);
+  const feedback = await fitFeedback({ inputs, columns }, crew);
+  const { places, weights } = feedback;
   const ratios = [1, 2, 3].map((seed) => {
     const error = gaussian(columns, seed);
     const own = squares(units.map((value, index) => value * error[index % columns]));
     const damped =
-      squares(times(units, error, columns)) + ((0.3 * columns) / rows) * (own + (rows / columns) * squares(error));
+      squares(times(units, error, columns)) + ((1.5 * columns) / rows) * (own + (rows / columns) * squares(error));
     const factored = weights.reduce((sum, weight, column) => {
-      const start = panelStart(column - (column % PANEL)) + (column % PANEL);
+      const { values, stride } = sharesFrom(feedback, column);
       let coupled = error[places[column]];
-      for (let earlier = 0; earlier < column; earlier++)
-        coupled += shares[start + earlier * PANEL] * error[places[earlier]];
+      for (let earlier = 0; earlier < column; earlier++) coupled += values[earlier * stride] * error[places[earlier]];
       return sum + weight * coupled ** 2;
     }, 0);
     return factored / damped;
@@ -93,14 +97,42 @@ test("the factor gives the error that the damped moments give", async () => {
   for (const ratio of ratios) expect(ratio / ratios[0]).toBeCloseTo(1, 3);
 });
 
+test("a column's error is made up for in a later span", async () => {
+  // Each input comes twice, in whole spans, so that only the second span can cancel the errors of the first.
+  const [rows, columns] = [2 * SPAN, 2 * SPAN];
+  const half = gaussian(rows * SPAN, 1);
+  const inputs = new Float32Array(rows * columns).map(
+    (_, at) => half[Math.floor(at / columns) * SPAN + (at % SPAN)] * (at % columns < SPAN ? 1.2 : 1),
+  );
+  const weights = gaussian(4 * columns, 5).map((value, at) => (at % columns < SPAN ? value : value / 2));
+  const errorOf = (bytes: Uint8Array): number =>
+    squares(times(inputs.subarray(0, 256 * columns), minus(decodeValues("q4_0", bytes), weights), columns));
+  const bytes = await encodeWithFeedback("q4_0", weights, await fitFeedback({ inputs, columns }, crew), crew);
+  expect(errorOf(bytes) / errorOf(encodeValues("q4_0", weights))).toBeLessThan(0.65);
+});
+
+test("an input with emphasis keeps its outputs best", async () => {
+  const columns = 256;
+  const [inputs, weights] = [gaussian(1024 * columns, 1), gaussian(32 * columns, 5)];
+  const errorWith = async (first: number): Promise<number> => {
+    const feedback = await fitFeedback(
+      { inputs, columns, emphasis: new Float32Array(1024).fill(1).with(0, first) },
+      crew,
+    );
+    const errors = minus(decodeValues("q4_0", await encodeWithFeedback("q4_0", weights, feedback, crew)), weights);
+    return squares(times(inputs.subarray(0, columns), errors, columns));
+  };
+  expect((await errorWith(128)) / (await errorWith(1))).toBeLessThan(0.1);
+});
+
 test("rows past the first batch get the bytes that they would alone", async () => {
   const columns = 64;
   const [feedback, weights] = [
     await fitFeedback({ inputs: inputsOf(128, columns, 1), columns }, crew),
-    gaussian(133 * columns, 5),
+    gaussian((FEEDBACK_ROWS + 5) * columns, 5),
   ];
-  const last = encodeWithFeedback("q8_0", weights.subarray(-columns), feedback);
-  expect(encodeWithFeedback("q8_0", weights, feedback).subarray(-last.length)).toEqual(last);
+  const last = await encodeWithFeedback("q8_0", weights.subarray(-columns), feedback, crew);
+  expect((await encodeWithFeedback("q8_0", weights, feedback, crew)).subarray(-last.length)).toEqual(last);
 });
 
 describe("the codec", () => {

@@ -1,11 +1,22 @@
-// biome-ignore-all lint/style/useConst: the host sets these globals.
 // Rounds a panel of up to 256 columns with error feedback. Columns come in the order in which they are rounded, and
 // four rows go at once, one in each lane.
 
 import { add, addShare, all, mul, sub } from "../lanes";
 import { offsetGrid, scaleGrid } from "../search/grid";
 import { forgetBest, polish, sweep } from "../search/group-search";
-import { groupSize, hasTable, highestMultiple, NEAREST_CODES, trials, zero } from "../search/job";
+import {
+  CODES,
+  groupSize,
+  hasTable,
+  highestMultiple,
+  NEAREST_CODES,
+  OFFSETS,
+  SCALES,
+  SUPER_OFFSETS,
+  SUPER_SCALES,
+  trials,
+  zero,
+} from "../search/job";
 import {
   COUPLED_ONES,
   COUPLED_VALUES,
@@ -32,13 +43,7 @@ export const COUPLING: usize = memory.data(4 * PANEL * PANEL, 16);
 export const COLUMN_WEIGHTS: usize = memory.data(4 * PANEL, 16);
 export const PLACES: usize = memory.data(4 * PANEL, 16);
 
-/** The results, for whole rows of `rowLength` values, as `job.ts` has them for one call. */
-export let rowLength: usize = 0;
-export let codes: usize = 0;
-export let scales: usize = 0;
-export let offsets: usize = 0;
-export let superScales: usize = 0;
-export let superOffsets: usize = 0;
+let rowLength: usize = 0;
 
 /** For each column of the four rows: its shares of the errors so far; and the change that would cancel those. */
 const CARRIED: usize = memory.data(16 * PANEL, 16);
@@ -125,7 +130,7 @@ function storeGroup(quad: Quad, first: usize, rowStart: usize): void {
     const at = VALUES + 16 * column;
     v128.store(at, sub(v128.load(at), add(mul(level, quad.scale), quad.offset)));
     const code = hasTable ? lookUp(NEAREST_CODES, level) : i32x4.trunc_sat_f32x4_s(add(level, all(<f32>zero)));
-    const to = codes + rowStart + load<usize>(PLACES + 4 * column);
+    const to = CODES + rowStart + load<usize>(PLACES + 4 * column);
     v128.store8_lane(to, code, 0);
     v128.store8_lane(to + rowLength, code, 4);
     v128.store8_lane(to + 2 * rowLength, code, 8);
@@ -133,8 +138,8 @@ function storeGroup(quad: Quad, first: usize, rowStart: usize): void {
   }
   const index = rowStart + load<usize>(PLACES + 4 * first);
   const hasUnits = highestMultiple !== 0;
-  storeLanes(scales, groupSize, index, hasUnits ? scaleGrid.multipleFor(quad.scale) : quad.scale);
-  storeLanes(offsets, groupSize, index, hasUnits ? offsetGrid.multipleFor(quad.offset) : quad.offset);
+  storeLanes(SCALES, groupSize, index, hasUnits ? scaleGrid.multipleFor(quad.scale) : quad.scale);
+  storeLanes(OFFSETS, groupSize, index, hasUnits ? offsetGrid.multipleFor(quad.offset) : quad.offset);
 }
 
 /** Adds the shares of the errors of the columns before `first` to the group that starts there. */
@@ -163,8 +168,8 @@ function roundFourRows(width: usize, rowStart: usize): void {
   const hasUnits = highestMultiple !== 0;
   if (hasUnits) {
     chooseSuperScales();
-    storeLanes(superScales, PANEL, rowStart + load<usize>(PLACES), v128.load(UNITS));
-    storeLanes(superOffsets, PANEL, rowStart + load<usize>(PLACES), v128.load(UNITS, 16));
+    storeLanes(SUPER_SCALES, PANEL, rowStart + load<usize>(PLACES), v128.load(UNITS));
+    storeLanes(SUPER_OFFSETS, PANEL, rowStart + load<usize>(PLACES), v128.load(UNITS, 16));
   } else {
     scaleGrid.useFloats();
     offsetGrid.useFloats();
@@ -182,9 +187,10 @@ function roundFourRows(width: usize, rowStart: usize): void {
 
 /**
  * `values` has a line of `rows` floats for each column, and is left with their errors. `carried` has the shares of
- * the errors of earlier panels. The lines of both are `stride` bytes apart.
+ * the errors of earlier panels. The lines of both are `stride` bytes apart. The results go in `job.ts`'s arrays.
  */
 export function roundPanel(values: usize, carried: usize, stride: usize, width: usize, rows: usize): void {
+  rowLength = width;
   for (let row: usize = 0; row < rows; row += 4) {
     for (let at: usize = 0, from = row * 4; at < 16 * width; at += 16, from += stride) {
       v128.store(VALUES + at, v128.load(values + from));

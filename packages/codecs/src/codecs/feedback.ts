@@ -48,12 +48,15 @@ export function feedbackCodec(
       save: (feedback) => Object.fromEntries(Object.entries(feedback).map(([key, each]) => [key, Array.from(each)])),
       restore: (saved) => restored(saved, columns),
     },
-    async encode(values, { state }) {
+    async encode(values, { state, dependency }) {
       // This refuses a format that is only decoded.
       if (!("search" in blockShapeOf(format))) return encodeValues(format, values);
       const copy = values.slice();
-      const { encodeWithFeedback } = await import("../feedback/encode.js");
-      return encodeWithFeedback(format as BlockFormat, copy, state, overflow);
+      const [{ alone }, { encodeWithFeedback }] = await Promise.all([
+        import("../feedback/crew.js"),
+        import("../feedback/encode.js"),
+      ]);
+      return encodeWithFeedback(format as BlockFormat, copy, state, alone(dependency("backend")), overflow);
     },
     decode: (bytes) => decodeValues(format, bytes),
   });

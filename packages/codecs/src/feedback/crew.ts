@@ -1,66 +1,51 @@
 import type { ComputeBackend } from "../compute/backend.js";
-import { addProduct, type Product, viewAt } from "./kernels.js";
+import { addProduct, type Product } from "./kernels.js";
+import { type Panel, roundPanel } from "./panel.js";
 
-/** Who does the algebra. */
+/** Work for one thread, which reads and writes the crew's memory. */
+export type Task = Product | Panel;
+
+/** Who does the algebra and the search. */
 export interface Crew {
   /** Takes the products that a GPU does better. */
   readonly backend: ComputeBackend;
   readonly threads: number;
-  /** Zeros, in memory that every thread can reach. */
+  /** Zeros, at the start of a buffer that every thread can reach. */
   floats(length: number): Float32Array;
-  addProduct(product: Product): Promise<void>;
+  /** Has some thread call `perform`. */
+  perform(task: Task): Promise<void>;
 }
+
+export function perform(task: Task): void {
+  if ("format" in task) roundPanel(task);
+  else addProduct(task);
+}
+
+/** Each thread has one in hand and one waiting. */
+export async function performAll(crew: Crew, tasks: Task[]): Promise<void> {
+  const work = async (): Promise<void> => {
+    for (let task = tasks.pop(); task; task = tasks.pop()) await crew.perform(task);
+  };
+  await Promise.all(Array.from({ length: 2 * crew.threads }, work));
+}
+
+/** How long the calling thread works before the event loop gets a turn, in which the signal can fire. */
+const TURN_MS = 20;
 
 /** The calling thread. */
 export function alone(backend: ComputeBackend, signal?: AbortSignal): Crew {
+  let turnEnds = 0;
   return {
     backend,
     threads: 1,
     floats: (length) => new Float32Array(length),
-    async addProduct(product) {
-      // The event loop gets a turn, in which the signal can fire.
-      await new Promise((resolve) => setTimeout(resolve));
+    async perform(task) {
+      if (performance.now() > turnEnds) {
+        await new Promise((resolve) => setTimeout(resolve));
+        turnEnds = performance.now() + TURN_MS;
+      }
       signal?.throwIfAborted();
-      addProduct(product);
+      perform(task);
     },
   };
-}
-
-export interface Tile extends Product {
-  readonly row: number;
-  readonly column: number;
-}
-
-/** Cuts a product into squares. */
-export function tilesOf(product: Product, side: number): Tile[] {
-  const tiles: Tile[] = [];
-  for (let row = 0; row < product.rows; row += side) {
-    for (let column = product.upper ? row : 0; column < product.columns; column += side) {
-      tiles.push({
-        ...product,
-        row,
-        column,
-        to: viewAt(product.to, row, column),
-        a: viewAt(product.a, 0, row),
-        b: viewAt(product.b, 0, column),
-        rows: Math.min(side, product.rows - row),
-        columns: Math.min(side, product.columns - column),
-        upper: product.upper && row === column,
-      });
-    }
-  }
-  return tiles;
-}
-
-/** A large tile spends less on packing its operands, but every thread should have a few. */
-const SIDES = [512, 256, 128];
-
-/** A product of any size, on the CPU. */
-export async function addProductOnCpu(crew: Crew, product: Product): Promise<void> {
-  const cuts = SIDES.map((side) => tilesOf(product, side));
-  const tiles = cuts.find(({ length }) => length >= 2 * crew.threads - 1) ?? cuts[cuts.length - 1];
-  const work = async (): Promise<void> => {
-    for (let tile = tiles.pop(); tile; tile = tiles.pop()) await crew.addProduct(tile);
-  };
-  await Promise.all(Array.from({ length: 2 * crew.threads - 1 }, work));
 }

@@ -1,18 +1,7 @@
 import { type Exports, wasmBytes } from "../generated/feedback.js";
 import { Machine } from "../search/machine.js";
 
-type Global =
-  | "FREE"
-  | "DEPTH"
-  | "COUPLING"
-  | "COLUMN_WEIGHTS"
-  | "PLACES"
-  | "rowLength"
-  | "codes"
-  | "scales"
-  | "offsets"
-  | "superScales"
-  | "superOffsets";
+type Global = "FREE" | "DEPTH" | "COUPLING" | "COLUMN_WEIGHTS" | "PLACES";
 
 export type Kernels = Machine<Exports & Record<Global, WebAssembly.Global>>;
 
@@ -71,23 +60,12 @@ export function copyView(to: View, from: View, rows: number, columns: number): v
   }
 }
 
-/** For views that lie in the kernels' memory. */
-export function addProductInPlace({ to, a, b, depth, rows, columns, sign, coarse, upper }: Product): void {
-  const { wasm } = kernels();
-  const at = ({ values, stride }: View, line: number): [number, number] => [
-    values.byteOffset + 4 * line * stride,
-    4 * stride,
-  ];
-  for (let line = 0; line < depth; line += wasm.DEPTH.value) {
-    const lines = Math.min(wasm.DEPTH.value, depth - line);
-    wasm.addProduct(...at(to, 0), ...at(a, line), ...at(b, line), lines, rows, columns, sign, +coarse, +upper);
-  }
-}
-
 /** Each value of the result is the same however a larger product is cut into these. */
 export function addProduct(product: Product): void {
-  const { depth, rows, columns } = product;
-  const step: number = kernels().wasm.DEPTH.value;
+  const { depth, rows, columns, sign, coarse, upper } = product;
+  const { wasm } = kernels();
+  const step: number = wasm.DEPTH.value;
+  const at = ({ values, stride }: View): [number, number] => [values.byteOffset, 4 * stride];
   const [to, a, b] = scratch(rows * columns, step * rows, step * columns).map(
     (values, index): View => ({ values, stride: index === 1 ? rows : columns }),
   );
@@ -96,7 +74,7 @@ export function addProduct(product: Product): void {
     const lines = Math.min(step, depth - line);
     copyView(a, viewAt(product.a, line, 0), lines, rows);
     copyView(b, viewAt(product.b, line, 0), lines, columns);
-    addProductInPlace({ ...product, to, a, b, depth: lines });
+    wasm.addProduct(...at(to), ...at(a), ...at(b), lines, rows, columns, sign, +coarse, +upper);
   }
   copyView(product.to, to, rows, columns);
 }

@@ -1,8 +1,8 @@
 import type { ComputeBackend } from "@plumbline/codecs";
-import type { Crew, Product } from "@plumbline/codecs/internal/feedback";
+import type { Crew, Task } from "@plumbline/codecs/internal/feedback";
 import type { Encoders } from "./encoders.js";
 
-/** Gives the codecs' algebra the GPU, the encoding threads, and memory that those share. */
+/** Gives the codecs' error feedback the GPU, the encoding threads, and memory that those share. */
 export class SharedCrew implements Crew {
   /** Reused, since shared memory is freed only once every thread that has seen it collects its garbage. */
   readonly #buffers: SharedArrayBuffer[] = [];
@@ -31,7 +31,7 @@ export class SharedCrew implements Crew {
     this.#taken = 0;
   }
 
-  addProduct(product: Product): Promise<void> {
-    return this.encoders.addProduct(product);
+  perform(task: Task): Promise<void> {
+    return this.encoders.perform(task);
   }
 }

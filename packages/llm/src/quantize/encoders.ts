@@ -1,11 +1,11 @@
 import { Worker } from "node:worker_threads";
-import type { Feedback, Product } from "@plumbline/codecs/internal/feedback";
+import type { Task } from "@plumbline/codecs/internal/feedback";
 import type { WeightFormat } from "@plumbline/ir";
 import { isQuantized } from "@plumbline/vocab/internal";
 import { LlmError } from "../base/errors.js";
 import { rowRuns, type Tensor, tensorBytes } from "../formats/tensor.js";
 import { workerSource } from "./generated/worker.js";
-import type { Job, Reply, Task } from "./worker.js";
+import type { Reply, Request } from "./worker.js";
 
 interface Waiting {
   resolve(reply: Reply): void;
@@ -19,9 +19,6 @@ interface Thread {
 }
 
 type Run = [firstRow: number, rowCount: number];
-
-/** As many as the encoder takes at once. */
-const FEEDBACK_ROWS = 128;
 
 /** Cuts rows at each multiple of `size`. */
 function cut([firstRow, rowCount]: Run, size: number): Run[] {
@@ -51,9 +48,7 @@ export class Encoders {
       const result = new Uint8Array(tensorBytes({ ...source, format, rows: rowCount }));
       const encodeRun = async ([first, count]: Run): Promise<void> => {
         const start = Math.floor(first / rowsEach) * columns;
-        const bytes = await this.#encode(source, format, [first, count], {
-          importance: importance?.slice(start, start + columns),
-        });
+        const bytes = await this.#encode(source, format, [first, count], importance?.slice(start, start + columns));
         result.set(bytes, tensorBytes({ ...source, format, rows: first - firstRow }));
       };
       const runs = cut([firstRow, rowCount], rowsEach).flatMap((run) => [...rowRuns(source, ...run)]);
@@ -63,25 +58,8 @@ export class Encoders {
     return { ...source, format, read };
   }
 
-  /** Encodes some rows with error feedback, and hands over a run of them at a time, in any order. */
-  async encodeWithFeedback(
-    source: Tensor,
-    format: WeightFormat,
-    feedback: Feedback,
-    rows: Run,
-    take: (firstRow: number, rowCount: number, bytes: Uint8Array) => void,
-  ): Promise<void> {
-    const runs = cut(rows, rows[1] >= this.limit * FEEDBACK_ROWS ? FEEDBACK_ROWS : FEEDBACK_ROWS / 4).reverse();
-    const work = async (): Promise<void> => {
-      for (let run = runs.pop(); run; run = runs.pop()) {
-        take(...run, await this.#encode(source, format, run, { feedback }));
-      }
-    };
-    await Promise.all(Array.from({ length: 2 * this.limit }, work));
-  }
-
-  async addProduct(product: Product): Promise<void> {
-    await this.#run({ product });
+  async perform(task: Task): Promise<void> {
+    await this.#run({ task });
   }
 
   async close(): Promise<void> {
@@ -89,25 +67,20 @@ export class Encoders {
     await Promise.all(this.#threads.map(({ worker }) => worker.terminate()));
   }
 
-  async #encode(
-    source: Tensor,
-    to: WeightFormat,
-    run: Run,
-    guide: Pick<Job, "importance" | "feedback">,
-  ): Promise<Uint8Array> {
+  async #encode(source: Tensor, to: WeightFormat, run: Run, importance?: Float32Array): Promise<Uint8Array> {
     const bytes = await source.read(...run);
-    const reply = await this.#run({ bytes, from: source.format, to, columns: source.columns, ...guide });
+    const reply = await this.#run({ bytes, from: source.format, to, columns: source.columns, importance });
     if ("problem" in reply) throw refusal(source, to, run[0], reply);
     return reply.bytes;
   }
 
-  #run(task: Task): Promise<Reply> {
+  #run(request: Request): Promise<Reply> {
     this.signal?.throwIfAborted();
     if (this.#stopped) throw this.#stopped.reason;
     const { worker, waiting } = this.#leastBusy();
     return new Promise((resolve, reject) => {
       waiting.push({ resolve, reject });
-      worker.postMessage(task, "bytes" in task ? [task.bytes.buffer as ArrayBuffer] : []);
+      worker.postMessage(request, "bytes" in request ? [request.bytes.buffer as ArrayBuffer] : []);
     });
   }
 
@@ -128,7 +101,7 @@ export class Encoders {
   }
 }
 
-function refusal(
+export function refusal(
   { name, columns }: Tensor,
   format: WeightFormat,
   firstRow: number,

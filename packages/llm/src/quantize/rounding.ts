@@ -1,65 +1,27 @@
 // Runs the model a layer at a time, and rounds each matrix with error feedback from what it multiplies.
-import { fitFeedback, MAX_FEEDBACK_COLUMNS } from "@plumbline/codecs/internal/feedback";
-import { hasTrait, type Node, type NodeOf, type WeightFormat } from "@plumbline/ir";
-import { isQuantized } from "@plumbline/vocab/internal";
-import { unpacked } from "../checkpoint/build.js";
-import { type Tensor, tensorBytes } from "../formats/tensor.js";
+import { CodecError } from "@plumbline/codecs";
+import { encodeWithFeedback, FEEDBACK_ROWS, fitFeedback, type Samples } from "@plumbline/codecs/internal/feedback";
+import { hasTrait } from "@plumbline/ir";
+import type { BlockFormat } from "@plumbline/vocab/internal";
+import { problemOf } from "../base/errors.js";
+import { readValues, type Tensor, tensorBytes } from "../formats/tensor.js";
 import type { Formats } from "./assign.js";
-import { type Passages, spread } from "./calibrate.js";
+import { balance } from "./balance/index.js";
+import { type Batch, batchesOf, emphasisOf, samplesOf } from "./batches.js";
+import type { Passages } from "./calibrate.js";
 import { SharedCrew } from "./crew.js";
-import type { Encoders } from "./encoders.js";
+import { type Encoders, refusal } from "./encoders.js";
 import { graphFor, passedOn, sectionsOf } from "./sections.js";
 import type { Trials, Values } from "./trials.js";
 
-type Matmul = NodeOf<"linear" | "lm_head" | "router" | "expert_gate_up" | "expert_down">;
-
-/** Stored matrices that multiply the same values, and so share their statistics. */
-interface Batch {
-  readonly node: Matmul;
-  readonly matrices: Tensor[];
+/** A matrix, and the bytes that it is rounded into. */
+interface Target {
+  readonly matrix: Tensor;
+  readonly format: BlockFormat;
+  readonly bytes: Uint8Array;
 }
 
-/** By the name of the node that needs each first. A fused matrix goes with its parts' input. */
-function batchesOf(nodes: readonly Node[], { checkpoint: { stored } }: Trials, formats: Formats): Map<string, Batch> {
-  const matmuls = nodes.filter((node) => hasTrait(node, "matmul")) as Matmul[];
-  const readers = new Map(matmuls.map((node) => [node.weight.name, node]));
-  const byInputs = new Map<string, Batch>();
-  for (const matrix of stored.tensors.values()) {
-    const format = formats.get(matrix.name);
-    if (!format || !isQuantized(format) || format === matrix.format || matrix.columns > MAX_FEEDBACK_COLUMNS) continue;
-    const own = unpacked(matrix, stored).flatMap(({ name }) => readers.get(name) ?? []);
-    const key = own[0]?.inputs.join();
-    if (!key || own.some(({ inputs, weight }) => inputs.join() !== key || weight.columns !== matrix.columns)) continue;
-    if (!byInputs.has(key)) byInputs.set(key, { node: own[0], matrices: [] });
-    byInputs.get(key)?.matrices.push(matrix);
-  }
-  return new Map([...byInputs.values()].map((batch) => [batch.node.name, batch]));
-}
-
-/** What a matmul's matrix multiplies; or what each of its experts does. */
-function* inputsOf(node: Matmul, values: Values): Generator<Float32Array> {
-  const [x, routes] = node.inputs.map((name) => values.get(name) as Float32Array);
-  if (!hasTrait(node, "routed")) return yield x;
-  const { experts, used, perRoute, weight } = node;
-  const { columns } = weight;
-  const tokens = Array.from({ length: routes.length / (2 * used) }, (_, token) => token);
-  const routed = Array.from({ length: experts }, (): number[] => []);
-  for (const token of tokens) {
-    for (let route = 0; route < used; route++) {
-      routed[routes[2 * used * token + route]].push(perRoute ? token * used + route : token);
-    }
-  }
-  for (const own of routed) {
-    // An expert that the text seldom reaches learns from other tokens what the layer's inputs are like.
-    const rows = perRoute ? own : [...own, ...spread(tokens, Math.max(0, columns - own.length))];
-    const inputs = new Float32Array(rows.length * columns);
-    for (const [at, row] of rows.entries()) inputs.set(x.subarray(row * columns, (row + 1) * columns), at * columns);
-    yield inputs;
-  }
-}
-
-function held(matrix: Tensor, format: WeightFormat, bytes: Uint8Array): Tensor {
-  const { name, rows, columns } = matrix;
+function held({ matrix: { name, rows, columns }, format, bytes }: Target): Tensor {
   const rowBytes = bytes.length / rows;
   return {
     name,
@@ -70,9 +32,43 @@ function held(matrix: Tensor, format: WeightFormat, bytes: Uint8Array): Tensor {
   };
 }
 
+class Rounder {
+  /** Two, since the feedback outlives each run of rows that it rounds. */
+  readonly #fitting: SharedCrew;
+  readonly #encoding: SharedCrew;
+
+  constructor(
+    { executor }: Trials,
+    encoders: Encoders,
+    private readonly onWeights: (count: number) => void,
+  ) {
+    this.#fitting = new SharedCrew(executor, encoders);
+    this.#encoding = new SharedCrew(executor, encoders);
+  }
+
+  /** Rounds one expert's rows of each target, which all multiply the samples. A plain matrix is one expert. */
+  async round(targets: readonly Target[], samples: Samples, expert: number, experts: number): Promise<void> {
+    this.#fitting.release();
+    const feedback = await fitFeedback(samples, this.#fitting);
+    for (const { matrix, format, bytes } of targets) {
+      const rows = matrix.rows / experts;
+      for (let row = expert * rows, end = row + rows; row < end; row += FEEDBACK_ROWS) {
+        const values = await readValues(matrix, row, Math.min(FEEDBACK_ROWS, end - row));
+        this.#encoding.release();
+        const part = await encodeWithFeedback(format, values, feedback, this.#encoding).catch((error) => {
+          if (!(error instanceof CodecError)) throw error;
+          throw refusal(matrix, format, row, { problem: problemOf(error), index: error.index ?? 0 });
+        });
+        bytes.set(part, tensorBytes({ ...matrix, format, rows: row }));
+        this.onWeights(values.length);
+      }
+    }
+  }
+}
+
 /**
- * The stored matrices that have a block format in `formats` and multiply something, rounded to it. Only one layer's
- * float weights and inputs are in memory at a time.
+ * The stored matrices that have a block format in `formats` and multiply something, rounded to it; and the norm of a
+ * head that has been balanced. Only one layer's float weights and inputs are in memory at a time.
  */
 export async function roundedByLayers(
   trials: Trials,
@@ -83,10 +79,10 @@ export async function roundedByLayers(
   const sections = sectionsOf(trials.graph);
   const nodes = sections.flat();
   const batches = batchesOf(nodes, trials, formats);
-  const crew = new SharedCrew(trials.executor, encoders);
-  const rounded = new Map<string, Tensor>();
+  const emphasis = emphasisOf(passages);
+  const changed = new Map<string, Tensor>();
 
-  const total = passages.flat().length;
+  const total = emphasis.length;
   const weights = [...batches.values()]
     .flatMap(({ matrices }) => matrices)
     .reduce((sum, { rows, columns }) => sum + rows * columns, 0);
@@ -96,30 +92,24 @@ export async function roundedByLayers(
     trials.options.onProgress?.({ phase: "calibrate", loaded: Math.floor((total * done) / (weights || 1)), total });
   };
   advance(0);
+  const rounder = new Rounder(trials, encoders, advance);
 
   async function round({ node, matrices }: Batch, values: Values): Promise<void> {
-    const targets = matrices.map((matrix) => {
-      const format = formats.get(matrix.name) as WeightFormat;
+    const targets = matrices.map((stored): Target => {
+      const matrix = changed.get(stored.name) ?? stored;
+      const format = formats.get(matrix.name) as BlockFormat;
       return { matrix, format, bytes: new Uint8Array(tensorBytes({ ...matrix, format })) };
     });
-    const experts = hasTrait(node, "routed") ? node.experts : 1;
     let expert = 0;
-    for (const inputs of inputsOf(node, values)) {
-      crew.release();
-      const feedback = await fitFeedback({ inputs, columns: node.weight.columns }, crew);
-      for (const { matrix, format, bytes } of targets) {
-        const rows = matrix.rows / experts;
-        await encoders.encodeWithFeedback(matrix, format, feedback, [expert * rows, rows], (first, count, part) => {
-          bytes.set(part, (first * bytes.length) / matrix.rows);
-          advance(count * matrix.columns);
-        });
-      }
-      expert++;
+    for (const samples of samplesOf(node, values, emphasis)) {
+      await rounder.round(targets, samples, expert++, hasTrait(node, "routed") ? node.experts : 1);
     }
-    for (const { matrix, format, bytes } of targets) rounded.set(matrix.name, held(matrix, format, bytes));
+    for (const target of targets) changed.set(target.matrix.name, held(target));
   }
 
   const values = new Map<string, Float32Array>();
+  // The last layer's arrays, which the garbage collector would be slow to free.
+  let spare: Float32Array[] = [];
   let end = 0;
   for (const section of sections) {
     end += section.length;
@@ -130,9 +120,11 @@ export async function roundedByLayers(
     const wanted = new Set([...due.flatMap(({ node }) => node.inputs), ...kept]);
     const outputs = [...wanted].filter((name) => !values.has(name));
     const graph = graphFor(nodes, outputs, (name) => values.has(name));
-    for (const [name, rows] of await trials.values(graph, passages, values)) values.set(name, rows);
+    for (const [name, rows] of await trials.values(graph, passages, values, spare)) values.set(name, rows);
+    for (const [name, tensor] of await balance(trials, nodes, due, values, emphasis)) changed.set(name, tensor);
     for (const batch of due) await round(batch, values);
+    spare = [...values].flatMap(([name, rows]) => (kept.includes(name) ? [] : [rows]));
     for (const name of values.keys()) if (!kept.includes(name)) values.delete(name);
   }
-  return rounded;
+  return changed;
 }

@@ -27,7 +27,7 @@ export interface Questions {
 export interface Findings {
   /** For the budget's matrices. */
   readonly formats: Formats;
-  /** The checkpoint's matrices that have been rounded with error feedback. */
+  /** The checkpoint's matrices that have been rounded with error feedback, and any norm that changed with them. */
   readonly rounded: ReadonlyMap<string, Tensor>;
   /** How many tokens the rounding rests on, or would after a dry run. */
   readonly tokens: number;

@@ -27,7 +27,7 @@ export class Trials {
   constructor(
     readonly checkpoint: Checkpoint,
     readonly executor: Executor,
-    readonly options: Pick<QuantizeOptions, "threads" | "signal" | "onProgress">,
+    readonly options: Pick<QuantizeOptions, "threads" | "signal" | "onProgress" | "onNotice">,
   ) {
     const { config, weights, read } = checkpoint;
     this.context = Math.min(CHUNK_TOKENS, config.maxContext);
@@ -48,12 +48,21 @@ export class Trials {
     return this.#use({ ...graph, outputs: [...graph.outputs, ...outputs] }, tensors, use);
   }
 
-  /** The outputs of a part of the graph, which receives some of the `known` values. */
-  async values(graph: Graph, passages: readonly (readonly number[])[], known: Values): Promise<Values> {
+  /** The outputs of a part of the graph, which receives some of the `known` values. They reuse `spare` arrays that fit. */
+  async values(
+    graph: Graph,
+    passages: readonly (readonly number[])[],
+    known: Values,
+    spare: Float32Array[] = [],
+  ): Promise<Values> {
     const tokens = passages.flat().length;
     const outputs = graph.nodes.filter(({ name }) => graph.outputs.includes(name));
     const received = graph.nodes.filter(({ name }) => known.has(name));
-    const found = new Map(outputs.map(({ name, width }) => [name, new Float32Array(tokens * width)]));
+    const take = (length: number): Float32Array => {
+      const index = spare.findIndex((array) => array.length === length);
+      return index < 0 ? new Float32Array(length) : spare.splice(index, 1)[0];
+    };
+    const found = new Map(outputs.map(({ name, width }) => [name, take(tokens * width)]));
     if (outputs.length === 0) return found;
     return this.#use(graph, this.tensors, async (engine) => {
       let row = 0;

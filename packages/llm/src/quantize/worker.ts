@@ -1,7 +1,7 @@
 // What each encoding thread runs. `npm run generate` bundles it into the string that `Encoders` starts.
 import { parentPort } from "node:worker_threads";
 import { CodecError, decodeValues, encodeValues, getCodec, loadCodebooks } from "@plumbline/codecs";
-import { addProduct, encodeWithFeedback, type Feedback, type Product } from "@plumbline/codecs/internal/feedback";
+import { perform, type Task } from "@plumbline/codecs/internal/feedback";
 import type { WeightFormat } from "@plumbline/ir";
 import type { BlockFormat } from "@plumbline/vocab/internal";
 import { problemOf } from "../base/errors.js";
@@ -14,12 +14,10 @@ export interface Job {
   readonly to: WeightFormat;
   readonly columns: number;
   readonly importance?: Float32Array;
-  /** For a block format, in place of importance. */
-  readonly feedback?: Feedback;
 }
 
-/** A product's matrices are in shared memory, so its reply is empty. */
-export type Task = Job | { readonly product: Product };
+/** A task works in shared memory, so its reply is empty. */
+export type Request = Job | { readonly task: Task };
 
 /** `index` counts the job's values. */
 export type Reply = { readonly bytes: Uint8Array } | { readonly problem: string; readonly index: number };
@@ -35,8 +33,7 @@ function finiteFloats(values: Float32Array): Uint8Array {
   throw new CodecError("f32", "not-finite", `found ${values[index]}.`, "give finite values.", { index });
 }
 
-async function encoderFor({ to, columns, importance, feedback }: Job): Promise<Encode> {
-  if (feedback) return (values) => encodeWithFeedback(to as BlockFormat, values, feedback);
+async function encoderFor({ to, columns, importance }: Job): Promise<Encode> {
   if (to === "f32") return finiteFloats;
   if (to === "f16" || to === "bf16") return (values) => encodeValues(to, values, { overflow: "error" });
   const codec = getCodec(to as BlockFormat, { columns });
@@ -50,7 +47,7 @@ async function answer(job: Job): Promise<Reply> {
   const encode = await encoderFor(job);
   const [fromRow, toRow] = [from, to].map((format) => tensorBytes({ format, rows: 1, columns }));
   const rows = bytes.length / fromRow;
-  const step = job.feedback ? rows : Math.ceil(PIECE_VALUES / columns);
+  const step = Math.ceil(PIECE_VALUES / columns);
   const result = new Uint8Array(rows * toRow);
   for (let row = 0; row < rows; row += step) {
     const values = decodeValues(from, bytes.subarray(row * fromRow, (row + step) * fromRow));
@@ -64,8 +61,8 @@ async function answer(job: Job): Promise<Reply> {
   return { bytes: result };
 }
 
-parentPort?.on("message", async (task: Task) => {
-  if ("product" in task) addProduct(task.product);
-  const reply = "product" in task ? { bytes: new Uint8Array() } : await answer(task);
+parentPort?.on("message", async (request: Request) => {
+  if ("task" in request) perform(request.task);
+  const reply = "task" in request ? { bytes: new Uint8Array() } : await answer(request);
   parentPort?.postMessage(reply, "bytes" in reply ? [reply.bytes.buffer as ArrayBuffer] : []);
 });

@@ -8,12 +8,13 @@ import { unpacked } from "../../src/checkpoint/build.js";
 import { compareModels } from "../../src/compare/index.js";
 import type { Tensor } from "../../src/formats/tensor.js";
 import { type Formats, fits, isMatrix } from "../../src/quantize/assign.js";
+import { type Batch, emphasisOf, samplesOf } from "../../src/quantize/batches.js";
 import { Encoders } from "../../src/quantize/encoders.js";
 import { readImatrix } from "../../src/quantize/imatrix.js";
 import { roundedByLayers } from "../../src/quantize/rounding.js";
 import { Trials } from "../../src/quantize/trials.js";
 import { opened } from "../checkpoint/fixtures.js";
-import { greatestDifference, model, QUIET, quantized, TEXT } from "./fixtures.js";
+import { greatestDifference, model, QUIET, quantized, smallLlama, TEXT } from "./fixtures.js";
 
 const FAMILIES = ["gemma4", "qwen3_5_moe", "glm4_moe_lite", "qwen4_moe"];
 
@@ -52,6 +53,37 @@ describe("rounding a layer at a time", () => {
       (await logitsWith(tensors)).map((logit, at) => (logit - base[at]) ** 2).sort((a, b) => a - b)[base.length >> 1];
     const plain = matrices.filter(({ name }) => rounded.has(name)).map((each) => encoders.encoded(each, "q5_0"));
     expect(await errorWith([...rounded.values()])).toBeLessThan(await errorWith(plain));
+  });
+
+  test("a passage's first token counts as a quarter of it, for each expert that it is routed to", () => {
+    const emphasis = emphasisOf([Array(8).fill(1)]).subarray(0, 2);
+    const node = {
+      op: "expert_down",
+      inputs: ["x", "routes"],
+      experts: 2,
+      used: 2,
+      perRoute: true,
+      weight: { columns: 1 },
+    };
+    const values = new Map([
+      ["x", Float32Array.of(10, 11, 20, 21)],
+      ["routes", Float32Array.of(1, 0, 0.5, 0.5, 0, 1, 0.5, 0.5)],
+    ]);
+    const samples = [...samplesOf(node as unknown as Batch["node"], values, emphasis)];
+    expect(samples.map((each) => [...each.inputs, ...(each.emphasis ?? [])])).toEqual([
+      [11, 20, 2, 1],
+      [10, 21, 2, 1],
+    ]);
+  });
+
+  test("names the place of a value that is too large", async () => {
+    const source = smallLlama({
+      ...{ hidden: 32, inner: 64 },
+      edit: (name, values) => name.includes("up_proj") && values.fill(1e12, 3 * 32 + 7, 3 * 32 + 8),
+    });
+    await expect(quantized(source, { maxBytes: 1e6, overrides: { "*": "q4_0" } })).rejects.toThrow(
+      "blk.0.ffn_up.weight cannot be stored as q4_0, at row 3, column 7",
+    );
   });
 
   test("writes the same bytes on any number of threads, and its progress only rises", async () => {
