@@ -9,7 +9,7 @@ import type { Io } from "../site.js";
 import { addDot, type F32, LOWEST, lanesOf, maxOf, type Quad, sumOf, type U32 } from "./arithmetic.js";
 import { amongTokens, tokenRow, windowStart } from "./batch.js";
 import { type FetchedQuad, HeadCache } from "./cache.js";
-import { type HeadPath, headQuad } from "./heads.js";
+import { HeadNorms, type HeadPath, NORM_PARTS, unscaledQuads } from "./heads.js";
 import { foldOver, sumOver } from "./loops.js";
 import { softcapped, withinKeys } from "./softmax.js";
 
@@ -51,7 +51,7 @@ export interface Share {
 
 /** The bytes of workgroup memory that a walk takes, at most. */
 export function walkBytes({ threads, lanes, chunkKeys, heads }: Walk): number {
-  return heads * (20 * threads + 5 * chunkKeys + 32 * lanes + 16) + 32 * lanes + 64;
+  return heads * (20 * threads + 5 * chunkKeys + 32 * lanes + 16) + 32 * lanes + 64 + 4 * NORM_PARTS * (heads + 2);
 }
 
 /**
@@ -152,18 +152,30 @@ export class KeyWalk {
     // A run of 32 threads for each path, where they fit, so that no subgroup walks two. The widest heads take turns.
     const run = (heads + fresh.length) * 32 <= threads ? Math.max(lanes, 32) : lanes;
     const [slot, quad] = [k.let("slot", k.localIndex.div(run)), k.let("quad", k.localIndex.mod(run))];
-    k.if(slot.lt(heads).and(quad.lt(keyQuads)), () => {
-      queries.store(byHead.index({ head: slot, quad }), headQuad(io, query, row, firstHead.add(slot), quad));
+    const paths = [query, ...fresh];
+    const norms = new HeadNorms(io, heads + fresh.length, paths);
+    const [storeQuery, ...storeFresh] = paths.map((path, index) => {
+      const isOwn = k.let("isOwn", index === 0 ? slot.lt(heads) : slot.eq((heads + index - 1) % (threads / run)));
+      const [head, normSlot] = index === 0 ? [firstHead.add(slot), slot] : [cache.head, u32(heads + index - 1)];
+      const quads = ceilDiv(path.headDim, 4);
+      const unscaled = k.var("unscaled", vec4f(0));
+      k.if(isOwn, () => {
+        unscaled.set(unscaledQuads(io, path, row, head)(k.let("inHead", min(quad, quads - 1))));
+        norms.sum(path, row, head, normSlot, quad);
+      });
+      return (store: (values: Quad) => void): void =>
+        k.if(isOwn.and(quad.lt(quads)), () => store(norms.scaling(path, normSlot)(unscaled)));
     });
+    if (paths.some(({ norm }) => norm)) k.barrier();
+    storeQuery((values) => queries.store(byHead.index({ head: slot, quad }), values));
     const writesCache = firstHead
       .mod(node.heads / node.kvHeads)
       .add(k.workgroupId.z)
       .eq(0);
-    const own = fresh.map((path, index) => {
+    const own = storeFresh.map((store, index) => {
       const part = CACHE_PARTS[index];
       const staged = k.workgroup(`own${index}`, cache.fetchedType, cache.layout.quads[part]);
-      k.if(slot.eq((heads + index) % (threads / run)).and(quad.lt(cache.layout.quads[part])), () => {
-        const values = headQuad(io, path, row, cache.head, quad);
+      store((values) => {
         staged.store(quad, cache.narrowed(values));
         k.if(writesCache, () => cache.store(cache.entry(part, this.#newest), quad, () => values));
       });

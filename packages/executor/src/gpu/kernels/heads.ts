@@ -1,4 +1,4 @@
-import { isOp, type NodeOf, wgsl } from "@plumbline/ir";
+import { type BufferRef, isOp, type NodeOf, wgsl } from "@plumbline/ir";
 import { CACHE_FORMATS } from "@plumbline/vocab/internal";
 import { declaring } from "../../backend/declare.js";
 import { ceilDiv, times } from "../../base/counting.js";
@@ -6,14 +6,17 @@ import type { Group, PlannedNode } from "../../plan/plan.js";
 import { CACHE_PARTS } from "../layouts/kv-cache.js";
 import type { GpuKernel, Io } from "../site.js";
 import { inputRun, storeQuad, vectorOf } from "./activations.js";
-import { type F32, isNonFinite, lanesOf, type Quad, sumOf, type U32 } from "./arithmetic.js";
+import { addDot, type F32, type Quad, type U32 } from "./arithmetic.js";
 import { angleAt, tokenRow } from "./batch.js";
 import { HeadCache } from "./cache.js";
-import { foldOver } from "./loops.js";
+import { foldOver, hidden, sumOver } from "./loops.js";
+import { inverseRms } from "./row-sums.js";
 
-const { f32, fma, inverseSqrt, min, select, vec4f } = wgsl;
+const { f32, fma, min, select, vec4f } = wgsl;
 
 const THREADS = 128;
+/** Threads that share out the squares of a head. */
+export const NORM_PARTS = 8;
 
 type QuadAt = (quad: U32) => Quad;
 
@@ -43,11 +46,8 @@ export function cachePaths(group: Group, write: NodeOf<"kv_write">): (HeadPath |
   return write.inputs.map((name, i) => headPath(group, name, write.heads * sizes[i], sizes[i]));
 }
 
-/**
- * Gives any quad of a head, zero past its end. It reads only the group's inputs, and so needs no barrier: each thread
- * sums the head's squares for itself, from lines that its neighbours have already brought near.
- */
-function headQuads(io: Io, { source, heads, headDim, norm, rope }: HeadPath, row: U32, head: U32): QuadAt {
+/** Gives any quad of a head, zero past its end, before a norm's factor. */
+export function unscaledQuads(io: Io, { source, heads, headDim, norm, rope }: HeadPath, row: U32, head: U32): QuadAt {
   const { k } = io;
   const x = inputRun(io, source, row.mul(heads).add(head), headDim);
   if (!norm && !rope) return (quad) => k.let("plain", x.quad(quad));
@@ -72,23 +72,49 @@ function headQuads(io: Io, { source, heads, headDim, norm, rope }: HeadPath, row
       }
       return headDim % 4 === 0 ? value : select(f32(0), value, unclamped.lt(headDim));
     });
-  if (!norm) return (quad) => k.let("rotated", vec4f(...lanes(quad)));
-
-  const byLane = foldOver(io, "byLane", x.quads, vec4f(0), (sum, index) => {
-    const each = k.let("x", x.quad(index));
-    return fma(each, each, sum);
-  });
-  const squares = k.let("squares", sumOf(lanesOf(byLane)));
-  io.flagNonFinite(isNonFinite(squares));
-  const factor = k.let("factor", inverseSqrt(squares.div(headDim).add(norm.epsilon)));
-  return (quad) => k.let("normed", vec4f(...lanes(quad)).mul(factor));
+  return (quad) => k.let("rotated", vec4f(...lanes(quad)));
 }
 
-export function headQuad(io: Io, path: HeadPath, row: U32, head: U32, quad: U32): Quad {
-  return headQuads(io, path, row, head)(quad);
+/** The norms of a workgroup's heads, each in a slot. A head's first threads each sum some of its squares. */
+export class HeadNorms {
+  readonly #parts: BufferRef<"f32"> | undefined;
+
+  constructor(
+    private readonly io: Io,
+    private readonly slots: number,
+    paths: readonly HeadPath[],
+  ) {
+    if (paths.some(({ norm }) => norm)) this.#parts = io.k.workgroup("squareParts", "f32", slots * NORM_PARTS);
+  }
+
+  /** For every thread of a head's run. A barrier must follow, if the path has a norm. */
+  sum({ source, heads, headDim, norm }: HeadPath, row: U32, head: U32, slot: U32, place: U32): void {
+    if (!norm) return;
+    const { io } = this;
+    const { k } = io;
+    const parts = this.#parts as BufferRef<"f32">;
+    const x = inputRun(io, source, row.mul(heads).add(head), headDim);
+    const turns = ceilDiv(x.quads, NORM_PARTS);
+    const squares = foldOver(io, "squares", turns, f32(0), (sum, turn) => {
+      const each = k.let("x", x.quad(turn.mul(NORM_PARTS).add(place.mod(NORM_PARTS)), turns * NORM_PARTS));
+      return addDot(sum, each, each);
+    });
+    k.if(place.lt(NORM_PARTS), () => parts.store(slot.mul(NORM_PARTS).add(place), squares));
+  }
+
+  /** What finishes a head's quads. */
+  scaling({ headDim, norm }: HeadPath, slot: U32): (values: Quad) => Quad {
+    if (!norm) return (values) => values;
+    const { io } = this;
+    const parts = this.#parts as BufferRef<"f32">;
+    const first = io.k.let("firstPart", slot.mod(this.slots).mul(NORM_PARTS));
+    const squares = sumOver(io, "headSquares", NORM_PARTS, (part) => parts.at(first.add(part)));
+    const factor = inverseRms(io, squares, headDim, norm.epsilon);
+    return (values) => io.k.let("normed", values.mul(factor));
+  }
 }
 
-/** A run of threads, one for each quad of each head of a path, and where they put their values. */
+/** A path, and where its values go. */
 interface Segment {
   readonly path: HeadPath | undefined;
   store(io: Io, row: U32, head: U32, quad: U32, quadAt: QuadAt): void;
@@ -121,23 +147,42 @@ function segmentsOf(group: Group): Segment[] {
   return [...stored, ...cached];
 }
 
-function threadsOf({ path }: Segment): number {
-  return path ? path.heads * ceilDiv(path.headDim, 4) : 0;
+/** The threads that share a head. */
+function runOf({ headDim }: HeadPath): number {
+  return Math.min(THREADS, Math.max(NORM_PARTS, ceilDiv(headDim, 4)));
+}
+
+/** Each takes whole heads. */
+function workgroupsOf(path: HeadPath): number {
+  return ceilDiv(path.heads, Math.floor(THREADS / runOf(path)));
 }
 
 function transformHeads(io: Io, segments: readonly Segment[]): void {
   const { k } = io;
-  const row = k.globalId.y;
+  const row = k.workgroupId.y;
+  const paths = segments.map(({ path }) => path as HeadPath);
+  const norms = new HeadNorms(io, THREADS / NORM_PARTS, paths);
   let first = 0;
-  for (const segment of segments) {
-    const path = segment.path as HeadPath;
-    const quads = ceilDiv(path.headDim, 4);
-    const item = k.let("item", k.globalId.x.sub(first));
-    k.if(item.lt(threadsOf(segment)), () => {
-      const [head, quad] = [k.let("head", item.div(quads)), k.let("quad", item.mod(quads))];
-      segment.store(io, row, head, quad, headQuads(io, path, row, head));
+  for (const [index, path] of paths.entries()) {
+    const [run, quads] = [runOf(path), ceilDiv(path.headDim, 4)];
+    const slots = Math.floor(THREADS / run);
+    const workgroup = k.let("workgroup", k.workgroupId.x.sub(first));
+    k.if(workgroup.lt(workgroupsOf(path)), () => {
+      const [slot, place] = [k.let("slot", k.localIndex.div(run)), k.let("place", k.localIndex.mod(run))];
+      const head = k.let("head", workgroup.mul(slots).add(slot));
+      const hasHead = k.let("hasHead", slot.lt(slots).and(head.lt(path.heads)));
+      if (path.norm) {
+        k.if(hasHead, () => norms.sum(path, row, head, slot, place));
+        k.barrier();
+      }
+      k.if(hasHead, () => {
+        const [unscaled, scaled] = [unscaledQuads(io, path, row, head), norms.scaling(path, slot)];
+        const store = (quad: U32): void => segments[index].store(io, row, head, quad, (own) => scaled(unscaled(own)));
+        if (quads === run) store(place);
+        else k.for("quad", { from: place, below: quads, step: hidden(io, run) }, store);
+      });
     });
-    first += threadsOf(segment);
+    first += workgroupsOf(path);
   }
 }
 
@@ -157,10 +202,7 @@ export const headsKernel: GpuKernel = {
   },
   launches(site) {
     const segments = segmentsOf(site.group);
-    const across = ceilDiv(
-      segments.reduce((sum, segment) => sum + threadsOf(segment), 0),
-      THREADS,
-    );
+    const across = segments.reduce((sum, { path }) => sum + workgroupsOf(path as HeadPath), 0);
     return [
       site.launch(
         "heads",
