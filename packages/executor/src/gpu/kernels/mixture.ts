@@ -1,46 +1,68 @@
 import { type NodeOf, wgsl } from "@plumbline/ir";
 import { pipelineOf } from "@plumbline/vocab";
 import { declaring } from "../../backend/declare.js";
-import { ceilDiv, times } from "../../base/counting.js";
+import { ceilDiv } from "../../base/counting.js";
 import type { GpuKernel, Io } from "../site.js";
 import { inputRun, storeValue, vectorOf } from "./activations.js";
 import { type F32, isNonFinite, sigmoid, type U32 } from "./arithmetic.js";
-import { rolled, sumOver } from "./loops.js";
+import { foldOver, hidden, rolled, sumOver } from "./loops.js";
 import { addendOf, isChain } from "./projection.js";
 
-const { exp, f32, select, u32 } = wgsl;
+const { bitcast, exp, f32, min, select, u32, vec2u } = wgsl;
 
 const THREADS = 128;
 
-/** Each thread ranks an expert by counting those that beat it, which takes two barriers however many are chosen. */
+/** An integer in the order of the floats, which an atomic can take. Both zeros give the same. */
+function orderOf(value: F32): U32 {
+  const magnitude = bitcast("u32", value).and(0x7fffffff);
+  return select(magnitude.add(2 ** 31), u32(2 ** 31).sub(magnitude), value.lt(0));
+}
+
+/**
+ * The experts fall into as many groups as are to be chosen, so none that is below every group's best can be. The few that
+ * are left count those that beat them.
+ */
 function choose(io: Io, node: NodeOf<"top_k">, experts: number): void {
   const { k } = io;
   const { used, bias } = node;
   const row = k.workgroupId.x;
   const logits = inputRun(io, node.inputs[0], row, experts);
   const merits = k.workgroup("merits", "f32", experts);
+  /** Each group's best, and then the number of finalists. */
+  const tallies = k.workgroup("tallies", "atomic<u32>", used + 1);
+  /** A merit's order, and its expert. */
+  const finalists = k.workgroup("finalists", "vec2u", experts);
   const chosen = k.workgroup("chosen", "u32", used);
-  const each = (name: string, below: number, body: (index: U32) => void): void =>
-    k.for(name, { from: k.localIndex, below, step: THREADS }, body);
+  const each = (name: string, below: U32 | number, body: (index: U32) => void): void =>
+    k.for(name, { from: k.localIndex, below, step: hidden(io, THREADS) }, body);
 
+  each("tally", used + 1, (tally) => tallies.atomicStore(tally, 0));
+  k.barrier();
   each("expert", experts, (expert) => {
     const logit = k.let("logit", logits.at(expert));
     io.flagNonFinite(isNonFinite(logit));
-    merits.store(expert, bias ? sigmoid(k, logit).add(vectorOf(io, bias).at(expert)) : logit);
+    const merit = k.let("merit", bias ? sigmoid(k, logit).add(vectorOf(io, bias).at(expert)) : logit);
+    merits.store(expert, merit);
+    tallies.atomicMax(expert.mod(used), orderOf(merit));
   });
   k.barrier();
+  const least = foldOver(io, "least", used, u32(2 ** 32 - 1), (lowest, group) =>
+    min(lowest, tallies.atomicLoad(group)),
+  );
   each("expert", experts, (expert) => {
-    const own = k.let("own", merits.at(expert));
+    const order = k.let("order", orderOf(k.let("merit", merits.at(expert))));
+    k.if(order.ge(least), () => finalists.store(tallies.atomicAdd(used, 1), vec2u(order, expert)));
+  });
+  k.barrier();
+  const count = k.let("count", tallies.atomicLoad(used));
+  each("finalist", count, (finalist) => {
+    const own = k.let("own", finalists.at(finalist));
     const rank = k.var("rank", u32(0));
-    // With no branch, and several loads at once: one at a time, this took most of the dispatch.
-    const step = io.site.capabilities.compact ? 1 : ([16, 4].find((count) => experts % count === 0) ?? 1);
-    k.for("run", { below: rolled(io, experts / step) }, (run) => {
-      for (const other of times(step, (i) => run.mul(step).add(i))) {
-        const merit = k.let("merit", merits.at(other));
-        rank.addAssign(u32(select(merit.gt(own), merit.ge(own), other.lt(expert))));
-      }
+    k.for("other", { below: count }, (index) => {
+      const other = k.let("other", finalists.at(index));
+      rank.addAssign(u32(other.x.add(u32(other.y.lt(own.y))).gt(own.x)));
     });
-    k.if(rank.lt(used), () => chosen.store(rank, expert));
+    k.if(rank.lt(used), () => chosen.store(rank, own.y));
   });
   k.barrier();
 
