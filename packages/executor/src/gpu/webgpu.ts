@@ -1,17 +1,14 @@
 import { type Program, printWgsl } from "@plumbline/ir";
+import { awaitReadback } from "#platform";
 import { GpuError } from "../base/errors.js";
 import { type GpuContext, isSoftware } from "../webgpu/context.js";
 import { MAP_MODE_READ, USAGE } from "../webgpu/device.js";
 import { openScopes } from "../webgpu/scopes.js";
 import { Compiler } from "./compiler.js";
 import type { BufferRange, Call, Capabilities, Copy, MatrixConfig, ProgramDevice, Uploader } from "./device.js";
+import { type Bound, encodePass, Submitter } from "./submitter.js";
 import { timePasses } from "./timing.js";
 import { StagingUploader } from "./uploader.js";
-
-interface Bound {
-  readonly pipeline: GPUComputePipeline;
-  readonly group: GPUBindGroup;
-}
 
 interface OfferedMatrices {
   readonly componentType: string;
@@ -78,26 +75,11 @@ export function capabilitiesOf(context: GpuContext): Capabilities {
   };
 }
 
-function encodePass(pass: GPUComputePassEncoder, calls: readonly Call<Bound>[]): void {
-  for (const { bound, workgroups } of calls) {
-    pass.setPipeline(bound.pipeline);
-    pass.setBindGroup(0, bound.group);
-    // Dawn's bindings charge for each argument: a twentieth of a small model's step.
-    if (workgroups[1] === 1 && workgroups[2] === 1) pass.dispatchWorkgroups(workgroups[0]);
-    else pass.dispatchWorkgroups(workgroups[0], workgroups[1], workgroups[2]);
-  }
-  pass.end();
-}
-
-/** Encoding this many calls takes far longer than one more submission. */
-const MANY_CALLS = 64;
-/** An idle device gets these shares of many calls early, to work on while the rest are encoded. */
-const HEAD_STARTS = [1 / 8, 1 / 2];
-
 export class WebGpuDevice implements ProgramDevice<GPUBuffer, GPUComputePipeline, Bound> {
   readonly capabilities: Capabilities;
   readonly #device: GPUDevice;
   readonly #compiler: Compiler;
+  readonly #submitter: Submitter;
   readonly #buffers = new Set<GPUBuffer>();
   readonly #idleReadbacks: GPUBuffer[] = [];
   #uploader: Uploader<GPUBuffer, GPUComputePipeline> | undefined;
@@ -109,6 +91,7 @@ export class WebGpuDevice implements ProgramDevice<GPUBuffer, GPUComputePipeline
     this.capabilities = capabilitiesOf(context);
     this.#device = context.device;
     this.#compiler = new Compiler(context, (work) => this.guard(work));
+    this.#submitter = new Submitter(context.device);
     context.device.lost.then(({ message, reason }) => {
       this.#lost = message || reason;
     });
@@ -178,35 +161,19 @@ export class WebGpuDevice implements ProgramDevice<GPUBuffer, GPUComputePipeline
     return idle < 0 ? this.#create(size, USAGE.mapRead | USAGE.copyTarget) : this.#idleReadbacks.splice(idle, 1)[0];
   }
 
-  #encode(calls: readonly Call<Bound>[]): GPUCommandEncoder {
-    const encoder = this.#device.createCommandEncoder();
-    encodePass(encoder.beginComputePass(), calls);
-    return encoder;
-  }
-
   run(
     calls: readonly Call<Bound>[],
     reads: readonly BufferRange<GPUBuffer>[],
     mostAtOnce = Number.POSITIVE_INFINITY,
     copy?: Copy<GPUBuffer>,
   ): Promise<ArrayBuffer[]> {
-    let sent = 0;
-    const sendUpTo = (end: number): void => {
-      this.#device.queue.submit([this.#encode(calls.slice(sent, end)).finish()]);
-      sent = end;
-    };
-    for (const share of this.#reading === 0 && calls.length >= MANY_CALLS ? HEAD_STARTS : []) {
-      sendUpTo(Math.min(sent + mostAtOnce, Math.ceil(share * calls.length)));
-    }
-    while (calls.length - sent > mostAtOnce) sendUpTo(sent + mostAtOnce);
-    const encoder = this.#encode(calls.slice(sent));
-    if (copy) encoder.copyBufferToBuffer(copy.from.buffer, copy.from.offset, copy.to, 0, copy.from.bytes);
-    const readbacks = reads.map(({ buffer, offset, bytes }) => {
-      const readback = this.#readback(bytes);
-      encoder.copyBufferToBuffer(buffer, offset, readback, 0, bytes);
-      return readback;
+    const readbacks = reads.map(({ bytes }) => this.#readback(bytes));
+    this.#submitter.submit(calls, mostAtOnce, this.#reading === 0, (encoder) => {
+      if (copy) encoder.copyBufferToBuffer(copy.from.buffer, copy.from.offset, copy.to, 0, copy.from.bytes);
+      for (const [index, { buffer, offset, bytes }] of reads.entries()) {
+        encoder.copyBufferToBuffer(buffer, offset, readbacks[index], 0, bytes);
+      }
     });
-    this.#device.queue.submit([encoder.finish()]);
     return Promise.all(readbacks.map((readback, index) => this.#take(readback, reads[index].bytes)));
   }
 
@@ -222,7 +189,7 @@ export class WebGpuDevice implements ProgramDevice<GPUBuffer, GPUComputePipeline
   async #take(readback: GPUBuffer, bytes: number): Promise<ArrayBuffer> {
     this.#reading++;
     try {
-      await readback.mapAsync(MAP_MODE_READ, 0, bytes);
+      await awaitReadback(readback.mapAsync(MAP_MODE_READ, 0, bytes));
     } finally {
       this.#reading--;
     }

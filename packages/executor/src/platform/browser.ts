@@ -5,3 +5,7 @@ export { threads } from "./browser-threads.js";
 export async function nativeGpu(_acceptSoftware?: boolean): Promise<GPU | string> {
   return globalThis.isSecureContext ? "this browser has no WebGPU" : "WebGPU needs a page from HTTPS or localhost";
 }
+
+export async function awaitReadback(mapped: Promise<unknown>): Promise<void> {
+  await mapped;
+}

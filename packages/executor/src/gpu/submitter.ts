@@ -1,0 +1,77 @@
+import type { Call } from "./device.js";
+
+export interface Bound {
+  readonly pipeline: GPUComputePipeline;
+  readonly group: GPUBindGroup;
+}
+
+type Calls = readonly Call<Bound>[];
+
+/** Encoding this many calls takes far longer than one more submission. */
+const MANY_CALLS = 64;
+/** An idle device gets these shares of many calls early, to work on while the rest are submitted. */
+const HEAD_STARTS = [1 / 16, 1 / 4];
+
+export function encodePass(pass: GPUComputePassEncoder, calls: Calls): void {
+  for (const { bound, workgroups } of calls) {
+    pass.setPipeline(bound.pipeline);
+    pass.setBindGroup(0, bound.group);
+    // Dawn's bindings charge for each argument: a twentieth of a small model's step.
+    if (workgroups[1] === 1 && workgroups[2] === 1) pass.dispatchWorkgroups(workgroups[0]);
+    else pass.dispatchWorkgroups(workgroups[0], workgroups[1], workgroups[2]);
+  }
+  pass.end();
+}
+
+function areSame(some: Calls, others: Calls): boolean {
+  const isSame = ({ bound, workgroups }: Call<Bound>, index: number): boolean =>
+    bound === others[index].bound && workgroups.every((count, axis) => count === others[index].workgroups[axis]);
+  return some.length === others.length && some.every(isSame);
+}
+
+/** The calls of each submission but the last, and then those of the last. */
+function piecesOf(calls: Calls, mostAtOnce: number, headStarts: readonly number[]): [Calls[], Calls] {
+  const pieces: Calls[] = [];
+  let sent = 0;
+  const cutAt = (end: number): void => {
+    pieces.push(calls.slice(sent, end));
+    sent = end;
+  };
+  for (const share of headStarts) cutAt(Math.min(sent + mostAtOnce, Math.ceil(share * calls.length)));
+  while (calls.length - sent > mostAtOnce) cutAt(sent + mostAtOnce);
+  return [pieces, calls.slice(sent)];
+}
+
+/**
+ * Submits calls. Steps that wait for each other, such as those that check drafts, mostly have the same calls, so the
+ * next one's are encoded while the device works on this one.
+ */
+export class Submitter {
+  #foundIdle = false;
+  #ready: { readonly calls: Calls; readonly encoder: GPUCommandEncoder }[] = [];
+
+  constructor(private readonly device: GPUDevice) {}
+
+  #encode(calls: Calls): GPUCommandEncoder {
+    const encoder = this.device.createCommandEncoder();
+    encodePass(encoder.beginComputePass(), calls);
+    return encoder;
+  }
+
+  /** `copy` adds to the last submission. */
+  submit(calls: Calls, mostAtOnce: number, isIdle: boolean, copy: (encoder: GPUCommandEncoder) => void): void {
+    const isLong = calls.length >= MANY_CALLS;
+    const [early, last] = piecesOf(calls, mostAtOnce, isIdle && isLong ? HEAD_STARTS : []);
+    const pieces = [...early, last];
+    for (const [index, piece] of pieces.entries()) {
+      const ready = isLong ? this.#ready[index] : undefined;
+      const encoder = ready && areSame(ready.calls, piece) ? ready.encoder : this.#encode(piece);
+      if (piece === last) copy(encoder);
+      this.device.queue.submit([encoder.finish()]);
+    }
+    if (!isLong) return;
+    const willWait = isIdle && this.#foundIdle;
+    this.#ready = willWait ? pieces.map((piece) => ({ calls: piece, encoder: this.#encode(piece) })) : [];
+    this.#foundIdle = isIdle;
+  }
+}

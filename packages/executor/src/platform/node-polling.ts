@@ -1,0 +1,33 @@
+// While a read-back is pending, Dawn's bindings poll in every turn of the event loop, and leave garbage each time. At
+// 200,000 turns a second, collecting it stalled the host for 140 ms of every 1.2 s, and the GPU with it. So turns are made longer.
+
+const LONGEST_TURN_MS = 0.25;
+/** A turn's length as a share of the wait so far. A lone read-back is what the next step waits for. */
+const SHARE = { alone: 1 / 32, queued: 1 / 4 };
+
+let pending = 0;
+let since = 0;
+let isDwelling = false;
+
+function dwell(): void {
+  isDwelling = pending > 0;
+  if (!isDwelling) return;
+  const now = performance.now();
+  const until = now + Math.min(LONGEST_TURN_MS, (now - since) * SHARE[pending > 1 ? "queued" : "alone"]);
+  // A sleep this short would last up to 16 ms on Windows.
+  while (performance.now() < until);
+  setImmediate(dwell);
+}
+
+export async function awaitReadback(mapped: Promise<unknown>): Promise<void> {
+  if (globalThis.navigator?.gpu) return void (await mapped);
+  pending++;
+  since = performance.now();
+  if (!isDwelling) dwell();
+  try {
+    await mapped;
+  } finally {
+    pending--;
+    since = performance.now();
+  }
+}

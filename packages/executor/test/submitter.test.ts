@@ -1,0 +1,62 @@
+import { afterEach, expect, test, vi } from "vitest";
+import { Submitter } from "../src/gpu/submitter.js";
+import { awaitReadback } from "../src/platform/node-polling.js";
+
+function recordingSubmitter() {
+  const log = { encoded: 0, run: [] };
+  const device = {
+    createCommandEncoder() {
+      const commands = [];
+      const dispatchWorkgroups = (count) => {
+        log.encoded++;
+        commands.push(count);
+      };
+      const pass = { setPipeline() {}, setBindGroup() {}, dispatchWorkgroups, end() {} };
+      return { commands, beginComputePass: () => pass, finish: () => commands };
+    },
+    queue: { submit: ([commands]) => log.run.push(...commands) },
+  };
+  const [submitter, bound] = [new Submitter(device), {}];
+  return (counts, isIdle) => {
+    Object.assign(log, { encoded: 0, run: [] });
+    const calls = counts.map((count) => ({ bound, workgroups: [count, 1, 1] }));
+    submitter.submit(calls, 30, isIdle, ({ commands }) => commands.push("copy"));
+    expect(log.run).toEqual([...counts, "copy"]);
+    return log.encoded;
+  };
+}
+
+const COUNTS = Array.from({ length: 80 }, (_, index) => index + 1);
+
+test("steps that find the device idle are encoded ahead, and a step that differs gets its own calls", () => {
+  const submit = recordingSubmitter();
+  expect([1, 2, 3].map(() => submit(COUNTS, true))).toEqual([80, 160, 80]);
+  expect(submit(COUNTS.with(79, 7), true)).toBe(30 + 80);
+  submit(COUNTS.slice(0, 70), true);
+});
+
+test("steps that queue up are encoded once", () => {
+  const submit = recordingSubmitter();
+  expect([true, false, false].map((isIdle) => submit(COUNTS, isIdle))).toEqual([80, 80, 80]);
+});
+
+afterEach(() => void vi.restoreAllMocks());
+
+test("the event loop's turns lengthen while a read-back is pending, and stop after it", async () => {
+  let [now, finish] = [0, () => {}];
+  vi.spyOn(performance, "now").mockImplementation(() => (now += 1 / 64));
+  const turns = [];
+  vi.spyOn(globalThis, "setImmediate").mockImplementation((turn) => turns.push(turn));
+  const read = awaitReadback(new Promise((resolve) => (finish = resolve)));
+  const lengthAt = (time) => {
+    now = time;
+    turns.pop()();
+    return now - time;
+  };
+  expect(lengthAt(2)).toBeLessThan(0.1);
+  expect(lengthAt(1000)).toBeCloseTo(0.25, 1);
+  finish();
+  await read;
+  turns.pop()();
+  expect(turns).toEqual([]);
+});
