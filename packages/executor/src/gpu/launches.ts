@@ -1,15 +1,17 @@
-import { weightsOf } from "@plumbline/ir";
+import { hasTrait, weightsOf } from "@plumbline/ir";
 import type { Work } from "@plumbline/vocab/internal";
 import type { Group, Plan, Stage } from "../plan/plan.js";
 import type { Capabilities } from "./device.js";
 import { ResultsLayout } from "./layouts/results.js";
-import { type GpuKernel, type Launch, Site } from "./site.js";
+import { BINDING_FLOATS, type GpuKernel, type Launch, Site } from "./site.js";
 import type { StepData } from "./step-data.js";
 
 /** The group with its names replaced by their places in it: equal for like groups of different layers. */
 function shapeKey(group: Group): string {
   const names = [...group.inputs, ...[...group.nodes, ...weightsOf(group.nodes)].map(({ name }) => name)];
+  const bindsSlice = group.nodes.some((node) => hasTrait(node, "matmul"));
   return JSON.stringify(group, (key, value) => {
+    if (key === "first" && bindsSlice) return value % BINDING_FLOATS;
     if (key === "name") return names.lastIndexOf(value);
     return key === "inputs" || key === "outputs" ? value.map((name: string) => names.indexOf(name)) : value;
   });

@@ -62,6 +62,7 @@ export const GPU_RULES: readonly FusionRule[] = [
     [maybe("copy"), "final_norm", maybe("act_quant"), "lm_head", maybe("softcap")],
     ONE_ROW,
   ),
+  rule("norm_router", "gemv", 39, ["rms_norm", "act_quant", "router", maybe("router")], ONE_ROW),
   rule("heads_quant", "attention_row", 31, [...HEADS, "paged_attention", "act_quant"], ONE_ROW),
   rule("heads", "attention_row", 30, [...HEADS, "paged_attention"], ONE_ROW),
   rule("shared_cache", "attention_row", 29, ["qk_norm", "rope", "paged_attention", maybe("act_quant")], ONE_ROW),

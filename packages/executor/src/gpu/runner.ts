@@ -11,7 +11,7 @@ import { launchesOf, type StageLaunch } from "./launches.js";
 import { ResultsLayout } from "./layouts/results.js";
 import { Pace, type Paced } from "./pace.js";
 import { allocateRange, type Range, ResidentCache, ResidentWeights } from "./resident.js";
-import type { GpuKernel, Launch, Resource } from "./site.js";
+import { type GpuKernel, type Launch, type Resource, skippedBy } from "./site.js";
 import { ResidentStates } from "./states.js";
 import { StepData, type StepShape } from "./step-data.js";
 import { Upload } from "./upload.js";
@@ -179,9 +179,11 @@ export class GpuRunner implements Runner {
 
   #resolve(resource: Resource, group: Group, { slots }: Stage): Range {
     switch (resource.kind) {
-      case "input": {
+      case "input":
+      case "slice": {
         const { buffer, offset, bytes } = slots[group.inputs[resource.index]];
-        return { buffer: this.#workspace.activations[buffer].buffer, offset, bytes };
+        const skipped = resource.kind === "slice" ? 4 * skippedBy(group) : 0;
+        return { buffer: this.#workspace.activations[buffer].buffer, offset: offset + skipped, bytes: bytes - skipped };
       }
       case "outputs": {
         const { buffer, offset, bytes } = slots[group.outputs[group.outputs.length - 1]];

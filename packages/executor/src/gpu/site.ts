@@ -3,6 +3,7 @@ import {
   defineProgram,
   type Expr,
   type Node,
+  type NodeOf,
   type Program,
   type ProgramBuilder,
   type Weight,
@@ -20,7 +21,7 @@ import type { StepData, StepShape } from "./step-data.js";
 
 /** What a binding holds, relative to its group, so that like groups of all layers share one program. */
 export type Resource =
-  | { readonly kind: "input"; readonly index: number }
+  | { readonly kind: "input" | "slice"; readonly index: number }
   | { readonly kind: "matrix"; readonly node: number; readonly part: number }
   | { readonly kind: "codebook"; readonly codebook: Codebook }
   | { readonly kind: "scratch"; readonly bytes: number }
@@ -49,6 +50,15 @@ export function vectorsOf({ nodes }: Group): { weight: Weight; start: number }[]
     end += roundUp(weight.columns, 4);
     return { weight, start };
   });
+}
+
+/** A binding starts on a multiple of this many floats. */
+export const BINDING_FLOATS = 64;
+
+/** The floats of its input that a group's `slice` binding passes over. */
+export function skippedBy({ nodes }: Group): number {
+  const { first } = nodes.find((node) => node.op === "split") as NodeOf<"split">;
+  return first - (first % BINDING_FLOATS);
 }
 
 /** A place within a buffer; `start` counts 32-bit words. */
@@ -130,6 +140,12 @@ export class Io {
       { kind: "input", index },
       isSized ? this.site.stage.slots[name].bytes / 16 : undefined,
     );
+  }
+
+  /** A split's input, bound from near its first column, so that layers which take different columns share a program. */
+  slice({ inputs, first }: NodeOf<"split">): Place<"vec4f"> {
+    const index = this.site.group.inputs.indexOf(inputs[0]);
+    return { buffer: this.#buffer("slice", "vec4f", "read", { kind: "slice", index }), start: first % BINDING_FLOATS };
   }
 
   output<E extends "f32" | "u32" | "vec4f">(name: string, element: E): Place<E> {

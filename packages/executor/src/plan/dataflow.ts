@@ -1,5 +1,5 @@
 // The order in which nodes run. It follows from what each one reads, never from the order in which they were made.
-import type { Graph, Node } from "@plumbline/ir";
+import { type Graph, isOp, type Node } from "@plumbline/ir";
 import { baseOf } from "@plumbline/vocab/internal";
 import type { Group, PlannedNode } from "./plan.js";
 
@@ -48,13 +48,13 @@ export class Schedule {
 
   /**
    * The unfused nodes that could run just before these, latest first: their operands, their readers' other operands,
-   * and like ops on the same input. Like ops keep their order, so that a set of them is found only once.
+   * and like ops or conversions on the same input. Like ops keep their order, so that a set of them is found only once.
    */
   nodesBefore(members: readonly PlannedNode[]): PlannedNode[] {
     const isLike = (a: Node, b: Node): boolean => baseOf(a.op) === baseOf(b.op);
     const near = members.flatMap((member) => [
       ...[member, ...this.readersOf(member.name)].flatMap((node) => this.#operandsOf(node)),
-      ...this.readersOf(member.inputs[0]).filter((other) => isLike(other, member)),
+      ...this.readersOf(member.inputs[0]).filter((other) => isLike(other, member) || isOp(other, "act_quant")),
     ]);
     const [first] = members;
     // Of the layers that share a cache, only the first can run beside its write.

@@ -70,6 +70,14 @@ export const fusionCases = [
       return [copied(x), scene.linear(x, "q4_0", 19)];
     },
   }),
+  ...cases("fusion.router", {
+    shapes: { numerics: ["fast"], limit: [1] },
+    inputs: { fill: ["normal", "outliers", "zero"] },
+    build(_, scene) {
+      const x = normed(scene.input(1056), scene);
+      return [copied(ir.router(x, { weight: scene.matrix("f32", 5, 1056) })), scene.linear(x, "q4_0", 19)];
+    },
+  }),
   // A gate and an up share a tile, whose shape depends on their size.
   ...cases("fusion.gated_tiles", {
     shapes: { size: ["45x256", "64x32", "403x256"], numerics: ["fast"], limit: [4096] },
@@ -81,7 +89,7 @@ export const fusionCases = [
   }),
   ...cases("fusion.opt_in", {
     shapes: { fuse: ["tanh_gelu"], numerics: NUMERICS },
-    inputs: { rows: [1, 33], fill: ["normal", "outliers"] },
+    inputs: { rows: [1, 5, 33], fill: ["normal", "outliers"] },
     build: (_, scene) => ir.gelu(scene.linear(scene.input(WIDTH), "q4_0", 45, true), "erf"),
   }),
   ...cases("fusion.normed_opt_in", {
@@ -121,10 +129,10 @@ export const fusionCases = [
   // Likewise: a matmul reads the sum with no second norm, and gates some columns of a wider input.
   ...cases("fusion.slice_gated", {
     shapes: { numerics: NUMERICS, limit: [33] },
-    inputs: { rows: [1, 2, 33], fill: ["normal", "outliers"] },
+    inputs: { rows: [1, 2, 5, 33], fill: ["normal", "outliers"] },
     build: ({ numerics }, scene) =>
       postNormed(WIDTH, scene, (stream) => {
-        const result = ir.geluMul(scene.linear(stream, "q4_0", 32), ir.split(scene.input(101), 37, 32));
+        const result = ir.geluMul(scene.linear(stream, "q4_0", 32), ir.split(scene.input(165), 101, 32));
         return numerics === "fast" ? scene.linear(result, "q8_0", 8) : copied(result);
       }),
   }),

@@ -60,8 +60,9 @@ export function vectorOf(io: Io, weight: Weight): Floats {
 
 /** Stores one value of run number `index` of an f32 output cut into runs of `length`. */
 export function storeValue(io: Io, name: string, index: U32, length: number, column: U32, value: F32): void {
-  const { buffer, start } = io.output(name, "f32");
-  buffer.store(index.mul(length).add(column.add(start)), value);
+  // A group's outputs share a binding, which is of words if codes were stored first.
+  const { buffer, start } = io.output<"f32" | "u32">(name, "f32");
+  buffer.store(index.mul(length).add(column.add(start)), bitcast(buffer.element, value));
 }
 
 /** Stores a quad of run number `index` of an f32 output, without the values past the run's end. */

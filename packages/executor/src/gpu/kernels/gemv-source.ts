@@ -3,7 +3,16 @@ import { ceilDiv, times } from "../../base/counting.js";
 import { planesOf } from "../layouts/activations.js";
 import { BLOCK } from "../packing.js";
 import type { Io } from "../site.js";
-import { type CodeBlock, type Floats, inputRun, loadCodeBlock, QUADS, quantizeAs, vectorOf } from "./activations.js";
+import {
+  type CodeBlock,
+  type Floats,
+  inputRun,
+  loadCodeBlock,
+  QUADS,
+  quantizeAs,
+  storeQuantized,
+  vectorOf,
+} from "./activations.js";
 import { addDot, type F32, ifBelow, isNonFinite, lanesOf, magnitudeBits, type Quad, type U32 } from "./arithmetic.js";
 import { outputRow } from "./batch.js";
 import { codeSums } from "./block-dot.js";
@@ -95,7 +104,7 @@ export function normBytes({ columns, act }: Projection, threads: number): number
  */
 export function normSource(
   io: Io,
-  { source, columns, act, gathers, postNorm, norm, quantizes }: Projection,
+  { source, columns, act, gathers, postNorm, norm, converted, quantizes }: Projection,
   threads: number,
   spare: BufferRef<"f32">,
 ): () => Source {
@@ -200,6 +209,14 @@ export function normSource(
     if (floats) {
       eachQuad((quad, round) => floats.store(quad, factor ? weighted[round].mul(factor) : weighted[round]));
       k.barrier();
+    }
+    if (converted && norm) {
+      const [row, weights] = [inputRun(io, source, u32(0), columns), vectorOf(io, norm.weight)];
+      const unscaled = (quad: U32): Quad => row.quad(quad).mul(weights.quad(quad));
+      k.for("quad", { from: k.globalId.x, below: quads, step: k.workgroupCount.x.mul(threads) }, (quad) => {
+        const first = k.let("firstQuad", quad.sub(quad.mod(QUADS)));
+        storeQuantized(io, converted, u32(0), quad, (place) => unscaled(first.add(place)), { factor });
+      });
     }
 
     return {

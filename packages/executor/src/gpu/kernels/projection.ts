@@ -7,7 +7,7 @@ import type { Capabilities } from "../device.js";
 import { BLOCK, partsOf, TILE_ROWS } from "../packing.js";
 import type { Io } from "../site.js";
 import { inputRun, storeValue, vectorOf } from "./activations.js";
-import type { F32, U32 } from "./arithmetic.js";
+import { type F32, type U32, wordAt } from "./arithmetic.js";
 import { applyFormula } from "./formulas.js";
 
 export type Matmul = NodeOf<OpWith<"matmul">> & PlannedNode;
@@ -38,6 +38,8 @@ export interface Projection {
   /** In a model with post-norms, before any `norm`: the source is normalized, and added to the residual stream. */
   readonly postNorm?: PostNorm;
   readonly norm?: NodeOf<"rms_norm" | "final_norm">;
+  /** Where a router reads the norm's result as it is: its conversion for the experts, which is stored. */
+  readonly converted?: string;
   readonly jobs: readonly Job[];
   /** For LoRA's second matmul, before any epilogue: its result is scaled, and added to the adapted matrix's. */
   readonly blend?: NodeOf<"blend">;
@@ -99,12 +101,13 @@ export function projectionOf({ nodes, outputs }: Group, capabilities: Capabiliti
       ? [{ matmuls, output: after[after.length - 1].name }]
       : matmuls.map((matmul) => ({ matmuls: [matmul], output: matmul.name }));
   const postNorm = postNormOf(prologue, outputs);
+  const converted = prologue.find(({ op, inputs }) => op === "act_quant:int8/g32" && inputs[0] === first.inputs[0]);
   const source = nodes[0].inputs[0];
   const act = stepValue(first.pipeline, "act")?.format as Format;
 
   const consumed = epilogue?.inputs.filter((name) => matmuls.some((matmul) => matmul.name === name));
   const wired =
-    isChain([...prologue, first]) &&
+    isChain([...prologue.filter((node) => node !== converted), first]) &&
     isChain(after) &&
     (!slice ||
       (slice.width === slice.size &&
@@ -118,7 +121,9 @@ export function projectionOf({ nodes, outputs }: Group, capabilities: Capabiliti
         isChain([first, blend]) &&
         blend.inputs[1] === first.inputs[1])) &&
     (!consumed || blend || consumed.join() === matmuls.map(({ name }) => name).join()) &&
-    outputs.filter((name) => name !== postNorm?.output).join() === jobs.map(({ output }) => output).join();
+    (!converted || (prologue.length === 2 && act === "f32")) &&
+    outputs.filter((name) => name !== postNorm?.output && name !== converted?.name).join() ===
+      jobs.map(({ output }) => output).join();
   const whole = matmuls.length === 1 || matmuls.every(({ weight }) => partsOf(weight, capabilities).length === 1);
   const routed = hasTrait(first, "routed") ? first : undefined;
   const quantizes = after.some((node) => isOp(node, "act_quant"));
@@ -133,6 +138,7 @@ export function projectionOf({ nodes, outputs }: Group, capabilities: Capabiliti
     gathers: prologue.some((node) => node.op === "copy"),
     postNorm,
     norm: prologue.slice(postNorm ? 1 : 0).findLast((node) => isOp(node, "rms_norm", "final_norm")),
+    converted: converted?.name,
     jobs,
     blend,
     epilogue,
@@ -165,7 +171,8 @@ export function prepareEpilogue(
     const index = (blend ? [blend] : job.matmuls).findIndex((node) => node.name === name);
     if (index >= 0) return index;
     if (name !== slice?.name) return k.let("residual", inputRun(io, name, row, width).at(column));
-    return k.let("sliced", inputRun(io, slice.inputs[0], row, slice.stride).at(column.add(slice.first)));
+    const { buffer, start } = io.slice(slice);
+    return k.let("sliced", wordAt(buffer, k.let("word", row.mul(slice.stride).add(column.add(start)))));
   });
   return (sums) => {
     const results = sums.map((sum, index) => k.let("result", biases[index] ? sum.add(biases[index]) : sum));
