@@ -6,7 +6,7 @@ import { WEIGHT_FORMATS } from "../scene.js";
 export const linearCases = [
   ...cases("linear.formats", {
     shapes: { format: WEIGHT_FORMATS, numerics: NUMERICS },
-    inputs: { rows: [1, 3, 33], fill: ["normal", "outliers", "sparse", "zero"] },
+    inputs: { rows: [1, 3, 17, 33], fill: ["normal", "outliers", "sparse", "zero"] },
     build: ({ format }, scene) => scene.linear(scene.input(512), format, 19),
   }),
   // Weights so small that their f16 scales are subnormal, as many in real K-quants are.

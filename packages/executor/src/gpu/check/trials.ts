@@ -34,8 +34,8 @@ const SAMPLINGS: readonly Sampling[] = [
 ];
 /** Rows of a prompt's matmul: past the tallest tile, and ending inside the next. */
 const TILED_ROWS = 131;
-/** Likewise for a head, which takes eight rows at a time. */
-const FEW_TALL_ROWS = 11;
+/** Likewise for each launch of a matmul of a few rows. */
+const FEW_ROW_COUNTS = [19, 7, 3];
 /** The shortest context that is tried: past attention's longest chunk of keys, and ending inside a page. */
 const SHORT_CONTEXT = 139;
 /** Odd, so that no two neighbouring chunks of keys are alike. */
@@ -75,12 +75,12 @@ function longestContext({ context, pages }: Limits): number {
 }
 
 /** A span whose last row is at position `end − 1`, or as near as the limits allow. */
-function spanOf(group: Group, { stage, limits, capabilities }: Setting, end: number, fewest = 0): Span {
+function spanOf(group: Group, { stage, limits, capabilities }: Setting, end: number, wanted?: number): Span {
   const tiled =
     group.nodes.some((node) => isOp(node, "linear", ...opsWith("routed"))) &&
     !dependsOnPlace(group) &&
     !capabilities.compact;
-  const rows = Math.min(stage.maxRows, limits.context, Math.max(stage.minRows + 1, fewest, tiled ? TILED_ROWS : 0));
+  const rows = Math.min(stage.maxRows, limits.context, Math.max(stage.minRows + 1, wanted ?? (tiled ? TILED_ROWS : 0)));
   // With a token row to spare, gathering the output rows is no plain copy.
   const tokens = stage.rows === "tokens" ? rows : Math.max(rows, Math.min(limits.tokens, rows + 1));
   const length = Math.max(tokens, Math.min(end, longestContext(limits)));
@@ -157,15 +157,13 @@ function spansFor(group: Group, launches: readonly Launch[], setting: Setting): 
   const isIdle = (span: Span, launch: Launch): boolean => !launch.workgroups(stepShape([span]));
   const takesImages = short.tokens.length > 1 && group.nodes.some((node) => "imageRows" in node);
   const spans = takesImages ? [short, { ...short, bidirectional: true }] : [short];
-  // A matmul of a few rows has one launch for the fewest and another for the rest.
-  const taller = spanOf(group, setting, SHORT_CONTEXT, FEW_TALL_ROWS);
-  if (launches.some((launch) => isIdle(short, launch) && !isIdle(taller, launch))) spans.push(taller);
-  for (let end = SHORT_CONTEXT; end < longestContext(setting.limits); ) {
-    const untried = launches.filter((launch) => spans.every((span) => isIdle(span, launch)));
-    if (untried.length === 0) break;
-    end += SHORT_CONTEXT;
-    const longer = spanOf(group, setting, end);
-    if (untried.some((launch) => !isIdle(longer, launch))) spans.push(longer);
+  const untried = (): Launch[] => launches.filter((launch) => spans.every((span) => isIdle(span, launch)));
+  const addIfNew = (span: Span): void => {
+    if (untried().some((launch) => !isIdle(span, launch))) spans.push(span);
+  };
+  for (const rows of FEW_ROW_COUNTS) addIfNew(spanOf(group, setting, SHORT_CONTEXT, rows));
+  for (let end = SHORT_CONTEXT; end < longestContext(setting.limits) && untried().length > 0; end += SHORT_CONTEXT) {
+    addIfNew(spanOf(group, setting, end + SHORT_CONTEXT));
   }
   return spans;
 }

@@ -12,6 +12,7 @@ import { addDot, ifBelow, lanesOf, type Quad, type U32 } from "./arithmetic.js";
 import { blockDot, codeSums } from "./block-dot.js";
 import { Codebooks } from "./codebooks.js";
 import { FORMULAS } from "./formulas.js";
+import { heightsOf, rowsLaunches } from "./gemv-rows.js";
 import {
   hasNorms,
   inputSource,
@@ -32,8 +33,8 @@ const { f32, fma, min, u32, vec4f } = wgsl;
 /** Past this many rows, a tiled kernel is faster. */
 export const FEW_ROWS = 32;
 
-/** Rows that share a pass over the weights: up to the first number of rows in a step, and past it. */
-const ROWS_AT_ONCE = [4, 8];
+/** Rows that share a pass over the weights. */
+const ROWS_AT_ONCE = 4;
 
 /** How a workgroup divides its work. */
 interface Shape {
@@ -74,7 +75,7 @@ function shapeOf(projection: Projection, rows: number, capabilities: Capabilitie
   const plenty = (workgroups: number): number =>
     2 ** Math.floor(Math.log2(Math.max(1, outputs / TILE_ROWS / workgroups)));
   if (rows > 1) {
-    const tiles = Math.max(fewest, Math.min(plenty(rows > 4 ? 128 : 256), 4 / matmuls));
+    const tiles = Math.max(fewest, Math.min(plenty(256), 4 / matmuls));
     const rowBytes = 4 * (threads + TILE_ROWS) * tiles * matmuls;
     const finished = [4, 2].find((count) => count * (rowBytes + 4 * BLOCK) <= workgroupBytes) ?? 1;
     const layouts = jobs.flatMap((job) => job.matmuls).map(({ weight }) => packingOf(weight).layout);
@@ -245,6 +246,11 @@ function matmul(io: Io, projection: Projection, shape: Shape, share: Rows): (col
   };
 }
 
+/** It takes a block of outputs to each workgroup, and a few of those would be long over a long row. */
+function isWorthQuantizing({ jobs, columns }: Projection): boolean {
+  return jobs[0].matmuls[0].width > 16 * BLOCK || columns <= 2048;
+}
+
 /** Matmuls with few rows, which wait on memory rather than on arithmetic. */
 export function gemvKernel(capabilities: Capabilities): GpuKernel {
   return {
@@ -270,6 +276,7 @@ export function gemvKernel(capabilities: Capabilities): GpuKernel {
       const projection = projectionOf(group, capabilities);
       // Only a norm's result is quantized to 15 bits here.
       if (group.nodes[group.nodes.length - 1].op === "act_quant:int15/g32") return false;
+      if (projection?.quantizes && !isWorthQuantizing(projection)) return false;
       if (!projection || !hasNorms(projection)) return projection !== undefined;
       return fitsNorm(projection, shapeOf(projection, 1, capabilities), capabilities);
     },
@@ -281,15 +288,20 @@ export function gemvKernel(capabilities: Capabilities): GpuKernel {
         return matmulLaunches(site, "gemv", projection, tiling, (io, rows) => matmul(io, projection, shape, rows));
       };
       const { maxRows } = site.stage;
-      const [few, more] = ROWS_AT_ONCE;
       if (projection.routed || maxRows === 1) return launchesFor(1);
       if (capabilities.compact) return launchesFor(2);
-      if (maxRows <= few || projection.act === "f32") return launchesFor(few);
-      return [few, more].flatMap((rows) =>
-        launchesFor(rows).map(
+      const slices = threadsOf(projection, capabilities) / TILE_ROWS;
+      const heights = heightsOf(projection, slices, capabilities).filter((rows) => maxRows > rows / 2);
+      const variants = [
+        launchesFor(ROWS_AT_ONCE),
+        ...heights.map((rows) => rowsLaunches(site, projection, slices, rows)),
+      ];
+      const chosenFor = (count: number): number => heights.filter((rows) => count > rows / 2).length;
+      return variants.flatMap((launches, index) =>
+        launches.map(
           (launch): Launch => ({
             ...launch,
-            workgroups: (step) => (step[site.rows] > few === rows > few ? launch.workgroups(step) : undefined),
+            workgroups: (step) => (chosenFor(step[site.rows]) === index ? launch.workgroups(step) : undefined),
           }),
         ),
       );

@@ -82,7 +82,7 @@ export function evenDepth(columns: number, most: number): number {
 
 /**
  * Walks the row a step at a time. The next step's loads are under way while `multiply` works on this one;
- * it is told where that next one starts.
+ * it is told where that next one starts. The last step loads itself again, unless the sweep `peels` it off the loop.
  */
 export function sweep(
   io: Io,
@@ -90,6 +90,7 @@ export function sweep(
   depth: number,
   stagers: readonly Stager[],
   multiply: (upcoming: U32) => void,
+  { peels = false } = {},
 ): void {
   const { k } = io;
   const advance = (next: U32, meanwhile: (upcoming: U32) => void): void => {
@@ -107,5 +108,9 @@ export function sweep(
   }
   // Given a branch between a load and its use, NVIDIA's compiler moves the load past it: 30% slower on an H200.
   advance(u32(0), () => {});
-  k.for("next", { from: depth, below: blocks + depth, step: hidden(io, depth) }, (next) => advance(next, multiply));
+  const below = peels ? blocks : blocks + depth;
+  if (below > depth) k.for("next", { from: depth, below, step: hidden(io, depth) }, (next) => advance(next, multiply));
+  if (!peels) return;
+  multiply(u32(blocks - depth));
+  k.barrier();
 }

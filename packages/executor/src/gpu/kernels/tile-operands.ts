@@ -1,22 +1,19 @@
 // How the portable matmul keeps a step of both operands in workgroup memory, and multiplies them.
-import type { Layout } from "@plumbline/codecs";
-import { scaledRunOf } from "@plumbline/codecs/internal";
 import { wgsl } from "@plumbline/ir";
 import type { Var } from "@plumbline/ir/internal";
-import { hasOffsets } from "../../backend/weight-bytes.js";
 import { ceilDiv, times } from "../../base/counting.js";
 import { Strided } from "../layouts/strided.js";
-import { BLOCK, packingOf } from "../packing.js";
+import { BLOCK } from "../packing.js";
 import type { Io } from "../site.js";
 import { inputRun, layoutOfValue, QUADS } from "./activations.js";
 import { addDot, lanesOf, sumOf, type U32, wordAt } from "./arithmetic.js";
 import { blockDot } from "./block-dot.js";
 import { EACH_BYTE } from "./levels.js";
 import { rolled } from "./loops.js";
-import type { Matmul, Projection } from "./projection.js";
+import type { Projection } from "./projection.js";
 import { dealt, type Stager, type TileShape, weightStagers } from "./staging.js";
 import type { Columns } from "./tasks.js";
-import { centred } from "./weights.js";
+import { centred, factorCount } from "./weights.js";
 
 const { bitcast, dot4I8Packed, fma, u32, vec4u } = wgsl;
 
@@ -63,18 +60,11 @@ export function floatOperands(io: Io, { source, columns: width }: Projection, sh
   });
 }
 
-/** How many scales and offsets a block of a matmul's weights has. */
-function factorCount({ weight }: Matmul): { scales: number; offsets: number } {
-  const layout = packingOf(weight).layout as Layout;
-  const scales = BLOCK / scaledRunOf(layout);
-  return { scales, offsets: hasOffsets(layout) ? scales : 0 };
-}
-
 /** A block is staged as two halves of 16 bytes, and beside them its scales and its sums or offsets. */
 export function integerOperands(io: Io, { source, columns: width, jobs }: Projection, shape: TileShape): Operands {
   const { k } = io;
   const { threads, rows, columns, depth } = shape;
-  const counts = jobs.flatMap(({ matmuls }) => matmuls.map(factorCount));
+  const counts = jobs.flatMap(({ matmuls }) => matmuls.map(({ weight }) => factorCount(weight)));
   const factor = Math.max(...counts.map(({ scales, offsets }) => scales + offsets));
   // Spare rows put the halves that neighbouring threads stage in different banks.
   const xAt = new Strided({ half: 2 * depth, row: rows + 4 / depth });
@@ -90,7 +80,7 @@ export function integerOperands(io: Io, { source, columns: width, jobs }: Projec
   const firstScale = layoutOfValue(io, source, "int8/g32").scales.start;
 
   return (share, owner) => {
-    const own = share.job.matmuls.map(factorCount);
+    const own = share.job.matmuls.map(({ weight }) => factorCount(weight));
     const sums = own.some(({ offsets }) => offsets > 0) ? xSums : undefined;
     const halves = dealt(k, threads, 0, rows * depth * 2, (item) => {
       const [row, half] = [k.let("row", item.div(2 * depth).mod(rows)), k.let("half", item.mod(2 * depth))];

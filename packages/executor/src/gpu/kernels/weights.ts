@@ -1,10 +1,10 @@
 import type { Layout } from "@plumbline/codecs";
 import { scaledRunOf, type Term, type TermName } from "@plumbline/codecs/internal";
-import { type BufferRef, type Expr, type ProgramBuilder, wgsl } from "@plumbline/ir";
+import { type BufferRef, type Expr, type ProgramBuilder, type Weight, wgsl } from "@plumbline/ir";
 import { hasOffsets } from "../../backend/weight-bytes.js";
 import { times } from "../../base/counting.js";
 import { type Codebook, codebookFor } from "../codebook.js";
-import { BLOCK, type ItemName, type Items, type Packing, type Plane, TILE_ROWS } from "../packing.js";
+import { BLOCK, type ItemName, type Items, type Packing, type Plane, packingOf, TILE_ROWS } from "../packing.js";
 import { crossedHalves, QUADS } from "./activations.js";
 import { type F32, lanesOf, type Quad, sumOf, type U32, wordAt } from "./arithmetic.js";
 import type { Entries } from "./codebooks.js";
@@ -90,6 +90,13 @@ function scalesOf(k: ProgramBuilder, layout: Layout, term: TermAt): Pick<LevelBl
     return parts.length > 0 ? [k.let("offset", sumOf(parts))] : [];
   });
   return { scales, offsets };
+}
+
+/** How many scales and offsets a `LevelBlock` of these weights has. */
+export function factorCount(weight: Weight): { scales: number; offsets: number } {
+  const layout = packingOf(weight).layout as Layout;
+  const scales = BLOCK / scaledRunOf(layout);
+  return { scales, offsets: hasOffsets(layout) ? scales : 0 };
 }
 
 export function centred({ levels, zero }: LevelBlock): U32[] {
