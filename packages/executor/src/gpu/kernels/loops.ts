@@ -7,7 +7,7 @@ const { min, u32 } = wgsl;
 
 type Number32 = ScalarOrVector<"f32" | "u32">;
 
-/** A number that no compiler knows. As a loop's step, it keeps NVIDIA's from unrolling the loop eight times over. */
+/** A number that no compiler knows. As a loop's step it discourages unrolling, though NVIDIA's unrolls any loop of matrix operations. */
 export function hidden({ k }: Io, count: number): U32 {
   return min(k.workgroupCount.x, 1).mul(count);
 }
