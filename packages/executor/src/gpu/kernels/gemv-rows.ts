@@ -1,5 +1,4 @@
 // Decoding's matmul for more than four rows of integer activations. It gives each row the bits that the gemv gives it alone.
-// Integer matrix units were no quicker on an H200: each block's dot products must pass through workgroup memory to be scaled.
 import { type BufferRef, wgsl } from "@plumbline/ir";
 import type { Var } from "@plumbline/ir/internal";
 import { ceilDiv, roundUp, times } from "../../base/counting.js";
