@@ -434,14 +434,14 @@ describe("within WebGPU's default limits", () => {
   });
 
   test.each([
-    ["Gemma 4 E4B", 7],
+    ["Gemma 4 E4B", 8],
     ["Gemma 4 26B-A4B", 20],
-    ["gpt-oss-20b", 15],
+    ["gpt-oss-20b", 14],
     ["Ministral 3 8B", 5],
-    ["LFM2-8B-A1B", 12],
+    ["LFM2-8B-A1B", 11],
     ["LFM3 1.7B", 7],
     ["Muse Glimmer 30B", 8],
-    ["GLM-4.7-Flash", 25],
+    ["GLM-4.7-Flash", 24],
     ["Qwen4", 48],
   ] as const)("%s plans, and decodes in %i dispatches a layer", async (name, perLayer) => {
     const stages = await launchesWithinLimits(await planOf(MODELS[name]));
