@@ -29,6 +29,8 @@ interface Request {
   readonly streams?: number;
   /** A draft model: the chance that a token is right, what it costs, and what reading the prompt does. */
   readonly model?: { readonly chance: number; readonly cost: number; readonly prefill?: number };
+  /** Whether that model tells its cost beforehand. */
+  readonly tells?: boolean;
 }
 
 /** An engine on a clock of its own, whose model says a given text. Each call gives the speed-up over plain decoding. */
@@ -50,7 +52,7 @@ async function simulation({ depth, row, latency }: Device): Promise<(request: Re
   const stepRows = { tokens: 512, outputs: 32 };
   const { engine, gpu } = await rig({ context: 1100, cacheTokens: 4096, gpu: { depth, stepRows, answer, onStep } });
 
-  return async ({ text = PROSE, streams = 1, model }) => {
+  return async ({ text = PROSE, streams = 1, model, tells }) => {
     said = text;
     let prefill = model?.prefill ?? 0;
     const drafter: GenerateOptions["drafter"] =
@@ -60,6 +62,7 @@ async function simulation({ depth, row, latency }: Device): Promise<(request: Re
         prefill = 0;
         return times(most, (at) => (mix(++draws) / 2 ** 32 < model.chance ? text[length + at] : 0));
       });
+    if (tells && drafter) Object.assign(drafter, { cost: model.cost });
     const start = now;
     const options = { speculate: "auto", drafter, maxTokens: text.length - PROMPT } as const;
     const answers = await Promise.all(times(streams, () => drain(engine.generate(text.slice(0, PROMPT), options))));
@@ -71,7 +74,7 @@ async function simulation({ depth, row, latency }: Device): Promise<(request: Re
 test.each<[string, Device, Request, number]>([
   // The best fixed lengths, 7 and 3, would give 2.6 and 1.3.
   ["a good draft model", GPU, { model: { chance: 0.9, cost: 0.05 } }, 2.2],
-  ["a fair one", GPU, { model: { chance: 0.7, cost: 0.1 } }, 1.15],
+  ["a fair one", GPU, { model: { chance: 0.7, cost: 0.1 }, tells: true }, 1.15],
   ["one that takes long over the prompt", GPU, { model: { chance: 0.9, cost: 0.05, prefill: 50 } }, 2],
   ["an edit", GPU, { text: EDITS }, 2],
   ["three edits at once", GPU, { text: EDITS, streams: 3 }, 1.6],
@@ -86,6 +89,11 @@ test.each<[string, Device, Request]>([
   ["a draft model that is too slow", GPU, { model: { chance: 0.9, cost: 1.2 } }],
   ["an edit where rows are dear", { ...CPU, row: 1.1 }, { text: EDITS }],
   ["a draft model where rows are dear", CPU, { model: { chance: 0.7, cost: 0.3 } }],
+  [
+    "a short answer with a large draft model",
+    CPU,
+    { text: PROSE.slice(0, 196), model: { chance: 0.7, cost: 0.7, prefill: 10 }, tells: true },
+  ],
 ])("%s loses under 2 percent", async (_, device, request) => {
   expect(await (await simulation(device))(request)).toBeGreaterThan(0.98);
 });

@@ -40,11 +40,12 @@ async function expectSameAnswer(options: GenerateOptions, setup: LoadOptions = {
   const model = await load({ draft: `${LLAMA}/model.gguf`, ...setup });
   const plain = await tokensOf(model, { ...options, speculate: false });
   expect(drafts).toBe(0);
-  // However slow they are, the first are tried.
+  // It is as large as the model, so it could not pay.
   expect(await tokensOf(model, options)).toEqual(plain);
-  expect(drafts).toBeGreaterThan(0);
+  expect(drafts).toBe(0);
   const always = { ...options, speculate: true };
   expect(await Promise.all([tokensOf(model, always), tokensOf(model, always)])).toEqual([plain, plain]);
+  expect(drafts).toBeGreaterThan(0);
 }
 
 test.each<GenerateOptions>([
@@ -61,7 +62,8 @@ test("a draft model that fails is left out, and says so once", async () => {
     throw new Error("Injected.");
   });
   const plain = await tokensOf(model, { speculate: false });
-  expect([await tokensOf(model), await tokensOf(model)]).toEqual([plain, plain]);
+  const always = { speculate: true };
+  expect([await tokensOf(model, always), await tokensOf(model, always)]).toEqual([plain, plain]);
   expect(onNotice.mock.calls).toEqual([[expect.stringMatching(/draft model failed.*Injected/)]]);
 });
 

@@ -7,8 +7,8 @@ const TIMED_STEPS = 8;
 const RETIME_AFTER = { first: 8, most: 128 };
 /** Costs are medians of this many steps, so that a stalled host does not sway them. */
 const SAMPLES = 5;
-/** What a drafted token is taken to add to a step, until one has been timed. */
-const FIRST_COST = 0.1;
+/** What checking a drafted token is taken to add to a step, until one has been timed. A CPU has little time to spare. */
+const FIRST_COST = { cpu: 0.45, other: 0.1 };
 const FIRST_CHANCE = 0.75;
 /** A gain that is smaller may be noise. */
 const LEAST_GAIN = 1.03;
@@ -28,6 +28,8 @@ export class Account {
   #advanced = 0;
   #idle = 0;
   #lastLength = 0;
+  /** What a drafted token is taken to add to a step, until one has been timed. */
+  firstCost = 0;
 
   /** As `expectedTokens` gives them, for a source that cannot tell beforehand which drafts are good. */
   get gains(): number[] {
@@ -46,7 +48,7 @@ export class Account {
   costOf(length: number): number {
     const timed = [...this.#costs.keys()].sort((a, b) => a - b);
     const nearest = timed.find((each) => each >= length) ?? timed.at(-1);
-    if (nearest === undefined) return 1 + FIRST_COST * length;
+    if (nearest === undefined) return 1 + this.firstCost * length;
     const samples = (this.#costs.get(nearest) as number[]).toSorted((a, b) => a - b);
     const extra = Math.max(0, samples[(samples.length - 1) >> 1] - 1);
     return 1 + (extra / nearest) * Math.min(length, (length + nearest) / 2);
@@ -86,6 +88,8 @@ export interface Offer {
   readonly gains: readonly number[];
   /** Whether it must first read many tokens, which is no part of what a draft costs. */
   readonly isCatchingUp: boolean;
+  /** As a `Drafter` gives it. */
+  readonly cost?: number;
 }
 
 export interface Choice extends Pick<Offer, "source" | "isCatchingUp"> {
@@ -107,12 +111,19 @@ export class DraftTuner {
   /** Since the last timing; infinite if another is due. */
   #draftedSteps = Number.POSITIVE_INFINITY;
 
+  readonly #checkCost: number;
+
+  constructor(backend: string) {
+    this.#checkCost = FIRST_COST[backend === "cpu" ? "cpu" : "other"];
+  }
+
   /** The offer and the length with the most tokens for their cost, if that beats a plain step. */
   choose(offers: readonly Offer[]): Choice | undefined {
     if (this.#draftedSteps === Number.POSITIVE_INFINITY) return undefined;
     let best: { rate: number; choice?: Choice } = { rate: LEAST_GAIN };
-    for (const { source, gains, isCatchingUp } of offers) {
+    for (const { source, gains, isCatchingUp, cost = 0 } of offers) {
       const account = this.accounts[source];
+      account.firstCost = this.#checkCost + cost;
       if (!account.canAfford(isCatchingUp)) continue;
       for (let length = 1; length < gains.length; length++) {
         const rate = gains[length] / account.costOf(length);

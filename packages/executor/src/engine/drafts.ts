@@ -4,7 +4,11 @@ import type { Sampling } from "../backend/backend.js";
  * Proposes up to `most` tokens that may follow `tokens`, for speculative decoding. The next step checks them all, so a
  * wrong draft costs only time. If it returns a promise, this request alone waits for it.
  */
-export type Drafter = (tokens: readonly number[], most: number) => readonly number[] | Promise<readonly number[]>;
+export interface Drafter {
+  (tokens: readonly number[], most: number): readonly number[] | Promise<readonly number[]>;
+  /** What a drafted token should take to make, in steps of the model. One that could not pay at that is not tried. */
+  readonly cost?: number;
+}
 
 /** With the token before them, they fill the kernels for a few rows, which cost little more than those for one. */
 export const LONGEST_DRAFT = 7;

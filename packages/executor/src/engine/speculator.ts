@@ -101,7 +101,7 @@ export class Speculator {
   /** A step's cost depends on how many streams it has, and on how far they can run ahead of the host. */
   #tunerFor(streams: readonly Sequence[]): DraftTuner {
     const key = `${streams.length} ${Math.min(...streams.map(({ job }) => job.picker?.mostAhead ?? 1))}`;
-    const tuner = this.#tuners.get(key) ?? new DraftTuner();
+    const tuner = this.#tuners.get(key) ?? new DraftTuner(this.runner.plan.backend);
     this.#tuners.set(key, tuner);
     return tuner;
   }
@@ -156,7 +156,8 @@ export class Speculator {
       .slice(0, 1 + most)
       .map((_, length) => 1 + each.reduce((sum, own) => sum + own[length] - 1, 0) / streams);
     const isBehind = (job: Job): boolean => job.tokens.length - (this.#notesOn(job).seen ?? -FEW_TOKENS) > FEW_TOKENS;
-    return { source, gains, isCatchingUp: source === "drafter" && served.some(isBehind) };
+    if (source !== "drafter") return { source, gains, isCatchingUp: false };
+    return { source, gains, isCatchingUp: served.some(isBehind), cost: served[0].speculation?.drafter?.cost };
   }
 
   #draft(round: Round): void {

@@ -10,6 +10,8 @@ export class DraftModel {
   constructor(
     private readonly engine: Engine,
     private readonly sharedTokens: number,
+    /** Its weights' size as a share of the other's, which is about what its steps cost. */
+    private readonly share: number,
     private readonly notify: (message: string) => void,
   ) {}
 
@@ -24,7 +26,7 @@ export class DraftModel {
   drafter(sampling: Sampling, signal: AbortSignal | undefined): Drafter | undefined {
     if (this.#hasFailed) return undefined;
     const isShared = (token: number): boolean => token < this.sharedTokens;
-    return async (tokens, most) => {
+    const draft: Drafter = async (tokens, most) => {
       const drafts: number[] = [];
       if (this.#hasFailed || tokens.length > this.engine.contextLength || !tokens.every(isShared)) return drafts;
       try {
@@ -37,6 +39,7 @@ export class DraftModel {
       }
       return drafts;
     };
+    return Object.assign(draft, { cost: this.share });
   }
 
   /** The answer does not depend on drafts, so their failure is not the request's. */

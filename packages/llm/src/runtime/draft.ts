@@ -1,4 +1,6 @@
+import { storageOf } from "@plumbline/codecs";
 import type { EngineOptions, Executor } from "@plumbline/executor";
+import { type Graph, weightsOf } from "@plumbline/ir";
 import { LlmError, quote } from "../base/errors.js";
 import { buildModel } from "../checkpoint/build.js";
 import type { Checkpoint } from "../checkpoint/checkpoint.js";
@@ -17,6 +19,7 @@ interface Vocabulary {
 /** The model that is drafted for. */
 interface Target {
   readonly checkpoint: Checkpoint;
+  readonly graph: Graph;
   readonly vocabulary: Vocabulary;
   readonly context: number;
 }
@@ -43,6 +46,13 @@ function checkVocabulary(draft: Vocabulary, target: Vocabulary): void {
   throw refusal(`The draft model gives ${different.length} ids another meaning: ${example}.`);
 }
 
+function bytesOf({ nodes }: Graph): number {
+  return weightsOf(nodes).reduce((sum, { format, rows, columns }) => {
+    const { blockValues, blockBytes } = storageOf(format);
+    return sum + (rows * columns * blockBytes) / blockValues;
+  }, 0);
+}
+
 /** Refuses, from the two models' headers, a draft model that could not help. */
 export async function checkDraft(checkpoint: Checkpoint, target: Target, greedy?: boolean): Promise<DraftLoader> {
   for (const { name, config } of [target.checkpoint, checkpoint]) {
@@ -58,6 +68,11 @@ export async function checkDraft(checkpoint: Checkpoint, target: Target, greedy?
   return async (executor, options, notify) => {
     await checkpoint.prepare();
     const engine = await executor.load(graph, (...range) => checkpoint.read(...range), { ...options, context });
-    return new DraftModel(engine, Math.min(size, target.vocabulary.size), notify);
+    return new DraftModel(
+      engine,
+      Math.min(size, target.vocabulary.size),
+      bytesOf(graph) / bytesOf(target.graph),
+      notify,
+    );
   };
 }

@@ -191,7 +191,7 @@ async function loadCheckpoint(
     sampling,
     ...chatFormat
   } = await readText(checkpoint.text, options.tokenizer ?? true);
-  const target = { checkpoint, context, vocabulary: { size: vocabulary, tokens: spec?.tokens } };
+  const target = { checkpoint, graph, context, vocabulary: { size: vocabulary, tokens: spec?.tokens } };
   const loadDraft =
     draftCheckpoint && (await (await import("./draft.js")).checkDraft(draftCheckpoint, target, options.greedy));
   const adapters = adaptersOf(checkpoint, graph, options);
