@@ -6,19 +6,19 @@ import { activationRowBytes, addDot, floatsOf, Narrow, startingSums, summaryWord
 import { multiplyByPanel, multiplyInt8 } from "./int8-matmul";
 import { unpackPanel } from "./int8-panel";
 import { addRunToRow, OneRow, TwoRows } from "./int8-row";
+import { finishRecord, groupScalesOf, PARTS_AT, ROWS_BYTES, scalesAsPairs } from "./int8-supers";
 import { multiplyBlocks, storeTotals, TOTALS_BYTES } from "./matmul";
 import { NARROW_BYTES } from "./quantize";
-import { BLOCK_VALUES, scaleOf, superScaleOf } from "./records";
-import { after, pick, storeEight, TILE_BYTES, TILE_ROWS } from "./simd";
+import { BLOCK_VALUES } from "./records";
+import { after, clear, pick, TILE_BYTES, TILE_ROWS } from "./simd";
 
 /** The addresses of one vector of each of a tile's rows, in 16 bits each. */
 const ADDRESS_BYTES: usize = 2 * TILE_ROWS;
 /** Room for those of a record of 256 values. */
 const STAGE_BYTES: usize = 64 * ADDRESS_BYTES;
 
-/** After two rows' totals, decoding keeps a record's scales. */
-const SUPER_SCALES_AT: usize = 2 * TILE_BYTES;
-const SINK_AT: usize = 3 * TILE_BYTES;
+/** Without offsets, nothing is kept there. */
+const SINK_AT: usize = 2 * TILE_BYTES;
 
 /* @inline */ function shifted(items: v128, left: i32): v128 {
   return left === 0 ? items : left > 0 ? i16x8.shl(items, left) : i16x8.shr_u(items, -left);
@@ -199,18 +199,20 @@ function lookUpTile<C>(stage: usize, from: usize, columns: usize): usize {
       }
     }
     if (run === 1 || !isWhole) {
-      const scale0 = scaleOf<T>(table, record, column, run, 0, v128.load(to, SUPER_SCALES_AT));
-      const scale1 = scaleOf<T>(table, record, column, run, 1, v128.load(to, SUPER_SCALES_AT + 16));
-      addRunToRow(dots, to, floatsOf(dots, a0), floatsOf(dots, a1), scale0, scale1, none, none, a + BLOCK_VALUES, run);
+      const scales = groupScalesOf<T>(table, record, column, run);
+      const scale0 = scalesAsPairs(scales, 0);
+      const scale1 = scalesAsPairs(scales, 1);
+      a0 = floatsOf(dots, a0, scale0);
+      addRunToRow(dots, to, a0, floatsOf(dots, a1, scale1), none, none, none, none, a + BLOCK_VALUES, run);
       if (rows instanceof TwoRows) {
-        const toB = to + TILE_BYTES;
+        b0 = floatsOf(dots, b0, scale0);
         addRunToRow(
           dots,
-          toB,
-          floatsOf(dots, b0),
-          floatsOf(dots, b1),
-          scale0,
-          scale1,
+          to + TILE_BYTES,
+          b0,
+          floatsOf(dots, b1, scale1),
+          none,
+          none,
           none,
           none,
           b + BLOCK_VALUES,
@@ -225,23 +227,22 @@ function lookUpTile<C>(stage: usize, from: usize, columns: usize): usize {
 function multiplyLookingUp<C, T, R>(to: usize, record: usize, tileBytes: usize, x: usize, xStride: usize): void {
   const layout = changetype<C>(0);
   const codebook = i16x8.splat(<i16>layout.codebook);
-  const stage = to + TOTALS_BYTES;
+  const stage = to + ROWS_BYTES;
   const end = record + tileBytes;
-  storeEight(to, f32x4.splat(0), f32x4.splat(0));
-  storeEight(to + TILE_BYTES, f32x4.splat(0), f32x4.splat(0));
+  clear(to, TOTALS_BYTES);
   do {
     let block = record + layout.codesAt;
     stageRecord<C>(layout, stage, block, codebook);
-    storeEight(to + SUPER_SCALES_AT, superScaleOf<C>(layout, record, 0), superScaleOf<C>(layout, record, 1));
     let staged = stage;
     let column: usize = 0;
     do {
-      addBlock<C, T, R>(to, record, column, block, staged, x, x + xStride);
+      addBlock<C, T, R>(to + PARTS_AT, record, column, block, staged, x, x + xStride);
       block += layout.blockBytes;
       staged += stagedBytes<C>(layout);
       x += NARROW_BYTES;
       column += BLOCK_VALUES;
     } while (column < layout.recordValues);
+    finishRecord<C>(layout, changetype<R>(0) instanceof TwoRows, to, record);
     record += layout.recordBytes;
   } while (record < end);
 }

@@ -3,6 +3,7 @@
 // `dots` is one of the classes that scripts/specialise.ts generates: `layout.dots`. Its getters are the weights' `zero`,
 // whether they have an `offset`, and `runValues`. A *run* is the values summed before they are scaled. Unless it extends
 // `Narrow`, it is *wide*: it multiplies 16-bit levels and sums in 32 bits, at half the speed.
+// If it defines `twoLevels`, a run's scale is an integer: see int8-supers.ts.
 import { LANE_SUMS_AT, NARROW_BYTES, TOTALS_AT, WIDE_BYTES } from "./quantize";
 import { BLOCK_VALUES } from "./records";
 import { after, madd, storeEight } from "./simd";
@@ -74,14 +75,16 @@ export class ShortSums extends Narrow {}
   return i16x8.shr_s(levels, 8);
 }
 
-/** A run's sums as f32, one for each of four rows. */
-/* @inline */ export function floatsOf<D>(dots: D, sums: v128): v128 {
-  return f32x4.convert_i32x4_s(dots instanceof ShortSums ? widened(sums) : sums);
+/** A run's sums as f32, one for each of four rows. With two levels, they are times `scale`. */
+/* @inline */ export function floatsOf<D>(dots: D, sums: v128, scale: v128): v128 {
+  if (!isDefined(dots.twoLevels)) return f32x4.convert_i32x4_s(dots instanceof ShortSums ? widened(sums) : sums);
+  else if (dots instanceof ShortSums) return f32x4.convert_i32x4_s(i32x4.dot_i16x8_s(sums, scale));
+  else return f32x4.convert_i32x4_s(i32x4.mul(sums, i32x4.shr_s(scale, 16)));
 }
 
 /** Adds a run's share to four rows' totals. `floats` are its sums, `scale` is the weights' and `xScale` the activations'. */
-/* @inline */ export function addRun(totals: v128, floats: v128, scale: v128, xScale: v128): v128 {
-  return madd(floats, f32x4.mul(scale, xScale), totals);
+/* @inline */ export function addRun<D>(dots: D, totals: v128, floats: v128, scale: v128, xScale: v128): v128 {
+  return madd(floats, isDefined(dots.twoLevels) ? xScale : f32x4.mul(scale, xScale), totals);
 }
 
 /** Stores eight totals, with the share of any offsets of the run's weights. `summary` is that of its activations. */

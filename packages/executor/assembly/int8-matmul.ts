@@ -2,6 +2,7 @@
 import { activationRowBytes, firstBlockAt, valueBytes } from "./int8-dot";
 import { multiplyPanel, PANEL_ROWS, unpackPanel } from "./int8-panel";
 import { multiplyRows, OneRow, STREAM_BYTES, TwoRows } from "./int8-row";
+import { finishTails, tailsOf } from "./int8-supers";
 import { storeTotals, TOTALS_BYTES, tileBytesOf } from "./matmul";
 import { heaviestLane, SUMMARY_BYTES } from "./quantize";
 import { BLOCK_VALUES } from "./records";
@@ -9,8 +10,6 @@ import { TILE_BYTES, TILE_ROWS } from "./simd";
 
 /** A word that says how many distant streams of weights to follow at once, up to 4. The host sets it by measurement. */
 const STREAMS_AT: usize = 20;
-/** A stream must be long to pay: the prefetcher takes a while to find it. */
-const MIN_STREAM_BYTES: usize = 32768;
 
 /** Multiplies `tiles` tiles, `step` tiles apart, by a few rows: two at a time, if the layout has that kernel. */
 function multiplyFew<L>(
@@ -63,7 +62,7 @@ export function multiplyByPanel<D>(
     const d = a + (count - 1) * xStride;
     const b = min(a + xStride, d);
     const c = min(a + 2 * xStride, d);
-    const ahead = drawn + drawnBytes <= nextBytes ? next + drawn : a;
+    const ahead = max(drawn + 1, drawnBytes) <= nextBytes ? next + min(drawn, nextBytes - drawnBytes) : a;
     if (isDefined(dots.inShortSums)) {
       // Sums that could pass 16 bits seldom do. Where these rows' cannot, the quicker way gives the same integers.
       const heaviest = max(max(heaviestLane(a), heaviestLane(b)), max(heaviestLane(c), heaviestLane(d)));
@@ -71,6 +70,8 @@ export function multiplyByPanel<D>(
         multiplyPanel<D>(dots, totals, panel, columns, ahead, a, b, c, d);
       else multiplyPanel(dots.inShortSums, totals, panel, columns, ahead, a, b, c, d);
     } else multiplyPanel<D>(dots, totals, panel, columns, ahead, a, b, c, d);
+    if (isDefined(dots.twoLevels))
+      finishTails(totals, tailsOf(panel, columns), columns, dots.recordOffsets, a, b, c, d);
     storeTotals(y + row * yStride, yStride, totals, count, outputsLeft);
   }
 }
@@ -97,7 +98,7 @@ export function multiplyInt8<L>(
   const tiles = (outputs + TILE_ROWS - 1) / TILE_ROWS;
   x += firstBlockAt(layout.dots, columns);
   if (rows < fewRows<L>(layout)) {
-    const wanted = max(min((tiles * tileBytes) / MIN_STREAM_BYTES, load<usize>(STREAMS_AT)), 1);
+    const wanted = max(load<usize>(STREAMS_AT), 1);
     const step = (tiles + wanted - 1) / wanted;
     for (let index: usize = 0; index < step; index++, tile += tileBytes, y += TILE_BYTES, outputs -= TILE_ROWS) {
       multiplyFew<L>(y, yStride, x, rows, tile, columns, outputs, scratch, (tiles - index + step - 1) / step, step);

@@ -12,6 +12,7 @@ import {
   summaryWord,
   valueBytes,
 } from "./int8-dot";
+import { groupScalesOf, RECORD_X_BYTES, scalesAsPairs, TAIL_BYTES, tailsOf, unpackTail } from "./int8-supers";
 import { SUMMARY_BYTES } from "./quantize";
 import { BLOCK_VALUES, levelsOf, offsetOf, raisedLevelsOf, scaleOf, superOffsetOf, superScaleOf } from "./records";
 import { after, storeEight, TILE_BYTES } from "./simd";
@@ -38,11 +39,14 @@ export const PANEL_ROWS: usize = 4;
 export function unpackPanel<L>(to: usize, record: usize, tileBytes: usize): void {
   const layout = changetype<L>(0);
   const end = record + tileBytes;
+  let tail = tailsOf(to, (tileBytes / layout.recordBytes) * layout.recordValues);
   do {
     const superScale0 = superScaleOf<L>(layout, record, 0);
     const superScale1 = superScaleOf<L>(layout, record, 1);
     const superOffset0 = superOffsetOf<L>(layout, record, 0);
     const superOffset1 = superOffsetOf<L>(layout, record, 1);
+    if (isDefined(layout.twoLevels)) unpackTail<L>(layout, tail, record);
+    tail += TAIL_BYTES;
     let block = record + layout.codesAt;
     let column: usize = 0;
     do {
@@ -50,7 +54,11 @@ export function unpackPanel<L>(to: usize, record: usize, tileBytes: usize): void
         /* @unroll */ for (let quad = 0; quad < 4; quad++) {
           to = unpackQuad<L>(layout, to, block, 4 * run + quad);
         }
-        if (run === 1 || layout.dots.runValues < BLOCK_VALUES) {
+        const endsRun = run === 1 || layout.dots.runValues < BLOCK_VALUES;
+        if (isDefined(layout.twoLevels) && endsRun) {
+          const scales = groupScalesOf<L>(layout, record, column, run);
+          to = storeBoth(to, scalesAsPairs(scales, 0), scalesAsPairs(scales, 1));
+        } else if (endsRun) {
           const scale0 = scaleOf<L>(layout, record, column, run, 0, superScale0);
           const scale1 = scaleOf<L>(layout, record, column, run, 1, superScale1);
           to = storeBoth(to, scale0, scale1);
@@ -68,7 +76,7 @@ export function unpackPanel<L>(to: usize, record: usize, tileBytes: usize): void
 }
 
 /**
- * Multiplies a panel by the rows at `a`, `b`, `c` and `d`, and leaves eight totals for each at `to`. Meanwhile it draws
+ * Multiplies a panel by the rows at `a`, `b`, `c` and `d`, and leaves eight totals for each at `to`, or with two levels their parts in its tails. Meanwhile it draws
  * as many bytes as a row has into the cache, from `ahead` on.
  */
 export function multiplyPanel<D>(
@@ -90,7 +98,10 @@ export function multiplyPanel<D>(
   /* @unroll */ for (let vector = 0; vector < 8; vector++) {
     v128.store(to, f32x4.splat(0), 16 * vector);
   }
+  const start = a;
+  const tails = tailsOf(panel, columns);
   do {
+    if (isDefined(dots.twoLevels)) to = tails + ((a - start) / RECORD_X_BYTES) * TAIL_BYTES;
     let x = f32x4.splat(0),
       earlier = x,
       a0 = x,
@@ -138,30 +149,30 @@ export function multiplyPanel<D>(
       }
       panel += (dots instanceof Narrow ? 4 : 8) * TILE_BYTES;
       if (run === 1 || !isWhole) {
-        a0 = floatsOf<D>(dots, a0);
-        a1 = floatsOf<D>(dots, a1);
-        b0 = floatsOf<D>(dots, b0);
-        b1 = floatsOf<D>(dots, b1);
-        c0 = floatsOf<D>(dots, c0);
-        c1 = floatsOf<D>(dots, c1);
-        d0 = floatsOf<D>(dots, d0);
-        d1 = floatsOf<D>(dots, d1);
-        // With every sum converted first, no instruction of what follows waits long for the one before.
-        a0 = after(after(after(c0, c1), after(d0, d1)), after(after(b0, b1), after(a1, a0)));
         const scale0 = v128.load(panel);
         const scale1 = v128.load(panel, 16);
+        a0 = floatsOf<D>(dots, a0, scale0);
+        a1 = floatsOf<D>(dots, a1, scale1);
+        b0 = floatsOf<D>(dots, b0, scale0);
+        b1 = floatsOf<D>(dots, b1, scale1);
+        c0 = floatsOf<D>(dots, c0, scale0);
+        c1 = floatsOf<D>(dots, c1, scale1);
+        d0 = floatsOf<D>(dots, d0, scale0);
+        d1 = floatsOf<D>(dots, d1, scale1);
+        // With every sum converted first, no instruction of what follows waits long for the one before.
+        a0 = after(after(after(c0, c1), after(d0, d1)), after(after(b0, b1), after(a1, a0)));
         x = v128.load32_splat(a + summaryAt);
-        a0 = addRun(v128.load(to, 0), a0, scale0, x);
-        a1 = addRun(v128.load(to, 16), a1, scale1, x);
+        a0 = addRun<D>(dots, v128.load(to, 0), a0, scale0, x);
+        a1 = addRun<D>(dots, v128.load(to, 16), a1, scale1, x);
         x = after(after(a0, a1), v128.load32_splat(b + summaryAt));
-        b0 = addRun(v128.load(to, 32), b0, scale0, x);
-        b1 = addRun(v128.load(to, 48), b1, scale1, x);
+        b0 = addRun<D>(dots, v128.load(to, 32), b0, scale0, x);
+        b1 = addRun<D>(dots, v128.load(to, 48), b1, scale1, x);
         x = after(after(b0, b1), v128.load32_splat(c + summaryAt));
-        c0 = addRun(v128.load(to, 64), c0, scale0, x);
-        c1 = addRun(v128.load(to, 80), c1, scale1, x);
+        c0 = addRun<D>(dots, v128.load(to, 64), c0, scale0, x);
+        c1 = addRun<D>(dots, v128.load(to, 80), c1, scale1, x);
         x = after(after(c0, c1), v128.load32_splat(d + summaryAt));
-        d0 = addRun(v128.load(to, 96), d0, scale0, x);
-        d1 = addRun(v128.load(to, 112), d1, scale1, x);
+        d0 = addRun<D>(dots, v128.load(to, 96), d0, scale0, x);
+        d1 = addRun<D>(dots, v128.load(to, 112), d1, scale1, x);
         a0 = after(after(d0, d1), a0);
         const offset0 = dots.offset ? v128.load(panel, 32) : scale0;
         const offset1 = dots.offset ? v128.load(panel, 48) : scale1;

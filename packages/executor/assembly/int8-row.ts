@@ -12,6 +12,7 @@ import {
   summaryWord,
   valueBytes,
 } from "./int8-dot";
+import { addOffsets, finishRecord, groupScalesOf, PARTS_AT, ROWS_BYTES, scalesAsPairs } from "./int8-supers";
 import { SUMMARY_BYTES } from "./quantize";
 import {
   BLOCK_VALUES,
@@ -33,8 +34,8 @@ export class OneRow {}
 @unmanaged
 export class TwoRows {}
 
-/** What is kept for each tile: two rows' totals, then a record's super scales and offsets. */
-export const STREAM_BYTES: usize = 4 * TILE_BYTES;
+/** What is kept for each tile: two rows' totals, then a record's super scales and offsets; or what int8-supers.ts keeps. */
+export const STREAM_BYTES: usize = ROWS_BYTES;
 const SUPERS_AT: usize = 2 * TILE_BYTES;
 
 /** Where every block has a scale of its own, decoding it in full would be a quarter of the work. */
@@ -94,12 +95,12 @@ const SUPERS_AT: usize = 2 * TILE_BYTES;
   run: i32,
 ): void {
   const xScale = v128.load32_splat(summary);
-  const totals0 = addRun(v128.load(to), floats0, scale0, xScale);
+  const totals0 = addRun<D>(dots, v128.load(to), floats0, scale0, xScale);
   storeWithOffsets<D>(
     dots,
     to,
     totals0,
-    addRun(v128.load(to, 16), floats1, scale1, xScale),
+    addRun<D>(dots, v128.load(to, 16), floats1, scale1, xScale),
     offset0,
     offset1,
     summary,
@@ -155,36 +156,47 @@ const SUPERS_AT: usize = 2 * TILE_BYTES;
     }
     if (run === 1 || !isWhole) {
       const supers = to + SUPERS_AT;
-      const scale0 = scaleOf<L>(
-        layout,
-        record,
-        column,
-        run,
-        0,
-        kept ? v128.load(supers) : ownScaleOf<L>(layout, record, 0),
-      );
-      const scale1 = scaleOf<L>(
-        layout,
-        record,
-        column,
-        run,
-        1,
-        kept ? v128.load(supers, 16) : ownScaleOf<L>(layout, record, 1),
-      );
-      const first0 = kept && layout.offset ? v128.load(supers, TILE_BYTES) : superOffsetOf<L>(layout, record, 0);
-      const first1 = kept && layout.offset ? v128.load(supers, TILE_BYTES + 16) : superOffsetOf<L>(layout, record, 1);
-      const offset0 = offsetOf<L>(layout, record, column, run, 0, first0, scale0);
-      const offset1 = offsetOf<L>(layout, record, column, run, 1, first1, scale1);
-      a0 = floatsOf(dots, a0);
-      a1 = floatsOf(dots, a1);
+      let scale0 = earlier,
+        scale1 = earlier,
+        offset0 = earlier,
+        offset1 = earlier;
+      if (isDefined(layout.twoLevels)) {
+        const scales = groupScalesOf<L>(layout, record, column, run);
+        scale0 = scalesAsPairs(scales, 0);
+        scale1 = scalesAsPairs(scales, 1);
+      } else {
+        scale0 = scaleOf<L>(
+          layout,
+          record,
+          column,
+          run,
+          0,
+          kept ? v128.load(supers) : ownScaleOf<L>(layout, record, 0),
+        );
+        scale1 = scaleOf<L>(
+          layout,
+          record,
+          column,
+          run,
+          1,
+          kept ? v128.load(supers, 16) : ownScaleOf<L>(layout, record, 1),
+        );
+        const first0 = kept && layout.offset ? v128.load(supers, TILE_BYTES) : superOffsetOf<L>(layout, record, 0);
+        const first1 = kept && layout.offset ? v128.load(supers, TILE_BYTES + 16) : superOffsetOf<L>(layout, record, 1);
+        offset0 = offsetOf<L>(layout, record, column, run, 0, first0, scale0);
+        offset1 = offsetOf<L>(layout, record, column, run, 1, first1, scale1);
+      }
+      a0 = floatsOf(dots, a0, scale0);
+      a1 = floatsOf(dots, a1, scale1);
       if (rows instanceof TwoRows) {
-        b0 = floatsOf(dots, b0);
-        b1 = floatsOf(dots, b1);
+        b0 = floatsOf(dots, b0, scale0);
+        b1 = floatsOf(dots, b1, scale1);
         a0 = after(after(b0, b1), a0);
       }
-      addRunToRow(dots, to, after(a1, a0), a1, scale0, scale1, offset0, offset1, a + summaryAt, run);
+      const sums = isDefined(layout.twoLevels) ? to + PARTS_AT : to;
+      addRunToRow(dots, sums, after(a1, a0), a1, scale0, scale1, offset0, offset1, a + summaryAt, run);
       if (rows instanceof TwoRows)
-        addRunToRow(dots, to + TILE_BYTES, b0, b1, scale0, scale1, offset0, offset1, b + summaryAt, run);
+        addRunToRow(dots, sums + TILE_BYTES, b0, b1, scale0, scale1, offset0, offset1, b + summaryAt, run);
     }
   }
 }
@@ -210,17 +222,21 @@ export function multiplyRows<L, R>(
   let totals = to;
   do {
     storeEight(totals, largestScales, largestScales);
-    storeEight(totals + TILE_BYTES, largestScales, largestScales);
-    totals += STREAM_BYTES;
+    totals += TILE_BYTES;
   } while (totals !== totalsEnd);
   totals = to;
   let record = first;
   let column: usize = 0;
   do {
-    if (keepsSupers<L>(layout) && column === 0)
+    if (!isDefined(layout.twoLevels) && keepsSupers<L>(layout) && column === 0)
       largestScales = keepSupers<L>(layout, totals + SUPERS_AT, record, largestScales);
     if (hasQuickScale<L>(layout)) largestScales = largestCodes(largestScales, record);
     addBlock<L, R>(layout, totals, record, layout.recordValues > BLOCK_VALUES ? column : 0, x, x + xStride);
+    if (isDefined(layout.twoLevels)) {
+      const twoRows = changetype<R>(0) instanceof TwoRows;
+      if (layout.offset) addOffsets<L>(layout, twoRows, totals, record, column, x, x + xStride);
+      if (column === layout.recordValues - BLOCK_VALUES) finishRecord<L>(layout, twoRows, totals, record);
+    }
     record += gap;
     totals += STREAM_BYTES;
     if (totals === totalsEnd) {

@@ -11,7 +11,17 @@ import { flagNonFinite, laneSum, madd, storeWithin, within } from "./simd";
 /** 1/√(mean (x − centre)² + ε). One value that is not finite makes the sum so, and is flagged. */
 /* @inline */ export function inverseSpread(x: usize, bytes: usize, centre: v128, epsilon: f32): v128 {
   let squares = f32x4.splat(0);
-  for (let at: usize = 0; at < bytes; at += 16) {
+  let at: usize = 0;
+  // Each sum waits for the one before, so four vectors are first summed apart.
+  for (; at + 64 <= bytes; at += 64) {
+    let four = f32x4.splat(0);
+    /* @unroll */ for (let vector = 0; vector < 4; vector++) {
+      const deviation = f32x4.sub(v128.load(x + at, 16 * vector), centre);
+      four = madd(deviation, deviation, four);
+    }
+    squares = f32x4.add(squares, four);
+  }
+  for (; at < bytes; at += 16) {
     const deviation = within(f32x4.sub(v128.load(x + at), centre), bytes - at, f32x4.splat(0));
     squares = madd(deviation, deviation, squares);
   }

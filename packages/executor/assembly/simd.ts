@@ -33,7 +33,7 @@ export function takeNonFinite(): bool {
   return i64x2.shuffle(value, earlier, 0, 1);
 }
 
-/** The bytes of `table` at indices of 0 to 15. */
+/** The bytes of `table` at indices of 0 to 15, and zeros for negative ones. */
 /* @inline */ export function pick(table: v128, indices: v128): v128 {
   if (ASC_FEATURE_RELAXED_SIMD) return i8x16.relaxed_swizzle(table, indices);
   return i8x16.swizzle(table, indices);

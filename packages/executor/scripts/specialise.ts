@@ -61,6 +61,16 @@ function gettersOf(layout: Layout, base: Base): Getter[] {
   ];
 }
 
+/** Whether assembly/int8-supers.ts can take a layout, as it does most K-quants and i-quants. */
+function hasTwoLevels({ superScales, groupScales, groupOffsets }: Layout): boolean {
+  const isCounted = groupScales?.type === "i8" || groupScales?.type === "odd4";
+  return (
+    superScales?.group === 256 &&
+    isCounted &&
+    (!groupOffsets || (groupOffsets.type === "u8" && groupOffsets.group === 32))
+  );
+}
+
 /** One module's copies of the kernels that read block formats. */
 class Copies {
   readonly lines = [
@@ -90,26 +100,30 @@ class Copies {
   }
 
   /** How a layout's levels meet int8 activations: see assembly/int8-dot.ts. */
-  #dotsOf(layout: Layout, base: Base, isRelaxed: boolean): Getter {
+  #dotsOf(layout: Layout, base: Base, isRelaxed: boolean): Getter[] {
     const { zero, largest } = rangeOf(layout);
     const isNarrow = isRelaxed && base !== "Described" && largest < 64 && (zero & (zero - 1)) === 0;
     const hasShortSums = isNarrow && largest <= 32;
     // A 16-bit lane takes every other pair of a run's products.
     const overflows = hasShortSums && largest * 127 * 16 >= 2 ** 15;
     const own = Object.fromEntries(gettersOf(layout, base).map(([name, , value]) => [name, value]));
+    const twoLevels = isNarrow && hasTwoLevels(layout);
+    const marks: Getter[] = twoLevels ? [["twoLevels", "bool", true]] : [];
     const getters: Getter[] = [
       ["zero", "i32", isNarrow ? zero : 0],
       ["runValues", "usize", overflows ? 16 : own.scaledRun],
-      ["offset", "bool", own.offset],
+      ["offset", "bool", twoLevels ? 0 : own.offset],
+      ["recordOffsets", "bool", twoLevels ? own.offset : 0],
+      ...marks,
     ];
-    if (!isNarrow || hasShortSums) return this.#member("dots", getters, isNarrow ? "ShortSums" : undefined);
+    if (!isNarrow || hasShortSums) return [...marks, this.#member("dots", getters, isNarrow ? "ShortSums" : undefined)];
     const shortened: Getter[] = [["largestLevel", "i32", largest], this.#member("inShortSums", getters, "ShortSums")];
-    return this.#member("dots", own.scaledRun === 16 ? [...getters, ...shortened] : getters, "Narrow");
+    return [...marks, this.#member("dots", own.scaledRun === 16 ? [...getters, ...shortened] : getters, "Narrow")];
   }
 
   #classOf(layout: Layout, base: Base, isRelaxed: boolean, takesTwoRows: boolean): string {
     const marks: Getter[] = takesTwoRows ? [["takesTwoRows", "bool", true]] : [];
-    return this.#classWith([...gettersOf(layout, base), ...marks, this.#dotsOf(layout, base, isRelaxed)], base);
+    return this.#classWith([...gettersOf(layout, base), ...marks, ...this.#dotsOf(layout, base, isRelaxed)], base);
   }
 
   /** Exports `generic` for the classes of `layouts`, which depend on whether the build has relaxed SIMD. */
