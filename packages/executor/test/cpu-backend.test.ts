@@ -55,8 +55,12 @@ describe("the CPU backend", () => {
     }
   });
 
-  it("runs a layer as five groups", () => {
-    expect(planOn(cpuBackend()).stages.map(({ groups }) => groups.length)).toEqual([1 + 3 * 5, 3]);
+  it("runs a layer as five groups, and the last for the wanted rows alone, but for its keys and values", () => {
+    const [tokens, outputs] = planOn(cpuBackend()).stages.map(({ groups }) => groups.map(({ kernel }) => kernel));
+    const layer = ["project", "attention", "project", "project", "project"];
+    expect(tokens.slice(1, 11)).toEqual([...layer, ...layer]);
+    expect(tokens.slice(11).filter((kernel) => kernel !== "rows")).toEqual(["project"]);
+    expect(outputs.filter((kernel) => kernel !== "rows")).toEqual([...layer, "project", "sample"]);
   });
 
   it("takes relaxed SIMD on this engine", async () => {

@@ -104,6 +104,7 @@ export function cpuBackendOn(machine: Machine, options: ThreadOptions): Backend 
     name: "cpu",
     kernels: KERNELS,
     rules: RULES,
+    takesWantedRowsEarly: true,
     // More rows gain nothing, and a step cannot be aborted part-way.
     stepRows: { tokens: 128, outputs: 32 },
     activationBytes: (format, rows, width) => rows * activationRowBytes(format, width),

@@ -10,6 +10,7 @@ import { fuse } from "./fuse.js";
 import type { Group, Limits, Plan, Stage } from "./plan.js";
 import { selectKernels } from "./select.js";
 import type { RowRange, Target } from "./target.js";
+import { withWantedRowsEarly } from "./wanted-rows.js";
 
 type Draft = Omit<Stage, "slots">;
 
@@ -39,7 +40,8 @@ export function planGraph(graph: Graph, target: Target, policy: Policy, limits: 
 }
 
 export function* planning(given: Graph, target: Target, policy: Policy, limits: Limits): Work<Plan> {
-  const graph = inDataflowOrder(given);
+  const ordered = inDataflowOrder(given);
+  const graph = target.takesWantedRowsEarly ? inDataflowOrder(withWantedRowsEarly(ordered)) : ordered;
   const pinned = pinnedValues(graph);
   const refusals = new Set<string>();
   const drafts: Draft[] = [];

@@ -51,6 +51,8 @@ export interface Target {
   /** Best first. */
   readonly kernels: readonly Kernel[];
   readonly rules: readonly FusionRule[];
+  /** Whether to leave out the last layer's work for rows whose result is not wanted, at the price of a copy more. */
+  readonly takesWantedRowsEarly?: boolean;
   /** The size of an `act_quant` node's result, whose layout is the backend's own. */
   activationBytes(format: Format, rows: number, width: number): number;
 }
