@@ -14,6 +14,13 @@ test("the CPU settles on its fastest number of streams despite a stray time, and
   for (const fastest of [1, 4, 2]) expect(new Set(run(fastest).slice(15))).toEqual(new Set([fastest]));
 });
 
+test("a trial on a busy machine changes nothing", () => {
+  const chooser = new StreamChooser();
+  const times: Record<number, number[]> = { 4: [20, 60, 45, 21, 70], 2: [22, 50, 30, 23, 65], 1: [25, 26, 40, 27, 55] };
+  for (let step = 0; step < 15; step++) chooser.record(times[chooser.streams][Math.floor(step / 3)]);
+  expect(chooser.streams).toBe(4);
+});
+
 test("a remembered number is used from the first step, and is tried again", () => {
   const chooser = new StreamChooser(2);
   const used = Array.from({ length: 300 }, () => {

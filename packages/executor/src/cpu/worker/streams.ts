@@ -13,8 +13,13 @@ const PERIOD = 1024;
 /** A remembered choice is tried again sooner. */
 const TRUSTED_STEPS = 256;
 
-function median(times: readonly number[]): number {
-  return times.toSorted((a, b) => a - b)[times.length >> 1];
+/** A choice whose times differ by more than this was timed on a busy machine. */
+const MOST_SPREAD = 1.15;
+
+/** The least and the most of some times, but for one stray at either end. */
+function rangeOf(times: readonly number[]): { least: number; most: number } {
+  const sorted = times.toSorted((a, b) => a - b);
+  return { least: sorted[1], most: sorted[sorted.length - 2] };
 }
 
 export function chosenStreams(bank: Bank): number {
@@ -46,8 +51,13 @@ export class StreamChooser {
     const { length } = STREAM_CHOICES;
     if (step < TRIAL_STEPS) this.#times[step % length][Math.floor(step / length)] = ms;
     if (step === TRIAL_STEPS - 1) {
-      const medians = this.#times.map(median);
-      this.#chosen = STREAM_CHOICES[medians.indexOf(Math.min(...medians))];
+      // The choice changes only for one that is steadily faster.
+      const ranges = this.#times.map(rangeOf);
+      let best = Math.max(0, STREAM_CHOICES.indexOf(this.#chosen));
+      for (const [index, { least, most }] of ranges.entries()) {
+        if (most < ranges[best].least && most <= MOST_SPREAD * least) best = index;
+      }
+      this.#chosen = STREAM_CHOICES[best];
     }
     this.#step = (step + 1) % PERIOD;
   }
