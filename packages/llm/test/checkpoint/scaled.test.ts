@@ -47,8 +47,9 @@ describe("a quantized checkpoint", () => {
   test("is planned with its own pipelines", async () => {
     const options = { backend: "cpu", activations: "declared", onNotice() {} } as const;
     const { plan } = await planModel(golden("scaled/compressed-fp8-block"), options);
-    const nodes = plan.stages[0].groups.flatMap((group) => group.nodes);
-    expect(nodes.filter(({ op }) => op === "act_quant:fp8/g64")).toHaveLength(4);
+    const nodes = plan.stages.flatMap(({ groups }) => groups.flatMap((group) => group.nodes));
+    // One for each input of its only layer's matmuls, and one more for the queries, which are among the output rows.
+    expect(nodes.filter(({ op }) => op === "act_quant:fp8/g64")).toHaveLength(5);
     expect(nodes.find(({ op }) => op === "linear:q")?.pipeline.steps[1].value).toMatchObject({
       stored: "fp8/block32x64",
       operand: "e4m3",
