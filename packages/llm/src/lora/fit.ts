@@ -5,6 +5,7 @@ import { isQuantized } from "@plumbline/vocab/internal";
 import { LlmError } from "../base/errors.js";
 import { unpacked } from "../checkpoint/build.js";
 import type { StoredModel } from "../checkpoint/checkpoint.js";
+import { type Move, movesOf, RESCALED, withColumnsMultiplied, withRowsDivided } from "../formats/rescaled.js";
 import { unsupported } from "../formats/settings.js";
 import { readValues, rowRuns, type Tensor } from "../formats/tensor.js";
 import { reorderedPairs } from "../models/parts/pairs.js";
@@ -30,12 +31,23 @@ function foreign(problem: string): LlmError {
   return new LlmError("bad-option", `The adapter is not for this model: ${problem}.`, fix);
 }
 
+/** An update that was trained before calibration made this move. */
+function followed(update: Update, [raised, factors, lowered]: Move): Update {
+  if (update.name === raised) return { ...update, right: withColumnsMultiplied(update.right, factors) };
+  return update.name === lowered ? { ...update, left: withRowsDivided(update.left, factors) } : update;
+}
+
 /** Each node that the adapter changes, with its update in the order of that node's own rows. */
 export function targetsOf({ container, updates }: StoredAdapter, { stored, graph }: Base): Map<Target, Update> {
   const { family, config, text } = stored;
   const isRopePaired = family.rope?.pairing === "adjacent";
   const hasPairs = container === "gguf" && (isRopePaired || family.gguf.hasPairs !== undefined);
   const needsPairs = text.kind === "gguf" && (isRopePaired || family.gguf.hasPairs?.(text.metadata) === true);
+  const moves = movesOf(text.kind === "gguf" ? text.metadata.string(RESCALED) : undefined);
+  if (!moves) {
+    const problem = "This model's weights were rescaled when it was calibrated, and its file does not say how.";
+    throw unsupported(problem, "merge the adapter into the model first, or quantize without calibration.");
+  }
   const targets = new Map<Target, Update>();
   for (const update of updates) {
     if (update.name === "output.weight" && config.head.task === "embed") continue;
@@ -50,7 +62,7 @@ export function targetsOf({ container, updates }: StoredAdapter, { stored, graph
       for (const node of nodes) {
         const own = `${node.weight.rows}×${node.weight.columns}`;
         if (shape !== own) throw foreign(`its ${part.name} is ${shape}, and the model's is ${own}`);
-        targets.set(node, { ...update, name: part.name, left });
+        targets.set(node, moves.reduce(followed, { ...update, name: part.name, left }));
       }
     }
   }

@@ -6,6 +6,7 @@ import { buildModel } from "../checkpoint/build.js";
 import type { Checkpoint, ModelSource } from "../checkpoint/checkpoint.js";
 import { openCheckpoint } from "../checkpoint/open.js";
 import { ggufBytes, ggufChunks, paddedBytes, type ShapedTensor } from "../formats/gguf/writer.js";
+import { type Move, RESCALED, recordOf, recordRoom } from "../formats/rescaled.js";
 import { tensorBytes } from "../formats/tensor.js";
 import type { TensorInfo } from "../runtime/inspect.js";
 import { DEFAULT_MODEL } from "../runtime/load.js";
@@ -28,7 +29,7 @@ export interface QuantizedTensor extends TensorInfo {
 }
 
 export interface QuantizeResult {
-  /** The size of the file, which a dry run knows too. */
+  /** The size of the file. A dry run knows it too, but for the few bytes that record any rescaled outliers. */
   readonly bytes: number;
   readonly sourceBytes: number;
   readonly bitsPerWeight: number;
@@ -51,6 +52,15 @@ function described({ metadata }: Contents, fileType: number): Contents["metadata
   return { ...metadata, "general.file_type": fileType, "general.quantization_version": QUANTIZATION_VERSION };
 }
 
+function withMoves(contents: Contents, { text }: Checkpoint, moves: readonly Move[], maxBytes?: number): Contents {
+  const record = recordOf(
+    text.kind === "gguf" ? text.metadata.string(RESCALED) : undefined,
+    moves,
+    maxBytes && recordRoom(maxBytes),
+  );
+  return { ...contents, metadata: { ...contents.metadata, [RESCALED]: record } };
+}
+
 /** A file of measured formats goes by the one that holds most of its weights. */
 function commonestType(tensors: readonly ShapedTensor[]): number {
   const weightsIn = (format: WeightFormat): number =>
@@ -64,7 +74,10 @@ function budgetOf(contents: Contents, formats: Formats, maxBytes: number): Budge
   const matrices = contents.tensors.filter((tensor) => isMatrix(tensor) && !formats.has(tensor.name));
   const planned = contents.tensors.map((tensor) => ({ ...tensor, format: formatOf(tensor, formats) }));
   const sizeIn = (matrix: ShapedTensor, format: WeightFormat): number => paddedBytes({ ...matrix, format });
-  const fixed = ggufBytes(described(contents, 0), planned) - sum(matrices.map((matrix) => sizeIn(matrix, "f32")));
+  const fixed =
+    recordRoom(maxBytes) +
+    ggufBytes(described(contents, 0), planned) -
+    sum(matrices.map((matrix) => sizeIn(matrix, "f32")));
   const least = fixed + sum(matrices.map((matrix) => sizeIn(matrix, candidatesFor(matrix)[0])));
   if (least <= maxBytes) return { matrices, bytes: maxBytes - fixed };
   const problem = `The size is ${maxBytes} bytes; this model needs at least ${least}.`;
@@ -113,7 +126,10 @@ async function quantizeCheckpoint(
     if (rounded) return { ...contents.arrange(rounded), shape: tensor.shape };
     return encoders.encoded(tensor, formatOf(tensor, formats), importance?.get(tensor.name));
   });
-  const metadata = described(contents, budget ? commonestType(tensors) : mix.fileType);
+  const metadata = described(
+    findings?.moves.length ? withMoves(contents, checkpoint, findings.moves, maxBytes) : contents,
+    budget ? commonestType(tensors) : mix.fileType,
+  );
 
   const total = sum(tensors.map(tensorBytes));
   if (out !== undefined && !dryRun) {

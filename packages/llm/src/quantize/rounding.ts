@@ -4,6 +4,7 @@ import { encodeWithFeedback, FEEDBACK_ROWS, fitFeedback, type Samples } from "@p
 import { hasTrait } from "@plumbline/ir";
 import type { BlockFormat } from "@plumbline/vocab/internal";
 import { problemOf } from "../base/errors.js";
+import type { Move } from "../formats/rescaled.js";
 import { readValues, type Tensor, tensorBytes } from "../formats/tensor.js";
 import type { Formats } from "./assign.js";
 import { balance } from "./balance/index.js";
@@ -75,12 +76,13 @@ export async function roundedByLayers(
   encoders: Encoders,
   passages: Passages,
   formats: Formats,
-): Promise<Map<string, Tensor>> {
+): Promise<{ rounded: Map<string, Tensor>; moves: Move[] }> {
   const sections = sectionsOf(trials.graph);
   const nodes = sections.flat();
   const batches = batchesOf(nodes, trials, formats);
   const emphasis = emphasisOf(passages);
   const changed = new Map<string, Tensor>();
+  const moves: Move[] = [];
 
   const total = emphasis.length;
   const weights = [...batches.values()]
@@ -121,10 +123,13 @@ export async function roundedByLayers(
     const outputs = [...wanted].filter((name) => !values.has(name));
     const graph = graphFor(nodes, outputs, (name) => values.has(name));
     for (const [name, rows] of await trials.values(graph, passages, values, spare)) values.set(name, rows);
-    for (const [name, tensor] of await balance(trials, nodes, due, values, emphasis)) changed.set(name, tensor);
+    for (const { tensors, move } of await balance(trials, nodes, due, values, emphasis)) {
+      for (const tensor of tensors) changed.set(tensor.name, tensor);
+      moves.push(move);
+    }
     for (const batch of due) await round(batch, values);
     spare = [...values].flatMap(([name, rows]) => (kept.includes(name) ? [] : [rows]));
     for (const name of values.keys()) if (!kept.includes(name)) values.delete(name);
   }
-  return changed;
+  return { rounded: changed, moves };
 }

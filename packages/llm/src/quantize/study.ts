@@ -1,5 +1,6 @@
 import { Executor } from "@plumbline/executor";
 import type { Checkpoint } from "../checkpoint/checkpoint.js";
+import type { Move } from "../formats/rescaled.js";
 import type { Tensor } from "../formats/tensor.js";
 import type { Formats } from "./assign.js";
 import { spend } from "./budget.js";
@@ -29,6 +30,7 @@ export interface Findings {
   readonly formats: Formats;
   /** The checkpoint's matrices that have been rounded with error feedback, and any norm that changed with them. */
   readonly rounded: ReadonlyMap<string, Tensor>;
+  readonly moves: readonly Move[];
   /** How many tokens the rounding rests on, or would after a dry run. */
   readonly tokens: number;
 }
@@ -58,8 +60,9 @@ export async function study(
       for (const [index, name] of [...offers.keys()].entries()) formats.set(name, taken[index].format);
     }
     const all = new Map([...settled, ...formats]);
-    const rounded = dryRun || importance ? new Map() : await roundedByLayers(trials, encoders, passages, all);
-    return { formats, rounded, tokens: importance ? 0 : passages.flat().length };
+    const changes =
+      dryRun || importance ? { rounded: new Map(), moves: [] } : await roundedByLayers(trials, encoders, passages, all);
+    return { formats, ...changes, tokens: importance ? 0 : passages.flat().length };
   } finally {
     await executor.dispose();
   }

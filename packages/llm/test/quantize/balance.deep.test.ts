@@ -2,9 +2,11 @@ import { copyFileSync, readFileSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { expect, test } from "vitest";
 import { compareModels } from "../../src/compare/index.js";
+import { movesOf, recordOf } from "../../src/formats/rescaled.js";
 import { readValues, type Tensor } from "../../src/formats/tensor.js";
 import { opened, parseSafetensors, safetensors, scratch } from "../checkpoint/fixtures.js";
-import { logitsOf, model, QUIET, quantized, smallLlama, TEXT } from "./fixtures.js";
+import { trained } from "../lora-fixtures.js";
+import { greatestDifference, logitsOf, model, QUIET, quantized, smallLlama, TEXT } from "./fixtures.js";
 
 const [HIDDEN, COLUMN, OUTLIER] = [64, 5, 400];
 
@@ -76,4 +78,39 @@ test("a neuron that is huge, and whose column of the down matrix is tiny, is res
   const errorOf = async (path: string): Promise<number> =>
     (await logitsOf(path, tokens)).flat().reduce((sum, logit, at) => sum + (logit - base[at]) ** 2, 0);
   expect((await errorOf(balanced.out)) / (await errorOf(plain.out))).toBeLessThan(0.1);
+});
+
+test("an adapter that was trained on the source follows the rescaling, in that file and in one made from it", async () => {
+  const source = smallLlama({
+    ...{ hidden: HIDDEN, inner: 128 },
+    edit(name, values) {
+      for (const [at, value] of values.entries()) {
+        if (name.includes("up_proj") && Math.floor(at / HIDDEN) === COLUMN) values[at] = 200 * value;
+        if (name.includes("down_proj") && at % 128 === COLUMN) values[at] = value / 100;
+      }
+    },
+  });
+  const { adapter, merged } = trained(source, { targets: /mlp\.(up|down)_proj/ });
+  const { out } = await quantized(source, { maxBytes: 1e6, overrides: { "*": "q8_0" } });
+  const { metadata } = (await opened(out)).stored.text;
+  expect(movesOf(metadata.string("plumbline.rescaled"))).toEqual([
+    ["blk.0.ffn_down.weight", [[COLUMN, 8]], "blk.0.ffn_up.weight"],
+  ]);
+  const tokens = Array.from({ length: 32 }, (_, token) => token);
+  const [wanted, plain] = [await logitsOf(merged, tokens), await logitsOf(source, tokens)];
+  for (const path of [out, (await quantized(out, { type: "f32" })).out]) {
+    const error = greatestDifference(await logitsOf(path, tokens, { lora: adapter }), wanted);
+    expect(error / greatestDifference(plain, wanted)).toBeLessThan(0.05);
+  }
+});
+
+test("a record gathers moves, and one with no room for them says that they are not known", () => {
+  const move = ["a", [[1, 2]], "b"] as const;
+  const [two, tooMany] = [recordOf(recordOf(undefined, [move]), [move]), recordOf(undefined, [move], 80)];
+  expect([two, tooMany, recordOf(tooMany, []), "[[1]]"].map((record) => movesOf(record))).toEqual([
+    [move, move],
+    undefined,
+    undefined,
+    undefined,
+  ]);
 });

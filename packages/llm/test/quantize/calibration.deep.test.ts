@@ -29,7 +29,7 @@ describe("rounding a layer at a time", () => {
     const matrices = [...checkpoint.stored.tensors.values()].filter((each) => isMatrix(each) && fits(each, "q5_0"));
     const formats: Formats = new Map(matrices.map(({ name }) => [name, "q5_0"]));
     const runs = vi.spyOn(trials, "values");
-    const rounded = await roundedByLayers(trials, encoders, passages, formats);
+    const { rounded } = await roundedByLayers(trials, encoders, passages, formats);
     const multiplied = trials.graph.nodes.filter((node) => hasTrait(node, "matmul")).map(({ weight }) => weight.name);
     expect(multiplied.filter((name) => formats.has(name) && !rounded.has(name))).toEqual([]);
 

@@ -1,8 +1,9 @@
 // In most Llamas, a neuron or two of an early layer give a passage's first token a value in the thousands. Their column of
 // the down matrix is tiny but for a few rows, so it rounds to zero at any scale that suits its neighbours.
 import { columnSquares, type Samples } from "@plumbline/codecs/internal/feedback";
+import { withColumnsMultiplied, withRowsDivided } from "../../formats/rescaled.js";
 import { readValues, rowRuns, type Tensor } from "../../formats/tensor.js";
-import { medianOf, type Rescaling, withRows } from "./rescaling.js";
+import { medianOf, type Rescaling } from "./rescaling.js";
 
 /** A column is an outlier if its inputs have this many times the mean square. */
 const OUTLIER = 32;
@@ -38,12 +39,7 @@ export async function balancedFeedForward(up: Tensor, down: Tensor, samples: Sam
   }
   if (factors.size === 0) return;
 
-  const lowered = withRows(up, (values, row) => {
-    const factor = factors.get(row);
-    if (factor) values.set(values.map((value) => value / factor));
-  });
-  const raised = withRows(down, (values) => {
-    for (const [column, factor] of factors) values[column] *= factor;
-  });
-  return { factors, tensors: [lowered, raised] };
+  const listed = [...factors];
+  const tensors = [withRowsDivided(up, listed), withColumnsMultiplied(down, listed)];
+  return { factors, tensors, move: [down.name, listed, up.name] };
 }

@@ -1,9 +1,10 @@
 // GPT-2's last norm gives a few columns 500 times the size of the rest. A runtime that rounds the head's inputs to 8 bits,
 // as llama.cpp does, then loses the rest.
 import type { Node } from "@plumbline/ir";
+import { withRows } from "../../formats/rescaled.js";
 import { readValues, rowRuns, type Tensor } from "../../formats/tensor.js";
 import type { Trials } from "../trials.js";
-import { divideColumns, type Factors, medianOf, type Rescaling, withRows } from "./rescaling.js";
+import { divideColumns, type Factors, medianOf, type Rescaling } from "./rescaling.js";
 
 /** A column of up to this many times the median size does no harm. */
 const HARMLESS = 16;
@@ -82,5 +83,6 @@ export async function balancedHead(
   const shrunk = (norm.bias ? [norm.weight, norm.bias] : [norm.weight]).map(({ name }) =>
     withRows(tensors.get(name) as Tensor, (values) => divideColumns(values, columns, factors)),
   );
-  return { factors, tensors: [stretched, ...shrunk] };
+  // An adapter has this name for the head, tied or not.
+  return { factors, tensors: [stretched, ...shrunk], move: ["output.weight", [...factors]] };
 }

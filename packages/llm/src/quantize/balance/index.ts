@@ -4,16 +4,16 @@ import type { Batch } from "../batches.js";
 import type { Trials, Values } from "../trials.js";
 import { balancedFeedForward } from "./feed-forward.js";
 import { balancedHead } from "./head.js";
-import { divideColumns } from "./rescaling.js";
+import { divideColumns, type Rescaling } from "./rescaling.js";
 
-/** The stored tensors that change when the outliers among the batches' inputs are rescaled. It changes `values` to match. */
+/** Rescales the outliers among the batches' inputs. It changes `values` to match. */
 export async function balance(
   trials: Trials,
   nodes: readonly Node[],
   batches: readonly Batch[],
   values: Values,
   emphasis: Float32Array,
-): Promise<Map<string, Tensor>> {
+): Promise<Rescaling[]> {
   /** A value can be rescaled only if nothing else reads it. */
   const ownInput = (node: Node, index: number): Node | undefined => {
     const isShared = nodes.some((other) => other !== node && other.inputs.includes(node.inputs[index]));
@@ -26,7 +26,7 @@ export async function balance(
     return batches.flatMap(({ matrices }) => matrices).find((each) => each.name === name && each.rows === rows);
   };
 
-  const changed = new Map<string, Tensor>();
+  const rescalings: Rescaling[] = [];
   for (const { node } of batches) {
     const source = ownInput(node, 0);
     if (!source) continue;
@@ -37,7 +37,7 @@ export async function balance(
       : balancedHead(trials, node, source, inputs));
     if (!found) continue;
     divideColumns(inputs, columns, found.factors);
-    for (const tensor of found.tensors) changed.set(tensor.name, tensor);
+    rescalings.push(found);
   }
-  return changed;
+  return rescalings;
 }
