@@ -11,7 +11,7 @@ const rows = readFileSync(page, "utf8")
   .flatMap((line) => {
     heading = line.match(/^## ([^:]+)/)?.[1] ?? heading;
     const ratios = [...line.matchAll(/\| ([\d.]+)×/g)].map((match) => Number(match[1]));
-    return ratios.length === 2 && line.includes(":q")
+    return ratios.length === 2 && /:i?q/.test(line)
       ? { label: `${heading}, ${line.split("|")[1].trim()}`, ratios }
       : [];
   });
