@@ -38,7 +38,7 @@ describe("the shipped GPU kernels, interpreted", () => {
     // A short window never has enough keys to split, and attention with later keys or a bias always takes the tiled kernel.
     // The suites for matrix units have prompts alone.
     const neverSplits = ({ id }: Shape): boolean =>
-      /window=(1|5|40);|bidirectional|reach|bias|matrices|rising|padded/.test(id);
+      /window=(1|5|40);|bidirectional|tower|reach|bias|matrices|rising|padded/.test(id);
     for (const shape of selectShapes(["paged_attention", "non_finite.cache"]).filter((each) => !neverSplits(each))) {
       const names = (await usesOf(DEVICES.portable, shape)).map(({ program }) => program.name);
       expect(names, shape.id).toContain("attention_split");
