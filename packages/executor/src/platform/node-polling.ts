@@ -1,5 +1,5 @@
-// While a read-back is pending, Dawn's bindings poll in every turn of the event loop, and leave garbage each time. At
-// 200,000 turns a second, collecting it stalled the host for 140 ms of every 1.2 s, and the GPU with it. So turns are made longer.
+// While a read-back is pending, Dawn's bindings poll in every turn of the event loop, and leave garbage each time.
+// Collecting it stalled an H200's host for 140 ms of every 1.2 s, and the GPU with it. So turns are made longer.
 
 const LONGEST_TURN_MS = 0.25;
 /** A turn's length as a share of the wait so far. A lone read-back is what the next step waits for. */

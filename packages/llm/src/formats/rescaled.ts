@@ -1,6 +1,7 @@
 // Calibration moves the size of a few neurons from one matrix to another. A GGUF records those moves, since a LoRA adapter
 // that was trained on the source must make them too.
 import { encodeValues } from "@plumbline/codecs";
+import type { TextSource } from "./source.js";
 import { readValues, type Tensor } from "./tensor.js";
 
 export const RESCALED = "plumbline.rescaled";
@@ -13,6 +14,11 @@ export type Move = readonly [raised: string, factors: readonly (readonly [number
 function isMove(move: unknown): move is Move {
   const isFactor = (pair: unknown): boolean => Array.isArray(pair) && Number.isInteger(pair[0]) && pair[1] > 0;
   return Array.isArray(move) && Array.isArray(move[1]) && move[1].every(isFactor);
+}
+
+/** Only a GGUF can have one. */
+export function recordIn(text: TextSource): string | undefined {
+  return text.kind === "gguf" ? text.metadata.string(RESCALED) : undefined;
 }
 
 /** Undefined if the moves are not known. */

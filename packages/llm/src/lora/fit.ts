@@ -5,7 +5,7 @@ import { isQuantized } from "@plumbline/vocab/internal";
 import { LlmError } from "../base/errors.js";
 import { unpacked } from "../checkpoint/build.js";
 import type { StoredModel } from "../checkpoint/checkpoint.js";
-import { type Move, movesOf, RESCALED, withColumnsMultiplied, withRowsDivided } from "../formats/rescaled.js";
+import { type Move, movesOf, recordIn, withColumnsMultiplied, withRowsDivided } from "../formats/rescaled.js";
 import { unsupported } from "../formats/settings.js";
 import { readValues, rowRuns, type Tensor } from "../formats/tensor.js";
 import { reorderedPairs } from "../models/parts/pairs.js";
@@ -43,7 +43,7 @@ export function targetsOf({ container, updates }: StoredAdapter, { stored, graph
   const isRopePaired = family.rope?.pairing === "adjacent";
   const hasPairs = container === "gguf" && (isRopePaired || family.gguf.hasPairs !== undefined);
   const needsPairs = text.kind === "gguf" && (isRopePaired || family.gguf.hasPairs?.(text.metadata) === true);
-  const moves = movesOf(text.kind === "gguf" ? text.metadata.string(RESCALED) : undefined);
+  const moves = movesOf(recordIn(text));
   if (!moves) {
     const problem = "This model's weights were rescaled when it was calibrated, and its file does not say how.";
     throw unsupported(problem, "merge the adapter into the model first, or quantize without calibration.");

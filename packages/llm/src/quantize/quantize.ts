@@ -6,7 +6,7 @@ import { buildModel } from "../checkpoint/build.js";
 import type { Checkpoint, ModelSource } from "../checkpoint/checkpoint.js";
 import { openCheckpoint } from "../checkpoint/open.js";
 import { ggufBytes, ggufChunks, paddedBytes, type ShapedTensor } from "../formats/gguf/writer.js";
-import { type Move, RESCALED, recordOf, recordRoom } from "../formats/rescaled.js";
+import { type Move, RESCALED, recordIn, recordOf, recordRoom } from "../formats/rescaled.js";
 import { tensorBytes } from "../formats/tensor.js";
 import type { TensorInfo } from "../runtime/inspect.js";
 import { DEFAULT_MODEL } from "../runtime/load.js";
@@ -53,11 +53,7 @@ function described({ metadata }: Contents, fileType: number): Contents["metadata
 }
 
 function withMoves(contents: Contents, { text }: Checkpoint, moves: readonly Move[], maxBytes?: number): Contents {
-  const record = recordOf(
-    text.kind === "gguf" ? text.metadata.string(RESCALED) : undefined,
-    moves,
-    maxBytes && recordRoom(maxBytes),
-  );
+  const record = recordOf(recordIn(text), moves, maxBytes && recordRoom(maxBytes));
   return { ...contents, metadata: { ...contents.metadata, [RESCALED]: record } };
 }
 

@@ -33,6 +33,19 @@ async function withOutlier(spread: number): Promise<string> {
   return folder;
 }
 
+/** A small Llama with one neuron this many times too large, and a tiny column for it in the down matrix. */
+function withHugeNeuron(gain: number): string {
+  return smallLlama({
+    ...{ hidden: HIDDEN, inner: 128 },
+    edit(name, values) {
+      for (const [at, value] of values.entries()) {
+        if (name.includes("up_proj") && Math.floor(at / HIDDEN) === COLUMN) values[at] = gain * value;
+        if (name.includes("down_proj") && at % 128 === COLUMN) values[at] = value / 100;
+      }
+    },
+  });
+}
+
 async function calibrated(source: string) {
   const result = await quantized(source, { type: "q8_0", calibration: TEXT });
   const bias = (await opened(result.out)).stored.tensors.get("output_norm.bias") as Tensor;
@@ -59,15 +72,7 @@ test("a column that tells tokens apart is left as it is, since the table is read
 });
 
 test("a neuron that is huge, and whose column of the down matrix is tiny, is rescaled so that it survives rounding", async () => {
-  const source = smallLlama({
-    ...{ hidden: HIDDEN, inner: 128 },
-    edit(name, values) {
-      for (const [at, value] of values.entries()) {
-        if (name.includes("up_proj") && Math.floor(at / HIDDEN) === COLUMN) values[at] = 1000 * value;
-        if (name.includes("down_proj") && at % 128 === COLUMN) values[at] = value / 100;
-      }
-    },
-  });
+  const source = withHugeNeuron(1000);
   const overrides = { "*": "q8_0", ffn_down: "q5_0" };
   const [plain, balanced] = [
     await quantized(source, { overrides }),
@@ -81,15 +86,7 @@ test("a neuron that is huge, and whose column of the down matrix is tiny, is res
 });
 
 test("an adapter that was trained on the source follows the rescaling, in that file and in one made from it", async () => {
-  const source = smallLlama({
-    ...{ hidden: HIDDEN, inner: 128 },
-    edit(name, values) {
-      for (const [at, value] of values.entries()) {
-        if (name.includes("up_proj") && Math.floor(at / HIDDEN) === COLUMN) values[at] = 200 * value;
-        if (name.includes("down_proj") && at % 128 === COLUMN) values[at] = value / 100;
-      }
-    },
-  });
+  const source = withHugeNeuron(200);
   const { adapter, merged } = trained(source, { targets: /mlp\.(up|down)_proj/ });
   const { out } = await quantized(source, { maxBytes: 1e6, overrides: { "*": "q8_0" } });
   const { metadata } = (await opened(out)).stored.text;
