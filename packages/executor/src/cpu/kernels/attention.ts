@@ -13,7 +13,8 @@ import { onlyIf, type Phase } from "../context/team.js";
 import { aligned, cacheHeadBytes, FORMAT_CODES } from "../values.js";
 import { int13AttentionBytes, withInt13 } from "./int13.js";
 import type { CpuKernel } from "./kernel.js";
-import { bindRowOps, declareRowOp } from "./row-ops.js";
+import { bindRowOps } from "./row-ops.js";
+import { declareRowOp } from "./row-pipelines.js";
 import { rowsPhase } from "./rows.js";
 
 type AttentionNode = PlannedNode & NodeOf<"paged_attention">;
@@ -116,7 +117,7 @@ function statesBytes(nodes: Group): number {
   return aligned((tileRows * group + 3) * stateBytes);
 }
 
-function bind(nodes: Group, site: Site): Phase[] {
+export function bindAttention(nodes: Group, site: Site): Phase[] {
   const { wasm, bank } = site;
   const { exchangeAt } = bank.workspace;
   const { node, group, tileRows, stateBytes } = shapeOf(nodes);
@@ -257,6 +258,4 @@ export const attention: CpuKernel = {
     const { node, stateBytes } = shapeOf(group);
     return limits.sequences * MAX_PARTS * node.heads * stateBytes;
   },
-
-  bind,
 };

@@ -83,7 +83,7 @@ function loadsOf({ inputs, rows, used, experts }: ExpertNode, site: Site, batch:
 }
 
 /** Shares out the tiles of the experts that are in use, so that each weight is read once for all its rows. */
-function expertsPhase({ nodes }: Group, site: Site): Phase {
+export function expertsPhase({ nodes }: Group, site: Site): Phase {
   const matmuls = nodes.filter(isExpert);
   const [first] = matmuls;
   const { used } = first;
@@ -125,5 +125,4 @@ export const experts: CpuKernel = {
     return alike && independent && width % (used * TILE_ROWS) === 0;
   },
   scratchBytes: ({ nodes }) => Math.max(...nodes.filter(isExpert).map((node) => scratchOf(node).end)),
-  bind: (group, site) => [expertsPhase(group, site)],
 };

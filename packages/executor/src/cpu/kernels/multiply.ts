@@ -8,7 +8,7 @@ import { TILE_ROWS } from "../tiling.js";
 import { activationRowBytes } from "../values.js";
 import { int13Multiplier, withInt13 } from "./int13.js";
 import { int15Multiplier, type Matmul, PRODUCTS_BYTES } from "./int15.js";
-import { declareRowOp } from "./row-ops.js";
+import { declareRowOp } from "./row-pipelines.js";
 
 // What plain and expert matmuls share.
 

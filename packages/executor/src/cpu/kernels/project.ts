@@ -99,21 +99,21 @@ export const project: CpuKernel = {
         (pipeline.input === "int13/g128" ? int13ScratchBytes : matmulScratchBytes)(weight),
       ),
     ),
-
-  bind(group, site) {
-    const { before, matmuls } = partsOf(group);
-    const shared = [rowsPhase(before, site), tilesPhase(group, site)];
-    if (before.length === 0 || before.some(({ name }) => group.outputs.includes(name))) return shared;
-
-    const rowsOf = (batch: Batch): number => batch[matmuls[0].rows].length;
-    const ownSite = site.owning(before);
-    const prepareRow = bindRowOps(before, ownSite);
-    const prepare = (batch: Batch): void => {
-      for (let row = 0; row < rowsOf(batch); row++) prepareRow(batch, row, 0);
-    };
-    return [
-      onlyIf((batch) => rowsOf(batch) <= FEW_ROWS, { ...tilesPhase(group, ownSite), prepare }),
-      ...shared.map((phase) => onlyIf((batch) => rowsOf(batch) > FEW_ROWS, phase)),
-    ];
-  },
 };
+
+export function bindProject(group: Group, site: Site): Phase[] {
+  const { before, matmuls } = partsOf(group);
+  const shared = [rowsPhase(before, site), tilesPhase(group, site)];
+  if (before.length === 0 || before.some(({ name }) => group.outputs.includes(name))) return shared;
+
+  const rowsOf = (batch: Batch): number => batch[matmuls[0].rows].length;
+  const ownSite = site.owning(before);
+  const prepareRow = bindRowOps(before, ownSite);
+  const prepare = (batch: Batch): void => {
+    for (let row = 0; row < rowsOf(batch); row++) prepareRow(batch, row, 0);
+  };
+  return [
+    onlyIf((batch) => rowsOf(batch) <= FEW_ROWS, { ...tilesPhase(group, ownSite), prepare }),
+    ...shared.map((phase) => onlyIf((batch) => rowsOf(batch) > FEW_ROWS, phase)),
+  ];
+}

@@ -10,14 +10,14 @@ import {
   stateName,
 } from "../../backend/recurrence.js";
 import { roundUp } from "../../base/counting.js";
-import type { PlannedNode } from "../../plan/plan.js";
+import type { Group, PlannedNode } from "../../plan/plan.js";
 import type { Row } from "../context/batch.js";
 import { cell, type Site } from "../context/site.js";
 import { onlyIf, type Phase } from "../context/team.js";
 import { aligned, FORMAT_CODES, stripsBytes } from "../values.js";
 import type { Address } from "../wasm.js";
 import type { CpuKernel } from "./kernel.js";
-import { declareRowOp } from "./row-ops.js";
+import { declareRowOp } from "./row-pipelines.js";
 import { rowsPhase } from "./rows.js";
 
 /** Channels that a thread convolves at once. */
@@ -183,11 +183,11 @@ export const recurrent: CpuKernel = {
     if (node.op === "conv1d_update") return WIDE_AT + (4 * CHANNELS * node.taps.columns) / node.width;
     return isOp(node, "gdn_recurrence", "ssm_update") ? WIDE_AT + 4 * node.keyDim * roundUp(node.valueDim, 16) : 0;
   },
-
-  bind({ nodes }, site) {
-    const node = nodes[nodes.length - 1];
-    if (node.op === "state_snapshot") return [snapshotPhase(node, site)];
-    if (node.op === "conv1d_update") return [convolutionPhase(node, site)];
-    return [rowsPhase(nodes.slice(0, -1), site), recurrencePhase(node as Recurrence & PlannedNode, site)];
-  },
 };
+
+export function bindRecurrent({ nodes }: Group, site: Site): Phase[] {
+  const node = nodes[nodes.length - 1];
+  if (node.op === "state_snapshot") return [snapshotPhase(node, site)];
+  if (node.op === "conv1d_update") return [convolutionPhase(node, site)];
+  return [rowsPhase(nodes.slice(0, -1), site), recurrencePhase(node as Recurrence & PlannedNode, site)];
+}

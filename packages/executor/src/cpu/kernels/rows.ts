@@ -2,7 +2,8 @@ import type { PlannedNode } from "../../plan/plan.js";
 import type { Site } from "../context/site.js";
 import type { Phase } from "../context/team.js";
 import type { CpuKernel } from "./kernel.js";
-import { bindRowOps, declareRowOp, ROW_OP_NAMES } from "./row-ops.js";
+import { bindRowOps } from "./row-ops.js";
+import { declareRowOp, ROW_OPS } from "./row-pipelines.js";
 
 /** Shares out rows, or equal parts of rows, and runs all of `nodes` on each. */
 export function rowsPhase(nodes: readonly PlannedNode[], site: Site, parts = 1): Phase {
@@ -18,7 +19,6 @@ export function rowsPhase(nodes: readonly PlannedNode[], site: Site, parts = 1):
 /** Any op that works on a row at a time. */
 export const rows: CpuKernel = {
   id: "rows",
-  ops: ROW_OP_NAMES,
+  ops: ROW_OPS,
   declare: declareRowOp,
-  bind: (group, site) => [rowsPhase(group.nodes, site)],
 };

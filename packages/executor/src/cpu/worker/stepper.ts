@@ -7,9 +7,9 @@ import type { Bank } from "../context/bank.js";
 import { type Batch, batchOf } from "../context/batch.js";
 import { Site } from "../context/site.js";
 import { type Phase, single, Team } from "../context/team.js";
-import { kernelNamed } from "../kernels/index.js";
 import { TEAM_AT } from "../memory-map.js";
 import type { Answers } from "../protocol.js";
+import { BINDERS } from "./binders.js";
 import { inputsPhase } from "./inputs.js";
 import { chosenStreams, StreamChooser } from "./streams.js";
 
@@ -92,7 +92,7 @@ export class Stepper {
       const imports = group.inputs
         .filter((name) => this.#bankOf(name) !== bank)
         .map((name) => this.#import(name, site));
-      return [...imports, ...kernelNamed(group.kernel).bind(group, site)];
+      return [...imports, ...BINDERS[group.kernel](group, site)];
     });
   }
 
