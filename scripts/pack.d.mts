@@ -1,1 +1,2 @@
 export function pack(bytes: Uint8Array): string;
+export function packAfter(earlier: Uint8Array, bytes: Uint8Array): string;

@@ -5,23 +5,39 @@ import { mkdir, readFile, writeFile } from "node:fs/promises";
 import { dirname } from "node:path";
 import { promisify } from "node:util";
 import { gunzipSync } from "node:zlib";
-import { pack } from "../../../scripts/pack.mjs";
+import { pack, packAfter } from "../../../scripts/pack.mjs";
 import { mainSource, moreFormatsSource } from "./specialise.js";
 
 const MEMORY = ["--importMemory", "--sharedMemory", "--initialMemory", "1", "--maximumMemory", "65536"];
+
+interface Compiled {
+  readonly bytes: Uint8Array;
+  save(packed: string): Promise<void>;
+}
 
 async function write(path: string, text: string): Promise<void> {
   await mkdir(dirname(path), { recursive: true });
   await writeFile(path, text);
 }
 
-async function embedKernels(entry: string, name: string, features: string): Promise<void> {
+async function compile(entry: string, name: string, features: string): Promise<Compiled> {
   const output = `src/cpu/generated/${name}.ts`;
   const paths = ["../../scripts/embed-wasm.mjs", `assembly/${entry}.ts`, output];
   await promisify(execFile)(process.execPath, [...paths, "--gzip", "--enable", features, ...MEMORY]);
-  const repacked = (_: string, gzipped: string): string =>
-    `packed: string = "${pack(gunzipSync(Buffer.from(gzipped, "base64")))}"`;
-  await write(output, (await readFile(output, "utf8")).replace(/gzipped: string = "(.+)"/, repacked));
+  const [before, gzipped, after] = (await readFile(output, "utf8")).split(/gzipped: string = "(.+)"/);
+  return {
+    bytes: gunzipSync(Buffer.from(gzipped, "base64")),
+    save: (packed) => write(output, `${before}packed: string = "${packed}"${after}`),
+  };
+}
+
+/** The second module repeats much of the first, which a page always has by then. */
+async function embedKernels(name: string, features: string): Promise<void> {
+  const [main, more] = await Promise.all([
+    compile("index", name, features),
+    compile("more-formats", `more-${name}`, features),
+  ]);
+  await Promise.all([main.save(pack(main.bytes)), more.save(packAfter(main.bytes, more.bytes))]);
 }
 
 async function embedWorker(...paths: string[]): Promise<void> {
@@ -29,10 +45,8 @@ async function embedWorker(...paths: string[]): Promise<void> {
 }
 
 const PARTS: Record<string, () => Promise<void>> = {
-  relaxed: () => embedKernels("index", "relaxed", "threads,relaxed-simd"),
-  plain: () => embedKernels("index", "plain", "threads"),
-  "more-relaxed": () => embedKernels("more-formats", "more-relaxed", "threads,relaxed-simd"),
-  "more-plain": () => embedKernels("more-formats", "more-plain", "threads"),
+  relaxed: () => embedKernels("relaxed", "threads,relaxed-simd"),
+  plain: () => embedKernels("plain", "threads"),
   worker: () =>
     embedWorker(
       ...["src/cpu/worker/main.ts", "src/cpu/generated/worker.ts"],
