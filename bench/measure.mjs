@@ -1,7 +1,6 @@
 // Loads one model, in a process of its own, and prints a line of JSON for each of the given benchmarks.
 import { spawn } from "node:child_process";
 import { benchmark, loadModel } from "@plumbline/llm";
-import { steeredRate } from "./steerings.mjs";
 
 const { model: path, device, load, benchmarks } = JSON.parse(process.argv[2]);
 
@@ -25,20 +24,13 @@ async function limitedGpu(limit) {
   };
 }
 
-/** The rate of decoding with options that `benchmark` does not take. The first run warms up. */
-async function decodeWith(model, job) {
-  const rates = [];
-  for (let run = 0; run < 4; run++) rates.push(await steeredRate(model, job, run));
-  return { decode: rates.slice(1).sort((a, b) => a - b)[1] };
-}
-
 const gpu = device && (await limitedGpu(DEVICES[device]));
 const started = performance.now();
 const model = await loadModel(path, { ...load, gpu, fallback: false, onNotice() {} });
 const loadMs = performance.now() - started;
 for (const { neighbour, ...options } of benchmarks) {
   const busy = neighbour ? spawn(process.execPath, ["-e", "while (performance.now() < 600_000);"]) : undefined;
-  const rates = await (options.request ? decodeWith : benchmark)(model, options).finally(() => busy?.kill());
+  const rates = await benchmark(model, options).finally(() => busy?.kill());
   console.log(JSON.stringify({ ...rates, loadMs, peakRssBytes: 1024 * process.resourceUsage().maxRSS }));
 }
 await model.dispose();

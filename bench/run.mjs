@@ -6,7 +6,7 @@ import { join } from "node:path";
 import { fileURLToPath } from "node:url";
 import { parseArgs } from "node:util";
 import { installPackages, installPeer, memoryBandwidth, timePeer } from "./peer.mjs";
-import { STEERINGS } from "./steerings.mjs";
+import { STEERINGS, timeSteering } from "./steerings.mjs";
 import { syntheticModel } from "./synthetic.mjs";
 
 const USAGE = `usage: npm run bench -- cpu|gpu [SHAPE:TYPE…] [--threads N] [--rounds N] [--peer cuda|vulkan|widest|FOLDER]
@@ -61,7 +61,7 @@ const {
 const MODES = {
   native: compare,
   variants: (names) => names.forEach(vary),
-  sampling: (names) => names.forEach(sample),
+  sampling: sample,
   browser: inBrowser,
   "first-token": firstToken,
   embed,
@@ -134,23 +134,17 @@ function compare(names) {
 }
 
 /** What each way of steering an answer leaves of the rate of the same decoding without it. */
-function sample(name) {
-  const jobs = STEERINGS.flatMap(({ base = {}, request, streams }) => [
-    { generate, streams, request: base },
-    { generate, streams, request: { ...base, ...request } },
-  ]);
-  const turns = Array.from({ length: Number(flags.rounds) }, () => jobs).flat();
-  const results = timeOurs(syntheticModel(name, folder), turns);
-  const rates = jobs.map((job) =>
-    median(
-      results.filter((_, turn) => turns[turn] === job),
-      "decode",
-    ),
-  );
-  printHeader(name, "decode", "without", "share");
-  for (const [index, { label }] of STEERINGS.entries()) {
-    const [plain, steered] = rates.slice(2 * index);
-    printRow(label, rate(steered), rate(plain), `${Math.round((100 * steered) / plain)}%`);
+async function sample(names) {
+  const { loadModel } = await import("@plumbline/llm");
+  for (const name of names) {
+    const model = await loadModel(syntheticModel(name, folder), { backend, threads, fallback: false, onNotice() {} });
+    printHeader(name, "decode", "without", "share");
+    for (const steering of STEERINGS) {
+      const runs = await timeSteering(model, steering, generate, Number(flags.rounds));
+      const [steered, plain] = [median(runs.steered, "decode"), median(runs.plain, "decode")];
+      printRow(steering.label, rate(steered), rate(plain), `${Math.round((100 * steered) / plain)}%`);
+    }
+    await model.dispose();
   }
 }
 

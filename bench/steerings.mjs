@@ -65,3 +65,17 @@ export async function steeredRate(model, { generate, request, streams = 1 }, run
   const timed = times.flat().filter((time) => time > from);
   return (1000 * timed.length) / (Math.max(...timed) - from);
 }
+
+/** After a warm-up, steered runs have plain ones between them, so that both meet the same noise. */
+export async function timeSteering(model, { base = {}, request, streams }, generate, rounds) {
+  const time = async (options, run) => ({
+    decode: await steeredRate(model, { generate, streams, request: options }, run),
+  });
+  const runs = { steered: [], plain: [] };
+  await time({ ...base, ...request }, 0);
+  for (let run = 1; run <= rounds; run++) {
+    runs.steered.push(await time({ ...base, ...request }, run));
+    if (run === 1 || run < rounds) runs.plain.push(await time(base, run));
+  }
+  return runs;
+}
