@@ -8,5 +8,7 @@ export function roundUp(value: number, multiple: number): number {
 
 /** `make(0)` to `make(count − 1)`. In a kernel this unrolls, where `k.for` loops. */
 export function times<T>(count: number, make: (index: number) => T): T[] {
-  return Array.from({ length: count }, (_, index) => make(index));
+  const items: T[] = [];
+  for (let index = 0; index < Math.floor(count); index++) items.push(make(index));
+  return items;
 }

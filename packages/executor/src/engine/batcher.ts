@@ -100,7 +100,7 @@ export class Batcher {
     const usual = Math.min(tokens, this.#limits.chunk ?? tokens);
     const end = this.#isEncoder ? tokens : Math.min(usual, Math.max(mostRows, batch.rows + Math.ceil(mostRows / 2)));
     let isShortOfRoom = false;
-    for (const job of this.#shortPromptsFirst(jobs, (end - batch.rows) / 2)) {
+    for (const job of streams.size < jobs.length ? this.#shortPromptsFirst(jobs, (end - batch.rows) / 2) : []) {
       if (this.#prefilling || isFull() || batch.rows >= end) break;
       if (this.#isEncoder && batch.rows + job.tokens.length > (batch.rows > 0 ? Math.min(tokens, mostRows) : tokens))
         break;
@@ -223,6 +223,8 @@ export class Batcher {
       ...(prefill && { prefill }),
       ...memory,
       ...job.inputs.within(position, tokens.length),
+      // A copy that gains a key is slow to make, and so is all that reads it.
+      allowed: undefined,
     });
     batch.sequences.push(sequence);
     batch.rows += tokens.length;

@@ -1,9 +1,14 @@
 import type { Remote, Runner, Span, Step, StepResult } from "../backend/backend.js";
-import { times } from "../base/counting.js";
 import type { Batch, Batcher } from "./batcher.js";
 
 /** A copy of more rows' logits would cost more than the wait that it spares. */
 const MOST_KEPT_ROWS = 8;
+
+function freeSlot(taken: readonly (number | undefined)[]): number {
+  let slot = 0;
+  while (taken.includes(slot)) slot++;
+  return slot;
+}
 
 /**
  * Starts a runner's steps so that every guess can be checked. A step's output rows wait for the guesses before it if
@@ -24,18 +29,19 @@ export class Gate {
     return this.#release !== undefined;
   }
 
-  start(batch: Batch, step: Step): Promise<StepResult> {
+  start(batch: Batch, { spans, given }: Pick<Step, "spans" | "given">): Promise<StepResult> {
+    const { read } = batch;
     const slots = [...this.#guessing.values()];
     const isMasking = batch.guesses && batch.sequences.some(({ job }) => job.picker?.isMasking);
     const isHeld = slots.includes(undefined) || (isMasking && slots.length > 0);
     const keeps = batch.guesses && !isMasking && batch.outputs <= MOST_KEPT_ROWS;
-    const keep = keeps ? times(slots.length + 1, (slot) => slot).find((slot) => !slots.includes(slot)) : undefined;
+    const keep = keeps ? freeSlot(slots) : undefined;
     const ready = (): readonly Span[] => {
       if (batch.guesses) this.#guessing.set(batch, keep);
-      return isMasking ? this.batcher.masked(batch, step.spans) : step.spans;
+      return isMasking ? this.batcher.masked(batch, spans) : spans;
     };
-    if (!isHeld) return this.runner.step({ ...step, keep, spans: ready() });
-    const finish = (this.runner.remote as Remote).begin({ ...step, keep });
+    if (!isHeld) return this.runner.step({ spans: ready(), read, given, keep });
+    const finish = (this.runner.remote as Remote).begin({ spans, read, given, keep });
     return new Promise((resolve) => {
       this.#release = () => resolve(finish(ready()));
     });

@@ -171,7 +171,7 @@ export class Scheduler {
     const onDelivered = run.speculator.watch(batch);
     const step = this.readNgrams ? await this.#withNgrams(run, batch, this.readNgrams) : { spans: batch.spans };
     if (!step || run !== this.#run) return;
-    const result = await this.#outcome(run, batch, () => run.gate.start(batch, { ...step, read: batch.read }));
+    const result = await this.#outcome(run, batch, () => run.gate.start(batch, step));
     // What follows a failed step was computed from its state, so it is dropped too.
     if (!result || run !== this.#run) return;
     run.underWay--;

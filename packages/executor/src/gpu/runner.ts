@@ -20,8 +20,7 @@ interface BoundLaunch extends StageLaunch {
   readonly bound: unknown;
 }
 
-function callsOf(launches: readonly BoundLaunch[], shape: StepShape): Call<unknown>[] {
-  const calls: Call<unknown>[] = [];
+function callsOf(launches: readonly BoundLaunch[], shape: StepShape, calls: Call<unknown>[] = []): Call<unknown>[] {
   for (const { launch, bound } of launches) {
     const workgroups = launch.workgroups(shape);
     if (workgroups) calls.push({ bound, workgroups });
@@ -221,8 +220,9 @@ export class GpuRunner implements Runner {
    */
   #supply(step: Step, stages: readonly Stage[], shape: StepShape): Call<unknown>[] {
     const isPlain = !step.given && step.spans.every(({ embeddings }) => !embeddings);
-    if (isPlain) return stages.flatMap((stage) => callsOf(this.#boundIn(stage), shape));
     const calls: Call<unknown>[] = [];
+    // `flatMap` would take a twentieth of a small model's step.
+    if (isPlain) return stages.reduce((all, stage) => callsOf(this.#boundIn(stage), shape, all), calls);
     for (const stage of stages) {
       const launches = this.#boundIn(stage);
       let next = 0;
@@ -310,8 +310,8 @@ export class GpuRunner implements Runner {
     }
     paced.done();
     return {
-      ...this.#sampledIn(results, spans, shape),
       values: Object.fromEntries(read.map((name) => [name, new Float32Array(data[filled.indexOf(name)] ?? 0)])),
+      ...this.#sampledIn(results, spans, shape),
     };
   }
 

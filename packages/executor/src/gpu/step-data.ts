@@ -168,7 +168,7 @@ export class StepData {
         count: end - first,
         firstAnswered: firstAnswered - first,
       });
-      if (penalties) PENALTIES.write(floats, quad + 3, { ...penalties, inverse: 1 / penalties.repetition });
+      if (penalties) PENALTIES.write(floats, quad + 3, { inverse: 1 / penalties.repetition, ...penalties });
       const isMasked = allowed !== undefined && back === 0;
       STEERING.write(words, quad + 4, {
         firstBiasWord,
@@ -206,8 +206,8 @@ export class StepData {
         this.#floats.set(this.#angles(span, position), 4 * (rowQuad + 1));
         if (i % QUERY_TILE === 0) {
           const tile = { firstRow: row, rows: Math.min(QUERY_TILE, tokens.length - i) };
-          if (i > 0) TILE.write(words, tileQuad++, { ...tile, spanRows: 0, snapshot: 0 });
-          else TILE.write(words, firstTile + index, { ...tile, spanRows: tokens.length, snapshot: 1 + snapshot });
+          if (i > 0) TILE.write(words, tileQuad++, { spanRows: 0, snapshot: 0, ...tile });
+          else TILE.write(words, firstTile + index, { spanRows: tokens.length, snapshot: 1 + snapshot, ...tile });
         }
         if (i < tokens.length - outputs) continue;
         const topK = Math.min(sampling.topK, 2 ** 31);

@@ -65,7 +65,7 @@ export class Transcript {
     // Reasoning comes first, so every token up to here is part of it or of its marker.
     if (wasReasoning || this.#reader.isReasoning || delta.reasoning) this.#reasoningTokens = this.#tokens + 1;
     const text = this.#stops.push(delta.text) + (delta.toolCalls.length > 0 ? this.#stops.flush() : "");
-    this.#pending = { ...delta, token, text };
+    this.#pending = { token, text, reasoning: delta.reasoning, toolCalls: delta.toolCalls };
   }
 
   /** Adds all that is held back to the pending token. */

@@ -1,14 +1,20 @@
 /** Where the earliest of the markers starts, if any is in the text. */
 export function firstMarker(text: string, markers: readonly string[]): number | undefined {
-  const starts = markers.map((marker) => text.indexOf(marker)).filter((at) => at >= 0);
-  return starts.length > 0 ? Math.min(...starts) : undefined;
+  let first: number | undefined;
+  for (const marker of markers) {
+    const at = text.indexOf(marker);
+    if (at >= 0 && (first === undefined || at < first)) first = at;
+  }
+  return first;
 }
 
 /** Where the longest tail starts that more text could turn into a marker; the text's end if there is none. */
 export function partialMarker(text: string, markers: readonly string[]): number {
-  for (let start = 0; start < text.length; start++) {
-    const tail = text.slice(start);
-    if (markers.some((marker) => marker.startsWith(tail))) return start;
+  let first = text.length;
+  for (const marker of markers) {
+    let at = text.indexOf(marker[0], text.length - marker.length);
+    while (at >= 0 && !marker.startsWith(text.slice(at))) at = text.indexOf(marker[0], at + 1);
+    if (at >= 0 && at < first) first = at;
   }
-  return text.length;
+  return first;
 }
