@@ -7,6 +7,7 @@ import { cell, type Site } from "../context/site.js";
 import type { Phase } from "../context/team.js";
 import { TILE_ROWS, tileBytes } from "../tiling.js";
 import { activationRowBytes, aligned } from "../values.js";
+import { sharesOf } from "./expert-shares.js";
 import type { CpuKernel } from "./kernel.js";
 import { declareMatmul, matmulScratchBytes, multiplierOf, STRIP } from "./multiply.js";
 import { bindRowOp } from "./row-ops.js";
@@ -91,18 +92,21 @@ export function expertsPhase({ nodes }: Group, site: Site): Phase {
   const tiles = width / TILE_ROWS;
   const multipliers = matmuls.map((node) => bindExpert(node, site));
   const after = nodes.filter((node) => !isExpert(node)).map((node) => bindRowOp(node, site));
+  // An upper bound on the tiles in use: a thread that comes late to this phase may no longer read the routes.
+  const items = (batch: Batch): number => tiles * Math.min(first.experts + 1, used * batch[first.rows].length);
   let loads: Load[] = [];
+  let rows: number[] = [];
   return {
-    // An upper bound: a thread that comes late to this phase may no longer read the routes.
-    items: (batch) => tiles * Math.min(first.experts + 1, used * batch[first.rows].length),
+    items,
     grain: () => STRIP,
     prepare(batch) {
       loads = loadsOf(first, site, batch);
+      rows = loads.map(([expert, routes]) => (expert === first.experts ? 0 : routes.length));
     },
-    run(batch, firstItem, end) {
-      for (let index = Math.floor(firstItem / tiles); index * tiles < end && index < loads.length; index++) {
-        const column = Math.max(0, firstItem - index * tiles) * TILE_ROWS;
-        const count = Math.min(tiles, end - index * tiles) * TILE_ROWS - column;
+    run(batch, firstItem, endItem) {
+      for (const [index, firstTile, endTile] of sharesOf(rows, tiles, items(batch), firstItem, endItem)) {
+        const column = firstTile * TILE_ROWS;
+        const count = (endTile - firstTile) * TILE_ROWS;
         for (const multiply of multipliers) multiply(loads[index], column, count);
         for (const route of loads[index][1]) {
           for (const run of after) run(batch, Math.floor(route / used), (route % used) * width + column, count);
