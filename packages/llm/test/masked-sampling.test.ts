@@ -1,7 +1,9 @@
+import { rankingOf, truncates, UNTRUNCATED } from "@plumbline/executor/internal";
 import fc from "fast-check";
 import { expect, test } from "vitest";
 import { chooseToken } from "../../executor/src/backend/sampler.js";
-import { MaskedDraw } from "../src/generation/masked-sampling.js";
+import { drawFromShortlist, MaskedDraw } from "../src/generation/masked-sampling.js";
+import { samplerOf } from "./grammar/draws.js";
 import { random } from "./grammar/generators.js";
 
 const sampling = fc.record({
@@ -15,15 +17,19 @@ const sampling = fc.record({
 /** The token, and how many the mask was asked about. */
 function drawLazily(logits: Float32Array, settings, allowed: readonly boolean[]): [number | undefined, number] {
   let asked = 0;
-  const sample = (changes = {}) => chooseToken(logits, { ...settings, ...changes }, 5);
+  const sample = samplerOf(logits, settings, 5);
   const mask = {
     allows: (token: number) => ++asked > 0 && allowed[token],
-    *banMany() {
+    *outline() {
       yield;
-      for (let token = 0; token < logits.length; token += 2) if (!allowed[token]) logits[token] = -Infinity;
+      const bits = new Uint32Array(Math.ceil(logits.length / 32)).fill(0xaaaaaaaa);
+      for (const token of logits.keys()) if (allowed[token]) bits[token >> 5] |= 1 << token;
+      return bits;
     },
   };
-  const steps = new MaskedDraw({ logits, sampling: settings, sample }, mask).token();
+  const steps = new MaskedDraw({ logits, sampling: settings, sample }, mask).token(
+    settings.seed % 2 ? undefined : sample(UNTRUNCATED),
+  );
   for (;;) {
     const { done, value } = steps.next();
     if (done) return [value, asked];
@@ -47,6 +53,23 @@ test("checking tokens as they are drawn gives the token that masking first would
     },
   );
   fc.assert(holds, { seed: 1, numRuns: 2000 });
+});
+
+test("a shortlist gives that token too, or none, and mostly does for a confident model", () => {
+  let [told, total] = [0, 0];
+  const holds = fc.property(sampling.filter(truncates), fc.constantFrom(50, 95), random, (settings, share, next) => {
+    const logits = Float32Array.from({ length: 100 }, () => -2 * Math.log(1 + next(60)));
+    const allowed = Array.from(logits, () => next(100) < share);
+    const masked = logits.map((logit, token) => (allowed[token] ? logit : -Infinity));
+    const sample = samplerOf(logits, settings, 5);
+    const guess = { sampled: sample(), free: sample(UNTRUNCATED), sample };
+    const shortlist = { ...rankingOf(logits, 0, 32), isWhole: false };
+    const token = drawFromShortlist(shortlist, guess, settings, (each) => allowed[each]);
+    expect([undefined, chooseToken(masked, settings, 5)]).toContain(token);
+    [told, total] = [told + Number(token !== undefined), total + 1];
+  });
+  fc.assert(holds, { seed: 1, numRuns: 1000 });
+  expect(told / total).toBeGreaterThan(0.8);
 });
 
 test("a confident model's long tail is left unchecked", () => {

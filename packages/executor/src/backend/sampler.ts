@@ -67,15 +67,20 @@ interface Field {
   readonly tokens: Int32Array;
 }
 
-/** The number of tokens, or their mass, in each bin of depth. */
-function histogramOf({ logits, highest, temperature, tokens }: Field, byMass: boolean): Float64Array {
+/** Likewise reused: allocating it would cost more than a draw among a few tokens. */
+const histogram = new Float64Array(BINS + 1);
+
+/** Fills `histogram` with the number of tokens, or their mass, in each bin of depth. Gives the deepest bin that has any. */
+function fillHistogram({ logits, highest, temperature, tokens }: Field, byMass: boolean): number {
   const binsPerLogit = BINS_PER_UNIT / temperature;
-  const histogram = new Float64Array(BINS + 1);
+  let deepest = 0;
+  histogram.fill(0);
   for (let i = 0; i < tokens.length; i++) {
     const binDepth = (highest - logits[tokens[i]]) * binsPerLogit;
     histogram[binDepth | 0] += byMass ? massAt(binDepth) : 1;
+    deepest = Math.max(deepest, binDepth | 0);
   }
-  return histogram;
+  return Math.min(deepest, BINS);
 }
 
 /**
@@ -85,11 +90,13 @@ function histogramOf({ logits, highest, temperature, tokens }: Field, byMass: bo
 function cut(field: Field, by: "count" | "mass", amount: number): Field {
   const { logits, highest, temperature, tokens } = field;
   const byMass = by === "mass";
-  const histogram = histogramOf(field, byMass);
-  let missing = byMass ? amount * histogram.reduce((sum, mass) => sum + mass) : amount;
+  const deepest = fillHistogram(field, byMass);
+  let total = 0;
+  for (let bin = 0; bin <= deepest; bin++) total += histogram[bin];
+  let missing = byMass ? amount * total : amount;
   let lastBin = 0;
-  while (lastBin <= BINS && histogram[lastBin] < missing) missing -= histogram[lastBin++];
-  if (lastBin > BINS) return field;
+  while (lastBin <= deepest && histogram[lastBin] < missing) missing -= histogram[lastBin++];
+  if (lastBin > deepest) return field;
 
   const binsPerLogit = BINS_PER_UNIT / temperature;
   const borderline: number[] = [];
@@ -119,7 +126,7 @@ function draw(
   { logits, highest, temperature, tokens }: Field,
   floor: number,
   key: number,
-  ids?: readonly number[],
+  ids?: ArrayLike<number>,
 ): number {
   let winner = 0;
   let best = Number.NEGATIVE_INFINITY;
@@ -139,13 +146,13 @@ function draw(
 
 /**
  * Samples on the host the token that every backend would, from the logits of the row at `position`. NaN never wins.
- * With `ids`, which must rise, the logits are those of these tokens alone, and the result is an index into them.
+ * With `ids`, the logits are those of these tokens alone, and the result is an index into them: the lowest, in a tie.
  */
 export function chooseToken(
   logits: Float32Array,
   sampling: Sampling,
   position: number,
-  ids?: readonly number[],
+  ids?: ArrayLike<number>,
 ): number {
   const { temperature, topK, topP, minP, seed } = sampling;
   const likeliest = argmax(logits);

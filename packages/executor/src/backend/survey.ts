@@ -1,35 +1,39 @@
 /** The most tokens that a survey lists: room for a top-k of 64 after a grammar has refused some. */
 export const MOST_LISTED = 80;
 
-export const SURVEYED = ["given", "adjusted", "masked"] as const;
+export const SURVEYED = ["given", "adjusted"] as const;
 
 /** Asks `sample` for a few numbers about each output row's logits, so that the row need not be read back. */
 export interface SurveyRequest {
   /** How many of the likeliest tokens to list. */
   readonly count: number;
-  /** Of the logits as the model gave them, by default; or after penalties and biases; or after the mask as well. */
+  /** Of the logits as the model gave them, by default; or after penalties and biases. No mask counts. */
   readonly of?: (typeof SURVEYED)[number];
+  /** Asks for a second list, of these tokens alone. It has the form of `Span.allowed`. */
+  readonly among?: Uint32Array;
+}
+
+/** The likeliest first, and among equals the lowest. */
+export interface Listing {
+  readonly tokens: readonly number[];
+  readonly logits: readonly number[];
 }
 
 /** How likely a row's logits make a token, beside the likeliest few. */
-export interface Ranking {
+export interface Ranking extends Listing {
   /** The token's own. */
   readonly logit: number;
   /** ln Σ exp(logit), over the vocabulary. */
   readonly logSum: number;
-  /** The likeliest first, and among equals the lowest. */
-  readonly tokens: readonly number[];
-  readonly logits: readonly number[];
 }
 
 /** The ranking of the sampled token. */
 export interface Survey extends Ranking {
   /** The token that the same noise draws with no mask, top-k, top-p or min-p. */
   readonly free: number;
-  /** No mask counts for these two. */
   readonly freeLogit: number;
-  /** How many tokens are likelier than the sampled one. */
-  readonly above: number;
+  /** The second list, if one was asked for. */
+  readonly among?: Listing;
 }
 
 function insertionPlace(best: readonly number[], logits: Float32Array, token: number): number {
@@ -79,6 +83,8 @@ export function rankingOf(logits: Float32Array, token: number, count: number): R
 }
 
 /** A survey as one row, to be held against its bound. */
-export function surveyRow({ free, freeLogit, above, logit, logSum, tokens, logits }: Survey): number[] {
-  return [free, freeLogit, above, logit, logSum, ...tokens, ...logits];
+export function surveyRow(survey: Survey): number[] {
+  const { free, freeLogit, logit, logSum, among } = survey;
+  const lists = among ? [survey, among] : [survey];
+  return [free, freeLogit, logit, logSum, ...lists.flatMap(({ tokens, logits }) => [...tokens, ...logits])];
 }

@@ -2,44 +2,57 @@ import { GREEDY, type Sampling, type Span } from "../backend/backend.js";
 import { MOST_PENALIZED, type PenaltySettings, penaltiesAt } from "../backend/penalties.js";
 import { chooseToken } from "../backend/sampler.js";
 import { adjustLogits, MOST_BIASES, truncates } from "../backend/steering.js";
-import { MOST_LISTED, type Ranking, rankingOf, type Survey, type SurveyRequest } from "../backend/survey.js";
+import {
+  type Listing,
+  MOST_LISTED,
+  type Ranking,
+  rankingOf,
+  type Survey,
+  type SurveyRequest,
+} from "../backend/survey.js";
 import { ExecutorError } from "../base/errors.js";
 
 /** Changes the logits in place before a token is sampled. `tokens` is the prompt and all generated since. */
 export type Adjust = (logits: Float32Array, tokens: readonly number[]) => void;
 
-/**
- * Picks a token from the adjusted logits. `sample` draws from them as they are then, always with the same noise, and with
- * any `changes` to the settings. It is called once for each token, whatever is recomputed. If it returns a promise, this
- * request alone waits for it.
- */
-export type Choose = (
-  logits: Float32Array,
-  sample: (changes?: Partial<Sampling>) => number,
-) => number | Promise<number>;
+/** Some of a vocabulary's tokens, and their logits. */
+export interface Candidates {
+  readonly tokens: ArrayLike<number>;
+  readonly logits: Float32Array;
+}
 
-/** The likeliest tokens, the likeliest first, with their adjusted logits. */
-export interface Shortlist extends Pick<Ranking, "tokens" | "logits"> {
-  /** Whether it has only tokens of the mask. */
-  readonly isMasked: boolean;
+/**
+ * Draws a token, always with the same noise, and with any `changes` to the settings. With `among` it draws as if there
+ * were no other tokens, and gives an index into those.
+ */
+export type Sample = (changes?: Partial<Sampling>, among?: Candidates) => number;
+
+/**
+ * Picks a token from the adjusted logits, which `sample` draws from as they are then. It is called once for each token,
+ * whatever is recomputed. If it returns a promise, this request alone waits for it.
+ */
+export type Choose = (logits: Float32Array, sample: Sample) => number | Promise<number>;
+
+/** The likeliest tokens, with their adjusted logits. */
+export interface Shortlist extends Listing {
   /** Whether there are no others. */
   readonly isWhole: boolean;
-  /** How many tokens are likelier than the sampled one, whatever the mask. */
-  readonly above: number;
-  /** Draws as if there were no other tokens than these, which must be on the list. */
-  sample(among: readonly number[]): number;
+  /** At least ln Σ exp(logit) over these and the others. */
+  readonly logSum: number;
 }
 
 /** What the device knows of a token. Every draw has the same noise. */
 export interface Guess {
-  /** Whether it had the last mask that the guide gave. */
-  readonly hadMask: boolean;
-  /** Drawn under that mask. */
+  /** Drawn under the guide's mask, if it gave one. */
   readonly sampled: number;
   /** Drawn with no mask, top-k, top-p or min-p. */
   readonly free: number;
   /** Only with top-k, top-p or min-p. */
   readonly shortlist?: Shortlist;
+  /** Likewise, of the tokens that the guide asked to have listed. */
+  readonly among?: Shortlist;
+  /** Draws as `Sample` does. */
+  sample(changes: Partial<Sampling> | undefined, among: Candidates): number;
 }
 
 /** Spares `choose` most of its calls on a GPU, which guesses each token and goes on from it while the guess is checked. */
@@ -47,10 +60,10 @@ export interface Guide {
   /** Whether the next few guesses are likely to get a mask. A step that is to have one must wait for it. */
   readonly isMasking: boolean;
   /**
-   * Tokens to keep the next guess to, in the form of `Span.allowed`, and whether its shortlist had better be of those
-   * alone. It must not throw.
+   * Tokens to keep the next guess to, and those to make a second shortlist of, both in the form of `Span.allowed`. They
+   * are read at once. It must not throw.
    */
-  mask(): { readonly allowed: Uint32Array; readonly masksShortlist?: boolean } | undefined;
+  mask(): { readonly allowed: Uint32Array; readonly among?: Uint32Array } | undefined;
   /**
    * Takes the place of `choose` if the guess is enough to tell what that would pick, which must be one of its tokens.
    * Otherwise it changes nothing.
@@ -162,12 +175,10 @@ export class Picker {
 
   /** The span of the next token, with the guide's mask. */
   masked(span: Span): Span {
-    const { guide, logprobs } = this.#settings;
-    const mask = this.guesses ? guide?.mask() : undefined;
+    const mask = this.guesses ? this.#settings.guide?.mask() : undefined;
     if (!mask) return span;
-    const { survey = { count: 0 } } = span;
-    const isMasked = survey.of === "adjusted" && !logprobs && mask.masksShortlist === true;
-    return { ...span, allowed: mask.allowed, survey: isMasked ? { ...survey, of: "masked" } : survey };
+    const { count = 0, of } = span.survey ?? {};
+    return { ...span, allowed: mask.allowed, survey: { count, of, among: mask.among } };
   }
 
   /** The token that follows `tokens`. It gives a promise only if the answer is not ready. */
@@ -179,18 +190,12 @@ export class Picker {
       const ranking = logprobs && (survey ?? rankingOf(logits as Float32Array, sampled, logprobs.count));
       return { token: sampled, ranking };
     }
-    const token = guide?.confirm({
-      hadMask: outcome.span.allowed !== undefined,
-      sampled,
-      free: survey?.free ?? sampled,
-      shortlist: this.#shortlist(outcome),
-    });
+    const token = guide?.confirm(this.#guessOf(outcome));
     this.#missed += (Number(token === undefined) - this.#missed) / 8;
     if (token === undefined) return outcome.fetch().then((row) => row && this.#pickFrom(row));
     if (!logprobs || !survey) return { token };
-    const logit = [survey.logit, survey.freeLogit, ...survey.logits][
-      [sampled, survey.free, ...survey.tokens].indexOf(token)
-    ];
+    const { tokens, logits: listed } = survey.among?.tokens.includes(token) ? survey.among : survey;
+    const logit = [survey.logit, survey.freeLogit, ...listed][[sampled, survey.free, ...tokens].indexOf(token)];
     return { token, ranking: { ...survey, logit } };
   }
 
@@ -209,21 +214,23 @@ export class Picker {
     return { count: Math.min(count, MOST_LISTED), of: "adjusted" };
   }
 
-  #shortlist({ survey, span }: Outcome): Shortlist | undefined {
+  #guessOf({ sampled, survey, span }: Outcome): Guess {
     const { sampling } = this.#settings;
-    if (!survey || !truncates(sampling)) return undefined;
-    const { tokens, logits, above } = survey;
-    const sample = (among: readonly number[]): number => {
-      const ids = among.toSorted((a, b) => a - b);
-      const own = Float32Array.from(ids, (token) => logits[tokens.indexOf(token)]);
-      return ids[chooseToken(own, sampling, this.tokens.length - 1, ids)];
+    const listed = (list: Listing | undefined): Shortlist | undefined => {
+      if (!survey || !list || !truncates(sampling)) return undefined;
+      const { tokens, logits } = list;
+      return { tokens, logits, logSum: survey.logSum, isWhole: tokens.length < (span.survey?.count ?? 0) };
     };
-    const [isMasked, isWhole] = [span.survey?.of === "masked", tokens.length < (span.survey?.count ?? 0)];
-    return { tokens, logits, above, isMasked, isWhole, sample };
+    const sample: Guess["sample"] = (changes, among) => this.#sample(among.logits, changes, among.tokens);
+    return { sampled, free: survey?.free ?? sampled, shortlist: listed(survey), among: listed(survey?.among), sample };
+  }
+
+  #sample(logits: Float32Array, changes: Partial<Sampling> | undefined, tokens?: ArrayLike<number>): number {
+    return chooseToken(logits, { ...this.#settings.sampling, ...changes }, this.tokens.length - 1, tokens);
   }
 
   #pickFrom(logits: Float32Array): Picked | Promise<Picked> {
-    const { adjust, choose = (_logits, sample) => sample(), sampling, logprobs } = this.#settings;
+    const { adjust, choose = (_logits, sample) => sample(), logprobs } = this.#settings;
     const position = this.tokens.length - 1;
     const given = logprobs && logits.slice();
     adjustLogits(logits, this.#adjustmentsAt(position, []), this.tokens[position]);
@@ -234,7 +241,7 @@ export class Picker {
       const problem = `adjust left no token to choose after position ${position}.`;
       throw new ExecutorError("invalid-input", problem, "leave at least one logit above -Infinity.");
     };
-    const token = choose(logits, (changes) => chooseToken(logits, { ...sampling, ...changes }, position));
+    const token = choose(logits, (changes, among) => this.#sample(among?.logits ?? logits, changes, among?.tokens));
     return typeof token === "number" ? picked(token) : Promise.resolve(token).then(picked);
   }
 }

@@ -257,10 +257,10 @@ export class GpuRunner implements Runner {
   }
 
   /** The part of the results buffer that a step fills. */
-  #resultsOf({ surveyed, outputs }: StepShape): Range {
+  #resultsOf({ lists, outputs }: StepShape): Range {
     return {
       ...this.#workspace.results,
-      bytes: this.#results.bytesWith(surveyed && this.#stepData.vocabulary ? outputs : 0),
+      bytes: this.#results.bytesWith(lists && this.#stepData.vocabulary ? outputs : 0),
     };
   }
 
@@ -268,7 +268,7 @@ export class GpuRunner implements Runner {
     const { vocabulary } = this.#stepData;
     return {
       tokens: new Int32Array(results, 4 * this.#results.tokens, this.#samples ? shape.outputs : 0),
-      ...(shape.surveyed && vocabulary > 0 && { surveys: this.#results.surveysOf(results, spans, vocabulary) }),
+      ...(shape.lists > 0 && vocabulary > 0 && { surveys: this.#results.surveysOf(results, spans, vocabulary) }),
     };
   }
 

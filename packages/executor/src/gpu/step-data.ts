@@ -42,7 +42,8 @@ export interface StepShape {
   readonly filtered: boolean;
   /** Whether any has penalties or biases. */
   readonly adjusted: boolean;
-  readonly surveyed: boolean;
+  /** The most lists that any has in its survey; 0 if none has a survey. */
+  readonly lists: number;
 }
 
 export function stepShape(spans: readonly Span[]): StepShape {
@@ -56,7 +57,7 @@ export function stepShape(spans: readonly Span[]): StepShape {
     longest: Math.max(...spans.map((span) => span.position + span.tokens.length)),
     filtered: spans.some((span) => span.outputs > 0 && truncates(span.sampling)),
     adjusted: spans.some((span) => span.outputs > 0 && (span.penalties ?? span.biases) !== undefined),
-    surveyed: spans.some((span) => span.outputs > 0 && span.survey !== undefined),
+    lists: Math.max(...spans.map(({ outputs, survey }) => (outputs > 0 && survey ? (survey.among ? 2 : 1) : 0))),
   };
 }
 
@@ -89,7 +90,7 @@ export class StepData {
     const nodes = nodesOf(plan);
     const logits = nodes.find(({ op }) => op === "sample")?.inputs[0];
     this.vocabulary = plan.stages.find(({ slots }) => logits && slots[logits])?.slots[logits as string].width ?? 0;
-    const lists = [Math.min(context, MOST_PENALIZED) + outputs, 2 * MOST_BIASES, ceilDiv(this.vocabulary, 32)];
+    const lists = [Math.min(context, MOST_PENALIZED) + outputs, 2 * MOST_BIASES, 2 * ceilDiv(this.vocabulary, 32)];
     const steering = logits ? lists.reduce((quads, words) => quads + ceilDiv(words, 4), 0) : 0;
     const tables = sequences * (2 + ceilDiv(this.pools.length * pagesFor(context), 4) + steering);
     this.bytes = 16 * (FIRST_ROW + tokens * (this.rowQuads + 1) + OUTPUT_QUADS * outputs + tables);
@@ -152,6 +153,8 @@ export class StepData {
     const firstWord = 4 * free;
     const firstBiasWord = firstWord + (penalties ? penalties.earlier.length + 1 : 0);
     const firstMaskWord = firstBiasWord + 2 * biases.length;
+    const firstAmongWord = firstMaskWord + (allowed?.length ?? 0);
+    const { count: listed = 0, of = "given", among } = survey ?? {};
     if (penalties) {
       words.set(penalties.earlier, firstWord);
       words[firstBiasWord - 1] = tokens[tokens.length - 1];
@@ -161,6 +164,7 @@ export class StepData {
       floats[firstBiasWord + 2 * index + 1] = bias;
     }
     if (allowed) words.set(allowed, firstMaskWord);
+    if (among) words.set(among, firstAmongWord);
     for (let back = outputs - 1, quad = first; back >= 0; back--, quad += OUTPUT_QUADS) {
       const { first = 0, end = 0, firstAnswered = 0 } = penalties ? countedBy(penalties, back) : {};
       COUNTED.write(words, quad + 2, {
@@ -175,9 +179,13 @@ export class StepData {
         biases: biases.length,
         firstMaskWord: isMasked ? firstMaskWord : 0,
       });
-      SURVEYING.write(words, quad + 5, { listed: survey?.count ?? 0, of: SURVEYED.indexOf(survey?.of ?? "given") });
+      SURVEYING.write(words, quad + 5, {
+        listed,
+        of: SURVEYED.indexOf(of),
+        firstAmongWord: among ? firstAmongWord : 0,
+      });
     }
-    return ceilDiv(firstMaskWord + (allowed?.length ?? 0), 4);
+    return ceilDiv(firstAmongWord + (among?.length ?? 0), 4);
   }
 
   /** The words are valid until the next call. */

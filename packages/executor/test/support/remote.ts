@@ -30,12 +30,11 @@ export function asRemote(runner: Runner): Runner {
         adjustLogits(adjusted, span, last, back);
         const position = span.position + span.tokens.length - 1 - back;
         const free = chooseToken(adjusted, { ...span.sampling, ...UNTRUNCATED }, position);
-        const { count, of = "given" } = span.survey;
+        const { count, of = "given", among } = span.survey;
         const logits = of === "given" ? given : adjusted;
-        const above = logits.filter((logit) => logit > logits[tokens[row]]).length;
-        const freeLogit = logits[free];
-        if (of === "masked" && span.allowed && back === 0) applyMask(logits, span.allowed);
-        return { ...rankingOf(logits, tokens[row], count), free, freeLogit, above };
+        const survey = { ...rankingOf(logits, tokens[row], count), free, freeLogit: logits[free] };
+        if (among) applyMask(logits, among);
+        return { ...survey, among: among && rankingOf(logits, tokens[row], count) };
       });
     });
     return { tokens, surveys, values: read.length > 0 ? values : {} };

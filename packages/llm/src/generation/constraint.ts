@@ -1,8 +1,8 @@
 import type { Sampling } from "@plumbline/executor/backends";
 import {
-  applyMask,
   type Guess,
   type Guide,
+  MOST_LISTED,
   type Shortlist,
   truncates,
   UNTRUNCATED,
@@ -13,7 +13,7 @@ import { isSpace } from "../grammar/syntax/threads.js";
 import type { Grammar } from "../grammar/terms.js";
 import type { Tokenizer } from "../text/tokenizer.js";
 import { type Draw, drawFromShortlist, highestBelow, type Mask, MaskedDraw, type Steps } from "./masked-sampling.js";
-import { maskOf, type TokenMask } from "./token-masks.js";
+import { Selection } from "./token-masks.js";
 import { TokenTree } from "./token-tree.js";
 
 /** A search for an allowed token gives the event loop a turn this often. */
@@ -22,6 +22,8 @@ const SLICE_MS = 8;
 const MASKED_PER_REFUSAL = 8;
 /** More masks in vain would cost more than one wrong guess. */
 const MOST_MASKED = 24;
+/** How many tokens' bytes are kept. Masks and shortlists have the same few again and again. */
+const MOST_SPELT = 4096;
 /** As the most detour that a token may take. */
 const ANY = Number.POSITIVE_INFINITY;
 
@@ -36,6 +38,8 @@ interface Place {
   /** In tokens. */
   readonly length: number;
   readonly endsInSpace: boolean;
+  /** The tokens that may follow, once they have been worked out. */
+  selection?: Selection;
 }
 
 /** Keeps one answer within its grammar. A token is drawn first and checked after, since a model mostly writes what it should. */
@@ -55,12 +59,15 @@ export class Constraint implements Guide {
   #isLed = false;
   #isClosed = false;
   #refusals = 0;
-  /** Whether the last guess's free draw was. */
-  #wasRefused = false;
   /** The length of the answer up to which guesses get a mask. */
   #maskedUntil = 1;
-  /** The last mask that a guess was given. */
-  #given: TokenMask | undefined;
+  /** The most detour that a guess's mask lets it take. */
+  readonly #guessedDetour: number;
+  /** A guess's two masks, which each next one writes over. */
+  #masks: readonly Uint32Array[] | undefined;
+  /** The free draw of a guess that was not enough, which saves `choose` a pass over the logits. */
+  #free: number | undefined;
+  readonly #bytes = new Map<number, Uint8Array>();
 
   constructor(grammar: Grammar, vocabulary: Vocabulary, sampling: Sampling) {
     if (vocabulary.endTokens.length === 0) {
@@ -70,6 +77,8 @@ export class Constraint implements Guide {
     this.#grammar = grammar;
     this.#vocabulary = vocabulary;
     this.#sampling = sampling;
+    // A model that is led ends up with the plainest tokens. To tell that it is, a cut must be made again on a shortlist.
+    this.#guessedDetour = !truncates(sampling) || (sampling.topK > 0 && sampling.topK < MOST_LISTED) ? 0 : ANY;
     const controls = [...vocabulary.tokenizer.controls].filter(([, text]) => grammar.controls?.includes(text));
     this.#specials = [...vocabulary.endTokens, ...controls.map(([token]) => token)];
   }
@@ -116,17 +125,19 @@ export class Constraint implements Guide {
         await tokens.return(undefined);
       }
       [this.#place, this.#isLed, this.#isRetreating] = [this.#settled, true, false];
-      this.#resumed = this.#place;
+      // Other tokens are detours there now.
+      this.#place.selection = undefined;
+      [this.#resumed, this.#free] = [this.#place, undefined];
     }
   }
 
   /** It gives a promise only if the search is long. */
   choose(draw: Draw): number | Promise<number> {
     const { logits, sampling, sample } = draw;
-    const token = sample(UNTRUNCATED);
+    const token = this.#free ?? sample(UNTRUNCATED);
     const isUncut = !truncates(sampling) || logits[token] === highestBelow(logits, Number.POSITIVE_INFINITY);
     const next = isUncut && !this.#isLed ? this.#after(token) : undefined;
-    return next ? this.#take(token, next) : this.#run(this.#search(draw));
+    return next ? this.#take(token, next) : this.#run(this.#search(draw, token));
   }
 
   /** A model that has been writing what it should needs no mask. */
@@ -135,47 +146,52 @@ export class Constraint implements Guide {
   }
 
   mask(): ReturnType<Guide["mask"]> {
-    const place = this.#place;
     const tree = this.isMasking ? TokenTree.of(this.#vocabulary.tokenizer) : undefined;
+    const selection = tree && this.#select(tree);
+    if (!selection) return undefined;
+    this.#masks ??= [new Uint32Array(tree.words), new Uint32Array(tree.words)];
+    const allowed = selection.mask(this.#guessedDetour, this.#masks[0]);
     // With nothing cut off, the draw among the plainest tokens is all that `confirm` needs beside the model's own.
-    const mask = tree && this.#tokenMask(tree, truncates(this.#sampling) ? ANY : 0);
-    this.#given = mask;
-    // Inside a string the model's own choice makes no difference, and elsewhere it is likely to be refused again.
-    return mask && { allowed: mask.bits, masksShortlist: this.#wasRefused || place.matcher.room !== undefined };
+    if (!truncates(this.#sampling)) return { allowed, among: undefined };
+    return { allowed, among: selection.hasDetours ? selection.mask(ANY, this.#masks[1]) : allowed };
   }
 
   /** It decides as `choose` does. */
   confirm(guess: Guess): number | undefined {
     const { sampled, free, shortlist } = guess;
-    const isUncut =
-      !shortlist || (shortlist.isMasked ? sampled === free && shortlist.above === 0 : shortlist.tokens[0] === free);
-    this.#wasRefused = shortlist !== undefined && !this.#allows(free);
-    const own = isUncut && !this.#isLed ? this.#after(free) : undefined;
+    this.#free = free;
+    const own = (!shortlist || shortlist.tokens[0] === free) && !this.#isLed ? this.#after(free) : undefined;
     // The mask kept the guess from a detour that the model takes by its own choice.
-    if (own && !shortlist && sampled !== free) this.#maskedUntil = 0;
+    if (own && sampled !== free) this.#maskedUntil = 0;
     if (own) return this.#take(free, own);
-    if (this.#settled !== this.#place) return undefined;
     if (shortlist) return this.#confirmTruncated(guess, shortlist);
+    if (this.#settled !== this.#place) return undefined;
     const next = this.#after(sampled);
     return next && this.#detour(sampled, next) === 0 ? this.#lead(sampled, next, true) : undefined;
   }
 
-  #confirmTruncated({ hadMask, sampled, free }: Guess, shortlist: Shortlist): number | undefined {
-    const mask = hadMask ? this.#given : undefined;
-    const drawAmong = (allows: Mask["allows"]) => drawFromShortlist(shortlist, free, this.#sampling, allows);
-    const token = mask?.isExact ? sampled : drawAmong(this.#mask(ANY).allows);
+  #confirmTruncated(guess: Guess, shortlist: Shortlist): number | undefined {
+    const token = this.#drawWithin(ANY, guess, shortlist);
     const next = token === undefined ? undefined : this.#after(token);
     if (token === undefined || !next) return undefined;
-    const own = !mask ? sampled : shortlist.isMasked ? undefined : drawAmong(() => true);
-    const { topK } = this.#sampling;
-    const isCut = token === sampled && topK > 0 && shortlist.above >= topK;
-    const isLed = this.#isLed || isCut || (own !== undefined && token !== own);
+    const own = guess.among ? drawFromShortlist(shortlist, guess, this.#sampling, () => true) : guess.sampled;
+    if (this.#settled !== this.#place && (own === undefined || !this.#allows(own))) return undefined;
+    const isLed = this.#isLed || (own !== undefined && token !== own);
     const detour = this.#detour(token, next);
     // Where it is not known whether the model is led, that may make no difference.
     if (!isLed && own === undefined && (detour > 0 || next.detour !== undefined)) return undefined;
     if (!isLed || detour === 0) return this.#lead(token, next, isLed);
-    const plainer = drawAmong(this.#mask(0).allows);
-    return plainer === undefined ? undefined : this.#lead(plainer, this.#after(plainer) as Matcher, true);
+    const plainer = this.#drawWithin(0, guess, shortlist);
+    const after = plainer === undefined ? undefined : this.#after(plainer);
+    return plainer !== undefined && this.#isWithin(0, plainer, after) ? this.#lead(plainer, after, true) : undefined;
+  }
+
+  /** The draw among the tokens that take at most this detour, if the guess tells. If there are none, it may be any. */
+  #drawWithin(mostDetour: number, guess: Guess, shortlist: Shortlist): number | undefined {
+    const { isExact = false, hasDetours = false } = (guess.among && this.#place.selection) ?? {};
+    if (isExact && (mostDetour === this.#guessedDetour || !hasDetours)) return guess.sampled;
+    const allows = isExact && mostDetour === ANY ? () => true : this.#allowing(mostDetour);
+    return drawFromShortlist(guess.among ?? shortlist, guess, this.#sampling, allows);
   }
 
   /** Ends any search that is under way. */
@@ -184,8 +200,9 @@ export class Constraint implements Guide {
   }
 
   #take(token: number, matcher: Matcher): number {
-    const endsInSpace = isSpace(this.#vocabulary.tokenizer.bytesOf(token).at(-1) ?? 0);
-    this.#place = { matcher, length: this.#place.length + 1, endsInSpace };
+    const endsInSpace = isSpace(this.#bytesOf(token)?.at(-1) ?? 0);
+    this.#place = { matcher, length: this.#place.length + 1, endsInSpace, selection: undefined };
+    this.#free = undefined;
     if (this.#isLed || !matcher.isStranded) this.#settled = this.#place;
     return token;
   }
@@ -213,14 +230,14 @@ export class Constraint implements Guide {
    * A detour, such as the `100` of `100e-1` under a maximum of 10, is valid, so a model may take it by its own choice.
    * Once its choice is refused, it is kept to the plainest spelling that is left, or it might never finish.
    */
-  *#search(draw: Draw): Steps<number> {
-    const { logits } = draw;
-    const own = draw.sample();
+  *#search(draw: Draw, free: number): Steps<number> {
+    const size = draw.logits.length;
+    const own = truncates(draw.sampling) ? draw.sample() : free;
     if (this.#settled !== this.#place && !this.#after(own)) {
       this.#isRetreating = true;
       return this.#vocabulary.endTokens[0];
     }
-    let token = yield* new MaskedDraw(draw, this.#mask(ANY)).token();
+    let token = yield* new MaskedDraw(draw, this.#mask(ANY, size)).token(free);
     if (token === undefined) {
       const problem = "None of this model's tokens can continue the answer within its schema.";
       throw new LlmError("invalid-output", problem, "keep the schema to characters that the tokenizer can spell.");
@@ -228,9 +245,7 @@ export class Constraint implements Guide {
     const isLed = this.#isLed || token !== own;
     const detour = isLed ? this.#detour(token, this.#after(token) as Matcher) : 0;
     for (let most = 0; most < detour; most++) {
-      const before = logits.slice();
-      const plainer = yield* new MaskedDraw(draw, this.#mask(most)).token();
-      logits.set(before);
+      const plainer = yield* new MaskedDraw(draw, this.#mask(most, size)).token();
       if (plainer === undefined) continue;
       token = plainer;
       break;
@@ -240,11 +255,16 @@ export class Constraint implements Guide {
 
   /** Undefined for a token that is never text here. */
   #bytesOf(token: number): Uint8Array | undefined {
+    const known = this.#bytes.get(token);
+    if (known) return known;
     const { tokenizer } = this.#vocabulary;
     const control = tokenizer.controls.get(token);
     if (control !== undefined && !this.#grammar.controls?.includes(control)) return undefined;
     const bytes = tokenizer.bytesOf(token);
-    return bytes.length > 0 ? bytes : undefined;
+    if (bytes.length === 0) return undefined;
+    if (this.#bytes.size >= MOST_SPELT) this.#bytes.clear();
+    this.#bytes.set(token, bytes);
+    return bytes;
   }
 
   #after(token: number): Matcher | undefined {
@@ -262,46 +282,53 @@ export class Constraint implements Guide {
   }
 
   /**
-   * To end the answer, which leaves the matcher as it is, is no detour. To put that off with more white space is one,
+   * To end the answer is no detour. To put that off with more white space is one,
    * and so is to lengthen a number that was cut back: a model that is denied its point would write `19.99` as `1999`.
    */
   #detour(token: number, next: Matcher): number {
     const { matcher, endsInSpace } = this.#place;
-    if (next === matcher) return 0;
-    const bytes = this.#vocabulary.tokenizer.bytesOf(token);
+    if (this.#vocabulary.endTokens.includes(token)) return 0;
+    const bytes = this.#bytesOf(token) as Uint8Array;
     const isCutBack = this.#place === this.#resumed && matcher.detour !== undefined;
     const lengthens = isCutBack && /[\d.e]/i.test(String.fromCharCode(bytes[0]));
     return (next.detour ?? 0) + Number(lengthens || (endsInSpace && bytes.every(isSpace)));
   }
 
-  #isWithin(mostDetour: number, token: number, next: Matcher | undefined): boolean {
+  #isWithin(mostDetour: number, token: number, next: Matcher | undefined): next is Matcher {
     return next !== undefined && (mostDetour === ANY || this.#detour(token, next) <= mostDetour);
   }
 
   /** Undefined if some token is too much work to check, which matters only if the model picks it. */
-  #tokenMask(tree: TokenTree, mostDetour: number): TokenMask | undefined {
-    const accepts = (token: number, next: Matcher | undefined): boolean => this.#isWithin(mostDetour, token, next);
+  #select(tree: TokenTree): Selection | undefined {
+    const place = this.#place;
+    if (place.selection) return place.selection;
     try {
-      const specials = this.#specials.map((token) => [token, accepts(token, this.#after(token))] as const);
-      return maskOf(tree, { matcher: this.#place.matcher, accepts, specials });
+      const specials = this.#specials.map((token) => {
+        const next = this.#after(token);
+        return [token, next && this.#detour(token, next)] as const;
+      });
+      const detourOf = (token: number, next: Matcher): number => this.#detour(token, next);
+      place.selection = new Selection(tree, { matcher: place.matcher, detourOf, specials });
+      return place.selection;
     } catch (error) {
       if (error instanceof LlmError) return undefined;
       throw error;
     }
   }
 
-  #mask(mostDetour: number): Mask {
-    return {
-      allows: (token) =>
-        mostDetour === ANY ? this.#allows(token) : this.#isWithin(mostDetour, token, this.#after(token)),
-      banMany: (logits) => this.#banMany(logits, mostDetour),
-    };
+  #allowing(mostDetour: number): Mask["allows"] {
+    return (token) =>
+      mostDetour === ANY ? this.#allows(token) : this.#isWithin(mostDetour, token, this.#after(token));
   }
 
-  *#banMany(logits: Float32Array, mostDetour: number): Steps<void> {
+  /** For a vocabulary of `size` tokens. */
+  #mask(mostDetour: number, size: number): Mask {
+    return { allows: this.#allowing(mostDetour), outline: () => this.#outline(mostDetour, size) };
+  }
+
+  *#outline(mostDetour: number, size: number): Steps<Uint32Array | undefined> {
     const { tokenizer } = this.#vocabulary;
-    const tree = TokenTree.of(tokenizer) ?? (yield* TokenTree.build(tokenizer, logits.length));
-    const mask = this.#tokenMask(tree, mostDetour);
-    if (mask) applyMask(logits, mask.bits);
+    const tree = TokenTree.of(tokenizer) ?? (yield* TokenTree.build(tokenizer, size));
+    return this.#select(tree)?.mask(mostDetour);
   }
 }

@@ -31,7 +31,7 @@ export function logprobOf(
     return { token: each, text, bytes, logprob: own - logSum };
   };
   const topLogprobs = tokens.slice(0, alternatives).map((each, rank) => describe(each, logits[rank]));
-  return { ...describe(token, logit), topLogprobs };
+  return Object.assign(describe(token, logit), { topLogprobs });
 }
 
 /** The model's own probabilities: before any bias, penalty, grammar or temperature. */

@@ -2,7 +2,7 @@ import { LlmError } from "../base/errors.js";
 import { compileValues } from "./compile.js";
 import { shapesOf } from "./compiled.js";
 import { begin, valuesIn } from "./syntax/terms.js";
-import { END, expectedBy, stepAll, type Thread, threadsOf } from "./syntax/threads.js";
+import { END, expectedBy, runOf, stepAll, type Thread, threadsOf } from "./syntax/threads.js";
 import type { Term } from "./terms.js";
 import { MAX_CODE } from "./values/automaton.js";
 import { metered, Overspent } from "./values/meter.js";
@@ -11,7 +11,7 @@ import { metered, Overspent } from "./values/meter.js";
 const MAX_STEPS = 50_000;
 /** The lowest code point that takes this many continuation bytes. */
 const FIRST_CODES = [0, 0x80, 0x800, 0x10000];
-const CONTINUATIONS = new Set(Array.from({ length: 64 }, (_, bits) => 0x80 + bits));
+const CONTINUATIONS = Array.from({ length: 64 }, (_, bits) => 0x80 + bits);
 
 /** The start of a UTF-8 character. */
 interface Fragment {
@@ -71,21 +71,28 @@ export class Matcher {
   }
 
   /** All the bytes that might come next, if they are few. */
-  get nextBytes(): ReadonlySet<number> | undefined {
+  get nextBytes(): readonly number[] | undefined {
     if (this.fragment) return CONTINUATIONS;
     const characters = limited(() => expectedBy(this.threads));
     if (characters === undefined) return undefined;
-    const bytes = new Set<number>();
+    const bytes: number[] = [];
     for (let index = 0; index < characters.length; index++) {
-      if (characters.charCodeAt(index) >= 0x80) return undefined;
-      bytes.add(characters.charCodeAt(index));
+      const code = characters.charCodeAt(index);
+      if (code >= 0x80) return undefined;
+      if (!bytes.includes(code)) bytes.push(code);
     }
     return bytes;
   }
 
+  /** The run of white space that it is in, for `runAfter`, if more of that changes nothing else about what may follow. */
+  get run(): number | undefined {
+    return this.fragment ? undefined : limited(() => runOf(this.threads));
+  }
+
   /** If every reading is inside a JSON string that takes any text, at least as many characters as there is room for. */
   get room(): number | undefined {
-    const rooms = this.fragment ? [undefined] : this.threads.map((thread) => thread.room?.());
+    if (this.fragment || !this.threads[0].room) return undefined;
+    const rooms = this.threads.map((thread) => thread.room?.());
     return rooms.includes(undefined) ? undefined : Math.max(...(rooms as number[]));
   }
 

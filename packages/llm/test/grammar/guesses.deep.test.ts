@@ -1,5 +1,13 @@
 import type { Sampling } from "@plumbline/executor/backends";
-import { applyMask, type Guess, type Guide, rankingOf, truncates, UNTRUNCATED } from "@plumbline/executor/internal";
+import {
+  applyMask,
+  type Guess,
+  type Guide,
+  rankingOf,
+  type Shortlist,
+  truncates,
+  UNTRUNCATED,
+} from "@plumbline/executor/internal";
 import { describe, expect, it } from "vitest";
 import { golden } from "../../../../test/support/goldens.js";
 import { describeGpu } from "../../../../test/support/gpu.js";
@@ -9,14 +17,65 @@ import { Constraint } from "../../src/generation/constraint.js";
 import { compile } from "../../src/grammar/matcher.js";
 import { value } from "../../src/grammar/terms.js";
 import { type GenerateOptions, loadModel } from "../../src/index.js";
-import { goldenFolder, tokenizerOf } from "../text-sources.js";
+import { ggufWith, goldenFolder, tokenizerOf } from "../text-sources.js";
+import { samplerOf } from "./draws.js";
 import { SCHEMAS } from "./schemas.js";
 
-const tokenizer = await tokenizerOf(goldenFolder("qwen2"));
 const END = 999;
-const ORDINARY = Array.from({ length: END }, (_, token) => [token, tokenizer.bytesOf(token)] as const).filter(
-  ([token, bytes]) => bytes.length > 0 && !tokenizer.controls.has(token),
-);
+
+/** Tokens such as large vocabularies have: runs of white space and of digits, and several marks in one. */
+function joinedTokens(): string[] {
+  const spaces = ["Ġ", "Ċ", "ĉ", "čĊ", "ĊĊ", "ĠĊ", "ĊĠĠ", "ĊĉĠ", "Ġ".repeat(7), "Ġ".repeat(9), `Ċ${"Ġ".repeat(12)}`];
+  const marks = ['"', '""', '":', '":"', '",', '","', '"}', '"]', "{", '{"', "[", "[{", "}", "},", "]", ",", ":", "-"];
+  const words = [
+    "a",
+    "ab",
+    "true",
+    "null",
+    "kind",
+    "cat",
+    "xxxxxxx",
+    "Ã©",
+    "Ã",
+    "\\n",
+    '\\"',
+    "\\u00",
+    "0",
+    "00",
+    "21",
+    "255",
+  ];
+  const letters = [..."abcdefghijklmnopqrstuvwxyz"];
+  const joined = (starts: string[], ends: string[]) => starts.flatMap((start) => ends.map((end) => start + end));
+  const printable = (byte: number): boolean => (byte > 32 && byte < 127) || (byte > 160 && byte !== 173);
+  let unprintable = 0x100;
+  const bytes = Array.from({ length: 256 }, (_, byte) => String.fromCharCode(printable(byte) ? byte : unprintable++));
+  const all = [
+    ...[...bytes, ...spaces, ...marks, ...words],
+    ...joined(spaces, spaces),
+    ...joined(marks, spaces.slice(0, 9)),
+    ...joined(["Ġ", "ĉ", "ĊĠĠ"], [...marks, ...words]),
+    ...joined(['"', 'Ġ"', '":"'], words),
+    ...joined(words, ['"', '",', '"}']),
+    ...joined([..."0123456789"], ["0", "57"]),
+    ...joined(letters, letters),
+  ];
+  return [...[...new Set(all)].slice(0, END), "<|end|>"];
+}
+
+const TOKENIZERS = {
+  trained: await tokenizerOf(goldenFolder("qwen2")),
+  joined: await tokenizerOf(
+    ggufWith({
+      model: "gpt2",
+      pre: "qwen2",
+      tokens: joinedTokens(),
+      token_type: [...Array(END).fill(1), 3],
+      merges: [],
+      eos_token_id: END,
+    }),
+  ),
+};
 const SAMPLINGS: Partial<Sampling>[] = [
   { temperature: 0 },
   { temperature: 1 },
@@ -27,61 +86,60 @@ const SAMPLINGS: Partial<Sampling>[] = [
 
 /** What a device finds. */
 function guessOf(logits: Float32Array, mask: ReturnType<Guide["mask"]>, sampling: Sampling, position: number): Guess {
-  const masked = logits.slice();
-  if (mask) applyMask(masked, mask.allowed);
-  const sampled = chooseToken(masked, sampling, position);
-  const isMasked = mask?.masksShortlist === true;
-  const ranking = rankingOf(isMasked ? masked : logits, 0, 24);
-  const above = logits.filter((logit) => logit > logits[sampled]).length;
-  const sample = (among: readonly number[]): number =>
-    chooseToken(
-      logits.map((logit, token) => (among.includes(token) ? logit : -Infinity)),
-      sampling,
-      position,
-    );
+  const within = (bits: Uint32Array | undefined): Float32Array => {
+    const masked = logits.slice();
+    if (bits) applyMask(masked, bits);
+    return masked;
+  };
+  const listed = (bits?: Uint32Array): Shortlist => {
+    const ranking = rankingOf(within(bits), 0, 24);
+    return { ...ranking, logSum: rankingOf(logits, 0, 0).logSum, isWhole: ranking.tokens.length < 24 };
+  };
+  const sample = samplerOf(logits, sampling, position);
   return {
-    hadMask: mask !== undefined,
-    sampled,
-    free: chooseToken(logits, { ...sampling, ...UNTRUNCATED }, position),
-    shortlist: truncates(sampling)
-      ? { ...ranking, above, isMasked, isWhole: ranking.tokens.length < 24, sample }
-      : undefined,
+    sampled: chooseToken(within(mask?.allowed), sampling, position),
+    free: sample(UNTRUNCATED),
+    shortlist: truncates(sampling) ? listed() : undefined,
+    among: mask?.among && listed(mask.among),
+    sample,
   };
 }
 
 describe.each(Object.entries(SCHEMAS))("under the schema %s", (_name, schema) => {
-  it("a mask has every token that is allowed, and a confirmed guess is the token that the host would choose", async () => {
-    const grammar = { term: value(schema) };
-    let [confirmed, total] = [0, 0];
-    for (const [seed, settings] of [...SAMPLINGS, ...SAMPLINGS].entries()) {
-      const sampling = { temperature: 1, ...UNTRUNCATED, seed, ...settings };
-      const [host, guided] = [0, 1].map(() => new Constraint(grammar, { tokenizer, endTokens: [END] }, sampling));
-      await Promise.all([host.prepare(undefined), guided.prepare(undefined)]);
-      let matcher = await compile(grammar.term);
-      for (let position = 0, token = 0; position < 24 && token !== END; position++, total++) {
-        const logits = new Float32Array(END + 1).map((_, each) => mix(mix(mix(seed) + position) + each) / 2 ** 29);
-        const allowed = ORDINARY.filter(([, bytes]) => matcher.after(bytes)).map(([each]) => each);
-        expect(ORDINARY.filter(([, bytes]) => matcher.takes(bytes)).map(([each]) => each)).toEqual(allowed);
-        // The second round's model mostly obeys.
-        if (seed >= SAMPLINGS.length) for (const each of allowed) logits[each] += 6;
-        const choose = (constraint: Constraint, own = logits.slice()) =>
-          constraint.choose({
-            logits: own,
-            sampling,
-            sample: (changes) => chooseToken(own, { ...sampling, ...changes }, position),
-          });
-        token = await choose(host);
-        const mask = guided.mask();
-        if (mask && truncates(sampling))
-          expect(allowed.filter((each) => !((mask.allowed[each >> 5] >>> each) & 1))).toEqual([]);
-        const guessed = guided.confirm(guessOf(logits, mask, sampling, position));
-        expect(guessed ?? (await choose(guided))).toBe(token);
-        if (guessed !== undefined) confirmed++;
-        matcher = matcher.after(tokenizer.bytesOf(token)) ?? matcher;
+  it.each(Object.entries(TOKENIZERS))(
+    "masks have every allowed token, and guesses are the host's: %s",
+    async (_, tokenizer) => {
+      const ordinary = Array.from({ length: END }, (_, token) => [token, tokenizer.bytesOf(token)] as const).filter(
+        ([token, bytes]) => bytes.length > 0 && !tokenizer.controls.has(token),
+      );
+      const grammar = { term: value(schema) };
+      let [confirmed, total] = [0, 0];
+      for (const [seed, settings] of [...SAMPLINGS, ...SAMPLINGS].entries()) {
+        const sampling = { temperature: 1, ...UNTRUNCATED, seed, ...settings };
+        const [host, guided] = [0, 1].map(() => new Constraint(grammar, { tokenizer, endTokens: [END] }, sampling));
+        await Promise.all([host.prepare(undefined), guided.prepare(undefined)]);
+        let matcher = await compile(grammar.term);
+        for (let position = 0, token = 0; position < 24 && token !== END; position++, total++) {
+          const logits = new Float32Array(END + 1).map((_, each) => mix(mix(mix(seed) + position) + each) / 2 ** 29);
+          const allowed = ordinary.filter(([, bytes]) => matcher.after(bytes)).map(([each]) => each);
+          expect(ordinary.filter(([, bytes]) => matcher.takes(bytes)).map(([each]) => each)).toEqual(allowed);
+          // The second round's model mostly obeys.
+          if (seed >= SAMPLINGS.length) for (const each of allowed) logits[each] += 6;
+          const choose = (constraint: Constraint, own = logits.slice()) =>
+            constraint.choose({ logits: own, sampling, sample: samplerOf(own, sampling, position) });
+          token = await choose(host);
+          const mask = guided.mask();
+          const among = mask?.among;
+          if (among) expect(allowed.filter((each) => !((among[each >> 5] >>> each) & 1))).toEqual([]);
+          const guessed = guided.confirm(guessOf(logits, mask, sampling, position));
+          expect(guessed ?? (await choose(guided))).toBe(token);
+          if (guessed !== undefined) confirmed++;
+          matcher = matcher.after(tokenizer.bytesOf(token)) ?? matcher;
+        }
       }
-    }
-    expect(confirmed / total).toBeGreaterThan(0.6);
-  });
+      expect(confirmed / total).toBeGreaterThan(0.6);
+    },
+  );
 });
 
 describeGpu("on the GPU", () => {

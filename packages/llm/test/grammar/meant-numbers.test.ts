@@ -1,10 +1,11 @@
 import type { Engine, GenerateOptions as EngineOptions } from "@plumbline/executor";
-import { rankingOf } from "@plumbline/executor/internal";
+import { GREEDY, rankingOf } from "@plumbline/executor/internal";
 import { describe, expect, it } from "vitest";
 import { createRequest, type ModelParts } from "../../src/generation/request.js";
 import { startGeneration } from "../../src/generation/stream.js";
 import type { GenerateOptions } from "../../src/index.js";
 import { goldenFolder, tokenizerOf } from "../text-sources.js";
+import { samplerOf } from "./draws.js";
 
 const tokenizer = await tokenizerOf(goldenFolder("qwen2"));
 const END = 999;
@@ -22,7 +23,7 @@ function wanting(script: string): Engine {
       if (tokens.length <= script.length) logits[tokenOf(script[tokens.length - 1])] = 3;
       if (script[tokens.length - 1] === ".") logits[tokenOf(script[tokens.length])] = 2.5;
       const given = logits.slice();
-      const token = (await choose?.(logits, () => logits.indexOf(Math.max(...logits)))) as number;
+      const token = (await choose?.(logits, samplerOf(logits, GREEDY, 0))) as number;
       logprobs?.onToken(token, rankingOf(given, token, 0));
       if (token === END) return { finishReason: "stop" };
       tokens.push(token);

@@ -170,10 +170,15 @@ export const sampleCases = [
         {
           biases,
           allowed: maskOf(some(vocabulary >> 1), vocabulary),
-          survey: { count: 20, of: setting === "warm" ? "adjusted" : "masked" },
+          survey: { count: 20, of: "adjusted", among: maskOf(some(vocabulary >> 1), vocabulary) },
         },
         { biases, survey: { count: 80 } },
-        { allowed: maskOf(some(3), vocabulary), survey: { count: setting === "warm" ? 0 : 5, of: "masked" } },
+        {
+          // One token has nearly all the mass, so the sum has no room for a rounded peak.
+          ...(setting === "warm" && { biases: [[1, 40]] }),
+          allowed: maskOf(some(3), vocabulary),
+          survey: { count: setting === "warm" ? 0 : 5, of: "adjusted", among: maskOf(some(3), vocabulary) },
+        },
       ];
       return [
         spans.map((own, sequence) =>
@@ -182,12 +187,15 @@ export const sampleCases = [
       ];
     },
   }),
-  // The longest list, in the last row that there is room for.
+  // The longest lists, in the last row that there is room for.
   ...cases("sample.longest_list", {
     shapes: { vocabulary: [2051], limit: [1] },
     inputs: { logits: KINDS },
     build: ({ vocabulary }, scene) => sampled(vocabulary, scene),
-    script: ({ logits }) => [[spanOf([KINDS.indexOf(logits)], { survey: { count: 80 } })]],
+    script: ({ vocabulary, logits }, random) => {
+      const among = maskOf(random.permutation(vocabulary).slice(0, 100), vocabulary);
+      return [[spanOf([KINDS.indexOf(logits)], { survey: { count: 80, among } })]];
+    },
   }),
   // More chunks of logits than a workgroup has threads.
   ...cases("sample.large", {

@@ -135,7 +135,11 @@ function spansFor(group: Group, launches: readonly Launch[], setting: Setting): 
     const penalized = setting.limits.context > earlier.length ? [{ ...short, penalties }] : [];
     // The mask bans the token that the bias favours, which is then the free draw.
     const allowed = new Uint32Array(ceilDiv(width, 32)).fill(~0).with((width - 1) >> 5, ~(1 << (width - 1)));
-    const steering = { biases: [[width - 1, 8]], allowed, survey: { count: 5, of: "masked" } } as const;
+    const steering = {
+      biases: [[width - 1, 8]],
+      allowed,
+      survey: { count: 5, of: "adjusted", among: allowed },
+    } as const;
     const steered = width > 1 ? [{ ...short, sampling: SAMPLINGS[2], ...steering }] : [];
     return [...samplings.map((sampling) => ({ ...short, sampling })), ...penalized, ...steered];
   }

@@ -94,7 +94,9 @@ export function penaltiesOf(io: Io, index: U32) {
   return { ...counted, ...PENALTIES.read(bitcast("vec4f", io.step.at(quad.add(1)))) };
 }
 
-export type Steering = Readonly<Record<"firstBiasWord" | "biases" | "firstMaskWord" | "listed" | "of", U32>>;
+export type Steering = Readonly<
+  Record<"firstBiasWord" | "biases" | "firstMaskWord" | "listed" | "of" | "firstAmongWord", U32>
+>;
 
 export function steeringOf(io: Io, index: U32): Steering {
   const quad = io.k.let("steeringQuad", HEADER.read(io.step.at(0)).firstOutput.add(index.mul(OUTPUT_QUADS)).add(4));

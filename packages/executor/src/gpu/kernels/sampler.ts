@@ -1,6 +1,7 @@
 // What the sampler's launches share: a row's settings, logits and scratch, and the noise.
 import { type BufferRef, type Expr, type ProgramBuilder, wgsl } from "@plumbline/ir";
 import type { Var } from "@plumbline/ir/internal";
+import { MOST_LISTED } from "../../backend/survey.js";
 import { ceilDiv, times } from "../../base/counting.js";
 import { MIX } from "../../base/gumbel.js";
 import type { Io } from "../site.js";
@@ -17,7 +18,14 @@ export const CHUNK = 4 * THREADS;
 /** Words that the scan leaves for each chunk: the best draw's key and token, the largest logit, and its mass. */
 const SUMMARY = 4;
 /** Words that a survey's scan leaves in their place. */
-export const SURVEY_WORDS = 7 * THREADS;
+export const SURVEY_WORDS = 8 * THREADS;
+/** A tokenizer numbers its common tokens side by side. Dealt this many at a time, they land in different hands. */
+export const DEALT = 8;
+
+/** A survey deals the vocabulary out to a hand for each thread, and this is the most that one gets. */
+export function handSizeOf(width: number): number {
+  return DEALT * ceilDiv(width, DEALT * THREADS);
+}
 
 /** A draw's ordered key and its token. */
 export type Draw = Expr<"vec2u">;
@@ -97,8 +105,8 @@ export class Sampler {
     this.chunks = ceilDiv(width, CHUNK);
     const isSteered = site.group.nodes[0].op === "sample";
     this.#summaries = Math.max(SUMMARY * this.chunks, isSteered ? SURVEY_WORDS : 0);
-    // A survey lists pairs, of under a third of a large vocabulary, and of all of a tiny one.
-    this.#listWords = width + (isSteered ? SURVEY_WORDS : 0);
+    // Each of a survey's two lists may have a pair of words for every token of its hands.
+    this.#listWords = Math.max(width, isSteered ? 4 * MOST_LISTED * handSizeOf(width) : 0);
     const words = this.#summaries + this.#listWords + (isSteered ? width : 0);
     this.scratch = io.scratch("u32", access, 4 * words * site.stage.maxRows);
     this.#start = k.let("scratchStart", k.workgroupId.y.mul(words));
@@ -133,10 +141,9 @@ export class Sampler {
     return select(raw, bitcast("f32", word), this.#isAdjusted);
   }
 
-  /** The logit, or `LOWEST` if the row's mask leaves the token out. */
-  masked(token: U32, logit: F32): F32 {
+  /** The logit, or `LOWEST` if a mask leaves the token out: by default the row's own. */
+  masked(token: U32, logit: F32, firstMaskWord = this.steering.firstMaskWord): F32 {
     const { k, io } = this;
-    const { firstMaskWord } = this.steering;
     const isMasked = firstMaskWord.gt(0).and(token.lt(this.logits.length));
     const at = k.let("maskWord", select(u32(0), firstMaskWord.add(token.div(32)), isMasked));
     const isBanned = isMasked.and(wordAt(io.step, at).shr(token.mod(32)).and(1).eq(0));

@@ -1,52 +1,60 @@
-// The survey of `sample`: a row's log-sum-exp, its likeliest tokens in order, and the draw that no mask or filter steers.
+// The survey of `sample`: a row's log-sum-exp, its likeliest tokens with a mask and without, and the draw that nothing steers.
 import { type Expr, wgsl } from "@plumbline/ir";
 import { SURVEYED } from "../../backend/survey.js";
-import { ceilDiv } from "../../base/counting.js";
 import { SURVEY } from "../layouts/results.js";
 import type { Io, Launch, Site } from "../site.js";
 import { type F32, LOWEST, type U32 } from "./arithmetic.js";
 import { reduce, rolled } from "./loops.js";
-import { better, type Draw, enter, noDraw, orderedKey, Sampler, SURVEY_WORDS, THREADS } from "./sampler.js";
+import {
+  better,
+  DEALT,
+  type Draw,
+  enter,
+  handSizeOf,
+  noDraw,
+  orderedKey,
+  Sampler,
+  SURVEY_WORDS,
+  THREADS,
+} from "./sampler.js";
 
 const { bitcast, exp, f32, max, select, u32, vec2u } = wgsl;
 
 /** The vocabulary is dealt out to a hand for each thread of the second launch. */
 const HANDS = THREADS;
-/** A tokenizer numbers its common tokens side by side. Dealt this many at a time, they land in different hands. */
-const DEALT = 8;
 const SCAN_THREADS = 64;
-/** The words of a hand's summary. A draw takes two. */
-const HAND = { free: 0, top: 2, peak: 4, mass: 5, above: 6 } as const;
+/** The words of a hand's summary. A draw takes two, and `tops` has a draw for each list. */
+const HAND = { free: 0, tops: 2, peak: 6, mass: 7 } as const;
+const LISTS = 2;
 
 class Surveyor extends Sampler {
   constructor(io: Io) {
     super(io, "read_write");
   }
 
-  word(hand: U32, word: number): U32 {
-    return this.summary(u32(0), word).add(hand.mul(SURVEY_WORDS / HANDS));
+  word(hand: U32, word: U32 | number): U32 {
+    return this.summary(u32(0), 0).add(hand.mul(SURVEY_WORDS / HANDS).add(word));
   }
 
-  unmaskedAt(token: U32): F32 {
+  surveyedAt(token: U32): F32 {
     const isGiven = this.steering.of.eq(SURVEYED.indexOf("given"));
     return this.k.let("logit", select(this.logitAt(token), this.logits.at(token), isGiven));
   }
 
-  surveyedAt(token: U32, logit = this.unmaskedAt(token)): F32 {
-    return this.k.let(
-      "logit",
-      select(logit, this.masked(token, logit), this.steering.of.eq(SURVEYED.indexOf("masked"))),
-    );
+  /** A token's place in the ranking, as a draw: the higher key, and then the lower token. */
+  entryOf(token: U32, logit: F32): Draw {
+    return this.k.let("entry", vec2u(orderedKey(this.k, logit), token));
   }
 
-  /** A token's place in the ranking, as a draw: the higher key, and then the lower token. */
-  entryOf(token: U32): Draw {
-    return this.k.let("entry", vec2u(orderedKey(this.k, this.surveyedAt(token)), token));
+  /** The words of a candidate for this workgroup's list. The two lists take turns in the scratch. */
+  candidateWords(index: U32): U32[] {
+    const first = this.k.let("candidateWord", index.mul(LISTS).add(this.k.workgroupId.x).mul(2));
+    return [this.listed(first), this.listed(first.add(1))];
   }
 
   eachInHand(hand: U32, threads: number, body: (token: U32) => void): void {
     const { k, logits } = this;
-    const below = DEALT * ceilDiv(logits.length, DEALT * HANDS);
+    const below = handSizeOf(logits.length);
     k.for("place", { from: k.localIndex.mod(threads), below, step: threads }, (place) => {
       const token = k.let("token", place.div(DEALT).mul(HANDS).add(hand).mul(DEALT).add(place.mod(DEALT)));
       k.if(token.lt(logits.length), () => body(token));
@@ -71,25 +79,22 @@ function scan(io: Io): void {
   const surveyor = new Surveyor(io);
   const { k, scratch } = surveyor;
   const hand = k.workgroupId.x;
-  const [free, top] = [noDraw(k), noDraw(k)];
+  const [free, top, topAmong] = [noDraw(k), noDraw(k), noDraw(k)];
   const ownPeak = k.var("ownPeak", f32(LOWEST));
-  const ownAbove = k.var("ownAbove", u32(0));
-  const bar = surveyor.unmaskedAt(sampledOf(io));
   surveyor.eachInHand(hand, SCAN_THREADS, (token) => {
     enter(k, free, surveyor.settings, token, surveyor.logitAt(token));
-    const unmasked = surveyor.unmaskedAt(token);
-    ownAbove.addAssign(select(u32(0), u32(1), unmasked.gt(bar)));
-    const logit = surveyor.surveyedAt(token, unmasked);
-    top.set(better(top, k.let("entry", vec2u(orderedKey(k, logit), token))));
+    const logit = surveyor.surveyedAt(token);
+    top.set(better(top, surveyor.entryOf(token, logit)));
+    const masked = surveyor.masked(token, logit, surveyor.steering.firstAmongWord);
+    topAmong.set(better(topAmong, surveyor.entryOf(token, masked)));
     ownPeak.set(max(ownPeak, logit));
   });
   const peak = reduce(io, "peak", SCAN_THREADS, ownPeak as F32, (a, b) => max(a, b));
   const ownMass = k.var("ownMass", f32(0));
   surveyor.eachInHand(hand, SCAN_THREADS, (token) => ownMass.addAssign(exp(surveyor.surveyedAt(token).sub(peak))));
   const mass = reduce(io, "mass", SCAN_THREADS, ownMass as F32, (a, b) => a.add(b));
-  const [winner, first] = [free, top].map((own, i) => reduce(io, `best${i}`, SCAN_THREADS, own as Draw, better));
-  const above = reduce(io, "above", SCAN_THREADS, ownAbove as U32, (a, b) => a.add(b));
-  const words = [winner.x, winner.y, first.x, first.y, bitcast("u32", peak), bitcast("u32", mass), above];
+  const draws = [free, top, topAmong].map((own, i) => reduce(io, `best${i}`, SCAN_THREADS, own as Draw, better));
+  const words = [...draws.flatMap(({ x, y }) => [x, y]), bitcast("u32", peak), bitcast("u32", mass)];
   k.if(k.localIndex.eq(0), () => words.forEach((word, i) => void scratch.store(surveyor.word(hand, i), word)));
 }
 
@@ -117,26 +122,28 @@ function listLikeliest(io: Io, surveyor: Surveyor, top: Draw): U32 {
   const floor = k.let("floor", tops.at(hands.at(max(steering.listed, 1).sub(1))));
   // Each hand gets a few threads, so that their loads are under way together.
   const threads = 32;
+  const firstMaskWord = k.let("firstMaskWord", steering.firstAmongWord.mul(k.workgroupId.x));
   k.for("index", { from: t.div(threads), below: steering.listed, step: THREADS / threads }, (index) =>
     surveyor.eachInHand(k.let("hand", hands.at(index)), threads, (token) => {
-      const entry = surveyor.entryOf(token);
+      const entry = surveyor.entryOf(token, surveyor.masked(token, surveyor.surveyedAt(token), firstMaskWord));
       k.if(beats(floor, entry).not(), () => {
-        const at = k.let("at", counter.atomicAdd(0, 2));
-        scratch.store(surveyor.listed(at), entry.x);
-        scratch.store(surveyor.listed(at.add(1)), token);
+        const [keyWord, tokenWord] = surveyor.candidateWords(counter.atomicAdd(0, 1));
+        scratch.store(keyWord, entry.x);
+        scratch.store(tokenWord, token);
       });
     }),
   );
   k.barrier();
   k.storageBarrier();
-  return k.let("candidates", counter.atomicLoad(0).div(2));
+  return k.let("candidates", counter.atomicLoad(0));
 }
 
+/** A workgroup makes each list. All find the same for the rest. */
 function gather(io: Io): void {
   const surveyor = new Surveyor(io);
   const { k, scratch, steering } = surveyor;
   const { results } = io.site;
-  const own = (word: number): U32 => k.let("word", scratch.at(surveyor.word(k.localIndex, word)));
+  const own = (word: U32 | number): U32 => k.let("word", scratch.at(surveyor.word(k.localIndex, word)));
   const publish = (word: U32, value: U32): void =>
     io.results.atomicStore(k.workgroupId.y.mul(SURVEY.words).add(results.surveys).add(word), value);
 
@@ -145,26 +152,26 @@ function gather(io: Io): void {
   const peak = reduce(io, "peak", THREADS, ownPeak, (a, b) => max(a, b));
   const ownMass = bitcast("f32", own(HAND.mass)).mul(exp(ownPeak.sub(peak)));
   const mass = reduce(io, "mass", THREADS, ownMass, (a, b) => a.add(b));
-  const above = reduce(io, "above", THREADS, own(HAND.above), (a, b) => a.add(b));
   k.if(k.localIndex.eq(0), () => {
-    publish(u32(SURVEY.above), above);
     publish(u32(SURVEY.free), free.y);
-    publish(u32(SURVEY.freeLogit), bitcast("u32", surveyor.unmaskedAt(free.y)));
+    publish(u32(SURVEY.freeLogit), bitcast("u32", surveyor.surveyedAt(free.y)));
     publish(u32(SURVEY.logit), bitcast("u32", surveyor.surveyedAt(sampledOf(io))));
     publish(u32(SURVEY.peak), bitcast("u32", peak));
     publish(u32(SURVEY.mass), bitcast("u32", mass));
   });
 
-  const count = listLikeliest(io, surveyor, vec2u(own(HAND.top), own(HAND.top + 1)));
+  const topWord = k.let("topWord", k.workgroupId.x.mul(2).add(HAND.tops));
+  const listWord = k.let("listWord", select(u32(SURVEY.listed), u32(SURVEY.among), k.workgroupId.x.gt(0)));
+  const count = listLikeliest(io, surveyor, vec2u(own(topWord), own(topWord.add(1))));
   const candidate = (index: U32): Draw =>
-    k.let("entry", vec2u(...[0, 1].map((word) => scratch.at(surveyor.listed(index.mul(2).add(word))))));
+    k.let("entry", vec2u(...surveyor.candidateWords(index).map((word) => scratch.at(word))));
   surveyor.eachOf("index", count, (index) => {
     const entry = candidate(index);
     const rank = k.var("rank", u32(0));
     k.for("other", { below: count }, (other) => rank.addAssign(select(u32(0), u32(1), beats(candidate(other), entry))));
     k.if(rank.lt(steering.listed), () => {
-      publish(rank.mul(2).add(SURVEY.listed), entry.y);
-      publish(rank.mul(2).add(SURVEY.listed + 1), bitsOfKey(entry.x));
+      publish(rank.mul(2).add(listWord), entry.y);
+      publish(rank.mul(2).add(listWord).add(1), bitsOfKey(entry.x));
     });
   });
 }
@@ -172,7 +179,7 @@ function gather(io: Io): void {
 /** They come after the draw, and only in a step that asks for a survey. */
 export function surveyLaunches(site: Site): Launch[] {
   return [
-    site.launch("survey_scan", SCAN_THREADS, (step) => (step.surveyed ? [HANDS, step.outputs, 1] : undefined), scan),
-    site.launch("survey_gather", THREADS, (step) => (step.surveyed ? [1, step.outputs, 1] : undefined), gather),
+    site.launch("survey_scan", SCAN_THREADS, (step) => (step.lists ? [HANDS, step.outputs, 1] : undefined), scan),
+    site.launch("survey_gather", THREADS, (step) => (step.lists ? [step.lists, step.outputs, 1] : undefined), gather),
   ];
 }

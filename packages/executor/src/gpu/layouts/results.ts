@@ -1,18 +1,17 @@
 import type { Span } from "../../backend/backend.js";
-import { MOST_LISTED, type Survey } from "../../backend/survey.js";
-import { times } from "../../base/counting.js";
+import { type Listing, MOST_LISTED, type Survey, type SurveyRequest } from "../../backend/survey.js";
 import type { Limits } from "../../plan/plan.js";
 
-/** The words of an output row's survey. `mass` is Σ exp(logit − peak), and `listed` has pairs of a token and its logit. */
+/** The words of an output row's survey. `mass` is Σ exp(logit − peak), and the two lists have pairs of a token and its logit. */
 export const SURVEY = {
   free: 0,
   freeLogit: 1,
   logit: 2,
   peak: 3,
   mass: 4,
-  above: 5,
-  listed: 6,
-  words: 6 + 2 * MOST_LISTED,
+  listed: 5,
+  among: 5 + 2 * MOST_LISTED,
+  words: 5 + 4 * MOST_LISTED,
 } as const;
 
 /** A token that the mask leaves out has a logit below this. */
@@ -40,22 +39,27 @@ export class ResultsLayout {
   /** For each output row, the survey that its span asked for. */
   surveysOf(data: ArrayBuffer, spans: readonly Span[], vocabulary: number): (Survey | undefined)[] {
     const [words, floats] = [new Int32Array(data), new Float32Array(data)];
-    const requests = spans.flatMap(({ outputs, survey }) => times(outputs, () => survey));
-    return requests.map((request, row) => {
-      if (!request) return undefined;
-      const at = this.surveys + row * SURVEY.words;
-      const count = Math.min(request.count, vocabulary);
-      const listed = times(count, (rank) => at + SURVEY.listed + 2 * rank).filter((word) => floats[word + 1] > MASKED);
-      return {
-        free: words[at + SURVEY.free],
-        freeLogit: floats[at + SURVEY.freeLogit],
-        above: words[at + SURVEY.above],
-        logit: floats[at + SURVEY.logit],
-        // Near 1, WGSL bounds only a logarithm's absolute error, which could make a probability pass 1.
-        logSum: floats[at + SURVEY.peak] + Math.log(Math.max(1, floats[at + SURVEY.mass])),
-        tokens: listed.map((word) => words[word]),
-        logits: listed.map((word) => floats[word + 1]),
-      };
+    const listingAt = (first: number, count: number): Listing => {
+      const [tokens, logits]: number[][] = [[], []];
+      for (let word = first; tokens.length < Math.min(count, vocabulary) && floats[word + 1] > MASKED; word += 2) {
+        tokens.push(words[word]);
+        logits.push(floats[word + 1]);
+      }
+      return { tokens, logits };
+    };
+    const surveyAt = (at: number, { count, among }: SurveyRequest): Survey => ({
+      free: words[at + SURVEY.free],
+      freeLogit: floats[at + SURVEY.freeLogit],
+      logit: floats[at + SURVEY.logit],
+      // Near 1, WGSL bounds only a logarithm's absolute error, which could make a probability pass 1.
+      logSum: floats[at + SURVEY.peak] + Math.log(Math.max(1, floats[at + SURVEY.mass])),
+      among: among && listingAt(at + SURVEY.among, count),
+      ...listingAt(at + SURVEY.listed, count),
     });
+    const surveys: (Survey | undefined)[] = [];
+    for (const { outputs, survey } of spans)
+      for (let row = 0; row < outputs; row++)
+        surveys.push(survey && surveyAt(this.surveys + surveys.length * SURVEY.words, survey));
+    return surveys;
   }
 }

@@ -4,7 +4,7 @@
 //     for each token row    ROW, then a cosine and a sine for each rotary pair
 //     for each output row   OUTPUT, SAMPLING, COUNTED, PENALTIES, STEERING and SURVEYING
 //     for each query tile   TILE. Each span's first tile comes before any other.
-//     for each span         IMAGE and SPAN, then for each of its pages a number from each pool; then its penalties' tokens, its biases and its mask
+//     for each span         IMAGE and SPAN, then for each of its pages a number from each pool; then its penalties' tokens, its biases and its masks
 import type { Expr } from "@plumbline/ir";
 
 /** Up to four named words of one quad. */
@@ -41,8 +41,8 @@ export const COUNTED = new QuadRecord("firstWord", "count", "firstAnswered");
 export const PENALTIES = new QuadRecord("repetition", "inverse", "presence", "frequency");
 /** Biases are pairs of a token and a float. `firstMaskWord` is 0 for a row with no mask. */
 export const STEERING = new QuadRecord("firstBiasWord", "biases", "firstMaskWord");
-/** `of` is a place in `SURVEYED`. */
-export const SURVEYING = new QuadRecord("listed", "of");
+/** `of` is a place in `SURVEYED`. `firstAmongWord` is 0 for a row with no second list. */
+export const SURVEYING = new QuadRecord("listed", "of", "firstAmongWord");
 /** In a span's first tile, `spanRows` counts all the span's rows and `snapshot` is 1 + `Span.snapshot`; else 0. */
 export const TILE = new QuadRecord("firstRow", "rows", "spanRows", "snapshot");
 /** The last position of a `bidirectional` span; else 0. */

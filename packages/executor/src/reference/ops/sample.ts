@@ -127,13 +127,16 @@ function adjusted(logits: Bounded, row: Row<unknown>): Bounded {
   return { values, errors };
 }
 
-/** After the mask too. */
-function steered(logits: Bounded, row: Row<unknown>): Bounded {
-  const { values, errors } = adjusted(logits, row);
-  const { allowed, position, tokens } = row.span;
-  if (!allowed || row.position < position + tokens.length - 1) return { values, errors };
+function masked({ values, errors }: Bounded, allowed: Uint32Array): Bounded {
   const isAllowed = (token: number): boolean => (allowed[token >> 5] & (1 << (token & 31))) !== 0;
   return { values: values.map((logit, token) => (isAllowed(token) ? logit : -Infinity)), errors };
+}
+
+/** After the mask too. */
+function steered(logits: Bounded, row: Row<unknown>): Bounded {
+  const { allowed, position, tokens } = row.span;
+  const before = adjusted(logits, row);
+  return allowed && row.position >= position + tokens.length - 1 ? masked(before, allowed) : before;
 }
 
 export const sampleOp: ReferenceOp<"sample"> = {
@@ -163,28 +166,33 @@ function logSumBound({ values, errors }: Bounded): [value: number, error: number
   return [value, doubt - Math.log1p(-(slack / mass + roundings(terms))) + roundings(1) * Math.abs(value)];
 }
 
-/** The survey of a row from which a backend drew `sampled`, in the order of `surveyRow`. */
-export function surveyBound(logits: Bounded, row: Row<unknown>, sampled: number): Bounded {
-  const { count, of = "given" } = row.span.survey as SurveyRequest;
-  const drawnFrom = adjusted(logits, row);
-  const unmasked = of === "given" ? logits : drawnFrom;
-  const { values, errors } = of === "masked" ? steered(logits, row) : unmasked;
+/** The tokens of a survey's list and then their logits, each with its error. */
+function listBound({ values, errors }: Bounded, count: number): number[][] {
   const doubt = highestOf(errors);
-  const free = sampleBound(drawnFrom, { ...row.span.sampling, topK: 0, topP: 1, minP: 0 }, row.position);
   const floor = values.toSorted().at(-Math.min(count + 1, values.length)) as number;
   const order = tokensFrom(floor, values).sort((a, b) => values[b] - values[a] || a - b);
   const listed = order.slice(0, count).filter((token) => values[token] > -Infinity);
-  const above = (margin: number): number =>
-    unmasked.values.reduce((sum, logit) => sum + Number(logit > values[sampled] + margin), 0);
   const isApart = (rank: number): boolean => !(values[order[rank - 1]] - values[order[rank]] <= 2 * doubt);
-  const entries = [
-    [free.values[0], free.errors[0]],
-    [unmasked.values[free.values[0]], errors[free.values[0]] + free.errors[0]],
-    [above(0), doubt && above(-2 * doubt) - above(2 * doubt)],
-    [values[sampled], errors[sampled]],
-    logSumBound({ values, errors }),
+  return [
     ...listed.map((token, rank) => [token, doubt === 0 || (isApart(rank) && isApart(rank + 1)) ? 0 : Infinity]),
     ...listed.map((token) => [values[token], doubt]),
+  ];
+}
+
+/** The survey of a row from which a backend drew `sampled`, in the order of `surveyRow`. */
+export function surveyBound(logits: Bounded, row: Row<unknown>, sampled: number): Bounded {
+  const { count, of = "given", among } = row.span.survey as SurveyRequest;
+  const drawnFrom = adjusted(logits, row);
+  const surveyed = of === "given" ? logits : drawnFrom;
+  const { values, errors } = surveyed;
+  const free = sampleBound(drawnFrom, { ...row.span.sampling, topK: 0, topP: 1, minP: 0 }, row.position);
+  const entries = [
+    [free.values[0], free.errors[0]],
+    [values[free.values[0]], errors[free.values[0]] + free.errors[0]],
+    [values[sampled], errors[sampled]],
+    logSumBound(surveyed),
+    ...listBound(surveyed, count),
+    ...(among ? listBound(masked(surveyed, among), count) : []),
   ];
   return bounded(
     Float32Array.from(entries, ([value]) => value),

@@ -17,6 +17,7 @@ const JSON_ESCAPES: Record<string, string> = {
   r: "\r",
   t: "\t",
 };
+const JSON_ESCAPE_LETTERS = `${Object.keys(JSON_ESCAPES).join("")}u`;
 const PYTHON_ESCAPES: Record<string, string> = { "'": "'", a: "\x07", v: "\v" };
 const PYTHON_HEX_DIGITS: Record<string, number> = { x: 2, u: 4, U: 8 };
 const [HIGH_SURROGATE, LOW_SURROGATE, PAST_SURROGATES] = [0xd800, 0xdc00, 0xe000];
@@ -41,7 +42,10 @@ function hex(
   const [low, high] = ["0", "f"].map((filler) => Number.parseInt(digits.padEnd(count, filler), 16));
   if (!admits(low, high)) return undefined;
   if (digits.length === count) return done(low, digits);
-  return { step: (code) => (isHex(code) ? hex(count, admits, done, digits + String.fromCharCode(code)) : undefined) };
+  return {
+    step: (code) => (isHex(code) ? hex(count, admits, done, digits + String.fromCharCode(code)) : undefined),
+    expects: () => "0123456789abcdefABCDEF",
+  };
 }
 
 function paired(high: number, low: number): number {
@@ -76,7 +80,9 @@ export interface Quoting {
 /** An escape where a plain character would do. A model that dislikes a key would spell all of it so, six tokens a letter. */
 function needless(next: Next): Next {
   return mapThreads(next, (thread) =>
-    thread instanceof Quoted ? thread : { step: (code) => needless(thread.step(code)), detour: () => 1 },
+    thread instanceof Quoted
+      ? thread
+      : { step: (code) => needless(thread.step(code)), expects: () => thread.expects?.(), detour: () => 1 },
   );
 }
 
@@ -132,6 +138,7 @@ export class Quoted implements Thread {
     const escaped: Thread = {
       step: (letter) => this.#escape(letter),
       admits: (low, high) => this.quoting.python && (this.with(BACKSLASH)?.admits(low, high) ?? false),
+      expects: () => (this.quoting.python ? undefined : JSON_ESCAPE_LETTERS),
     };
     const isNeeded = this.admits(0, 0x1f) || [this.quoting.quote, BACKSLASH].some((code) => this.admits(code, code));
     return isNeeded ? escaped : needless(escaped);

@@ -7,6 +7,8 @@ export interface Thread {
   admits?(low: number, high: number): boolean;
   /** All the characters that it might take, if they are few. It only saves trying the others. */
   expects?(): string | undefined;
+  /** For `runOf`, which asks the last of the threads. */
+  runAmong?(threads: readonly Thread[]): number | undefined;
   /** Inside a JSON string that takes any text, at least as many characters as there is room for. */
   room?(): number | undefined;
   /** Inside such a string, a number of characters that it surely takes if none needs an escape. */
@@ -51,20 +53,47 @@ export function mapThreads(next: Next, replace: (thread: Thread) => Next): Next 
   return readings;
 }
 
+/** As `walk`, for the threads alone: most of a grammar's time is spent here. */
+function collect(next: Next, threads: Thread[], seen?: Set<Next>): void {
+  if (next === undefined) return;
+  if (Array.isArray(next)) {
+    if (seen?.has(next)) return;
+    const lists = (seen ?? new Set<Next>()).add(next);
+    for (const each of next) collect(each, threads, lists);
+  } else if ("step" in next) threads.push(next);
+  else collect((next as Output).rest, threads, seen);
+}
+
+function distinct(threads: Thread[]): Thread[] {
+  spend(threads.length);
+  const mayRepeat = threads.length > 8 || threads.some((thread, index) => threads.indexOf(thread) < index);
+  return mayRepeat ? [...new Set(threads)] : threads;
+}
+
 export function threadsOf(next: Next): Thread[] {
   const threads: Thread[] = [];
-  walk(next, (thread) => threads.push(thread));
-  spend(threads.length);
-  return threads.length > 1 ? [...new Set(threads)] : threads;
+  collect(next, threads);
+  return distinct(threads);
 }
 
 export function stepAll(threads: readonly Thread[], code: number): Thread[] {
-  return threadsOf(threads.length === 1 ? threads[0].step(code) : threads.map((thread) => thread.step(code)));
+  if (threads.length === 1) return threadsOf(threads[0].step(code));
+  const readings: Next[] = [];
+  for (const thread of threads) {
+    const next = thread.step(code);
+    if (next) readings.push(next);
+  }
+  return threadsOf(readings.length > 1 ? readings : readings[0]);
 }
 
 export function expectedBy(threads: readonly Thread[]): string | undefined {
-  const lists = threads.map((thread) => thread.expects?.());
-  return lists.includes(undefined) ? undefined : lists.join("");
+  let all = "";
+  for (const thread of threads) {
+    const own = thread.expects?.();
+    if (own === undefined) return undefined;
+    all += own;
+  }
+  return all;
 }
 
 /** Works out what follows only once a character is tried on it. It must not be the end of the text. */
@@ -75,6 +104,7 @@ export function deferred(later: () => Next): Thread {
     step: (code) => mapThreads(rest(), (thread) => thread.step(code)),
     admits: (low, high) => threadsOf(rest()).some((thread) => thread.admits?.(low, high)),
     expects: () => expectedBy(threadsOf(rest())),
+    runAmong: (threads) => (threads.length === 1 ? runOf(threadsOf(rest())) : undefined),
   };
 }
 
@@ -94,19 +124,51 @@ const [TAB, LINE_FEED, CARRIAGE_RETURN, BLANK] = [0x09, 0x0a, 0x0d, 0x20];
 const MAX_SPACE = 8;
 const MAX_INDENTED_SPACE = 100;
 
-const spaces = (): string => " \n\t\r";
+export const SPACES = [BLANK, LINE_FEED, TAB, CARRIAGE_RETURN];
 
 export function isSpace(code: number): boolean {
   return code === BLANK || code === LINE_FEED || code === TAB || code === CARRIAGE_RETURN;
 }
 
-/** A run of white space, which `echo` makes part of the output. `indent` is what its last line is made of so far. */
-export function space(rest: Next, echo = false, length = 0, indent?: number): Next {
-  const step = (code: number): Next => {
-    const isIndent = (code === BLANK || code === TAB) && (indent === code || indent === LINE_FEED);
-    if (!isSpace(code) || length >= (isIndent ? MAX_INDENTED_SPACE : MAX_SPACE)) return undefined;
-    const after = space(rest, echo, length + 1, isIndent || code === LINE_FEED ? code : undefined);
-    return echo ? output(String.fromCharCode(code), after) : after;
-  };
-  return rest && [rest, { step, expects: spaces }];
+/** A run of white space is 256 times its length, plus the character that its last line is made of so far, if it is one. */
+export function runAfter(run: number, code: number): number | undefined {
+  const [length, indent] = [run >> 8, run & 255];
+  const isIndent = (code === BLANK || code === TAB) && (indent === code || indent === LINE_FEED);
+  if (!isSpace(code) || length >= (isIndent ? MAX_INDENTED_SPACE : MAX_SPACE)) return undefined;
+  return 256 * (length + 1) + (isIndent || code === LINE_FEED ? code : 0);
+}
+
+class Space implements Thread {
+  constructor(
+    private readonly rest: Next,
+    private readonly echo: boolean,
+    private readonly run: number,
+  ) {}
+
+  step(code: number): Next {
+    const run = runAfter(this.run, code);
+    if (run === undefined) return undefined;
+    const after = space(this.rest, this.echo, run);
+    return this.echo ? output(String.fromCharCode(code), after) : after;
+  }
+
+  expects(): string {
+    return " \n\t\r";
+  }
+
+  runAmong(threads: readonly Thread[]): number | undefined {
+    const others = threadsOf(this.rest);
+    const isAlone = others.length === threads.length - 1 && !/\s/.test(expectedBy(others) ?? " ");
+    return isAlone ? this.run : undefined;
+  }
+}
+
+/** A run of white space, which `echo` makes part of the output. */
+export function space(rest: Next, echo = false, run = 0): Next {
+  return rest && [rest, new Space(rest, echo, run)];
+}
+
+/** The run of white space that the threads are in, if more of it would change nothing else about them. */
+export function runOf(threads: readonly Thread[]): number | undefined {
+  return threads.at(-1)?.runAmong?.(threads);
 }

@@ -40,12 +40,13 @@ export class ValueSyntax {
   value(shapes: readonly Shape[], done: Done, list?: Quoting["list"]): Next {
     if (shapes.length === 0) return undefined;
     const digits = (code: number): Next => number(NumberCursor.open(shapes, code), code, done);
+    const has = (type: Shape["type"]): boolean => shapes.some((shape) => shape.type === type);
     return [
       this.#string(shapes, done, list),
       this.#constant(shapes, done),
-      { step: digits, expects: () => "0123456789-" },
-      mark("[", () => this.#items(ArrayCursor.open(shapes), done, true)),
-      mark("{", () => this.#members(ObjectCursor.open(shapes), done, true)),
+      has("number") ? { step: digits, expects: () => "0123456789-" } : undefined,
+      has("array") ? mark("[", () => this.#items(ArrayCursor.open(shapes), done, true)) : undefined,
+      has("object") ? mark("{", () => this.#members(ObjectCursor.open(shapes), done, true)) : undefined,
     ];
   }
 
