@@ -18,10 +18,8 @@ import { TokenTree } from "./token-tree.js";
 
 /** A search for an allowed token gives the event loop a turn this often. */
 const SLICE_MS = 8;
-/** For each refusal of the model's own choice so far, this many tokens after the latest are guessed under a mask. */
-const MASKED_PER_REFUSAL = 8;
-/** More masks in vain would cost more than one wrong guess. */
-const MOST_MASKED = 24;
+/** How many guesses get a mask after the model's own choice is refused. More in vain would cost more than a wrong guess. */
+const MASKED = { least: 8, most: 24 };
 /** How many tokens' bytes are kept. Masks and shortlists have the same few again and again. */
 const MOST_SPELT = 4096;
 /** As the most detour that a token may take. */
@@ -58,7 +56,9 @@ export class Constraint implements Guide {
   /** Whether the model's choice was refused within the number, or the unusual string, that it is writing. */
   #isLed = false;
   #isClosed = false;
-  #refusals = 0;
+  /** The length of the answer at the latest refusal, and how many guesses from there on get a mask. */
+  #refusedAt = 0;
+  #maskedFor = MASKED.least;
   /** The length of the answer up to which guesses get a mask. */
   #maskedUntil = 1;
   /** The most detour that a guess's mask lets it take. */
@@ -209,10 +209,18 @@ export class Constraint implements Guide {
 
   /** Takes a token that may not be the model's own choice. */
   #lead(token: number, next: Matcher, isLed: boolean): number {
-    if (isLed)
-      this.#maskedUntil = this.#place.length + 1 + Math.min(MOST_MASKED, MASKED_PER_REFUSAL * ++this.#refusals);
+    if (isLed) this.#expectRefusals();
     this.#isLed = isLed && next.detour !== undefined;
     return this.#take(token, next);
+  }
+
+  /** Masks go on for twice the gaps between refusals, unless those are too far apart to be worth waiting for. */
+  #expectRefusals(): void {
+    const { length } = this.#place;
+    const gap = length - this.#refusedAt;
+    this.#maskedFor = gap > MASKED.most ? MASKED.least : Math.min(MASKED.most, Math.max(this.#maskedFor, 2 * gap));
+    this.#refusedAt = length;
+    this.#maskedUntil = length + 1 + this.#maskedFor;
   }
 
   #run(search: Steps<number>): number | Promise<number> {
