@@ -161,8 +161,8 @@ export class Constraint implements Guide {
     const { sampled, free, shortlist } = guess;
     this.#free = free;
     const own = (!shortlist || shortlist.tokens[0] === free) && !this.#isLed ? this.#after(free) : undefined;
-    // The mask kept the guess from a detour that the model takes by its own choice.
-    if (own && sampled !== free) this.#maskedUntil = 0;
+    // The mask kept the guess from a detour that the model takes by its own choice, so masks end sooner.
+    if (own && sampled !== free) this.#maskedUntil -= MASKED.least / 2;
     if (own) return this.#take(free, own);
     if (shortlist) return this.#confirmTruncated(guess, shortlist);
     if (this.#settled !== this.#place) return undefined;

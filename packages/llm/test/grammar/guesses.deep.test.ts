@@ -1,6 +1,7 @@
 import type { Sampling } from "@plumbline/executor/backends";
 import {
   applyMask,
+  GREEDY,
   type Guess,
   type Guide,
   rankingOf,
@@ -140,6 +141,45 @@ describe.each(Object.entries(SCHEMAS))("under the schema %s", (_name, schema) =>
       expect(confirmed / total).toBeGreaterThan(0.6);
     },
   );
+});
+
+describe("a greedy model that is corrected", () => {
+  const tokenizer = TOKENIZERS.joined;
+
+  /** For each token, whether its guess had a mask, and whether that guess was enough. */
+  async function guesses(schema: object, count: number, logitsAt: (position: number) => Float32Array) {
+    const constraint = new Constraint({ term: value(schema) }, { tokenizer, endTokens: [END] }, GREEDY);
+    await constraint.prepare(undefined);
+    const all: { isMasked: boolean; isEnough: boolean }[] = [];
+    for (let position = 0; position < count; position++) {
+      const [logits, mask] = [logitsAt(position), constraint.mask()];
+      const isEnough = constraint.confirm(guessOf(logits, mask, GREEDY, position)) !== undefined;
+      if (!isEnough) await constraint.choose({ logits, sampling: GREEDY, sample: samplerOf(logits, GREEDY, position) });
+      all.push({ isMasked: mask !== undefined, isEnough });
+    }
+    return all;
+  }
+
+  it("needs no logits between keys and constants, however the vocabulary joins them with white space", async () => {
+    const items = { properties: { kind: { const: "cat" }, ab: { const: true } }, additionalProperties: false };
+    const schema = { type: "array", minItems: 999, items: { type: "object", required: ["kind", "ab"], ...items } };
+    const logitsAt = (position: number) =>
+      new Float32Array(END + 1).map((_, each) => mix(mix(position) + each) / 2 ** 29);
+    const masked = (await guesses(schema, 200, logitsAt)).filter(({ isMasked }) => isMasked);
+    expect(masked.length).toBeGreaterThan(190);
+    expect(masked.filter(({ isEnough }) => !isEnough)).toEqual([]);
+  });
+
+  it.each([
+    [6, 1],
+    [40, 0.2],
+  ])("every %i tokens has masks for this share of its guesses: %f", async (period, share) => {
+    const [quote, letter, lineFeed] = [...'"a\n'].map((character) => character.charCodeAt(0));
+    const logitsAt = (position: number) =>
+      new Float32Array(END + 1).with(position > 0 ? letter : quote, 1).with(lineFeed, position % period ? 0 : 2);
+    const later = (await guesses({ type: "string" }, 160, logitsAt)).slice(40);
+    expect(later.filter(({ isMasked }) => isMasked).length / later.length).toBe(share);
+  });
 });
 
 describeGpu("on the GPU", () => {
