@@ -63,6 +63,9 @@ export class Batcher {
   next(jobs: readonly Job[], mostSpans: number, mostRows = Number.POSITIVE_INFINITY): Batch | undefined {
     // This comes before any span is added, since a job that is preempted must have none in the step.
     if (!this.#prefilling) this.#preempt(jobs);
+    // This is asked after each step and each token that is read, mostly with every stream as far ahead as it may be.
+    if (jobs.every((job) => this.#running.has(job) && !this.#canFeed(this.#running.get(job) as Sequence)))
+      return undefined;
     const fill = (prefill: boolean): Batch | undefined => this.#fill(jobs, prefill, mostSpans, mostRows);
     // A row's kernels must not depend on its neighbours, so the two kinds of row take turns, each in steps of its own.
     const takesPrompts = !this.#prefilling;

@@ -12,13 +12,14 @@ export function checkWatchdog(ms: number): void {
   expectInput(ms > 0 && ms <= MAX_WATCHDOG_MS, "watchdogMs", ms, `a positive number up to ${MAX_WATCHDOG_MS}`);
 }
 
-/** Rejects the work that it watches if none of it shows progress for `ms`. It has a timer only while it watches. */
+/** Rejects the work that it watches if none of it shows progress for `ms`. It has a timer only while it has work. */
 export class Watchdog {
   readonly #ms: number;
   readonly #rejecters = new Set<(error: GpuError) => void>();
   #timer: ReturnType<typeof setInterval> | undefined;
   #silentTicks = 0;
   #excused = 0;
+  #expectsMore = false;
 
   constructor(ms: number) {
     this.#ms = ms;
@@ -27,6 +28,7 @@ export class Watchdog {
   watch<T>(work: Promise<T>): Promise<T> {
     return new Promise((resolve, reject) => {
       this.#rejecters.add(reject);
+      this.#expectsMore = false;
       this.#timer ??= setInterval(() => this.#tick(), this.#ms / TICKS);
       const settling =
         <Outcome>(settle: (outcome: Outcome) => void) =>
@@ -36,6 +38,11 @@ export class Watchdog {
         };
       work.then(settling(resolve), settling(reject));
     });
+  }
+
+  /** Keeps its timer for work that follows at once. A new one for each step costs a hundredth of a small model's time. */
+  expectMore(): void {
+    this.#expectsMore = true;
   }
 
   /** The work has shown progress. */
@@ -60,17 +67,22 @@ export class Watchdog {
       this.#forget(reject);
       reject(error);
     }
+    this.#rest();
   }
 
   #tick(): void {
-    if (this.#excused > 0 || ++this.#silentTicks <= TICKS) return;
-    this.trip(new GpuError("hang", `The GPU gave no answer for ${this.#ms} ms.`));
+    if (this.#rejecters.size === 0) this.#rest();
+    else if (this.#excused === 0 && ++this.#silentTicks > TICKS)
+      this.trip(new GpuError("hang", `The GPU gave no answer for ${this.#ms} ms.`));
   }
 
   #forget(reject: (error: GpuError) => void): void {
     this.#rejecters.delete(reject);
     this.#silentTicks = 0;
-    if (this.#rejecters.size > 0) return;
+    if (this.#rejecters.size === 0 && !this.#expectsMore) this.#rest();
+  }
+
+  #rest(): void {
     clearInterval(this.#timer);
     this.#timer = undefined;
   }
@@ -88,6 +100,7 @@ export function watched(runner: Runner, watchdog: Watchdog): Runner {
     remote: remote && {
       begin(step) {
         const finish = remote.begin(step);
+        watchdog.expectMore();
         return (spans) => watchdog.watch(finish(spans));
       },
       fetch: (row, slot) => watchdog.watch(remote.fetch(row, slot)),
