@@ -108,7 +108,9 @@ function weigh(scores: usize, first: i32, end: i32, state: usize, valueDim: usiz
   for (let key = max(end, 0); key < <i32>LINE; key++) store<f32>(scores + 4 * key, -Infinity);
 
   let highest = f32x4.splat(-Infinity);
-  for (let at: usize = 0; at < SCORES_BYTES; at += 16) highest = f32x4.pmax(highest, v128.load(scores + at));
+  /* @unroll */ for (let vector = 0; vector < 8; vector++) {
+    highest = f32x4.pmax(highest, v128.load(scores, 16 * vector));
+  }
   const before = load<f32>(statistics);
   const now = max(before, laneMax(highest));
   let total = load<f32>(statistics, 4);

@@ -45,12 +45,14 @@ export const LINE: usize = 32;
 ): void {
   const bytes = changetype<E>(0).bytes;
   const lineBytes = LINE * bytes;
-  for (let dimension: usize = 0; dimension < headDim; dimension += 4) {
+  let dimension: usize = 0;
+  do {
     const line = head + dimension * lineBytes;
     const four = loadWithin(key, dimension, headDim);
     if (bytes === 4) storeDown<u32>(line + 4 * position, four, headDim - dimension);
     else storeDown<u16>(line + 2 * pairedSlot(position), toF16(four), headDim - dimension);
-  }
+    dimension += 4;
+  } while (dimension < headDim);
   const values = head + (headDim + position) * lineBytes;
   for (let dimension: usize = 0; dimension < valueDim; dimension += 8) {
     const to = values + (dimension / LINE) * LINE * lineBytes + (dimension % LINE) * bytes;

@@ -1,4 +1,5 @@
 // The ops of recurrent layers that have no state.
+import { scaleValues } from "./elementwise";
 import { sigmoid } from "./formulas";
 import { gated_silu } from "./generated/kernels";
 import { inverseSpread, rmsNorm } from "./norms";
@@ -49,7 +50,7 @@ export function l2Norm(y: usize, x: usize, count: usize, width: usize, epsilon: 
   const root = f32x4.splat(sqrt<f32>(<f32>width));
   for (const end = x + 4 * count; x < end; x += bytes, y += bytes) {
     const factor = f32x4.div(inverseSpread(x, bytes, f32x4.splat(0), epsilon / <f32>width), root);
-    for (let at: usize = 0; at < bytes; at += 16) storeWithin(y + at, f32x4.mul(v128.load(x + at), factor), bytes - at);
+    scaleValues(y, x, bytes, f32x4.extract_lane(factor, 0));
   }
 }
 

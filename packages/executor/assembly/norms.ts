@@ -35,9 +35,11 @@ export function rmsNorm(y: usize, x: usize, count: usize, weight: usize, width: 
   const bytes: usize = 4 * width;
   for (const end = x + 4 * count; x < end; x += bytes, y += bytes) {
     const factor = inverseSpread(x, bytes, f32x4.splat(0), epsilon);
-    for (let at: usize = 0; at < bytes; at += 16) {
+    let at: usize = 0;
+    do {
       storeWithin(y + at, f32x4.mul(f32x4.mul(v128.load(x + at), factor), v128.load(weight + at)), bytes - at);
-    }
+      at += 16;
+    } while (at < bytes);
   }
 }
 
@@ -46,9 +48,11 @@ export function layerNorm(y: usize, x: usize, weight: usize, bias: usize, width:
   const bytes: usize = 4 * width;
   const centre = f32x4.splat(mean(x, bytes));
   const factor = inverseSpread(x, bytes, centre, epsilon);
-  for (let at: usize = 0; at < bytes; at += 16) {
+  let at: usize = 0;
+  do {
     const normalised = f32x4.mul(f32x4.sub(v128.load(x + at), centre), factor);
     const shift = bias === 0 ? f32x4.splat(0) : v128.load(bias + at);
     storeWithin(y + at, madd(normalised, v128.load(weight + at), shift), bytes - at);
-  }
+    at += 16;
+  } while (at < bytes);
 }

@@ -21,7 +21,8 @@ export function convolve(
 ): void {
   const bytes: usize = 4 * count;
   for (const end = x + rows * stride; x < end; x += stride, y += stride) {
-    for (let at: usize = 0; at < bytes; at += 16) {
+    let at: usize = 0;
+    do {
       let newer = v128.load(x + at);
       let sum = madd(newer, v128.load(taps + past * stride + at), bias ? v128.load(bias + at) : f32x4.splat(0));
       const oldest = window + (at / STRIP_BYTES) * past * STRIP_BYTES + (at % STRIP_BYTES);
@@ -33,7 +34,8 @@ export function convolve(
         newer = older;
       }
       storeWithin(y + at, silu ? sigmoid(sum, sum) : sum, bytes - at);
-    }
+      at += 16;
+    } while (at < bytes);
   }
 }
 

@@ -1,4 +1,5 @@
 // What every kernel shares. A load may run past the end of its data, since memory is padded; a store never does.
+// Hot loops test at their end: V8 moves nothing out of one that tests first, neither a constant nor a square root.
 
 /** Rows of a matrix that are interleaved, and so the outputs that a matmul yields at once: two vectors. */
 export const TILE_ROWS: usize = 8;
@@ -74,6 +75,14 @@ export function relaxedSimdWorks(signed: i32, unsigned: i32): bool {
   v128.store(to, last, 16);
 }
 
+/* @inline */ export function evenBytes(bytes: v128): v128 {
+  return i16x8.shr_s(i16x8.shl(bytes, 8), 8);
+}
+
+/* @inline */ export function oddBytes(bytes: v128): v128 {
+  return i16x8.shr_s(bytes, 8);
+}
+
 /* @inline */ export function swapHalves(values: v128): v128 {
   return i32x4.shuffle(values, values, 2, 3, 0, 1);
 }
@@ -114,11 +123,19 @@ export function relaxedSimdWorks(signed: i32, unsigned: i32): bool {
 /** Rounds `bytes` up to whole vectors. */
 export function clear(to: usize, bytes: usize): void {
   // `memory.fill` would call out of the generated code.
-  for (let at: usize = 0; at < bytes; at += 16) v128.store(to + at, f32x4.splat(0));
+  const end = to + bytes;
+  for (; to + 64 <= end; to += 64) {
+    /* @unroll */ for (let vector = 0; vector < 4; vector++) {
+      v128.store(to, f32x4.splat(0), 16 * vector);
+    }
+  }
+  for (; to < end; to += 16) v128.store(to, f32x4.splat(0));
 }
 
 export function copy(to: usize, from: usize, bytes: usize): void {
-  for (let at: usize = 0; at < bytes; at += 16) storeWithin(to + at, v128.load(from + at), bytes - at);
+  const end = to + bytes;
+  for (; to + 32 <= end; to += 32, from += 32) storeEight(to, v128.load(from), v128.load(from, 16));
+  for (; to < end; to += 16, from += 16) storeWithin(to, v128.load(from), end - to);
 }
 
 /** Gives each run of `size` among `count` values `times` over. */
