@@ -67,14 +67,6 @@ export class ShortSums extends Narrow {}
   return dots instanceof ShortSums ? i16x8.add(sums, products) : i32x4.add(sums, products);
 }
 
-/* @inline */ export function evenLevels(levels: v128): v128 {
-  return i16x8.shr_s(i16x8.shl(levels, 8), 8);
-}
-
-/* @inline */ export function oddLevels(levels: v128): v128 {
-  return i16x8.shr_s(levels, 8);
-}
-
 /** A run's sums as f32, one for each of four rows. With two levels, they are times `scale`. */
 /* @inline */ export function floatsOf<D>(dots: D, sums: v128, scale: v128): v128 {
   if (!isDefined(dots.twoLevels)) return f32x4.convert_i32x4_s(dots instanceof ShortSums ? widened(sums) : sums);

@@ -2,9 +2,9 @@
 import { activationRowBytes, firstBlockAt, valueBytes } from "./int8-dot";
 import { multiplyPanel, PANEL_ROWS, unpackPanel } from "./int8-panel";
 import { multiplyRows, OneRow, STREAM_BYTES, TwoRows } from "./int8-row";
-import { finishTails, tailsOf } from "./int8-supers";
+import { multiplyBySigns, STRIP_TILES } from "./int8-signs";
 import { storeTotals, TOTALS_BYTES, tileBytesOf } from "./matmul";
-import { heaviestLane, SUMMARY_BYTES } from "./quantize";
+import { fitsBytes, heaviestLane, SUMMARY_BYTES } from "./quantize";
 import { BLOCK_VALUES } from "./records";
 import { TILE_BYTES, TILE_ROWS } from "./simd";
 
@@ -54,7 +54,6 @@ export function multiplyByPanel<D>(
   nextBytes: usize,
 ): void {
   const xStride = activationRowBytes(columns);
-  const panel = totals + TOTALS_BYTES;
   const drawnBytes = (columns / BLOCK_VALUES) * (valueBytes<D>(dots) + SUMMARY_BYTES);
   for (let row: usize = 0, drawn: usize = 0; row < rows; row += PANEL_ROWS, drawn += drawnBytes) {
     const count = min(rows - row, PANEL_ROWS);
@@ -65,13 +64,11 @@ export function multiplyByPanel<D>(
     const ahead = max(drawn + 1, drawnBytes) <= nextBytes ? next + min(drawn, nextBytes - drawnBytes) : a;
     if (isDefined(dots.inShortSums)) {
       // Sums that could pass 16 bits seldom do. Where these rows' cannot, the quicker way gives the same integers.
-      const heaviest = max(max(heaviestLane(a), heaviestLane(b)), max(heaviestLane(c), heaviestLane(d)));
-      if (heaviest * dots.largestLevel > i16.MAX_VALUE)
-        multiplyPanel<D>(dots, totals, panel, columns, ahead, a, b, c, d);
-      else multiplyPanel(dots.inShortSums, totals, panel, columns, ahead, a, b, c, d);
-    } else multiplyPanel<D>(dots, totals, panel, columns, ahead, a, b, c, d);
-    if (isDefined(dots.twoLevels))
-      finishTails(totals, tailsOf(panel, columns), columns, dots.recordOffsets, a, b, c, d);
+      let heaviest = max(heaviestLane(a, columns), heaviestLane(b, columns));
+      heaviest = max(heaviest, max(heaviestLane(c, columns), heaviestLane(d, columns)));
+      if (heaviest * dots.largestLevel > i16.MAX_VALUE) multiplyPanel<D>(dots, totals, columns, ahead, a, b, c, d);
+      else multiplyPanel(dots.inShortSums, totals, columns, ahead, a, b, c, d);
+    } else multiplyPanel<D>(dots, totals, columns, ahead, a, b, c, d);
     storeTotals(y + row * yStride, yStride, totals, count, outputsLeft);
   }
 }
@@ -82,6 +79,9 @@ export function multiplyByPanel<D>(
   const isPlain = !layout.hasTable && layout.highWords === 0 && layout.dots.runValues === BLOCK_VALUES;
   return isDefined(layout.takesTwoRows) && isPlain ? 2 * PANEL_ROWS : PANEL_ROWS;
 }
+
+/** From this many rows on, the larger panel of int8-signs.ts pays. */
+const SIGNS_ROWS: usize = 24;
 
 export function multiplyInt8<L>(
   y: usize,
@@ -95,6 +95,15 @@ export function multiplyInt8<L>(
 ): void {
   const layout = changetype<L>(0);
   const tileBytes = tileBytesOf<L>(columns);
+  if (isDefined(layout.takesSigns)) {
+    const strip = STRIP_TILES * TILE_ROWS;
+    while (rows >= SIGNS_ROWS && outputs >= strip && fitsBytes(x, columns)) {
+      multiplyBySigns<L>(y, yStride, x, activationRowBytes(columns), rows, tile, tileBytes, scratch);
+      y += 4 * strip;
+      tile += STRIP_TILES * tileBytes;
+      outputs -= strip;
+    }
+  }
   const tiles = (outputs + TILE_ROWS - 1) / TILE_ROWS;
   x += firstBlockAt(layout.dots, columns);
   if (rows < fewRows<L>(layout)) {

@@ -1,17 +1,6 @@
 // A tile of weights times one or two rows of int8 activations, straight from the records.
 import { BF16, flagNonFiniteCodes, largestCodes, QuickF16 } from "./floats";
-import {
-  addDot,
-  addRun,
-  evenLevels,
-  floatsOf,
-  Narrow,
-  oddLevels,
-  startingSums,
-  storeWithOffsets,
-  summaryWord,
-  valueBytes,
-} from "./int8-dot";
+import { addDot, addRun, floatsOf, Narrow, startingSums, storeWithOffsets, summaryWord, valueBytes } from "./int8-dot";
 import { addOffsets, finishRecord, groupScalesOf, PARTS_AT, ROWS_BYTES, scalesAsPairs } from "./int8-supers";
 import { SUMMARY_BYTES } from "./quantize";
 import {
@@ -26,7 +15,7 @@ import {
   superScaleOf,
   Type,
 } from "./records";
-import { after, storeEight, TILE_BYTES } from "./simd";
+import { after, evenBytes, oddBytes, storeEight, TILE_BYTES } from "./simd";
 
 /** How many rows a copy of the kernel takes. Two share the work of unpacking the weights. */
 @unmanaged
@@ -138,8 +127,8 @@ const SUPERS_AT: usize = 2 * TILE_BYTES;
       /* @unroll */ for (let part = 0; part < 2; part++) {
         if (part === 0 || !(dots instanceof Narrow)) {
           const isFirst = step === 0 && part === 0 && starts;
-          const first = dots instanceof Narrow ? levels0 : part === 0 ? evenLevels(levels0) : oddLevels(levels0);
-          const last = dots instanceof Narrow ? levels1 : part === 0 ? evenLevels(levels1) : oddLevels(levels1);
+          const first = dots instanceof Narrow ? levels0 : part === 0 ? evenBytes(levels0) : oddBytes(levels0);
+          const last = dots instanceof Narrow ? levels1 : part === 0 ? evenBytes(levels1) : oddBytes(levels1);
           const at = dots instanceof Narrow ? 4 * quad : 8 * quad + 4 * part;
           const x = v128.load32_splat(a + at);
           a0 = addDot(dots, isFirst, earlier, a0, x, first);

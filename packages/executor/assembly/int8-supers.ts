@@ -3,7 +3,7 @@
 // and its float scale and its offsets are applied once, at its end. Rows and panels do that in the same order.
 import { NARROW_BYTES, TOTALS_AT } from "./quantize";
 import { BLOCK_VALUES, superOffsetOf, superScaleOf, Type } from "./records";
-import { after, clear, madd, pick, storeEight, TILE_BYTES, TILE_ROWS } from "./simd";
+import { after, madd, pick, storeEight, TILE_BYTES, TILE_ROWS } from "./simd";
 
 const RECORD_BLOCKS: usize = 8;
 /** A record's share of a row of activations. */
@@ -11,14 +11,14 @@ export const RECORD_X_BYTES: usize = RECORD_BLOCKS * NARROW_BYTES;
 /** Where a block of activations has its scale times its sum. */
 const X_TOTAL_AT: usize = BLOCK_VALUES + TOTALS_AT + 8;
 
-// A panel ends with a *tail* for each record: four rows' parts, the super scales and offsets, and each block's offsets.
-const SCALES_AT: usize = 4 * TILE_BYTES;
-const SUPER_OFFSETS_AT: usize = 5 * TILE_BYTES;
-const OFFSETS_AT: usize = 6 * TILE_BYTES;
-export const TAIL_BYTES: usize = 16 * TILE_BYTES;
+// A panel starts with four rows' parts. Each record's runs have a *tail*: the super scales, then any super offsets and
+// each block's offsets.
+export const PANEL_PARTS_BYTES: usize = 4 * TILE_BYTES;
+const SUPER_OFFSETS_AT: usize = TILE_BYTES;
+const OFFSETS_AT: usize = 2 * TILE_BYTES;
 
-/* @inline */ export function tailsOf(panel: usize, columns: usize): usize {
-  return panel + 16 * columns;
+/* @inline */ export function tailBytes(hasOffsets: bool): usize {
+  return hasOffsets ? OFFSETS_AT + RECORD_BLOCKS * TILE_BYTES : TILE_BYTES;
 }
 
 /** The eight rows' integer scales of a block's first (0) or second (1) run, in 16 bits each. */
@@ -105,8 +105,7 @@ export const ROWS_BYTES: usize = 6 * TILE_BYTES;
 }
 
 /* @inline */ export function unpackTail<L>(layout: L, tail: usize, record: usize): void {
-  clear(tail, SCALES_AT);
-  storeEight(tail + SCALES_AT, recordScale<L>(layout, record, 0), recordScale<L>(layout, record, 1));
+  storeEight(tail, recordScale<L>(layout, record, 0), recordScale<L>(layout, record, 1));
   if (layout.offset) {
     storeEight(tail + SUPER_OFFSETS_AT, superOffsetOf<L>(layout, record, 0), superOffsetOf<L>(layout, record, 1));
     for (let block: usize = 0; block < RECORD_BLOCKS; block++) {
@@ -116,60 +115,65 @@ export const ROWS_BYTES: usize = 6 * TILE_BYTES;
   }
 }
 
-/** As `finishRecord`, for each record of a panel and its four rows. */
-export function finishTails(
+/* @inline */ function withRecord(totals: v128, part: v128, scale: v128, offsetSums: v128, superOffset: v128): v128 {
+  return madd(offsetSums, superOffset, madd(part, scale, totals));
+}
+
+/** As `finishRecord`, for a panel's four rows, whose blocks of the record end at `a`, `b`, `c` and `d`. Their parts follow their totals. */
+/* @inline */ export function finishTail(
+  hasOffsets: bool,
   to: usize,
   tail: usize,
-  columns: usize,
-  hasOffsets: bool,
   a: usize,
   b: usize,
   c: usize,
   d: usize,
 ): void {
-  for (let at = X_TOTAL_AT; at < (columns / BLOCK_VALUES) * NARROW_BYTES; tail += TAIL_BYTES) {
-    let first = v128.load(tail, SCALES_AT);
-    let last = v128.load(tail, SCALES_AT + 16);
-    /* @unroll */ for (let row = 0; row < 4; row++) {
-      takePart(to + row * TILE_BYTES, tail + row * TILE_BYTES, first, last);
+  const none = f32x4.splat(0);
+  if (hasOffsets) {
+    let total = none,
+      a0 = none,
+      a1 = none,
+      b0 = none,
+      b1 = none,
+      c0 = none,
+      c1 = none,
+      d0 = none,
+      d1 = none;
+    /* @unroll */ for (let block = 0; block < 8; block++) {
+      const first = v128.load(tail, OFFSETS_AT + 32 * block);
+      const last = v128.load(tail, OFFSETS_AT + 32 * block + 16);
+      const back = RECORD_X_BYTES - X_TOTAL_AT - NARROW_BYTES * <usize>block;
+      total = after(after(d0, d1), v128.load32_splat(a - back));
+      a0 = madd(first, total, a0);
+      a1 = madd(last, total, a1);
+      total = after(after(a0, a1), v128.load32_splat(b - back));
+      b0 = madd(first, total, b0);
+      b1 = madd(last, total, b1);
+      total = after(after(b0, b1), v128.load32_splat(c - back));
+      c0 = madd(first, total, c0);
+      c1 = madd(last, total, c1);
+      total = after(after(c0, c1), v128.load32_splat(d - back));
+      d0 = madd(first, total, d0);
+      d1 = madd(last, total, d1);
     }
-    const end = at + RECORD_X_BYTES;
-    if (hasOffsets) {
-      let total = f32x4.splat(0),
-        a0 = total,
-        a1 = total,
-        b0 = total,
-        b1 = total,
-        c0 = total,
-        c1 = total,
-        d0 = total,
-        d1 = total;
-      let offsets = tail;
-      do {
-        first = v128.load(offsets, OFFSETS_AT);
-        last = v128.load(offsets, OFFSETS_AT + 16);
-        total = v128.load32_splat(a + at);
-        a0 = madd(first, total, a0);
-        a1 = madd(last, total, a1);
-        total = after(a1, v128.load32_splat(b + at));
-        b0 = madd(first, total, b0);
-        b1 = madd(last, total, b1);
-        total = after(b1, v128.load32_splat(c + at));
-        c0 = madd(first, total, c0);
-        c1 = madd(last, total, c1);
-        total = after(c1, v128.load32_splat(d + at));
-        d0 = madd(first, total, d0);
-        d1 = madd(last, total, d1);
-        offsets += TILE_BYTES;
-        at += NARROW_BYTES;
-      } while (at !== end);
-      first = v128.load(tail, SUPER_OFFSETS_AT);
-      last = v128.load(tail, SUPER_OFFSETS_AT + 16);
-      addScaled(to, a0, a1, first, last);
-      addScaled(to + TILE_BYTES, b0, b1, first, last);
-      addScaled(to + 2 * TILE_BYTES, c0, c1, first, last);
-      addScaled(to + 3 * TILE_BYTES, d0, d1, first, last);
-    }
-    at = end;
+    let scale = after(after(d0, d1), v128.load(tail));
+    let superOffset = v128.load(tail, SUPER_OFFSETS_AT);
+    v128.store(to, withRecord(v128.load(to), v128.load(to, PANEL_PARTS_BYTES), scale, a0, superOffset));
+    v128.store(to, withRecord(v128.load(to, 32), v128.load(to, PANEL_PARTS_BYTES + 32), scale, b0, superOffset), 32);
+    v128.store(to, withRecord(v128.load(to, 64), v128.load(to, PANEL_PARTS_BYTES + 64), scale, c0, superOffset), 64);
+    v128.store(to, withRecord(v128.load(to, 96), v128.load(to, PANEL_PARTS_BYTES + 96), scale, d0, superOffset), 96);
+    scale = v128.load(tail, 16);
+    superOffset = v128.load(tail, SUPER_OFFSETS_AT + 16);
+    v128.store(to, withRecord(v128.load(to, 16), v128.load(to, PANEL_PARTS_BYTES + 16), scale, a1, superOffset), 16);
+    v128.store(to, withRecord(v128.load(to, 48), v128.load(to, PANEL_PARTS_BYTES + 48), scale, b1, superOffset), 48);
+    v128.store(to, withRecord(v128.load(to, 80), v128.load(to, PANEL_PARTS_BYTES + 80), scale, c1, superOffset), 80);
+    v128.store(to, withRecord(v128.load(to, 112), v128.load(to, PANEL_PARTS_BYTES + 112), scale, d1, superOffset), 112);
+  }
+  /* @unroll */ for (let vector = 0; vector < 8; vector++) {
+    const at = 16 * vector;
+    if (!hasOffsets)
+      v128.store(to, madd(v128.load(to, PANEL_PARTS_BYTES + at), v128.load(tail, at & 16), v128.load(to, at)), at);
+    v128.store(to, none, PANEL_PARTS_BYTES + at);
   }
 }

@@ -116,6 +116,8 @@ class Copies {
       ["recordOffsets", "bool", twoLevels ? own.offset : 0],
       ...marks,
     ];
+    const isPlain = !base && own.scaledRun === 32 && !own.offset && layout.codes.kind !== "e4m3";
+    if (isRelaxed && !isNarrow && isPlain) return [["takesSigns", "bool", true], this.#member("dots", getters)];
     if (!isNarrow || hasShortSums) return [...marks, this.#member("dots", getters, isNarrow ? "ShortSums" : undefined)];
     const shortened: Getter[] = [["largestLevel", "i32", largest], this.#member("inShortSums", getters, "ShortSums")];
     return [...marks, this.#member("dots", own.scaledRun === 16 ? [...getters, ...shortened] : getters, "Narrow")];

@@ -9,7 +9,7 @@ import { LIMITS, spanOf } from "./support/cpu-rig.js";
 import { randomTokens, tinyModel } from "./support/tiny-model.js";
 
 const VOCABULARY = 1100;
-const tokens = randomTokens(9);
+const tokens = randomTokens(24);
 
 /** The logits of a model whose last norm, like GPT-2's, makes one value in 32 far larger than the rest. */
 async function logitsOf(format: WeightFormat, policy: Policy, rowsInStep: readonly number[]): Promise<number[][]> {
@@ -36,9 +36,9 @@ test.each(["q8_0", "q4_1"] as const)(
   "outliers cost a head in %s little under fast, whatever the batch",
   async (format) => {
     const fast = policyNamed("fast");
-    const [exact] = await logitsOf(format, policyNamed("exact"), [9]);
-    const [inBytes] = await logitsOf(format, { ...fast, ranges: parseActivations("int8/g32") }, [9]);
-    const [alone, ...together] = await logitsOf(format, fast, [1, 3, 9]);
+    const [exact] = await logitsOf(format, policyNamed("exact"), [24]);
+    const [inBytes] = await logitsOf(format, { ...fast, ranges: parseActivations("int8/g32") }, [24]);
+    const [alone, ...together] = await logitsOf(format, fast, [1, 3, 24]);
     const errorOf = (logits: number[]): number => Math.max(...logits.map((logit, i) => Math.abs(logit - exact[i])));
     expect(errorOf(inBytes)).toBeGreaterThan(1);
     expect(errorOf(alone)).toBeLessThan(0.05);

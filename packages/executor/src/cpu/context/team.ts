@@ -1,11 +1,12 @@
+import { roundUp } from "../../base/counting.js";
 import type { Batch } from "./batch.js";
 
 /** Work that threads share: items that can run in any order, once the phase before is over. */
 export interface Phase {
   /** Must be the same on every thread. */
   items(batch: Batch): number;
-  /** The fewest items worth claiming at once; 1 by default. */
-  grain?(batch: Batch): number;
+  /** A thread whose `share` of the items comes up claims a multiple of this; 1 by default. */
+  grain?(batch: Batch, share: number): number;
   /** Runs on each thread before its first items. */
   prepare?(batch: Batch): void;
   run(batch: Batch, first: number, end: number): void;
@@ -74,11 +75,11 @@ export class Team {
 
   /** Claims pieces until none is left. They shrink as the phase goes on: long reads of memory first, a fine finish. */
   #work(phase: Phase, batch: Batch, items: number): number {
-    const grain = phase.grain?.(batch) ?? 1;
     let mine = 0;
     let claimed = Atomics.load(this.#words, CLAIMED);
     for (let first = (claimed - this.#start) | 0; first < items; first = (claimed - this.#start) | 0) {
-      const count = Math.min(items - first, grain * Math.ceil((items - first) / (2 * this.threads * grain)));
+      const share = (items - first) / (2 * this.threads);
+      const count = Math.min(items - first, roundUp(share, phase.grain?.(batch, share) ?? 1));
       const found = Atomics.compareExchange(this.#words, CLAIMED, claimed, claimed + count);
       if (found !== claimed) {
         claimed = found;

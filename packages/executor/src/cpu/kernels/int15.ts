@@ -19,8 +19,8 @@ const BASE = 128;
 const NARROW_BYTES = BLOCK_VALUES + 32;
 const WIDE_BYTES = 2 * BLOCK_VALUES + 32;
 const WIDE_ORDER = [0, 2, 1, 3];
-/** The most that it could be: see assembly/quantize.ts. */
-const HEAVIEST_LANE = 8 * 127;
+/** The most that it could be, which also tells a kernel that the codes are not bytes: see assembly/quantize.ts. */
+const HEAVIEST_LANE = 8 * LARGEST_CODE;
 /** Adding it leaves the nearest integer, and the even one at a tie. */
 const ROUNDER = 1.5 * 2 ** 52;
 /** Holds both products of a run of tiles, which stays in the cache from one row to the next. */

@@ -12,7 +12,7 @@ import { declareRowOp } from "./row-pipelines.js";
 
 // What plain and expert matmuls share.
 
-/** With under this many rows a tile is little work, and the float kernel takes this many tiles at once. */
+/** With under this many rows a tile is little work, and some kernels take this many tiles at once. */
 export const STRIP = 4;
 
 /** Every tile reads every row, so more than this at once, as an image has, would not stay in the processor's cache. */

@@ -69,7 +69,8 @@ function tilesPhase(group: Group, site: Site): Phase {
   const rowSet = matmuls[0].rows;
   return {
     items: () => tiles,
-    grain: (batch) => (batch[rowSet].length < STRIP ? STRIP : 1),
+    // With many rows, the last tiles go singly, so that threads finish together.
+    grain: (batch, share) => (batch[rowSet].length < STRIP || share > 2 ? STRIP : 1),
     run(batch, first, end) {
       for (const { width, firstTile, tasks } of bound) {
         const column = Math.max(0, first - firstTile) * TILE_ROWS;
