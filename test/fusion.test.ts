@@ -16,6 +16,7 @@ import { DEVICES } from "../packages/conform/test/support/run.js";
 import { gpuKernels } from "../packages/executor/src/gpu/kernels/index.js";
 import { launchesOf } from "../packages/executor/src/gpu/launches.js";
 import { StepData, stepShape } from "../packages/executor/src/gpu/step-data.js";
+import { wantedRowsOf, workgroupsFor } from "../packages/executor/src/gpu/wanted-rows.js";
 import { golden } from "./support/goldens.js";
 
 const BACKENDS = { gpu: interpretedSubject(DEVICES.matrix).backend(), cpu: cpuBackend({ threads: 2 }) };
@@ -72,6 +73,36 @@ describe.each(FAMILIES)("%s", (family) => {
     const property = fc.property(orders, (keys) => plansOf(reordered(graph, keys)) === expected);
     fc.assert(property, { numRuns: 2 });
   });
+});
+
+// Fusing it changes the order of a matmul's sums, which must not depend on a row's neighbours.
+test.each(FAMILIES.filter((name) => /moe|oss/.test(name)))(
+  "%s fuses the same blends for one row as for a few",
+  async (family) => {
+    const plan = planFor(BACKENDS.gpu, await graphOf(golden(`models/${family}`)), SETTINGS);
+    const blendsOf = (tokens: number): string[] =>
+      stagesFor(plan, { tokens, outputs: tokens })
+        .flatMap(({ groups }) => groups)
+        .flatMap(({ kernel, nodes }) => nodes.flatMap(({ op, name }) => (op === "blend" ? `${kernel} ${name}` : [])));
+    expect(blendsOf(1)).not.toEqual([]);
+    expect(blendsOf(2)).toEqual(blendsOf(1));
+  },
+);
+
+test("after a prompt's last keys and values, the GPU leaves out the rows before the output row's tile", async () => {
+  const plan = planFor(BACKENDS.gpu, await graphOf(golden("models/llama")), { ...SETTINGS, limit: 512 });
+  const [stage] = stagesFor(plan, { tokens: 512, outputs: 0 });
+  const launches = atOnce(launchesOf(plan, gpuKernels(DEVICES.matrix), DEVICES.matrix, new StepData(plan))).get(stage);
+  const wanted = wantedRowsOf(plan, stage, launches);
+  const gridsOf = (outputs: number, rows = 512) => {
+    const span = { sequence: 0, tokens: new Array(rows).fill(0), position: 0, pages: [], outputs, sampling: GREEDY };
+    return launches.map(({ group, launch }) => workgroupsFor(launch, wanted.get(group), stepShape([span])));
+  };
+  const cached = launches.findLastIndex(({ group }) => group.nodes.some(({ op }) => op === "kv_write")) + 1;
+  const whole = gridsOf(512);
+  expect(gridsOf(0)).toEqual(whole.map((grid, index) => (index < cached ? grid : undefined)));
+  expect(gridsOf(1).slice(0, cached + 1)).toEqual(whole.slice(0, cached + 1));
+  expect(gridsOf(1).slice(cached + 1)).toEqual(gridsOf(128, 128).slice(cached + 1));
 });
 
 test.each(Object.entries(BACKENDS))(

@@ -438,10 +438,10 @@ describe("within WebGPU's default limits", () => {
     ["Gemma 4 26B-A4B", 20],
     ["gpt-oss-20b", 14],
     ["Ministral 3 8B", 5],
-    ["LFM2-8B-A1B", 11],
+    ["LFM2-8B-A1B", 10],
     ["LFM3 1.7B", 7],
     ["Muse Glimmer 30B", 8],
-    ["GLM-4.7-Flash", 24],
+    ["GLM-4.7-Flash", 23],
     ["Qwen4", 48],
   ] as const)("%s plans, and decodes in %i dispatches a layer", async (name, perLayer) => {
     const stages = await launchesWithinLimits(await planOf(MODELS[name]));

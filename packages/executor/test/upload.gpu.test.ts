@@ -61,7 +61,7 @@ describeGpu("uploads through staging buffers", () => {
       const [part] = partsOf(weight, device.capabilities);
       const bytes = part.tiles * packingOf(weight).tileBytes;
       const buffer = device.allocate(bytes);
-      upload.addMatrix(weight, part, buffer);
+      upload.addMatrix(weight, part, { buffer, offset: 0, bytes: buffer.size });
       return { buffer, offset: 0, bytes };
     });
     await upload.run({});

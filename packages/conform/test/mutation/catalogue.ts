@@ -66,6 +66,8 @@ const FILTERS = {
     "experts.held",
     "experts.gated",
     "experts.split",
+    "experts.biased:rows=1",
+    "experts.blended:numerics=fast",
     "state_snapshot",
     "conv1d_update:width=257;taps=4",
     "conv1d_update.narrow:taps=7",

@@ -46,7 +46,9 @@ export interface SizingOptions extends OffloadOptions {
 
 /** The rows of the shortest table that the graph looks up in this way. */
 export function tableRows({ nodes }: Graph, by: "token" | "position" | "adapter"): number {
-  return Math.min(...nodes.flatMap((node) => (isOp(node, "embed") && node.by === by ? node.weight.rows : [])));
+  let rows = Number.POSITIVE_INFINITY;
+  for (const node of nodes) if (node.op === "embed" && node.by === by) rows = Math.min(rows, node.weight.rows);
+  return rows;
 }
 
 /** How many positions each index of sparse attention has room for. */
@@ -60,7 +62,7 @@ export function pools(nodes: readonly Node[]): boolean {
 
 /** How many token rows make one output row, in a graph that merges them. */
 export function mergedRows(nodes: readonly Node[]): number | undefined {
-  return nodes.find((node) => isOp(node, "merge"))?.count;
+  return nodes.find((node) => node.op === "merge")?.count;
 }
 
 /** The most rows of a `bidirectional` span; 0 if no attention takes one. */

@@ -1,14 +1,15 @@
-import type { Backend } from "../backend/backend.js";
+import type { Backend, WeightReader } from "../backend/backend.js";
+import type { Plan } from "../plan/plan.js";
 import type { GpuContext } from "../webgpu/context.js";
 import type { Capabilities, ProgramDevice } from "./device.js";
 import { gpuKernels } from "./kernels/index.js";
 import { ActivationLayout } from "./layouts/activations.js";
 import { GPU_RULES } from "./rules.js";
-import { GpuRunner } from "./runner.js";
+import { type GpuLoadOptions, GpuRunner } from "./runner.js";
 import { capabilitiesOf, WebGpuDevice } from "./webgpu.js";
 
 export interface GpuBackend extends Backend {
-  load(...args: Parameters<Backend["load"]>): Promise<GpuRunner>;
+  load(plan: Plan, read: WeightReader, options?: GpuLoadOptions): Promise<GpuRunner>;
 }
 
 /** The GPU's kernels on anything that runs `Program`s. Each loaded plan gets a device object of its own. */

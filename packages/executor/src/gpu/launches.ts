@@ -1,9 +1,9 @@
-import { hasTrait, weightsOf } from "@plumbline/ir";
+import { hasTrait, type Weight, weightsOf } from "@plumbline/ir";
 import type { Work } from "@plumbline/vocab/internal";
 import type { Group, Plan, Stage } from "../plan/plan.js";
 import type { Capabilities } from "./device.js";
 import { ResultsLayout } from "./layouts/results.js";
-import { BINDING_FLOATS, type GpuKernel, type Launch, Site } from "./site.js";
+import { BINDING_FLOATS, type GpuKernel, type Launch, matricesOf, Site } from "./site.js";
 import type { StepData } from "./step-data.js";
 
 /** The group with its names replaced by their places in it: equal for like groups of different layers. */
@@ -28,6 +28,7 @@ export function* launchesOf(
   kernels: readonly GpuKernel[],
   capabilities: Capabilities,
   stepData: StepData,
+  mayStack = true,
 ): Work<Map<Stage, StageLaunch[]>> {
   const results = new ResultsLayout(plan.limits);
   const known = new Map<string, Launch[]>();
@@ -37,7 +38,8 @@ export function* launchesOf(
     for (const group of stage.groups) {
       const key = `${stage.rows} ${stage.minRows} ${stage.maxRows} ${shapeKey(group)}`;
       const kernel = kernels.find(({ id }) => id === group.kernel) as GpuKernel;
-      const shared = known.get(key) ?? kernel.launches(new Site(group, stage, capabilities, stepData, results));
+      const shared =
+        known.get(key) ?? kernel.launches(new Site(group, stage, capabilities, stepData, results, mayStack));
       known.set(key, shared);
       launches.push(...shared.map((launch) => ({ group, launch })));
       yield;
@@ -45,4 +47,14 @@ export function* launchesOf(
     stages.set(stage, launches);
   }
   return stages;
+}
+
+/** The runs of matrices that some launch binds as one, longest first. */
+export function stacksOf(stages: ReadonlyMap<Stage, readonly StageLaunch[]>): Weight[][] {
+  const stacks = [...stages.values()]
+    .flat()
+    .flatMap(({ group, launch }) =>
+      launch.resources.flatMap((held) => (held.kind === "matrix" && held.count > 1 ? [matricesOf(group, held)] : [])),
+    );
+  return stacks.sort((a, b) => b.length - a.length);
 }

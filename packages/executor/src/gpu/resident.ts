@@ -39,11 +39,27 @@ export function regrown(device: ProgramDevice, old: Range | undefined, bytes: nu
 /** A plan's weights on the device. The host keeps no copy of a matrix. */
 export class ResidentWeights {
   readonly #matrices = new Map<string, Range[]>();
+  /** By the name of each of their matrices. */
+  readonly #stacks = new Map<string, readonly Weight[]>();
   readonly #vectors = new Map<string, Float32Array>();
   readonly #groupVectors = new Map<string, Range>();
   readonly #codebooks = new Map<Codebook, Range>();
 
   constructor(private readonly device: ProgramDevice) {}
+
+  /**
+   * Has the matrices of each stack lie end to end, and says whether they all do. That may fail for a matrix that is in
+   * two stacks, or once they have been uploaded.
+   */
+  arrange(stacks: readonly Weight[][]): boolean {
+    return stacks.every((stack) => {
+      const names = new Set(stack.map(({ name }) => name));
+      const isFree = this.#matrices.size === 0 && [...names].every((name) => !this.#stacks.has(name));
+      if (isFree && names.size === stack.length) for (const name of names) this.#stacks.set(name, stack);
+      const held = this.#stacks.get(stack[0].name)?.map(({ name }) => name) ?? [];
+      return stack.every(({ name }, index) => held[held.indexOf(stack[0].name) + index] === name);
+    });
+  }
 
   async upload(plan: Plan, upload: Upload, options: LoadOptions): Promise<void> {
     const nodes = nodesOf(plan);
@@ -51,8 +67,11 @@ export class ResidentWeights {
     const matrices = new Set(weightsOf(nodes, "matrix").map(({ name }) => name));
     const add = (weight: Weight): void => {
       const { name, format } = weight;
-      if (matrices.has(name)) this.#addMatrix(weight, upload);
-      else upload.addVector(weight, (stored) => this.#vectors.set(name, decodeValues(format, stored)));
+      const stack = this.#stacks.get(name);
+      if (!matrices.has(name))
+        upload.addVector(weight, (stored) => this.#vectors.set(name, decodeValues(format, stored)));
+      else if (!stack) this.#addMatrix(weight, upload);
+      else if (!this.#matrices.has(name)) this.#addStack(stack, upload);
     };
     // A driver takes most of a millisecond over each buffer.
     for (let first = 0; first < weights.length; first += ALLOCATED_AT_ONCE) {
@@ -66,14 +85,29 @@ export class ResidentWeights {
     const { tileBytes } = packingOf(weight);
     const ranges = partsOf(weight, this.device.capabilities).map((part) => {
       const range = allocateRange(this.device, part.tiles * tileBytes);
-      upload.addMatrix(weight, part, range.buffer);
+      upload.addMatrix(weight, part, range);
       return range;
     });
     this.#matrices.set(weight.name, ranges);
   }
 
-  matrix({ name }: Weight, part: number): Range {
-    return (this.#matrices.get(name) as Range[])[part];
+  #addStack(stack: readonly Weight[], upload: Upload): void {
+    const { tileBytes } = packingOf(stack[0]);
+    const parts = stack.map((weight) => partsOf(weight, this.device.capabilities)[0]);
+    const { buffer } = allocateRange(this.device, tileBytes * parts.reduce((sum, { tiles }) => sum + tiles, 0));
+    let offset = 0;
+    for (const [index, weight] of stack.entries()) {
+      const range = { buffer, offset, bytes: parts[index].tiles * tileBytes };
+      upload.addMatrix(weight, parts[index], range);
+      this.#matrices.set(weight.name, [range]);
+      offset += range.bytes;
+    }
+  }
+
+  /** A part of one matrix, or a stack of whole ones. */
+  matrix(stack: readonly Weight[], part: number): Range {
+    const ranges = stack.map(({ name }) => (this.#matrices.get(name) as Range[])[part]);
+    return { ...ranges[0], bytes: ranges.reduce((sum, { bytes }) => sum + bytes, 0) };
   }
 
   codebook(codebook: Codebook): Range {

@@ -1,4 +1,4 @@
-import { type Node, type NodeOf, weightsOf } from "@plumbline/ir";
+import { type Node, weightsOf } from "@plumbline/ir";
 import { yieldsTokens } from "@plumbline/ir/internal";
 import { inSlices, mapping } from "@plumbline/vocab/internal";
 import type { BackendLoadOptions, Remote, Runner, Span, Step, StepResult, WeightReader } from "../backend/backend.js";
@@ -7,22 +7,24 @@ import { ExecutorError, GpuError, isFault } from "../base/errors.js";
 import { type Group, nodesOf, type Plan, type Stage, stagesFor } from "../plan/plan.js";
 import type { Call, Capabilities, Copy, ProgramDevice } from "./device.js";
 import { FEW_ROWS } from "./kernels/gemv.js";
-import { launchesOf, type StageLaunch } from "./launches.js";
+import { launchesOf, type StageLaunch, stacksOf } from "./launches.js";
 import { ResultsLayout } from "./layouts/results.js";
 import { Pace, type Paced } from "./pace.js";
 import { allocateRange, type Range, ResidentCache, ResidentWeights } from "./resident.js";
-import { type GpuKernel, type Launch, type Resource, skippedBy } from "./site.js";
+import { type GpuKernel, type Launch, matricesOf, type Resource, skippedBy } from "./site.js";
 import { ResidentStates } from "./states.js";
 import { StepData, type StepShape } from "./step-data.js";
 import { Upload } from "./upload.js";
+import { type Wanted, wantedRowsOf, workgroupsFor } from "./wanted-rows.js";
 
 interface BoundLaunch extends StageLaunch {
   readonly bound: unknown;
+  readonly wanted: Wanted | undefined;
 }
 
 function callsOf(launches: readonly BoundLaunch[], shape: StepShape, calls: Call<unknown>[] = []): Call<unknown>[] {
-  for (const { launch, bound } of launches) {
-    const workgroups = launch.workgroups(shape);
+  for (const { launch, bound, wanted } of launches) {
+    const workgroups = workgroupsFor(launch, wanted, shape);
     if (workgroups) calls.push({ bound, workgroups });
   }
   return calls;
@@ -62,6 +64,11 @@ export interface GroupRun {
   readonly reads: readonly Piece[];
 }
 
+export interface GpuLoadOptions extends BackendLoadOptions {
+  /** Work for the host once the weights are on the device. The runner has its `launches`, but cannot run them yet. */
+  whileCompiling?(runner: GpuRunner): Promise<void>;
+}
+
 /** The device refused a kernel that a plan can do without. */
 export class Uncompiled extends GpuError {
   constructor(
@@ -86,6 +93,7 @@ export class GpuRunner implements Runner {
   readonly #samples: boolean;
   readonly #pace: Pace;
   readonly #pipelines = new Map<Launch, unknown>();
+  readonly #wanted = new Map<Stage, ReadonlyMap<Group, Wanted>>();
   readonly #bound = new Map<Stage, BoundLaunch[]>();
   /** Copies of logits, by `Step.keep`. */
   readonly #kept: Range[] = [];
@@ -117,10 +125,14 @@ export class GpuRunner implements Runner {
     return this.device.capabilities;
   }
 
-  async load(read: WeightReader, options: BackendLoadOptions): Promise<void> {
+  async load(read: WeightReader, options: GpuLoadOptions): Promise<void> {
     const total = weightsOf(nodesOf(this.plan)).reduce((sum, weight) => sum + storedBytes(weight), 0);
     const upload = await Upload.open(this.device, read, total);
-    await this.#prepare(() => this.weights.upload(this.plan, upload, options), options.onCompiled);
+    const meanwhile = async (): Promise<void> => {
+      await this.weights.upload(this.plan, upload, options);
+      await options.whileCompiling?.(this);
+    };
+    await this.#prepare(meanwhile, options.onCompiled);
   }
 
   /** Hands the device and the resident weights to another plan of the same graph. Disposing either runner ends both. */
@@ -134,9 +146,12 @@ export class GpuRunner implements Runner {
     return next;
   }
 
-  async #prepare(upload?: () => Promise<void>, onCompiled?: () => void): Promise<void> {
+  async #prepare(meanwhile?: () => Promise<void>, onCompiled?: () => void): Promise<void> {
     const { device, plan } = this;
-    this.launches = await inSlices(launchesOf(plan, this.kernels, device.capabilities, this.#stepData));
+    const write = (mayStack: boolean) =>
+      inSlices(launchesOf(plan, this.kernels, device.capabilities, this.#stepData, mayStack));
+    this.launches = await write(true);
+    if (!this.weights.arrange(stacksOf(this.launches))) this.launches = await write(false);
     const launches = new Set([...this.launches.values()].flat().map(({ launch }) => launch));
     const scratch = [...launches].flatMap(({ resources }) =>
       resources.map((r) => (r.kind === "scratch" ? r.bytes : 0)),
@@ -157,7 +172,7 @@ export class GpuRunner implements Runner {
       const compiled = device.guard(() => device.compile(launch.program).finally(onCompiled));
       this.#pipelines.set(launch, await compiled.catch((error) => Promise.reject(this.#blamed(launch, error))));
     };
-    if (upload) start(upload());
+    if (meanwhile) start(meanwhile());
     await inSlices(mapping([...launches], (launch) => start(compile(launch))));
     // Wait for all even if one fails: Dawn crashes if the process exits while it is compiling.
     await Promise.allSettled(work);
@@ -189,7 +204,7 @@ export class GpuRunner implements Runner {
         return { buffer: this.#workspace.activations[buffer].buffer, offset: 0, bytes: offset + bytes };
       }
       case "matrix":
-        return this.weights.matrix((group.nodes[resource.node] as NodeOf<"linear">).weight, resource.part);
+        return this.weights.matrix(matricesOf(group, resource), resource.part);
       case "codebook":
         return this.weights.codebook(resource.codebook);
       case "vectors":
@@ -206,9 +221,12 @@ export class GpuRunner implements Runner {
   #boundIn(stage: Stage): BoundLaunch[] {
     const known = this.#bound.get(stage);
     if (known) return known;
-    const bound = (this.launches.get(stage) as StageLaunch[]).map(({ group, launch }) => {
+    const launches = this.launches.get(stage) as StageLaunch[];
+    const wanted = this.#wanted.get(stage) ?? wantedRowsOf(this.plan, stage, launches);
+    this.#wanted.set(stage, wanted);
+    const bound = launches.map(({ group, launch }) => {
       const ranges = launch.resources.map((resource) => this.#resolve(resource, group, stage));
-      return { group, launch, bound: this.device.bind(this.#pipelines.get(launch), ranges) };
+      return { group, launch, wanted: wanted.get(group), bound: this.device.bind(this.#pipelines.get(launch), ranges) };
     });
     this.#bound.set(stage, bound);
     return bound;
@@ -409,7 +427,7 @@ export class GpuRunner implements Runner {
         const { buffer, offset } = locate(write);
         this.device.write(buffer, offset, write.data);
       }
-      const running = this.device.run(this.#callsOfGroup(stage, group, shape), [
+      const running = this.device.run(this.#callsOfGroup(stage, group, { ...shape, firstWanted: 0 }), [
         this.#resultsOf(shape),
         ...reads.map(locate),
       ]);

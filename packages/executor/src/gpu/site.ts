@@ -22,7 +22,8 @@ import type { StepData, StepShape } from "./step-data.js";
 /** What a binding holds, relative to its group, so that like groups of all layers share one program. */
 export type Resource =
   | { readonly kind: "input" | "slice"; readonly index: number }
-  | { readonly kind: "matrix"; readonly node: number; readonly part: number }
+  /** That of a node, or those of `count` nodes end to end. */
+  | { readonly kind: "matrix"; readonly node: number; readonly count: number; readonly part: number }
   | { readonly kind: "codebook"; readonly codebook: Codebook }
   | { readonly kind: "scratch"; readonly bytes: number }
   | { readonly kind: "outputs" | "vectors" | "cache" | "state" | "step" | "results" };
@@ -34,6 +35,8 @@ export interface Launch {
   readonly resources: readonly Resource[];
   /** Undefined leaves the dispatch out of that step. */
   workgroups(shape: StepShape): Grid | undefined;
+  /** Whether, given workgroups for whole tiles fewer than the step's token rows, it leaves out the first rows. */
+  readonly keepsLastRows?: boolean;
 }
 
 export interface GpuKernel extends Kernel {
@@ -50,6 +53,11 @@ export function vectorsOf({ nodes }: Group): { weight: Weight; start: number }[]
     end += roundUp(weight.columns, 4);
     return { weight, start };
   });
+}
+
+/** The weights that a `matrix` binding holds. */
+export function matricesOf({ nodes }: Group, { node, count }: Resource & { kind: "matrix" }): Weight[] {
+  return nodes.slice(node, node + count).map((each) => (each as NodeOf<"linear">).weight);
 }
 
 /** A binding starts on a multiple of this many floats. */
@@ -90,6 +98,8 @@ export class Site {
     readonly capabilities: Capabilities,
     readonly stepData: StepData,
     readonly results: ResultsLayout,
+    /** Whether a binding may hold several matrices. */
+    readonly mayStack = true,
   ) {}
 
   get rows(): RowSet {
@@ -154,10 +164,18 @@ export class Io {
   }
 
   /** A codebook's codes are read a word at a time, which takes fewer instructions in an array of words. */
-  matrix(owner: Node & { readonly weight: Weight }, part: number): BufferRef<"vec4u" | "u32"> {
+  matrix(
+    owner: Node & { readonly weight: Weight; readonly stack?: readonly Node[] },
+    part: number,
+  ): BufferRef<"vec4u" | "u32"> {
     const node = this.site.group.nodes.findIndex(({ name }) => name === owner.name);
     const element = layoutOfWeight(owner.weight)?.codes.kind === "codebook" ? "u32" : "vec4u";
-    return this.#buffer(`weights${node}`, element, "read", { kind: "matrix", node, part });
+    return this.#buffer(`weights${node}`, element, "read", {
+      kind: "matrix",
+      node,
+      count: owner.stack?.length ?? 1,
+      part,
+    });
   }
 
   /** For a weight whose format has one. */

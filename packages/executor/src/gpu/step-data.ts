@@ -32,6 +32,8 @@ export const QUERY_TILE = 32;
 export interface StepShape {
   readonly tokens: number;
   readonly outputs: number;
+  /** The first output row's place among the token rows; `tokens` if there is none. */
+  readonly firstWanted: number;
   readonly tiles: number;
   readonly spans: number;
   /** Whether any span's recurrent state must first be cleared or copied. */
@@ -46,11 +48,21 @@ export interface StepShape {
   readonly lists: number;
 }
 
+function firstOutputRow(spans: readonly Span[]): number {
+  let row = 0;
+  for (const { tokens, outputs } of spans) {
+    row += tokens.length - outputs;
+    if (outputs > 0) break;
+  }
+  return row;
+}
+
 export function stepShape(spans: readonly Span[]): StepShape {
   const total = (count: (span: Span) => number): number => spans.reduce((sum, span) => sum + count(span), 0);
   return {
     tokens: total((span) => span.tokens.length),
     outputs: total((span) => span.outputs),
+    firstWanted: firstOutputRow(spans),
     tiles: total((span) => ceilDiv(span.tokens.length, QUERY_TILE)),
     spans: spans.length,
     preparesState: spans.some((span) => span.position === 0 || span.snapshot !== undefined),

@@ -3,7 +3,7 @@ import type { Weight } from "@plumbline/ir";
 import type { LoadOptions, WeightReader } from "../backend/backend.js";
 import { storedBytes } from "../backend/weight-bytes.js";
 import { ceilDiv, times } from "../base/counting.js";
-import type { ProgramDevice, Uploader } from "./device.js";
+import type { BufferRange, ProgramDevice, Uploader } from "./device.js";
 import { type Part, packingOf, TILE_ROWS } from "./packing.js";
 import type { Repacking } from "./repack/kernel.js";
 import { openPackers, type Packer, workersFor } from "./repack/packers.js";
@@ -56,7 +56,7 @@ export class Upload {
     this.#forHost.push({ bytes: storedBytes(weight), take: async () => keep(await this.read(weight, 0, 1)) });
   }
 
-  addMatrix(weight: Weight, part: Part, buffer: unknown): void {
+  addMatrix(weight: Weight, part: Part, { buffer, offset: start }: BufferRange<unknown>): void {
     const { device, read } = this;
     const packing = packingOf(weight);
     const repacking = packing.tileBytes < DEVICE_CHUNK_BYTES ? this.#repackingOf(weight) : undefined;
@@ -74,14 +74,14 @@ export class Upload {
     for (const { tile, rows, stored, bytes } of chunks(0, wholeTiles, DEVICE_CHUNK_BYTES)) {
       const take = async (spare: ArrayBuffer): Promise<void> => {
         const { header, workgroups } = repacking as Repacking;
-        const pieces = [header(tile, rows / TILE_ROWS), await stored(spare), PADDING];
+        const pieces = [header(start + tile * packing.tileBytes, rows / TILE_ROWS), await stored(spare), PADDING];
         await this.uploader?.run(await this.#repacker, pieces, buffer, workgroups(rows / TILE_ROWS));
       };
       this.#forDevice.push({ bytes, take });
     }
     for (const { tile, rows, stored, bytes } of chunks(wholeTiles, part.tiles, HOST_CHUNK_BYTES)) {
       const take = async (pack: Packer): Promise<void> => {
-        const [offset, packed] = [tile * packing.tileBytes, await pack(packing, rows, stored)];
+        const [offset, packed] = [start + tile * packing.tileBytes, await pack(packing, rows, stored)];
         await (this.uploader?.write(buffer, offset, packed) ??
           device.guard(() => device.write(buffer, offset, packed)));
       };

@@ -7,7 +7,7 @@ function isRowWise(node: Node): boolean {
 }
 
 /** The nodes of token rows whose results reach nothing but a `copy` of the wanted rows, and those copies. */
-function deferrable({ nodes, outputs }: Graph): Set<string> {
+export function deferrable({ nodes, outputs }: Graph): Set<string> {
   const needed = new Set(outputs);
   const reached = new Set<string>();
   const found = new Set<string>();

@@ -57,6 +57,18 @@ export const expertCases = [
       return ir.expertDown(ir.clampedSwiglu(gate, up, { limit: 1, alpha: 1.702 }), routes, ...biased(24, 32));
     },
   }),
+  // For a few rows, one workgroup takes all of a row's routes and blends them.
+  ...cases("experts.blended", {
+    shapes: { shared: ["none", "gated"], numerics: NUMERICS, limit: [5] },
+    inputs: { rows: [1, 5], fill: ["normal", "zero"] },
+    build({ shared }, scene) {
+      const routes = ir.topK(scene.input(EXPERTS), { ...SOFTMAX, used: 3 });
+      const bias = shared === "gated" ? scene.vector(EXPERTS * 24) : undefined;
+      const results = ir.expertDown(scene.input(3 * 608), routes, scene.matrix("q4_0", EXPERTS * 24, 608), bias);
+      if (shared === "none") return ir.blend(results, routes);
+      return ir.add(scene.input(24), ir.blend(results, routes, scene.input(24), scene.input(1)));
+    },
+  }),
   // Codebooks and zeros.
   ...cases("experts.formats", {
     shapes: { numerics: NUMERICS },

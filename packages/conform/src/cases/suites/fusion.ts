@@ -61,6 +61,28 @@ export const fusionCases = [
     inputs: { rows: [1, 5, 32, 66], fill: ["normal", "outliers", "zero"] },
     build: ({ chain }, scene) => MATMUL_CHAINS[chain](scene.input(WIDTH), scene),
   }),
+  // Matrices of one format lie end to end, with their biases. One that is used twice cannot.
+  ...cases("fusion.stacks", {
+    shapes: { last: ["like", "unbiased", "repeated"], numerics: ["fast"], limit: [33] },
+    inputs: { rows: [1, 3, 9, 33] },
+    build({ last }, scene) {
+      const x = normed(scene.input(WIDTH), scene);
+      const first = { weight: scene.matrix("q4_0", 48, WIDTH), bias: scene.vector(48) };
+      const results = [ir.linear(x, first, "o"), scene.linear(x, "q4_0", 16, true)];
+      const again = () => ir.linear(x, { ...first, bias: scene.vector(48) }, "o");
+      return [...results, last === "repeated" ? again() : scene.linear(x, "q4_0", 21, last === "like")].map(copied);
+    },
+  }),
+  // A workgroup shares out the tiles of so wide a gate.
+  ...cases("fusion.wide_gate", {
+    shapes: { numerics: ["fast"], limit: [1] },
+    inputs: { fill: ["normal"] },
+    build(_, scene) {
+      const x = normed(scene.input(64), scene);
+      const [gate, up] = [0, 1].map(() => ir.linear(x, { weight: scene.matrix("q4_0", 12_320, 64) }, "gate_up"));
+      return scene.linear(ir.siluMul(gate, up), "q8_0", 3);
+    },
+  }),
   // As before a mixture: the router reads the norm's result as it is, and the experts read it converted.
   ...cases("fusion.kept_norm", {
     shapes: { numerics: ["fast"], limit: [33] },

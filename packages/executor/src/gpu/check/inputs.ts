@@ -74,6 +74,15 @@ export function routesRow(experts: number, used: number, shift: number): Float32
   return row;
 }
 
+/** A router's logits that choose the experts of `routesRow`, the last first. */
+export function routerRow(experts: number, used: number, shift: number): Float32Array {
+  const row = denseRow(experts, shift);
+  const highest = Math.max(...row);
+  for (const [route, expert] of routesRow(experts, used, shift).subarray(0, used).entries())
+    row[expert] = highest + (1 + route) / 8;
+  return row;
+}
+
 /** Blocks spread evenly over those that end at or before a position. */
 export function selectionRow({ block, count }: { block: number; count: number }, position: number): Float32Array {
   const whole = Math.floor((position + 1) / block);

@@ -3,7 +3,7 @@ import { ExecutorError, GpuError } from "../../base/errors.js";
 import type { Plan } from "../../plan/plan.js";
 import type { GpuBackend } from "../backend.js";
 import { type GpuRunner, Uncompiled } from "../runner.js";
-import { checkKernels } from "./check.js";
+import { type Check, prepareCheck } from "./check.js";
 import { hasPassed, recordPass, verdictKey } from "./verdicts.js";
 
 /** What the check needs from the model. */
@@ -27,12 +27,16 @@ function describe(failures: Failures): string {
   return [...failures].map(([kernel, problem]) => `This GPU runs the ${kernel} kernel wrongly: ${problem}.`).join(" ");
 }
 
-async function failuresOf(runner: GpuRunner, { read, signal }: CheckRequest, adapter?: GPUAdapter): Promise<Failures> {
+/** A plan that has passed on this adapter before is not run again. */
+async function checkOf(runner: GpuRunner, { read, signal }: CheckRequest, adapter?: GPUAdapter): Promise<Check> {
   const key = adapter && verdictKey(adapter, runner);
-  if (key && (await hasPassed(key))) return new Map();
-  const failures = await checkKernels(runner, read, signal);
-  if (key && failures.size === 0) await recordPass(key);
-  return failures;
+  if (key && (await hasPassed(key))) return async () => new Map();
+  const check = await prepareCheck(runner, read, signal);
+  return async () => {
+    const failures = await check();
+    if (key && failures.size === 0) await recordPass(key);
+    return failures;
+  };
 }
 
 function planWithout(struck: Failures, backend: Backend, { planFor }: CheckRequest): Plan {
@@ -50,9 +54,13 @@ async function loadCompiled(
   request: CheckRequest,
   gpu: CheckedGpu,
   struck: Map<string, string>,
-): Promise<GpuRunner> {
+): Promise<[GpuRunner, Check]> {
   try {
-    return await gpu.backend.load(plan, request.read, request);
+    let check!: Check;
+    const whileCompiling = async (runner: GpuRunner): Promise<void> => {
+      check = await checkOf(runner, request, gpu.adapter);
+    };
+    return [await gpu.backend.load(plan, request.read, { ...request, whileCompiling }), check];
   } catch (error) {
     if (!(error instanceof Uncompiled)) throw error;
     struck.set(error.kernel, "it does not compile");
@@ -66,13 +74,14 @@ async function loadCompiled(
  */
 export async function loadChecked(plan: Plan, request: CheckRequest, gpu: CheckedGpu): Promise<Runner> {
   const struck = new Map<string, string>();
-  let runner = await loadCompiled(plan, request, gpu, struck);
+  let [runner, check] = await loadCompiled(plan, request, gpu, struck);
   try {
     for (;;) {
-      const failures = await failuresOf(runner, request, gpu.adapter);
+      const failures = await check();
       if (failures.size === 0) break;
       for (const [kernel, problem] of failures) struck.set(kernel, problem);
       runner = await runner.replan(planWithout(struck, gpu.backend, request));
+      check = await checkOf(runner, request, gpu.adapter);
     }
     if (struck.size > 0) gpu.notify(`${describe(struck)} Other kernels run the model instead, perhaps more slowly.`);
     return runner;

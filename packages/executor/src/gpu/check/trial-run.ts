@@ -1,5 +1,6 @@
 import { hasTrait, isOp, type NodeOf, opsWith, weightsOf } from "@plumbline/ir";
 import { type OpWith, yieldsTokens } from "@plumbline/ir/internal";
+import { nextTask } from "@plumbline/vocab/internal";
 import { PAGE_TOKENS, type Span } from "../../backend/backend.js";
 import { isScaled, readsCache } from "../../backend/cache-format.js";
 import { type State, stateFormatOf, stateName, stateWords } from "../../backend/recurrence.js";
@@ -31,6 +32,7 @@ import {
   coarseScale,
   denseRow,
   logitsRow,
+  routerRow,
   routesRow,
   selectionRow,
   sparseRow,
@@ -86,6 +88,9 @@ function mismatch(place: string, expected: Bounded, actual: ArrayLike<number>): 
   return `${place} gave ${found} where the reference has ${wanted} ± ${expected.errors[at].toPrecision(2)}`;
 }
 
+/** Runs a trial on the device. The function that it gives describes the first value that leaves its bound, if any does. */
+export type Start = () => Promise<() => Problem>;
+
 /** One trial's inputs, for the device and for the reference, and the comparison of what each makes of them. */
 export class TrialRun {
   readonly #rows: BoundedRow[];
@@ -101,9 +106,10 @@ export class TrialRun {
     this.#rows = rowsOf([trial.span]);
   }
 
-  /** Runs on the device. The function that it gives describes the first value that leaves its bound, if any does. */
-  async start(): Promise<(weights: WeightSample) => Problem> {
+  async prepare(weights: WeightSample): Promise<Start> {
     const { stage, group, span } = this.trial;
+    await this.#fetch(weights);
+    await nextTask();
     const state = this.nodes.get(stateName(group.nodes[group.nodes.length - 1]) ?? "") as
       | (State & PlannedNode)
       | undefined;
@@ -118,15 +124,19 @@ export class TrialRun {
     });
     if (state) probes.push(this.#stateProbe(state));
     const reads = probes.map(({ piece }) => piece);
-    const { tokens, surveys, data } = await this.runner.runGroup({ stage, group, span, writes, reads });
+    await nextTask();
+    const expected = this.#evaluate(weights);
 
-    return (weights) => {
-      const expected = this.#evaluate(weights);
+    const judged = ({ tokens, surveys, data }: Awaited<ReturnType<GpuRunner["runGroup"]>>): Problem => {
       const problems = probes.flatMap(({ judge }, index) => judge(data[index], expected));
       const sampler = group.nodes.find(yieldsTokens);
       if (sampler) problems.push(...this.#compare(sampler, expected, (row) => [tokens[row]]));
       if (sampler && surveys) problems.push(...this.#compareSurveys(sampler, expected, tokens, surveys));
       return problems.find((problem) => problem !== undefined);
+    };
+    return async () => {
+      const result = await this.runner.runGroup({ stage, group, span, writes, reads });
+      return () => judged(result);
     };
   }
 
@@ -161,7 +171,7 @@ export class TrialRun {
   }
 
   /** Reads the weight rows that the comparison needs. */
-  async fetch(weights: WeightSample): Promise<void> {
+  async #fetch(weights: WeightSample): Promise<void> {
     const { group } = this.trial;
     for (const node of group.nodes) {
       const lookedUp = isOp(node, "embed") ? this.#rows.map((row) => tableRow(node, row)) : undefined;
@@ -182,7 +192,9 @@ export class TrialRun {
         return (width, rowSeed) => logitsRow(width, rowSeed, span.sampling, position);
       }
       if (this.#has(...opsWith("matmul"))) {
-        if (name === group.nodes[0].inputs[0]) return sparseRow;
+        const [first, second] = group.nodes;
+        if (first.op === "top_k" && name === first.inputs[0]) return (width) => routerRow(width, first.used, pattern);
+        if (name === (first.op === "top_k" ? second : first).inputs[0]) return sparseRow;
         // A residual that is added before the matmul has its values in the same places, so that the sum is sparse too.
         const isAddedFirst =
           this.#has("rms_norm") && group.nodes[1].op === "residual_add" && group.nodes[1].inputs.includes(name);

@@ -8,7 +8,7 @@ import { Strided } from "../layouts/strided.js";
 import type { Io } from "../site.js";
 import { addDot, type F32, LOWEST, lanesOf, maxOf, type Quad, sumOf, type U32 } from "./arithmetic.js";
 import { amongTokens, tokenRow, windowStart } from "./batch.js";
-import { type FetchedQuad, HeadCache } from "./cache.js";
+import { type CacheEntry, type FetchedQuad, HeadCache } from "./cache.js";
 import { HeadNorms, type HeadPath, NORM_PARTS, unscaledQuads } from "./heads.js";
 import { foldOver, sumOver } from "./loops.js";
 import { softcapped, withinKeys } from "./softmax.js";
@@ -123,20 +123,24 @@ export class KeyWalk {
     return keyQuads % (this.walk.threads / this.walk.chunkKeys) === 0 ? quad : min(quad, keyQuads - 1);
   }
 
-  /** Issues the loads of this thread's part of one key, and of its quad of several values. */
-  #fetch(chunk: U32): Record<CachePart, FetchedQuad[]> {
+  /** What this thread loads of a chunk: its part of one key, or its quad of several values. */
+  #places(part: CachePart, chunk: U32): [position: U32, quad: U32][] {
     const { k } = this.io;
     const { threads, lanes, chunkKeys } = this.walk;
+    if (part === "value")
+      return times((chunkKeys * lanes) / threads, (i) => [chunk.add(this.#firstKey.add(i)), this.#quad]);
+    const key = k.let("key", chunk.add(k.localIndex.mod(chunkKeys)));
+    return this.#keyQuads.map((quad) => [key, this.#insideKey(quad)]);
+  }
+
+  /** Issues those loads, which are all from one page. */
+  #fetch(part: CachePart, chunk: U32): FetchedQuad[] {
     const cache = this.#cache;
-    const key = cache.entry("key", k.let("key", this.#loadable(chunk.add(k.localIndex.mod(chunkKeys)))));
-    const valueAt = (i: number): U32 => this.#loadable(chunk.add(this.#firstKey.add(i)));
-    const page = cache.pageStart(valueAt(0));
-    return {
-      key: this.#keyQuads.map((quad) => cache.fetch(key, this.#insideKey(quad))),
-      value: times((chunkKeys * lanes) / threads, (i) =>
-        cache.fetch(cache.entry("value", valueAt(i), page), this.#quad),
-      ),
-    };
+    const places = this.#places(part, chunk);
+    const page = cache.pageStart(this.#loadable(places[0][0]));
+    const entryAt = (position: U32): CacheEntry => cache.entry(part, this.#loadable(position), page);
+    const key = part === "key" ? entryAt(places[0][0]) : undefined;
+    return places.map(([position, quad]) => cache.fetch(key ?? entryAt(position), quad));
   }
 
   /** Puts the queries in workgroup memory, and any fresh key and value, which one workgroup also writes to the cache. */
@@ -144,7 +148,7 @@ export class KeyWalk {
     const { io, firstHead } = this;
     const { k } = io;
     const { node, query, fresh, keyQuads } = this.attention;
-    const { threads, lanes, heads } = this.walk;
+    const { threads, lanes, chunkKeys, heads } = this.walk;
     const cache = this.#cache;
     const row = k.workgroupId.y;
     const byHead = new Strided({ head: heads, quad: keyQuads });
@@ -184,11 +188,16 @@ export class KeyWalk {
     k.barrier();
     return {
       queryAt: (head: number, quad: U32): Quad => queries.at(byHead.index({ head, quad })),
-      /** A quad of the key or the value at a position, given what was loaded for it. */
-      widened: (part: CachePart, key: U32, quad: U32, loaded: FetchedQuad): Quad => {
+      /** What was loaded of a chunk, with the row's own key or value in its place. */
+      widened: (part: CachePart, chunk: U32, loaded: readonly Var<FetchedQuad["type"]>[]): Quad[] => {
         const staged = own[CACHE_PARTS.indexOf(part)];
-        const chosen = staged ? k.let("chosen", select(loaded, staged.at(quad), key.ge(this.#newest))) : loaded;
-        return k.let(part, cache.widened(chosen));
+        if (staged) {
+          k.if(chunk.add(chunkKeys).gt(this.#newest), () => {
+            for (const [i, [position, quad]] of this.#places(part, chunk).entries())
+              loaded[i].set(select(loaded[i], staged.at(quad), position.ge(this.#newest)));
+          });
+        }
+        return loaded.map((quad) => cache.widened(quad));
       },
     };
   }
@@ -249,33 +258,30 @@ export class KeyWalk {
     const firstChunk = this.#oldest ? k.workgroupId.z.add(this.#oldest.div(chunkKeys)) : k.workgroupId.z;
     const from = k.let("firstChunk", firstChunk.mul(chunkKeys));
     const step = k.let("chunkStep", this.splits.mul(chunkKeys));
-    // A chunk is on its way from memory while the queries, or the chunk before it, are worked on.
-    const early = this.io.site.capabilities.compact ? undefined : this.#fetch(from);
-    const ahead = early && CACHE_PARTS.map((part) => early[part].map((quad) => k.var(`${part}Ahead`, quad)));
+    const hold = (part: CachePart, chunk: U32) => this.#fetch(part, chunk).map((quad) => k.var(`${part}Held`, quad));
+    // Keys are on their way from memory while the queries, or the chunk before them, are worked on; values, while they are weighed.
+    const ahead = this.io.site.capabilities.compact ? undefined : hold("key", from);
     const { queryAt, widened } = this.#stage();
     const [peak, total] = [k.var("peak", f32(LOWEST)), k.var("total", f32(0))];
     const sums = times(heads, () => k.var("sum", vec4f(0)));
 
     k.for("chunk", { from, below: this.#newest.add(1), step }, (chunk) => {
-      const [keys, values] = ahead ?? Object.values(this.#fetch(chunk));
       const parts = times(heads, () => k.var("score", f32(0)));
-      for (const [i, quad] of this.#keyQuads.entries()) {
-        const inside = this.#insideKey(quad);
-        const whole = widened("key", chunk.add(k.localIndex.mod(chunkKeys)), inside, keys[i]);
-        const key = inside === quad ? whole : k.let("keyQuad", select(vec4f(0), whole, quad.lt(keyQuads)));
+      for (const [i, whole] of widened("key", chunk, ahead ?? hold("key", chunk)).entries()) {
+        const [quad, inside] = [this.#keyQuads[i], this.#insideKey(this.#keyQuads[i])];
+        const key = k.let("keyQuad", inside === quad ? whole : select(vec4f(0), whole, quad.lt(keyQuads)));
         for (const [head, score] of parts.entries()) score.set(addDot(score, k.let("q", queryAt(head, inside)), key));
       }
-      const held = values.map((value) => k.let("held", value));
+      const values = hold("value", chunk);
       if (ahead) {
         k.if(chunk.add(step).le(this.#newest), () => {
-          const next = Object.values(this.#fetch(k.let("next", chunk.add(step)))).flat();
-          for (const [i, quad] of ahead.flat().entries()) quad.set(next[i]);
+          for (const [i, quad] of this.#fetch("key", k.let("next", chunk.add(step))).entries()) ahead[i].set(quad);
         });
       }
       const weightOf = this.#weigh(chunk, parts, peak, total);
       for (const [head, sum] of sums.entries()) sum.set(sum.mul(this.#fades.at(head).x));
-      for (const [i, loaded] of held.entries()) {
-        const value = widened("value", chunk.add(this.#firstKey.add(i)), this.#quad, loaded);
+      for (const [i, whole] of widened("value", chunk, values).entries()) {
+        const value = k.let("value", whole);
         for (const [head, sum] of sums.entries()) sum.set(fma(value, vec4f(weightOf(head, i)), sum));
       }
     });

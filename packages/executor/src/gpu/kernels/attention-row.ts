@@ -27,7 +27,7 @@ const MOST_HEAD_DIM = 512;
 const SPLIT_WORKGROUPS = 128;
 const MOST_SPLITS = 32;
 /** Splits whose loads the join issues together. */
-const JOINED_AT_ONCE = 16;
+const JOINED_AT_ONCE = 8;
 
 function attentionOf(group: Group): Attention | undefined {
   const node = group.nodes.find((each) => isOp(each, "paged_attention")) as Attention["node"];

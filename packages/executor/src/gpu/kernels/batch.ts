@@ -43,6 +43,15 @@ export function rowCount(io: Io): U32 {
   return io.k.let("rowCount", HEADER.read(io.step.at(0))[io.site.rows]);
 }
 
+/** Which tile of rows a workgroup takes, if the last of its axis is to take the last. */
+export function tileFromEnd(io: Io, axis: "x" | "y", rows = 1): U32 {
+  const { k } = io;
+  const tiles = rowCount(io)
+    .add(rows - 1)
+    .div(rows);
+  return k.let("tile", tiles.sub(k.workgroupCount[axis]).add(k.workgroupId[axis]));
+}
+
 export function tokenRow(io: Io, row: U32): TokenRow {
   const { stepData } = io.site;
   const { table, sequences, ...own } = ROW.read(

@@ -69,7 +69,7 @@ class RowsTile {
     const weights = held.map(({ block }) => block);
     const sums = times(rows, () => held.map(() => k.var("sum", f32(0))));
     const stagers = [...held.map(({ stager }) => stager), ...this.#activations(weights)];
-    // Several jobs are a long program already, and were slower with a second copy of each.
+    // For q, k and v, a second copy of the code gained nothing on an H200.
     const peels = this.projection.jobs.length === 1;
     sweep(this.io, roundUp(this.#blocks, slices), slices, stagers, () => this.#multiply(weights, sums), { peels });
     this.#finish(own, sums);

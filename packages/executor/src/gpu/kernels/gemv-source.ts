@@ -193,6 +193,7 @@ export function normSource(
     k.barrier();
     if (norm) sumColumns();
     if (codes) {
+      const worst = k.var("worst", u32(0));
       eachQuad((quad, round) => {
         const [block, place] = [k.let("ownBlock", quad.div(QUADS)), k.let("place", quad.mod(QUADS))];
         const blockBits = foldOver(io, "blockBits", QUADS, u32(0), (bits, i) =>
@@ -201,8 +202,9 @@ export function normSource(
         const { words, scale } = quantizeAs(k, act, weighted[round], blockBits);
         for (const [plane, word] of words.entries()) codes.store(codeWord(block, place.add(plane * QUADS)), word);
         k.if(place.eq(0), () => codes.store(scaleWord(block), bitcast("u32", scale)));
-        io.flagNonFinite(isNonFinite(blockBits));
+        worst.set(max(worst, blockBits));
       });
+      io.flagNonFinite(isNonFinite(worst));
     }
     k.barrier();
     const factor = norm && factorOf(norm);

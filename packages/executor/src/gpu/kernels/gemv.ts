@@ -1,31 +1,23 @@
-import { scaledRunOf } from "@plumbline/codecs/internal";
 import { opsWith, wgsl } from "@plumbline/ir";
 import type { Var } from "@plumbline/ir/internal";
 import { declaring, matmulsIn } from "../../backend/declare.js";
-import { hasOffsets } from "../../backend/weight-bytes.js";
-import { ceilDiv, times } from "../../base/counting.js";
+import { ceilDiv, roundUp, times } from "../../base/counting.js";
+import type { Group } from "../../plan/plan.js";
 import type { Capabilities } from "../device.js";
-import { BLOCK, packingOf, TILE_ROWS } from "../packing.js";
+import { BLOCK, TILE_ROWS } from "../packing.js";
 import type { GpuKernel, Io, Launch } from "../site.js";
-import { QUADS, storeQuantized, TO_INT8, TO_INT15 } from "./activations.js";
+import { storeQuantized, TO_INT8, TO_INT15 } from "./activations.js";
 import { addDot, ifBelow, lanesOf, type Quad, type U32 } from "./arithmetic.js";
 import { blockDot, codeSums } from "./block-dot.js";
-import { Codebooks } from "./codebooks.js";
 import { FORMULAS } from "./formulas.js";
 import { heightsOf, rowsLaunches } from "./gemv-rows.js";
-import {
-  hasNorms,
-  inputSource,
-  normBytes,
-  normSource,
-  type Source,
-  summedFloats,
-  summedSource,
-} from "./gemv-source.js";
-import { sumOver } from "./loops.js";
+import { fitsNorm, partialCount, type Shape, shapeOf, threadsOf } from "./gemv-shape.js";
+import { hasNorms, inputSource, normSource, type Source, summedSource } from "./gemv-source.js";
+import { Held, hidden, type Keep, sumOver } from "./loops.js";
+import { BLENDS, prepareBlend, routeWeight } from "./mixture.js";
 import { type Projection, prepareEpilogue, projectionOf, type Rows, runLength, storeResult } from "./projection.js";
-import { rowThreads } from "./row-sums.js";
 import { type Columns, matmulLaunches } from "./tasks.js";
+import { choiceBytes } from "./top-k.js";
 import { centred, type FetchedBlock } from "./weights.js";
 
 const { f32, fma, min, u32, vec4f } = wgsl;
@@ -36,104 +28,26 @@ export const FEW_ROWS = 32;
 /** Rows that share a pass over the weights. */
 const ROWS_AT_ONCE = 4;
 
-/** How a workgroup divides its work. */
-interface Shape {
-  readonly threads: number;
-  /** Activation rows. */
-  readonly rows: number;
-  /** Tiles of each matmul's weights. */
-  readonly tiles: number;
-  /** Blocks of each weight row that a thread loads before it uses any. */
-  readonly ahead: number;
-  /** Activation rows whose sums meet in workgroup memory at a time. */
-  readonly finished: number;
-  /** Whether the activations come from a `summedSource`. */
-  readonly summed?: boolean;
-}
-
-/** It decides the order of the sums, so it follows from the matmul alone, whatever its rows and whatever is fused. */
-function threadsOf(projection: Projection, capabilities: Capabilities): number {
-  const { jobs, columns } = projection;
-  const threads = rowThreads(columns, capabilities);
-  const [{ op, width }] = jobs[0].matmuls;
-  // A wide gate has so many workgroups that only smaller ones are all resident at once. With a codebook they were slower.
-  const isWide = op === "linear:gate_up" && width > 12_288;
-  return isWide && Codebooks.bytes(projection) === 0 ? Math.min(threads, 128) : threads;
-}
-
-/** The figures come from sweeps on an H100 and an H200, where shapes near these were within a few percent. */
-function shapeOf(projection: Projection, rows: number, capabilities: Capabilities): Shape {
-  const { workgroupBytes, compact } = capabilities;
-  const { jobs, quantizes, columns } = projection;
-  const threads = threadsOf(projection, capabilities);
-  const fewest = quantizes ? BLOCK / TILE_ROWS : 1;
-  if (compact) return { threads, rows, tiles: fewest, ahead: 1, finished: rows };
-  const matmuls = jobs[0].matmuls.length;
-  const blocks = ceilDiv(columns, BLOCK);
-  const outputs = jobs.reduce((sum, job) => sum + job.matmuls[0].width, 0);
-  // As many tiles as leave enough workgroups to fill a large GPU, since each repeats the work on the activations.
-  const plenty = (workgroups: number): number =>
-    2 ** Math.floor(Math.log2(Math.max(1, outputs / TILE_ROWS / workgroups)));
-  if (rows > 1) {
-    const tiles = Math.max(fewest, Math.min(plenty(256), 4 / matmuls));
-    const rowBytes = 4 * (threads + TILE_ROWS) * tiles * matmuls;
-    const finished = [4, 2].find((count) => count * (rowBytes + 4 * BLOCK) <= workgroupBytes) ?? 1;
-    const layouts = jobs.flatMap((job) => job.matmuls).map(({ weight }) => packingOf(weight).layout);
-    const needsTotals = layouts.some((layout) => layout && hasOffsets(layout) && scaledRunOf(layout) === BLOCK);
-    const summed =
-      needsTotals && projection.act !== "f32" && 4 * summedFloats(projection, rows) + 4096 <= workgroupBytes;
-    return { threads, rows, tiles, ahead: 1, finished, summed };
-  }
-  const wide = threads > 256;
-  let tiles = quantizes ? fewest : Math.min(plenty(256), 8 / matmuls);
-  // Fewer tiles cost less than the two dispatches that a post-norm and its successor would take apart.
-  const isCramped = (): boolean =>
-    !fitsNorm(projection, { threads, rows: 1, tiles, ahead: 1, finished: 1 }, capabilities);
-  while (projection.postNorm && !quantizes && tiles > 1 && isCramped()) tiles /= 2;
-  const loads = (tiles * matmuls * packingOf(jobs[0].matmuls[0].weight).low.units) / blocks;
-  const ahead = Math.min(ceilDiv(blocks, threads / TILE_ROWS), ceilDiv(wide ? 4 : 2048 / threads, loads));
-  return { threads, rows: 1, tiles, ahead, finished: 1 };
-}
-
-/** Floats for the threads' sums. Each sum's run is padded by a tile, which spreads the runs over the banks. */
-function partialCount(projection: Projection, { threads, rows, finished, tiles, summed }: Shape): number {
-  const sums = finished * tiles * projection.jobs[0].matmuls.length;
-  const borrowed = hasNorms(projection) ? QUADS * ceilDiv(projection.columns, BLOCK) : 0;
-  return Math.max(sums * (threads + TILE_ROWS), summed ? summedFloats(projection, rows) : borrowed);
-}
-
-/** Whether a norm's row fits in workgroup memory beside the sums. */
-function fitsNorm(projection: Projection, shape: Shape, capabilities: Capabilities): boolean {
-  const { workgroupBytes } = capabilities;
-  return (
-    4 * (partialCount(projection, shape) + BLOCK) +
-      normBytes(projection, rowThreads(projection.columns, capabilities)) <=
-    workgroupBytes
-  );
-}
-
 /** One block of each of a thread's weight rows. */
 interface Fetched {
   readonly block: U32;
-  /** The block, or the last if it is past the row's end. */
-  readonly inside: U32;
   readonly weights: readonly FetchedBlock[];
 }
 
 /** Adds the weights, times that block of every activation row, to `sums[row][weight row]`. */
 type Accumulate = (io: Io, source: Source, rows: readonly U32[], fetched: Fetched, sums: Var<"f32">[][]) => void;
 
-const addFloats: Accumulate = (_io, source, rows, { inside, weights }, sums) => {
+const addFloats: Accumulate = (_io, source, rows, { block, weights }, sums) => {
   const values = weights.map((fetched) => fetched.values());
   for (const [r, row] of rows.entries()) {
-    const x = source.floats(row, inside);
+    const x = source.floats(row, block);
     for (const [w, quads] of values.entries()) {
       sums[r][w].addAssign(quads.reduce((sum, quad, i) => addDot(sum, quad, x[i]), f32(0)));
     }
   }
 };
 
-const addCodes: Accumulate = ({ k }, source, rows, { inside, weights }, sums) => {
+const addCodes: Accumulate = ({ k }, source, rows, { block, weights }, sums) => {
   const levels = weights.map((fetched) => {
     const own = fetched.levels();
     // Taking the zero off the weights costs more than allowing for it in one row's sums, but serves all rows.
@@ -142,7 +56,7 @@ const addCodes: Accumulate = ({ k }, source, rows, { inside, weights }, sums) =>
   const needSums = levels.filter(({ zero, offsets }) => zero !== 0 || offsets.length > 0);
   const groupCounts = [...new Set(needSums.map(({ scales }) => scales.length))];
   for (const [r, row] of rows.entries()) {
-    const { codes, scale, total } = source.codes(row, inside);
+    const { codes, scale, total } = source.codes(row, block);
     const words = codes.flatMap(lanesOf);
     const unknown = groupCounts.filter((groups) => groups > 1 || !total);
     const byGroups = new Map(unknown.map((groups) => [groups, codeSums(k, words, groups)]));
@@ -159,21 +73,25 @@ const addCodes: Accumulate = ({ k }, source, rows, { inside, weights }, sums) =>
  */
 function matmul(io: Io, projection: Projection, shape: Shape, share: Rows): (columns: Columns) => void {
   const { k } = io;
-  const { threads, tiles, ahead, finished } = shape;
-  const t = k.localIndex;
+  const { threads, teams, tiles, ahead, finished } = shape;
+  const { blend, quantizes } = projection;
   const slices = threads / TILE_ROWS;
   const blocks = ceilDiv(projection.columns, BLOCK);
-  const ragged = blocks % (ahead * slices) !== 0;
+  const step = ahead * slices;
   const partials = k.workgroup("partials", "f32", partialCount(projection, shape));
   const prologue = hasNorms(projection)
-    ? normSource(io, projection, threads, partials)
+    ? normSource(io, projection, teams * threads, partials)
     : () => (shape.summed ? summedSource(io, projection, threads, share, rows, partials) : inputSource(io, projection));
+  const t = k.let("member", k.localIndex.mod(threads));
+  const team = teams > 1 ? k.let("team", k.localIndex.div(threads).mod(teams)) : u32(0);
+  const firstTile = blend ? u32(0) : team.mul(tiles);
   const lane = k.let("lane", t.mod(TILE_ROWS));
   const slice = k.let("slice", t.div(TILE_ROWS));
   const rows = times(shape.rows, (r) => k.let("row", share.input(u32(r))));
-  // Which value this thread finishes, if it finishes one.
-  const offset = k.let("offset", t.mod(tiles * TILE_ROWS));
-  const rowOffset = k.let("rowOffset", t.div(tiles * TILE_ROWS));
+  // Which of its team's values this thread finishes, if it finishes one.
+  const width = tiles * TILE_ROWS;
+  const offset = k.let("offset", t.mod(width));
+  const rowOffset = k.let("rowOffset", t.div(width));
   const rounds = times(shape.rows / finished, (round) => {
     const rowInTile = k.let("rowInTile", rowOffset.add(round * finished));
     return { rowInTile, row: k.let("outputRow", share.output(rowInTile)) };
@@ -181,64 +99,84 @@ function matmul(io: Io, projection: Projection, shape: Shape, share: Rows): (col
 
   return (columns) => {
     const { job } = columns;
-    const readers = job.matmuls.flatMap((node) => times(tiles, (i) => columns.reader(node, u32(i), lane)));
+    const readers = job.matmuls.flatMap((node) => times(tiles, (i) => columns.reader(node, firstTile.add(i), lane)));
     const sums = rows.map(() => readers.map(() => k.var("sum", f32(0))));
-    const fetch = (first: U32): Fetched[] =>
+    const fetch = (first: U32, keep: Keep = (name, value) => k.let(name, value)): Fetched[] =>
       times(ahead, (i) => {
-        const block = k.let("block", first.add(i * slices));
+        const block = keep("block", first.add(i * slices));
         // Even where it changes nothing, this bound spares each load from workgroup memory a clamp.
         const inside = k.let("inside", min(block, blocks - 1));
-        return { block, inside, weights: readers.map((reader) => reader.fetch(inside)) };
+        return { block, weights: readers.map((reader) => reader.fetch(inside, keep)) };
       });
-    const consume = (source: Source, fetched: readonly Fetched[]): void => {
+    const consume = (fetched: readonly Fetched[]): void => {
       const add = projection.act === "f32" ? addFloats : addCodes;
-      for (const each of fetched) {
-        ifBelow(k, each.block, blocks, ragged ? Infinity : blocks, () => add(io, source, rows, each, sums));
+      for (const { block, weights } of fetched) {
+        ifBelow(k, block, blocks, roundUp(blocks, step), () =>
+          add(io, source, rows, { block: k.let("inside", min(block, blocks - 1)), weights }, sums),
+        );
       }
     };
 
     // The first weights are on their way from memory while the prologue runs.
-    const early = io.site.capabilities.compact ? [] : fetch(slice);
-    const column = k.let("column", columns.column(offset));
-    const finishes = rounds.map(({ row }) => prepareEpilogue(io, projection, job, row, column, share.expert));
+    const held = new Held(k);
+    const early = io.site.capabilities.compact ? [] : fetch(slice, held.first);
+    const place = k.let("place", firstTile.mul(TILE_ROWS).add(offset));
+    const column = k.let("column", columns.column(place));
+    const finishes = rounds.map(({ row }) =>
+      prepareEpilogue(io, blend ? {} : projection, job, row, column, share.expert),
+    );
+    const blended = blend && prepareBlend(io, blend, projection.epilogue, k.workgroupId.y, column);
+    const weight = blend && routeWeight(io, blend, k.workgroupId.y, team);
     const source = prologue();
-    consume(source, early);
-    if (early.length * slices < blocks) {
-      const range = { from: slice.add(early.length * slices), below: blocks, step: ahead * slices };
-      k.for("first", range, (first) => consume(source, fetch(first)));
+    // A layer's programs must fit the instruction cache together, so one copy of the code serves every turn. A long
+    // loop over several rows was slower that way on an H200.
+    if (early.length > 0 && blocks > step && (shape.rows === 1 || blocks <= 4 * step)) {
+      k.for("next", { from: step, below: roundUp(blocks, step) + 1, step: hidden(io, step) }, (next) => {
+        consume(early);
+        k.if(next.lt(blocks), () => void fetch(slice.add(next), held.again()));
+      });
+    } else {
+      consume(early);
+      const rest = { from: slice.add(early.length * slices), below: blocks, step };
+      if (early.length * slices < blocks) k.for("first", rest, (first) => consume(fetch(first)));
     }
 
     const stride = threads + TILE_ROWS;
-    const ownPartial = (sum: number): U32 => t.add(sum * stride);
+    const teamStart = k.let("teamStart", team.mul(finished * readers.length * stride));
     const sumOf = (matmul: number): U32 =>
       rowOffset
         .mod(finished)
         .mul(readers.length)
         .add(offset.div(TILE_ROWS).add(matmul * tiles));
     const inSlice = (first: U32, other: U32): U32 => first.add(other.mul(TILE_ROWS));
-    const results = projection.quantizes ? k.workgroup("finished", "f32", finished * BLOCK) : undefined;
+    const results = quantizes || blend ? k.workgroup("finished", "f32", teams * width) : undefined;
     for (const [round, { rowInTile, row }] of rounds.entries()) {
       if (round > 0 || shape.summed) k.barrier();
       const own = sums.slice(round * finished, (round + 1) * finished).flat();
-      for (const [index, sum] of own.entries()) partials.store(ownPartial(index), sum);
+      for (const [index, sum] of own.entries()) partials.store(teamStart.add(t).add(index * stride), sum);
       k.barrier();
       const finishesOne = k.let(
         "finishesOne",
-        rowOffset.lt(finished).and(rowInTile.lt(share.count)).and(columns.has(offset)),
+        rowOffset.lt(finished).and(rowInTile.lt(share.count)).and(columns.has(place)),
       );
       k.if(finishesOne, () => {
         const totals = job.matmuls.map((_, index) => {
-          const first = k.let("firstPartial", sumOf(index).mul(stride).add(lane));
+          const first = k.let("firstPartial", sumOf(index).mul(stride).add(lane).add(teamStart));
           return sumOver(io, "total", slices, (s) => partials.at(inSlice(first, s)));
         });
-        if (results) results.store(t, finishes[round](totals));
-        else storeResult(io, job, row, column, finishes[round](totals));
+        const result = finishes[round](totals);
+        if (results) results.store(team.mul(width).add(offset), weight ? weight.mul(result) : result);
+        else storeResult(io, job, row, column, result);
       });
       if (!results) continue;
       k.barrier();
+      if (blended) {
+        k.if(finishesOne.and(team.eq(0)), () => blended((route) => results.at(route.mul(width).add(offset))));
+        continue;
+      }
       k.if(finishesOne.and(offset.mod(4).eq(0)), () => {
         const valuesAt = (quad: U32): Quad =>
-          vec4f(...times(4, (i) => results.at(t.sub(offset).add(quad.mul(4).add(i)))));
+          vec4f(...times(4, (i) => results.at(place.div(BLOCK).mul(BLOCK).add(quad.mul(4).add(i)))));
         const quad = k.let("quad", row.mul(runLength(job.matmuls[0])).add(column).div(4));
         storeQuantized(io, job.output, u32(0), quad, valuesAt);
       });
@@ -249,6 +187,15 @@ function matmul(io: Io, projection: Projection, shape: Shape, share: Rows): (col
 /** It takes a block of outputs to each workgroup, and a few of those would be long over a long row. */
 function isWorthQuantizing({ jobs, columns }: Projection): boolean {
   return jobs[0].matmuls[0].width > 16 * BLOCK || columns <= 2048;
+}
+
+/** The load-time check must know from the logits alone which experts are chosen, and with a bias it could not. */
+function takesChoice(projection: Projection, { outputs }: Group, capabilities: Capabilities): boolean {
+  const { choice, routed } = projection;
+  const bytes = 4 * (partialCount(projection, shapeOf(projection, 1, capabilities)) + BLOCK);
+  return (
+    !choice?.bias && outputs.length === 2 && bytes + choiceBytes(routed?.experts ?? 0) <= capabilities.workgroupBytes
+  );
 }
 
 /** Matmuls with few rows, which wait on memory rather than on arithmetic. */
@@ -264,9 +211,10 @@ export function gemvKernel(capabilities: Capabilities): GpuKernel {
         { act: "f32", operand: "f32", accumulate: "f32" },
       ),
       ...FORMULAS,
-      blend: { scatter: "f32", combine: "f32" },
+      blend: BLENDS,
       copy: { move: "f32" },
       split: { move: "f32" },
+      top_k: { score: "f32" },
       scale: { compute: "f32" },
       rms_norm: { compute: "f32" },
       final_norm: { compute: "f32" },
@@ -277,6 +225,8 @@ export function gemvKernel(capabilities: Capabilities): GpuKernel {
       // Only a norm's result is quantized to 15 bits here.
       if (group.nodes[group.nodes.length - 1].op === "act_quant:int15/g32") return false;
       if (projection?.quantizes && !isWorthQuantizing(projection)) return false;
+      if (projection?.blend && projection.blend.used * TILE_ROWS > 256) return false;
+      if (projection?.choice) return takesChoice(projection, group, capabilities);
       if (!projection || !hasNorms(projection)) return projection !== undefined;
       return fitsNorm(projection, shapeOf(projection, 1, capabilities), capabilities);
     },
@@ -284,7 +234,8 @@ export function gemvKernel(capabilities: Capabilities): GpuKernel {
       const projection = projectionOf(site.group, capabilities) as Projection;
       const launchesFor = (rows: number): Launch[] => {
         const shape = shapeOf(projection, rows, capabilities);
-        const tiling = { ...shape, columns: shape.tiles * TILE_ROWS };
+        const { threads, teams, tiles } = shape;
+        const tiling = { threads: teams * threads, rows, columns: (projection.blend ? 1 : teams) * tiles * TILE_ROWS };
         return matmulLaunches(site, "gemv", projection, tiling, (io, rows) => matmul(io, projection, shape, rows));
       };
       const { maxRows } = site.stage;

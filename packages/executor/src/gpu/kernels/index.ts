@@ -13,7 +13,7 @@ import { gemvKernel } from "./gemv.js";
 import { headsKernel } from "./heads.js";
 import { indexScoresKernel, indexSelectKernel } from "./indexer.js";
 import { matrixTileKernels } from "./matrix-tile.js";
-import { blendKernel, receiveKernel, topKKernel } from "./mixture.js";
+import { blendKernel, receiveKernel } from "./mixture.js";
 import { poolKernel } from "./pool.js";
 import { recurrenceKernel } from "./recurrence.js";
 import { rowKernel } from "./row.js";
@@ -22,6 +22,7 @@ import { sampleKernel } from "./sample.js";
 import { convolutionKernel, snapshotKernel } from "./state.js";
 import { subgroupTileKernels } from "./subgroup-tile.js";
 import { tileKernel } from "./tile.js";
+import { topKKernel } from "./top-k.js";
 import { visionKernels } from "./vision.js";
 
 /** Every kernel that this device can run, best first. */

@@ -1,5 +1,5 @@
-import { type BufferRef, type Expr, wgsl } from "@plumbline/ir";
-import type { ScalarOrVector } from "@plumbline/ir/internal";
+import { type BufferRef, type Expr, type ProgramBuilder, wgsl } from "@plumbline/ir";
+import type { ScalarOrVector, Var } from "@plumbline/ir/internal";
 import type { Io } from "../site.js";
 import type { U32 } from "./arithmetic.js";
 
@@ -60,4 +60,30 @@ export function reduce<T extends Number32>(
   );
   k.barrier();
   return gather(width, (column) => some.at(column));
+}
+
+/** Names a value, so that it is worked out where this is called. */
+export type Keep = <T extends "u32" | "vec4u">(name: string, value: Expr<T>) => Expr<T>;
+
+/** Values that one turn of a loop loads for the next, so that the code that uses them is written only once. */
+export class Held {
+  readonly #vars: Var<"u32" | "vec4u">[] = [];
+
+  constructor(private readonly k: ProgramBuilder) {}
+
+  readonly first: Keep = (name, value) => {
+    const held = this.k.var(name, value);
+    this.#vars.push(held as Var<"u32" | "vec4u">);
+    return held;
+  };
+
+  /** For the same values, in the same order. */
+  again(): Keep {
+    const vars = this.#vars.values();
+    return (_name, value) => {
+      const held = vars.next().value as Var<typeof value.type>;
+      held.set(value as never);
+      return held;
+    };
+  }
 }

@@ -1,131 +1,61 @@
-import { type NodeOf, wgsl } from "@plumbline/ir";
+import { type Node, type NodeOf, wgsl } from "@plumbline/ir";
 import { pipelineOf } from "@plumbline/vocab";
 import { declaring } from "../../backend/declare.js";
 import { ceilDiv } from "../../base/counting.js";
 import type { GpuKernel, Io } from "../site.js";
-import { inputRun, storeValue, vectorOf } from "./activations.js";
-import { type F32, isNonFinite, sigmoid, type U32 } from "./arithmetic.js";
-import { foldOver, hidden, rolled, sumOver } from "./loops.js";
+import { inputRun, storeValue } from "./activations.js";
+import { type F32, sigmoid, type U32 } from "./arithmetic.js";
+import { sumOver } from "./loops.js";
 import { addendOf, isChain } from "./projection.js";
 
-const { bitcast, exp, f32, min, select, u32, vec2u } = wgsl;
+const { fma, u32 } = wgsl;
 
 const THREADS = 128;
 
-/** An integer in the order of the floats, which an atomic can take. Both zeros give the same. */
-function orderOf(value: F32): U32 {
-  const magnitude = bitcast("u32", value).and(0x7fffffff);
-  return select(magnitude.add(2 ** 31), u32(2 ** 31).sub(magnitude), value.lt(0));
+/** What a blend multiplies a route's result by. */
+export function routeWeight(io: Io, { inputs, used }: NodeOf<"blend">, row: U32, route: U32): F32 {
+  return io.k.let("routeWeight", inputRun(io, inputs[1], row, 2 * used).at(route.add(used)));
 }
 
 /**
- * The experts fall into as many groups as are to be chosen, so none that is below every group's best can be. The few that
- * are left count those that beat them.
+ * Issues the loads for one value of a blend, and of any `residual_add` after it. It returns what stores that value, given
+ * each route's result times its weight.
  */
-function choose(io: Io, node: NodeOf<"top_k">, experts: number): void {
+export function prepareBlend(io: Io, node: NodeOf<"blend">, residual: Node | undefined, row: U32, column: U32) {
   const { k } = io;
-  const { used, bias } = node;
-  const row = k.workgroupId.x;
-  const logits = inputRun(io, node.inputs[0], row, experts);
-  const merits = k.workgroup("merits", "f32", experts);
-  /** Each group's best, and then the number of finalists. */
-  const tallies = k.workgroup("tallies", "atomic<u32>", used + 1);
-  /** A merit's order, and its expert. */
-  const finalists = k.workgroup("finalists", "vec2u", experts);
-  const chosen = k.workgroup("chosen", "u32", used);
-  const each = (name: string, below: U32 | number, body: (index: U32) => void): void =>
-    k.for(name, { from: k.localIndex, below, step: hidden(io, THREADS) }, body);
-
-  each("tally", used + 1, (tally) => tallies.atomicStore(tally, 0));
-  k.barrier();
-  each("expert", experts, (expert) => {
-    const logit = k.let("logit", logits.at(expert));
-    io.flagNonFinite(isNonFinite(logit));
-    const merit = k.let("merit", bias ? sigmoid(k, logit).add(vectorOf(io, bias).at(expert)) : logit);
-    merits.store(expert, merit);
-    tallies.atomicMax(expert.mod(used), orderOf(merit));
-  });
-  k.barrier();
-  const least = foldOver(io, "least", used, u32(2 ** 32 - 1), (lowest, group) =>
-    min(lowest, tallies.atomicLoad(group)),
-  );
-  each("expert", experts, (expert) => {
-    const order = k.let("order", orderOf(k.let("merit", merits.at(expert))));
-    k.if(order.ge(least), () => finalists.store(tallies.atomicAdd(used, 1), vec2u(order, expert)));
-  });
-  k.barrier();
-  const count = k.let("count", tallies.atomicLoad(used));
-  each("finalist", count, (finalist) => {
-    const own = k.let("own", finalists.at(finalist));
-    const rank = k.var("rank", u32(0));
-    k.for("other", { below: count }, (index) => {
-      const other = k.let("other", finalists.at(index));
-      rank.addAssign(u32(other.x.add(u32(other.y.lt(own.y))).gt(own.x)));
-    });
-    k.if(rank.lt(used), () => chosen.store(rank, own.y));
-  });
-  k.barrier();
-
-  const odds = (expert: U32): F32 =>
-    node.scoring === "softmax"
-      ? exp(merits.at(expert).sub(merits.at(chosen.at(0))))
-      : sigmoid(k, k.let("logit", logits.at(expert)));
-  const { buffer, start } = io.output(node.name, "f32");
-  each("route", used, (route) => {
-    const total = k.var("total", f32(node.renormalize ? 1e-20 : Number(node.scoring === "sigmoid")));
-    if (node.renormalize) total.addAssign(sumOver(io, "chosenOdds", used, (other) => odds(chosen.at(other))));
-    else if (node.scoring === "softmax")
-      k.for("other", { below: rolled(io, experts) }, (other) => total.addAssign(odds(other)));
-    const word = k.let("word", row.mul(2 * used).add(route.add(start)));
-    buffer.store(word, f32(chosen.at(route)));
-    const weight = odds(chosen.at(route)).mul(node.scale).div(total);
-    buffer.store(word.add(used), node.scales ? weight.mul(vectorOf(io, node.scales).at(chosen.at(route))) : weight);
-  });
+  const { inputs, used, width } = node;
+  const [, , shared, gate] = inputs;
+  const own = (input: string): F32 => k.let("operand", inputRun(io, input, row, width).at(column));
+  const [base, stream] = [shared && own(shared), residual && own(addendOf(residual, node) as string)];
+  const gated = gate && k.let("gate", inputRun(io, gate, row, 1).at(u32(0)));
+  return (weighted: (route: U32) => F32): void => {
+    let sum = sumOver(io, "sum", used, weighted);
+    if (base) sum = gated ? fma(base, sigmoid(k, gated), sum) : sum.add(base);
+    storeValue(io, (residual ?? node).name, row, width, column, stream ? sum.add(stream) : sum);
+  };
 }
-
-export const topKKernel: GpuKernel = {
-  id: "top_k",
-  ops: ["top_k"],
-  declare: declaring({ top_k: { score: "f32" } }),
-
-  launches(site) {
-    const node = site.group.nodes[0] as NodeOf<"top_k">;
-    const experts = site.stage.slots[node.inputs[0]].width;
-    return [
-      site.launch(
-        "top_k",
-        THREADS,
-        (step) => [step[site.rows], 1, 1],
-        (io) => choose(io, node, experts),
-      ),
-    ];
-  },
-};
 
 function mix(io: Io): void {
-  const { k } = io;
-  const [node, residual] = io.site.group.nodes;
-  const { name, inputs, used, width } = node as NodeOf<"blend">;
-  const [results, routes, shared, gate] = inputs;
-  const { x: column, y: row } = k.globalId;
-  k.if(column.lt(width), () => {
-    const at = (input: string, run: U32 = row): F32 => inputRun(io, input, run, width).at(column);
-    const weights = inputRun(io, routes, row, 2 * used);
-    let sum = sumOver(io, "sum", used, (route) =>
-      weights.at(route.add(used)).mul(at(results, row.mul(used).add(route))),
-    );
-    if (gate) sum = sum.add(at(shared).mul(sigmoid(k, k.let("gate", inputRun(io, gate, row, 1).at(u32(0))))));
-    else if (shared) sum = sum.add(at(shared));
-    if (residual) sum = sum.add(at(addendOf(residual, node) as string));
-    storeValue(io, residual?.name ?? name, row, width, column, sum);
+  const [first, residual] = io.site.group.nodes;
+  const node = first as NodeOf<"blend">;
+  const { inputs, used, width } = node;
+  const { x: column, y: row } = io.k.globalId;
+  const resultOf = (route: U32): F32 => inputRun(io, inputs[0], row.mul(used).add(route), width).at(column);
+  io.k.if(column.lt(width), () => {
+    const finish = prepareBlend(io, node, residual, row, column);
+    finish((route) => routeWeight(io, node, row, route).mul(resultOf(route)));
   });
 }
+
+export const BLENDS = ({ inputs }: Node) => [
+  pipelineOf("blend", { scatter: "f32", combine: inputs.length > 2 ? "f32" : "none" }),
+];
 
 export const blendKernel: GpuKernel = {
   id: "blend",
   ops: ["blend"],
   declare: declaring({
-    blend: ({ inputs }) => [pipelineOf("blend", { scatter: "f32", combine: inputs.length > 2 ? "f32" : "none" })],
+    blend: BLENDS,
     residual_add: { compute: "f32" },
   }),
   accepts: ({ nodes, outputs }) => outputs.length === 1 && isChain(nodes),

@@ -1,4 +1,4 @@
-import { hasTrait, isOp, type Node, type NodeOf, wgsl } from "@plumbline/ir";
+import { hasTrait, isOp, type Node, type NodeOf } from "@plumbline/ir";
 import type { ElementwiseOp, OpWith } from "@plumbline/ir/internal";
 import { type Format, stepValue } from "@plumbline/vocab";
 import { isEmulated } from "../../backend/emulation.js";
@@ -9,8 +9,13 @@ import type { Io } from "../site.js";
 import { inputRun, storeValue, vectorOf } from "./activations.js";
 import { type F32, type U32, wordAt } from "./arithmetic.js";
 import { applyFormula } from "./formulas.js";
+import { storeStacked } from "./stacks.js";
 
-export type Matmul = NodeOf<OpWith<"matmul">> & PlannedNode;
+export type Matmul = NodeOf<OpWith<"matmul">> &
+  PlannedNode & {
+    /** If it stands for several whose matrices lie end to end: those. */
+    readonly stack?: readonly Matmul[];
+  };
 
 /** One stored value: a matmul, or a gate's and an up's together. */
 export interface Job {
@@ -41,7 +46,7 @@ export interface Projection {
   /** Where a router reads the norm's result as it is: its conversion for the experts, which is stored. */
   readonly converted?: string;
   readonly jobs: readonly Job[];
-  /** For LoRA's second matmul, before any epilogue: its result is scaled, and added to the adapted matrix's. */
+  /** After the experts' last matmul, or LoRA's: what sums a row's routes. The epilogue follows it. */
   readonly blend?: NodeOf<"blend">;
   readonly epilogue?: NodeOf<ElementwiseOp>;
   /** The epilogue's other operand, where that is one run of a wider input's columns. */
@@ -49,6 +54,8 @@ export interface Projection {
   readonly quantizes: boolean;
   /** For experts: the first matmul, which says how rows are routed. */
   readonly routed?: NodeOf<OpWith<"routed">>;
+  /** What makes those routes, if the group is to. */
+  readonly choice?: NodeOf<"top_k">;
 }
 
 /** A workgroup's rows. For experts a row is a route, and all of them go to one expert. */
@@ -91,9 +98,10 @@ function postNormOf([norm, sum, next]: readonly Node[], outputs: readonly string
 export function projectionOf({ nodes, outputs }: Group, capabilities: Capabilities): Projection | undefined {
   const matmuls = nodes.filter((node) => hasTrait(node, "matmul"));
   const [first] = matmuls;
-  const prologue = nodes.slice(0, nodes.indexOf(first));
+  const choice = nodes.find((node) => isOp(node, "top_k"));
+  const prologue = nodes.slice(choice ? 1 : 0, nodes.indexOf(first));
   const slice = nodes.find((node) => isOp(node, "split"));
-  const after = nodes.slice(prologue.length + matmuls.length).filter((node) => node !== slice);
+  const after = nodes.slice(nodes.indexOf(first) + matmuls.length).filter((node) => node !== slice);
   const epilogue = after.find((node) => hasTrait(node, "elementwise"));
   const blend = after.find((node) => isOp(node, "blend"));
   const jobs =
@@ -102,9 +110,10 @@ export function projectionOf({ nodes, outputs }: Group, capabilities: Capabiliti
       : matmuls.map((matmul) => ({ matmuls: [matmul], output: matmul.name }));
   const postNorm = postNormOf(prologue, outputs);
   const converted = prologue.find(({ op, inputs }) => op === "act_quant:int8/g32" && inputs[0] === first.inputs[0]);
-  const source = nodes[0].inputs[0];
+  const source = (prologue[0] ?? first).inputs[0];
   const act = stepValue(first.pipeline, "act")?.format as Format;
 
+  const isWhole = ({ weight }: Matmul): boolean => partsOf(weight, capabilities).length === 1;
   const consumed = epilogue?.inputs.filter((name) => matmuls.some((matmul) => matmul.name === name));
   const wired =
     isChain([...prologue.filter((node) => node !== converted), first]) &&
@@ -115,16 +124,13 @@ export function projectionOf({ nodes, outputs }: Group, capabilities: Capabiliti
         !nodes.some(({ name }) => name === slice.inputs[0]))) &&
     !epilogue?.inputs.includes(postNorm?.output as string) &&
     matmuls.every((matmul) => matmul.inputs.join() === first.inputs.join()) &&
-    (!blend ||
-      (blend.used === 1 &&
-        blend.inputs.length === 3 &&
-        isChain([first, blend]) &&
-        blend.inputs[1] === first.inputs[1])) &&
+    (!blend || (isWhole(first) && isChain([first, blend]) && blend.inputs[1] === first.inputs[1])) &&
     (!consumed || blend || consumed.join() === matmuls.map(({ name }) => name).join()) &&
+    (!choice || first.inputs[1] === choice.name) &&
     (!converted || (prologue.length === 2 && act === "f32")) &&
-    outputs.filter((name) => name !== postNorm?.output && name !== converted?.name).join() ===
+    outputs.filter((name) => ![postNorm?.output, converted?.name, choice?.name].includes(name)).join() ===
       jobs.map(({ output }) => output).join();
-  const whole = matmuls.length === 1 || matmuls.every(({ weight }) => partsOf(weight, capabilities).length === 1);
+  const whole = matmuls.length === 1 || matmuls.every(isWhole);
   const routed = hasTrait(first, "routed") ? first : undefined;
   const quantizes = after.some((node) => isOp(node, "act_quant"));
   // An expert must start on a tile, and a block of its results must be its own.
@@ -132,6 +138,7 @@ export function projectionOf({ nodes, outputs }: Group, capabilities: Capabiliti
   if (!wired || !whole || !aligned) return undefined;
   return {
     routed,
+    choice,
     source,
     columns: first.weight.columns,
     act: isEmulated(act) ? "f32" : act,
@@ -153,7 +160,7 @@ export function projectionOf({ nodes, outputs }: Group, capabilities: Capabiliti
  */
 export function prepareEpilogue(
   io: Io,
-  { blend, epilogue, slice }: Projection,
+  { epilogue, slice }: Pick<Projection, "epilogue" | "slice">,
   job: Job,
   row: U32,
   column: U32,
@@ -163,12 +170,8 @@ export function prepareEpilogue(
   const [{ width }] = job.matmuls;
   const weightRow = expert ? expert.mul(runLength(job.matmuls[0])).add(column) : column;
   const biases = job.matmuls.map(({ bias }) => bias && k.let("bias", vectorOf(io, bias).at(weightRow)));
-  const blending = blend && {
-    weight: k.let("routeWeight", inputRun(io, blend.inputs[1], row, 2).at(wgsl.u32(1))),
-    base: k.let("base", inputRun(io, blend.inputs[2], row, width).at(column)),
-  };
-  const operands = (epilogue?.inputs ?? [job.output]).map((name) => {
-    const index = (blend ? [blend] : job.matmuls).findIndex((node) => node.name === name);
+  const operands = (epilogue?.inputs ?? [job.matmuls[0].name]).map((name) => {
+    const index = job.matmuls.findIndex((node) => node.name === name);
     if (index >= 0) return index;
     if (name !== slice?.name) return k.let("residual", inputRun(io, name, row, width).at(column));
     const { buffer, start } = io.slice(slice);
@@ -176,12 +179,13 @@ export function prepareEpilogue(
   });
   return (sums) => {
     const results = sums.map((sum, index) => k.let("result", biases[index] ? sum.add(biases[index]) : sum));
-    if (blending) results[0] = blending.weight.mul(results[0]).add(blending.base);
     const values = operands.map((operand) => (typeof operand === "number" ? results[operand] : operand));
     return epilogue ? applyFormula(k, epilogue, values) : values[0];
   };
 }
 
 export function storeResult(io: Io, job: Job, row: U32, column: U32, value: F32): void {
-  storeValue(io, job.output, row, runLength(job.matmuls[0]), column, value);
+  const [matmul] = job.matmuls;
+  if (matmul.stack) storeStacked(io, matmul.stack, row, column, value);
+  else storeValue(io, job.output, row, runLength(matmul), column, value);
 }

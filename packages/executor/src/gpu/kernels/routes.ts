@@ -5,6 +5,7 @@ import { inputRun } from "./activations.js";
 import type { U32 } from "./arithmetic.js";
 import { rowCount } from "./batch.js";
 import type { Rows } from "./projection.js";
+import { choose } from "./top-k.js";
 
 const { min, u32 } = wgsl;
 
@@ -26,10 +27,27 @@ function inputOf({ perRoute, used }: Routed, route: U32): U32 {
   return perRoute ? route : route.div(used);
 }
 
-/** With few rows, few share an expert: each workgroup takes one route. */
-export function singleRoute(io: Io, node: Routed): Rows {
-  const route = io.k.workgroupId.y;
+/** With few rows, few share an expert: each workgroup takes one route, or each of its teams one of a row's. */
+export function singleRoute(io: Io, node: Routed, teamThreads?: number): Rows {
+  const { workgroupId, localIndex } = io.k;
+  const route = teamThreads
+    ? io.k.let("route", workgroupId.y.mul(node.used).add(localIndex.div(teamThreads)))
+    : workgroupId.y;
   return { count: u32(1), input: () => inputOf(node, route), output: () => route, expert: expertOf(io, node, route) };
+}
+
+/** For a single row, each route's workgroups make the choice for themselves, and the first of them stores its part. */
+export function chosenRoute(io: Io, node: NodeOf<"top_k">, threads: number, element: "f32" | "u32"): Rows {
+  const { k } = io;
+  const route = k.workgroupId.y;
+  const { expertOf, store } = choose(io, node, u32(0), threads);
+  k.if(k.workgroupId.x.eq(0).and(k.localIndex.eq(0)), () => store(route, element));
+  return {
+    count: u32(1),
+    input: () => u32(0),
+    output: () => route,
+    expert: k.let("expert", min(expertOf(route), io.site.stage.slots[node.inputs[0]].width - 1)),
+  };
 }
 
 /** The most groups of up to `size` routes, all to one expert, that this many rows can make. */

@@ -18,7 +18,7 @@ import {
   vectorOf,
 } from "./activations.js";
 import { addDot, type F32, isNonFinite, lanesOf, magnitudeBits, type Quad, type U32 } from "./arithmetic.js";
-import { outputRow } from "./batch.js";
+import { outputRow, tileFromEnd } from "./batch.js";
 import { FEW_ROWS } from "./gemv.js";
 import { reduce } from "./loops.js";
 import { addendOf, isChain } from "./projection.js";
@@ -42,6 +42,10 @@ interface Unscaled {
 
 function threadsOf({ group, capabilities }: Site): number {
   return rowThreads(group.nodes[0].width, capabilities);
+}
+
+function isPrefill({ stage }: Site): boolean {
+  return stage.maxRows > FEW_ROWS;
 }
 
 /** Deals a row's quads out over all the workgroups that it has. */
@@ -119,7 +123,7 @@ function integerFormatOf(op: string): Format | undefined {
 function transformRow(io: Io): void {
   const { nodes } = io.site.group;
   const { op, name, width } = nodes[nodes.length - 1];
-  const row = io.k.workgroupId.y;
+  const row = isPrefill(io.site) ? tileFromEnd(io, "y") : io.k.workgroupId.y;
   const x = inputRun(io, nodes[0].inputs[0], nodes[0].op === "copy" ? outputRow(io, row).row : row, width);
   const norm = nodes.find((node) => isOp(node, "rms_norm", "final_norm", "layer_norm"));
   const { values: unscaled, factor }: Unscaled = norm
@@ -167,9 +171,10 @@ export const rowKernel: GpuKernel = {
     const { nodes } = site.group;
     // f16's scale needs the whole row in one workgroup. To repeat a norm's sums pays only while the GPU is mostly idle.
     const hasSums = nodes.some((node) => isOp(node, "rms_norm", "final_norm", "layer_norm"));
-    const repeats = site.stage.maxRows <= FEW_ROWS && !site.capabilities.compact;
+    const repeats = !isPrefill(site) && !site.capabilities.compact;
     const divisible = nodes.every(({ op }) => op !== "act_quant:f16") && (!hasSums || repeats);
     const across = divisible ? ceilDiv(nodes[0].width, 4 * threadsOf(site)) : 1;
-    return [site.launch("row", threadsOf(site), (step) => [across, step[site.rows], 1], transformRow)];
+    const launch = site.launch("row", threadsOf(site), (step) => [across, step[site.rows], 1], transformRow);
+    return [{ ...launch, keepsLastRows: isPrefill(site) }];
   },
 };

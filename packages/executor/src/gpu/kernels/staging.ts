@@ -70,8 +70,8 @@ export function weightStagers(
 }
 
 /** How a tile's launch is dealt out: a gate's and an up's weight rows make one output column. */
-export function tilingOf({ jobs }: Projection, shape: TileShape): Tiling {
-  return { ...shape, columns: shape.columns / jobs[0].matmuls.length };
+export function tilingOf({ jobs, routed }: Projection, shape: TileShape): Tiling {
+  return { ...shape, columns: shape.columns / jobs[0].matmuls.length, keepsLastRows: !routed };
 }
 
 /** The deepest step, up to `most` blocks, that divides a row: then no step is ragged. */

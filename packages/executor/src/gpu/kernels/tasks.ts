@@ -3,11 +3,12 @@ import { ceilDiv } from "../../base/counting.js";
 import { type Part, packingOf, partsOf, TILE_ROWS } from "../packing.js";
 import type { Io, Launch, Site } from "../site.js";
 import type { U32 } from "./arithmetic.js";
-import { rowCount } from "./batch.js";
+import { rowCount, tileFromEnd } from "./batch.js";
 import { Codebooks, storedEntries, workgroupBytesOf } from "./codebooks.js";
 import { hasMatrixUnits } from "./matrix-units.js";
 import { type Job, type Matmul, type Projection, type Rows, runLength } from "./projection.js";
-import { groupedRoutes, groupingLaunch, mostGroups, singleRoute } from "./routes.js";
+import { chosenRoute, groupedRoutes, groupingLaunch, mostGroups, singleRoute } from "./routes.js";
+import { stacked } from "./stacks.js";
 import { WeightRow } from "./weights.js";
 
 const { min, u32 } = wgsl;
@@ -37,12 +38,17 @@ export interface Tiling {
   readonly rows: number;
   /** Output columns for each workgroup. */
   readonly columns: number;
+  /** As for a `Launch`. */
+  readonly keepsLastRows?: boolean;
 }
 
-function rowsOf(io: Io, { routed }: Projection, rows: number): Rows {
-  if (routed) return rows === 1 ? singleRoute(io, routed) : groupedRoutes(io, routed, rows);
+function rowsOf(io: Io, projection: Projection, { threads, rows, keepsLastRows }: Tiling): Rows {
+  const { routed, blend, choice, quantizes } = projection;
+  if (choice) return chosenRoute(io, choice, threads, quantizes ? "u32" : "f32");
+  if (routed)
+    return rows === 1 ? singleRoute(io, routed, blend && threads / blend.used) : groupedRoutes(io, routed, rows);
   if (io.site.stage.maxRows === 1) return { count: u32(1), input: () => u32(0), output: () => u32(0) };
-  const first = io.k.let("firstRow", io.k.workgroupId.x.mul(rows));
+  const first = io.k.let("firstRow", (keepsLastRows ? tileFromEnd(io, "x", rows) : io.k.workgroupId.x).mul(rows));
   const count = io.k.let("rowsLeft", rowCount(io).sub(first));
   const run = (row: U32): U32 => first.add(min(row, count.sub(1)));
   return { count, input: run, output: run };
@@ -91,10 +97,12 @@ export function matmulLaunches(
   tiling: Tiling,
   prepare: (io: Io, rows: Rows) => (columns: Columns) => void,
 ): Launch[] {
-  const { jobs, routed } = projection;
+  const { routed } = projection;
+  const jobs = site.mayStack && !routed ? stacked(projection.jobs, site) : projection.jobs;
   const across = ({ job, part }: Task): number =>
     ceilDiv(routed ? runLength(job.matmuls[0]) : part.rows, tiling.columns);
-  const down = (rows: number): number => (routed ? mostGroups(routed, rows, tiling.rows) : ceilDiv(rows, tiling.rows));
+  const down = (rows: number): number =>
+    routed && !projection.blend ? mostGroups(routed, rows, tiling.rows) : ceilDiv(rows, tiling.rows);
   // Workgroups start in the order of x, and those that read the same weights should meet them in the cache.
   const rowsFirst = !routed && site.stage.maxRows > 1;
   const byJob = jobs.map((job) =>
@@ -110,7 +118,7 @@ export function matmulLaunches(
         tiling.threads,
         (step) => (rowsFirst ? [down(step[site.rows]), workgroups, 1] : [workgroups, down(step[site.rows]), 1]),
         (io) => {
-          const rows = rowsOf(io, projection, tiling.rows);
+          const rows = rowsOf(io, projection, tiling);
           const write = prepare(io, rows);
           const codebooks = copiesCodebooks ? new Codebooks(io, tiling.threads) : undefined;
           const branch = ([task, ...rest]: readonly Task[], place: U32): void => {
@@ -123,7 +131,8 @@ export function matmulLaunches(
       );
     const { workgroupBytes, compact } = site.capabilities;
     const copying = Codebooks.bytes(projection) > 0 && !compact ? launch(true) : undefined;
-    return copying && workgroupBytesOf(copying.program) <= workgroupBytes ? copying : launch(false);
+    const fitting = copying && workgroupBytesOf(copying.program) <= workgroupBytes ? copying : launch(false);
+    return { ...fitting, keepsLastRows: tiling.keepsLastRows };
   });
   return routed && tiling.rows > 1 ? [groupingLaunch(site, routed, tiling.rows), ...matmuls] : matmuls;
 }

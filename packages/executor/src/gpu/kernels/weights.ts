@@ -18,6 +18,7 @@ import {
   vectorLevels,
   withSigns,
 } from "./levels.js";
+import type { Keep } from "./loops.js";
 import { E4M3, fromTopBits, halfScaleAt } from "./minifloats.js";
 
 const { abs, bitcast, f16, f32, pack2x16float, select, u32, unpack2x16float, unpack4xI8, vec2f, vec4f, vec4u } = wgsl;
@@ -213,7 +214,7 @@ export class WeightRow {
   }
 
   /** A unit's words. One of less than a word comes in the low bits, with a neighbour's above it. */
-  #unit(name: string, { start, unitBytes }: Plane, unit: U32): U32[] {
+  #unit(name: string, { start, unitBytes }: Plane, unit: U32, keep: Keep): U32[] {
     const { k } = this;
     const index = unit.mul(TILE_ROWS).add(this.lane);
     const first = this.#tileQuad.add(start / 16);
@@ -226,28 +227,28 @@ export class WeightRow {
           .add(this.lane.mul(unitBytes).div(4))
           .add(unit.mul(2 * unitBytes)),
       );
-      const words = times(Math.ceil(unitBytes / 4), (i) => k.let(name, this.matrix.at(own.add(i)) as U32));
+      const words = times(Math.ceil(unitBytes / 4), (i) => keep(name, this.matrix.at(own.add(i)) as U32));
       return unitBytes < 4 ? [words[0].shr(this.lane.mul(8 * unitBytes).mod(32))] : words;
     }
     const matrix = this.matrix as BufferRef<"vec4u">;
-    if (unitBytes === 16) return lanesOf(k.let(name, matrix.at(first.add(index))));
+    if (unitBytes === 16) return lanesOf(keep(name, matrix.at(first.add(index))));
     if (unitBytes === 1) {
       const word = k.let("word", first.mul(4).add(index.div(4)));
-      return [k.let(name, wordAt(matrix, word)).shr(this.lane.mod(4).mul(8))];
+      return [keep(name, wordAt(matrix, word)).shr(this.lane.mod(4).mul(8))];
     }
     // The place in the quad depends on the lane alone, so a compiler works it out once: `wordAt` takes eight instructions.
     const byte = this.lane.mul(unitBytes);
     const quad = k.let("unitQuad", first.add(byte.div(16)).add(unit.mul(unitBytes / 2)));
-    const words = times(Math.ceil(unitBytes / 4), (i) => k.let(name, matrix.at(quad).at(byte.div(4).add(i).mod(4))));
+    const words = times(Math.ceil(unitBytes / 4), (i) => keep(name, matrix.at(quad).at(byte.div(4).add(i).mod(4))));
     return unitBytes === 2 ? [words[0].shr(this.lane.mod(2).mul(16))] : words;
   }
 
   /** Loads the units that have a block's scales and the like. */
-  #items(block: U32): ItemAt {
+  #items(block: U32, keep: Keep): ItemAt {
     const { items } = this.packing;
     const loaded = new Map<Plane, U32>();
     for (const [name, { plane, values }] of Object.entries(items)) {
-      if (!loaded.has(plane)) loaded.set(plane, this.#unit(name, plane, block.div(values / BLOCK))[0]);
+      if (!loaded.has(plane)) loaded.set(plane, this.#unit(name, plane, block.div(values / BLOCK), keep)[0]);
     }
     return (name, value) => {
       const { plane, values, byte, bits, group } = items[name] as Items;
@@ -284,13 +285,15 @@ export class WeightRow {
     );
   }
 
-  fetch(block: U32): FetchedBlock {
+  /** `keep` names all that decoding reads. */
+  fetch(wanted: U32, keep: Keep = (name, value) => this.k.let(name, value)): FetchedBlock {
     const { k, packing } = this;
+    const block = keep("fetched", wanted);
     const { layout, format } = packing;
     const units = packing.low.units / packing.blocks;
-    const low = times(units, (i) => this.#unit("low", packing.low, block.mul(units).add(i))).flat();
-    const high = this.#unit("high", packing.high, block);
-    const itemAt = this.#items(block);
+    const low = times(units, (i) => this.#unit("low", packing.low, block.mul(units).add(i), keep)).flat();
+    const high = this.#unit("high", packing.high, block, keep);
+    const itemAt = this.#items(block, keep);
     const term = termsOf(k, layout as Layout, itemAt, this.decoding);
 
     const signs = layout?.codes.kind === "codebook" ? high.at(0) : undefined;

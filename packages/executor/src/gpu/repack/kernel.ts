@@ -47,8 +47,8 @@ export function repackProgram(): Program {
 
 /** Repacks whole tiles of a weight with `repackProgram`. */
 export interface Repacking {
-  /** What goes before the stored rows of these tiles, which are followed by a word of any value. */
-  header(firstTile: number, tiles: number): Uint8Array;
+  /** What goes before the stored rows of the tiles from a byte of the target on. A word of any value follows them. */
+  header(offset: number, tiles: number): Uint8Array;
   workgroups(tiles: number): number;
 }
 
@@ -80,9 +80,9 @@ export function repackingOf(weight: Weight): Repacking | undefined {
     ...moves,
   ]);
   return {
-    header(firstTile, tiles) {
+    header(offset, tiles) {
       const words = table.slice();
-      words.set([tiles, firstTile * tileWords]);
+      words.set([tiles, offset / 4]);
       return new Uint8Array(words.buffer);
     },
     workgroups: (tiles) => ceilDiv(tiles * cells * cell.words.length, THREADS),
