@@ -69,9 +69,9 @@ export class Compiler {
   async #runLane(): Promise<void> {
     this.#lanes++;
     for (let shader = this.#waiting.pop(); shader; shader = this.#waiting.pop()) {
-      const timer = setTimeout(() => this.#getHelp(), this.uncachedMs);
+      const timer = setInterval(() => this.#getHelp(), this.uncachedMs);
       await this.#finish(shader);
-      clearTimeout(timer);
+      clearInterval(timer);
     }
     this.#lanes--;
   }

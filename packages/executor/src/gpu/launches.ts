@@ -22,29 +22,36 @@ export interface StageLaunch {
   readonly launch: Launch;
 }
 
+interface Writing {
+  /** As for a `Site`. */
+  readonly mayStack?: boolean;
+  /** Hears of each distinct launch as soon as it is written. */
+  onLaunch?(launch: Launch, kernel: GpuKernel): void;
+}
+
 /** Each stage's dispatches, in order. Like groups share their `Launch` objects, so each is compiled once. */
 export function* launchesOf(
   plan: Plan,
   kernels: readonly GpuKernel[],
   capabilities: Capabilities,
   stepData: StepData,
-  mayStack = true,
+  { mayStack = true, onLaunch }: Writing = {},
 ): Work<Map<Stage, StageLaunch[]>> {
   const results = new ResultsLayout(plan.limits);
   const known = new Map<string, Launch[]>();
-  const stages = new Map<Stage, StageLaunch[]>();
-  for (const stage of plan.stages) {
-    const launches: StageLaunch[] = [];
+  const stages = new Map(plan.stages.map((stage): [Stage, StageLaunch[]] => [stage, []]));
+  // The programs for many rows take longest to compile, so they come first.
+  for (const [stage, launches] of [...stages].sort(([a], [b]) => b.maxRows - a.maxRows)) {
     for (const group of stage.groups) {
       const key = `${stage.rows} ${stage.minRows} ${stage.maxRows} ${shapeKey(group)}`;
       const kernel = kernels.find(({ id }) => id === group.kernel) as GpuKernel;
       const shared =
         known.get(key) ?? kernel.launches(new Site(group, stage, capabilities, stepData, results, mayStack));
+      if (!known.has(key)) for (const launch of shared) onLaunch?.(launch, kernel);
       known.set(key, shared);
       launches.push(...shared.map((launch) => ({ group, launch })));
       yield;
     }
-    stages.set(stage, launches);
   }
   return stages;
 }

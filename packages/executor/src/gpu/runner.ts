@@ -1,15 +1,16 @@
 import { type Node, weightsOf } from "@plumbline/ir";
 import { yieldsTokens } from "@plumbline/ir/internal";
-import { inSlices, mapping } from "@plumbline/vocab/internal";
+import { inSlices } from "@plumbline/vocab/internal";
 import type { BackendLoadOptions, Remote, Runner, Span, Step, StepResult, WeightReader } from "../backend/backend.js";
 import { storedBytes } from "../backend/weight-bytes.js";
-import { ExecutorError, GpuError, isFault } from "../base/errors.js";
+import { ExecutorError, GpuError } from "../base/errors.js";
 import { type Group, nodesOf, type Plan, type Stage, stagesFor } from "../plan/plan.js";
 import type { Call, Capabilities, Copy, ProgramDevice } from "./device.js";
 import { FEW_ROWS } from "./kernels/gemv.js";
 import { launchesOf, type StageLaunch, stacksOf } from "./launches.js";
 import { ResultsLayout } from "./layouts/results.js";
 import { Pace, type Paced } from "./pace.js";
+import { Pipelines } from "./pipelines.js";
 import { allocateRange, type Range, ResidentCache, ResidentWeights } from "./resident.js";
 import { type GpuKernel, type Launch, matricesOf, type Resource, skippedBy } from "./site.js";
 import { ResidentStates } from "./states.js";
@@ -69,16 +70,6 @@ export interface GpuLoadOptions extends BackendLoadOptions {
   whileCompiling?(runner: GpuRunner): Promise<void>;
 }
 
-/** The device refused a kernel that a plan can do without. */
-export class Uncompiled extends GpuError {
-  constructor(
-    readonly kernel: string,
-    cause: GpuError,
-  ) {
-    super(cause.fault, `This GPU cannot compile the ${kernel} kernel.`, { cause });
-  }
-}
-
 /** Runs a plan: one upload, one compute pass and one read-back a step. */
 export class GpuRunner implements Runner {
   /** Enough to keep the device busy while the host encodes; more only delays a stop. */
@@ -92,7 +83,7 @@ export class GpuRunner implements Runner {
   readonly #states: ResidentStates;
   readonly #samples: boolean;
   readonly #pace: Pace;
-  readonly #pipelines = new Map<Launch, unknown>();
+  readonly #pipelines: Pipelines;
   readonly #wanted = new Map<Stage, ReadonlyMap<Group, Wanted>>();
   readonly #bound = new Map<Stage, BoundLaunch[]>();
   /** Copies of logits, by `Step.keep`. */
@@ -109,6 +100,7 @@ export class GpuRunner implements Runner {
     private readonly kernels: readonly GpuKernel[],
     private readonly weights = new ResidentWeights(device),
   ) {
+    this.#pipelines = new Pipelines(device);
     this.#stepData = new StepData(plan);
     this.#results = new ResultsLayout(plan.limits);
     this.#cache = new ResidentCache(device, plan);
@@ -147,9 +139,20 @@ export class GpuRunner implements Runner {
   }
 
   async #prepare(meanwhile?: () => Promise<void>, onCompiled?: () => void): Promise<void> {
+    await this.#pipelines.finish(this.#layOut(onCompiled).then(meanwhile));
+    await this.device.guard(() => {
+      this.#cache.reserve([]);
+      this.#states.reserve(1);
+      for (const stage of this.plan.stages) this.#boundIn(stage);
+    });
+  }
+
+  /** Writes the programs, starting to compile each at once, and allocates what they work in. */
+  async #layOut(onCompiled?: () => void): Promise<void> {
     const { device, plan } = this;
+    const onLaunch = (launch: Launch, kernel: GpuKernel): void => this.#pipelines.start(launch, kernel, onCompiled);
     const write = (mayStack: boolean) =>
-      inSlices(launchesOf(plan, this.kernels, device.capabilities, this.#stepData, mayStack));
+      inSlices(launchesOf(plan, this.kernels, device.capabilities, this.#stepData, { mayStack, onLaunch }));
     this.launches = await write(true);
     if (!this.weights.arrange(stacksOf(this.launches))) this.launches = await write(false);
     const launches = new Set([...this.launches.values()].flat().map(({ launch }) => launch));
@@ -162,33 +165,6 @@ export class GpuRunner implements Runner {
       step: allocateRange(device, this.#stepData.bytes),
       results: allocateRange(device, this.#results.bytesWith(this.#stepData.vocabulary && plan.limits.outputs)),
     }));
-    // The driver compiles on its own threads while the weights are read and repacked.
-    const work: Promise<void>[] = [];
-    const start = (part: Promise<void>): void => {
-      part.catch(() => {});
-      work.push(part);
-    };
-    const compile = async (launch: Launch): Promise<void> => {
-      const compiled = device.guard(() => device.compile(launch.program).finally(onCompiled));
-      this.#pipelines.set(launch, await compiled.catch((error) => Promise.reject(this.#blamed(launch, error))));
-    };
-    if (meanwhile) start(meanwhile());
-    await inSlices(mapping([...launches], (launch) => start(compile(launch))));
-    // Wait for all even if one fails: Dawn crashes if the process exits while it is compiling.
-    await Promise.allSettled(work);
-    await Promise.all(work);
-    await device.guard(() => {
-      this.#cache.reserve([]);
-      this.#states.reserve(1);
-      for (const stage of plan.stages) this.#boundIn(stage);
-    });
-  }
-
-  #blamed(launch: Launch, error: unknown): unknown {
-    const { group } = [...this.launches.values()].flat().find((each) => each.launch === launch) as StageLaunch;
-    const isExperimental = this.kernels.some(({ id, isExperimental }) => id === group.kernel && isExperimental);
-    const isRefused = isFault(error, "validation") || isFault(error, "internal");
-    return isExperimental && isRefused ? new Uncompiled(group.kernel, error as GpuError) : error;
   }
 
   #resolve(resource: Resource, group: Group, { slots }: Stage): Range {
@@ -226,7 +202,7 @@ export class GpuRunner implements Runner {
     this.#wanted.set(stage, wanted);
     const bound = launches.map(({ group, launch }) => {
       const ranges = launch.resources.map((resource) => this.#resolve(resource, group, stage));
-      return { group, launch, wanted: wanted.get(group), bound: this.device.bind(this.#pipelines.get(launch), ranges) };
+      return { group, launch, wanted: wanted.get(group), bound: this.device.bind(this.#pipelines.of(launch), ranges) };
     });
     this.#bound.set(stage, bound);
     return bound;

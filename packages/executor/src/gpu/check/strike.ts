@@ -2,7 +2,8 @@ import type { Backend, BackendLoadOptions, Runner, WeightReader } from "../../ba
 import { ExecutorError, GpuError } from "../../base/errors.js";
 import type { Plan } from "../../plan/plan.js";
 import type { GpuBackend } from "../backend.js";
-import { type GpuRunner, Uncompiled } from "../runner.js";
+import { Uncompiled } from "../pipelines.js";
+import type { GpuRunner } from "../runner.js";
 import { type Check, prepareCheck } from "./check.js";
 import { hasPassed, recordPass, verdictKey } from "./verdicts.js";
 
