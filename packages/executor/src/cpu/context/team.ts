@@ -7,6 +7,8 @@ export interface Phase {
   items(batch: Batch): number;
   /** A thread whose `share` of the items comes up claims a multiple of this; 1 by default. */
   grain?(batch: Batch, share: number): number;
+  /** Whether the items are alike, and so brief that starting a piece, with its wait for memory, counts. */
+  isBrief?(batch: Batch): boolean;
   /** Runs on each thread before its first items. */
   prepare?(batch: Batch): void;
   run(batch: Batch, first: number, end: number): void;
@@ -33,6 +35,11 @@ const IDLE = 35;
 /** Tens of microseconds: enough for a phase's last piece, and little lost before a stalled thread gets the core. */
 const SPINS = 10_000;
 
+/** In a brief phase, a thread first claims this much of its usual part. What is left evens out the threads. */
+const BOLDNESS = 0.8;
+/** How far one phase moves a thread's usual part. */
+const LEARNING_RATE = 1 / 8;
+
 /** Less than a scheduler's time slice, and more than a piece of a decode step. */
 const STALL_MS = 1;
 /** Stalls closer together than this mean that another program wants the core. */
@@ -48,6 +55,8 @@ const LONGEST_REST_MS = 256;
 export class Team {
   readonly #words: Int32Array;
   #start = 0;
+  /** How much of a brief phase this thread gets done. It is less on a slower core. */
+  #usualPart: number;
   #restMs = 0;
   #restedAt = -Infinity;
 
@@ -57,6 +66,7 @@ export class Team {
     private readonly threads: number,
   ) {
     this.#words = new Int32Array(buffer, at, IDLE + 1);
+    this.#usualPart = 1 / threads;
   }
 
   run(phases: readonly Phase[], batch: Batch): void {
@@ -75,10 +85,12 @@ export class Team {
 
   /** Claims pieces until none is left. They shrink as the phase goes on: long reads of memory first, a fine finish. */
   #work(phase: Phase, batch: Batch, items: number): number {
+    const isBrief = phase.isBrief?.(batch) ?? false;
     let mine = 0;
     let claimed = Atomics.load(this.#words, CLAIMED);
     for (let first = (claimed - this.#start) | 0; first < items; first = (claimed - this.#start) | 0) {
-      const share = (items - first) / (2 * this.threads);
+      const isBold = isBrief && mine === 0;
+      const share = isBold ? Math.max(1, BOLDNESS * this.#usualPart * items) : (items - first) / ((isBrief ? 1 : 2) * this.threads);
       const count = Math.min(items - first, roundUp(share, phase.grain?.(batch, share) ?? 1));
       const found = Atomics.compareExchange(this.#words, CLAIMED, claimed, claimed + count);
       if (found !== claimed) {
@@ -90,6 +102,7 @@ export class Team {
       mine += count;
       claimed = Atomics.load(this.#words, CLAIMED);
     }
+    if (isBrief) this.#usualPart += LEARNING_RATE * (mine / items - this.#usualPart);
     return mine;
   }
 

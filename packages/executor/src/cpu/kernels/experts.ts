@@ -99,6 +99,7 @@ export function expertsPhase({ nodes }: Group, site: Site): Phase {
   return {
     items,
     grain: () => STRIP,
+    isBrief: (batch) => batch[first.rows].length < STRIP,
     prepare(batch) {
       loads = loadsOf(first, site, batch);
       rows = loads.map(([expert, routes]) => (expert === first.experts ? 0 : routes.length));

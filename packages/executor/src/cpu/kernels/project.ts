@@ -71,6 +71,7 @@ function tilesPhase(group: Group, site: Site): Phase {
     items: () => tiles,
     // With many rows, the last tiles go singly, so that threads finish together.
     grain: (batch, share) => (batch[rowSet].length < STRIP || share > 2 ? STRIP : 1),
+    isBrief: (batch) => batch[rowSet].length < STRIP,
     run(batch, first, end) {
       for (const { width, firstTile, tasks } of bound) {
         const column = Math.max(0, first - firstTile) * TILE_ROWS;
