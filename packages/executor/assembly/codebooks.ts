@@ -3,8 +3,8 @@
 // Decoding has a kernel that does both at once. `C` is the layout with the codebook, and `T` the one with the table.
 import { expandBlocks } from "./expand";
 import { activationRowBytes, addDot, floatsOf, Narrow, startingSums, summaryWord } from "./int8-dot";
-import { multiplyByPanel, multiplyInt8 } from "./int8-matmul";
-import { unpackPanel } from "./int8-panel";
+import { multiplyByPanels, multiplyInt8, PANELS } from "./int8-matmul";
+import { panelGap, unpackPanel } from "./int8-panel";
 import { addRunToRow, OneRow, TwoRows } from "./int8-row";
 import { finishRecord, groupScalesOf, PARTS_AT, ROWS_BYTES, scalesAsPairs } from "./int8-supers";
 import { multiplyBlocks, storeTotals, TOTALS_BYTES } from "./matmul";
@@ -274,17 +274,23 @@ export function multiplyCodebook<C, T>(
   const dots = table.dots;
   const xStride = activationRowBytes(columns);
   const tileBytes = (columns / layout.recordValues) * layout.recordBytes;
+  const stage = stageIn(scratch, columns);
+  const end = tile + ((outputs + TILE_ROWS - 1) / TILE_ROWS) * tileBytes;
   for (let output: usize = 0; output < outputs; output += TILE_ROWS, tile += tileBytes, y += TILE_BYTES) {
     const count = min(outputs - output, TILE_ROWS);
-    const stage = stageIn(scratch, columns);
     if (!isInt8) multiplyBlocks<T>(y, yStride, x, rows, lookUpTile<C>(stage, tile, columns), columns, count, scratch);
     else if (!(dots instanceof Narrow)) {
       multiplyInt8<T>(y, yStride, x, rows, lookUpTile<C>(stage, tile, columns), columns, count, scratch);
     } else if (rows > 2) {
       const codesBytes = (columns / table.recordValues) * table.recordBytes;
-      unpackPanel<T>(scratch + TOTALS_BYTES, lookUpTile<C>(stage, tile, columns), codesBytes);
-      const nextBytes = output + TILE_ROWS < outputs ? tileBytes : 0;
-      multiplyByPanel(dots, y, yStride, x, rows, columns, count, scratch, tile + tileBytes, nextBytes);
+      const earlier = (output / TILE_ROWS) % PANELS;
+      const panel = scratch + earlier * panelGap(dots, columns) + TOTALS_BYTES;
+      unpackPanel<T>(panel, lookUpTile<C>(stage, tile, columns), codesBytes);
+      const next = tile + tileBytes;
+      if (earlier + 1 < PANELS && next < end) continue;
+      const nextEnd = next + min(end - next, PANELS * tileBytes);
+      const all = earlier * TILE_ROWS + count;
+      multiplyByPanels(dots, y - earlier * TILE_BYTES, yStride, x, rows, columns, all, scratch, next, nextEnd);
     } else if (isDefined(layout.takesTwoRows) && rows === 2) {
       multiplyLookingUp<C, T, TwoRows>(scratch, tile, tileBytes, x, xStride);
       storeTotals(y, yStride, scratch, rows, count);

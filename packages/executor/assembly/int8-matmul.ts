@@ -1,12 +1,12 @@
 // The matmul of int8 activations and quantized weights: which kernel takes which rows. It has the arguments of matmul.ts.
 import { activationRowBytes, firstBlockAt, valueBytes } from "./int8-dot";
-import { multiplyPanel, PANEL_ROWS, unpackPanel } from "./int8-panel";
+import { multiplyPanel, PANEL_ROWS, panelGap, unpackPanel } from "./int8-panel";
 import { multiplyRows, OneRow, STREAM_BYTES, TwoRows } from "./int8-row";
 import { multiplyBySigns, STRIP_TILES } from "./int8-signs";
 import { storeTotals, TOTALS_BYTES, tileBytesOf } from "./matmul";
 import { fitsBytes, heaviestLane, SUMMARY_BYTES } from "./quantize";
 import { BLOCK_VALUES } from "./records";
-import { TILE_BYTES, TILE_ROWS } from "./simd";
+import { storeEight, TILE_BYTES, TILE_ROWS } from "./simd";
 
 /** A word that says how many distant streams of weights to follow at once, up to 4. The host sets it by measurement. */
 const STREAMS_AT: usize = 20;
@@ -40,37 +40,58 @@ function multiplyFew<L>(
   }
 }
 
-/** Multiplies every row by the panel that follows `totals`, and meanwhile draws the next tile into the cache. */
-export function multiplyByPanel<D>(
+/** Tiles that are unpacked at once. The second finds four rows of activations in the nearest cache, and ends their lines of y. */
+export const PANELS: usize = 2;
+
+/**
+ * Multiplies every row by the panels in scratch memory, of as many tiles as `outputs` takes. Meanwhile it draws the
+ * weights from `next` to `nextEnd` into the cache.
+ */
+export function multiplyByPanels<D>(
   dots: D,
   y: usize,
   yStride: usize,
   x: usize,
   rows: usize,
   columns: usize,
-  outputsLeft: usize,
-  totals: usize,
+  outputs: usize,
+  scratch: usize,
   next: usize,
-  nextBytes: usize,
+  nextEnd: usize,
 ): void {
   const xStride = activationRowBytes(columns);
   const drawnBytes = (columns / BLOCK_VALUES) * (valueBytes<D>(dots) + SUMMARY_BYTES);
-  for (let row: usize = 0, drawn: usize = 0; row < rows; row += PANEL_ROWS, drawn += drawnBytes) {
-    const count = min(rows - row, PANEL_ROWS);
+  const gap = panelGap<D>(dots, columns);
+  const lastRow = x + (rows - 1) * xStride;
+  let row: usize = 0;
+  do {
     const a = x + row * xStride;
-    const d = a + (count - 1) * xStride;
-    const b = min(a + xStride, d);
-    const c = min(a + 2 * xStride, d);
-    const ahead = max(drawn + 1, drawnBytes) <= nextBytes ? next + min(drawn, nextBytes - drawnBytes) : a;
-    if (isDefined(dots.inShortSums)) {
-      // Sums that could pass 16 bits seldom do. Where these rows' cannot, the quicker way gives the same integers.
-      let heaviest = max(heaviestLane(a, columns), heaviestLane(b, columns));
-      heaviest = max(heaviest, max(heaviestLane(c, columns), heaviestLane(d, columns)));
-      if (heaviest * dots.largestLevel > i16.MAX_VALUE) multiplyPanel<D>(dots, totals, columns, ahead, a, b, c, d);
-      else multiplyPanel(dots.inShortSums, totals, columns, ahead, a, b, c, d);
-    } else multiplyPanel<D>(dots, totals, columns, ahead, a, b, c, d);
-    storeTotals(y + row * yStride, yStride, totals, count, outputsLeft);
-  }
+    const b = min(a + xStride, lastRow);
+    const c = min(b + xStride, lastRow);
+    const d = min(c + xStride, lastRow);
+    let totals = scratch;
+    let output: usize = 0;
+    do {
+      const ahead = next < nextEnd ? min(next, nextEnd - drawnBytes) : a;
+      if (isDefined(dots.inShortSums)) {
+        // Sums that could pass 16 bits seldom do. Where these rows' cannot, the quicker way gives the same integers.
+        let heaviest = max(heaviestLane(a, columns), heaviestLane(b, columns));
+        heaviest = max(heaviest, max(heaviestLane(c, columns), heaviestLane(d, columns)));
+        if (heaviest * dots.largestLevel > i16.MAX_VALUE) multiplyPanel<D>(dots, totals, columns, ahead, a, b, c, d);
+        else multiplyPanel(dots.inShortSums, totals, columns, ahead, a, b, c, d);
+      } else multiplyPanel<D>(dots, totals, columns, ahead, a, b, c, d);
+      const to = y + row * yStride + 4 * output;
+      if (rows - row >= PANEL_ROWS && outputs - output >= TILE_ROWS) {
+        /* @unroll */ for (let each = 0; each < 4; each++) {
+          storeEight(to + each * yStride, v128.load(totals, 32 * each), v128.load(totals, 32 * each + 16));
+        }
+      } else storeTotals(to, yStride, totals, min(rows - row, PANEL_ROWS), outputs - output);
+      next += min(nextEnd - next, drawnBytes);
+      totals += gap;
+      output += TILE_ROWS;
+    } while (output < outputs);
+    row += PANEL_ROWS;
+  } while (row < rows);
 }
 
 /** Under this many rows, unpacking a tile again and again costs less than making a panel of it. */
@@ -117,22 +138,20 @@ export function multiplyInt8<L>(
   // One or two rows that are left over go faster alone than as a panel's four.
   const left: usize = layout.isTuned && rows % PANEL_ROWS < 3 ? rows % PANEL_ROWS : 0;
   const leftX = x + (rows - left) * activationRowBytes(columns);
-  for (const end = tile + tiles * tileBytes; tile < end; tile += tileBytes, y += TILE_BYTES, outputs -= TILE_ROWS) {
-    const next = tile + tileBytes;
-    unpackPanel<L>(scratch + TOTALS_BYTES, tile, tileBytes);
-    multiplyByPanel(
-      layout.dots,
-      y,
-      yStride,
-      x,
-      rows - left,
-      columns,
-      outputs,
-      scratch,
-      next,
-      next < end ? tileBytes : 0,
-    );
+  const end = tile + tiles * tileBytes;
+  const gap = panelGap(layout.dots, columns);
+  while (tile < end) {
+    const count = min(outputs, PANELS * TILE_ROWS);
+    const next = tile + min(end - tile, PANELS * tileBytes);
+    let panels: usize = 0;
+    for (; panels * TILE_ROWS < count; panels++)
+      unpackPanel<L>(scratch + panels * gap + TOTALS_BYTES, tile + panels * tileBytes, tileBytes);
+    const nextEnd = next + min(end - next, PANELS * tileBytes);
+    multiplyByPanels(layout.dots, y, yStride, x, rows - left, columns, count, scratch, next, nextEnd);
     if (left > 0)
-      multiplyFew<L>(y + (rows - left) * yStride, yStride, leftX, left, tile, columns, outputs, scratch, 1, 0);
+      multiplyFew<L>(y + (rows - left) * yStride, yStride, leftX, left, tile, columns, count, scratch, panels, 1);
+    tile = next;
+    y += 4 * count;
+    outputs -= count;
   }
 }

@@ -5,6 +5,7 @@ import {
   finishTail,
   groupScalesOf,
   PANEL_PARTS_BYTES,
+  RECORD_BLOCKS,
   RECORD_X_BYTES,
   scalesAsPairs,
   tailBytes,
@@ -27,6 +28,13 @@ const RUN_TERMS_BYTES: usize = 2 * TILE_BYTES;
 /* @inline */ function panelBlockBytes<D>(dots: D): usize {
   const earlyTerms = dots.runValues < BLOCK_VALUES ? RUN_TERMS_BYTES : 0;
   return levelsBytes<D>(dots) + earlyTerms + (dots.offset ? RUN_TERMS_BYTES : TILE_BYTES);
+}
+
+/** The bytes of a panel with the totals before it: at most 20 for each column, and 256. */
+/* @inline */ export function panelGap<D>(dots: D, columns: usize): usize {
+  const blocks = columns / BLOCK_VALUES;
+  const tails = isDefined(dots.twoLevels) ? (blocks / RECORD_BLOCKS) * tailBytes(dots.recordOffsets) : 0;
+  return TOTALS_BYTES + PANEL_PARTS_BYTES + blocks * panelBlockBytes<D>(dots) + tails;
 }
 
 /* @inline */ function storeBoth(to: usize, first: v128, last: v128): usize {

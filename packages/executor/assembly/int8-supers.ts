@@ -5,7 +5,7 @@ import { NARROW_BYTES, TOTALS_AT } from "./quantize";
 import { BLOCK_VALUES, superOffsetOf, superScaleOf, Type } from "./records";
 import { after, madd, pick, storeEight, TILE_BYTES, TILE_ROWS } from "./simd";
 
-const RECORD_BLOCKS: usize = 8;
+export const RECORD_BLOCKS: usize = 8;
 /** A record's share of a row of activations. */
 export const RECORD_X_BYTES: usize = RECORD_BLOCKS * NARROW_BYTES;
 /** Where a block of activations has its scale times its sum. */

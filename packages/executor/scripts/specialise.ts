@@ -25,7 +25,7 @@ const OF_A_GROUP = /^(superScales|superOffsets|zeros|record|codesAt)/;
  * The copies that also have a kernel for two rows, which a head's `int15/g32` and speculation use. Each adds about
  * half a kilobyte to what a page fetches.
  */
-const TAKE_TWO_ROWS = ["q4_0", "q8_0", "q4_k", "q6_k", "iq2_xs", "iq3_s", "offset4"];
+const TAKE_TWO_ROWS = ["q4_0", "q8_0", "q4_k", "q5_k", "q6_k", "iq2_xs", "iq3_s", "offset4"];
 
 function call(generic: string, ...operands: (readonly string[])[]): string {
   return `${generic}(${operands.flat().join(", ")});`;

@@ -90,7 +90,9 @@ export class Team {
     let claimed = Atomics.load(this.#words, CLAIMED);
     for (let first = (claimed - this.#start) | 0; first < items; first = (claimed - this.#start) | 0) {
       const isBold = isBrief && mine === 0;
-      const share = isBold ? Math.max(1, BOLDNESS * this.#usualPart * items) : (items - first) / ((isBrief ? 1 : 2) * this.threads);
+      const share = isBold
+        ? Math.max(1, BOLDNESS * this.#usualPart * items)
+        : (items - first) / ((isBrief ? 1 : 2) * this.threads);
       const count = Math.min(items - first, roundUp(share, phase.grain?.(batch, share) ?? 1));
       const found = Atomics.compareExchange(this.#words, CLAIMED, claimed, claimed + count);
       if (found !== claimed) {

@@ -46,8 +46,11 @@ export function multiplierOf({ pipeline, weight }: PlannedNode & { readonly weig
   };
 }
 
-/** The products of `int15/g32`, totals, then a tile unpacked: at most to f32. A codebook's tile is first looked up, after that: see codebooks.ts. */
+/**
+ * The products of `int15/g32`, then two panels of int8-panel.ts, which is more than a tile in f32. A codebook's tile is
+ * first looked up, after those: see codebooks.ts.
+ */
 export function matmulScratchBytes(weight: Weight): number {
   const lookedUp = layoutOfWeight(weight)?.codes.kind === "codebook" ? 1024 + TILE_ROWS * weight.columns : 0;
-  return PRODUCTS_BYTES + 4 * TILE_ROWS * (4 + weight.columns) + lookedUp;
+  return PRODUCTS_BYTES + 2 * (256 + 20 * weight.columns) + lookedUp;
 }
