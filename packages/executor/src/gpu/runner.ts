@@ -239,6 +239,10 @@ export class GpuRunner implements Runner {
       ...spans.map(({ sequence, snapshot = 0, rowSnapshots = [] }) => Math.max(sequence, snapshot, ...rowSnapshots)),
     );
     if (this.#states.reserve(highestSequence + 1)) this.#bound.clear();
+    return this.#write(spans);
+  }
+
+  #write(spans: readonly Span[]): StepShape {
     const { words, shape } = this.#stepData.encode(spans);
     this.device.write(this.#workspace.step.buffer, 0, words);
     this.#begun = { spans, shape };
@@ -252,10 +256,8 @@ export class GpuRunner implements Runner {
 
   /** The part of the results buffer that a step fills. */
   #resultsOf({ lists, outputs }: StepShape): Range {
-    return {
-      ...this.#workspace.results,
-      bytes: this.#results.bytesWith(lists && this.#stepData.vocabulary ? outputs : 0),
-    };
+    const { buffer, offset } = this.#workspace.results;
+    return { buffer, offset, bytes: this.#results.bytesWith(lists && this.#stepData.vocabulary ? outputs : 0) };
   }
 
   #sampledIn(results: ArrayBuffer, spans: readonly Span[], shape: StepShape): Omit<StepResult, "values"> {
@@ -313,7 +315,10 @@ export class GpuRunner implements Runner {
     if (this.#disposed)
       return Promise.reject(new ExecutorError("disposed", "This model was disposed.", "load it again."));
     const outcome = submit();
-    const inOrder = Promise.allSettled([this.#previous, outcome]).then(() => outcome);
+    const inTurn = (): Promise<StepResult> => outcome;
+    // It may fail before its turn.
+    outcome.catch(() => {});
+    const inOrder = this.#previous.then(inTurn, inTurn);
     this.#previous = inOrder;
     return inOrder;
   }
@@ -338,12 +343,7 @@ export class GpuRunner implements Runner {
       // A step that is never finished has nobody to tell.
       begun.catch(() => {});
       return (spans) =>
-        this.#inOrder(async () => {
-          const outcome = this.device.guard(() => finish?.(spans));
-          await Promise.allSettled([outcome]);
-          await begun;
-          return outcome as Promise<StepResult>;
-        });
+        this.#inOrder(() => this.device.guard(() => finish?.(spans) as Promise<StepResult>).finally(() => begun));
     },
     fetch: (row, slot) =>
       this.device.guard(async () => {
@@ -362,7 +362,7 @@ export class GpuRunner implements Runner {
     const body = this.#supply(step, of("tokens"), first);
     void this.device.run(body, [], Math.ceil(body.length / paced.pieces));
     return (spans) => {
-      const shape = spans.every((span, index) => span === step.spans[index]) ? first : this.#begin(spans);
+      const shape = spans.every((span, index) => span === step.spans[index]) ? first : this.#write(spans);
       return this.#finish({ ...step, spans }, shape, this.#supply(step, of("outputs"), shape), { ...paced, pieces: 1 });
     };
   }

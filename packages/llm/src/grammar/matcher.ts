@@ -111,7 +111,8 @@ export class Matcher {
 
   #after(bytes: Uint8Array): Matcher | undefined {
     let { threads, fragment } = this;
-    for (const byte of bytes) {
+    for (let index = 0; index < bytes.length; index++) {
+      const byte = bytes[index];
       if (byte < 0x80 && !fragment) threads = stepAll(threads, byte);
       else {
         fragment = fragmentAfter(fragment, byte);

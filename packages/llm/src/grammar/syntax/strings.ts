@@ -78,12 +78,13 @@ export interface Quoting {
 }
 
 /** An escape where a plain character would do. A model that dislikes a key would spell all of it so, six tokens a letter. */
-function needless(next: Next): Next {
-  return mapThreads(next, (thread) =>
-    thread instanceof Quoted
-      ? thread
-      : { step: (code) => needless(thread.step(code)), expects: () => thread.expects?.(), detour: () => 1 },
-  );
+function needless(thread: Thread): Thread {
+  if (thread instanceof Quoted) return thread;
+  return {
+    step: (code) => mapThreads(thread.step(code), needless),
+    expects: () => thread.expects?.(),
+    detour: () => 1,
+  };
 }
 
 /** The inside of a string in JSON's or Python's quotes. */
@@ -140,7 +141,8 @@ export class Quoted implements Thread {
       admits: (low, high) => this.quoting.python && (this.with(BACKSLASH)?.admits(low, high) ?? false),
       expects: () => (this.quoting.python ? undefined : JSON_ESCAPE_LETTERS),
     };
-    const isNeeded = this.admits(0, 0x1f) || [this.quoting.quote, BACKSLASH].some((code) => this.admits(code, code));
+    const { quote } = this.quoting;
+    const isNeeded = this.admits(0, 0x1f) || this.admits(quote, quote) || this.admits(BACKSLASH, BACKSLASH);
     return isNeeded ? escaped : needless(escaped);
   }
 

@@ -54,6 +54,10 @@ function threshold(holds: (power: number) => boolean, reach: number): number {
   return low;
 }
 
+/** A mask tries every first digit at each place that takes a number. Long lists are left out, whose work must be counted. */
+const openings = new WeakMap<readonly Shape[], (NumberCursor | undefined)[]>();
+const FEW_SHAPES = 8;
+
 /** The start of a number in any of JSON's spellings, with the shapes that it can still come to have. */
 export class NumberCursor {
   readonly #text: string;
@@ -61,6 +65,8 @@ export class NumberCursor {
   /** The digits before any `e`, without their sign. */
   readonly #mantissa: Decimal;
   readonly #tracks: readonly Track[];
+  #outcome: Outcome | undefined;
+  #detour: number | undefined;
 
   private constructor(parts: RegExpExecArray, tracks: readonly Track[]) {
     const [text, whole = "", , fraction = "", e] = parts;
@@ -74,11 +80,15 @@ export class NumberCursor {
   }
 
   static open(shapes: readonly Shape[], code: number): NumberCursor | undefined {
+    const known = openings.get(shapes) ?? [];
+    if (known[code]) return known[code];
     const parts = PREFIX.exec(String.fromCodePoint(code));
     if (!parts) return undefined;
     const numbers = shapes.filter((shape) => shape.type === "number");
     const tracks = numbers.map((shape) => ({ shape, unsigned: parts[0] === "-" ? mirrored(shape) : shape }));
-    return NumberCursor.#of(parts, tracks);
+    known[code] = NumberCursor.#of(parts, tracks);
+    if (shapes.length <= FEW_SHAPES) openings.set(shapes, known);
+    return known[code];
   }
 
   static #of(parts: RegExpExecArray, tracks: readonly Track[]): NumberCursor | undefined {
@@ -92,16 +102,17 @@ export class NumberCursor {
   }
 
   end(): Outcome | undefined {
-    if (!/\d$/.test(this.#text)) return undefined;
+    if (this.#outcome || !/\d$/.test(this.#text)) return this.#outcome;
     const [, , , , , sign, digits] = this.#parts;
     const power = Number(`${sign}${digits}`);
     const met = this.#tracks.filter((track) =>
       track.powers ? this.#hasPower(track, power, power) : allowsNumber(track.unsigned, this.#mantissa),
     );
-    return outcomeOf(
+    this.#outcome = outcomeOf(
       decimalOf(this.#text),
       met.map(({ shape }) => shape),
     );
+    return this.#outcome;
   }
 
   /**
@@ -110,6 +121,11 @@ export class NumberCursor {
    * it, and an exponent if it is needless or larger than need be.
    */
   get detour(): number {
+    this.#detour ??= this.#findDetour();
+    return this.#detour;
+  }
+
+  #findDetour(): number {
     const [, whole, , , e, , digits = ""] = this.#parts;
     const some = (holds: (track: Track) => boolean): boolean => this.#tracks.some(holds);
     if (whole === undefined) return some(({ unsigned }) => hasPositive(unsigned)) ? 0 : 1;

@@ -100,11 +100,11 @@ export class StringCursor {
   }
 
   admits(low: number, high: number): boolean {
-    const isInRange = (code = -1): boolean => low <= code && code <= high;
-    return (
-      this.words.some(({ value }) => isInRange(value.codePointAt(this.text.length))) ||
-      this.tracks.some((track) => admits(track, low, high))
-    );
+    for (const { value } of this.words) {
+      const code = value.codePointAt(this.text.length) ?? -1;
+      if (low <= code && code <= high) return true;
+    }
+    return this.tracks.some((track) => admits(track, low, high));
   }
 
   /** The characters that can come next, if only the schema's own words have room for any. */
