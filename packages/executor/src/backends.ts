@@ -11,7 +11,7 @@ export {
   type StepResult,
 } from "./backend/backend.js";
 export { blockTableOf, poolOf } from "./backend/pools.js";
-export { type Survey, surveyRow } from "./backend/survey.js";
+export { type BriefSurvey, type Survey, surveyRow } from "./backend/survey.js";
 export { cpuBackend } from "./cpu/backend.js";
 export { programBackend } from "./gpu/backend.js";
 export {

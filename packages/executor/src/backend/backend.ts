@@ -2,7 +2,7 @@ import type { Weight } from "@plumbline/ir";
 import type { Plan } from "../plan/plan.js";
 import type { Target } from "../plan/target.js";
 import type { Penalties } from "./penalties.js";
-import type { Survey, SurveyRequest } from "./survey.js";
+import type { BriefSurvey, Survey, SurveyRequest } from "./survey.js";
 
 /** Positions in a page of the key-value cache. */
 export const PAGE_TOKENS = 32;
@@ -119,7 +119,7 @@ export interface StepResult {
   readonly tokens: Int32Array;
   readonly values: Readonly<Record<string, Float32Array>>;
   /** For each output row, the survey that its span asked for. */
-  readonly surveys?: readonly (Survey | undefined)[];
+  readonly surveys?: readonly (Survey | BriefSurvey | undefined)[];
 }
 
 /**

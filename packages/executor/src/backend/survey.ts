@@ -5,8 +5,8 @@ export const SURVEYED = ["given", "adjusted"] as const;
 
 /** Asks `sample` for a few numbers about each output row's logits, so that the row need not be read back. */
 export interface SurveyRequest {
-  /** How many of the likeliest tokens to list. */
-  readonly count: number;
+  /** How many of the likeliest tokens to list. Without it the survey is a `BriefSurvey`, which costs far less. */
+  readonly count?: number;
   /** Of the logits as the model gave them, by default; or after penalties and biases. No mask counts. */
   readonly of?: (typeof SURVEYED)[number];
   /** Asks for a second list, of these tokens alone. It has the form of `Span.allowed`. */
@@ -27,13 +27,20 @@ export interface Ranking extends Listing {
   readonly logSum: number;
 }
 
-/** The ranking of the sampled token. */
-export interface Survey extends Ranking {
+export interface BriefSurvey {
   /** The token that the same noise draws with no mask, top-k, top-p or min-p. */
   readonly free: number;
+}
+
+/** The ranking of the sampled token. */
+export interface Survey extends Ranking, BriefSurvey {
   readonly freeLogit: number;
   /** The second list, if one was asked for. */
   readonly among?: Listing;
+}
+
+export function isFull(survey: BriefSurvey | undefined): survey is Survey {
+  return survey !== undefined && "logSum" in survey;
 }
 
 function insertionPlace(best: readonly number[], logits: Float32Array, token: number): number {
@@ -83,7 +90,8 @@ export function rankingOf(logits: Float32Array, token: number, count: number): R
 }
 
 /** A survey as one row, to be held against its bound. */
-export function surveyRow(survey: Survey): number[] {
+export function surveyRow(survey: Survey | BriefSurvey): number[] {
+  if (!isFull(survey)) return [survey.free];
   const { free, freeLogit, logit, logSum, among } = survey;
   const lists = among ? [survey, among] : [survey];
   return [free, freeLogit, logit, logSum, ...lists.flatMap(({ tokens, logits }) => [...tokens, ...logits])];

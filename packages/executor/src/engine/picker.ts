@@ -3,11 +3,12 @@ import { MOST_PENALIZED, type PenaltySettings, penaltiesAt } from "../backend/pe
 import { chooseToken } from "../backend/sampler.js";
 import { adjustLogits, MOST_BIASES, truncates } from "../backend/steering.js";
 import {
+  type BriefSurvey,
+  isFull,
   type Listing,
   MOST_LISTED,
   type Ranking,
   rankingOf,
-  type Survey,
   type SurveyRequest,
 } from "../backend/survey.js";
 import { ExecutorError } from "../base/errors.js";
@@ -101,7 +102,7 @@ export interface PickerSettings extends Steering {
 export interface Outcome {
   readonly span: Span;
   readonly sampled: number;
-  readonly survey?: Survey;
+  readonly survey?: BriefSurvey;
   /** Reads the row's logits. It must be called at once, and gives undefined if the device has failed. */
   fetch(): Promise<Float32Array | undefined>;
 }
@@ -177,7 +178,7 @@ export class Picker {
   masked(span: Span): Span {
     const mask = this.guesses ? this.#settings.guide?.mask() : undefined;
     if (!mask) return span;
-    const { count = 0, of } = span.survey ?? {};
+    const { count, of } = span.survey ?? {};
     return { ...span, allowed: mask.allowed, survey: { count, of, among: mask.among } };
   }
 
@@ -185,7 +186,8 @@ export class Picker {
   pick(outcome: Outcome, logits: Float32Array | undefined): Picked | Promise<Picked> {
     if (this.isOnHost) return this.#pickFrom(logits as Float32Array);
     const { logprobs, guide } = this.#settings;
-    const { sampled, survey } = outcome;
+    const { sampled } = outcome;
+    const survey = isFull(outcome.survey) ? outcome.survey : undefined;
     if (!this.guesses) {
       const ranking = logprobs && (survey ?? rankingOf(logits as Float32Array, sampled, logprobs.count));
       return { token: sampled, ranking };
@@ -214,15 +216,16 @@ export class Picker {
     return { count: Math.min(count, MOST_LISTED), of: "adjusted" };
   }
 
-  #guessOf({ sampled, survey, span }: Outcome): Guess {
+  #guessOf({ sampled, survey: brief, span }: Outcome): Guess {
     const { sampling } = this.#settings;
+    const survey = isFull(brief) ? brief : undefined;
     const listed = (list: Listing | undefined): Shortlist | undefined => {
       if (!survey || !list || !truncates(sampling)) return undefined;
       const { tokens, logits } = list;
       return { tokens, logits, logSum: survey.logSum, isWhole: tokens.length < (span.survey?.count ?? 0) };
     };
     const sample: Guess["sample"] = (changes, among) => this.#sample(among.logits, changes, among.tokens);
-    return { sampled, free: survey?.free ?? sampled, shortlist: listed(survey), among: listed(survey?.among), sample };
+    return { sampled, free: brief?.free ?? sampled, shortlist: listed(survey), among: listed(survey?.among), sample };
   }
 
   #sample(logits: Float32Array, changes: Partial<Sampling> | undefined, tokens?: ArrayLike<number>): number {

@@ -255,16 +255,16 @@ export class GpuRunner implements Runner {
   }
 
   /** The part of the results buffer that a step fills. */
-  #resultsOf({ lists, outputs }: StepShape): Range {
+  #resultsOf({ surveyed, outputs }: StepShape): Range {
     const { buffer, offset } = this.#workspace.results;
-    return { buffer, offset, bytes: this.#results.bytesWith(lists && this.#stepData.vocabulary ? outputs : 0) };
+    return { buffer, offset, bytes: this.#results.bytesWith(surveyed && this.#stepData.vocabulary ? outputs : 0) };
   }
 
   #sampledIn(results: ArrayBuffer, spans: readonly Span[], shape: StepShape): Omit<StepResult, "values"> {
     const { vocabulary } = this.#stepData;
     return {
       tokens: new Int32Array(results, 4 * this.#results.tokens, this.#samples ? shape.outputs : 0),
-      ...(shape.lists > 0 && vocabulary > 0 && { surveys: this.#results.surveysOf(results, spans, vocabulary) }),
+      ...(shape.surveyed && vocabulary > 0 && { surveys: this.#results.surveysOf(results, spans, vocabulary) }),
     };
   }
 

@@ -44,7 +44,8 @@ export interface StepShape {
   readonly filtered: boolean;
   /** Whether any has penalties or biases. */
   readonly adjusted: boolean;
-  /** The most lists that any has in its survey; 0 if none has a survey. */
+  readonly surveyed: boolean;
+  /** The most lists that any has in its survey; 0 if the survey's own launches are not needed. */
   readonly lists: number;
 }
 
@@ -59,6 +60,10 @@ function firstOutputRow(spans: readonly Span[]): number {
 
 export function stepShape(spans: readonly Span[]): StepShape {
   const total = (count: (span: Span) => number): number => spans.reduce((sum, span) => sum + count(span), 0);
+  const filtered = spans.some((span) => span.outputs > 0 && truncates(span.sampling));
+  // The draw without filters makes a brief survey as it goes.
+  const listsOf = ({ outputs, survey }: Span): number =>
+    outputs === 0 || !survey ? 0 : survey.among ? 2 : Number(filtered || survey.count !== undefined);
   return {
     tokens: total((span) => span.tokens.length),
     outputs: total((span) => span.outputs),
@@ -67,9 +72,10 @@ export function stepShape(spans: readonly Span[]): StepShape {
     spans: spans.length,
     preparesState: spans.some((span) => span.position === 0 || span.snapshot !== undefined),
     longest: Math.max(...spans.map((span) => span.position + span.tokens.length)),
-    filtered: spans.some((span) => span.outputs > 0 && truncates(span.sampling)),
+    filtered,
     adjusted: spans.some((span) => span.outputs > 0 && (span.penalties ?? span.biases) !== undefined),
-    lists: Math.max(...spans.map(({ outputs, survey }) => (outputs > 0 && survey ? (survey.among ? 2 : 1) : 0))),
+    surveyed: spans.some((span) => span.outputs > 0 && span.survey !== undefined),
+    lists: Math.max(...spans.map(listsOf)),
   };
 }
 
@@ -195,6 +201,7 @@ export class StepData {
         listed,
         of: SURVEYED.indexOf(of),
         firstAmongWord: among ? firstAmongWord : 0,
+        isBrief: Number(survey !== undefined && survey.count === undefined),
       });
     }
     return ceilDiv(firstAmongWord + (among?.length ?? 0), 4);

@@ -31,6 +31,7 @@ export function asRemote(runner: Runner): Runner {
         const position = span.position + span.tokens.length - 1 - back;
         const free = chooseToken(adjusted, { ...span.sampling, ...UNTRUNCATED }, position);
         const { count, of = "given", among } = span.survey;
+        if (count === undefined) return { free };
         const logits = of === "given" ? given : adjusted;
         const survey = { ...rankingOf(logits, tokens[row], count), free, freeLogit: logits[free] };
         if (among) applyMask(logits, among);

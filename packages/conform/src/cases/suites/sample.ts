@@ -180,11 +180,12 @@ export const sampleCases = [
           survey: { count: setting === "warm" ? 0 : 5, of: "adjusted", among: maskOf(some(3), vocabulary) },
         },
       ];
-      return [
-        spans.map((own, sequence) =>
-          spanOf(tokens.slice(2 * sequence, 2 * sequence + 2), { sequence, sampling, ...own }),
-        ),
-      ];
+      const stepOf = (steerings: Partial<Span>[], position: number): Span[] =>
+        steerings.map((own, sequence) =>
+          spanOf(tokens.slice(2 * sequence, 2 * sequence + 2), { sequence, position, sampling, ...own }),
+        );
+      // Brief surveys alone need none of the survey's launches.
+      return [stepOf(spans, 0), stepOf([{}, { ...spans[0], survey: {} }], 2)];
     },
   }),
   // The longest lists, in the last row that there is room for.

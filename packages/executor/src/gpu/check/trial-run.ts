@@ -4,7 +4,7 @@ import { nextTask } from "@plumbline/vocab/internal";
 import { PAGE_TOKENS, type Span } from "../../backend/backend.js";
 import { isScaled, readsCache } from "../../backend/cache-format.js";
 import { type State, stateFormatOf, stateName, stateWords } from "../../backend/recurrence.js";
-import { type Survey, surveyRow } from "../../backend/survey.js";
+import { type BriefSurvey, surveyRow } from "../../backend/survey.js";
 import { times } from "../../base/counting.js";
 import { mix } from "../../base/gumbel.js";
 import type { PlannedNode } from "../../plan/plan.js";
@@ -301,11 +301,11 @@ export class TrialRun {
     node: PlannedNode,
     expected: Expected,
     tokens: Int32Array,
-    surveys: readonly (Survey | undefined)[],
+    surveys: readonly (BriefSurvey | undefined)[],
   ): Problem[] {
     const row = expected(this.#rows[this.#rows.length - 1]) as BoundedRow;
     const bound = surveyBound(row.values.get(node.inputs[0]) as Bounded, row, tokens[tokens.length - 1]);
-    return [mismatch(`the survey of ${node.name}`, bound, surveyRow(surveys[surveys.length - 1] as Survey))];
+    return [mismatch(`the survey of ${node.name}`, bound, surveyRow(surveys[surveys.length - 1] as BriefSurvey))];
   }
 
   #outputProbe(node: PlannedNode): Probe {

@@ -141,7 +141,8 @@ function spansFor(group: Group, launches: readonly Launch[], setting: Setting): 
       survey: { count: 5, of: "adjusted", among: allowed },
     } as const;
     const steered = width > 1 ? [{ ...short, sampling: SAMPLINGS[2], ...steering }] : [];
-    return [...samplings.map((sampling) => ({ ...short, sampling })), ...penalized, ...steered];
+    const brief = steered.map((span) => ({ ...span, sampling: SAMPLINGS[1], survey: {} }));
+    return [...samplings.map((sampling) => ({ ...short, sampling })), ...penalized, ...steered, ...brief];
   }
   if (first.op === "embed" && first.by === "token") {
     return partsOf(first.weight, setting.capabilities).map(({ firstRow, rows }) => ({

@@ -104,7 +104,7 @@ export function penaltiesOf(io: Io, index: U32) {
 }
 
 export type Steering = Readonly<
-  Record<"firstBiasWord" | "biases" | "firstMaskWord" | "listed" | "of" | "firstAmongWord", U32>
+  Record<"firstBiasWord" | "biases" | "firstMaskWord" | "listed" | "of" | "firstAmongWord" | "isBrief", U32>
 >;
 
 export function steeringOf(io: Io, index: U32): Steering {

@@ -2,6 +2,7 @@ import { wgsl } from "@plumbline/ir";
 import { LAST_SAMPLED } from "../../backend/backend.js";
 import { declaring } from "../../backend/declare.js";
 import { ceilDiv, times } from "../../base/counting.js";
+import { SURVEY } from "../layouts/results.js";
 import type { GpuKernel, Io } from "../site.js";
 import { type F32, isNonFinite, LOWEST, type U32, wordAt } from "./arithmetic.js";
 import { penaltiesOf } from "./batch.js";
@@ -64,7 +65,7 @@ function scan(io: Io, filtered: boolean): void {
   const chunk = k.workgroupId.x;
   const own = sampler.ownOf(chunk).map(({ token, logit }) => {
     io.flagNonFinite(isNonFinite(logit));
-    return { token, logit: sampler.masked(token, logit) };
+    return { token, logit: sampler.masked(token, logit), unmasked: logit };
   });
   const store = (first: number, words: U32[]): void =>
     k.if(k.localIndex.eq(0), () =>
@@ -88,21 +89,34 @@ function scan(io: Io, filtered: boolean): void {
     ]);
     return;
   }
-  const best = noDraw(k);
-  for (const { token, logit } of own)
-    k.if(token.lt(sampler.logits.length), () => enter(k, best, sampler.settings, token, logit));
-  const winner = reduce(io, "winner", THREADS, best as Draw, better);
-  store(0, [winner.x, winner.y]);
+  const draw = (name: string, first: number, logits: "logit" | "unmasked"): void => {
+    const best = noDraw(k);
+    for (const { token, [logits]: logit } of own)
+      k.if(token.lt(sampler.logits.length), () => enter(k, best, sampler.settings, token, logit));
+    const winner = reduce(io, name, THREADS, best as Draw, better);
+    store(first, [winner.x, winner.y]);
+  };
+  draw("winner", 0, "logit");
+  k.if(sampler.steering.isBrief.gt(0), () => draw("free", 2, "unmasked"));
 }
 
 export function pick(io: Io): void {
   const sampler = new Sampler(io, "read", false);
   const { k, scratch } = sampler;
-  const best = noDraw(k);
-  sampler.eachOf("chunk", sampler.chunks, (chunk) => {
-    best.set(better(best, k.let("draw", vec2u(...times(2, (word) => scratch.at(sampler.summary(chunk, word)))))));
+  const bestAt = (first: number): Draw => {
+    const best = noDraw(k);
+    sampler.eachOf("chunk", sampler.chunks, (chunk) => {
+      const words = times(2, (word) => scratch.at(sampler.summary(chunk, first + word)));
+      best.set(better(best, k.let("draw", vec2u(...words))));
+    });
+    return best;
+  };
+  sampler.publish(bestAt(0));
+  if (io.site.group.nodes[0].op !== "sample") return;
+  k.if(sampler.steering.isBrief.gt(0), () => {
+    const free = reduce(io, "free", THREADS, bestAt(2), better);
+    k.if(k.localIndex.eq(0), () => sampler.report(u32(SURVEY.free), free.y));
   });
-  sampler.publish(best);
 }
 
 /**

@@ -4,6 +4,7 @@ import type { Var } from "@plumbline/ir/internal";
 import { MOST_LISTED } from "../../backend/survey.js";
 import { ceilDiv, times } from "../../base/counting.js";
 import { MIX } from "../../base/gumbel.js";
+import { SURVEY } from "../layouts/results.js";
 import type { Io } from "../site.js";
 import { type Floats, inputRun } from "./activations.js";
 import { type F32, LOWEST, type U32, wordAt } from "./arithmetic.js";
@@ -15,7 +16,7 @@ const { bitcast, exp, f32, log, max, min, select, u32, vec2u } = wgsl;
 export const THREADS = 256;
 /** Logits that one workgroup scans. */
 export const CHUNK = 4 * THREADS;
-/** Words that the scan leaves for each chunk: the best draw's key and token, the largest logit, and its mass. */
+/** Words that the scan leaves for each chunk: the best draw's key and token; then the largest logit and its mass, or the free draw. */
 const SUMMARY = 4;
 /** Words that a survey's scan leaves in their place. */
 export const SURVEY_WORDS = 8 * THREADS;
@@ -167,6 +168,12 @@ export class Sampler {
       const logit = select(f32(LOWEST), this.logitAt(min(token, logits.length - 1)), token.lt(logits.length));
       return { token, logit: k.let("logit", logit) };
     });
+  }
+
+  /** Writes a word of the row's survey. */
+  report(word: U32, value: U32): void {
+    const { k, io } = this;
+    io.results.atomicStore(k.workgroupId.y.mul(SURVEY.words).add(io.site.results.surveys).add(word), value);
   }
 
   /** Publishes the best of the threads' draws, for the host and for the sequence's next step. */

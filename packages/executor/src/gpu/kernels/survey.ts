@@ -142,10 +142,7 @@ function listLikeliest(io: Io, surveyor: Surveyor, top: Draw): U32 {
 function gather(io: Io): void {
   const surveyor = new Surveyor(io);
   const { k, scratch, steering } = surveyor;
-  const { results } = io.site;
   const own = (word: U32 | number): U32 => k.let("word", scratch.at(surveyor.word(k.localIndex, word)));
-  const publish = (word: U32, value: U32): void =>
-    io.results.atomicStore(k.workgroupId.y.mul(SURVEY.words).add(results.surveys).add(word), value);
 
   const free = reduce(io, "free", THREADS, vec2u(own(HAND.free), own(HAND.free + 1)), better);
   const ownPeak = bitcast("f32", own(HAND.peak));
@@ -153,11 +150,11 @@ function gather(io: Io): void {
   const ownMass = bitcast("f32", own(HAND.mass)).mul(exp(ownPeak.sub(peak)));
   const mass = reduce(io, "mass", THREADS, ownMass, (a, b) => a.add(b));
   k.if(k.localIndex.eq(0), () => {
-    publish(u32(SURVEY.free), free.y);
-    publish(u32(SURVEY.freeLogit), bitcast("u32", surveyor.surveyedAt(free.y)));
-    publish(u32(SURVEY.logit), bitcast("u32", surveyor.surveyedAt(sampledOf(io))));
-    publish(u32(SURVEY.peak), bitcast("u32", peak));
-    publish(u32(SURVEY.mass), bitcast("u32", mass));
+    surveyor.report(u32(SURVEY.free), free.y);
+    surveyor.report(u32(SURVEY.freeLogit), bitcast("u32", surveyor.surveyedAt(free.y)));
+    surveyor.report(u32(SURVEY.logit), bitcast("u32", surveyor.surveyedAt(sampledOf(io))));
+    surveyor.report(u32(SURVEY.peak), bitcast("u32", peak));
+    surveyor.report(u32(SURVEY.mass), bitcast("u32", mass));
   });
 
   const topWord = k.let("topWord", k.workgroupId.x.mul(2).add(HAND.tops));
@@ -170,8 +167,8 @@ function gather(io: Io): void {
     const rank = k.var("rank", u32(0));
     k.for("other", { below: count }, (other) => rank.addAssign(select(u32(0), u32(1), beats(candidate(other), entry))));
     k.if(rank.lt(steering.listed), () => {
-      publish(rank.mul(2).add(listWord), entry.y);
-      publish(rank.mul(2).add(listWord).add(1), bitsOfKey(entry.x));
+      surveyor.report(rank.mul(2).add(listWord), entry.y);
+      surveyor.report(rank.mul(2).add(listWord).add(1), bitsOfKey(entry.x));
     });
   });
 }

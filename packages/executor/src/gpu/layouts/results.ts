@@ -1,5 +1,5 @@
 import type { Span } from "../../backend/backend.js";
-import { type Listing, MOST_LISTED, type Survey, type SurveyRequest } from "../../backend/survey.js";
+import { type BriefSurvey, type Listing, MOST_LISTED, type Survey, type SurveyRequest } from "../../backend/survey.js";
 import type { Limits } from "../../plan/plan.js";
 
 /** The words of an output row's survey. `mass` is Σ exp(logit − peak), and the two lists have pairs of a token and its logit. */
@@ -37,7 +37,7 @@ export class ResultsLayout {
   }
 
   /** For each output row, the survey that its span asked for. */
-  surveysOf(data: ArrayBuffer, spans: readonly Span[], vocabulary: number): (Survey | undefined)[] {
+  surveysOf(data: ArrayBuffer, spans: readonly Span[], vocabulary: number): (BriefSurvey | undefined)[] {
     const [words, floats] = [new Int32Array(data), new Float32Array(data)];
     const listingAt = (first: number, count: number): Listing => {
       const [tokens, logits]: number[][] = [[], []];
@@ -47,7 +47,7 @@ export class ResultsLayout {
       }
       return { tokens, logits };
     };
-    const surveyAt = (at: number, { count, among }: SurveyRequest): Survey => ({
+    const surveyAt = (at: number, count: number, { among }: SurveyRequest): Survey => ({
       free: words[at + SURVEY.free],
       freeLogit: floats[at + SURVEY.freeLogit],
       logit: floats[at + SURVEY.logit],
@@ -56,10 +56,13 @@ export class ResultsLayout {
       among: among && listingAt(at + SURVEY.among, count),
       ...listingAt(at + SURVEY.listed, count),
     });
-    const surveys: (Survey | undefined)[] = [];
+    const surveys: (BriefSurvey | undefined)[] = [];
     for (const { outputs, survey } of spans)
-      for (let row = 0; row < outputs; row++)
-        surveys.push(survey && surveyAt(this.surveys + surveys.length * SURVEY.words, survey));
+      for (let row = 0; row < outputs; row++) {
+        const at = this.surveys + surveys.length * SURVEY.words;
+        const isFull = survey?.count !== undefined;
+        surveys.push(isFull ? surveyAt(at, survey.count, survey) : survey && { free: words[at + SURVEY.free] });
+      }
     return surveys;
   }
 }

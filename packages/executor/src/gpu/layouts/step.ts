@@ -41,8 +41,8 @@ export const COUNTED = new QuadRecord("firstWord", "count", "firstAnswered");
 export const PENALTIES = new QuadRecord("repetition", "inverse", "presence", "frequency");
 /** Biases are pairs of a token and a float. `firstMaskWord` is 0 for a row with no mask. */
 export const STEERING = new QuadRecord("firstBiasWord", "biases", "firstMaskWord");
-/** `of` is a place in `SURVEYED`. `firstAmongWord` is 0 for a row with no second list. */
-export const SURVEYING = new QuadRecord("listed", "of", "firstAmongWord");
+/** `of` is a place in `SURVEYED`. `firstAmongWord` is 0 for a row with no second list. `isBrief` is 1 or 0. */
+export const SURVEYING = new QuadRecord("listed", "of", "firstAmongWord", "isBrief");
 /** In a span's first tile, `spanRows` counts all the span's rows and `snapshot` is 1 + `Span.snapshot`; else 0. */
 export const TILE = new QuadRecord("firstRow", "rows", "spanRows", "snapshot");
 /** The last position of a `bidirectional` span; else 0. */

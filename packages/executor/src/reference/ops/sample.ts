@@ -186,6 +186,7 @@ export function surveyBound(logits: Bounded, row: Row<unknown>, sampled: number)
   const surveyed = of === "given" ? logits : drawnFrom;
   const { values, errors } = surveyed;
   const free = sampleBound(drawnFrom, { ...row.span.sampling, topK: 0, topP: 1, minP: 0 }, row.position);
+  if (count === undefined) return free;
   const entries = [
     [free.values[0], free.errors[0]],
     [values[free.values[0]], errors[free.values[0]] + free.errors[0]],
