@@ -8,7 +8,7 @@ import { panelGap, unpackPanel } from "./int8-panel";
 import { addRunToRow, OneRow, TwoRows } from "./int8-row";
 import { finishRecord, groupScalesOf, PARTS_AT, ROWS_BYTES, scalesAsPairs } from "./int8-supers";
 import { multiplyBlocks, storeTotals, TOTALS_BYTES } from "./matmul";
-import { NARROW_BYTES } from "./quantize";
+import { heaviestLane, NARROW_BYTES } from "./quantize";
 import { BLOCK_VALUES } from "./records";
 import { after, clear, pick, TILE_BYTES, TILE_ROWS } from "./simd";
 
@@ -147,7 +147,8 @@ function lookUpTile<C>(stage: usize, from: usize, columns: usize): usize {
 }
 
 /** As that of int8-row.ts, and with just the roundings of the table's own kernels. */
-/* @inline */ function addBlock<C, T, R>(
+/* @inline */ function addBlock<C, T, R, D>(
+  dots: D,
   to: usize,
   record: usize,
   column: usize,
@@ -159,7 +160,6 @@ function lookUpTile<C>(stage: usize, from: usize, columns: usize): usize {
   const layout = changetype<C>(0);
   const table = changetype<T>(0);
   const rows = changetype<R>(0);
-  const dots = table.dots;
   const isWhole = dots.runValues === BLOCK_VALUES;
   const signs0 = signsOf<C>(layout, block, 0);
   const signs1 = signsOf<C>(layout, block, 1);
@@ -224,8 +224,17 @@ function lookUpTile<C>(stage: usize, from: usize, columns: usize): usize {
 }
 
 /** A tile times one or two rows of int8 activations, with no tile of codes in between. Each has eight totals at `to`. */
-function multiplyLookingUp<C, T, R>(to: usize, record: usize, tileBytes: usize, x: usize, xStride: usize): void {
-  const layout = changetype<C>(0);
+function multiplyLookingUp<C, T, R, D>(
+  layout: C,
+  _table: T,
+  rows: R,
+  dots: D,
+  to: usize,
+  record: usize,
+  tileBytes: usize,
+  x: usize,
+  xStride: usize,
+): void {
   const codebook = i16x8.splat(<i16>layout.codebook);
   const stage = to + ROWS_BYTES;
   const end = record + tileBytes;
@@ -236,13 +245,13 @@ function multiplyLookingUp<C, T, R>(to: usize, record: usize, tileBytes: usize, 
     let staged = stage;
     let column: usize = 0;
     do {
-      addBlock<C, T, R>(to + PARTS_AT, record, column, block, staged, x, x + xStride);
+      addBlock<C, T, R, D>(dots, to + PARTS_AT, record, column, block, staged, x, x + xStride);
       block += layout.blockBytes;
       staged += stagedBytes<C>(layout);
       x += NARROW_BYTES;
       column += BLOCK_VALUES;
     } while (column < layout.recordValues);
-    finishRecord<C>(layout, changetype<R>(0) instanceof TwoRows, to, record);
+    finishRecord<C>(layout, rows instanceof TwoRows, to, record);
     record += layout.recordBytes;
   } while (record < end);
 }
@@ -274,6 +283,11 @@ export function multiplyCodebook<C, T>(
   const dots = table.dots;
   const xStride = activationRowBytes(columns);
   const tileBytes = (columns / layout.recordValues) * layout.recordBytes;
+  const oneRow = changetype<OneRow>(0);
+  const twoRows = changetype<TwoRows>(0);
+  // The rare row whose sums could pass 16 bits goes as two, so the kernel for one need not allow for it.
+  let isHeavy = false;
+  if (isDefined(dots.inShortSums)) isHeavy = isInt8 && heaviestLane(x, columns) * dots.largestLevel > i16.MAX_VALUE;
   const stage = stageIn(scratch, columns);
   const end = tile + ((outputs + TILE_ROWS - 1) / TILE_ROWS) * tileBytes;
   for (let output: usize = 0; output < outputs; output += TILE_ROWS, tile += tileBytes, y += TILE_BYTES) {
@@ -291,12 +305,16 @@ export function multiplyCodebook<C, T>(
       const nextEnd = next + min(end - next, PANELS * tileBytes);
       const all = earlier * TILE_ROWS + count;
       multiplyByPanels(dots, y - earlier * TILE_BYTES, yStride, x, rows, columns, all, scratch, next, nextEnd);
-    } else if (isDefined(layout.takesTwoRows) && rows === 2) {
-      multiplyLookingUp<C, T, TwoRows>(scratch, tile, tileBytes, x, xStride);
+    } else if (isDefined(layout.takesTwoRows)) {
+      if (rows === 2 || isHeavy)
+        multiplyLookingUp(layout, table, twoRows, dots, scratch, tile, tileBytes, x, (rows - 1) * xStride);
+      else if (isDefined(dots.inShortSums))
+        multiplyLookingUp(layout, table, oneRow, dots.inShortSums, scratch, tile, tileBytes, x, 0);
+      else multiplyLookingUp(layout, table, oneRow, dots, scratch, tile, tileBytes, x, 0);
       storeTotals(y, yStride, scratch, rows, count);
     } else {
       for (let row: usize = 0; row < rows; row++) {
-        multiplyLookingUp<C, T, OneRow>(scratch, tile, tileBytes, x + row * xStride, 0);
+        multiplyLookingUp(layout, table, oneRow, dots, scratch, tile, tileBytes, x + row * xStride, 0);
         storeTotals(y + row * yStride, yStride, scratch, 1, count);
       }
     }

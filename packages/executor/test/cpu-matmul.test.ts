@@ -114,8 +114,11 @@ describe.each(BUILDS)("products with %s SIMD", (build) => {
     const sizes = [90, 90, 90, 90, 90, 90, 91, 90];
     const x = sizes.flatMap((size) => range(256).map((column) => (column % 32 === 18 ? 127 : size)));
     const model = rig.finish(ir.linear(rig.input(x, 256), { weight }, "q").named("y"));
-    const { y } = await valuesAfter(await load(cpuOn({ build }, { threads: 1 }), model, "fast"), spanOf(range(8)));
-    expect([...y]).toEqual(sizes.map((size) => 43 * (127 + 31 * size)));
+    const cpu = await load(cpuOn({ build }, { threads: 1 }), model, "fast");
+    for (const tokens of [range(8), [5], [6]]) {
+      const { y } = await valuesAfter(cpu, spanOf(tokens));
+      expect([...y]).toEqual(tokens.map((token) => 43 * (127 + 31 * sizes[token])));
+    }
   });
 
   it("decode every format exactly as an embedding", async () => {
