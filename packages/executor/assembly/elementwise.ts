@@ -1,23 +1,17 @@
-// The elementwise kernels. scripts/specialise.ts makes a copy of each for every formula of formulas.ts that it takes.
+// The elementwise kernels. scripts/specialise.ts makes a copy of `binary` for every formula of formulas.ts.
 import { storeWithin } from "./simd";
 
-export function unary<F>(y: usize, x: usize, count: usize, limit: f32, alpha: f32): void {
-  const bytes: usize = 4 * count;
-  if (bytes === 0) return;
-  let at: usize = 0;
-  do {
-    storeWithin(y + at, changetype<F>(0).of(v128.load(x + at), f32x4.splat(1), limit, alpha), bytes - at);
-    at += 16;
-  } while (at < bytes);
-}
-
-/** With an activation as its formula, this is the gated kernel, and `a` is the gate. */
+/** With an activation as its formula, this is the gated kernel, and `a` is the gate. A `b` of 0 is all ones. */
 export function binary<F>(y: usize, a: usize, b: usize, count: usize, limit: f32, alpha: f32): void {
   const bytes: usize = 4 * count;
   if (bytes === 0) return;
   let at: usize = 0;
   do {
-    storeWithin(y + at, changetype<F>(0).of(v128.load(a + at), v128.load(b + at), limit, alpha), bytes - at);
+    storeWithin(
+      y + at,
+      changetype<F>(0).of(v128.load(a + at), b === 0 ? f32x4.splat(1) : v128.load(b + at), limit, alpha),
+      bytes - at,
+    );
     at += 16;
   } while (at < bytes);
 }

@@ -173,12 +173,9 @@ function elementwiseKernels(): string[] {
       const call = `formulas.${name}(a, b${limited.includes(name) ? ", limit, alpha" : ""})`;
       return `@unmanaged class Formula_${name} { @inline of(a: v128, b: v128, ${constants}): v128 { return ${call}; } }`;
     }),
-    ...ACTIVATION_NAMES.flatMap((name) => {
+    ...ACTIVATION_NAMES.map((name) => {
       const [taken, passed] = limited.includes(name) ? [`, ${constants}`, "limit, alpha"] : ["", "0, 0"];
-      return [
-        `export function unary_${name}(y: usize, x: usize, count: usize${taken}): void { unary<Formula_${name}>(y, x, count, ${passed}); }`,
-        `export function gated_${name}(${operands}${taken}): void { binary<Formula_${name}>(y, a, b, count, ${passed}); }`,
-      ];
+      return `export function gated_${name}(${operands}${taken}): void { binary<Formula_${name}>(y, a, b, count, ${passed}); }`;
     }),
     ...OPERATOR_NAMES.map(
       (name) => `export function binary_${name}(${operands}): void { binary<Formula_${name}>(y, a, b, count, 0, 0); }`,
@@ -191,7 +188,7 @@ export function mainSource(): string {
   for (const format of COMMON_FORMATS) copies.addFormat(format);
   return [
     ...copies.lines,
-    'import { binary, unary } from "../elementwise";',
+    'import { binary } from "../elementwise";',
     'import * as formulas from "../formulas";',
     'import { expandFloats } from "../expand";',
     'import { BF16, F16, F32 } from "../floats";',

@@ -16,7 +16,7 @@ import type { RowOp } from "./row-pipelines.js";
 
 type Binder<N extends Node = Node> = (node: N & PlannedNode, site: Site) => RowTask;
 
-/** The three kernels of assembly/elementwise.ts, each with a copy for every formula. */
+/** assembly/elementwise.ts has a copy for every formula. An activation alone is a gated one with no second operand. */
 function elementwise(node: NodeOf<ElementwiseOp>, site: Site): RowTask {
   const formula = formulaOf(node);
   const [y, ...operands] = [node.name, ...node.inputs].map((name) => site.place(name));
@@ -26,13 +26,9 @@ function elementwise(node: NodeOf<ElementwiseOp>, site: Site): RowTask {
     return (_, row, column, count) => run(cell(y, row, column), cell(a, row, column), cell(b, row, column), count);
   }
   const { limit, alpha } = activationConstants(formula);
-  if (formula.kernel === "unary") {
-    const run = site.wasm[`unary_${formula.activation}`];
-    return (_, row, column, count) => run(cell(y, row, column), cell(a, row, column), count, limit, alpha);
-  }
   const run = site.wasm[`gated_${formula.activation}`];
   return (_, row, column, count) =>
-    run(cell(y, row, column), cell(a, row, column), cell(b, row, column), count, limit, alpha);
+    run(cell(y, row, column), cell(a, row, column), b ? cell(b, row, column) : 0, count, limit, alpha);
 }
 
 /** The places of a node's result and of its first input. */
