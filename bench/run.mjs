@@ -21,6 +21,7 @@ const SUITES = {
     models: [
       "llama-3.2-1b:q4_0",
       "llama-3.1-8b:q4_k",
+      "llama-3.1-8b:q4_k_m",
       "qwen3-moe-8l:q4_0",
       "qwen3.5-0.8b:q4_0",
       "gemma-4-e4b:q4_k",
@@ -43,6 +44,7 @@ const HARDER_JOBS = {
     "decode, 4 streams": { streams: 4 },
     "decode, 16 streams": { streams: 16 },
   },
+  "llama-3.1-8b:q4_k_m": DEEP,
   "qwen3-moe-8l:q4_0": DEEP,
 };
 

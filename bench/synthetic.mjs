@@ -43,16 +43,17 @@ export const SHAPES = {
   ...OWN_SHAPES,
 };
 
-/** `scales` are the bits of the f16 values that each block starts with. */
+/** `scales` are the bits of the f16 values that each block has at its start, or `at` a byte. */
 const TYPES = {
   f32: { id: 0, values: 1, bytes: 4 },
   f16: { id: 1, values: 1, bytes: 2 },
   q4_0: { id: 2, values: 32, bytes: 18, scales: [0x1c19] },
   q8_0: { id: 8, values: 32, bytes: 34, scales: [0x0c19] },
   q4_k: { id: 12, values: 256, bytes: 144, scales: [0x068e, 0x1225] },
-  // Its scale is one byte, and the next holds two codes.
+  q6_k: { id: 14, values: 256, bytes: 210, scales: [0x00e0], at: 208 },
   iq2_xs: { id: 17, values: 256, bytes: 74, scales: [0x1019] },
   iq3_s: { id: 21, values: 256, bytes: 110, scales: [0x04ea] },
+  // Its scale is one byte, and the next holds two codes.
   mxfp4: { id: 39, values: 32, bytes: 17, scales: [0x9178] },
 };
 
@@ -197,18 +198,26 @@ function dataOf({ tensor, dimensions, type, bytes }) {
   // Either sign, and from 1/64 to 1/32.
   if (type === TYPES.f16) return data.map((byte, index) => (index % 2 ? (byte & 0x83) | 0x24 : byte));
   for (let block = 0; block < bytes; block += type.bytes) {
-    for (let i = 0; i < type.scales.length; i++) data.writeUInt16LE(type.scales[i], block + 2 * i);
+    for (let i = 0; i < type.scales.length; i++) data.writeUInt16LE(type.scales[i], block + (type.at ?? 0) + 2 * i);
   }
   return data;
+}
+
+/** `q4_k_m` is llama.cpp's usual mix: `q6_k` for the head, and for v and down in half of the layers. */
+function typeIn(format, tensor, { layers, tied }) {
+  if (format !== "q4_k_m") return format;
+  const layer = Number(/^blk\.(\d+)\.(attn_v|ffn_down)/.exec(tensor)?.[1]);
+  const eighth = Math.floor(layers / 8);
+  const isFiner = layer < eighth || layer >= Math.floor((7 * layers) / 8) || (layer - eighth) % 3 === 2;
+  return isFiner || tensor === (tied ? "token_embd" : "output") ? "q6_k" : "q4_k";
 }
 
 /** The path of a model such as `qwen3-0.6b:q4_0`, which is written if `folder` lacks it. */
 export function syntheticModel(name, folder) {
   const [shape, format] = name.split(":");
-  if (!SHAPES[shape] || !TYPES[format]?.scales) {
-    throw new Error(
-      `${name} is not SHAPE:TYPE; shapes are ${Object.keys(SHAPES)}, and types ${Object.keys(TYPES).slice(2)}.`,
-    );
+  const formats = [...Object.keys(TYPES).slice(2), "q4_k_m"];
+  if (!SHAPES[shape] || !formats.includes(format)) {
+    throw new Error(`${name} is not SHAPE:TYPE; shapes are ${Object.keys(SHAPES)}, and types ${formats}.`);
   }
   return writeShape(join(folder, `${shape}-${format}.gguf`), SHAPES[shape], format);
 }
@@ -221,7 +230,7 @@ export function writeShape(path, shape, format) {
   const { tensors: listed = dimensionsOf(shape), expertType = format } = shape;
   const tensors = listed.map(([tensor, dimensions]) => {
     const isFloat = dimensions.length === 1 || /(gate_inp|conv1d|bias|(patch|position)_embd)$/.test(tensor);
-    const type = TYPES[isFloat ? "f32" : tensor.endsWith("_exps") ? expertType : format];
+    const type = TYPES[isFloat ? "f32" : typeIn(tensor.endsWith("_exps") ? expertType : format, tensor, shape)];
     if (dimensions[0] % type.values)
       throw new Error(`${tensor} has rows of ${dimensions[0]}, which ${format} does not divide.`);
     const bytes = (dimensions.reduce((a, b) => a * b) / type.values) * type.bytes;
