@@ -69,8 +69,8 @@ class RowsTile {
     const weights = held.map(({ block }) => block);
     const sums = times(rows, () => held.map(() => k.var("sum", f32(0))));
     const stagers = [...held.map(({ stager }) => stager), ...this.#activations(weights)];
-    // For q, k and v, a second copy of the code gained nothing on an H200.
-    const peels = this.projection.jobs.length === 1;
+    // A second copy of the code crowds the instruction cache. On an H200 it paid only for these.
+    const peels = this.projection.jobs.length === 1 && (rows <= 8 || own.job.matmuls.length > 1);
     sweep(this.io, roundUp(this.#blocks, slices), slices, stagers, () => this.#multiply(weights, sums), { peels });
     this.#finish(own, sums);
   }
@@ -183,8 +183,9 @@ class RowsTile {
 /** The rows that a workgroup may take, fewest first. `slices` is the gemv's own for this matmul. */
 export function heightsOf({ act, jobs }: Projection, slices: number, { workgroupBytes }: Capabilities): number[] {
   if (act === "f32") return [];
-  // On an H200, 16 rows gained nothing for q, k and v together, and lost with 15-bit codes.
-  const heights = jobs.length === 1 && planesOf(act) === 1 ? [8, 16] : [8];
+  // On an H200, 16 rows lost with 15-bit codes, and gained nothing where each of several formats has its own code.
+  const isUniform = jobs.every(({ matmuls }) => matmuls[0].weight.format === jobs[0].matmuls[0].weight.format);
+  const heights = isUniform && planesOf(act) === 1 ? [8, 16] : [8];
   return heights.filter((rows) => rows * slices * (BLOCK * planesOf(act) + 8) <= workgroupBytes);
 }
 

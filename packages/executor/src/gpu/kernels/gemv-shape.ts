@@ -71,7 +71,8 @@ export function shapeOf(projection: Projection, rows: number, capabilities: Capa
   const teams = blend?.used ?? Math.min(tiles, rowThreads(columns, capabilities) / threads);
   if (!blend) tiles /= teams;
   const loads = (tiles * matmuls * packingOf(jobs[0].matmuls[0].weight).low.units) / blocks;
-  const ahead = Math.min(ceilDiv(blocks, threads / TILE_ROWS), ceilDiv(threads > 256 || teams > 1 ? 4 : 8, loads));
+  // More loads at once gained nothing, and their code crowds the instruction cache.
+  const ahead = Math.min(ceilDiv(blocks, threads / TILE_ROWS), ceilDiv(threads > 256 ? 2 : 4, loads));
   return { ...plain, teams, tiles, ahead };
 }
 

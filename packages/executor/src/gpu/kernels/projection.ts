@@ -1,4 +1,4 @@
-import { hasTrait, isOp, type Node, type NodeOf } from "@plumbline/ir";
+import { hasTrait, isOp, type Node, type NodeOf, wgsl } from "@plumbline/ir";
 import type { ElementwiseOp, OpWith } from "@plumbline/ir/internal";
 import { type Format, stepValue } from "@plumbline/vocab";
 import { isEmulated } from "../../backend/emulation.js";
@@ -9,7 +9,8 @@ import type { Io } from "../site.js";
 import { inputRun, storeValue, vectorOf } from "./activations.js";
 import { type F32, type U32, wordAt } from "./arithmetic.js";
 import { applyFormula } from "./formulas.js";
-import { storeStacked } from "./stacks.js";
+
+const { bitcast, select, u32 } = wgsl;
 
 export type Matmul = NodeOf<OpWith<"matmul">> &
   PlannedNode & {
@@ -182,6 +183,19 @@ export function prepareEpilogue(
     const values = operands.map((operand) => (typeof operand === "number" ? results[operand] : operand));
     return epilogue ? applyFormula(k, epilogue, values) : values[0];
   };
+}
+
+/** Stores a column of a stack's result in the output that it belongs to. */
+function storeStacked(io: Io, stack: readonly Matmul[], row: U32, column: U32, value: F32): void {
+  const outputs = stack.map(({ name }) => io.output<"f32" | "u32">(name, "f32"));
+  let [firstColumn, place] = [0, u32(0)];
+  for (const [index, { width }] of stack.entries()) {
+    const own = row.mul(width).add(outputs[index].start).add(column.sub(firstColumn));
+    place = index === 0 ? own : select(place, own, column.ge(firstColumn));
+    firstColumn += width;
+  }
+  const [{ buffer }] = outputs;
+  buffer.store(place, bitcast(buffer.element, value));
 }
 
 export function storeResult(io: Io, job: Job, row: U32, column: U32, value: F32): void {

@@ -1,12 +1,8 @@
 // Matmuls of one input, such as q, k and v, as one matmul of their matrices end to end. A program then has one copy of
 // its code, where it would have one for each: it compiles sooner, and a layer's programs fit the instruction cache.
-import { wgsl } from "@plumbline/ir";
 import { packingOf, partsOf, TILE_ROWS } from "../packing.js";
-import { BINDING_FLOATS, type Io, type Site, vectorsOf } from "../site.js";
-import type { F32, U32 } from "./arithmetic.js";
+import { BINDING_FLOATS, type Site, vectorsOf } from "../site.js";
 import type { Job, Matmul } from "./projection.js";
-
-const { bitcast, select, u32 } = wgsl;
 
 /** The two as one, if the second's weights and biases can go on where the first's end. */
 function joined(first: Matmul, second: Matmul, { group, capabilities }: Site): Matmul | undefined {
@@ -35,17 +31,4 @@ export function stacked(jobs: readonly Job[], site: Site): Job[] {
     else done.push(job);
   }
   return done;
-}
-
-/** Stores a column of a stack's result in the output that it belongs to. */
-export function storeStacked(io: Io, stack: readonly Matmul[], row: U32, column: U32, value: F32): void {
-  const outputs = stack.map(({ name }) => io.output<"f32" | "u32">(name, "f32"));
-  let [firstColumn, place] = [0, u32(0)];
-  for (const [index, { width }] of stack.entries()) {
-    const own = row.mul(width).add(outputs[index].start).add(column.sub(firstColumn));
-    place = index === 0 ? own : select(place, own, column.ge(firstColumn));
-    firstColumn += width;
-  }
-  const [{ buffer }] = outputs;
-  buffer.store(place, bitcast(buffer.element, value));
 }
