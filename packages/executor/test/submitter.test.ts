@@ -17,11 +17,11 @@ function recordingSubmitter() {
     queue: { submit: ([commands]) => log.run.push(...commands) },
   };
   const [submitter, bound] = [new Submitter(device), {}];
-  return (counts, isIdle) => {
+  return (counts, isIdle, isHeld = false) => {
     Object.assign(log, { encoded: 0, run: [] });
     const calls = counts.map((count) => ({ bound, workgroups: [count, 1, 1] }));
-    submitter.submit(calls, 30, isIdle, ({ commands }) => commands.push("copy"));
-    expect(log.run).toEqual([...counts, "copy"]);
+    submitter.submit(calls, 30, isIdle, isHeld ? undefined : ({ commands }) => commands.push("copy"));
+    expect(log.run).toEqual(isHeld ? counts : [...counts, "copy"]);
     return log.encoded;
   };
 }
@@ -38,6 +38,13 @@ test("steps that find the device idle are encoded ahead, and a step that differs
 test("steps that queue up are encoded once", () => {
   const submit = recordingSubmitter();
   expect([true, false, false].map((isIdle) => submit(COUNTS, isIdle))).toEqual([80, 80, 80]);
+});
+
+test("the layers of steps that wait for a mask are encoded ahead, while they stay the same", () => {
+  const submit = recordingSubmitter();
+  const heldStep = (counts) => submit(counts, false, true) + submit([1, 2], false);
+  expect([COUNTS, COUNTS, COUNTS].map(heldStep)).toEqual([82, 162, 82]);
+  expect([7, 8].map((count) => heldStep(COUNTS.with(79, count)))).toEqual([22, 82]);
 });
 
 afterEach(() => void vi.restoreAllMocks());

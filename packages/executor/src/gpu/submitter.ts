@@ -43,11 +43,13 @@ function piecesOf(calls: Calls, mostAtOnce: number, headStarts: readonly number[
 }
 
 /**
- * Submits calls. Steps that wait for each other, such as those that check drafts, mostly have the same calls, so the
+ * Submits calls. Steps that wait for each other, such as those that check drafts or take a mask, mostly have the same calls, so the
  * next one's are encoded while the device works on this one.
  */
 export class Submitter {
   #foundIdle = false;
+  /** The last many calls, if they had no copy. */
+  #held: Calls = [];
   #ready: { readonly calls: Calls; readonly encoder: GPUCommandEncoder }[] = [];
 
   constructor(private readonly device: GPUDevice) {}
@@ -58,20 +60,23 @@ export class Submitter {
     return encoder;
   }
 
-  /** `copy` adds to the last submission. */
-  submit(calls: Calls, mostAtOnce: number, isIdle: boolean, copy: (encoder: GPUCommandEncoder) => void): void {
+  /** `copy` adds to the last submission. Without it, the rest of a step is still to come, and will wait for the host. */
+  submit(calls: Calls, mostAtOnce: number, isIdle: boolean, copy?: (encoder: GPUCommandEncoder) => void): void {
     const isLong = calls.length >= MANY_CALLS;
     const [early, last] = piecesOf(calls, mostAtOnce, isIdle && isLong ? HEAD_STARTS : []);
     const pieces = [...early, last];
     for (const [index, piece] of pieces.entries()) {
       const ready = isLong ? this.#ready[index] : undefined;
       const encoder = ready && areSame(ready.calls, piece) ? ready.encoder : this.#encode(piece);
-      if (piece === last) copy(encoder);
+      if (piece === last) copy?.(encoder);
       this.device.queue.submit([encoder.finish()]);
     }
     if (!isLong) return;
-    const willWait = isIdle && this.#foundIdle;
+    // Here the host has no time to spare, so it does not guess at calls that have just changed.
+    const repeatsHeld = !copy && areSame(this.#held, calls);
+    const willWait = (isIdle && this.#foundIdle) || repeatsHeld;
     this.#ready = willWait ? pieces.map((piece) => ({ calls: piece, encoder: this.#encode(piece) })) : [];
     this.#foundIdle = isIdle;
+    this.#held = copy ? [] : calls;
   }
 }
