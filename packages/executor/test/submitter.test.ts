@@ -17,11 +17,11 @@ function recordingSubmitter() {
     queue: { submit: ([commands]) => log.run.push(...commands) },
   };
   const [submitter, bound] = [new Submitter(device), {}];
-  return (counts, isIdle, isHeld = false) => {
+  return (counts, reading) => {
     Object.assign(log, { encoded: 0, run: [] });
     const calls = counts.map((count) => ({ bound, workgroups: [count, 1, 1] }));
-    submitter.submit(calls, 30, isIdle, isHeld ? undefined : ({ commands }) => commands.push("copy"));
-    expect(log.run).toEqual(isHeld ? counts : [...counts, "copy"]);
+    submitter.submit(calls, 30, reading, ({ commands }) => commands.push("copy"));
+    expect(log.run).toEqual([...counts, "copy"]);
     return log.encoded;
   };
 }
@@ -30,19 +30,19 @@ const COUNTS = Array.from({ length: 80 }, (_, index) => index + 1);
 
 test("steps that find the device idle are encoded ahead, and a step that differs gets its own calls", () => {
   const submit = recordingSubmitter();
-  expect([1, 2, 3].map(() => submit(COUNTS, true))).toEqual([80, 160, 80]);
-  expect(submit(COUNTS.with(79, 7), true)).toBe(30 + 80);
-  submit(COUNTS.slice(0, 70), true);
+  expect([1, 2, 3].map(() => submit(COUNTS, 0))).toEqual([80, 160, 80]);
+  expect(submit(COUNTS.with(79, 7), 0)).toBe(30 + 80);
+  submit(COUNTS.slice(0, 70), 0);
 });
 
 test("steps that queue up are encoded once", () => {
   const submit = recordingSubmitter();
-  expect([true, false, false].map((isIdle) => submit(COUNTS, isIdle))).toEqual([80, 80, 80]);
+  expect([0, 1, 2, 3, 3].map((reading) => submit(COUNTS, reading))).toEqual([80, 80, 80, 80, 80]);
 });
 
-test("the layers of steps that wait for a mask are encoded ahead, while they stay the same", () => {
+test("steps that stay one ahead are encoded ahead too, while they stay the same", () => {
   const submit = recordingSubmitter();
-  const heldStep = (counts) => submit(counts, false, true) + submit([1, 2], false);
+  const heldStep = (counts) => submit(counts, 1) + submit([1, 2], 0);
   expect([COUNTS, COUNTS, COUNTS].map(heldStep)).toEqual([82, 162, 82]);
   expect([7, 8].map((count) => heldStep(COUNTS.with(79, count)))).toEqual([22, 82]);
 });

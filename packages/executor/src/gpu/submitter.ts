@@ -48,8 +48,8 @@ function piecesOf(calls: Calls, mostAtOnce: number, headStarts: readonly number[
  */
 export class Submitter {
   #foundIdle = false;
-  /** The last many calls, if they had no copy. */
-  #held: Calls = [];
+  /** The last many calls, if they found one read-back under way. */
+  #oneAhead: Calls = [];
   #ready: { readonly calls: Calls; readonly encoder: GPUCommandEncoder }[] = [];
 
   constructor(private readonly device: GPUDevice) {}
@@ -60,23 +60,25 @@ export class Submitter {
     return encoder;
   }
 
-  /** `copy` adds to the last submission. Without it, the rest of a step is still to come, and will wait for the host. */
-  submit(calls: Calls, mostAtOnce: number, isIdle: boolean, copy?: (encoder: GPUCommandEncoder) => void): void {
+  /** `reading` counts the read-backs under way. `copy` adds to the last submission. */
+  submit(calls: Calls, mostAtOnce: number, reading: number, copy: (encoder: GPUCommandEncoder) => void): void {
+    const isIdle = reading === 0;
     const isLong = calls.length >= MANY_CALLS;
     const [early, last] = piecesOf(calls, mostAtOnce, isIdle && isLong ? HEAD_STARTS : []);
     const pieces = [...early, last];
+    let wasReady = true;
     for (const [index, piece] of pieces.entries()) {
       const ready = isLong ? this.#ready[index] : undefined;
       const encoder = ready && areSame(ready.calls, piece) ? ready.encoder : this.#encode(piece);
-      if (piece === last) copy?.(encoder);
+      wasReady &&= encoder === ready?.encoder;
+      if (piece === last) copy(encoder);
       this.device.queue.submit([encoder.finish()]);
     }
     if (!isLong) return;
-    // Here the host has no time to spare, so it does not guess at calls that have just changed.
-    const repeatsHeld = !copy && areSame(this.#held, calls);
-    const willWait = (isIdle && this.#foundIdle) || repeatsHeld;
+    // With one step ahead the host has no time to spare, so it does not guess at calls that have just changed.
+    const willWait = isIdle ? this.#foundIdle : reading === 1 && (wasReady || areSame(this.#oneAhead, calls));
     this.#ready = willWait ? pieces.map((piece) => ({ calls: piece, encoder: this.#encode(piece) })) : [];
     this.#foundIdle = isIdle;
-    this.#held = copy ? [] : calls;
+    this.#oneAhead = reading === 1 ? calls : [];
   }
 }

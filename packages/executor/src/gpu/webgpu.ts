@@ -168,13 +168,12 @@ export class WebGpuDevice implements ProgramDevice<GPUBuffer, GPUComputePipeline
     copy?: Copy<GPUBuffer>,
   ): Promise<ArrayBuffer[]> {
     const readbacks = reads.map(({ bytes }) => this.#readback(bytes));
-    const copyOut = (encoder: GPUCommandEncoder): void => {
+    this.#submitter.submit(calls, mostAtOnce, this.#reading, (encoder) => {
       if (copy) encoder.copyBufferToBuffer(copy.from.buffer, copy.from.offset, copy.to, 0, copy.from.bytes);
       for (const [index, { buffer, offset, bytes }] of reads.entries()) {
         encoder.copyBufferToBuffer(buffer, offset, readbacks[index], 0, bytes);
       }
-    };
-    this.#submitter.submit(calls, mostAtOnce, this.#reading === 0, copy || reads.length > 0 ? copyOut : undefined);
+    });
     return Promise.all(readbacks.map((readback, index) => this.#take(readback, reads[index].bytes)));
   }
 
