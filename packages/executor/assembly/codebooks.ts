@@ -3,12 +3,12 @@
 // Decoding has a kernel that does both at once. `C` is the layout with the codebook, and `T` the one with the table.
 import { expandBlocks } from "./expand";
 import { activationRowBytes, addDot, floatsOf, Narrow, startingSums, summaryWord } from "./int8-dot";
-import { multiplyByPanels, multiplyInt8, PANELS } from "./int8-matmul";
+import { heavyRows, multiplyByPanels, multiplyInt8, PANELS } from "./int8-matmul";
 import { panelGap, unpackPanel } from "./int8-panel";
 import { addRunToRow, OneRow, TwoRows } from "./int8-row";
 import { finishRecord, groupScalesOf, PARTS_AT, ROWS_BYTES, scalesAsPairs } from "./int8-supers";
 import { multiplyBlocks, storeTotals, TOTALS_BYTES } from "./matmul";
-import { heaviestLane, NARROW_BYTES } from "./quantize";
+import { NARROW_BYTES } from "./quantize";
 import { BLOCK_VALUES } from "./records";
 import { after, clear, pick, TILE_BYTES, TILE_ROWS } from "./simd";
 
@@ -285,9 +285,7 @@ export function multiplyCodebook<C, T>(
   const tileBytes = (columns / layout.recordValues) * layout.recordBytes;
   const oneRow = changetype<OneRow>(0);
   const twoRows = changetype<TwoRows>(0);
-  // The rare row whose sums could pass 16 bits goes as two, so the kernel for one need not allow for it.
-  let isHeavy = false;
-  if (isDefined(dots.inShortSums)) isHeavy = isInt8 && heaviestLane(x, columns) * dots.largestLevel > i16.MAX_VALUE;
+  const heavy = isInt8 ? heavyRows(dots, x, rows, columns) : 0;
   const stage = stageIn(scratch, columns);
   const end = tile + ((outputs + TILE_ROWS - 1) / TILE_ROWS) * tileBytes;
   for (let output: usize = 0; output < outputs; output += TILE_ROWS, tile += tileBytes, y += TILE_BYTES) {
@@ -304,9 +302,10 @@ export function multiplyCodebook<C, T>(
       if (earlier + 1 < PANELS && next < end) continue;
       const nextEnd = next + min(end - next, PANELS * tileBytes);
       const all = earlier * TILE_ROWS + count;
-      multiplyByPanels(dots, y - earlier * TILE_BYTES, yStride, x, rows, columns, all, scratch, next, nextEnd);
+      multiplyByPanels(dots, y - earlier * TILE_BYTES, yStride, x, rows, columns, all, scratch, next, nextEnd, heavy);
     } else if (isDefined(layout.takesTwoRows)) {
-      if (rows === 2 || isHeavy)
+      // The rare heavy row goes as two, so the kernel for one need not allow for it.
+      if (rows === 2 || heavy !== 0)
         multiplyLookingUp(layout, table, twoRows, dots, scratch, tile, tileBytes, x, (rows - 1) * xStride);
       else if (isDefined(dots.inShortSums))
         multiplyLookingUp(layout, table, oneRow, dots.inShortSums, scratch, tile, tileBytes, x, 0);

@@ -44,6 +44,20 @@ function multiplyFew<L>(
 export const PANELS: usize = 2;
 
 /**
+ * A bit for each four rows whose sums could pass 16 bits, which is seldom. For the others, the quicker way gives the
+ * same integers. Past 128 rows, the bits go round again.
+ */
+export function heavyRows<D>(dots: D, x: usize, rows: usize, columns: usize): u32 {
+  let heavy: u32 = 0;
+  if (isDefined(dots.inShortSums)) {
+    for (let row: usize = 0; row < rows; row++, x += activationRowBytes(columns)) {
+      if (heaviestLane(x, columns) * dots.largestLevel > i16.MAX_VALUE) heavy |= 1 << (<u32>(row / PANEL_ROWS));
+    }
+  }
+  return heavy;
+}
+
+/**
  * Multiplies every row by the panels in scratch memory, of as many tiles as `outputs` takes. Meanwhile it draws the
  * weights from `next` to `nextEnd` into the cache.
  */
@@ -58,6 +72,7 @@ export function multiplyByPanels<D>(
   scratch: usize,
   next: usize,
   nextEnd: usize,
+  heavy: u32,
 ): void {
   const xStride = activationRowBytes(columns);
   const drawnBytes = (columns / BLOCK_VALUES) * (valueBytes<D>(dots) + SUMMARY_BYTES);
@@ -74,10 +89,7 @@ export function multiplyByPanels<D>(
     do {
       const ahead = next < nextEnd ? min(next, nextEnd - drawnBytes) : a;
       if (isDefined(dots.inShortSums)) {
-        // Sums that could pass 16 bits seldom do. Where these rows' cannot, the quicker way gives the same integers.
-        let heaviest = max(heaviestLane(a, columns), heaviestLane(b, columns));
-        heaviest = max(heaviest, max(heaviestLane(c, columns), heaviestLane(d, columns)));
-        if (heaviest * dots.largestLevel > i16.MAX_VALUE) multiplyPanel<D>(dots, totals, columns, ahead, a, b, c, d);
+        if ((heavy >> <u32>(row / PANEL_ROWS)) & 1) multiplyPanel<D>(dots, totals, columns, ahead, a, b, c, d);
         else multiplyPanel(dots.inShortSums, totals, columns, ahead, a, b, c, d);
       } else multiplyPanel<D>(dots, totals, columns, ahead, a, b, c, d);
       const to = y + row * yStride + 4 * output;
@@ -140,6 +152,7 @@ export function multiplyInt8<L>(
   const leftX = x + (rows - left) * activationRowBytes(columns);
   const end = tile + tiles * tileBytes;
   const gap = panelGap(layout.dots, columns);
+  const heavy = heavyRows(layout.dots, x, rows, columns);
   while (tile < end) {
     const count = min(outputs, PANELS * TILE_ROWS);
     const next = tile + min(end - tile, PANELS * tileBytes);
@@ -147,7 +160,7 @@ export function multiplyInt8<L>(
     for (; panels * TILE_ROWS < count; panels++)
       unpackPanel<L>(scratch + panels * gap + TOTALS_BYTES, tile + panels * tileBytes, tileBytes);
     const nextEnd = next + min(end - next, PANELS * tileBytes);
-    multiplyByPanels(layout.dots, y, yStride, x, rows - left, columns, count, scratch, next, nextEnd);
+    multiplyByPanels(layout.dots, y, yStride, x, rows - left, columns, count, scratch, next, nextEnd, heavy);
     if (left > 0)
       multiplyFew<L>(y + (rows - left) * yStride, yStride, leftX, left, tile, columns, count, scratch, panels, 1);
     tile = next;
