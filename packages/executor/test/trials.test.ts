@@ -22,6 +22,6 @@ test("the load-time check dispatches each of a large GPU's launches for a matmul
         trials.some((each) => each.group === group && launch.workgroups(stepShape([each.span]))),
       );
   });
-  // Launches for 1, 4 and 8 rows of all five groups, and for 16 rows of three.
-  expect(tried).toEqual(new Array(18).fill(true));
+  // Launches for 1, 4 and 8 rows of all five groups, and for 16 rows of four.
+  expect(tried).toEqual(new Array(19).fill(true));
 });

@@ -66,6 +66,7 @@ const FILTERS = {
     "experts.held",
     "experts.gated",
     "experts.split",
+    "experts.narrow",
     "experts.biased:rows=1",
     "experts.blended:numerics=fast",
     "state_snapshot",

@@ -35,7 +35,7 @@ export class Pipelines {
     }
   }
 
-  /** Waits for the host's work, and for all programs even if that or one of them fails: Dawn crashes if the process exits while it is compiling. */
+  /** Waits for the host's work and every program, whichever fails: Dawn crashes if the process exits as it compiles. */
   async finish(work: Promise<void>): Promise<void> {
     await Promise.allSettled([work]);
     await Promise.allSettled(this.#started);

@@ -45,6 +45,16 @@ export const expertCases = [
       return ir.expertDown(ir.siluMul(gate, up), routes, scene.matrix("q8_0", EXPERTS * 24, 96));
     },
   }),
+  // One workgroup takes a whole expert.
+  ...cases("experts.narrow", {
+    shapes: { numerics: ["exact"], limit: [1] },
+    inputs: { fill: ["normal"] },
+    build(_, scene) {
+      const [x, routes] = [scene.input(WIDTH), routesOf(scene)];
+      const [gate, up] = [0, 1].map(() => ir.expertGateUp(x, routes, scene.matrix("f32", EXPERTS * 8, WIDTH)));
+      return ir.expertDown(ir.siluMul(gate, up), routes, scene.matrix("f32", EXPERTS * 24, 8));
+    },
+  }),
   // As in gpt-oss.
   ...cases("experts.biased", {
     shapes: { numerics: ["fast"], limit: [33] },

@@ -37,17 +37,19 @@ export function singleRoute(io: Io, node: Routed, teamThreads?: number): Rows {
 }
 
 /** For a single row, each route's workgroups make the choice for themselves, and the first of them stores its part. */
-export function chosenRoute(io: Io, node: NodeOf<"top_k">, threads: number, element: "f32" | "u32"): Rows {
+export function chosenRoute(
+  io: Io,
+  node: Routed,
+  choice: NodeOf<"top_k">,
+  threads: number,
+  element: "f32" | "u32",
+): Rows {
   const { k } = io;
   const route = k.workgroupId.y;
-  const { expertOf, store } = choose(io, node, u32(0), threads);
-  k.if(k.workgroupId.x.eq(0).and(k.localIndex.eq(0)), () => store(route, element));
-  return {
-    count: u32(1),
-    input: () => u32(0),
-    output: () => route,
-    expert: k.let("expert", min(expertOf(route), io.site.stage.slots[node.inputs[0]].width - 1)),
-  };
+  const chosen = choose(io, choice, u32(0), threads);
+  k.if(k.workgroupId.x.eq(0).and(k.localIndex.eq(0)), () => chosen.store(route, element));
+  const expert = k.let("expert", min(chosen.expertOf(route), node.experts - 1));
+  return { count: u32(1), input: () => inputOf(node, route), output: () => route, expert };
 }
 
 /** The most groups of up to `size` routes, all to one expert, that this many rows can make. */

@@ -44,7 +44,7 @@ export interface Tiling {
 
 function rowsOf(io: Io, projection: Projection, { threads, rows, keepsLastRows }: Tiling): Rows {
   const { routed, blend, choice, quantizes } = projection;
-  if (choice) return chosenRoute(io, choice, threads, quantizes ? "u32" : "f32");
+  if (routed && choice) return chosenRoute(io, routed, choice, threads, quantizes ? "u32" : "f32");
   if (routed)
     return rows === 1 ? singleRoute(io, routed, blend && threads / blend.used) : groupedRoutes(io, routed, rows);
   if (io.site.stage.maxRows === 1) return { count: u32(1), input: () => u32(0), output: () => u32(0) };
