@@ -66,7 +66,8 @@ function collect(next: Next, threads: Thread[], seen?: Set<Next>): void {
 
 function distinct(threads: Thread[]): Thread[] {
   spend(threads.length);
-  const mayRepeat = threads.length > 8 || threads.some((thread, index) => threads.indexOf(thread) < index);
+  // If the callback names `threads`, webpack's minifier gives that and `thread` one name.
+  const mayRepeat = threads.length > 8 || threads.some((thread, index, all) => all.indexOf(thread) < index);
   return mayRepeat ? [...new Set(threads)] : threads;
 }
 
