@@ -18,7 +18,8 @@ async function storing<T>(work: (root: FileSystemDirectoryHandle) => Promise<T>)
     const origin = await navigator.storage.getDirectory();
     return await work(await origin.getDirectoryHandle(ROOT, { create: true }));
   } catch (cause) {
-    if ((cause as Error).name === "QuotaExceededError") {
+    // When a write runs out of room, Chromium at times blames the blob, though that is in memory.
+    if (["QuotaExceededError", "NotReadableError"].includes((cause as Error).name)) {
       const fix = "free some space, or remove a model with removeCachedModel.";
       throw new LlmError("storage-failed", "This site's storage is full.", fix, { cause });
     }
