@@ -50,7 +50,7 @@ export const STEERINGS = [
 ];
 
 /** Tokens a second over all streams, from when each has its first. */
-export async function steeredRate(model, { generate, request, streams = 1 }, run) {
+async function steeredRate(model, { generate, request, streams = 1 }, run) {
   const arrivals = Array.from({ length: streams }, async (_, stream) => {
     const seed = run * streams + stream;
     const options = { maxTokens: 2 * generate, ignoreEos: true, temperature: 0, speculate: false, seed, ...request };

@@ -67,11 +67,9 @@ export class ResidentWeights {
     const matrices = new Set(weightsOf(nodes, "matrix").map(({ name }) => name));
     const add = (weight: Weight): void => {
       const { name, format } = weight;
-      const stack = this.#stacks.get(name);
       if (!matrices.has(name))
         upload.addVector(weight, (stored) => this.#vectors.set(name, decodeValues(format, stored)));
-      else if (!stack) this.#addMatrix(weight, upload);
-      else if (!this.#matrices.has(name)) this.#addStack(stack, upload);
+      else if (!this.#matrices.has(name)) this.#addStack(this.#stacks.get(name) ?? [weight], upload);
     };
     // A driver takes most of a millisecond over each buffer.
     for (let first = 0; first < weights.length; first += ALLOCATED_AT_ONCE) {
@@ -81,27 +79,26 @@ export class ResidentWeights {
     await upload.run(options);
   }
 
-  #addMatrix(weight: Weight, upload: Upload): void {
-    const { tileBytes } = packingOf(weight);
-    const ranges = partsOf(weight, this.device.capabilities).map((part) => {
-      const range = allocateRange(this.device, part.tiles * tileBytes);
-      upload.addMatrix(weight, part, range);
-      return range;
-    });
-    this.#matrices.set(weight.name, ranges);
-  }
-
+  /** A buffer for each part of a lone matrix, or one for a stack, whose matrices have a part each. */
   #addStack(stack: readonly Weight[], upload: Upload): void {
     const { tileBytes } = packingOf(stack[0]);
-    const parts = stack.map((weight) => partsOf(weight, this.device.capabilities)[0]);
-    const { buffer } = allocateRange(this.device, tileBytes * parts.reduce((sum, { tiles }) => sum + tiles, 0));
-    let offset = 0;
-    for (const [index, weight] of stack.entries()) {
-      const range = { buffer, offset, bytes: parts[index].tiles * tileBytes };
-      upload.addMatrix(weight, parts[index], range);
-      this.#matrices.set(weight.name, [range]);
-      offset += range.bytes;
+    const held = stack.map((weight) => ({
+      weight,
+      parts: partsOf(weight, this.device.capabilities),
+      ranges: [] as Range[],
+    }));
+    for (const index of held[0].parts.keys()) {
+      const tiles = held.reduce((sum, { parts }) => sum + parts[index].tiles, 0);
+      const { buffer } = allocateRange(this.device, tiles * tileBytes);
+      let offset = 0;
+      for (const { weight, parts, ranges } of held) {
+        const range = { buffer, offset, bytes: parts[index].tiles * tileBytes };
+        upload.addMatrix(weight, parts[index], range);
+        ranges.push(range);
+        offset += range.bytes;
+      }
     }
+    for (const { weight, ranges } of held) this.#matrices.set(weight.name, ranges);
   }
 
   /** A part of one matrix, or a stack of whole ones. */

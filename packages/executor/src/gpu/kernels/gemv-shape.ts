@@ -36,7 +36,8 @@ export function threadsOf(projection: Projection, capabilities: Capabilities): n
     return Math.max(TILE_ROWS, Math.min(threads, 2 ** Math.floor(Math.log2(most / blend.used))));
   }
   const [{ op, width }] = jobs[0].matmuls;
-  // A wide gate has so many workgroups that only smaller ones are all resident at once. With a codebook they were slower.
+  // A wide gate has so many workgroups that only those with few registers are all resident at once. With a codebook, this
+  // gained nothing.
   const isWide = op === "linear:gate_up" && width > 12_288;
   return isWide && Codebooks.bytes(projection) === 0 ? Math.min(threads, 128) : threads;
 }

@@ -225,6 +225,7 @@ export function gemvKernel(capabilities: Capabilities): GpuKernel {
       // Only a norm's result is quantized to 15 bits here.
       if (group.nodes[group.nodes.length - 1].op === "act_quant:int15/g32") return false;
       if (projection?.quantizes && !isWorthQuantizing(projection)) return false;
+      // Each route takes a tile's threads at least, and some devices have only 256 in a workgroup.
       if (projection?.blend && projection.blend.used * TILE_ROWS > 256) return false;
       if (projection?.choice) return takesChoice(projection, group, capabilities);
       if (!projection || !hasNorms(projection)) return projection !== undefined;

@@ -1,4 +1,5 @@
 import type { Sampling } from "../../backend/backend.js";
+import { UNTRUNCATED } from "../../backend/steering.js";
 import type { SurveyRequest } from "../../backend/survey.js";
 import { drawBits, drawKey, gumbelOf } from "../../base/gumbel.js";
 import { type Bounded, bounded, exact, expError, roundings } from "../bounded.js";
@@ -185,7 +186,7 @@ export function surveyBound(logits: Bounded, row: Row<unknown>, sampled: number)
   const drawnFrom = adjusted(logits, row);
   const surveyed = of === "given" ? logits : drawnFrom;
   const { values, errors } = surveyed;
-  const free = sampleBound(drawnFrom, { ...row.span.sampling, topK: 0, topP: 1, minP: 0 }, row.position);
+  const free = sampleBound(drawnFrom, { ...row.span.sampling, ...UNTRUNCATED }, row.position);
   if (count === undefined) return free;
   const entries = [
     [free.values[0], free.errors[0]],
