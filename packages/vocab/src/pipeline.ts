@@ -16,8 +16,14 @@ export interface Difference {
   readonly declared: string;
 }
 
+/** A plan asks for the same few, thousands of times. They are frozen, since callers share them. */
+const built = new Map<string, Pipeline>();
+
 /** Builds an op's pipeline from one spelling for each of its steps. Input and output default to f32. */
 export function pipelineOf(op: Op, spellings: { readonly [S in Step | "input" | "output"]?: string }): Pipeline {
+  const key = op + JSON.stringify(spellings);
+  const known = built.get(key);
+  if (known) return known;
   const { input = "f32", output = "f32", ...given } = spellings;
   const steps = stepsOf(op);
   if (Object.keys(given).length !== steps.length || steps.some((step) => given[step] === undefined)) {
@@ -27,11 +33,14 @@ export function pipelineOf(op: Op, spellings: { readonly [S in Step | "input" | 
       "give a value for each of its steps and no other.",
     );
   }
-  return {
+  const { freeze } = Object;
+  const pipeline = freeze({
     input: parseFormat(input),
-    steps: steps.map((step) => ({ step, value: parseValue(step, given[step] as string) })),
+    steps: freeze(steps.map((step) => freeze({ step, value: freeze(parseValue(step, given[step] as string)) }))),
     output: parseFormat(output),
-  };
+  });
+  built.set(key, pipeline);
+  return pipeline;
 }
 
 /** The value of one step, if the pipeline has that step. */

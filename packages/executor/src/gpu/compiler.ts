@@ -1,26 +1,26 @@
-import { times } from "../base/counting.js";
 import type { GpuContext } from "../webgpu/context.js";
 import { openScopes } from "../webgpu/scopes.js";
 import type { ProgramDevice } from "./device.js";
 
-/** Dawn compiles on two threads for each device. One more shader waits, so that neither is idle. */
-const LANES = 3;
+/**
+ * Dawn compiles on two threads for each device, but starts the second only when a third shader waits. So a device has
+ * three lanes, and the last takes no slow shader, which would wait there behind two others.
+ */
+const LANES = ["slowest", "slowest", "quickest"] as const;
 const SIBLINGS = 3;
 /** No shader takes this long if the driver has it in its cache. */
 const UNCACHED_MS = 250;
 /** Fewer would be done before a new device is ready. */
 const FEWEST_SHARED = 12;
 
+type Lane = (typeof LANES)[number];
+
 interface Shader {
   readonly label: string;
   readonly code: string;
-  readonly cost: number;
+  /** A driver takes far longer over matrix operations than their text suggests. */
+  readonly isSlow: boolean;
   resolve(pipeline: Promise<GPUComputePipeline>): void;
-}
-
-/** A driver takes far longer over matrix operations than their text suggests. */
-function costOf(code: string): number {
-  return code.length * (code.includes("subgroup_matrix") ? 16 : 1);
 }
 
 function build(device: GPUDevice, { label, code }: Pick<Shader, "label" | "code">): Promise<GPUComputePipeline> {
@@ -34,9 +34,10 @@ function build(device: GPUDevice, { label, code }: Pick<Shader, "label" | "code"
  */
 export class Compiler {
   readonly #known = new Map<string, Promise<GPUComputePipeline>>();
+  /** Quickest first. */
   readonly #waiting: Shader[] = [];
+  readonly #idle: Lane[] = [...LANES];
   #hasHelp = false;
-  #lanes = 0;
 
   constructor(
     private readonly context: GpuContext,
@@ -53,11 +54,16 @@ export class Compiler {
   #start(label: string, code: string): Promise<GPUComputePipeline> {
     if (!this.context.sibling) return build(this.context.device, { label, code });
     return new Promise((resolve) => {
-      this.#waiting.push({ label, code, cost: costOf(code), resolve });
-      // The slowest goes first, so that it is not left to the end.
-      this.#waiting.sort((a, b) => a.cost - b.cost);
-      if (this.#lanes < LANES) void this.#runLane();
+      this.#waiting.push({ label, code, isSlow: code.includes("subgroup_matrix"), resolve });
+      this.#waiting.sort((a, b) => Number(a.isSlow) - Number(b.isSlow) || a.code.length - b.code.length);
+      for (const lane of this.#idle.splice(0)) void this.#runLane(lane);
     });
+  }
+
+  *#shadersFor(lane: Lane): Generator<Shader> {
+    const waiting = this.#waiting;
+    while (waiting.length > 0 && (lane === "slowest" || !waiting[0].isSlow))
+      yield (lane === "slowest" ? waiting.pop() : waiting.shift()) as Shader;
   }
 
   #finish(shader: Shader): Promise<unknown> {
@@ -66,14 +72,13 @@ export class Compiler {
     return Promise.allSettled([pipeline]);
   }
 
-  async #runLane(): Promise<void> {
-    this.#lanes++;
-    for (let shader = this.#waiting.pop(); shader; shader = this.#waiting.pop()) {
+  async #runLane(lane: Lane): Promise<void> {
+    for (const shader of this.#shadersFor(lane)) {
       const timer = setInterval(() => this.#getHelp(), this.uncachedMs);
       await this.#finish(shader);
       clearInterval(timer);
     }
-    this.#lanes--;
+    this.#idle.push(lane);
   }
 
   #getHelp(): void {
@@ -88,14 +93,14 @@ export class Compiler {
     if (!device) return;
     // Opening a device holds the thread, so the event loop gets a turn before the next.
     if (others > 0) setTimeout(() => void this.#help(others - 1));
-    const runLane = async (): Promise<void> => {
-      for (let shader = this.#waiting.pop(); shader; shader = this.#waiting.pop()) {
+    const runLane = async (lane: Lane): Promise<void> => {
+      for (const shader of this.#shadersFor(lane)) {
         const close = openScopes(device);
         await Promise.allSettled([(async () => build(device, shader))(), close()]);
         void this.#finish(shader);
       }
     };
-    await Promise.all(times(2, runLane));
+    await Promise.all(LANES.map(runLane));
     // Destroying a device waits for any shader that the driver is compiling, and holds the thread meanwhile.
     await Promise.allSettled(this.#known.values());
     setTimeout(() => device.destroy(), 10 * others);

@@ -27,7 +27,7 @@ interface Chunk<Means> {
 export class Upload {
   readonly #forHost: Chunk<Packer>[] = [];
   readonly #forDevice: Chunk<ArrayBuffer>[] = [];
-  #repacker: Promise<unknown> | undefined;
+  readonly #repacker: Promise<unknown> | undefined;
   /** By format and row length. */
   readonly #repackings = new Map<string, Repacking | undefined>();
 
@@ -37,7 +37,12 @@ export class Upload {
     private readonly total: number,
     private readonly uploader?: Uploader<unknown>,
     private readonly kernel?: typeof import("./repack/kernel.js"),
-  ) {}
+  ) {
+    // It goes before the plan's kernels, which a driver may take seconds over.
+    this.#repacker = kernel && device.guard(() => device.compile(kernel.repackProgram()));
+    // Its failure is met by the first chunk.
+    this.#repacker?.catch(() => {});
+  }
 
   /** `total` counts the stored bytes of all that will be added. */
   static async open(
@@ -90,17 +95,11 @@ export class Upload {
   }
 
   #repackingOf(weight: Weight): Repacking | undefined {
-    const { device, kernel } = this;
+    const { kernel } = this;
     if (!kernel) return undefined;
     const key = `${weight.format} ${weight.columns}`;
     if (!this.#repackings.has(key)) this.#repackings.set(key, kernel.repackingOf(weight));
-    const repacking = this.#repackings.get(key);
-    if (repacking && !this.#repacker) {
-      this.#repacker = device.guard(() => device.compile(kernel.repackProgram()));
-      // Its failure is met by the first chunk.
-      this.#repacker.catch(() => {});
-    }
-    return repacking;
+    return this.#repackings.get(key);
   }
 
   async run({ signal, onProgress }: LoadOptions): Promise<void> {

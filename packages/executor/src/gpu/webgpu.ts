@@ -75,13 +75,21 @@ export function capabilitiesOf(context: GpuContext): Capabilities {
   };
 }
 
+interface Readback {
+  readonly buffer: GPUBuffer;
+  readonly bytes: number;
+  /** Where the buffer goes afterwards. */
+  readonly idle: GPUBuffer[];
+}
+
 export class WebGpuDevice implements ProgramDevice<GPUBuffer, GPUComputePipeline, Bound> {
   readonly capabilities: Capabilities;
   readonly #device: GPUDevice;
   readonly #compiler: Compiler;
   readonly #submitter: Submitter;
   readonly #buffers = new Set<GPUBuffer>();
-  readonly #idleReadbacks: GPUBuffer[] = [];
+  /** By size, which Dawn is slow to tell. */
+  readonly #idleReadbacks = new Map<number, GPUBuffer[]>();
   #uploader: Uploader<GPUBuffer, GPUComputePipeline> | undefined;
   #lost: string | undefined;
   /** Read-backs under way. With none, the device is idle. */
@@ -155,10 +163,11 @@ export class WebGpuDevice implements ProgramDevice<GPUBuffer, GPUComputePipeline
   }
 
   /** Sizes are powers of two, so that a few buffers serve every step. */
-  #readback(bytes: number): GPUBuffer {
+  #readback(bytes: number): Readback {
     const size = 2 ** Math.ceil(Math.log2(Math.max(bytes, 256)));
-    const idle = this.#idleReadbacks.findIndex((buffer) => buffer.size === size);
-    return idle < 0 ? this.#create(size, USAGE.mapRead | USAGE.copyTarget) : this.#idleReadbacks.splice(idle, 1)[0];
+    const idle = this.#idleReadbacks.get(size) ?? [];
+    this.#idleReadbacks.set(size, idle);
+    return { bytes, idle, buffer: idle.pop() ?? this.#create(size, USAGE.mapRead | USAGE.copyTarget) };
   }
 
   run(
@@ -171,10 +180,10 @@ export class WebGpuDevice implements ProgramDevice<GPUBuffer, GPUComputePipeline
     this.#submitter.submit(calls, mostAtOnce, this.#reading, (encoder) => {
       if (copy) encoder.copyBufferToBuffer(copy.from.buffer, copy.from.offset, copy.to, 0, copy.from.bytes);
       for (const [index, { buffer, offset, bytes }] of reads.entries()) {
-        encoder.copyBufferToBuffer(buffer, offset, readbacks[index], 0, bytes);
+        encoder.copyBufferToBuffer(buffer, offset, readbacks[index].buffer, 0, bytes);
       }
     });
-    return Promise.all(readbacks.map((readback, index) => this.#take(readback, reads[index].bytes)));
+    return Promise.all(readbacks.map((readback) => this.#take(readback)));
   }
 
   time(batches: readonly (readonly Call<Bound>[])[]): Promise<number[]> {
@@ -186,16 +195,16 @@ export class WebGpuDevice implements ProgramDevice<GPUBuffer, GPUComputePipeline
     );
   }
 
-  async #take(readback: GPUBuffer, bytes: number): Promise<ArrayBuffer> {
+  async #take({ buffer, bytes, idle }: Readback): Promise<ArrayBuffer> {
     this.#reading++;
     try {
-      await awaitReadback(readback.mapAsync(MAP_MODE_READ, 0, bytes));
+      await awaitReadback(buffer.mapAsync(MAP_MODE_READ, 0, bytes));
     } finally {
       this.#reading--;
     }
-    const copy = readback.getMappedRange(0, bytes).slice(0);
-    readback.unmap();
-    this.#idleReadbacks.push(readback);
+    const copy = buffer.getMappedRange(0, bytes).slice(0);
+    buffer.unmap();
+    idle.push(buffer);
     return copy;
   }
 

@@ -42,24 +42,24 @@ export class Schedule {
     return this.#places.get(name) as number;
   }
 
-  #operandsOf({ inputs }: Node): PlannedNode[] {
-    return inputs.flatMap((name) => this.nodes[this.#places.get(name) ?? -1] ?? []);
-  }
-
   /**
-   * The unfused nodes that could run just before these, latest first: their operands, their readers' other operands,
-   * and like ops or conversions on the same input. Like ops keep their order, so that a set of them is found only once.
+   * The unfused nodes of these `ops` that could run just before the members, latest first: their operands, their readers'
+   * other operands, and like ops or conversions on the same input. Like ops keep their order, so a set of them is found once.
    */
-  nodesBefore(members: readonly PlannedNode[]): PlannedNode[] {
+  nodesBefore(members: readonly PlannedNode[], ops: readonly string[]): PlannedNode[] {
     const isLike = (a: Node, b: Node): boolean => baseOf(a.op) === baseOf(b.op);
-    const near = members.flatMap((member) => [
-      ...[member, ...this.readersOf(member.name)].flatMap((node) => this.#operandsOf(node)),
-      ...this.readersOf(member.inputs[0]).filter((other) => isLike(other, member) || isOp(other, "act_quant")),
-    ]);
+    const near = new Set<PlannedNode>();
+    const consider = (node?: PlannedNode): unknown => node && ops.includes(baseOf(node.op)) && near.add(node);
+    for (const member of members) {
+      for (const { inputs } of [member, ...this.readersOf(member.name)])
+        for (const name of inputs) consider(this.nodes[this.#places.get(name) ?? this.nodes.length]);
+      for (const other of this.readersOf(member.inputs[0]))
+        if (isLike(other, member) || isOp(other, "act_quant")) consider(other);
+    }
     const [first] = members;
     // Of the layers that share a cache, only the first can run beside its write.
     const isFar = (node: Node): boolean => node.op === "kv_write" && !members.includes(this.readersOf(node.name)[0]);
-    return [...new Set(near)]
+    return [...near]
       .filter((node) => !isFar(node))
       .filter((node) => !this.groups.has(node) && !(isLike(node, first) && this.#placeOf(node) > this.#placeOf(first)))
       .filter((node) => members.every((member) => member !== node && !node.inputs.includes(member.name)))

@@ -18,9 +18,9 @@ function* matches(
     return;
   }
   const { oneOf, optional = false } = typeof link === "string" ? { oneOf: [link] } : link;
-  for (const node of members.length > 0 ? schedule.nodesBefore(members) : [last]) {
-    if (oneOf.includes(baseOf(node.op))) yield* matches(chain.slice(0, -1), schedule, last, [node, ...members]);
-  }
+  const candidates =
+    members.length > 0 ? schedule.nodesBefore(members, oneOf) : [last].filter(({ op }) => oneOf.includes(baseOf(op)));
+  for (const node of candidates) yield* matches(chain.slice(0, -1), schedule, last, [node, ...members]);
   if (optional) yield* matches(chain.slice(0, -1), schedule, last, members);
 }
 

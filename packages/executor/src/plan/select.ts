@@ -27,8 +27,15 @@ export interface Selection {
   readonly refusals: readonly string[];
 }
 
+const spellings = new WeakMap<Pipeline, string>();
+
+function spelt(pipeline: Pipeline): string {
+  if (!spellings.has(pipeline)) spellings.set(pipeline, formatPipeline(pipeline));
+  return spellings.get(pipeline) as string;
+}
+
 export function samePipeline(a: Pipeline, b: Pipeline): boolean {
-  return formatPipeline(a) === formatPipeline(b);
+  return spelt(a) === spelt(b);
 }
 
 function explain(node: Node, required: readonly Pipeline[], kernels: readonly Kernel[]): string {

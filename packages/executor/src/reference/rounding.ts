@@ -24,7 +24,9 @@ export function exponentOf(x: number): number {
 }
 
 export function largestMagnitude(values: Float32Array): number {
-  return values.reduce((largest, value) => Math.max(largest, Math.abs(value)), 0);
+  let largest = 0;
+  for (let i = 0; i < values.length; i++) largest = Math.max(largest, Math.abs(values[i]));
+  return largest;
 }
 
 /** The distance between neighbouring f16 values around x. */
