@@ -38,3 +38,26 @@ test("a long prompt's matmuls give each row the bits that it has alone", async (
     }
   }
 });
+
+test("matmuls that pass through a thread's own memory, part by part, give each row the bits that it has alone", async () => {
+  // More than two windows for each of two threads, and a last tile that is short.
+  const width = 2403;
+  const rig = new Rig();
+  const x = rig.input(rig.random(ROWS * 32), 32);
+  const [gate, up] = range(2).map(() => ir.linear(x, { weight: rig.weight(rig.random(width * 32), 32) }, "gate_up"));
+  const model = rig.finish(ir.siluMul(gate, up).named("y"));
+  const alone = await load(cpuOn({}, { threads: 1 }), model);
+  const expected = new Float32Array(ROWS * width);
+  for (const row of range(ROWS)) expected.set((await valuesAfter(alone, spanOf([row]))).y, row * width);
+  for (const threads of [1, 2, 7]) {
+    const cpu = await load(cpuOn({}, { threads }), model);
+    expect(cpu.plan.stages.flatMap(({ groups }) => groups.map(({ nodes }) => nodes.length))).toContain(3);
+    for (const rows of [ROWS, 2, 65, 3, 43]) {
+      const { y } = await valuesAfter(cpu, spanOf(range(rows)));
+      expect(
+        y.findIndex((value, index) => value !== expected[index]),
+        `${rows} rows on ${threads}`,
+      ).toBe(-1);
+    }
+  }
+});

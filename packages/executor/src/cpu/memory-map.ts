@@ -13,9 +13,10 @@ import { tileBytes, tileCount } from "./tiling.js";
 import {
   aligned,
   cacheHeadBytes,
-  FEW_ROWS,
+  LINE_WORDS,
+  ownBytes,
   ropeKey,
-  rowBytesOf,
+  sharedBytes,
   stateBytes,
   temporariesOf,
   turnsBytes,
@@ -27,7 +28,6 @@ export const MAX_BANK_BYTES = 2 ** 32 - WASM_PAGE_BYTES;
 
 /** The first bytes belong to the kernels' flag. */
 export const TEAM_AT = 128;
-const TEAM_BYTES = 256;
 
 /** Weights pass through scratch memory as they load. This much keeps that quick, and within the processor's cache. */
 const MIN_SCRATCH_BYTES = 2 ** 17;
@@ -45,8 +45,8 @@ function workspaceOf(plan: Plan, threads: number): Workspace {
   const { limits, stages } = plan;
   const most = (bytesOf: (group: Group, rows: number) => number): number =>
     aligned(Math.max(0, ...stages.flatMap((stage) => stage.groups.map((group) => bytesOf(group, stage.maxRows)))));
-  const temporaryBytes = (group: Group, rows: number): number =>
-    temporariesOf(group).reduce((sum, node) => sum + aligned(rows * rowBytesOf(node)), 0);
+  const mostTemporaries = (bytesOf: (node: PlannedNode, rows: number) => number): number =>
+    most((group, rows) => temporariesOf(group).reduce((sum, node) => sum + bytesOf(node, rows), 0));
   // What a matmul needs is also enough to stage a tile, or to expand one.
   const stagingBytes = (node: PlannedNode): number => {
     const matrix = matrixOf(node);
@@ -55,10 +55,10 @@ function workspaceOf(plan: Plan, threads: number): Workspace {
   const scratchBytes = most((group) =>
     Math.max(MIN_SCRATCH_BYTES, kernelNamed(group.kernel).scratchBytes?.(group) ?? 0, ...group.nodes.map(stagingBytes)),
   );
-  const threadBytes = scratchBytes + most((group) => temporaryBytes(group, FEW_ROWS));
+  const threadBytes = scratchBytes + mostTemporaries(ownBytes);
   const tableBytes = 4 * Math.ceil(limits.context / PAGE_TOKENS);
 
-  let end = TEAM_AT + TEAM_BYTES;
+  let end = TEAM_AT + 4 * LINE_WORDS * (threads + 1);
   const take = (bytes: number): Address => {
     const at = end;
     end += aligned(bytes);
@@ -90,7 +90,7 @@ function workspaceOf(plan: Plan, threads: number): Workspace {
     lastSampledAt: take(4 * limits.sequences),
     tablesAt: take(limits.sequences * poolsOf(limits).length * tableBytes),
     buffers: plan.buffers.map(take),
-    temporariesAt: take(most(temporaryBytes)),
+    temporariesAt: take(mostTemporaries(sharedBytes)),
     exchangeAt: take(most((group) => kernelNamed(group.kernel).exchangeBytes?.(group, limits) ?? 0)),
     threadsAt: take(threads * threadBytes),
     end,

@@ -9,6 +9,7 @@ import { BLOCK_VALUES } from "./tiling.js";
 
 /** Two threads that write to one cache line slow each other, and some processors fetch lines in pairs. */
 const ALIGNMENT = 128;
+export const LINE_WORDS = ALIGNMENT / 4;
 
 export function aligned(bytes: number): number {
   return roundUp(bytes, ALIGNMENT);
@@ -39,6 +40,18 @@ export function temporariesOf(group: Group): PlannedNode[] {
 
 /** Up to this many rows, each thread repeats a little work into temporaries of its own rather than wait for it. */
 export const FEW_ROWS = 2;
+
+/** A thread has room of its own for at least this many columns of every row of a temporary. */
+export const OWN_COLUMNS = 256;
+
+/** A temporary's room in the memory that threads share, and in each one's own. */
+export function sharedBytes(node: PlannedNode, rows: number): number {
+  return aligned(rows * rowBytesOf(node));
+}
+
+export function ownBytes(node: PlannedNode, rows: number): number {
+  return Math.max(sharedBytes(node, FEW_ROWS), 4 * rows * OWN_COLUMNS);
+}
 
 /** `Format` in assembly/floats.ts. */
 export const FORMAT_CODES = { f32: 0, f16: 1, bf16: 2, fp8: 3, q8_0: 4 } as const;

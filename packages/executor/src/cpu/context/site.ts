@@ -1,22 +1,22 @@
 import type { NodeOf, Rope, Weight } from "@plumbline/ir";
 import type { Group, PlannedNode, Stage } from "../../plan/plan.js";
 import { residentKey } from "../addresses.js";
-import { aligned, FEW_ROWS, ropeKey, rowBytesOf, stateBytes, temporariesOf } from "../values.js";
+import { OWN_COLUMNS, ownBytes, ropeKey, rowBytesOf, sharedBytes, stateBytes, temporariesOf } from "../values.js";
 import type { Address, Exports } from "../wasm.js";
 import type { Bank } from "./bank.js";
 
-/** Where a value's rows are. */
+/** Where a value's rows are. Only `Site.window` changes it. */
 export interface Place {
-  readonly at: Address;
-  readonly rowBytes: number;
+  at: Address;
+  rowBytes: number;
 }
 
 /** Where a group runs, as one thread sees it: all that a kernel needs to bind its nodes to addresses. */
 export class Site {
   readonly wasm: Exports;
-  readonly #temporaries = new Map<string, Address>();
+  readonly #temporaries = new Map<string, Place>();
 
-  /** The temporaries in `own` are this thread's alone, and have room for only `FEW_ROWS` rows. */
+  /** The temporaries in `own` are this thread's alone, and have room for only `FEW_ROWS` rows, or for a `window`. */
   constructor(
     readonly bank: Bank,
     private readonly nodes: ReadonlyMap<string, PlannedNode>,
@@ -30,9 +30,9 @@ export class Site {
     let sharedAt = bank.workspace.temporariesAt;
     let ownAt = bank.scratch + bank.workspace.scratchBytes;
     for (const node of temporariesOf(group)) {
-      this.#temporaries.set(node.name, own.includes(node) ? ownAt : sharedAt);
-      sharedAt += aligned(stage.maxRows * rowBytesOf(node));
-      ownAt += aligned(FEW_ROWS * rowBytesOf(node));
+      this.#temporaries.set(node.name, { at: own.includes(node) ? ownAt : sharedAt, rowBytes: rowBytesOf(node) });
+      sharedAt += sharedBytes(node, stage.maxRows);
+      ownAt += ownBytes(node, stage.maxRows);
     }
   }
 
@@ -46,8 +46,31 @@ export class Site {
 
   place(name: string): Place {
     const slot = this.stage.slots[name];
-    const at = this.#temporaries.get(name) ?? this.bank.workspace.buffers[slot.buffer] + slot.offset;
-    return { at, rowBytes: rowBytesOf(this.node(name)) };
+    return (
+      this.#temporaries.get(name) ?? {
+        at: this.bank.workspace.buffers[slot.buffer] + slot.offset,
+        rowBytes: rowBytesOf(this.node(name)),
+      }
+    );
+  }
+
+  /**
+   * For those of `nodes` that are temporaries, which must be this thread's own: a function that moves their places, so
+   * that their room holds `rows` rows from `column` on. It returns how many columns that is.
+   */
+  window(nodes: readonly PlannedNode[]): (rows: number, column: number) => number {
+    const own = nodes.filter(({ name }) => this.#temporaries.has(name));
+    const places = own.map(({ name }) => this.place(name));
+    const rooms = places.map(({ at }) => at);
+    const bytes = Math.min(...own.map((node) => ownBytes(node, this.stage.maxRows)));
+    return (rows, column) => {
+      const columns = OWN_COLUMNS * Math.floor(bytes / (4 * OWN_COLUMNS * rows));
+      for (let index = 0; index < places.length; index++) {
+        places[index].at = rooms[index] - 4 * column;
+        places[index].rowBytes = 4 * columns;
+      }
+      return columns;
+    };
   }
 
   tiles(weight: Weight): Address {

@@ -1,4 +1,5 @@
 import { roundUp } from "../../base/counting.js";
+import { LINE_WORDS } from "../values.js";
 import type { Batch } from "./batch.js";
 
 /** Work that threads share: items that can run in any order, once the phase before is over. */
@@ -23,14 +24,13 @@ export function onlyIf(applies: (batch: Batch) => boolean, phase: Phase): Phase 
   return { ...phase, items: (batch) => (applies(batch) ? phase.items(batch) : 0) };
 }
 
-// Words of the shared state. Threads spin on DONE, so CLAIMED has another cache line.
-const CLAIMED = 0;
-const DONE = 32;
-const SLEEPERS = 33;
+// Words of the shared state.
+const DONE = 0;
+const SLEEPERS = 1;
 /** Set by a thread that has waited far longer for a phase's last piece than any piece should take. */
-const STALLED = 34;
+const STALLED = 2;
 /** Never changes: it is there to sleep on. */
-const IDLE = 35;
+const IDLE = 3;
 
 /** Tens of microseconds: enough for a phase's last piece, and little lost before a stalled thread gets the core. */
 const SPINS = 10_000;
@@ -49,12 +49,18 @@ const LONGEST_REST_MS = 256;
 
 /**
  * One thread's view of the team. Every thread walks the same phases and numbers their items in one long series, so
- * two counters are all that is shared. A phase is over when its items are done, not when all threads have come to it:
+ * counters are all that is shared. A phase is over when its items are done, not when all threads have come to it:
  * a thread that is stalled between pieces holds nobody up. The counters wrap, so only their differences are compared.
+ *
+ * A phase's items are cut into a *range* for each thread, which works through its own and then helps with the others.
+ * So a thread mostly meets the rows and columns that it had before. Where cores share no cache, as an EPYC's often do
+ * not, a line that another has touched takes longer to get than one in memory.
  */
 export class Team {
   readonly #words: Int32Array;
   #start = 0;
+  /** For each range, how many items it had in the phases so far. */
+  readonly #rangeStarts: Int32Array;
   /** How much of a brief phase this thread gets done. It is less on a slower core. */
   #usualPart: number;
   #restMs = 0;
@@ -64,8 +70,10 @@ export class Team {
     buffer: ArrayBufferLike,
     at: number,
     private readonly threads: number,
+    private readonly thread: number,
   ) {
-    this.#words = new Int32Array(buffer, at, IDLE + 1);
+    this.#words = new Int32Array(buffer, at, LINE_WORDS * (threads + 1));
+    this.#rangeStarts = new Int32Array(threads);
     this.#usualPart = 1 / threads;
   }
 
@@ -86,23 +94,28 @@ export class Team {
   /** Claims pieces until none is left. They shrink as the phase goes on: long reads of memory first, a fine finish. */
   #work(phase: Phase, batch: Batch, items: number): number {
     const isBrief = phase.isBrief?.(batch) ?? false;
+    const ranges = Math.min(this.threads, items);
+    const size = roundUp(items / ranges, phase.grain?.(batch, items / ranges) ?? 1);
     let mine = 0;
-    let claimed = Atomics.load(this.#words, CLAIMED);
-    for (let first = (claimed - this.#start) | 0; first < items; first = (claimed - this.#start) | 0) {
-      const isBold = isBrief && mine === 0;
-      const share = isBold
-        ? Math.max(1, BOLDNESS * this.#usualPart * items)
-        : (items - first) / ((isBrief ? 1 : 2) * this.threads);
-      const count = Math.min(items - first, roundUp(share, phase.grain?.(batch, share) ?? 1));
-      const found = Atomics.compareExchange(this.#words, CLAIMED, claimed, claimed + count);
-      if (found !== claimed) {
-        claimed = found;
-        continue;
+    for (let turn = 0; turn < ranges; turn++) {
+      const range = (this.thread + turn) % ranges;
+      const length = Math.max(0, Math.min(size, items - range * size));
+      const start = this.#rangeStarts[range];
+      this.#rangeStarts[range] += length;
+      // Each range counts its claimed items in a cache line of its own.
+      const counter = LINE_WORDS * (range + 1);
+      for (;;) {
+        const claimed = Atomics.load(this.#words, counter);
+        const taken = (claimed - start) | 0;
+        if (taken >= length) break;
+        const share = isBrief && mine === 0 ? Math.max(1, BOLDNESS * this.#usualPart * items) : (length - taken) / 2;
+        const count = Math.min(length - taken, roundUp(share, phase.grain?.(batch, share) ?? 1));
+        if (Atomics.compareExchange(this.#words, counter, claimed, claimed + count) !== claimed) continue;
+        if (mine === 0) phase.prepare?.(batch);
+        const first = range * size + taken;
+        phase.run(batch, first, first + count);
+        mine += count;
       }
-      if (mine === 0) phase.prepare?.(batch);
-      phase.run(batch, first, first + count);
-      mine += count;
-      claimed = Atomics.load(this.#words, CLAIMED);
     }
     if (isBrief) this.#usualPart += LEARNING_RATE * (mine / items - this.#usualPart);
     return mine;

@@ -54,9 +54,13 @@ function bindElementwise(node: PlannedNode, site: Site): ColumnTask {
   };
 }
 
-/** Shares out tiles. Matmuls that an elementwise op joins go in step; others follow one another. */
+/**
+ * Shares out tiles. Matmuls that an elementwise op joins go in step; others follow one another. What only that op reads
+ * stays in the thread's own memory, and so in its cache: `site` must own the matmuls.
+ */
 function tilesPhase(group: Group, site: Site): Phase {
   const { matmuls, after } = partsOf(group);
+  const moveWindow = site.window(matmuls);
   const strands = after.length > 0 ? [[...matmuls, ...after]] : matmuls.map((node) => [node]);
   let tiles = 0;
   const bound = strands.map((nodes) => {
@@ -73,10 +77,14 @@ function tilesPhase(group: Group, site: Site): Phase {
     grain: (batch, share) => (batch[rowSet].length < STRIP || share > 2 ? STRIP : 1),
     isBrief: (batch) => batch[rowSet].length < STRIP,
     run(batch, first, end) {
+      const rows = batch[rowSet].length;
       for (const { width, firstTile, tasks } of bound) {
-        const column = Math.max(0, first - firstTile) * TILE_ROWS;
-        const count = Math.min(width, (end - firstTile) * TILE_ROWS) - column;
-        if (count > 0) for (const task of tasks) task(batch, batch[rowSet].length, column, count);
+        const endColumn = Math.min(width, (end - firstTile) * TILE_ROWS);
+        for (let column = Math.max(0, first - firstTile) * TILE_ROWS; column < endColumn; ) {
+          const count = Math.min(moveWindow(rows, column), endColumn - column);
+          for (const task of tasks) task(batch, rows, column, count);
+          column += count;
+        }
       }
     },
   };
@@ -105,11 +113,11 @@ export const project: CpuKernel = {
 
 export function bindProject(group: Group, site: Site): Phase[] {
   const { before, matmuls } = partsOf(group);
-  const shared = [rowsPhase(before, site), tilesPhase(group, site)];
+  const shared = [rowsPhase(before, site), tilesPhase(group, site.owning(matmuls))];
   if (before.length === 0 || before.some(({ name }) => group.outputs.includes(name))) return shared;
 
   const rowsOf = (batch: Batch): number => batch[matmuls[0].rows].length;
-  const ownSite = site.owning(before);
+  const ownSite = site.owning([...before, ...matmuls]);
   const prepareRow = bindRowOps(before, ownSite);
   const prepare = (batch: Batch): void => {
     for (let row = 0; row < rowsOf(batch); row++) prepareRow(batch, row, 0);

@@ -35,7 +35,7 @@ export class Stepper {
     streams?: number,
   ) {
     this.#chooser = thread === 0 ? new StreamChooser(streams) : undefined;
-    this.#team = new Team(banks[0].memory.buffer, TEAM_AT, threads);
+    this.#team = new Team(banks[0].memory.buffer, TEAM_AT, threads, thread);
     this.#nodes = new Map(nodesOf(plan).map((node) => [node.name, node]));
     this.#lastSampled = banks[0].integers(map.workspace.lastSampledAt, plan.limits.sequences);
     this.#inputs = inputsPhase(banks);
