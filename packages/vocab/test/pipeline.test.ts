@@ -38,6 +38,9 @@ describe("a pipeline", () => {
   test("prints its steps in the op's order", () => {
     const steps = { scale: "f32", mma: "bf16*bf16", act: "bf16", accumulate: "f32", weight: "nvfp4/g16->bf16" };
     const pipeline = pipelineOf("linear:q", { ...steps, input: "bf16", output: "bf16" });
+    // Callers share it, so none may change it.
+    for (const part of [pipeline, pipeline.steps, pipeline.steps[0], pipeline.steps[0].value])
+      expect(Object.isFrozen(part)).toBe(true);
     expect(formatPipeline(pipeline)).toBe(TEXT);
     expect([stepValue(pipeline, "accumulate")?.precision, stepValue(pipeline, "cache")]).toEqual(["f32", undefined]);
   });

@@ -7,7 +7,8 @@ import type { ProgramDevice } from "./device.js";
  * three lanes, and the last takes no slow shader, which would wait there behind two others.
  */
 const LANES = ["slowest", "slowest", "quickest"] as const;
-const SIBLINGS = 3;
+/** Opening one takes the host a tenth of a second, and with these the host is what a load waits for. */
+const SIBLINGS = 2;
 /** No shader takes this long if the driver has it in its cache. */
 const UNCACHED_MS = 250;
 /** Fewer would be done before a new device is ready. */

@@ -66,7 +66,7 @@ export interface GroupRun {
 }
 
 export interface GpuLoadOptions extends BackendLoadOptions {
-  /** Work for the host once the weights are on the device. The runner has its `launches`, but cannot run them yet. */
+  /** Work for the host while it waits for the weights and the compiler. The runner has its `launches`, but cannot run them yet. */
   whileCompiling?(runner: GpuRunner): Promise<void>;
 }
 
@@ -121,8 +121,9 @@ export class GpuRunner implements Runner {
     const total = weightsOf(nodesOf(this.plan)).reduce((sum, weight) => sum + storedBytes(weight), 0);
     const upload = await Upload.open(this.device, read, total);
     const meanwhile = async (): Promise<void> => {
-      await this.weights.upload(this.plan, upload, options);
-      await options.whileCompiling?.(this);
+      const work = [this.weights.upload(this.plan, upload, options), options.whileCompiling?.(this)];
+      await Promise.allSettled(work);
+      await Promise.all(work);
     };
     await this.#prepare(meanwhile, options.onCompiled);
   }

@@ -19,6 +19,7 @@ function bitsOf(format: Format, values: Float32Array): Bits {
 
 function valuesOf(format: Format, { buffer }: Bits): Float32Array {
   if (format === "int8") return new Float32Array(new Int8Array(buffer));
+  if (format === "f32") return new Float32Array(buffer);
   return decodeValues(format === "fp8" ? "f8_e4m3" : format, new Uint8Array(buffer));
 }
 
@@ -31,7 +32,8 @@ class Plane {
     width: number,
     private readonly at: (row: number, column: number) => number,
   ) {
-    this.#places = new Uint32Array(width).map((_, column) => at(0, column));
+    this.#places = new Uint32Array(width);
+    for (let column = 0; column < width; column++) this.#places[column] = at(0, column);
   }
 
   #view(data: ArrayBuffer, row: number): Bits {
@@ -77,7 +79,8 @@ export class RowCodec {
     const inBits = (plane: Plane, values: Float32Array): [Plane, Bits] => [plane, bitsOf(plane.format, values)];
     const encodeRow = (values: Float32Array, row: number): [Plane, Bits][] => {
       if (!this.#scales) return [inBits(this.#codes, values)];
-      const scales = this.#scales.map(row, typeof scale === "number" ? () => scale : scale);
+      const scales =
+        typeof scale === "number" ? new Float32Array(values.length).fill(scale) : this.#scales.map(row, scale);
       const codes = values.map((value, column) => value / scales[column]);
       if (!this.#high) return [inBits(this.#codes, codes), inBits(this.#scales, scales)];
       const [low, high] = [codes.map((code) => code & (2 ** LOW_BITS - 1)), codes.map((code) => code >> LOW_BITS)];
