@@ -4,36 +4,21 @@ import { nextTask } from "@plumbline/vocab/internal";
 import type { LoadOptions, Span } from "../backend/backend.js";
 import { blockTableOf, mostPages, plannedPages, poolOf, poolsOf } from "../backend/pools.js";
 import { roundUp } from "../base/counting.js";
-import { GpuError } from "../base/errors.js";
 import { type Group, nodesOf, type Plan } from "../plan/plan.js";
 import type { Codebook } from "./codebook.js";
-import type { BufferRange, ProgramDevice } from "./device.js";
+import type { ProgramDevice } from "./device.js";
 import { CacheLayout } from "./layouts/kv-cache.js";
 import { packingOf, partsOf } from "./packing.js";
+import { type Pooled, pooled, type Range, regrown } from "./ranges.js";
 import { vectorsOf } from "./site.js";
 import type { Upload } from "./upload.js";
 
-const ALLOCATED_AT_ONCE = 64;
 const FIRST_PAGES = 16;
 
-export type Range = BufferRange<unknown>;
-
-export function allocateRange(device: ProgramDevice, bytes: number): Range {
-  const { bindingBytes } = device.capabilities;
-  if (bytes > bindingBytes) {
-    throw new GpuError("out-of-memory", `A buffer needs ${bytes} bytes; this GPU binds at most ${bindingBytes}.`);
-  }
-  const size = roundUp(Math.max(bytes, 1), 16);
-  return { buffer: device.allocate(size), offset: 0, bytes: size };
-}
-
-/** A larger buffer in place of `old`, which starts with its contents. */
-export function regrown(device: ProgramDevice, old: Range | undefined, bytes: number): Range {
-  const grown = allocateRange(device, bytes);
-  if (!old) return grown;
-  device.copy(old.buffer, grown.buffer);
-  device.free(old.buffer);
-  return grown;
+function vectorsKey(group: Group): string {
+  return vectorsOf(group)
+    .map(({ weight }) => weight.name)
+    .join();
 }
 
 /** A plan's weights on the device. The host keeps no copy of a matrix. */
@@ -62,43 +47,42 @@ export class ResidentWeights {
   }
 
   async upload(plan: Plan, upload: Upload, options: LoadOptions): Promise<void> {
+    const { device } = this;
     const nodes = nodesOf(plan);
-    const weights = weightsOf(nodes);
-    const matrices = new Set(weightsOf(nodes, "matrix").map(({ name }) => name));
-    const add = (weight: Weight): void => {
+    const stacks = new Set(weightsOf(nodes, "matrix").map((weight) => this.#stacks.get(weight.name) ?? [weight]));
+    const parts = [...stacks].flatMap((stack) => this.#partsOf(stack));
+    // A driver takes milliseconds over each.
+    for (const [index, allocate] of pooled(device, parts).entries()) {
+      if (index > 0) await nextTask();
+      await device.guard(allocate);
+    }
+    for (const weight of weightsOf(nodes)) {
       const { name, format } = weight;
-      if (!matrices.has(name))
-        upload.addVector(weight, (stored) => this.#vectors.set(name, decodeValues(format, stored)));
-      else if (!this.#matrices.has(name)) this.#addStack(this.#stacks.get(name) ?? [weight], upload);
-    };
-    // A driver takes most of a millisecond over each buffer.
-    for (let first = 0; first < weights.length; first += ALLOCATED_AT_ONCE) {
-      if (first > 0) await nextTask();
-      await this.device.guard(() => weights.slice(first, first + ALLOCATED_AT_ONCE).forEach(add));
+      const ranges = this.#matrices.get(name);
+      if (!ranges) upload.addVector(weight, (stored) => this.#vectors.set(name, decodeValues(format, stored)));
+      else
+        for (const [i, part] of partsOf(weight, device.capabilities).entries())
+          upload.addMatrix(weight, part, ranges[i]);
     }
     await upload.run(options);
   }
 
-  /** A buffer for each part of a lone matrix, or one for a stack, whose matrices have a part each. */
-  #addStack(stack: readonly Weight[], upload: Upload): void {
+  /** Each part of a lone matrix, or the whole of a stack, whose matrices have a part each. */
+  #partsOf(stack: readonly Weight[]): Pooled[] {
     const { tileBytes } = packingOf(stack[0]);
-    const held = stack.map((weight) => ({
-      weight,
-      parts: partsOf(weight, this.device.capabilities),
-      ranges: [] as Range[],
+    const sizes = stack.map((weight) =>
+      partsOf(weight, this.device.capabilities).map(({ tiles }) => tiles * tileBytes),
+    );
+    return sizes[0].map((_, part) => ({
+      bytes: sizes.reduce((sum, own) => sum + own[part], 0),
+      place: ({ buffer, offset }) => {
+        for (const [index, { name }] of stack.entries()) {
+          const bytes = sizes[index][part];
+          this.#matrices.set(name, [...(this.#matrices.get(name) ?? []), { buffer, offset, bytes }]);
+          offset += bytes;
+        }
+      },
     }));
-    for (const index of held[0].parts.keys()) {
-      const tiles = held.reduce((sum, { parts }) => sum + parts[index].tiles, 0);
-      const { buffer } = allocateRange(this.device, tiles * tileBytes);
-      let offset = 0;
-      for (const { weight, parts, ranges } of held) {
-        const range = { buffer, offset, bytes: parts[index].tiles * tileBytes };
-        upload.addMatrix(weight, parts[index], range);
-        ranges.push(range);
-        offset += range.bytes;
-      }
-    }
-    for (const { weight, ranges } of held) this.#matrices.set(weight.name, ranges);
   }
 
   /** A part of one matrix, or a stack of whole ones. */
@@ -117,18 +101,27 @@ export class ResidentWeights {
     return range;
   }
 
-  /** The group's vectors, side by side. */
+  /** Writes each group's vectors to the device, side by side, unless they are there already. */
+  placeVectors(groups: readonly Group[]): void {
+    const { device } = this;
+    const byKey = new Map(groups.map((group) => [vectorsKey(group), group]));
+    const missing = [...byKey].filter(([key]) => key && !this.#groupVectors.has(key));
+    const runs = missing.map(([key, group]): Pooled => {
+      const vectors = vectorsOf(group);
+      return {
+        bytes: 4 * Math.max(...vectors.map(({ weight, start }) => start + roundUp(weight.columns, 4))),
+        place: (range) => {
+          for (const { weight, start } of vectors)
+            device.write(range.buffer, range.offset + 4 * start, this.#vectors.get(weight.name) as Float32Array);
+          this.#groupVectors.set(key, range);
+        },
+      };
+    });
+    for (const allocate of pooled(device, runs)) allocate();
+  }
+
   vectors(group: Group): Range {
-    const vectors = vectorsOf(group);
-    const key = vectors.map(({ weight }) => weight.name).join();
-    let range = this.#groupVectors.get(key);
-    if (range) return range;
-    range = allocateRange(this.device, 4 * Math.max(...vectors.map(({ weight, start }) => start + weight.columns)));
-    for (const { weight, start } of vectors) {
-      this.device.write(range.buffer, 4 * start, this.#vectors.get(weight.name) as Float32Array);
-    }
-    this.#groupVectors.set(key, range);
-    return range;
+    return this.#groupVectors.get(vectorsKey(group)) as Range;
   }
 }
 

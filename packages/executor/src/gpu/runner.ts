@@ -11,7 +11,8 @@ import { launchesOf, type StageLaunch, stacksOf } from "./launches.js";
 import { ResultsLayout } from "./layouts/results.js";
 import { Pace, type Paced } from "./pace.js";
 import { Pipelines } from "./pipelines.js";
-import { allocateRange, type Range, ResidentCache, ResidentWeights } from "./resident.js";
+import { allocateRange, type Range } from "./ranges.js";
+import { ResidentCache, ResidentWeights } from "./resident.js";
 import { type GpuKernel, type Launch, matricesOf, type Resource, skippedBy } from "./site.js";
 import { ResidentStates } from "./states.js";
 import { StepData, type StepShape } from "./step-data.js";
@@ -144,6 +145,7 @@ export class GpuRunner implements Runner {
     await this.device.guard(() => {
       this.#cache.reserve([]);
       this.#states.reserve(1);
+      this.weights.placeVectors(this.plan.stages.flatMap(({ groups }) => groups));
       for (const stage of this.plan.stages) this.#boundIn(stage);
     });
   }

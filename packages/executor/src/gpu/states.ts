@@ -1,7 +1,7 @@
 import { stateFormatOf, stateName, stateWords } from "../backend/recurrence.js";
 import { type Group, nodesOf, type Plan } from "../plan/plan.js";
 import type { ProgramDevice } from "./device.js";
-import { type Range, regrown } from "./resident.js";
+import { type Range, regrown } from "./ranges.js";
 
 /** One buffer for each recurrent state, with room for the sequences that have been used. */
 export class ResidentStates {
