@@ -1,8 +1,9 @@
+import { defineProgram } from "@plumbline/ir";
 import { expect, onTestFinished, test, vi } from "vitest";
 import { describeGpu } from "../../../test/support/gpu.js";
 import { times } from "../src/base/counting.js";
-import { Compiler } from "../src/gpu/compiler.js";
 import { WebGpuDevice } from "../src/gpu/webgpu.js";
+import { compilerFor } from "../src/platform/node-compiler.js";
 import { type GpuContext, probeGpu } from "../src/webgpu/context.js";
 
 const open = async (): Promise<GpuContext> => (await probeGpu({ acceptSoftware: true })).context as GpuContext;
@@ -18,11 +19,12 @@ describeGpu("compiling with other devices' help", () => {
     // The real device is slow until both siblings are at work.
     const helped = vi.waitUntil(() => siblings.length === 0, 60_000);
     const guard: WebGpuDevice["guard"] = (work) => device.guard(work).finally(() => helped);
-    const compiler = new Compiler({ ...context, sibling: async () => siblings.pop() }, guard, 0);
+    const compile = compilerFor({ ...context, sibling: async () => siblings.pop() }, guard, 0);
 
-    const pipelines = times(20, (index) => compiler.compile("good", shader(1 + index)));
-    expect(compiler.compile("again", shader(1))).toBe(pipelines[0]);
-    await expect(compiler.compile("bad", "fn")).rejects.toMatchObject({ fault: "validation" });
+    const pipelines = times(20, (index) => compile({ label: "good", code: shader(1 + index) }));
+    const [first, again] = times(2, () => device.compile(defineProgram("twice", { workgroupSize: 1 }, () => {})));
+    expect(await again).toBe(await first);
+    await expect(compile({ label: "bad", code: "fn" })).rejects.toMatchObject({ fault: "validation" });
     await destroyed;
     const bound = (await Promise.all(pipelines)).map((pipeline) => device.bind(pipeline, []));
     await device.guard(() =>

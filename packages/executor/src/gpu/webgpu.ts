@@ -1,10 +1,9 @@
 import { type Program, printWgsl } from "@plumbline/ir";
-import { awaitReadback } from "#platform";
+import { awaitReadback, compilerFor } from "#platform";
 import { GpuError } from "../base/errors.js";
 import { type GpuContext, isSoftware } from "../webgpu/context.js";
 import { MAP_MODE_READ, USAGE } from "../webgpu/device.js";
 import { openScopes } from "../webgpu/scopes.js";
-import { Compiler } from "./compiler.js";
 import type { BufferRange, Call, Capabilities, Copy, MatrixConfig, ProgramDevice, Uploader } from "./device.js";
 import { type Bound, encodePass, Submitter } from "./submitter.js";
 import { timePasses } from "./timing.js";
@@ -85,7 +84,9 @@ interface Readback {
 export class WebGpuDevice implements ProgramDevice<GPUBuffer, GPUComputePipeline, Bound> {
   readonly capabilities: Capabilities;
   readonly #device: GPUDevice;
-  readonly #compiler: Compiler;
+  readonly #compile: ReturnType<typeof compilerFor>;
+  /** By their WGSL, which like kernels of different stages may share. */
+  readonly #pipelines = new Map<string, Promise<GPUComputePipeline>>();
   readonly #submitter: Submitter;
   readonly #buffers = new Set<GPUBuffer>();
   /** By size, which Dawn is slow to tell. */
@@ -98,7 +99,7 @@ export class WebGpuDevice implements ProgramDevice<GPUBuffer, GPUComputePipeline
   constructor(context: GpuContext) {
     this.capabilities = capabilitiesOf(context);
     this.#device = context.device;
-    this.#compiler = new Compiler(context, (work) => this.guard(work));
+    this.#compile = compilerFor(context, (work) => this.guard(work));
     this.#submitter = new Submitter(context.device);
     context.device.lost.then(({ message, reason }) => {
       this.#lost = message || reason;
@@ -151,7 +152,10 @@ export class WebGpuDevice implements ProgramDevice<GPUBuffer, GPUComputePipeline
   }
 
   compile(program: Program): Promise<GPUComputePipeline> {
-    return this.#compiler.compile(program.name, wgslOf(program));
+    const code = wgslOf(program);
+    const pipeline = this.#pipelines.get(code) ?? this.#compile({ label: program.name, code });
+    this.#pipelines.set(code, pipeline);
+    return pipeline;
   }
 
   bind(pipeline: GPUComputePipeline, ranges: readonly BufferRange<GPUBuffer>[]): Bound {

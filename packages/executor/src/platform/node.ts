@@ -1,5 +1,6 @@
 import { readdirSync } from "node:fs";
 
+export { compilerFor } from "./node-compiler.js";
 export { awaitReadback } from "./node-polling.js";
 export { store } from "./node-store.js";
 export { threads } from "./node-threads.js";

@@ -1,6 +1,4 @@
-import type { GpuContext } from "../webgpu/context.js";
-import { openScopes } from "../webgpu/scopes.js";
-import type { ProgramDevice } from "./device.js";
+import { type Compile, type Guard, pipelineFrom, type Shader } from "./shader.js";
 
 /**
  * Dawn compiles on two threads for each device, but starts the second only when a third shader waits. So a device has
@@ -16,59 +14,53 @@ const FEWEST_SHARED = 12;
 
 type Lane = (typeof LANES)[number];
 
-interface Shader {
-  readonly label: string;
-  readonly code: string;
+interface Devices {
+  readonly device: GPUDevice;
+  /** Opens another like it. */
+  readonly sibling?: () => Promise<GPUDevice | undefined>;
+}
+
+interface Waiting extends Shader {
   /** A driver takes far longer over matrix operations than their text suggests. */
   readonly isSlow: boolean;
   resolve(pipeline: Promise<GPUComputePipeline>): void;
 }
 
-function build(device: GPUDevice, { label, code }: Pick<Shader, "label" | "code">): Promise<GPUComputePipeline> {
-  const module = device.createShaderModule({ label, code });
-  return device.createComputePipelineAsync({ label, layout: "auto", compute: { module } });
-}
-
 /**
- * Compiles each distinct shader once. Where two threads would take seconds over them, more devices on the same adapter
- * share the work: what they compile is thrown away, but the driver's cache keeps it for the real device.
+ * Where two threads would take seconds over the shaders, more devices on the same adapter share the work: what they
+ * compile is thrown away, but the driver's cache keeps it for the real device.
  */
-export class Compiler {
-  readonly #known = new Map<string, Promise<GPUComputePipeline>>();
+class SharingCompiler {
+  readonly #pipelines: Promise<GPUComputePipeline>[] = [];
   /** Quickest first. */
-  readonly #waiting: Shader[] = [];
+  readonly #waiting: Waiting[] = [];
   readonly #idle: Lane[] = [...LANES];
   #hasHelp = false;
 
   constructor(
-    private readonly context: GpuContext,
-    private readonly guard: ProgramDevice["guard"],
-    private readonly uncachedMs = UNCACHED_MS,
+    private readonly context: Devices,
+    private readonly guard: Guard,
+    private readonly uncachedMs: number,
   ) {}
 
-  compile(label: string, code: string): Promise<GPUComputePipeline> {
-    const pipeline = this.#known.get(code) ?? this.#start(label, code);
-    this.#known.set(code, pipeline);
-    return pipeline;
-  }
-
-  #start(label: string, code: string): Promise<GPUComputePipeline> {
-    if (!this.context.sibling) return build(this.context.device, { label, code });
-    return new Promise((resolve) => {
-      this.#waiting.push({ label, code, isSlow: code.includes("subgroup_matrix"), resolve });
-      this.#waiting.sort((a, b) => Number(a.isSlow) - Number(b.isSlow) || a.code.length - b.code.length);
-      for (const lane of this.#idle.splice(0)) void this.#runLane(lane);
+  readonly compile: Compile = (shader) => {
+    const pipeline = new Promise<GPUComputePipeline>((resolve) => {
+      this.#waiting.push({ ...shader, isSlow: shader.code.includes("subgroup_matrix"), resolve });
     });
-  }
+    this.#pipelines.push(pipeline);
+    this.#waiting.sort((a, b) => Number(a.isSlow) - Number(b.isSlow) || a.code.length - b.code.length);
+    for (const lane of this.#idle.splice(0)) void this.#runLane(lane);
+    return pipeline;
+  };
 
-  *#shadersFor(lane: Lane): Generator<Shader> {
+  *#shadersFor(lane: Lane): Generator<Waiting> {
     const waiting = this.#waiting;
     while (waiting.length > 0 && (lane === "slowest" || !waiting[0].isSlow))
-      yield (lane === "slowest" ? waiting.pop() : waiting.shift()) as Shader;
+      yield (lane === "slowest" ? waiting.pop() : waiting.shift()) as Waiting;
   }
 
-  #finish(shader: Shader): Promise<unknown> {
-    const pipeline = this.guard(() => build(this.context.device, shader));
+  #finish(shader: Waiting): Promise<unknown> {
+    const pipeline = this.guard(() => pipelineFrom(this.context.device, shader));
     shader.resolve(pipeline);
     return Promise.allSettled([pipeline]);
   }
@@ -92,18 +84,24 @@ export class Compiler {
   async #help(others: number): Promise<void> {
     const device = this.#waiting.length > 0 ? await this.context.sibling?.() : undefined;
     if (!device) return;
+    // Dawn prints any error that no scope catches.
+    for (const scope of ["validation", "out-of-memory", "internal"] as const) device.pushErrorScope(scope);
     // Opening a device holds the thread, so the event loop gets a turn before the next.
     if (others > 0) setTimeout(() => void this.#help(others - 1));
     const runLane = async (lane: Lane): Promise<void> => {
       for (const shader of this.#shadersFor(lane)) {
-        const close = openScopes(device);
-        await Promise.allSettled([(async () => build(device, shader))(), close()]);
+        await Promise.allSettled([(async () => pipelineFrom(device, shader))()]);
         void this.#finish(shader);
       }
     };
     await Promise.all(LANES.map(runLane));
     // Destroying a device waits for any shader that the driver is compiling, and holds the thread meanwhile.
-    await Promise.allSettled(this.#known.values());
+    await Promise.allSettled(this.#pipelines);
     setTimeout(() => device.destroy(), 10 * others);
   }
+}
+
+export function compilerFor(context: Devices, guard: Guard, uncachedMs = UNCACHED_MS): Compile {
+  if (!context.sibling) return (shader) => pipelineFrom(context.device, shader);
+  return new SharingCompiler(context, guard, uncachedMs).compile;
 }
