@@ -19,9 +19,12 @@ test("the load-time check dispatches each of a large GPU's launches for a matmul
     return launches
       .filter(({ group }) => group.kernel === "gemv")
       .map(({ group, launch }) =>
-        trials.some((each) => each.group === group && launch.workgroups(stepShape([each.span]))),
+        trials
+          .filter((each) => each.group === group && launch.workgroups(stepShape([each.span])))
+          .map(({ span }) => stepShape([span])[stage.rows]),
       );
   });
-  // Launches for 1, 4 and 8 rows of all five groups, and for 16 rows of four.
-  expect(tried).toEqual(new Array(19).fill(true));
+  // Launches for 1, 4 and 8 rows of all five groups, and for 16 rows of four, each with every row of a tile.
+  const eachLayerGroup = (rows) => new Array(4).fill(rows).flat();
+  expect(tried).toEqual([...eachLayerGroup([[1]]), ...eachLayerGroup([[4], [8], [32]]), [1], [4], [19]]);
 });

@@ -34,8 +34,8 @@ const SAMPLINGS: readonly Sampling[] = [
 ];
 /** Rows of a prompt's matmul: past the tallest tile, and ending inside the next. */
 const TILED_ROWS = 131;
-/** Likewise for each launch of a matmul of a few rows. */
-const FEW_ROW_COUNTS = [19, 7, 3];
+/** For each launch of a matmul of a few rows. Each row of a tile has code of its own, so a tile is filled. */
+const FEW_ROW_COUNTS = [19, 8, 4];
 /** The shortest context that is tried: past attention's longest chunk of keys, and ending inside a page. */
 const SHORT_CONTEXT = 139;
 /** Odd, so that no two neighbouring chunks of keys are alike. */
@@ -161,7 +161,9 @@ function spansFor(group: Group, launches: readonly Launch[], setting: Setting): 
   if (stateName(last)) return statefulSpans(last, short, setting);
   const isIdle = (span: Span, launch: Launch): boolean => !launch.workgroups(stepShape([span]));
   const takesImages = short.tokens.length > 1 && group.nodes.some((node) => "imageRows" in node);
-  const spans = takesImages ? [short, { ...short, bidirectional: true }] : [short];
+  const isHead = group.nodes.some((node) => isOp(node, "lm_head")) && !setting.capabilities.compact;
+  const spans = [isHead ? spanOf(group, setting, SHORT_CONTEXT, FEW_ROW_COUNTS.at(-1)) : short];
+  if (takesImages) spans.push({ ...short, bidirectional: true });
   const untried = (): Launch[] => launches.filter((launch) => spans.every((span) => isIdle(span, launch)));
   const addIfNew = (span: Span): void => {
     if (untried().some((launch) => !isIdle(span, launch))) spans.push(span);

@@ -25,6 +25,8 @@ export interface Shape {
   readonly finished: number;
   /** Whether the activations come from a `summedSource`. */
   readonly summed?: boolean;
+  /** Whether rows that a step lacks are left out by a branch, where they would repeat its last. */
+  readonly skipsRows?: boolean;
 }
 
 /** It decides the order of the sums, so it follows from the matmul alone, whatever its rows and whatever is fused before it. */
@@ -63,7 +65,8 @@ export function shapeOf(projection: Projection, rows: number, capabilities: Capa
     const needsTotals = layouts.some((layout) => layout && hasOffsets(layout) && scaledRunOf(layout) === BLOCK);
     const summed =
       needsTotals && projection.act !== "f32" && 4 * summedFloats(projection, rows) + 4096 <= workgroupBytes;
-    return { ...plain, tiles, finished, summed };
+    // For a gate and an up, the branches cost four rows more than they saved two.
+    return { ...plain, tiles, finished, summed, skipsRows: matmuls === 1 };
   }
   let tiles = quantizes ? fewest : Math.min(plenty, blend ? Math.min(2, threads / TILE_ROWS) : 8 / matmuls);
   // Fewer tiles cost less than the two dispatches that a post-norm and its successor would take apart.

@@ -34,36 +34,36 @@ interface Fetched {
   readonly weights: readonly FetchedBlock[];
 }
 
-/** Adds the weights, times that block of every activation row, to `sums[row][weight row]`. */
-type Accumulate = (io: Io, source: Source, rows: readonly U32[], fetched: Fetched, sums: Var<"f32">[][]) => void;
+/** Decodes the weights for this many rows. What it gives adds them, times that block of one row, to the row's sums. */
+type Accumulate = (io: Io, source: Source, rows: number, fetched: Fetched) => (row: U32, sums: Var<"f32">[]) => void;
 
-const addFloats: Accumulate = (_io, source, rows, { block, weights }, sums) => {
+const addFloats: Accumulate = (_io, source, _rows, { block, weights }) => {
   const values = weights.map((fetched) => fetched.values());
-  for (const [r, row] of rows.entries()) {
+  return (row, sums) => {
     const x = source.floats(row, block);
     for (const [w, quads] of values.entries()) {
-      sums[r][w].addAssign(quads.reduce((sum, quad, i) => addDot(sum, quad, x[i]), f32(0)));
+      sums[w].addAssign(quads.reduce((sum, quad, i) => addDot(sum, quad, x[i]), f32(0)));
     }
-  }
+  };
 };
 
-const addCodes: Accumulate = ({ k }, source, rows, { block, weights }, sums) => {
+const addCodes: Accumulate = ({ k }, source, rows, { block, weights }) => {
   const levels = weights.map((fetched) => {
     const own = fetched.levels();
     // Taking the zero off the weights costs more than allowing for it in one row's sums, but serves all rows.
-    return rows.length > 2 ? { ...own, zero: 0, levels: centred(own).map((word) => k.let("centred", word)) } : own;
+    return rows > 2 ? { ...own, zero: 0, levels: centred(own).map((word) => k.let("centred", word)) } : own;
   });
   const needSums = levels.filter(({ zero, offsets }) => zero !== 0 || offsets.length > 0);
   const groupCounts = [...new Set(needSums.map(({ scales }) => scales.length))];
-  for (const [r, row] of rows.entries()) {
+  return (row, sums) => {
     const { codes, scale, total } = source.codes(row, block);
     const words = codes.flatMap(lanesOf);
     const unknown = groupCounts.filter((groups) => groups > 1 || !total);
     const byGroups = new Map(unknown.map((groups) => [groups, codeSums(k, words, groups)]));
     for (const [w, weight] of levels.entries()) {
-      sums[r][w].set(fma(blockDot(weight, words, byGroups.get(weight.scales.length) ?? [], total), scale, sums[r][w]));
+      sums[w].set(fma(blockDot(weight, words, byGroups.get(weight.scales.length) ?? [], total), scale, sums[w]));
     }
-  }
+  };
 };
 
 /**
@@ -88,6 +88,14 @@ function matmul(io: Io, projection: Projection, shape: Shape, share: Rows): (col
   const lane = k.let("lane", t.mod(TILE_ROWS));
   const slice = k.let("slice", t.div(TILE_ROWS));
   const rows = times(shape.rows, (r) => k.let("row", share.input(u32(r))));
+  const eachRow = (body: (r: number) => void, r = 0): void => {
+    const rest = (): void => {
+      body(r);
+      if (r + 1 < rows.length) eachRow(body, r + 1);
+    };
+    if (shape.skipsRows && r >= 2) k.if(share.count.gt(r), rest);
+    else rest();
+  };
   // Which of its team's values this thread finishes, if it finishes one.
   const width = tiles * TILE_ROWS;
   const offset = k.let("offset", t.mod(width));
@@ -109,11 +117,12 @@ function matmul(io: Io, projection: Projection, shape: Shape, share: Rows): (col
         return { block, weights: readers.map((reader) => reader.fetch(inside, keep)) };
       });
     const consume = (fetched: readonly Fetched[]): void => {
-      const add = projection.act === "f32" ? addFloats : addCodes;
+      const accumulate = projection.act === "f32" ? addFloats : addCodes;
       for (const { block, weights } of fetched) {
-        ifBelow(k, block, blocks, roundUp(blocks, step), () =>
-          add(io, source, rows, { block: k.let("inside", min(block, blocks - 1)), weights }, sums),
-        );
+        ifBelow(k, block, blocks, roundUp(blocks, step), () => {
+          const add = accumulate(io, source, rows.length, { block: k.let("inside", min(block, blocks - 1)), weights });
+          eachRow((r) => add(rows[r], sums[r]));
+        });
       }
     };
 
