@@ -2,7 +2,16 @@
 // for a table of those levels, which the usual kernels multiply while it is still in the processor's cache.
 // Decoding has a kernel that does both at once. `C` is the layout with the codebook, and `T` the one with the table.
 import { expandBlocks } from "./expand";
-import { activationRowBytes, addDot, floatsOf, Narrow, startingSums, summaryWord } from "./int8-dot";
+import {
+  activationRowBytes,
+  addDot,
+  floatsOf,
+  integersOf,
+  joinsRuns,
+  Narrow,
+  startingSums,
+  summaryWord,
+} from "./int8-dot";
 import { heavyRows, multiplyByPanels, multiplyInt8, PANELS } from "./int8-matmul";
 import { panelGap, unpackPanel } from "./int8-panel";
 import { addRunToRow, OneRow, TwoRows } from "./int8-row";
@@ -168,6 +177,10 @@ function lookUpTile<C>(stage: usize, from: usize, columns: usize): usize {
     a1 = none,
     b0 = none,
     b1 = none,
+    firstA0 = none,
+    firstA1 = none,
+    firstB0 = none,
+    firstB1 = none,
     earlier = none;
   /* @unroll */ for (let run = 0; run < 2; run++) {
     const starts = run === 0 || !isWhole;
@@ -202,22 +215,25 @@ function lookUpTile<C>(stage: usize, from: usize, columns: usize): usize {
       const scales = groupScalesOf<T>(table, record, column, run);
       const scale0 = scalesAsPairs(scales, 0);
       const scale1 = scalesAsPairs(scales, 1);
-      a0 = floatsOf(dots, a0, scale0);
-      addRunToRow(dots, to, a0, floatsOf(dots, a1, scale1), none, none, none, none, a + BLOCK_VALUES, run);
+      a0 = integersOf(dots, a0, scale0);
+      a1 = integersOf(dots, a1, scale1);
       if (rows instanceof TwoRows) {
-        b0 = floatsOf(dots, b0, scale0);
-        addRunToRow(
-          dots,
-          to + TILE_BYTES,
-          b0,
-          floatsOf(dots, b1, scale1),
-          none,
-          none,
-          none,
-          none,
-          b + BLOCK_VALUES,
-          run,
-        );
+        b0 = integersOf(dots, b0, scale0);
+        b1 = integersOf(dots, b1, scale1);
+      }
+      if (run === 0 && joinsRuns(dots)) {
+        firstA0 = a0;
+        firstA1 = a1;
+        firstB0 = b0;
+        firstB1 = b1;
+      } else {
+        a0 = floatsOf(dots, a0, firstA0);
+        addRunToRow(dots, to, a0, floatsOf(dots, a1, firstA1), none, none, none, none, a + BLOCK_VALUES, run);
+        if (rows instanceof TwoRows) {
+          b0 = floatsOf(dots, b0, firstB0);
+          b1 = floatsOf(dots, b1, firstB1);
+          addRunToRow(dots, to + TILE_BYTES, b0, b1, none, none, none, none, b + BLOCK_VALUES, run);
+        }
       }
     }
   }

@@ -4,9 +4,9 @@
 // whether they have an `offset`, and `runValues`. A *run* is the values summed before they are scaled. Unless it extends
 // `Narrow`, it is *wide*: it multiplies 16-bit levels and sums in 32 bits, at half the speed.
 // If it defines `twoLevels`, a run's scale is an integer: see int8-supers.ts.
-import { LANE_SUMS_AT, NARROW_BYTES, TOTALS_AT, WIDE_BYTES } from "./quantize";
+import { LANE_SUMS_AT, NARROW_BYTES, WIDE_BYTES } from "./quantize";
 import { BLOCK_VALUES } from "./records";
-import { after, madd, storeEight } from "./simd";
+import { after, madd } from "./simd";
 
 /** Multiplies bytes, which takes relaxed SIMD and small levels. It widens each product before adding it. */
 @unmanaged
@@ -67,31 +67,24 @@ export class ShortSums extends Narrow {}
   return dots instanceof ShortSums ? i16x8.add(sums, products) : i32x4.add(sums, products);
 }
 
-/** A run's sums as f32, one for each of four rows. With two levels, they are times `scale`. */
-/* @inline */ export function floatsOf<D>(dots: D, sums: v128, scale: v128): v128 {
-  if (!isDefined(dots.twoLevels)) return f32x4.convert_i32x4_s(dots instanceof ShortSums ? widened(sums) : sums);
-  else if (dots instanceof ShortSums) return f32x4.convert_i32x4_s(i32x4.dot_i16x8_s(sums, scale));
-  else return f32x4.convert_i32x4_s(i32x4.mul(sums, i32x4.shr_s(scale, 16)));
+/** A run's sums in 32 bits, one for each of four rows. With two levels, they are times `scale`. */
+/* @inline */ export function integersOf<D>(dots: D, sums: v128, scale: v128): v128 {
+  if (!isDefined(dots.twoLevels)) return dots instanceof ShortSums ? widened(sums) : sums;
+  else if (dots instanceof ShortSums) return i32x4.dot_i16x8_s(sums, scale);
+  else return i32x4.mul(sums, i32x4.shr_s(scale, 16));
+}
+
+/** Whether a block has two runs whose integers are in one unit. Those are added before they become floats. */
+/* @inline */ export function joinsRuns<D>(dots: D): bool {
+  return isDefined(dots.twoLevels) && dots.runValues < BLOCK_VALUES;
+}
+
+/** A run's integers as f32, with those of the `first` if the two are joined. */
+/* @inline */ export function floatsOf<D>(dots: D, integers: v128, first: v128): v128 {
+  return f32x4.convert_i32x4_s(joinsRuns<D>(dots) ? i32x4.add(integers, first) : integers);
 }
 
 /** Adds a run's share to four rows' totals. `floats` are its sums, `scale` is the weights' and `xScale` the activations'. */
 /* @inline */ export function addRun<D>(dots: D, totals: v128, floats: v128, scale: v128, xScale: v128): v128 {
   return madd(floats, isDefined(dots.twoLevels) ? xScale : f32x4.mul(scale, xScale), totals);
-}
-
-/** Stores eight totals, with the share of any offsets of the run's weights. `summary` is that of its activations. */
-/* @inline */ export function storeWithOffsets<D>(
-  dots: D,
-  to: usize,
-  totals0: v128,
-  totals1: v128,
-  offset0: v128,
-  offset1: v128,
-  summary: usize,
-  run: i32,
-): void {
-  if (dots.offset) {
-    const xTotal = v128.load32_splat(summary + (TOTALS_AT + summaryWord<D>(dots, run)));
-    storeEight(to, madd(offset0, xTotal, totals0), madd(offset1, xTotal, totals1));
-  } else storeEight(to, totals0, totals1);
 }

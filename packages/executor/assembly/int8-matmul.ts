@@ -131,7 +131,8 @@ export function multiplyInt8<L>(
   if (isDefined(layout.takesSigns)) {
     const strip = STRIP_TILES * TILE_ROWS;
     while (rows >= SIGNS_ROWS && outputs >= strip && fitsBytes(x, columns)) {
-      multiplyBySigns<L>(y, yStride, x, activationRowBytes(columns), rows, tile, tileBytes, scratch);
+      const ahead = outputs < 2 * strip ? tile : tile + STRIP_TILES * tileBytes;
+      multiplyBySigns<L>(y, yStride, x, activationRowBytes(columns), rows, tile, tileBytes, scratch, ahead);
       y += 4 * strip;
       tile += STRIP_TILES * tileBytes;
       outputs -= strip;

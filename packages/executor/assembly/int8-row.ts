@@ -1,8 +1,18 @@
 // A tile of weights times one or two rows of int8 activations, straight from the records.
 import { BF16, flagNonFiniteCodes, largestCodes, QuickF16 } from "./floats";
-import { addDot, addRun, floatsOf, Narrow, startingSums, storeWithOffsets, summaryWord, valueBytes } from "./int8-dot";
+import {
+  addDot,
+  addRun,
+  floatsOf,
+  integersOf,
+  joinsRuns,
+  Narrow,
+  startingSums,
+  summaryWord,
+  valueBytes,
+} from "./int8-dot";
 import { addOffsets, finishRecord, groupScalesOf, PARTS_AT, ROWS_BYTES, scalesAsPairs } from "./int8-supers";
-import { SUMMARY_BYTES } from "./quantize";
+import { SUMMARY_BYTES, TOTALS_AT } from "./quantize";
 import {
   BLOCK_VALUES,
   Grouped,
@@ -15,7 +25,7 @@ import {
   superScaleOf,
   Type,
 } from "./records";
-import { after, evenBytes, oddBytes, storeEight, TILE_BYTES } from "./simd";
+import { after, evenBytes, madd, oddBytes, storeEight, TILE_BYTES } from "./simd";
 
 /** How many rows a copy of the kernel takes. Two share the work of unpacking the weights. */
 @unmanaged
@@ -85,16 +95,11 @@ const SUPERS_AT: usize = 2 * TILE_BYTES;
 ): void {
   const xScale = v128.load32_splat(summary);
   const totals0 = addRun<D>(dots, v128.load(to), floats0, scale0, xScale);
-  storeWithOffsets<D>(
-    dots,
-    to,
-    totals0,
-    addRun<D>(dots, v128.load(to, 16), floats1, scale1, xScale),
-    offset0,
-    offset1,
-    summary,
-    run,
-  );
+  const totals1 = addRun<D>(dots, v128.load(to, 16), floats1, scale1, xScale);
+  if (dots.offset) {
+    const xTotal = v128.load32_splat(summary + (TOTALS_AT + summaryWord<D>(dots, run)));
+    storeEight(to, madd(offset0, xTotal, totals0), madd(offset1, xTotal, totals1));
+  } else storeEight(to, totals0, totals1);
 }
 
 /** Adds the share of a record's block that starts at value `column` to the totals at `to`, for the rows at `a` and `b`. */
@@ -109,6 +114,10 @@ const SUPERS_AT: usize = 2 * TILE_BYTES;
     a1 = a0,
     b0 = a0,
     b1 = a0,
+    firstA0 = a0,
+    firstA1 = a0,
+    firstB0 = a0,
+    firstB1 = a0,
     earlier = a0;
   /* @unroll */ for (let run = 0; run < 2; run++) {
     const starts = run === 0 || !isWhole;
@@ -175,17 +184,30 @@ const SUPERS_AT: usize = 2 * TILE_BYTES;
         offset0 = offsetOf<L>(layout, record, column, run, 0, first0, scale0);
         offset1 = offsetOf<L>(layout, record, column, run, 1, first1, scale1);
       }
-      a0 = floatsOf(dots, a0, scale0);
-      a1 = floatsOf(dots, a1, scale1);
+      a0 = integersOf(dots, a0, scale0);
+      a1 = integersOf(dots, a1, scale1);
       if (rows instanceof TwoRows) {
-        b0 = floatsOf(dots, b0, scale0);
-        b1 = floatsOf(dots, b1, scale1);
-        a0 = after(after(b0, b1), a0);
+        b0 = integersOf(dots, b0, scale0);
+        b1 = integersOf(dots, b1, scale1);
       }
-      const sums = isDefined(layout.twoLevels) ? to + PARTS_AT : to;
-      addRunToRow(dots, sums, after(a1, a0), a1, scale0, scale1, offset0, offset1, a + summaryAt, run);
-      if (rows instanceof TwoRows)
-        addRunToRow(dots, sums + TILE_BYTES, b0, b1, scale0, scale1, offset0, offset1, b + summaryAt, run);
+      if (run === 0 && joinsRuns(dots)) {
+        firstA0 = a0;
+        firstA1 = a1;
+        firstB0 = b0;
+        firstB1 = b1;
+      } else {
+        a0 = floatsOf(dots, a0, firstA0);
+        a1 = floatsOf(dots, a1, firstA1);
+        if (rows instanceof TwoRows) {
+          b0 = floatsOf(dots, b0, firstB0);
+          b1 = floatsOf(dots, b1, firstB1);
+          a0 = after(after(b0, b1), a0);
+        }
+        const sums = isDefined(layout.twoLevels) ? to + PARTS_AT : to;
+        addRunToRow(dots, sums, after(a1, a0), a1, scale0, scale1, offset0, offset1, a + summaryAt, run);
+        if (rows instanceof TwoRows)
+          addRunToRow(dots, sums + TILE_BYTES, b0, b1, scale0, scale1, offset0, offset1, b + summaryAt, run);
+      }
     }
   }
 }
@@ -216,7 +238,7 @@ export function multiplyRows<L, R>(
   totals = to;
   let record = first;
   let column: usize = 0;
-  do {
+  while (true) {
     if (!isDefined(layout.twoLevels) && keepsSupers<L>(layout) && column === 0)
       largestScales = keepSupers<L>(layout, totals + SUPERS_AT, record, largestScales);
     if (hasQuickScale<L>(layout)) largestScales = largestCodes(largestScales, record);
@@ -228,16 +250,16 @@ export function multiplyRows<L, R>(
     }
     record += gap;
     totals += STREAM_BYTES;
-    if (totals === totalsEnd) {
-      x += valueBytes(layout.dots) + SUMMARY_BYTES;
-      column += BLOCK_VALUES;
-      if (layout.recordValues === BLOCK_VALUES || column === layout.recordValues) {
-        column = 0;
-        first += layout.recordBytes;
-      }
-      record = first;
-      totals = to;
+    if (totals !== totalsEnd) continue;
+    x += valueBytes(layout.dots) + SUMMARY_BYTES;
+    column += BLOCK_VALUES;
+    if (layout.recordValues === BLOCK_VALUES || column === layout.recordValues) {
+      column = 0;
+      first += layout.recordBytes;
+      if (first >= end) break;
     }
-  } while (first < end);
+    record = first;
+    totals = to;
+  }
   flagNonFiniteCodes(largestScales);
 }

@@ -55,12 +55,18 @@ function unpackBlock<L>(to: usize, record: usize, column: usize): void {
   return madd(sums, f32x4.mul(scale, xScale), totals);
 }
 
-/** Adds the panel's share to the totals of each row, whose blocks are `xStride` apart. */
-function multiplyBlock(panel: usize, x: usize, xStride: usize, rows: usize): void {
+/**
+ * Adds the panel's share to the totals of each row, whose blocks are `xStride` apart. With each row it draws `step` more
+ * bytes into the cache, from `ahead` on.
+ */
+function multiplyBlock(panel: usize, x: usize, xStride: usize, rows: usize, ahead: usize, step: usize): void {
   let to = panel + TOTALS_AT;
   const end = to + rows * STRIP_BYTES;
+  let nextFlips = load<usize>(x, FLIPS_AT);
   do {
-    const flips = load<usize>(x, FLIPS_AT);
+    // Each row is in another page, and all else waits for its flips. After the last, this reads what follows the rows.
+    const flips = nextFlips;
+    nextFlips = load<usize>(x + xStride, FLIPS_AT);
     let a0 = i32x4.shr_s(v128.load32_splat(x + FLIPS_AT), 16),
       a1 = a0,
       b0 = a0,
@@ -117,12 +123,14 @@ function multiplyBlock(panel: usize, x: usize, xStride: usize, rows: usize): voi
     storeEight(to + TILE_BYTES, b0, b1);
     storeEight(to + 2 * TILE_BYTES, c0, c1);
     storeEight(to + 3 * TILE_BYTES, d0, d1);
+    load<u8>(ahead);
+    ahead += step;
     x += xStride;
     to += STRIP_BYTES;
   } while (to < end);
 }
 
-/** Multiplies `STRIP_TILES` whole tiles by at most 128 rows. */
+/** Multiplies `STRIP_TILES` whole tiles by at most 128 rows. Meanwhile it draws as many into the cache, from `ahead` on. */
 export function multiplyBySigns<L>(
   y: usize,
   yStride: usize,
@@ -132,14 +140,18 @@ export function multiplyBySigns<L>(
   record: usize,
   tileBytes: usize,
   panel: usize,
+  ahead: usize,
 ): void {
   const layout = changetype<L>(0);
+  const blockBytes = (STRIP_TILES * layout.recordBytes * BLOCK_VALUES) / layout.recordValues;
+  const step = blockBytes / rows;
   clear(panel + TOTALS_AT, rows * STRIP_BYTES);
   for (const end = record + tileBytes; record < end; record += layout.recordBytes) {
     for (let column: usize = 0; column < layout.recordValues; column += BLOCK_VALUES, x += NARROW_BYTES) {
       for (let tile: usize = 0; tile < STRIP_TILES; tile++)
         unpackBlock<L>(panel + tile * TILE_BYTES, record + tile * tileBytes, column);
-      multiplyBlock(panel, x, xStride, rows);
+      multiplyBlock(panel, x, xStride, rows, ahead, step);
+      ahead += blockBytes;
     }
   }
   for (let from = panel + TOTALS_AT; rows > 0; rows--, from += STRIP_BYTES, y += yStride) {

@@ -7,13 +7,14 @@ import { after, madd, pick, storeEight, TILE_BYTES, TILE_ROWS } from "./simd";
 
 export const RECORD_BLOCKS: usize = 8;
 /** A record's share of a row of activations. */
-export const RECORD_X_BYTES: usize = RECORD_BLOCKS * NARROW_BYTES;
+const RECORD_X_BYTES: usize = RECORD_BLOCKS * NARROW_BYTES;
 /** Where a block of activations has its scale times its sum. */
 const X_TOTAL_AT: usize = BLOCK_VALUES + TOTALS_AT + 8;
 
-// A panel starts with four rows' parts. Each record's runs have a *tail*: the super scales, then any super offsets and
-// each block's offsets.
-export const PANEL_PARTS_BYTES: usize = 4 * TILE_BYTES;
+// A panel's *head* has four rows' parts, then room for the integers of a block's first run. Each record's runs have a
+// *tail*: the super scales, then any super offsets and each block's offsets.
+const PANEL_PARTS_BYTES: usize = 4 * TILE_BYTES;
+export const PANEL_HEAD_BYTES: usize = 2 * PANEL_PARTS_BYTES;
 const SUPER_OFFSETS_AT: usize = TILE_BYTES;
 const OFFSETS_AT: usize = 2 * TILE_BYTES;
 

@@ -6,8 +6,8 @@ import type { Batch } from "./batch.js";
 export interface Phase {
   /** Must be the same on every thread. */
   items(batch: Batch): number;
-  /** A thread whose `share` of the items comes up claims a multiple of this; 1 by default. */
-  grain?(batch: Batch, share: number): number;
+  /** A thread whose `share` of a `range` of the items comes up claims a multiple of this; 1 by default. */
+  grain?(batch: Batch, share: number, range: number): number;
   /** Whether the items are alike, and so brief that starting a piece, with its wait for memory, counts. */
   isBrief?(batch: Batch): boolean;
   /** Runs on each thread before its first items. */
@@ -95,7 +95,8 @@ export class Team {
   #work(phase: Phase, batch: Batch, items: number): number {
     const isBrief = phase.isBrief?.(batch) ?? false;
     const ranges = Math.min(this.threads, items);
-    const size = roundUp(items / ranges, phase.grain?.(batch, items / ranges) ?? 1);
+    const inGrains = (share: number): number => roundUp(share, phase.grain?.(batch, share, items / ranges) ?? 1);
+    const size = inGrains(items / ranges);
     let mine = 0;
     for (let turn = 0; turn < ranges; turn++) {
       const range = (this.thread + turn) % ranges;
@@ -109,7 +110,7 @@ export class Team {
         const taken = (claimed - start) | 0;
         if (taken >= length) break;
         const share = isBrief && mine === 0 ? Math.max(1, BOLDNESS * this.#usualPart * items) : (length - taken) / 2;
-        const count = Math.min(length - taken, roundUp(share, phase.grain?.(batch, share) ?? 1));
+        const count = Math.min(length - taken, inGrains(share));
         if (Atomics.compareExchange(this.#words, counter, claimed, claimed + count) !== claimed) continue;
         if (mine === 0) phase.prepare?.(batch);
         const first = range * size + taken;

@@ -73,8 +73,8 @@ function tilesPhase(group: Group, site: Site): Phase {
   const rowSet = matmuls[0].rows;
   return {
     items: () => tiles,
-    // With many rows, the last tiles go singly, so that threads finish together.
-    grain: (batch, share) => (batch[rowSet].length < STRIP || share > 2 ? STRIP : 1),
+    // With many rows, a short range's last tiles go singly, which is slower, so that threads finish together.
+    grain: (batch, share, range) => (batch[rowSet].length < STRIP || share > 2 || range >= 16 * STRIP ? STRIP : 1),
     isBrief: (batch) => batch[rowSet].length < STRIP,
     run(batch, first, end) {
       const rows = batch[rowSet].length;
