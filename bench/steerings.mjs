@@ -50,12 +50,14 @@ export const STEERINGS = [
 ];
 
 /** Tokens a second over all streams, from when each has its first. */
-async function steeredRate(model, { generate, request, streams = 1 }, run) {
+async function steeredRate(model, { generate, request, tools, streams = 1 }, run) {
   const arrivals = Array.from({ length: streams }, async (_, stream) => {
     const seed = run * streams + stream;
     const options = { maxTokens: 2 * generate, ignoreEos: true, temperature: 0, speculate: false, seed, ...request };
-    const content = `question ${seed}`;
-    const chunks = request.tools ? model.chat([{ role: "user", content }], options) : model.generate(content, options);
+    const messages = [{ role: "user", content: `question ${seed}` }];
+    // Tools lengthen the prompt, and a longer context is slower however it is steered: so both sides get that prompt.
+    const prompt = tools ? await model.tokenize(messages, { tools, chatTemplate }) : messages[0].content;
+    const chunks = request.tools ? model.chat(messages, options) : model.generate(prompt, options);
     const times = [];
     for await (const _chunk of chunks) times.push(performance.now());
     return times;
@@ -69,7 +71,7 @@ async function steeredRate(model, { generate, request, streams = 1 }, run) {
 /** After a warm-up, steered runs have plain ones between them, so that both meet the same noise. */
 export async function timeSteering(model, { base = {}, request, streams }, generate, rounds) {
   const time = async (options, run) => ({
-    decode: await steeredRate(model, { generate, streams, request: options }, run),
+    decode: await steeredRate(model, { generate, streams, request: options, tools: request.tools }, run),
   });
   const runs = { steered: [], plain: [] };
   await time({ ...base, ...request }, 0);
