@@ -21,7 +21,7 @@ const built = new Map<string, Pipeline>();
 
 /** Builds an op's pipeline from one spelling for each of its steps. Input and output default to f32. */
 export function pipelineOf(op: Op, spellings: { readonly [S in Step | "input" | "output"]?: string }): Pipeline {
-  const key = op + JSON.stringify(spellings);
+  const key = op + JSON.stringify(Object.entries(spellings));
   const known = built.get(key);
   if (known) return known;
   const { input = "f32", output = "f32", ...given } = spellings;

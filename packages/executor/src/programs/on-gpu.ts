@@ -2,6 +2,7 @@ import { printWgsl, requiredFeatures } from "@plumbline/ir";
 import type { Triple } from "@plumbline/ir/internal";
 import { roundUp } from "../base/counting.js";
 import { ExecutorError } from "../base/errors.js";
+import { pipelineFrom } from "../platform/shader.js";
 import { MAP_MODE_READ, USAGE } from "../webgpu/device.js";
 import type { Chain } from "./chain.js";
 
@@ -20,11 +21,7 @@ export async function runShaders<Key>(
   contents: ReadonlyMap<Key, Uint8Array>,
   outputs: readonly Key[],
 ): Promise<Uint8Array<ArrayBuffer>[]> {
-  const pipelines = await Promise.all(
-    shaders.map(({ source }) =>
-      device.createComputePipelineAsync({ layout: "auto", compute: { module: device.createShaderModule(source) } }),
-    ),
-  );
+  const pipelines = await Promise.all(shaders.map(({ source }) => pipelineFrom(device, source)));
   const owned: GPUBuffer[] = [];
   const allocate = (bytes: number, usage: number): GPUBuffer => {
     owned.push(device.createBuffer({ size: roundUp(bytes, 4), usage: usage | USAGE.copyTarget }));

@@ -74,13 +74,20 @@ function longestContext({ context, pages }: Limits): number {
   return Math.min(context, pages * PAGE_TOKENS);
 }
 
+/** The rows that a group's first trial should have, if its stage has room for them. */
+function usualRows(group: Group, { compact }: Capabilities): number {
+  const matmuls = group.nodes.filter((node) => hasTrait(node, "matmul"));
+  if (matmuls.length === 0 || dependsOnPlace(group) || compact) return 0;
+  return matmuls.some((node) => isOp(node, "linear", ...opsWith("routed"))) ? TILED_ROWS : Math.min(...FEW_ROW_COUNTS);
+}
+
 /** A span whose last row is at position `end − 1`, or as near as the limits allow. */
 function spanOf(group: Group, { stage, limits, capabilities }: Setting, end: number, wanted?: number): Span {
-  const tiled =
-    group.nodes.some((node) => isOp(node, "linear", ...opsWith("routed"))) &&
-    !dependsOnPlace(group) &&
-    !capabilities.compact;
-  const rows = Math.min(stage.maxRows, limits.context, Math.max(stage.minRows + 1, wanted ?? (tiled ? TILED_ROWS : 0)));
+  const rows = Math.min(
+    stage.maxRows,
+    limits.context,
+    Math.max(stage.minRows + 1, wanted ?? usualRows(group, capabilities)),
+  );
   // With a token row to spare, gathering the output rows is no plain copy.
   const tokens = stage.rows === "tokens" ? rows : Math.max(rows, Math.min(limits.tokens, rows + 1));
   const length = Math.max(tokens, Math.min(end, longestContext(limits)));
@@ -161,9 +168,7 @@ function spansFor(group: Group, launches: readonly Launch[], setting: Setting): 
   if (stateName(last)) return statefulSpans(last, short, setting);
   const isIdle = (span: Span, launch: Launch): boolean => !launch.workgroups(stepShape([span]));
   const takesImages = short.tokens.length > 1 && group.nodes.some((node) => "imageRows" in node);
-  const isHead = group.nodes.some((node) => isOp(node, "lm_head")) && !setting.capabilities.compact;
-  const spans = [isHead ? spanOf(group, setting, SHORT_CONTEXT, FEW_ROW_COUNTS.at(-1)) : short];
-  if (takesImages) spans.push({ ...short, bidirectional: true });
+  const spans = takesImages ? [short, { ...short, bidirectional: true }] : [short];
   const untried = (): Launch[] => launches.filter((launch) => spans.every((span) => isIdle(span, launch)));
   const addIfNew = (span: Span): void => {
     if (untried().some((launch) => !isIdle(span, launch))) spans.push(span);
