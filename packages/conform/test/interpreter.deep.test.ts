@@ -28,6 +28,7 @@ const FILTERS: Record<Device, string[]> = {
     "linear.normed",
     "fusion",
     "paged_attention.heads",
+    "paged_attention.drafts:window=600",
   ],
   compact: [
     "fusion",

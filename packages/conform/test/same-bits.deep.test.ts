@@ -4,6 +4,7 @@ import { modelOf } from "../src/cases/define.js";
 import { tokensOf } from "../src/cases/fills.js";
 import { Random } from "../src/cases/random.js";
 import { spanOf } from "../src/cases/steps.js";
+import { attention } from "../src/cases/suites/attention.js";
 import { planFor } from "../src/run/rig.js";
 import { interpretedSubject } from "../src/subjects/subject.js";
 import { DEVICES } from "./support/run.js";
@@ -28,6 +29,26 @@ test.each(["portable", "large", "matrix"] as const)(
     };
     const alone = await lastRowOf(1);
     expect([await lastRowOf(3), await lastRowOf(17)]).toEqual([alone, alone]);
+    await runner.dispose();
+  },
+);
+
+test.each(["portable", "large"] as const)(
+  "a row attends to the same bits alone, after drafts and in a long span on a %s device",
+  async (device) => {
+    const { graph, read } = modelOf("same attention", (scene) => attention(scene, "64x2x16", "norm_rope"));
+    const backend = interpretedSubject(DEVICES[device]).backend();
+    const runner = await backend.load(planFor(backend, graph, { numerics: "fast", limit: 32, fused: true }), read);
+    const tokens = tokensOf(new Random("rows"), "normal", 5);
+    const lastRowOf = async (...cuts: number[]) => {
+      const spans = cuts.map((from, i) => spanOf(tokens.slice(from, cuts[i + 1]), { position: from }));
+      let last: Float32Array;
+      for (const span of spans)
+        [last] = Object.values((await runner.step({ spans: [span], read: graph.outputs })).values);
+      return last.slice(-64 * 16);
+    };
+    const alone = await lastRowOf(0, 1, 2, 3, 4);
+    expect([await lastRowOf(0, 3), await lastRowOf(0, 1), await lastRowOf(0)]).toEqual([alone, alone, alone]);
     await runner.dispose();
   },
 );

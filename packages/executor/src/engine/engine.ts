@@ -138,7 +138,8 @@ export class Engine {
     expectInput(floats.length === 0, "the graph's list of float inputs", floats.join(", "), "none, to generate");
     const inputs = this.#checkRequest(prompt, options);
     checkSampling(sampling);
-    checkSteering(options, this.#vocabulary);
+    const vocabulary = this.#vocabulary;
+    checkSteering(options, vocabulary);
     const samples = this.#graph.nodes.some(({ op }) => op === "sample");
     const canDraw = sampling.temperature === 0 || samples;
     expectInput(canDraw, "temperature", sampling.temperature, "0, since the model was loaded as greedy");
@@ -163,7 +164,7 @@ export class Engine {
           ? { always: speculate === true, drafter: options.drafter, sampling: { ...sampling } }
           : undefined,
       checkDrafts: (drafts) => {
-        for (const token of drafts) expectInteger("a drafted token", token, 0, this.#vocabulary - 1);
+        for (const token of drafts) expectInteger("a drafted token", token, 0, vocabulary - 1);
       },
     });
     try {

@@ -40,6 +40,9 @@ export interface StepShape {
   readonly preparesState: boolean;
   /** The most keys that any row attends to. */
   readonly longest: number;
+  /** The most rows that any span has. */
+  readonly longestSpan: number;
+  readonly bidirectional: boolean;
   /** Whether any output row needs top-k, top-p or min-p. */
   readonly filtered: boolean;
   /** Whether any has penalties or biases. */
@@ -72,6 +75,8 @@ export function stepShape(spans: readonly Span[]): StepShape {
     spans: spans.length,
     preparesState: spans.some((span) => span.position === 0 || span.snapshot !== undefined),
     longest: Math.max(...spans.map((span) => span.position + span.tokens.length)),
+    longestSpan: Math.max(...spans.map((span) => span.tokens.length)),
+    bidirectional: spans.some((span) => span.bidirectional),
     filtered,
     adjusted: spans.some((span) => span.outputs > 0 && (span.penalties ?? span.biases) !== undefined),
     surveyed: spans.some((span) => span.outputs > 0 && span.survey !== undefined),

@@ -3,17 +3,21 @@
 
 const LONGEST_TURN_MS = 0.25;
 /** A turn's length as a share of the wait so far. A lone read-back is what the next step waits for. */
-const SHARE = { alone: 1 / 32, queued: 1 / 4 };
+const SHARE = { alone: 1 / 32, queued: 1 / 4, fromUsual: 1 / 16 };
 
 let pending = 0;
 let since = 0;
+/** How long the last lone read-back took. The next is likely to take as long. */
+let usualMs = 0;
 let isDwelling = false;
 
 function dwell(): void {
   isDwelling = pending > 0;
   if (!isDwelling) return;
   const now = performance.now();
-  const until = now + Math.min(LONGEST_TURN_MS, (now - since) * SHARE[pending > 1 ? "queued" : "alone"]);
+  const waited = now - since;
+  const alone = Math.min(waited * SHARE.alone, Math.abs(usualMs - waited) * SHARE.fromUsual);
+  const until = now + Math.min(LONGEST_TURN_MS, pending > 1 ? waited * SHARE.queued : alone);
   // A sleep this short would last up to 16 ms on Windows.
   while (performance.now() < until);
   setImmediate(dwell);
@@ -27,7 +31,7 @@ export async function awaitReadback(mapped: Promise<unknown>): Promise<void> {
   try {
     await mapped;
   } finally {
-    pending--;
+    if (--pending === 0) usualMs = performance.now() - since;
     since = performance.now();
   }
 }

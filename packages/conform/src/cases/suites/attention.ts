@@ -177,6 +177,13 @@ export const attentionCases = [
     build: ({ heads, prepare }, scene) => attention(scene, heads, prepare),
     script,
   }),
+  // A span of up to four rows makes its own keys as it attends, even beside a longer one. Wide heads take turns at that.
+  ...cases("paged_attention.drafts", {
+    shapes: { heads: ["4x2x16", "2x1x256"], window: [1, 600], numerics: ["fast"] },
+    inputs: { batch: ["0+4", "1+3,126+4", "510+4", "30+3,7+5,0+2"], earlier: ["zero"] },
+    build: ({ heads, window }, scene) => attention(scene, heads, "norm_rope", { window }),
+    script,
+  }),
   // As in Gemma 4: heads of 512, whose values are normalized too, and a second layer that reads the first one's cache.
   ...cases("paged_attention.shared", {
     shapes: { headDim: [512], numerics: ["fast"] },
@@ -236,6 +243,13 @@ export const attentionCases = [
   ...cases("paged_attention.quantized", {
     shapes: { heads: ["2x1x64"], numerics: ["fast"], limit: [64] },
     inputs: { batch: ["0+1", "32+1", "520+1", "2+3", "520+2"] },
+    build: ({ heads }, scene) => scene.linear(attention(scene, heads), "q8_0", 19),
+    script,
+  }),
+  // A cache with scales is written by a kernel of its own, so only the conversion is fused.
+  ...cases("paged_attention.cache_quantized", {
+    shapes: { heads: ["2x1x64"], numerics: ["fast"], kv: ["q8_0"], limit: [64] },
+    inputs: { batch: ["2+3", "520+1"] },
     build: ({ heads }, scene) => scene.linear(attention(scene, heads), "q8_0", 19),
     script,
   }),

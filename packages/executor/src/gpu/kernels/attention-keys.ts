@@ -1,35 +1,24 @@
 // The walk over one row's keys, which is the heart of decoding's attention.
-import { type BufferRef, type Expr, type NodeOf, wgsl } from "@plumbline/ir";
+import { type BufferRef, type Expr, wgsl } from "@plumbline/ir";
 import type { Var } from "@plumbline/ir/internal";
 import { ceilDiv, times } from "../../base/counting.js";
-import type { PlannedNode } from "../../plan/plan.js";
-import { CACHE_PARTS, type CachePart } from "../layouts/kv-cache.js";
+import type { CachePart } from "../layouts/kv-cache.js";
 import { Strided } from "../layouts/strided.js";
 import type { Io } from "../site.js";
 import { addDot, type F32, LOWEST, lanesOf, maxOf, type Quad, sumOf, type U32 } from "./arithmetic.js";
+import { type Attention, SeenKeys, stage } from "./attention-staging.js";
 import { amongTokens, tokenRow, windowStart } from "./batch.js";
 import { type CacheEntry, type FetchedQuad, HeadCache } from "./cache.js";
-import { HeadNorms, type HeadPath, NORM_PARTS, unscaledQuads } from "./heads.js";
+import { NORM_PARTS } from "./heads.js";
 import { foldOver, sumOver } from "./loops.js";
-import { softcapped, withinKeys } from "./softmax.js";
+import { softcapped } from "./softmax.js";
 
 const { exp, f32, fma, max, min, select, u32, vec2f, vec4f } = wgsl;
 
 /** Up to here, walking the keys costs less than the second dispatch that splitting them needs. */
 export const LONG_CONTEXT = 512;
 
-export interface Attention {
-  readonly node: NodeOf<"paged_attention"> & PlannedNode;
-  readonly query: HeadPath;
-  /** The row's own key and value, if this group is to make them. */
-  readonly fresh: readonly HeadPath[];
-  readonly output: string;
-  /** The quads in a key or a query, and in a value or a result. */
-  readonly keyQuads: number;
-  readonly quads: number;
-}
-
-/** A result's bits depend on all of this but `heads`. */
+/** A result's bits depend on all of this but `heads` and `freshRows`. */
 export interface Walk {
   readonly threads: number;
   /** Threads across a head's quads; the rest of the workgroup divides the keys. */
@@ -40,6 +29,8 @@ export interface Walk {
   readonly splits: number;
   /** Query heads that share a pass over a key head's cache. */
   readonly heads: number;
+  /** The longest span whose keys and values the walk makes itself. Those of a longer one are in the cache before it starts. */
+  readonly freshRows: number;
 }
 
 /** An online softmax over some keys, for one quad of one head. */
@@ -49,9 +40,10 @@ export interface Share {
   readonly sum: Quad;
 }
 
-/** The bytes of workgroup memory that a walk takes, at most. */
-export function walkBytes({ threads, lanes, chunkKeys, heads }: Walk): number {
-  return heads * (20 * threads + 5 * chunkKeys + 32 * lanes + 16) + 32 * lanes + 64 + 4 * NORM_PARTS * (heads + 2);
+/** The bytes of workgroup memory that a walk takes, at most, given those of a quad of the cache. */
+export function walkBytes({ threads, lanes, chunkKeys, heads, freshRows }: Walk, quadBytes = 16): number {
+  const perHead = 20 * threads + 5 * chunkKeys + 16 * lanes + 4 * NORM_PARTS + 16;
+  return heads * perHead + 2 * freshRows * (quadBytes * lanes + 4 * NORM_PARTS) + 64;
 }
 
 /**
@@ -63,9 +55,9 @@ export class KeyWalk {
   /** How many workgroups share out this row's keys. The rest of the step has no say, since it changes the rounding. */
   readonly splits: U32;
   readonly #cache: HeadCache;
-  readonly #oldest: U32 | undefined;
-  readonly #newest: U32;
-  readonly #loadable: (key: U32) => U32;
+  readonly #seen: SeenKeys;
+  /** The queries, and at the end the threads' sums. */
+  readonly #spare: BufferRef<"vec4f">;
   readonly #quad: U32;
   /** The first key, within a chunk, of those whose values this thread sums. */
   readonly #firstKey: U32;
@@ -82,7 +74,7 @@ export class KeyWalk {
     private readonly walk: Walk,
   ) {
     const { k } = io;
-    const { node, fresh, keyQuads, quads } = attention;
+    const { node, keyQuads, quads } = attention;
     const { threads, lanes, chunkKeys, heads } = walk;
     const t = k.localIndex;
     const row = tokenRow(io, amongTokens(io, k.workgroupId.y));
@@ -90,9 +82,6 @@ export class KeyWalk {
     this.firstHead = k.let("firstHead", k.workgroupId.x.mul(heads));
     this.#cache = new HeadCache(io, node, row, k.let("kvHead", this.firstHead.div(node.heads / node.kvHeads)));
     const oldest = windowStart(io, node.mask, position);
-    this.#oldest = oldest;
-    const seesImage = node.imageRows && io.site.stage.maxRows > 1;
-    this.#newest = seesImage ? k.let("newest", max(position, row.imageEnd())) : position;
     this.splits = u32(1);
     if (walk.splits > 1) {
       const seen = k.let("seen", (oldest ? position.sub(oldest) : position).add(1));
@@ -101,14 +90,7 @@ export class KeyWalk {
       k.if(k.workgroupId.z.ge(this.splits), () => k.return());
     }
 
-    if (fresh.length === 0) this.#loadable = (key) => withinKeys(key, oldest, this.#newest);
-    else {
-      // Another workgroup may be writing the row's own key, so a neighbour is loaded in its place, and not used.
-      const isFirst = k.let("isFirst", position.eq(0));
-      const low = k.let("lowestLoaded", select(oldest ?? u32(0), u32(1), isFirst));
-      const high = k.let("highestLoaded", select(position.sub(1), u32(1), isFirst));
-      this.#loadable = (key) => withinKeys(key, low, high);
-    }
+    this.#seen = new SeenKeys(io, attention, row, oldest, walk.freshRows);
     this.#quad = k.let("quad", min(t.mod(lanes), quads - 1));
     this.#firstKey = k.let("firstKey", t.div(lanes).mul((chunkKeys * lanes) / threads));
     const partQuads = ceilDiv(keyQuads, threads / chunkKeys);
@@ -116,6 +98,7 @@ export class KeyWalk {
     this.#weighers = chunkKeys / 4;
     this.#byWeigher = k.workgroup("byWeigher", "f32", heads * this.#weighers);
     this.#fades = k.workgroup("fades", "vec2f", heads);
+    this.#spare = k.workgroup("spare", "vec4f", heads * threads);
   }
 
   #insideKey(quad: U32): U32 {
@@ -137,69 +120,10 @@ export class KeyWalk {
   #fetch(part: CachePart, chunk: U32): FetchedQuad[] {
     const cache = this.#cache;
     const places = this.#places(part, chunk);
-    const page = cache.pageStart(this.#loadable(places[0][0]));
-    const entryAt = (position: U32): CacheEntry => cache.entry(part, this.#loadable(position), page);
+    const page = cache.pageStart(this.#seen.loadable(places[0][0]));
+    const entryAt = (position: U32): CacheEntry => cache.entry(part, this.#seen.loadable(position), page);
     const key = part === "key" ? entryAt(places[0][0]) : undefined;
     return places.map(([position, quad]) => cache.fetch(key ?? entryAt(position), quad));
-  }
-
-  /** Puts the queries in workgroup memory, and any fresh key and value, which one workgroup also writes to the cache. */
-  #stage() {
-    const { io, firstHead } = this;
-    const { k } = io;
-    const { node, query, fresh, keyQuads } = this.attention;
-    const { threads, lanes, chunkKeys, heads } = this.walk;
-    const cache = this.#cache;
-    const row = k.workgroupId.y;
-    const byHead = new Strided({ head: heads, quad: keyQuads });
-    const queries = k.workgroup("queries", "vec4f", byHead.end);
-    // A run of 32 threads for each path, where they fit, so that no subgroup walks two. The widest heads take turns.
-    const run = (heads + fresh.length) * 32 <= threads ? Math.max(lanes, 32) : lanes;
-    const [slot, quad] = [k.let("slot", k.localIndex.div(run)), k.let("quad", k.localIndex.mod(run))];
-    const paths = [query, ...fresh];
-    const norms = new HeadNorms(io, heads + fresh.length, paths);
-    const [storeQuery, ...storeFresh] = paths.map((path, index) => {
-      const isOwn = k.let("isOwn", index === 0 ? slot.lt(heads) : slot.eq((heads + index - 1) % (threads / run)));
-      const [head, normSlot] = index === 0 ? [firstHead.add(slot), slot] : [cache.head, u32(heads + index - 1)];
-      const quads = ceilDiv(path.headDim, 4);
-      const unscaled = k.var("unscaled", vec4f(0));
-      k.if(isOwn, () => {
-        unscaled.set(unscaledQuads(io, path, row, head)(k.let("inHead", min(quad, quads - 1))));
-        norms.sum(path, row, head, normSlot, quad);
-      });
-      return (store: (values: Quad) => void): void =>
-        k.if(isOwn.and(quad.lt(quads)), () => store(norms.scaling(path, normSlot)(unscaled)));
-    });
-    if (paths.some(({ norm }) => norm)) k.barrier();
-    storeQuery((values) => queries.store(byHead.index({ head: slot, quad }), values));
-    const writesCache = firstHead
-      .mod(node.heads / node.kvHeads)
-      .add(k.workgroupId.z)
-      .eq(0);
-    const own = storeFresh.map((store, index) => {
-      const part = CACHE_PARTS[index];
-      const staged = k.workgroup(`own${index}`, cache.fetchedType, cache.layout.quads[part]);
-      store((values) => {
-        staged.store(quad, cache.narrowed(values));
-        k.if(writesCache, () => cache.store(cache.entry(part, this.#newest), quad, () => values));
-      });
-      return staged;
-    });
-    k.barrier();
-    return {
-      queryAt: (head: number, quad: U32): Quad => queries.at(byHead.index({ head, quad })),
-      /** What was loaded of a chunk, with the row's own key or value in its place. */
-      widened: (part: CachePart, chunk: U32, loaded: readonly Var<FetchedQuad["type"]>[]): Quad[] => {
-        const staged = own[CACHE_PARTS.indexOf(part)];
-        if (staged) {
-          k.if(chunk.add(chunkKeys).gt(this.#newest), () => {
-            for (const [i, [position, quad]] of this.#places(part, chunk).entries())
-              loaded[i].set(select(loaded[i], staged.at(quad), position.ge(this.#newest)));
-          });
-        }
-        return loaded.map((quad) => cache.widened(quad));
-      },
-    };
   }
 
   /** Turns the parts of a chunk's scores into weights, and returns those of this thread's values, for each head. */
@@ -225,9 +149,9 @@ export class KeyWalk {
       );
       const own = lanesOf(dots).map((dot, i) => {
         const key = k.let("scored", chunk.add(first.add(i)));
-        const isSeen: Expr<"bool"> = this.#oldest
-          ? key.le(this.#newest).and(key.ge(this.#oldest))
-          : key.le(this.#newest);
+        const isSeen: Expr<"bool"> = this.#seen.oldest
+          ? key.le(this.#seen.newest).and(key.ge(this.#seen.oldest))
+          : key.le(this.#seen.newest);
         return select(f32(LOWEST), softcapped(io, node, dot.mul(node.scale)), isSeen);
       });
       scores.set(vec4f(...own));
@@ -255,17 +179,24 @@ export class KeyWalk {
     const { k } = this.io;
     const { keyQuads } = this.attention;
     const { chunkKeys, heads } = this.walk;
-    const firstChunk = this.#oldest ? k.workgroupId.z.add(this.#oldest.div(chunkKeys)) : k.workgroupId.z;
+    const firstChunk = this.#seen.oldest ? k.workgroupId.z.add(this.#seen.oldest.div(chunkKeys)) : k.workgroupId.z;
     const from = k.let("firstChunk", firstChunk.mul(chunkKeys));
     const step = k.let("chunkStep", this.splits.mul(chunkKeys));
     const hold = (part: CachePart, chunk: U32) => this.#fetch(part, chunk).map((quad) => k.var(`${part}Held`, quad));
     // Keys are on their way from memory while the queries, or the chunk before them, are worked on; values, while they are weighed.
     const ahead = this.io.site.capabilities.compact ? undefined : hold("key", from);
-    const { queryAt, widened } = this.#stage();
+    const { firstHead } = this;
+    const [cache, seen, queries] = [this.#cache, this.#seen, this.#spare];
+    const { queryAt, refresh } = stage(this.io, this.attention, { ...this.walk, firstHead, cache, seen, queries });
+    const widened = (part: CachePart, chunk: U32, loaded: readonly Var<FetchedQuad["type"]>[]): Quad[] => {
+      if (seen.mostFresh > 0)
+        k.if(seen.isAnyFreshBefore(chunk.add(chunkKeys)), () => refresh(part, this.#places(part, chunk), loaded));
+      return loaded.map((quad) => cache.widened(quad));
+    };
     const [peak, total] = [k.var("peak", f32(LOWEST)), k.var("total", f32(0))];
     const sums = times(heads, () => k.var("sum", vec4f(0)));
 
-    k.for("chunk", { from, below: this.#newest.add(1), step }, (chunk) => {
+    k.for("chunk", { from, below: this.#seen.newest.add(1), step }, (chunk) => {
       const parts = times(heads, () => k.var("score", f32(0)));
       for (const [i, whole] of widened("key", chunk, ahead ?? hold("key", chunk)).entries()) {
         const [quad, inside] = [this.#keyQuads[i], this.#insideKey(this.#keyQuads[i])];
@@ -274,7 +205,7 @@ export class KeyWalk {
       }
       const values = hold("value", chunk);
       if (ahead) {
-        k.if(chunk.add(step).le(this.#newest), () => {
+        k.if(chunk.add(step).le(this.#seen.newest), () => {
           for (const [i, quad] of this.#fetch("key", k.let("next", chunk.add(step))).entries()) ahead[i].set(quad);
         });
       }
@@ -295,7 +226,7 @@ export class KeyWalk {
     const { threads, lanes, heads } = this.walk;
     const t = k.localIndex;
     const byLane = new Strided({ head: heads, slice: threads / lanes, lane: lanes });
-    const all = k.workgroup("sums", "vec4f", byLane.end);
+    const all = this.#spare;
     for (const [head, sum] of sums.entries()) all.store(byLane.index({ head }, t), sum);
     k.if(t.lt(heads * this.#weighers), () => this.#byWeigher.store(t, total));
     k.barrier();

@@ -1,20 +1,22 @@
 import { isOp, wgsl } from "@plumbline/ir";
 import { reachOf } from "@plumbline/ir/internal";
 import { CACHE_FORMATS } from "@plumbline/vocab/internal";
+import { cacheFormatOf } from "../../backend/cache-format.js";
 import { declaring } from "../../backend/declare.js";
 import { ceilDiv, times } from "../../base/counting.js";
 import type { Group } from "../../plan/plan.js";
 import type { Capabilities } from "../device.js";
 import { Strided } from "../layouts/strided.js";
 import { BLOCK } from "../packing.js";
-import type { GpuKernel, Io } from "../site.js";
+import type { GpuKernel, Io, Launch, Site } from "../site.js";
 import type { StepShape } from "../step-data.js";
 import { QUADS, storeQuad, storeQuantized, TO_INT8 } from "./activations.js";
 import { LOWEST, maxOf, type U32 } from "./arithmetic.js";
-import { type Attention, KeyWalk, LONG_CONTEXT, type Share, type Walk, walkBytes } from "./attention-keys.js";
+import { KeyWalk, LONG_CONTEXT, type Share, type Walk, walkBytes } from "./attention-keys.js";
+import type { Attention } from "./attention-staging.js";
 import { storesQuadsAlone } from "./cache.js";
 import { FEW_ROWS } from "./gemv.js";
-import { cachePaths, headPath } from "./heads.js";
+import { cachePaths, cacheWriteLaunch, headPath } from "./heads.js";
 import { sinkOf } from "./softmax.js";
 
 const { exp, f32, fma, max, min, select, u32, vec4f } = wgsl;
@@ -26,6 +28,8 @@ const MOST_HEAD_DIM = 512;
 /** About one for each multiprocessor of a large GPU. */
 const SPLIT_WORKGROUPS = 128;
 const MOST_SPLITS = 32;
+/** A token and three drafts. */
+const FRESH_ROWS = 4;
 /** Splits whose loads the join issues together. */
 const JOINED_AT_ONCE = 8;
 
@@ -60,7 +64,7 @@ function shapeOf({ node, keyQuads, quads }: Attention, capabilities: Capabilitie
   const chunkKeys = Math.min(MOST_CHUNK_KEYS, (MOST_LOADS * threads) / lanes);
   const sharing = (heads: number): Walk => {
     const splits = Math.max(2, Math.min(MOST_SPLITS, Math.floor((SPLIT_WORKGROUPS * heads) / node.heads)));
-    return { threads, lanes, chunkKeys, splits, heads };
+    return { threads, lanes, chunkKeys, splits, heads, freshRows: 1 };
   };
   const fits = (walk: Walk): boolean =>
     (node.heads / node.kvHeads) % walk.heads === 0 &&
@@ -156,6 +160,50 @@ function joinSplits(io: Io, attention: Attention, walk: Walk): void {
   );
 }
 
+/** A launch that is left out of some steps. */
+function onlyIf(isNeeded: (step: StepShape) => boolean, launch: Launch): Launch {
+  return { ...launch, workgroups: (step) => (isNeeded(step) ? launch.workgroups(step) : undefined) };
+}
+
+function launchesOf(site: Site): Launch[] {
+  const attention = attentionOf(site.group) as Attention;
+  const { node, fresh } = attention;
+  const { rows, stage, capabilities } = site;
+  const shape = shapeOf(attention, capabilities);
+  const roomy = { ...shape, freshRows: Math.min(FRESH_ROWS, stage.maxRows) };
+  const long = walkBytes(roomy, cacheFormatOf(node) === "f16" ? 8 : 16) <= capabilities.workgroupBytes ? roomy : shape;
+  const keys = ({ longest }: StepShape): number => Math.min(longest, reachOf(node.mask).before + 1);
+  const isLong = (step: StepShape): boolean => keys(step) > LONG_CONTEXT;
+  const splits = (step: StepShape): number => Math.min(long.splits, ceilDiv(keys(step), long.chunkKeys));
+  // A few rows leave most of a GPU idle, so their heads go apart.
+  const mostApart = capabilities.compact ? 1 : Math.max(1, Math.floor(SPLIT_WORKGROUPS / node.heads));
+  const headsFor = (count: number): number => (count <= mostApart ? 1 : long.heads);
+  const short = [...new Set([stage.minRows, stage.maxRows].map(headsFor))].map((heads) => {
+    const walk = { ...long, splits: 1, heads };
+    return site.launch(
+      "attention_short",
+      walk.threads,
+      (step) => (isLong(step) || headsFor(step[rows]) !== heads ? undefined : [node.heads / heads, step[rows], 1]),
+      (io) => storeHeads(io, attention, heads, (use) => new KeyWalk(io, attention, walk).attend(use)),
+    );
+  });
+  const split = site.launch(
+    "attention_split",
+    long.threads,
+    (step) => [node.heads / long.heads, step[rows], splits(step)],
+    (io) => attendSplit(io, attention, long),
+  );
+  const join = site.launch(
+    "attention_join",
+    Math.max(long.lanes, 32),
+    (step) => [node.heads, step[rows], 1],
+    (io) => joinSplits(io, attention, long),
+  );
+  const writesFirst = (step: StepShape): boolean => step.bidirectional || step.longestSpan > long.freshRows;
+  const write = fresh.length > 0 && stage.maxRows > 1 ? [onlyIf(writesFirst, cacheWriteLaunch(site))] : [];
+  return [...write, ...short, onlyIf(isLong, split), onlyIf(isLong, join)];
+}
+
 /** Flash attention for decoding, and for a few rows. A short context takes one dispatch; a long one is split over workgroups and joined. */
 export const attentionRowKernel: GpuKernel = {
   id: "attention_row",
@@ -169,36 +217,7 @@ export const attentionRowKernel: GpuKernel = {
     act_quant: TO_INT8,
   }),
   accepts: (group) => attentionOf(group) !== undefined,
-  launches(site) {
-    const attention = attentionOf(site.group) as Attention;
-    const { heads, mask } = attention.node;
-    const long = shapeOf(attention, site.capabilities);
-    // One row leaves most of a GPU idle, so its heads go apart.
-    const short = { ...long, splits: 1, heads: site.stage.maxRows === 1 ? 1 : long.heads };
-    const keys = ({ longest }: StepShape): number => Math.min(longest, reachOf(mask).before + 1);
-    const isLong = (step: StepShape): boolean => keys(step) > LONG_CONTEXT;
-    const splits = (step: StepShape): number => Math.min(long.splits, ceilDiv(keys(step), long.chunkKeys));
-    return [
-      site.launch(
-        "attention_short",
-        short.threads,
-        (step) => (isLong(step) ? undefined : [heads / short.heads, step[site.rows], 1]),
-        (io) => storeHeads(io, attention, short.heads, (use) => new KeyWalk(io, attention, short).attend(use)),
-      ),
-      site.launch(
-        "attention_split",
-        long.threads,
-        (step) => (isLong(step) ? [heads / long.heads, step[site.rows], splits(step)] : undefined),
-        (io) => attendSplit(io, attention, long),
-      ),
-      site.launch(
-        "attention_join",
-        Math.max(long.lanes, 32),
-        (step) => (isLong(step) ? [heads, step[site.rows], 1] : undefined),
-        (io) => joinSplits(io, attention, long),
-      ),
-    ];
-  },
+  launches: launchesOf,
 };
 
 /** The kernels for prefill take tiles of token rows, so any number of output rows attend one by one. */

@@ -4,7 +4,7 @@ import { declaring } from "../../backend/declare.js";
 import { ceilDiv, times } from "../../base/counting.js";
 import type { Group, PlannedNode } from "../../plan/plan.js";
 import { CACHE_PARTS } from "../layouts/kv-cache.js";
-import type { GpuKernel, Io } from "../site.js";
+import type { GpuKernel, Io, Launch, Site } from "../site.js";
 import { inputRun, storeQuad, vectorOf } from "./activations.js";
 import { addDot, type F32, type Quad, type U32 } from "./arithmetic.js";
 import { angleAt, tokenRow } from "./batch.js";
@@ -132,9 +132,13 @@ function segmentsOf(group: Group): Segment[] {
           storeQuad(io, name, row.mul(heads).add(head), headDim, quad, quadAt(quad)),
       };
     });
+  return [...stored, ...cachedSegments(group)];
+}
+
+function cachedSegments(group: Group): Segment[] {
   const write: (NodeOf<"kv_write"> & PlannedNode) | undefined = group.nodes.find((node) => isOp(node, "kv_write"));
-  if (!write) return stored;
-  const cached = cachePaths(group, write).map(
+  if (!write) return [];
+  return cachePaths(group, write).map(
     (path, index): Segment => ({
       path,
       store(io, row, head, quad, quadAt) {
@@ -144,7 +148,6 @@ function segmentsOf(group: Group): Segment[] {
       },
     }),
   );
-  return [...stored, ...cached];
 }
 
 /** The threads that share a head. */
@@ -186,6 +189,21 @@ function transformHeads(io: Io, segments: readonly Segment[]): void {
   }
 }
 
+function launchOf(site: Site, segments: readonly Segment[]): Launch {
+  const across = segments.reduce((sum, { path }) => sum + workgroupsOf(path as HeadPath), 0);
+  return site.launch(
+    "heads",
+    THREADS,
+    (step) => [across, step[site.rows], 1],
+    (io) => transformHeads(io, segments),
+  );
+}
+
+/** Writes the group's keys and values to the cache, and nothing else. */
+export function cacheWriteLaunch(site: Site): Launch {
+  return launchOf(site, cachedSegments(site.group));
+}
+
 /** Norms and rotates heads, and writes keys and values to the cache. */
 export const headsKernel: GpuKernel = {
   id: "heads",
@@ -200,16 +218,5 @@ export const headsKernel: GpuKernel = {
     const paths = segmentsOf(group).map(({ path }) => path);
     return paths.every((path, i) => path && (i >= group.outputs.length || path.headDim === paths[0]?.headDim));
   },
-  launches(site) {
-    const segments = segmentsOf(site.group);
-    const across = segments.reduce((sum, { path }) => sum + workgroupsOf(path as HeadPath), 0);
-    return [
-      site.launch(
-        "heads",
-        THREADS,
-        (step) => [across, step[site.rows], 1],
-        (io) => transformHeads(io, segments),
-      ),
-    ];
-  },
+  launches: (site) => [launchOf(site, segmentsOf(site.group))],
 };
