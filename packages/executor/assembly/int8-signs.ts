@@ -130,6 +130,21 @@ function multiplyBlock(panel: usize, x: usize, xStride: usize, rows: usize, ahea
   } while (to < end);
 }
 
+/** The blocks of each row that `drawRows` takes. */
+const DRAWN_BLOCKS: usize = 8;
+
+/**
+ * A Sapphire Rapids core does not keep lines that another also reads, and cannot foresee a walk across rows. Loads that
+ * go together share their wait, which there makes a prompt half as fast again.
+ */
+/* @inline */ function drawRows(x: usize, xStride: usize, rows: usize): void {
+  for (const end = x + rows * xStride; x < end; x += xStride) {
+    /* @unroll */ for (let block = 0; block < 8; block++) {
+      load<u8>(x, block * 64);
+    }
+  }
+}
+
 /** Multiplies `STRIP_TILES` whole tiles by at most 128 rows. Meanwhile it draws as many into the cache, from `ahead` on. */
 export function multiplyBySigns<L>(
   y: usize,
@@ -145,11 +160,13 @@ export function multiplyBySigns<L>(
   const layout = changetype<L>(0);
   const blockBytes = (STRIP_TILES * layout.recordBytes * BLOCK_VALUES) / layout.recordValues;
   const step = blockBytes / rows;
+  const first = x;
   clear(panel + TOTALS_AT, rows * STRIP_BYTES);
   for (const end = record + tileBytes; record < end; record += layout.recordBytes) {
     for (let column: usize = 0; column < layout.recordValues; column += BLOCK_VALUES, x += NARROW_BYTES) {
       for (let tile: usize = 0; tile < STRIP_TILES; tile++)
         unpackBlock<L>(panel + tile * TILE_BYTES, record + tile * tileBytes, column);
+      if (((x - first) / NARROW_BYTES) % DRAWN_BLOCKS === 0) drawRows(x, xStride, rows);
       multiplyBlock(panel, x, xStride, rows, ahead, step);
       ahead += blockBytes;
     }
