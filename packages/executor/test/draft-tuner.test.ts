@@ -98,8 +98,13 @@ test.each<[string, Device, Request]>([
   expect(await (await simulation(device))(request)).toBeGreaterThan(0.98);
 });
 
-test("drafting comes back for a later request where it pays", async () => {
-  const decode = await simulation(GPU);
-  await decode({ text: PROSE.slice(0, 400), model: { chance: 0, cost: 0.05 } });
-  expect(await decode({ model: { chance: 0.9, cost: 0.05 } })).toBeGreaterThan(1.5);
+// The second costs as much as an MTP head does.
+test.each([
+  [0.05, 400, 1.5],
+  [0.3, 400, 1.15],
+  [0.3, 1100, 1.15],
+])("drafts that cost %d come back soon after they failed up to token %d", async (cost, end, least) => {
+  const decode = await simulation({ ...GPU, latency: 0.2 });
+  await decode({ text: PROSE.slice(0, end), model: { chance: 0, cost } });
+  expect(await decode({ text: PROSE.slice(0, 600), model: { chance: 1, cost } })).toBeGreaterThan(least);
 });

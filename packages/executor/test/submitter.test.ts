@@ -49,7 +49,7 @@ test("steps that stay one ahead are encoded ahead too, while they stay the same"
 
 afterEach(() => void vi.restoreAllMocks());
 
-test("the event loop's turns lengthen while a read-back is pending, and stop after it", async () => {
+test("the event loop's turns lengthen while a read-back is pending, shorten when it is due, and stop after it", async () => {
   let [now, finish] = [0, () => {}];
   vi.spyOn(performance, "now").mockImplementation(() => (now += 1 / 64));
   const turns = [];
@@ -66,4 +66,13 @@ test("the event loop's turns lengthen while a read-back is pending, and stop aft
   await read;
   turns.pop()();
   expect(turns).toEqual([]);
+
+  // The next should take as long, so turns are short again when it is due.
+  const started = now;
+  const next = awaitReadback(new Promise((resolve) => (finish = resolve)));
+  expect(lengthAt(started + 500)).toBeCloseTo(0.25, 1);
+  expect(lengthAt(started + 1000)).toBeLessThan(0.1);
+  finish();
+  await next;
+  turns.pop()();
 });

@@ -15,7 +15,7 @@ const LEAST_GAIN = 1.03;
 /** The share of plain decoding's time that may go to finding out that drafts do not pay. */
 const TRIAL_SHARE = 0.005;
 const CREDIT = { least: -8, most: 64, mostAdvanced: 512 };
-/** After this many steps without it, a source that is not in debt is tried afresh. */
+/** After this many steps without it, a source that has credit left is tried afresh. */
 const FORGET_AFTER = 128;
 
 /** What is known of one source of drafts. */
@@ -28,16 +28,19 @@ export class Account {
   #advanced = 0;
   #idle = 0;
   #lastLength = 0;
+  /** The longest draft to try. It starts short, so that a failure costs little, and grows with each right guess. */
+  #longest = 2;
   /** What a drafted token is taken to add to a step, until one has been timed. */
   firstCost = 0;
 
   /** As `expectedTokens` gives them, for a source that cannot tell beforehand which drafts are good. */
   get gains(): number[] {
-    return expectedTokens(() => this.#chance.value);
+    return expectedTokens(() => this.#chance.value).slice(0, 1 + this.#longest);
   }
 
   addGuess(isRight: boolean): void {
     this.#chance.add(isRight);
+    this.#longest += Number(isRight);
   }
 
   canAfford(isCatchingUp: boolean): boolean {
@@ -67,10 +70,11 @@ export class Account {
 
   addIdleStep(): void {
     this.#credit += TRIAL_SHARE;
-    if (++this.#idle < FORGET_AFTER || this.#credit < 0) return;
-    this.#chance = new Chance(FIRST_CHANCE);
+    if (++this.#idle < FORGET_AFTER || !this.canAfford(true)) return;
+    // One wrong guess is enough to end this trial.
+    this.#chance = new Chance(FIRST_CHANCE, 1);
     this.#costs.clear();
-    [this.#credit, this.#advanced, this.#idle] = [0, 0, 0];
+    [this.#credit, this.#advanced, this.#idle, this.#longest] = [Math.min(this.#credit, 0), 0, 0, 1];
   }
 
   /** Lets lengths that once seemed dear be tried again. */

@@ -29,10 +29,11 @@ export interface Speculation {
 /** The share of guesses that are right, with more weight on the latest. */
 export class Chance {
   #right: number;
-  #all = 4;
+  #all: number;
 
-  constructor(expected: number) {
-    this.#right = expected * this.#all;
+  /** `expected` counts for as many guesses as `weight`. */
+  constructor(expected: number, weight = 4) {
+    [this.#right, this.#all] = [expected * weight, weight];
   }
 
   get value(): number {

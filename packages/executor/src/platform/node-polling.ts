@@ -2,7 +2,10 @@
 // Collecting it stalled an H200's host for 140 ms of every 1.2 s, and the GPU with it. So turns are made longer.
 
 const LONGEST_TURN_MS = 0.25;
-/** A turn's length as a share of the wait so far. A lone read-back is what the next step waits for. */
+/**
+ * A turn's length as a share of the wait so far. A lone read-back is what the next step waits for, so its turns are also
+ * at most a share of the distance from its usual time.
+ */
 const SHARE = { alone: 1 / 32, queued: 1 / 4, fromUsual: 1 / 16 };
 
 let pending = 0;
