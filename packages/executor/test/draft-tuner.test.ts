@@ -98,7 +98,13 @@ test.each<[string, Device, Request]>([
   expect(await (await simulation(device))(request)).toBeGreaterThan(0.98);
 });
 
-// The second costs as much as an MTP head does.
+test("drafting comes back for a later request where it pays", async () => {
+  const decode = await simulation(GPU);
+  await decode({ text: PROSE.slice(0, 400), model: { chance: 0, cost: 0.05 } });
+  expect(await decode({ model: { chance: 0.9, cost: 0.05 } })).toBeGreaterThan(1.5);
+});
+
+// An MTP head's drafts cost about 0.3.
 test.each([
   [0.05, 400, 1.5],
   [0.3, 400, 1.15],

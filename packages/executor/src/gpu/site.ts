@@ -39,6 +39,11 @@ export interface Launch {
   readonly keepsLastRows?: boolean;
 }
 
+/** A launch that is left out of some steps. */
+export function onlyIf(isNeeded: (step: StepShape) => boolean, launch: Launch): Launch {
+  return { ...launch, workgroups: (step) => (isNeeded(step) ? launch.workgroups(step) : undefined) };
+}
+
 export interface GpuKernel extends Kernel {
   /** It uses an extension of WGSL that is still changing, so a model must load without it where it does not compile. */
   readonly isExperimental?: boolean;

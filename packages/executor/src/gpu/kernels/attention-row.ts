@@ -8,7 +8,7 @@ import type { Group } from "../../plan/plan.js";
 import type { Capabilities } from "../device.js";
 import { Strided } from "../layouts/strided.js";
 import { BLOCK } from "../packing.js";
-import type { GpuKernel, Io, Launch, Site } from "../site.js";
+import { type GpuKernel, type Io, type Launch, onlyIf, type Site } from "../site.js";
 import type { StepShape } from "../step-data.js";
 import { QUADS, storeQuad, storeQuantized, TO_INT8 } from "./activations.js";
 import { LOWEST, maxOf, type U32 } from "./arithmetic.js";
@@ -160,11 +160,6 @@ function joinSplits(io: Io, attention: Attention, walk: Walk): void {
   );
 }
 
-/** A launch that is left out of some steps. */
-function onlyIf(isNeeded: (step: StepShape) => boolean, launch: Launch): Launch {
-  return { ...launch, workgroups: (step) => (isNeeded(step) ? launch.workgroups(step) : undefined) };
-}
-
 function launchesOf(site: Site): Launch[] {
   const attention = attentionOf(site.group) as Attention;
   const { node, fresh } = attention;
@@ -180,12 +175,13 @@ function launchesOf(site: Site): Launch[] {
   const headsFor = (count: number): number => (count <= mostApart ? 1 : long.heads);
   const short = [...new Set([stage.minRows, stage.maxRows].map(headsFor))].map((heads) => {
     const walk = { ...long, splits: 1, heads };
-    return site.launch(
+    const launch = site.launch(
       "attention_short",
       walk.threads,
-      (step) => (isLong(step) || headsFor(step[rows]) !== heads ? undefined : [node.heads / heads, step[rows], 1]),
+      (step) => [node.heads / heads, step[rows], 1],
       (io) => storeHeads(io, attention, heads, (use) => new KeyWalk(io, attention, walk).attend(use)),
     );
+    return onlyIf((step) => !isLong(step) && headsFor(step[rows]) === heads, launch);
   });
   const split = site.launch(
     "attention_split",

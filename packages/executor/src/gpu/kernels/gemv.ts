@@ -5,7 +5,7 @@ import { ceilDiv, roundUp, times } from "../../base/counting.js";
 import type { Group } from "../../plan/plan.js";
 import type { Capabilities } from "../device.js";
 import { BLOCK, TILE_ROWS } from "../packing.js";
-import type { GpuKernel, Io, Launch } from "../site.js";
+import { type GpuKernel, type Io, type Launch, onlyIf } from "../site.js";
 import { storeQuantized, TO_INT8, TO_INT15 } from "./activations.js";
 import { addDot, ifBelow, lanesOf, type Quad, type U32 } from "./arithmetic.js";
 import { blockDot, codeSums } from "./block-dot.js";
@@ -259,12 +259,7 @@ export function gemvKernel(capabilities: Capabilities): GpuKernel {
       ];
       const chosenFor = (count: number): number => heights.filter((rows) => count > rows / 2).length;
       return variants.flatMap((launches, index) =>
-        launches.map(
-          (launch): Launch => ({
-            ...launch,
-            workgroups: (step) => (chosenFor(step[site.rows]) === index ? launch.workgroups(step) : undefined),
-          }),
-        ),
+        launches.map((launch) => onlyIf((step) => chosenFor(step[site.rows]) === index, launch)),
       );
     },
   };
