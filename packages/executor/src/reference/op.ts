@@ -60,8 +60,14 @@ export function operands<Value>({ inputs }: Node, row: Row<Value>): Value[] {
   return inputs.map((name) => row.values.get(name) as Value);
 }
 
+/** `Op` follows from where the rule is put: to infer it from a union of nodes takes the compiler seconds a call. */
 export function rowByRow<Op extends string, Value>(
-  compute: (node: NodeOf<Op> & PlannedNode, inputs: Value[], context: Context<Value>, row: Row<Value>) => Value,
+  compute: (
+    node: NoInfer<NodeOf<Op> & PlannedNode>,
+    inputs: Value[],
+    context: Context<Value>,
+    row: Row<Value>,
+  ) => Value,
 ): Rule<Op, Value> {
   return (node, rows, context) => rows.map((row) => compute(node, operands(node, row), context, row));
 }
