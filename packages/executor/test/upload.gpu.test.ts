@@ -1,3 +1,4 @@
+import { setTimeout } from "node:timers/promises";
 import { loadCodebooks } from "@plumbline/codecs";
 import type { Weight } from "@plumbline/ir";
 import { expect, onTestFinished, test } from "vitest";
@@ -5,6 +6,7 @@ import { describeGpu } from "../../../test/support/gpu.js";
 import { WEIGHT_FORMATS } from "../../conform/src/cases/scene.js";
 import { storedBytes } from "../src/backend/weight-bytes.js";
 import { mix } from "../src/base/gumbel.js";
+import { STAGED_BYTES } from "../src/gpu/device.js";
 import { packingOf, packRows, partsOf } from "../src/gpu/packing.js";
 import { cellOf } from "../src/gpu/repack/moves.js";
 import { Upload } from "../src/gpu/upload.js";
@@ -17,7 +19,21 @@ async function open() {
   const device = new WebGpuDevice(context);
   const uploader = new StagingUploader(context.device, (work) => device.guard(work), 256);
   onTestFinished(() => context.device.destroy());
-  return { device, uploader };
+  // Otherwise a software adapter leaves repacking to the host.
+  Object.assign(device.capabilities, { compact: false });
+  return { context, device, uploader };
+}
+
+async function read(weight: Weight, first: number, rows: number): Promise<Uint8Array> {
+  const start = storedBytes({ ...weight, rows: first });
+  return new Uint8Array(storedBytes({ ...weight, rows })).map((_, index) => mix(start + index));
+}
+
+async function readInPlace(weight: Weight, first: number, rows: number, spare?: ArrayBuffer): Promise<Uint8Array> {
+  const bytes = await read(weight, first, rows);
+  if (!spare) return bytes;
+  new Uint8Array(spare).set(bytes);
+  return new Uint8Array(spare, 0, bytes.length);
 }
 
 describeGpu("uploads through staging buffers", () => {
@@ -40,23 +56,16 @@ describeGpu("uploads through staging buffers", () => {
     expect(found.map((bytes) => new Uint8Array(bytes))).toEqual([data, data]);
   });
 
-  test("leave the bytes that the host's repacking gives, in every format", async () => {
-    const context = (await probeGpu({ acceptSoftware: true })).context as GpuContext;
-    onTestFinished(() => context.device.destroy());
-    const device = new WebGpuDevice(context);
-    Object.assign(device.capabilities, { compact: false });
+  test.for([false, true])("repack every format as the host does (read in place: %s)", async (takesSpare) => {
+    const { device } = await open();
     await loadCodebooks(WEIGHT_FORMATS);
     // The first has several chunks, and the second's rows end inside a cell. All end inside a tile.
     const weights = [
-      { name: "long", format: "q6_k", rows: 2405, columns: 2048 },
+      { name: "long", format: "q6_k", rows: 5013, columns: 2048 },
       { name: "odd", format: "f16", rows: 19, columns: 45 },
       ...WEIGHT_FORMATS.map((format) => ({ name: format, format, rows: 19, columns: 768 })),
     ] as Weight[];
-    const read = async (weight: Weight, first: number, rows: number): Promise<Uint8Array> => {
-      const start = storedBytes({ ...weight, rows: first });
-      return new Uint8Array(storedBytes({ ...weight, rows })).map((_, index) => mix(start + index));
-    };
-    const upload = await Upload.open(device, read, 1, 0);
+    const upload = await Upload.open(device, takesSpare ? readInPlace : read, 1, 0);
     const ranges = weights.map((weight) => {
       const [part] = partsOf(weight, device.capabilities);
       const bytes = part.tiles * packingOf(weight).tileBytes;
@@ -73,6 +82,27 @@ describeGpu("uploads through staging buffers", () => {
     const onDevice = WEIGHT_FORMATS.filter((format) => cellOf(format));
     expect(onDevice).toEqual(expect.arrayContaining(["f16", "bf16", "q4_0", "q8_0", "q4_k", "q5_k", "q6_k"]));
     expect(onDevice).not.toContain("tq1_0");
+  });
+
+  test.for(["device", "buffers"])("keep a read's memory until it ends, whoever destroys the %s", async (what) => {
+    const { context, device } = await open();
+    const weight = { name: "w", format: "q4_0", rows: 64, columns: 256 } as Weight;
+    const lengths: number[] = [];
+    let memory: ArrayBuffer | undefined;
+    const interrupted = async (_: Weight, first: number, rows: number, spare?: ArrayBuffer) => {
+      memory = spare;
+      if (what === "device") context.device.destroy();
+      else device.dispose();
+      await setTimeout(20);
+      lengths.push(spare?.byteLength ?? 0);
+      return readInPlace(weight, first, rows, spare);
+    };
+    const upload = await Upload.open(device, interrupted, 1, 0);
+    const [part] = partsOf(weight, device.capabilities);
+    const buffer = device.allocate(part.tiles * packingOf(weight).tileBytes);
+    upload.addMatrix(weight, part, { buffer, offset: 0, bytes: buffer.size });
+    await expect(upload.run({})).rejects.toMatchObject({ name: "GpuError" });
+    expect([...lengths, memory?.byteLength]).toEqual([STAGED_BYTES, 0]);
   });
 
   test("report a copy that the device refuses", async () => {

@@ -10,7 +10,7 @@ export type WeightSource = (
   weight: Weight,
   firstRow: number,
   rowCount: number,
-  /** Memory that it may put them at the start of. */
+  /** Memory that it may put them at the start of, until it has given them. It may be the GPU's, and slow to read. */
   spare?: ArrayBuffer,
 ) => Bytes | Promise<Bytes> | Iterable<Bytes> | AsyncIterable<Bytes>;
 

@@ -49,12 +49,24 @@ export interface Call<Bound> {
   readonly workgroups: Grid;
 }
 
+/** Large enough that the fixed cost of a read and of a submission counts for little. */
+export const STAGED_BYTES = 8 * 2 ** 20;
+
 /** A long run of large writes, which waits for the device so that the host holds only a few. */
 export interface Uploader<Buffer, Compiled = unknown> {
   /** Resolves once `data` may be changed. */
   write(buffer: Buffer, offset: number, data: Uint8Array): Promise<void>;
-  /** Likewise, but runs a program on the pieces, which it binds side by side, and on `target`. They must be under 16 MiB. */
-  run(program: Compiled, pieces: readonly Uint8Array[], target: Buffer, workgroups: number): Promise<void>;
+  /**
+   * Runs a program on `header` followed by what `read` gives, and on `target`. Bytes that are read into `spare`, which
+   * has `STAGED_BYTES`, need no copy on the host.
+   */
+  run(
+    program: Compiled,
+    header: Uint8Array,
+    read: (spare: ArrayBuffer) => Promise<Uint8Array>,
+    target: Buffer,
+    workgroups: number,
+  ): Promise<void>;
   /** Resolves once the device has it all. */
   finish(): Promise<void>;
   dispose(): void;

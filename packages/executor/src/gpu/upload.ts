@@ -3,20 +3,17 @@ import type { Weight } from "@plumbline/ir";
 import type { LoadOptions, WeightReader } from "../backend/backend.js";
 import { storedBytes } from "../backend/weight-bytes.js";
 import { ceilDiv, times } from "../base/counting.js";
-import type { BufferRange, ProgramDevice, Uploader } from "./device.js";
+import { type BufferRange, type ProgramDevice, STAGED_BYTES, type Uploader } from "./device.js";
 import { type Part, packingOf, TILE_ROWS } from "./packing.js";
 import type { Repacking } from "./repack/kernel.js";
 import { openPackers, type Packer, workersFor } from "./repack/packers.js";
 
 /** What is read at a time for the host to repack: small enough to stay in the processor's cache. */
 const HOST_CHUNK_BYTES = 2 ** 20;
-/** Likewise for the device, where each read's fixed cost counts for more. Four fit a staging buffer. */
-const DEVICE_CHUNK_BYTES = 3.75 * 2 ** 20;
 /** Enough reads to keep Node's four threads busy. */
 const DEVICE_LANES = 6;
 /** Plain writes wait in host memory until the device has taken them, so only this much goes that way. */
 const PLAIN_BYTES = 32 * 2 ** 20;
-const PADDING = new Uint8Array(4);
 
 /** Some rows of a weight, and what brings them to the device with a lane's means. */
 interface Chunk<Means> {
@@ -26,7 +23,7 @@ interface Chunk<Means> {
 
 export class Upload {
   readonly #forHost: Chunk<Packer>[] = [];
-  readonly #forDevice: Chunk<ArrayBuffer>[] = [];
+  readonly #forDevice: Chunk<void>[] = [];
   readonly #repacker: Promise<unknown> | undefined;
   /** By format and row length. */
   readonly #repackings = new Map<string, Repacking | undefined>();
@@ -64,7 +61,7 @@ export class Upload {
   addMatrix(weight: Weight, part: Part, { buffer, offset: start }: BufferRange<unknown>): void {
     const { device, read } = this;
     const packing = packingOf(weight);
-    const repacking = packing.tileBytes < DEVICE_CHUNK_BYTES ? this.#repackingOf(weight) : undefined;
+    const repacking = packing.tileBytes < STAGED_BYTES ? this.#repackingOf(weight) : undefined;
     /** Cuts some of the part's tiles into chunks. */
     const chunks = (from: number, to: number, bytes: number) => {
       const most = Math.max(1, Math.floor(bytes / packing.tileBytes));
@@ -76,11 +73,12 @@ export class Upload {
       });
     };
     const wholeTiles = repacking ? Math.floor(part.rows / TILE_ROWS) : 0;
-    for (const { tile, rows, stored, bytes } of chunks(0, wholeTiles, DEVICE_CHUNK_BYTES)) {
-      const take = async (spare: ArrayBuffer): Promise<void> => {
+    for (const { tile, rows, stored, bytes } of chunks(0, wholeTiles, STAGED_BYTES)) {
+      const take = async (): Promise<void> => {
         const { header, workgroups } = repacking as Repacking;
-        const pieces = [header(start + tile * packing.tileBytes, rows / TILE_ROWS), await stored(spare), PADDING];
-        await this.uploader?.run(await this.#repacker, pieces, buffer, workgroups(rows / TILE_ROWS));
+        const tiles = rows / TILE_ROWS;
+        const table = header(start + tile * packing.tileBytes, tiles);
+        await this.uploader?.run(await this.#repacker, table, stored, buffer, workgroups(tiles));
       };
       this.#forDevice.push({ bytes, take });
     }
@@ -124,9 +122,13 @@ export class Upload {
       );
     };
     const packers = await openPackers(workersFor(this.#forHost.reduce((sum, { bytes }) => sum + bytes, 0)));
-    const spareBytes = this.#forDevice.reduce((most, { bytes }) => Math.max(most, bytes), 0);
-    const spares = times(DEVICE_LANES, () => new ArrayBuffer(spareBytes));
-    const lanes = [...lanesOf(this.#forHost, packers.lanes), ...lanesOf(this.#forDevice, spares)];
+    const lanes = [
+      ...lanesOf(this.#forHost, packers.lanes),
+      ...lanesOf(
+        this.#forDevice,
+        times(DEVICE_LANES, () => {}),
+      ),
+    ];
     await Promise.allSettled([...lanes, this.#repacker]);
     await packers.close();
     await Promise.all(lanes)

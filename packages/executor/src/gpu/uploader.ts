@@ -1,29 +1,21 @@
+import { lending } from "#platform";
 import { roundUp } from "../base/counting.js";
 import { MAP_MODE_WRITE, USAGE } from "../webgpu/device.js";
-import type { ProgramDevice, Uploader } from "./device.js";
+import { type ProgramDevice, STAGED_BYTES, type Uploader } from "./device.js";
+import { encodePass } from "./submitter.js";
 
-/** One is filled while the device takes the others. */
-const STAGING_BUFFERS = 3;
-/** Of a binding's start, on any device. */
-const ALIGNMENT = 256;
+/** Staging buffers that the device may have before the host waits for the oldest. */
+const MOST_SENT = 3;
 
-/** A mapped staging buffer, and where each part of it is to go. */
-interface Batch {
-  readonly staging: GPUBuffer;
-  readonly bytes: Uint8Array;
-  readonly copies: {
-    readonly from: number;
-    readonly target: GPUBuffer;
-    readonly to: number;
-    readonly length: number;
-  }[];
-  readonly runs: {
-    readonly from: number;
-    readonly length: number;
-    readonly pipeline: GPUComputePipeline;
-    readonly target: GPUBuffer;
-    readonly workgroups: number;
-  }[];
+/** A staging buffer, and its mapped memory. */
+interface Staging {
+  readonly buffer: GPUBuffer;
+  readonly memory: ArrayBuffer;
+}
+
+/** Writes that share a staging buffer. */
+interface Batch extends Staging {
+  readonly copies: [from: number, target: GPUBuffer, to: number, length: number][];
   used: number;
 }
 
@@ -31,7 +23,7 @@ interface Batch {
 export class StagingUploader implements Uploader<GPUBuffer, GPUComputePipeline> {
   readonly #buffers: GPUBuffer[] = [];
   /** Oldest first. Each resolves once the device has taken its contents and it is mapped again. */
-  readonly #sent: Promise<GPUBuffer>[] = [];
+  readonly #sent: Promise<Staging>[] = [];
   /** Where programs read what was staged, since a buffer that can be mapped cannot be bound. */
   #input: GPUBuffer | undefined;
   #batch: Batch | undefined;
@@ -40,102 +32,86 @@ export class StagingUploader implements Uploader<GPUBuffer, GPUComputePipeline> 
   constructor(
     private readonly device: GPUDevice,
     private readonly guard: ProgramDevice["guard"],
-    private readonly stagingBytes = 16 * 2 ** 20,
+    private readonly stagingBytes = STAGED_BYTES,
   ) {}
 
   write(target: GPUBuffer, offset: number, data: Uint8Array): Promise<void> {
     this.#turn = this.#turn.then(async () => {
       for (let done = 0; done < data.length; ) {
-        this.#batch ??= await this.#open();
+        this.#batch ??= { ...(await this.#open()), copies: [], used: 0 };
         const batch = this.#batch;
         const length = Math.min(data.length - done, this.stagingBytes - batch.used);
-        batch.bytes.set(data.subarray(done, done + length), batch.used);
-        batch.copies.push({ from: batch.used, target, to: offset + done, length });
+        new Uint8Array(batch.memory).set(data.subarray(done, done + length), batch.used);
+        batch.copies.push([batch.used, target, offset + done, length]);
         batch.used += length;
         done += length;
-        if (batch.used === this.stagingBytes) this.#send(batch);
+        if (batch.used === this.stagingBytes) this.#flush(batch);
       }
     });
     return this.#turn;
   }
 
-  run(
+  async run(
     pipeline: GPUComputePipeline,
-    pieces: readonly Uint8Array[],
+    header: Uint8Array,
+    read: (spare: ArrayBuffer) => Promise<Uint8Array>,
     target: GPUBuffer,
     workgroups: number,
   ): Promise<void> {
-    const length = roundUp(
-      pieces.reduce((sum, piece) => sum + piece.length, 0),
-      4,
-    );
-    this.#turn = this.#turn.then(async () => {
-      if (this.#batch && roundUp(this.#batch.used, ALIGNMENT) + length >= this.stagingBytes) this.#send(this.#batch);
-      this.#batch ??= await this.#open();
-      const batch = this.#batch;
-      const from = roundUp(batch.used, ALIGNMENT);
-      let at = from;
-      for (const piece of pieces) {
-        batch.bytes.set(piece, at);
-        at += piece.length;
-      }
-      batch.runs.push({ from, length, pipeline, target, workgroups });
-      batch.used = from + length;
+    const { device } = this;
+    const { buffer, memory } = await this.#open();
+    const data = await lending([device, buffer], () => read(memory));
+    this.#send(buffer, (encoder) => {
+      if (data.buffer !== memory || data.byteOffset > 0) new Uint8Array(memory).set(data);
+      this.#input ??= this.#create(2 * this.stagingBytes, USAGE.storage | USAGE.copyTarget);
+      device.queue.writeBuffer(this.#input, 0, header.buffer, header.byteOffset, header.length);
+      encoder.copyBufferToBuffer(buffer, 0, this.#input, header.length, roundUp(data.length, 4));
+      const entries = [this.#input, target].map((each, binding) => ({ binding, resource: { buffer: each } }));
+      const group = device.createBindGroup({ layout: pipeline.getBindGroupLayout(0), entries });
+      encodePass(encoder.beginComputePass(), [{ bound: { pipeline, group }, workgroups: [workgroups, 1, 1] }]);
     });
-    return this.#turn;
   }
 
   async finish(): Promise<void> {
     await this.#turn;
-    if (this.#batch) this.#send(this.#batch);
+    if (this.#batch) this.#flush(this.#batch);
     await Promise.all(this.#sent);
   }
 
   dispose(): void {
     for (const buffer of this.#buffers) buffer.destroy();
-    this.#input?.destroy();
   }
 
-  #create(): GPUBuffer {
-    const usage = USAGE.mapWrite | USAGE.copySource;
-    const buffer = this.device.createBuffer({ size: this.stagingBytes, usage, mappedAtCreation: true });
+  #create(size: number, usage: number, mappedAtCreation = false): GPUBuffer {
+    const buffer = this.device.createBuffer({ size, usage, mappedAtCreation });
     this.#buffers.push(buffer);
     return buffer;
   }
 
-  async #open(): Promise<Batch> {
-    const reused = this.#buffers.length < STAGING_BUFFERS ? undefined : await this.#sent.shift();
+  #open(): Promise<Staging> {
+    if (this.#sent.length >= MOST_SENT) return this.#sent.shift() as Promise<Staging>;
     return this.guard(() => {
-      const staging = reused ?? this.#create();
-      return { staging, bytes: new Uint8Array(staging.getMappedRange()), copies: [], runs: [], used: 0 };
+      const buffer = this.#create(this.stagingBytes, USAGE.mapWrite | USAGE.copySource, true);
+      return { buffer, memory: buffer.getMappedRange() };
     });
   }
 
-  #encodeRuns(encoder: GPUCommandEncoder, { staging, runs, used }: Batch): void {
-    this.#input ??= this.device.createBuffer({ size: this.stagingBytes, usage: USAGE.storage | USAGE.copyTarget });
-    encoder.copyBufferToBuffer(staging, 0, this.#input, 0, used);
-    const pass = encoder.beginComputePass();
-    for (const { from, length, pipeline, target, workgroups } of runs) {
-      const resources = [{ buffer: this.#input, offset: from, size: length }, { buffer: target }];
-      const entries = resources.map((resource, binding) => ({ binding, resource }));
-      pass.setPipeline(pipeline);
-      pass.setBindGroup(0, this.device.createBindGroup({ layout: pipeline.getBindGroupLayout(0), entries }));
-      pass.dispatchWorkgroups(workgroups);
-    }
-    pass.end();
+  #flush({ buffer, copies }: Batch): void {
+    this.#batch = undefined;
+    this.#send(buffer, (encoder) => {
+      for (const copy of copies) encoder.copyBufferToBuffer(buffer, ...copy);
+    });
   }
 
-  #send(batch: Batch): void {
-    const { staging, copies, runs } = batch;
-    this.#batch = undefined;
+  /** The buffer is still mapped during `encode`. */
+  #send(buffer: GPUBuffer, encode: (encoder: GPUCommandEncoder) => void): void {
     const taken = this.guard(async () => {
-      staging.unmap();
       const encoder = this.device.createCommandEncoder();
-      for (const { from, target, to, length } of copies) encoder.copyBufferToBuffer(staging, from, target, to, length);
-      if (runs.length > 0) this.#encodeRuns(encoder, batch);
+      encode(encoder);
+      buffer.unmap();
       this.device.queue.submit([encoder.finish()]);
-      await staging.mapAsync(MAP_MODE_WRITE);
-      return staging;
+      await buffer.mapAsync(MAP_MODE_WRITE);
+      return { buffer, memory: buffer.getMappedRange() };
     });
     // A failure is met when the buffer is next wanted, or by `finish`.
     taken.catch(() => {});

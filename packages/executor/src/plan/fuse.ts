@@ -71,8 +71,9 @@ export function* fuse(
     const kernel = kernels.find(({ id }) => id === rule.kernel);
     if (!kernel) continue;
     yield;
+    const ops = rule.chain.flatMap((link) => (typeof link === "string" ? link : link.oneOf));
     for (const last of nodes.toReversed()) {
-      if (schedule.groups.has(last)) continue;
+      if (schedule.groups.has(last) || !ops.includes(baseOf(last.op))) continue;
       for (const members of matches(rule.chain, schedule, last)) {
         const group = underRule(groupOf(kernel.id, members), rule);
         if (group && canRun(kernel, group) && schedule.gather(members, group)) break;

@@ -15,3 +15,7 @@ export function compilerFor({ device }: { readonly device: GPUDevice }, _guard: 
 export async function awaitReadback(mapped: Promise<unknown>): Promise<void> {
   await mapped;
 }
+
+export function lending<T>(_owners: readonly { destroy(): unknown }[], work: () => Promise<T>): Promise<T> {
+  return work();
+}

@@ -1,6 +1,7 @@
 import { readdirSync } from "node:fs";
 
 export { compilerFor } from "./node-compiler.js";
+export { lending } from "./node-loans.js";
 export { awaitReadback } from "./node-polling.js";
 export { store } from "./node-store.js";
 export { threads } from "./node-threads.js";

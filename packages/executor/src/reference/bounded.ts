@@ -62,10 +62,15 @@ export function reach({ values, errors }: Bounded, index: number): number {
   return Math.abs(values[index]) + errors[index];
 }
 
-/** The first index at which `actual` leaves the bound, or −1. */
-export function firstViolation({ values, errors }: Bounded, actual: ArrayLike<number>): number {
-  for (let i = 0; i < values.length; i++) {
-    if (errors[i] !== Infinity && !(Math.abs(actual[i] - values[i]) <= errors[i])) return i;
+/** The first index at which `actual` leaves the bound, or −1. It may have only some `columns` of the row. */
+export function firstViolation(
+  { values, errors }: Bounded,
+  actual: ArrayLike<number>,
+  columns?: readonly number[],
+): number {
+  for (let i = 0; i < (columns ?? values).length; i++) {
+    const at = columns?.[i] ?? i;
+    if (errors[at] !== Infinity && !(Math.abs(actual[i] - values[at]) <= errors[at])) return i;
   }
   return -1;
 }

@@ -3,6 +3,7 @@ import { decodeValues, encodeValues } from "@plumbline/codecs";
 import { E4M3, encodeMinifloat } from "@plumbline/codecs/internal";
 import { LOW_BITS } from "../layouts/activations.js";
 import type { CodedRows } from "../layouts/strided.js";
+import type { Actual } from "./mismatch.js";
 
 type Format = CodedRows["codes"];
 type Bits = Uint8Array | Uint16Array | Uint32Array;
@@ -26,6 +27,8 @@ function valuesOf(format: Format, { buffer }: Bits): Float32Array {
 /** The codes or the scales. A row's places are those of row 0, moved on. */
 class Plane {
   readonly #places: Uint32Array;
+  /** Each run of this many columns shares a place, as those of a scale do. */
+  #run: number;
 
   constructor(
     readonly format: Format,
@@ -33,7 +36,12 @@ class Plane {
     private readonly at: (row: number, column: number) => number,
   ) {
     this.#places = new Uint32Array(width);
-    for (let column = 0; column < width; column++) this.#places[column] = at(0, column);
+    this.#run = width;
+    for (let column = 0; column < width; column++) {
+      this.#places[column] = at(0, column);
+      if (column % this.#run > 0 && this.#places[column] !== this.#places[column - 1])
+        this.#run = this.#run === width ? column : 1;
+    }
   }
 
   #view(data: ArrayBuffer, row: number): Bits {
@@ -47,14 +55,14 @@ class Plane {
   }
 
   write(data: ArrayBuffer, row: number, bits: Bits): void {
-    const [view, places] = [this.#view(data, row), this.#places];
-    for (let i = 0; i < places.length; i++) view[places[i]] = bits[i];
+    const [view, places, run] = [this.#view(data, row), this.#places, this.#run];
+    for (let i = 0; i < places.length; i += run) view[places[i]] = bits[i];
   }
 
-  read(data: ArrayBuffer, row: number): Float32Array {
+  read(data: ArrayBuffer, row: number, columns: readonly number[]): Float32Array {
     const [view, places] = [this.#view(data, row), this.#places];
-    const bits = new BITS[this.format](places.length);
-    for (let i = 0; i < places.length; i++) bits[i] = view[places[i]];
+    const bits = new BITS[this.format](columns.length);
+    for (let i = 0; i < bits.length; i++) bits[i] = view[places[columns[i]]];
     return valuesOf(this.format, bits);
   }
 }
@@ -93,12 +101,16 @@ export class RowCodec {
     }
   }
 
+  reader(data: ArrayBuffer, row: number): Actual {
+    return (columns) => this.#decode(data, row, columns);
+  }
+
   /** In f64, so that a code times its scale is exact. */
-  decode(data: ArrayBuffer, row: number): Float32Array | Float64Array {
-    const codes = this.#codes.read(data, row);
+  #decode(data: ArrayBuffer, row: number, columns: readonly number[]): Float32Array | Float64Array {
+    const codes = this.#codes.read(data, row, columns);
     if (!this.#scales) return codes;
-    const scales = this.#scales.read(data, row);
-    const high = this.#high?.read(data, row);
+    const scales = this.#scales.read(data, row, columns);
+    const high = this.#high?.read(data, row, columns);
     const values = new Float64Array(codes);
     for (let i = 0; i < values.length; i++) values[i] = (values[i] + (high ? high[i] << LOW_BITS : 0)) * scales[i];
     return values;

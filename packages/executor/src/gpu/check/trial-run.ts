@@ -9,14 +9,7 @@ import { times } from "../../base/counting.js";
 import { mix } from "../../base/gumbel.js";
 import type { PlannedNode } from "../../plan/plan.js";
 import { slice } from "../../reference/bounded.js";
-import {
-  type Bounded,
-  type BoundedEntry,
-  type BoundedRow,
-  evaluateNodes,
-  firstViolation,
-  rowsOf,
-} from "../../reference/bounds.js";
+import { type Bounded, type BoundedEntry, type BoundedRow, evaluateNodes, rowsOf } from "../../reference/bounds.js";
 import { tableRow } from "../../reference/ops/embed.js";
 import { cacheIndex } from "../../reference/ops/kv-write.js";
 import { surveyBound } from "../../reference/ops/sample.js";
@@ -37,6 +30,7 @@ import {
   selectionRow,
   sparseRow,
 } from "./inputs.js";
+import { type Actual, among, mismatch } from "./mismatch.js";
 import { chosenRows, dependsOnPlace, type Trial } from "./trials.js";
 import type { WeightSample } from "./weights.js";
 
@@ -81,13 +75,6 @@ function pageCount({ pages }: Span): number {
   return Math.max(...pages) + 1;
 }
 
-function mismatch(place: string, expected: Bounded, actual: ArrayLike<number>): string | undefined {
-  const at = firstViolation(expected, actual);
-  if (at < 0) return undefined;
-  const [found, wanted] = [actual[at], expected.values[at]].map((value) => Number(value.toPrecision(8)));
-  return `${place} gave ${found} where the reference has ${wanted} ± ${expected.errors[at].toPrecision(2)}`;
-}
-
 /** Runs a trial on the device. The function that it gives describes the first value that leaves its bound, if any does. */
 export type Start = () => Promise<() => Problem>;
 
@@ -130,7 +117,7 @@ export class TrialRun {
     const judged = ({ tokens, surveys, data }: Awaited<ReturnType<GpuRunner["runGroup"]>>): Problem => {
       const problems = probes.flatMap(({ judge }, index) => judge(data[index], expected));
       const sampler = group.nodes.find(yieldsTokens);
-      if (sampler) problems.push(...this.#compare(sampler, expected, (row) => [tokens[row]]));
+      if (sampler) problems.push(...this.#compare(sampler, expected, (row) => among([tokens[row]])));
       if (sampler && surveys) problems.push(...this.#compareSurveys(sampler, expected, tokens, surveys));
       return problems.find((problem) => problem !== undefined);
     };
@@ -289,14 +276,14 @@ export class TrialRun {
     return (row) => (rows.includes(row) ? row : undefined);
   }
 
-  #compare(node: PlannedNode, expected: Expected, actual: (row: number) => ArrayLike<number>): Problem[] {
+  #compare(node: PlannedNode, expected: Expected, actual: (row: number) => Actual): Problem[] {
     return this.#rowsOf(node).map((row, index) => {
       const bound = expected(row)?.values.get(node.name);
       return bound && mismatch(node.name, bound, actual(index));
     });
   }
 
-  /** The reference sorts the vocabulary for each, so only the last row's is compared. */
+  /** The reference makes several passes over the vocabulary for each, so only the last row's is compared. */
   #compareSurveys(
     node: PlannedNode,
     expected: Expected,
@@ -305,12 +292,14 @@ export class TrialRun {
   ): Problem[] {
     const row = expected(this.#rows[this.#rows.length - 1]) as BoundedRow;
     const bound = surveyBound(row.values.get(node.inputs[0]) as Bounded, row, tokens[tokens.length - 1]);
-    return [mismatch(`the survey of ${node.name}`, bound, surveyRow(surveys[surveys.length - 1] as BriefSurvey))];
+    return [
+      mismatch(`the survey of ${node.name}`, bound, among(surveyRow(surveys[surveys.length - 1] as BriefSurvey))),
+    ];
   }
 
   #outputProbe(node: PlannedNode): Probe {
     const { piece, codec } = this.#stored(node);
-    return { piece, judge: (data, expected) => this.#compare(node, expected, (row) => codec.decode(data, row)) };
+    return { piece, judge: (data, expected) => this.#compare(node, expected, (row) => codec.reader(data, row)) };
   }
 
   #cacheProbe(writer: Cache): Probe {
@@ -321,7 +310,7 @@ export class TrialRun {
       const indices = this.#rows.filter(expected).map(({ position }) => cacheIndex(writer, span, position));
       return CACHE_PARTS.flatMap((part) => {
         const codec = new RowCodec(layout.rowsOf(part));
-        return indices.map((index) => mismatch(writer.name, entries[index][part], codec.decode(data, index)));
+        return indices.map((index) => mismatch(writer.name, entries[index][part], codec.reader(data, index)));
       });
     };
     return { piece: { offset: 0, bytes: pageCount(span) * layout.pageBytes }, judge };
@@ -336,7 +325,7 @@ export class TrialRun {
       (this.#states.get(node.name) as Bounded[]).flatMap((state, sequence) =>
         times(node.matrices, (matrix) => {
           const own = slice(state, matrix * rows.width, rows.width);
-          return mismatch(node.name, own, codec.decode(data, sequence * node.matrices + matrix));
+          return mismatch(node.name, own, codec.reader(data, sequence * node.matrices + matrix));
         }),
       );
     return { piece: { offset: 0, bytes: 4 * stateWords(node, format) * (1 + (this.trial.span.snapshot ?? 0)) }, judge };

@@ -108,11 +108,11 @@ export function attention(
     const highest = scores.reduce((a, b) => Math.max(a, b));
     const masses = scores.map((score) => Math.exp(score - highest));
     const total = masses.reduce((a, b) => a + b);
-    for (let i = 0; i < valueDim; i++) {
-      let sum = 0;
-      for (let t = 0; t < history.length; t++) sum += masses[t] * history[t].value[kvHead * valueDim + i];
-      out[head * valueDim + i] = sum / total;
+    const sums = new Float64Array(valueDim);
+    for (const [t, { value }] of history.entries()) {
+      for (let i = 0; i < valueDim; i++) sums[i] += masses[t] * value[kvHead * valueDim + i];
     }
+    for (let i = 0; i < valueDim; i++) out[head * valueDim + i] = sums[i] / total;
   }
   return out;
 }

@@ -167,11 +167,21 @@ function logSumBound({ values, errors }: Bounded): [value: number, error: number
   return [value, doubt - Math.log1p(-(slack / mass + roundings(terms))) + roundings(1) * Math.abs(value)];
 }
 
+/** The first tokens of a stable sort, which would take a load a tenth of a second for a whole vocabulary. */
+function likeliest(logits: Float32Array, count: number): number[] {
+  const order: number[] = [];
+  for (let token = 0; token < logits.length; token++) {
+    if (order.length === count && !(logits[token] > logits[order[count - 1]])) continue;
+    order.splice(order.findLastIndex((other) => logits[other] >= logits[token]) + 1, 0, token);
+    order.splice(count);
+  }
+  return order;
+}
+
 /** The tokens of a survey's list and then their logits, each with its error. */
 function listBound({ values, errors }: Bounded, count: number): number[][] {
   const doubt = highestOf(errors);
-  const floor = values.toSorted().at(-Math.min(count + 1, values.length)) as number;
-  const order = tokensFrom(floor, values).sort((a, b) => values[b] - values[a] || a - b);
+  const order = likeliest(values, count + 1);
   const listed = order.slice(0, count).filter((token) => values[token] > -Infinity);
   const isApart = (rank: number): boolean => !(values[order[rank - 1]] - values[order[rank]] <= 2 * doubt);
   return [
