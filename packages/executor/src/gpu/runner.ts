@@ -5,6 +5,7 @@ import type { BackendLoadOptions, Remote, Runner, Span, Step, StepResult, Weight
 import { storedBytes } from "../backend/weight-bytes.js";
 import { ExecutorError, GpuError } from "../base/errors.js";
 import { type Group, nodesOf, type Plan, type Stage, stagesFor } from "../plan/plan.js";
+import { BoundStage, callsOf } from "./bound-stage.js";
 import type { Call, Capabilities, Copy, ProgramDevice } from "./device.js";
 import { FEW_ROWS } from "./kernels/gemv.js";
 import { launchesOf, type StageLaunch, stacksOf } from "./launches.js";
@@ -17,20 +18,7 @@ import { type GpuKernel, type Launch, matricesOf, type Resource, skippedBy } fro
 import { ResidentStates } from "./states.js";
 import { StepData, type StepShape } from "./step-data.js";
 import { Upload } from "./upload.js";
-import { type Wanted, wantedRowsOf, workgroupsFor } from "./wanted-rows.js";
-
-interface BoundLaunch extends StageLaunch {
-  readonly bound: unknown;
-  readonly wanted: Wanted | undefined;
-}
-
-function callsOf(launches: readonly BoundLaunch[], shape: StepShape, calls: Call<unknown>[] = []): Call<unknown>[] {
-  for (const { launch, bound, wanted } of launches) {
-    const workgroups = workgroupsFor(launch, wanted, shape);
-    if (workgroups) calls.push({ bound, workgroups });
-  }
-  return calls;
-}
+import { type Wanted, wantedRowsOf } from "./wanted-rows.js";
 
 /** What the host writes in place of a node's result, with the row at which each piece starts. */
 function* suppliedRows({ op, name }: Node, { spans, given }: Step): Generator<[row: number, values: Float32Array]> {
@@ -86,7 +74,7 @@ export class GpuRunner implements Runner {
   readonly #pace: Pace;
   readonly #pipelines: Pipelines;
   readonly #wanted = new Map<Stage, ReadonlyMap<Group, Wanted>>();
-  readonly #bound = new Map<Stage, BoundLaunch[]>();
+  readonly #bound = new Map<Stage, BoundStage>();
   /** Copies of logits, by `Step.keep`. */
   readonly #kept: Range[] = [];
   #workspace!: Workspace;
@@ -197,16 +185,23 @@ export class GpuRunner implements Runner {
     }
   }
 
-  #boundIn(stage: Stage): BoundLaunch[] {
+  #boundIn(stage: Stage): BoundStage {
     const known = this.#bound.get(stage);
     if (known) return known;
     const launches = this.launches.get(stage) as StageLaunch[];
     const wanted = this.#wanted.get(stage) ?? wantedRowsOf(this.plan, stage, launches);
     this.#wanted.set(stage, wanted);
-    const bound = launches.map(({ group, launch }) => {
-      const ranges = launch.resources.map((resource) => this.#resolve(resource, group, stage));
-      return { group, launch, wanted: wanted.get(group), bound: this.device.bind(this.#pipelines.of(launch), ranges) };
-    });
+    const bound = new BoundStage(
+      launches.map(({ group, launch }) => {
+        const ranges = launch.resources.map((resource) => this.#resolve(resource, group, stage));
+        return {
+          group,
+          launch,
+          wanted: wanted.get(group),
+          bound: this.device.bind(this.#pipelines.of(launch), ranges),
+        };
+      }),
+    );
     this.#bound.set(stage, bound);
     return bound;
   }
@@ -219,9 +214,9 @@ export class GpuRunner implements Runner {
     const isPlain = !step.given && step.spans.every(({ embeddings }) => !embeddings);
     const calls: Call<unknown>[] = [];
     // `flatMap` would take a twentieth of a small model's step.
-    if (isPlain) return stages.reduce((all, stage) => callsOf(this.#boundIn(stage), shape, all), calls);
+    if (isPlain) return calls.concat(...stages.map((stage) => this.#boundIn(stage).callsFor(shape)));
     for (const stage of stages) {
-      const launches = this.#boundIn(stage);
+      const { launches } = this.#boundIn(stage);
       let next = 0;
       for (const group of stage.groups) {
         while (launches[next]?.group === group) calls.push(...callsOf([launches[next++]], shape));
@@ -381,7 +376,7 @@ export class GpuRunner implements Runner {
   }
 
   #callsOfGroup(stage: Stage, group: Group, shape: StepShape): Call<unknown>[] {
-    const launches = this.#boundIn(stage).filter((each) => each.group === group);
+    const launches = this.#boundIn(stage).launches.filter((each) => each.group === group);
     return callsOf(launches, shape);
   }
 

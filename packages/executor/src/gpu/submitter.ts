@@ -17,15 +17,18 @@ export function encodePass(pass: GPUComputePassEncoder, calls: Calls): void {
     pass.setPipeline(bound.pipeline);
     pass.setBindGroup(0, bound.group);
     // Dawn's bindings charge for each argument: a twentieth of a small model's step.
-    if (workgroups[1] === 1 && workgroups[2] === 1) pass.dispatchWorkgroups(workgroups[0]);
-    else pass.dispatchWorkgroups(workgroups[0], workgroups[1], workgroups[2]);
+    if (workgroups[2] !== 1) pass.dispatchWorkgroups(workgroups[0], workgroups[1], workgroups[2]);
+    else if (workgroups[1] !== 1) pass.dispatchWorkgroups(workgroups[0], workgroups[1]);
+    else pass.dispatchWorkgroups(workgroups[0]);
   }
   pass.end();
 }
 
 function areSame(some: Calls, others: Calls): boolean {
   const isSame = ({ bound, workgroups }: Call<Bound>, index: number): boolean =>
-    bound === others[index].bound && workgroups.every((count, axis) => count === others[index].workgroups[axis]);
+    bound === others[index].bound &&
+    (workgroups === others[index].workgroups ||
+      workgroups.every((count, axis) => count === others[index].workgroups[axis]));
   return some.length === others.length && some.every(isSame);
 }
 
