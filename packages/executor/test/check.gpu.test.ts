@@ -5,7 +5,7 @@ import { afterEach, beforeEach, describe, expect, test, vi } from "vitest";
 import { describeGpu } from "../../../test/support/gpu.js";
 import { generate, miscompiling, type Outcome, type Run } from "./support/tampering.js";
 import { randomTokens, type TinyModel, tinyModel } from "./support/tiny-model.js";
-import { wrapGpu } from "./support/wrap-gpu.js";
+import { replaced, wrapGpu } from "./support/wrap-gpu.js";
 
 const oneLayer = tinyModel({ layers: 1 });
 /** Only an embedding, a norm and a head, with rows as long as a large model's. */
@@ -56,6 +56,22 @@ describeGpu("the load-time check", () => {
   test("reaches a launch that only a long context runs", async () => {
     const gpu = await miscompiling(/attention_join/, wrong("exp", "exp2(x)"));
     expectStruck(await survive(oneLayer, { gpu, context: 2048 }), "attention_row", "attention_tile");
+  });
+
+  test("reaches the keys that a large GPU's attention makes itself for several streams", async () => {
+    const model = tinyModel({ layers: 1, heads: 32, kvHeads: 8 });
+    const asLarge = (gpu: GPU) =>
+      ({
+        requestAdapter: async () => replaced((await gpu.requestAdapter()) as GPUAdapter, "info", {} as GPUAdapterInfo),
+      }) as GPU;
+    const right = asLarge(await wrapGpu(() => {}));
+    expect(await survive(model, { gpu: right })).toMatchObject({ backend: "gpu", notices: [] });
+    // Past the fourth row, which no short span reaches alone, an old key passes for a fresh one.
+    const gpu = await miscompiling(/attention_short/, (code) => {
+      const [, id] = /@builtin\(workgroup_id\) (\w+)/.exec(code) ?? [];
+      return code.replace(/(let firstFresh = select\(.*?, .*?)(, .*\);)/, `$1 - u32(${id}.y >= 4u)$2`);
+    });
+    expectStruck(await survive(model, { gpu: asLarge(gpu) }), "attention_row", "attention_tile");
   });
 
   test.each<[string, (code: string) => string]>([

@@ -49,7 +49,7 @@ export interface Piece {
 export interface GroupRun {
   readonly stage: Stage;
   readonly group: Group;
-  readonly span: Span;
+  readonly spans: readonly Span[];
   readonly writes: readonly (Piece & { readonly data: Uint8Array })[];
   readonly reads: readonly Piece[];
 }
@@ -380,11 +380,11 @@ export class GpuRunner implements Runner {
     return callsOf(launches, shape);
   }
 
-  /** For use before the first step: it leaves data in the span's pages, which a sequence writes before it reads. */
+  /** For use before the first step: it leaves data in the spans' pages, which a sequence writes before it reads. */
   runGroup({
     stage,
     group,
-    span,
+    spans,
     writes,
     reads,
   }: GroupRun): Promise<Omit<StepResult, "values"> & { data: ArrayBuffer[] }> {
@@ -396,7 +396,7 @@ export class GpuRunner implements Runner {
       return { buffer: activations[slot.buffer].buffer, offset: slot.offset + offset, bytes };
     };
     return this.device.guard(async () => {
-      const shape = this.#begin([span]);
+      const shape = this.#begin(spans);
       for (const write of writes) {
         const { buffer, offset } = locate(write);
         this.device.write(buffer, offset, write.data);
@@ -407,7 +407,7 @@ export class GpuRunner implements Runner {
       ]);
       this.device.write(results.buffer, 0, new Uint8Array(results.bytes));
       const [status, ...data] = await running;
-      return { ...this.#sampledIn(status, [span], shape), data };
+      return { ...this.#sampledIn(status, spans, shape), data };
     });
   }
 

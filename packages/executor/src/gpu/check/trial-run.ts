@@ -90,11 +90,11 @@ export class TrialRun {
     /** Every node that the group can read, by name. */
     private readonly nodes: ReadonlyMap<string, PlannedNode>,
   ) {
-    this.#rows = rowsOf([trial.span]);
+    this.#rows = rowsOf(trial.spans);
   }
 
   async prepare(weights: WeightSample): Promise<Start> {
-    const { stage, group, span } = this.trial;
+    const { stage, group, spans } = this.trial;
     await this.#fetch(weights);
     await nextTask();
     const state = this.nodes.get(stateName(group.nodes[group.nodes.length - 1]) ?? "") as
@@ -122,7 +122,7 @@ export class TrialRun {
       return problems.find((problem) => problem !== undefined);
     };
     return async () => {
-      const result = await this.runner.runGroup({ stage, group, span, writes, reads });
+      const result = await this.runner.runGroup({ stage, group, spans, writes, reads });
       return () => judged(result);
     };
   }
@@ -147,7 +147,8 @@ export class TrialRun {
 
   /** Counted from the last row, since the last rows are the output rows. */
   #patternOf({ position }: BoundedRow): number {
-    return (this.trial.span.position + this.#rows.length - 1 - position) % PATTERNS;
+    const { span } = this.trial;
+    return (span.position + span.tokens.length - 1 - position) % PATTERNS;
   }
 
   #expertRows({ weight, experts, used }: NodeOf<OpWith<"routed">>): number[] {

@@ -16,6 +16,8 @@ export interface Trial {
   readonly stage: Stage;
   readonly group: Group;
   readonly span: Span;
+  /** The step: the span, or several of it, which compute and store the same. */
+  readonly spans: readonly Span[];
   readonly seed: number;
 }
 
@@ -180,6 +182,16 @@ function spansFor(group: Group, launches: readonly Launch[], setting: Setting): 
   return spans;
 }
 
+/** Attention makes a short span's keys itself, so a launch for many rows must also be tried on several short spans. */
+function streamsOf({ nodes }: Group, launches: readonly Launch[], span: Span, { stage, limits }: Setting): Span[][] {
+  const most = nodes.some(({ op }) => op === "kv_write")
+    ? Math.min(limits.sequences, Math.floor(stage.maxRows / span.tokens.length))
+    : 0;
+  const idle = launches.filter((launch) => !launch.workgroups(stepShape([span])));
+  const steps = times(most, (index) => times(index + 1, () => span));
+  return steps.filter((spans) => idle.some((launch) => launch.workgroups(stepShape(spans)))).slice(0, 1);
+}
+
 /** Like groups of different layers share their launches, so only the first of each kind is tried. */
 export function trialsOf(launches: readonly StageLaunch[], setting: Setting, seen = new Set<Launch>()): Trial[] {
   const kinds = new Map<Group, Launch[]>();
@@ -189,6 +201,10 @@ export function trialsOf(launches: readonly StageLaunch[], setting: Setting, see
   }
   const { stage } = setting;
   return [...kinds]
-    .flatMap(([group, own]) => spansFor(group, own, setting).map((span) => ({ stage, group, span })))
+    .flatMap(([group, own]) => {
+      const alone = spansFor(group, own, setting);
+      const steps = [...alone.map((span) => [span]), ...streamsOf(group, own, alone[0], setting)];
+      return steps.map((spans) => ({ stage, group, span: spans[0], spans }));
+    })
     .map((trial, index) => ({ ...trial, seed: mix(mix(stage.minRows) + index) }));
 }

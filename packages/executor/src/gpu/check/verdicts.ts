@@ -4,7 +4,7 @@ import type { GpuRunner } from "../runner.js";
 import { wgslOf } from "../webgpu.js";
 
 /** Raise it when the check learns to catch more. */
-const VERSION = 1;
+const VERSION = 2;
 /** A browser hides the driver's version, and no adapter names its shader compiler's: so a verdict does not last. */
 const LIFETIME_MS = 7 * 24 * 3600 * 1000;
 
