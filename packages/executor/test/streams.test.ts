@@ -1,6 +1,6 @@
 import { expect, test } from "vitest";
 import { StreamRecord } from "../src/cpu/stream-record.js";
-import { StreamChooser } from "../src/cpu/worker/streams.js";
+import { chosenStreams, StreamChooser } from "../src/cpu/worker/streams.js";
 
 test("the CPU settles on its fastest number of streams despite a stray time, and notices a change", () => {
   const chooser = new StreamChooser();
@@ -19,6 +19,25 @@ test("a trial on a busy machine changes nothing", () => {
   const times: Record<number, number[]> = { 4: [20, 60, 45, 21, 70], 2: [22, 50, 30, 23, 65], 1: [25, 26, 40, 27, 55] };
   for (let step = 0; step < 15; step++) chooser.record(times[chooser.streams][Math.floor(step / 3)]);
   expect(chooser.streams).toBe(4);
+});
+
+/** What the first trial leaves: the number in use, and the one to remember. */
+function afterTrial(times: Record<number, number[]>): number[] {
+  const [chooser, words] = [new StreamChooser(), new Int32Array(8)];
+  for (let step = 0; step < 15; step++) chooser.record(times[chooser.streams][Math.floor(step / 3)]);
+  const bank = { integers: (at: number) => words.subarray(at / 4) };
+  chooser.tell([bank]);
+  return [chooser.streams, chosenStreams(bank)];
+}
+
+test("a busy machine does not hide a number that is twice as fast", () => {
+  expect(afterTrial({ 4: [24, 31, 25, 40, 24], 2: [19, 30, 25, 18, 28], 1: [11, 16, 12, 20, 15] })).toEqual([1, 1]);
+});
+
+test("the first number is remembered only if a quiet trial bears it out", () => {
+  const slower = [22, 22, 23, 22, 23];
+  expect(afterTrial({ 4: [20, 20, 21, 20, 30], 2: slower, 1: slower })).toEqual([4, 4]);
+  expect(afterTrial({ 4: [20, 20, 21, 20, 30], 2: slower, 1: [11, 12, 25, 30, 28] })).toEqual([4, 0]);
 });
 
 test("a remembered number is used from the first step, and is tried again", () => {

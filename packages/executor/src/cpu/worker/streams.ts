@@ -17,9 +17,10 @@ const TRUSTED_STEPS = 256;
 const MOST_SPREAD = 1.15;
 
 /** The least and the most of some times, but for one stray at either end. */
-function rangeOf(times: readonly number[]): { least: number; most: number } {
+function rangeOf(times: readonly number[]): { least: number; most: number; isSteady: boolean } {
   const sorted = times.toSorted((a, b) => a - b);
-  return { least: sorted[1], most: sorted[sorted.length - 2] };
+  const [least, most] = [sorted[1], sorted[sorted.length - 2]];
+  return { least, most, isSteady: most <= MOST_SPREAD * least };
 }
 
 export function chosenStreams(bank: Bank): number {
@@ -42,7 +43,8 @@ export class StreamChooser {
 
   /** For the next step. */
   get streams(): number {
-    return this.#step < TRIAL_STEPS ? STREAM_CHOICES[this.#step % STREAM_CHOICES.length] : this.#chosen;
+    const inTurn = STREAM_CHOICES[this.#step % STREAM_CHOICES.length];
+    return this.#step < TRIAL_STEPS ? inTurn : this.#chosen || STREAM_CHOICES[0];
   }
 
   /** Takes the time of a step of one row. */
@@ -50,16 +52,19 @@ export class StreamChooser {
     const step = this.#step;
     const { length } = STREAM_CHOICES;
     if (step < TRIAL_STEPS) this.#times[step % length][Math.floor(step / length)] = ms;
-    if (step === TRIAL_STEPS - 1) {
-      // The choice changes only for one that is steadily faster.
-      const ranges = this.#times.map(rangeOf);
-      let best = Math.max(0, STREAM_CHOICES.indexOf(this.#chosen));
-      for (const [index, { least, most }] of ranges.entries()) {
-        if (most < ranges[best].least && most <= MOST_SPREAD * least) best = index;
-      }
-      this.#chosen = STREAM_CHOICES[best];
-    }
+    if (step === TRIAL_STEPS - 1) this.#choose();
     this.#step = (step + 1) % PERIOD;
+  }
+
+  /** The choice changes only for one that is steadily faster, or far faster. A busy first trial may leave none to remember. */
+  #choose(): void {
+    const ranges = this.#times.map(rangeOf);
+    const former = Math.max(0, STREAM_CHOICES.indexOf(this.#chosen));
+    let best = former;
+    for (const [index, range] of ranges.entries()) {
+      if (range.most * (range.isSteady ? 1 : MOST_SPREAD) < ranges[best].least) best = index;
+    }
+    if (best !== former || ranges.every(({ isSteady }) => isSteady)) this.#chosen = STREAM_CHOICES[best];
   }
 
   tell(banks: readonly Bank[]): void {
