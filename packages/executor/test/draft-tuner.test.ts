@@ -2,6 +2,7 @@ import { expect, onTestFinished, test, vi } from "vitest";
 import type { Step } from "../src/backend/backend.js";
 import { times } from "../src/base/counting.js";
 import { mix } from "../src/base/gumbel.js";
+import { DraftTuner } from "../src/engine/draft-tuner.js";
 import type { GenerateOptions } from "../src/index.js";
 import { drain, rig } from "./support/rig.js";
 import { randomTokens } from "./support/tiny-model.js";
@@ -113,4 +114,25 @@ test.each([
   const decode = await simulation({ ...GPU, latency: 0.2 });
   await decode({ text: PROSE.slice(0, end), model: { chance: 0, cost } });
   expect(await decode({ text: PROSE.slice(0, 600), model: { chance: 1, cost } })).toBeGreaterThan(least);
+});
+
+// A head never catches up, as a draft model does. On an H100, its trial's first step took from 2.3 to 10 plain ones.
+test.each([1, 8])("a head comes back though a trial's first step costs %d more", (dearer) => {
+  const tuner = new DraftTuner("gpu");
+  const speedUp = (isRight: boolean): number => {
+    let [tokens, time, idle] = [0, 0, 0];
+    while (tokens < 1000) {
+      const choice = tuner.choose([{ source: "head", gains: tuner.accounts.head.gains, isCatchingUp: false }]);
+      const cost = choice ? 1.45 + 0.33 * choice.length + (idle > 100 ? dearer : 0) : 1;
+      const gained = choice && isRight ? 1 + choice.length : 1;
+      if (choice) {
+        times(isRight ? choice.length : 1, () => tuner.accounts.head.addGuess(isRight));
+        tuner.addDrafted(choice, cost, gained);
+      } else tuner.addPlain(cost);
+      [tokens, time, idle] = [tokens + gained, time + cost, choice ? 0 : idle + 1];
+    }
+    return tokens / time;
+  };
+  expect(speedUp(false)).toBeGreaterThan(0.95);
+  expect(speedUp(true)).toBeGreaterThan(1.3);
 });

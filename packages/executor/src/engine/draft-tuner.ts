@@ -1,5 +1,5 @@
 // Decides whether drafts pay, and how long they should be. Costs and credit are counted in plain steps.
-import { Chance, expectedTokens } from "./drafts.js";
+import { Chance, expectedTokens, LONGEST_DRAFT } from "./drafts.js";
 
 /** Steps that run ahead end in bursts, so plain ones are timed this many together. */
 const TIMED_STEPS = 8;
@@ -30,6 +30,8 @@ export class Account {
   #lastLength = 0;
   /** The longest draft to try. It starts short, so that a failure costs little, and grows with each right guess. */
   #longest = 2;
+  /** Whether its last guess was right, and one of the first few. */
+  #isPromising = false;
   /** What a drafted token is taken to add to a step, until one has been timed. */
   firstCost = 0;
 
@@ -41,9 +43,12 @@ export class Account {
   addGuess(isRight: boolean): void {
     this.#chance.add(isRight);
     this.#longest += Number(isRight);
+    this.#isPromising = isRight && this.#longest <= 2 * LONGEST_DRAFT;
   }
 
+  /** A trial's first steps are dear and its drafts short, so it goes on at a loss while it is right. */
   canAfford(isCatchingUp: boolean): boolean {
+    if (this.#isPromising && !isCatchingUp) return true;
     return this.#credit >= CREDIT.least - (isCatchingUp ? 0 : this.#advanced);
   }
 
