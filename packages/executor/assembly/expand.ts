@@ -1,6 +1,6 @@
 // Decodes a tile exactly into f32: for each column, the values of its eight rows.
 import { BLOCK_VALUES, levelsOf, offsetOf, scaleOf, superOffsetOf, superScaleOf } from "./records";
-import { madd, storeEight, TILE_BYTES } from "./simd";
+import { laneMax, madd, storeEight, TILE_BYTES } from "./simd";
 
 /** The E4M3 code in each word's top byte. Moved into an f32's fields, it is its value times 2⁻¹²⁰, subnormal or not. */
 /* @inline */ function e4m3Levels(raised: v128): v128 {
@@ -112,4 +112,19 @@ export function pickRow(to: usize, tile: usize, row: usize, columns: usize): voi
   for (let column: usize = 0; column < columns; column++) {
     store<f32>(to + 4 * column, load<f32>(tile + column * TILE_BYTES + 4 * row));
   }
+}
+
+/** The Euclidean length of an expanded tile's longest row, with room for squares that underflow. `columns` is even. */
+export function longestRow(tile: usize, columns: usize): f32 {
+  let even0 = f32x4.splat(1e-30);
+  let even1 = even0;
+  let odd0 = even0;
+  let odd1 = even0;
+  for (const end = tile + columns * TILE_BYTES; tile < end; tile += 2 * TILE_BYTES) {
+    even0 = madd(v128.load(tile), v128.load(tile), even0);
+    even1 = madd(v128.load(tile, 16), v128.load(tile, 16), even1);
+    odd0 = madd(v128.load(tile, 32), v128.load(tile, 32), odd0);
+    odd1 = madd(v128.load(tile, 48), v128.load(tile, 48), odd1);
+  }
+  return sqrt<f32>(laneMax(f32x4.max(f32x4.add(even0, odd0), f32x4.add(even1, odd1))));
 }

@@ -5,7 +5,7 @@ export { writeCache } from "./cache";
 export { massAbove, nextContender } from "./draw";
 export { clampValues, scaleValues } from "./elementwise";
 export { emulateRun } from "./emulate";
-export { pickRow } from "./expand";
+export { longestRow, pickRow } from "./expand";
 export { blend, scaleRoutes, topK } from "./experts";
 export { gatedRmsNorm, gdnGates, l2Norm, scanGates } from "./gates";
 export * from "./generated/kernels";

@@ -44,6 +44,10 @@ export class Site {
     return this.nodes.get(name) as PlannedNode;
   }
 
+  readersOf(name: string): PlannedNode[] {
+    return [...this.nodes.values()].filter(({ inputs }) => inputs.includes(name));
+  }
+
   place(name: string): Place {
     const slot = this.stage.slots[name];
     return (

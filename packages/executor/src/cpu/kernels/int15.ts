@@ -6,10 +6,11 @@
 
 import type { NodeOf, Weight } from "@plumbline/ir";
 import { layoutOfWeight } from "../../backend/weight-bytes.js";
+import type { Bank } from "../context/bank.js";
 import { cell, type Site } from "../context/site.js";
 import { BLOCK_VALUES, TILE_ROWS, tileBytes } from "../tiling.js";
 import { quantizedRowBytes } from "../values.js";
-import type { Exports } from "../wasm.js";
+import type { Address, Exports } from "../wasm.js";
 import type { RowTask } from "./kernel.js";
 
 export type Matmul = Exports["f32_times_f32"];
@@ -94,12 +95,29 @@ export function bindInt15({ name, inputs, width, rows }: NodeOf<"act_quant">, si
   };
 }
 
+/** The Euclidean length of a row's second copy. */
+export function lowLength(bank: Bank, start: Address, width: number): number {
+  const row = new DataView(bank.memory.buffer, start);
+  let total = 0;
+  for (let block = 0; block < (width / BLOCK_VALUES) * NARROW_BYTES; block += NARROW_BYTES) {
+    const scale = row.getFloat32(block + BLOCK_VALUES, true);
+    let squares = 0;
+    for (let at = block; at < block + BLOCK_VALUES; at++) squares += row.getInt8(at) * row.getInt8(at);
+    total += scale * scale * squares;
+  }
+  return Math.sqrt(total);
+}
+
+/** The dot product of bytes takes weights of seven bits at most. */
+export function takesLowBytes(weight: Weight): boolean {
+  const codes = layoutOfWeight(weight)?.codes;
+  return !(codes?.kind === "affine" && codes.bits === 8);
+}
+
 /** `scratch` must start with `PRODUCTS_BYTES`, ahead of what the int8 matmul needs. */
 export function int15Multiplier(weight: Weight, site: Site): Matmul {
   const multiply = site.kernelFor("int8_times", weight);
-  const codes = layoutOfWeight(weight)?.codes;
-  // The dot product of bytes takes weights of seven bits at most.
-  if (codes?.kind === "affine" && codes.bits === 8) return multiply;
+  if (!takesLowBytes(weight)) return multiply;
   const bytesPerTile = tileBytes(weight);
   return (y, yStride, x, rows, tile, columns, outputs, products) => {
     const run = TILE_ROWS * Math.floor(PRODUCTS_BYTES / (2 * rows * 4 * TILE_ROWS));

@@ -15,3 +15,6 @@ export interface CpuKernel extends Kernel {
   /** The memory that the threads share at `Workspace.exchangeAt`. */
   exchangeBytes?(group: Group, limits: Limits): number;
 }
+
+/** Computes `count` columns, from the first of a tile, for all rows. */
+export type ColumnTask = (batch: Batch, rows: number, column: number, count: number) => void;

@@ -7,15 +7,13 @@ import { onlyIf, type Phase } from "../context/team.js";
 import { TILE_ROWS, tileBytes, tileCount } from "../tiling.js";
 import { FEW_ROWS } from "../values.js";
 import { int13ScratchBytes } from "./int13.js";
-import type { CpuKernel } from "./kernel.js";
+import type { ColumnTask, CpuKernel } from "./kernel.js";
 import { declareMatmul, matmulScratchBytes, multiplierOf, STRIP } from "./multiply.js";
 import { bindRowOp, bindRowOps } from "./row-ops.js";
 import { rowsPhase } from "./rows.js";
+import { screened } from "./screened-head.js";
 
 type MatmulNode = PlannedNode & NodeOf<OpWith<"dense">>;
-
-/** Computes `count` columns, from the first of a tile, for all rows. */
-type ColumnTask = (batch: Batch, rows: number, column: number, count: number) => void;
 
 function isMatmul<N extends Node>(node: N): node is N & NodeOf<OpWith<"dense">> {
   return hasTrait(node, "dense");
@@ -67,7 +65,9 @@ function tilesPhase(group: Group, site: Site): Phase {
     const { width } = nodes[0];
     const firstTile = tiles;
     tiles += tileCount(width);
-    const tasks = nodes.map((node) => (isMatmul(node) ? bindMatmul(node, site) : bindElementwise(node, site)));
+    const tasks = nodes.map((node) =>
+      isMatmul(node) ? screened(node, site, bindMatmul(node, site)) : bindElementwise(node, site),
+    );
     return { width, firstTile, tasks };
   });
   const rowSet = matmuls[0].rows;
