@@ -2,7 +2,7 @@
 // it is at most the length of the low bytes times that of the weights. So if only a greedy sampler reads the logits, a
 // tile that cannot reach the highest so far needs no second product. The token is the same.
 
-import type { NodeOf } from "@plumbline/ir";
+import type { NodeOf, Weight } from "@plumbline/ir";
 import { type OpWith, yieldsTokens } from "@plumbline/ir/internal";
 import { stepValue } from "@plumbline/vocab";
 import type { PlannedNode } from "../../plan/plan.js";
@@ -22,6 +22,9 @@ const MARGIN = 1.01;
 const BREAK_EVEN = 1 / 4;
 /** What screening may lose, for each tile, on trying again. */
 const ALLOWANCE = 1 / 128;
+
+/** Of each tile's longest row, found when it is first screened. A head is bound apart for few rows and for many. */
+const knownLengths = new WeakMap<Weight, Float32Array>();
 
 /** What one thread knows of a row in this step. */
 interface Contest {
@@ -47,8 +50,8 @@ export function screened(node: PlannedNode & NodeOf<OpWith<"dense">>, site: Site
   const [y, x, tiles] = [site.place(name), site.place(node.inputs[0]), site.tiles(weight)];
   const [bytesPerTile, xStride] = [tileBytes(weight), quantizedRowBytes(columns)];
   const [products, scratch] = [bank.scratch, bank.scratch + PRODUCTS_BYTES];
-  /** Of each tile's longest row, found when it is first screened. */
-  const lengths = new Float32Array(tileCount(weight.rows));
+  const lengths = knownLengths.get(weight) ?? new Float32Array(tileCount(weight.rows));
+  knownLengths.set(weight, lengths);
   const mostCredit = lengths.length / 8;
   let credit = mostCredit;
   let current: Batch | undefined;
