@@ -41,8 +41,9 @@ describe.skipIf(!hasChromium)("in Chromium, where there is one", { timeout: 600_
     const { run, requested } = usePage(prepare);
     goldenTests("cpu", run);
     test("was the build that ran", () => {
-      expect(requested.some((url) => url.includes("/plain-"))).toBe(simd === "plain");
-      expect(requested.some((url) => url.includes("/relaxed-"))).toBe(simd === "relaxed");
+      const builds = new Set(requested.flatMap((url) => /\/(plain|relaxed|quads)-/.exec(url)?.[1] ?? []));
+      // Which of the two with relaxed SIMD depends on the processor.
+      expect([...builds].join()).toMatch(simd === "plain" ? /^plain$/ : /^(relaxed|quads)$/);
     });
   });
 

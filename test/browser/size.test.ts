@@ -10,7 +10,9 @@ const ON_REQUEST = [
   /executor\/src\/(programs|profile)\/|codecs\/src\/feedback\//,
 ];
 /** A page takes one build of the CPU's kernels, and a model has one container. Only a GGUF has i-quants. */
-const BUILDS = [/generated\/(more-)?relaxed/, /generated\/(more-)?plain/];
+const OTHER_BUILDS = ["relaxed|plain", "quads|plain", "quads|relaxed"].map(
+  (names) => new RegExp(`generated/(more-)?(${names})`),
+);
 const CONTAINERS = [/checkpoint\/gguf|grids\/gaps/, /checkpoint\/transformers/];
 /** A model either chats, or embeds or scores. */
 const TASKS = [/chat\/conversation/, /llm\/src\/embedding\/|sentence-transformers/];
@@ -27,7 +29,9 @@ test.each([
   ["in the common formats on both backends", new RegExp(`${FORMAT_DATA.source}|safetensors/scaled/`)],
 ])("a page that runs any one family %s fetches under 350 KB gzipped", (_, unused) => {
   const families = inputs.filter((input) => FAMILY.test(input));
-  const choices = BUILDS.flatMap((build) => CONTAINERS.flatMap((kind) => TASKS.map((task) => [build, kind, task])));
+  const choices = OTHER_BUILDS.flatMap((build) =>
+    CONTAINERS.flatMap((kind) => TASKS.map((task) => [build, kind, task])),
+  );
   const totals = families.flatMap((family) =>
     choices.map((others) => page.gzippedBytes(page.chunksWithout([...ON_REQUEST, FAMILY, unused, ...others], family))),
   );
@@ -39,7 +43,7 @@ test("codebooks, and the kernels of the less common formats, are in chunks of th
   const holders = Object.values(page.outputs)
     .map((output) => Object.keys(output.inputs))
     .filter((held) => held.some((input) => FORMAT_DATA.test(input)));
-  expect(holders.map((held) => held.length)).toEqual([1, 1, 1]);
+  expect(holders.map((held) => held.length)).toEqual([1, 1, 1, 1]);
   const imports = Object.values(page.inputs).flatMap((input) => input.imports);
   const kinds = imports
     .filter(({ path }) => FORMAT_DATA.test(path))

@@ -8,7 +8,9 @@ import { bundlePage, LIMIT_BYTES } from "./bundles.js";
 /** Fetched only for a schema or a tool, an image, or a chat too long to render at once. */
 const ON_REQUEST = /worker\/generated\/(compiler|idna|resizer|templates)/;
 /** A page takes one build of the CPU's kernels. */
-const BUILDS = [/generated\/(relaxed|moreRelaxed)/, /generated\/(plain|morePlain)/];
+const OTHER_BUILDS = ["relaxed|plain", "quads|plain", "quads|relaxed"].map(
+  (names) => new RegExp(`generated/(more)?(${names})`, "i"),
+);
 const FAMILY = /worker\/generated\/models-/;
 
 const script = await workerScript([]);
@@ -17,7 +19,7 @@ test("a worker that runs any one family, in any formats and on both backends, ta
   const page = await bundlePage('export { loadModelInWorker } from "@plumbline/llm/worker";');
   const families = Object.keys(page.inputs).filter((input) => FAMILY.test(input));
   const totals = families.flatMap((family) =>
-    BUILDS.map((build) => page.gzippedBytes(page.chunksWithout([ON_REQUEST, FAMILY, build], family))),
+    OTHER_BUILDS.map((build) => page.gzippedBytes(page.chunksWithout([ON_REQUEST, FAMILY, build], family))),
   );
   expect(families).toHaveLength(FAMILIES.length);
   expect(Math.max(...totals)).toBeLessThan(LIMIT_BYTES);

@@ -5,7 +5,7 @@
 // `Narrow`, it is *wide*: it multiplies 16-bit levels and sums in 32 bits, at half the speed.
 // If it defines `twoLevels`, a run's scale is an integer: see int8-supers.ts.
 import { LANE_SUMS_AT, NARROW_BYTES, WIDE_BYTES } from "./quantize";
-import { BLOCK_VALUES } from "./records";
+import { BLOCK_VALUES, levelsOf, raisedLevelsOf } from "./records";
 import { after, madd } from "./simd";
 
 /** Multiplies bytes, which takes relaxed SIMD and small levels. It widens each product before adding it. */
@@ -15,6 +15,35 @@ export class Narrow {}
 /** Sums in 16 bits, which takes levels of 32 at most. */
 @unmanaged
 export class ShortSums extends Narrow {}
+
+/** Adds four products to a lane in one instruction, which only the build with `HAS_QUAD_DOT` does. */
+@unmanaged
+export class Quads extends Narrow {}
+
+/** Has levels of up to eight bits. They are raised only if the instruction takes them as unsigned. */
+@unmanaged
+export class FullBytes extends Quads {}
+
+export function takesFullBytes(): bool {
+  return HAS_QUAD_DOT !== 0;
+}
+
+/** What full bytes are raised by. The memory's size is there so that no compiler can fold the instruction. */
+function findRaise(): i32 {
+  if (!HAS_QUAD_DOT) return 0;
+  const high = i8x16.splat(<i8>(memory.size() | 128));
+  const sums = i32x4.relaxed_dot_i8x16_i7x16_add_s(i8x16.splat(1), high, i32x4.splat(0));
+  return i32x4.extract_lane(sums, 0) > 0 ? 128 : 0;
+}
+
+const BYTE_RAISE = i8x16.splat(<i8>findRaise());
+const PAIR_RAISE = i16x8.splat(<i16>findRaise());
+
+/** The weights' operand of a narrow dot product. */
+/* @inline */ export function narrowLevelsOf<L>(layout: L, block: usize, quad: i32, half: i32): v128 {
+  if (layout.dots instanceof FullBytes) return v128.xor(levelsOf<L>(layout, block, quad, half), BYTE_RAISE);
+  else return raisedLevelsOf<L>(layout, block, quad, half);
+}
 
 /* @inline */ function widened(pairs: v128): v128 {
   return i32x4.dot_i16x8_s(pairs, i16x8.splat(1));
@@ -41,6 +70,7 @@ export class ShortSums extends Narrow {}
 
 /** Narrow sums are of raised levels, so they start at −zero·Σx. They may wrap on the way, and still end right. */
 /* @inline */ export function startingSums<D>(dots: D, word: usize): v128 {
+  if (dots instanceof FullBytes) return i32x4.dot_i16x8_s(v128.load32_splat(word, LANE_SUMS_AT), PAIR_RAISE);
   if (dots.zero === 0) return i32x4.splat(0);
   const laneSums = v128.load32_splat(word, LANE_SUMS_AT);
   if (dots instanceof ShortSums) return i16x8.shl(laneSums, ctz(dots.zero));
@@ -62,6 +92,7 @@ export class ShortSums extends Narrow {}
   activations: v128,
   weights: v128,
 ): v128 {
+  if (dots instanceof Quads) return after(earlier, i32x4.relaxed_dot_i8x16_i7x16_add_s(activations, weights, sums));
   const products = after(earlier, dot<D>(dots, activations, weights));
   if (startsRun && dots.zero === 0) return products;
   return dots instanceof ShortSums ? i16x8.add(sums, products) : i32x4.add(sums, products);

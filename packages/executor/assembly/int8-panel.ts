@@ -7,6 +7,7 @@ import {
   integersOf,
   joinsRuns,
   Narrow,
+  narrowLevelsOf,
   startingSums,
   summaryWord,
   valueBytes,
@@ -22,7 +23,7 @@ import {
 } from "./int8-supers";
 import { TOTALS_BYTES } from "./matmul";
 import { SUMMARY_BYTES, TOTALS_AT } from "./quantize";
-import { BLOCK_VALUES, levelsOf, offsetOf, raisedLevelsOf, scaleOf, superOffsetOf, superScaleOf } from "./records";
+import { BLOCK_VALUES, levelsOf, offsetOf, scaleOf, superOffsetOf, superScaleOf } from "./records";
 import { after, clear, evenBytes, madd, oddBytes, storeEight, TILE_BYTES, TILE_ROWS } from "./simd";
 
 /** Rows of activations that share each load of weights: with the operands, their sums fill x64's registers. */
@@ -55,7 +56,7 @@ const RUN_TERMS_BYTES: usize = 2 * TILE_BYTES;
 /* @inline */ function unpackQuad<L>(layout: L, to: usize, block: usize, quad: i32): usize {
   const dots = layout.dots;
   if (dots instanceof Narrow) {
-    return storeBoth(to, raisedLevelsOf<L>(layout, block, quad, 0), raisedLevelsOf<L>(layout, block, quad, 1));
+    return storeBoth(to, narrowLevelsOf<L>(layout, block, quad, 0), narrowLevelsOf<L>(layout, block, quad, 1));
   } else {
     const first = levelsOf<L>(layout, block, quad, 0);
     const last = levelsOf<L>(layout, block, quad, 1);

@@ -7,6 +7,7 @@ import {
   integersOf,
   joinsRuns,
   Narrow,
+  narrowLevelsOf,
   startingSums,
   summaryWord,
   valueBytes,
@@ -19,7 +20,6 @@ import {
   lessZeros,
   levelsOf,
   offsetOf,
-  raisedLevelsOf,
   scaleOf,
   superOffsetOf,
   superScaleOf,
@@ -130,9 +130,9 @@ const SUPERS_AT: usize = 2 * TILE_BYTES;
       // The two quads of a word follow one another, if they are of one run.
       const quad = isWhole && layout.lowWords < 8 ? 2 * run + (step >> 1) + 4 * (step & 1) : 4 * run + step;
       const levels0 =
-        dots instanceof Narrow ? raisedLevelsOf<L>(layout, block, quad, 0) : levelsOf<L>(layout, block, quad, 0);
+        dots instanceof Narrow ? narrowLevelsOf<L>(layout, block, quad, 0) : levelsOf<L>(layout, block, quad, 0);
       const levels1 =
-        dots instanceof Narrow ? raisedLevelsOf<L>(layout, block, quad, 1) : levelsOf<L>(layout, block, quad, 1);
+        dots instanceof Narrow ? narrowLevelsOf<L>(layout, block, quad, 1) : levelsOf<L>(layout, block, quad, 1);
       /* @unroll */ for (let part = 0; part < 2; part++) {
         if (part === 0 || !(dots instanceof Narrow)) {
           const isFirst = step === 0 && part === 0 && starts;

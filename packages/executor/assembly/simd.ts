@@ -40,19 +40,6 @@ export function takeNonFinite(): bool {
   return i8x16.swizzle(table, indices);
 }
 
-/** Runs the relaxed instructions that the kernels use: an engine can accept one and still get it wrong. */
-export function relaxedSimdWorks(signed: i32, unsigned: i32): bool {
-  if (!ASC_FEATURE_RELAXED_SIMD) return false;
-  const dot = i16x8.relaxed_dot_i8x16_i7x16_s(i8x16.splat(<i8>signed), i8x16.splat(<i8>unsigned));
-  const sum = madd(f32x4.splat(<f32>signed), f32x4.splat(<f32>unsigned), f32x4.splat(1));
-  const picked = pick(i8x16.replace_lane(i8x16.splat(0), 15, <i8>signed), i8x16.splat(<i8>(unsigned | 15) & 15));
-  return (
-    i8x16.all_true(i8x16.eq(picked, i8x16.splat(<i8>signed))) &&
-    i16x8.all_true(i16x8.eq(dot, i16x8.splat(<i16>(2 * signed * unsigned)))) &&
-    i32x4.all_true(f32x4.eq(sum, f32x4.splat(<f32>(signed * unsigned + 1))))
-  );
-}
-
 /** Keeps the lanes that lie within `bytesLeft`, and gives the rest those of `filler`. */
 /* @inline */ export function within(values: v128, bytesLeft: usize, filler: v128): v128 {
   if (bytesLeft >= 16) return values;

@@ -1,4 +1,4 @@
-// Builds what the package embeds: the CPU's kernels, with and without relaxed SIMD, and the workers as strings.
+// Builds what the package embeds: each build of the CPU's kernels, the probe that chooses among them, and the workers as strings.
 // With arguments (the names in `PARTS`), it builds only those.
 import { execFile } from "node:child_process";
 import { mkdir, readFile, writeFile } from "node:fs/promises";
@@ -20,10 +20,20 @@ async function write(path: string, text: string): Promise<void> {
   await writeFile(path, text);
 }
 
-async function compile(entry: string, name: string, features: string): Promise<Compiled> {
+/** Returns the path of the generated module. */
+async function embedWasm(entry: string, name: string, flags: readonly string[]): Promise<string> {
   const output = `src/cpu/generated/${name}.ts`;
-  const paths = ["../../scripts/embed-wasm.mjs", `assembly/${entry}.ts`, output];
-  await promisify(execFile)(process.execPath, [...paths, "--gzip", "--enable", features, ...MEMORY]);
+  await promisify(execFile)(process.execPath, [
+    "../../scripts/embed-wasm.mjs",
+    `assembly/${entry}.ts`,
+    output,
+    ...flags,
+  ]);
+  return output;
+}
+
+async function compile(entry: string, name: string, flags: readonly string[]): Promise<Compiled> {
+  const output = await embedWasm(entry, name, ["--gzip", ...flags, ...MEMORY]);
   const [before, gzipped, after] = (await readFile(output, "utf8")).split(/gzipped: string = "(.+)"/);
   return {
     bytes: gunzipSync(Buffer.from(gzipped, "base64")),
@@ -32,10 +42,11 @@ async function compile(entry: string, name: string, features: string): Promise<C
 }
 
 /** The second module repeats much of the first, which a page always has by then. */
-async function embedKernels(name: string, features: string): Promise<void> {
+async function embedKernels(name: string, features: string, hasQuadDot = false): Promise<void> {
+  const flags = ["--enable", features, "--use", `HAS_QUAD_DOT=${Number(hasQuadDot)}`];
   const [main, more] = await Promise.all([
-    compile("index", name, features),
-    compile("more-formats", `more-${name}`, features),
+    compile("index", name, flags),
+    compile("more-formats", `more-${name}`, flags),
   ]);
   await Promise.all([main.save(pack(main.bytes)), more.save(packAfter(main.bytes, more.bytes))]);
 }
@@ -44,7 +55,9 @@ async function embedWorker(...paths: string[]): Promise<void> {
   await promisify(execFile)(process.execPath, ["../../scripts/embed-worker.mjs", ...paths]);
 }
 
-const PARTS: Record<string, () => Promise<void>> = {
+const PARTS: Record<string, () => Promise<unknown>> = {
+  probe: () => embedWasm("probe", "probe", ["--enable", "relaxed-simd"]),
+  quads: () => embedKernels("quads", "threads,relaxed-simd", true),
   relaxed: () => embedKernels("relaxed", "threads,relaxed-simd"),
   plain: () => embedKernels("plain", "threads"),
   worker: () =>

@@ -7,12 +7,12 @@ import { threads } from "#platform";
 import { type Backend, LAST_SAMPLED, type Runner, type StepResult, type WeightReader } from "../src/backend/backend.js";
 import { cpuBackend } from "../src/cpu/backend.js";
 import { MAX_BANK_BYTES, mapMemory } from "../src/cpu/memory-map.js";
-import { compileKernels } from "../src/cpu/module.js";
-import { createMemory, instantiate } from "../src/cpu/wasm.js";
+import { chooseBuild } from "../src/cpu/module.js";
 import type { Plan } from "../src/plan/plan.js";
 import { planGraph } from "../src/plan/planner.js";
 import { referenceBackend } from "../src/reference/backend.js";
 import { cpuOn, LIMITS, load, Rig, spanOf, valuesAfter } from "./support/cpu-rig.js";
+import { compilingAs } from "./support/quad-dot.js";
 import { GREEDY, randomTokens, tinyModel } from "./support/tiny-model.js";
 
 const model = tinyModel({ format: "q4_0", layers: 3, qkNorm: true, bias: true });
@@ -64,8 +64,16 @@ describe("the CPU backend", () => {
   });
 
   it("takes relaxed SIMD on this engine", async () => {
-    const { relaxedSimdWorks } = await instantiate(await compileKernels(threads), createMemory(1, 1));
-    expect(relaxedSimdWorks(-3, 5)).toBe(1);
+    expect(await chooseBuild(threads)).not.toBe("plain");
+  });
+
+  it.each([
+    ["vpdpbusd", "quads"],
+    ["sdot", "quads"],
+    ["pmaddubsw", "relaxed"],
+    ["smull", "quads"],
+  ])("on an engine that multiplies four bytes with %s, takes the %s build", async (way, build) => {
+    expect(await chooseBuild({ ...threads, compileRelaxed: compilingAs(way) })).toBe(build);
   });
 
   it.each<[string, () => Backend]>([

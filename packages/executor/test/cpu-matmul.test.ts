@@ -5,7 +5,17 @@ import { describe, expect, it } from "vitest";
 import { randomBlocks } from "../../conform/src/cases/blocks.js";
 import { Random } from "../../conform/src/cases/random.js";
 import { referenceBackend } from "../src/reference/backend.js";
-import { BUILDS, cpuOn, expectWithin, load, Rig, ROUNDING, range, spanOf, valuesAfter } from "./support/cpu-rig.js";
+import {
+  cpuOn,
+  expectWithin,
+  load,
+  MATMUL_BUILDS,
+  Rig,
+  ROUNDING,
+  range,
+  spanOf,
+  valuesAfter,
+} from "./support/cpu-rig.js";
 
 const GROUPED = [
   "int4_f16_64",
@@ -67,7 +77,7 @@ function products(): { model: ReturnType<Rig["finish"]>; bounds: Map<string, (in
   return { model: rig.finish(...outputs), bounds };
 }
 
-describe.each(BUILDS)("products with %s SIMD", (build) => {
+describe.each(MATMUL_BUILDS)("products with %s SIMD", (build) => {
   it.each(["fast", "exact"] as const)("match the reference for every format and row count under %s", async (policy) => {
     const { model, bounds } = products();
     const cpu = await load(cpuOn({ build }, { threads: 1 }), model, policy);

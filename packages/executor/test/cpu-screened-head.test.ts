@@ -4,7 +4,7 @@ import { describe, expect, it } from "vitest";
 import { randomBlocks } from "../../conform/src/cases/blocks.js";
 import { Random } from "../../conform/src/cases/random.js";
 import type { Runner, Span } from "../src/backend/backend.js";
-import { BUILDS, cpuOn, load, Rig, range, spanOf, valuesAfter } from "./support/cpu-rig.js";
+import { cpuOn, load, MATMUL_BUILDS, Rig, range, spanOf, valuesAfter } from "./support/cpu-rig.js";
 import { GREEDY } from "./support/tiny-model.js";
 
 const [WIDTH, INPUTS] = [256, 9];
@@ -36,7 +36,7 @@ async function tokensOf(runner: Runner, span: Span, read: string[] = []): Promis
   return [...(await runner.step({ spans: [span], read })).tokens];
 }
 
-describe.each(BUILDS)("a head whose logits are not read, with %s SIMD", (build) => {
+describe.each(MATMUL_BUILDS)("a head whose logits are not read, with %s SIMD", (build) => {
   it.each(["q4_1", "q4_k", "q6_k"] as const)("finds a winner that only the low bytes show, in %s", async (format) => {
     const { model, winners } = hiddenWinners(format, 403);
     const cpu = await load(cpuOn({ build }, { threads: 1 }), model, "fast");

@@ -19,8 +19,10 @@ const GRAMMAR = /grammar\/|constraint/;
 const DATA = {
   compiler: { file: /grammar.generated.compiler\.ts$/, imports: GRAMMAR },
   idna: { file: /idn-hostname.+Table.*\.json$/, imports: GRAMMAR },
+  quads: { file: /cpu.generated.quads\.ts$/, imports: /generated\/quads/ },
   relaxed: { file: /cpu.generated.relaxed\.ts$/, imports: /generated\/relaxed/ },
   plain: { file: /cpu.generated.plain\.ts$/, imports: /generated\/plain/ },
+  moreQuads: { file: /cpu.generated.more-quads\.ts$/, imports: /generated\/more-quads/ },
   moreRelaxed: { file: /cpu.generated.more-relaxed\.ts$/, imports: /generated\/more-relaxed/ },
   morePlain: { file: /cpu.generated.more-plain\.ts$/, imports: /generated\/more-plain/ },
   codebooks: { file: /grids.gaps\.ts$/, imports: /\/gaps/ },

@@ -1,36 +1,37 @@
 import { unpack, unpackAfter } from "../base/unpack.js";
 import type { Threads } from "../platform/threads.js";
-import { createMemory, instantiate } from "./wasm.js";
+import { type Exports as Probe, wasmBytes as probeBytes } from "./generated/probe.js";
 
-/** A module whose one function is an `i8x16.relaxed_swizzle`. An engine that refuses it is spared the download. */
-const PROBE = "0061736d0100000001070160027b7b017b030201000a0b01090020002001fd80020b";
+/** The builds of the kernels, each with its module for the less common formats. */
+const BUILDS = {
+  plain: [() => import("./generated/plain.js"), () => import("./generated/more-plain.js")],
+  relaxed: [() => import("./generated/relaxed.js"), () => import("./generated/more-relaxed.js")],
+  quads: [() => import("./generated/quads.js"), () => import("./generated/more-quads.js")],
+};
 
-interface Build {
-  readonly bytes: Uint8Array;
-  readonly module: WebAssembly.Module;
+/**
+ * Whether the dot product of four bytes is exact for weights of all eight bits, taken as signed or as unsigned. It is on
+ * Arm, and with AVX-VNNI. Other x86 processors saturate, in a stand-in that is slower than the relaxed build's own.
+ */
+function hasQuadDot({ quadDot }: Probe): boolean {
+  const isExactFrom = (least: number): boolean =>
+    [least, least + 255].every((weight) => [-127, 127].every((x) => quadDot(x, weight) === 4 * x * weight));
+  return isExactFrom(0) || isExactFrom(-128);
 }
 
-async function compileRelaxed(threads: Threads): Promise<Build | undefined> {
-  const probe = Uint8Array.from(PROBE.match(/../g) ?? [], (pair) => Number.parseInt(pair, 16));
-  if (!(await threads.compileRelaxed(probe).catch(() => undefined))) return undefined;
-  const bytes = unpack(await import("./generated/relaxed.js"));
-  const module = await threads.compileRelaxed(bytes).catch(() => undefined);
-  if (!module) return undefined;
-  const { relaxedSimdWorks } = await instantiate([module], createMemory(1, 1));
-  return relaxedSimdWorks(-127, 127) && relaxedSimdWorks(113, 63) ? { bytes, module } : undefined;
+/** The fastest build that this engine computes correctly. */
+export async function chooseBuild(threads: Threads): Promise<keyof typeof BUILDS> {
+  const module = await threads.compileRelaxed(probeBytes()).catch(() => undefined);
+  if (!module) return "plain";
+  const probe = (await WebAssembly.instantiate(module)).exports as unknown as Probe;
+  if (!probe.relaxedSimdWorks(-127, 127) || !probe.relaxedSimdWorks(113, 63)) return "plain";
+  return hasQuadDot(probe) ? "quads" : "relaxed";
 }
 
-async function compilePlain(): Promise<Build> {
-  const bytes = unpack(await import("./generated/plain.js"));
-  return { bytes, module: await WebAssembly.compile(bytes) };
-}
-
-/** The kernels with relaxed SIMD, if this engine computes it correctly, or else with plain SIMD. */
 export async function compileKernels(threads: Threads, withMoreFormats = false): Promise<WebAssembly.Module[]> {
-  const relaxed = await compileRelaxed(threads);
-  const main = relaxed ?? (await compilePlain());
-  if (!withMoreFormats) return [main.module];
-  const more = await (relaxed ? import("./generated/more-relaxed.js") : import("./generated/more-plain.js"));
-  const bytes = unpackAfter(main.bytes, more);
-  return [main.module, await (relaxed ? threads.compileRelaxed(bytes) : WebAssembly.compile(bytes))];
+  const build = await chooseBuild(threads);
+  const [main, more] = BUILDS[build];
+  const bytes = unpack(await main());
+  const all = withMoreFormats ? [bytes, unpackAfter(bytes, await more())] : [bytes];
+  return Promise.all(all.map((each) => (build === "plain" ? WebAssembly.compile(each) : threads.compileRelaxed(each))));
 }

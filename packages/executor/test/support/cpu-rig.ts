@@ -9,23 +9,33 @@ import { mix } from "../../src/base/gumbel.js";
 import { type CpuOptions, cpuBackendOn, type Machine } from "../../src/cpu/backend.js";
 import { MAX_BANK_BYTES } from "../../src/cpu/memory-map.js";
 import { planGraph } from "../../src/plan/planner.js";
+import { compilingAs } from "./quad-dot.js";
 import { GREEDY } from "./tiny-model.js";
 
 /** The largest relative error of one rounding in f32. */
 export const ROUNDING = 2 ** -24;
 
 export const BUILDS = ["relaxed", "plain"] as const;
+/** The build for a dot product of four bytes differs from the relaxed one only in its int8 matmuls. */
+export const MATMUL_BUILDS = [...BUILDS, "unsigned quads", "signed quads"] as const;
+
+const ENGINES = {
+  plain: () => Promise.reject(new Error("no relaxed SIMD")),
+  relaxed: compilingAs("pmaddubsw"),
+  "unsigned quads": compilingAs("vpdpbusd"),
+  "signed quads": compilingAs("smull"),
+};
 
 export const LIMITS = { tokens: 128, outputs: 128, sequences: 4, context: 1024, pages: 64 };
 
 /** The CPU backend, on this platform with some of it replaced. */
 export function cpuOn(
-  changes: Partial<Machine["threads"]> & { build?: (typeof BUILDS)[number]; bankBytes?: number } = {},
+  changes: Partial<Machine["threads"]> & { build?: keyof typeof ENGINES; bankBytes?: number } = {},
   options: CpuOptions = { threads: 2 },
 ): Backend {
   const { build, bankBytes = MAX_BANK_BYTES, ...platform } = changes;
-  const plain = build === "plain" && { compileRelaxed: () => Promise.reject(new Error("no relaxed SIMD")) };
-  return cpuBackendOn({ threads: { ...threads, ...plain, ...platform }, bankBytes }, options);
+  const engine = build && { compileRelaxed: ENGINES[build] };
+  return cpuBackendOn({ threads: { ...threads, ...engine, ...platform }, bankBytes }, options);
 }
 
 export interface Model {

@@ -108,16 +108,16 @@ export function lowLength(bank: Bank, start: Address, width: number): number {
   return Math.sqrt(total);
 }
 
-/** The dot product of bytes takes weights of seven bits at most. */
-export function takesLowBytes(weight: Weight): boolean {
+/** In most builds, the dot product of bytes takes weights of seven bits at most. */
+export function takesLowBytes(weight: Weight, { wasm }: Site): boolean {
   const codes = layoutOfWeight(weight)?.codes;
-  return !(codes?.kind === "affine" && codes.bits === 8);
+  return wasm.takesFullBytes() === 1 || !(codes?.kind === "affine" && codes.bits === 8);
 }
 
 /** `scratch` must start with `PRODUCTS_BYTES`, ahead of what the int8 matmul needs. */
 export function int15Multiplier(weight: Weight, site: Site): Matmul {
   const multiply = site.kernelFor("int8_times", weight);
-  if (!takesLowBytes(weight)) return multiply;
+  if (!takesLowBytes(weight, site)) return multiply;
   const bytesPerTile = tileBytes(weight);
   return (y, yStride, x, rows, tile, columns, outputs, products) => {
     const run = TILE_ROWS * Math.floor(PRODUCTS_BYTES / (2 * rows * 4 * TILE_ROWS));

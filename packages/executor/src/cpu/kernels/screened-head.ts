@@ -41,7 +41,7 @@ function takesHighest({ span: { sampling, penalties, biases, allowed } }: Row): 
 /** `whole` computes every logit in full. */
 export function screened(node: PlannedNode & NodeOf<OpWith<"dense">>, site: Site, whole: ColumnTask): ColumnTask {
   const { name, weight, pipeline, bias } = node;
-  const isSplit = stepValue(pipeline, "act")?.format === "int15/g32" && takesLowBytes(weight);
+  const isSplit = stepValue(pipeline, "act")?.format === "int15/g32" && takesLowBytes(weight, site);
   if (!isSplit || bias || !site.readersOf(name).every(yieldsTokens)) return whole;
 
   const { wasm, bank } = site;
