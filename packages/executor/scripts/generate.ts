@@ -66,6 +66,7 @@ const PARTS: Record<string, () => Promise<unknown>> = {
       ...["src/gpu/repack/worker.ts", "src/gpu/repack/generated/repacker.ts"],
       "src/workers/generated/shared.ts",
     ),
+  check: () => embedWorker("src/gpu/check/worker.ts", "src/platform/generated/check-worker.ts"),
   programs: () => embedWorker("src/programs/worker.ts", "src/programs/generated/worker.ts"),
 };
 

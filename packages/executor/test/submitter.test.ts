@@ -58,6 +58,9 @@ test("the event loop's turns lengthen while a read-back is pending, shorten when
   const lengthAt = (time) => {
     now = time;
     turns.pop()();
+    // That turn was long already.
+    expect(now - time).toBeLessThan(0.02);
+    turns.pop()();
     return now - time;
   };
   expect(lengthAt(2)).toBeLessThan(0.1);

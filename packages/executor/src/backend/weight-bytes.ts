@@ -1,10 +1,15 @@
 import { type Layout, layoutOf, loadCodebooks, storageOf } from "@plumbline/codecs";
 import { type Graph, type Weight, weightsOf } from "@plumbline/ir";
+import { nodesOf, type Plan } from "../plan/plan.js";
 
 /** The size of a weight as its checkpoint stores it. */
 export function storedBytes({ format, rows, columns }: Weight): number {
   const { blockValues, blockBytes } = storageOf(format);
   return ((rows * columns) / blockValues) * blockBytes;
+}
+
+export function weightBytes(plan: Plan): number {
+  return weightsOf(nodesOf(plan)).reduce((sum, weight) => sum + storedBytes(weight), 0);
 }
 
 /** Floats have none. */
@@ -24,7 +29,7 @@ export function hasOffsets(layout: Layout | undefined): boolean {
 }
 
 /** Planning reads the codebooks of a graph's weights, and cannot wait for them. */
-export function loadCodebooksOf({ nodes }: Graph): Promise<void> {
+export function loadCodebooksOf({ nodes }: Pick<Graph, "nodes">): Promise<void> {
   return loadCodebooks(weightsOf(nodes).map(({ format }) => format));
 }
 

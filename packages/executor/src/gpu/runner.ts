@@ -1,8 +1,8 @@
-import { type Node, weightsOf } from "@plumbline/ir";
+import type { Node } from "@plumbline/ir";
 import { yieldsTokens } from "@plumbline/ir/internal";
 import { inSlices } from "@plumbline/vocab/internal";
 import type { BackendLoadOptions, Remote, Runner, Span, Step, StepResult, WeightReader } from "../backend/backend.js";
-import { storedBytes } from "../backend/weight-bytes.js";
+import { weightBytes } from "../backend/weight-bytes.js";
 import { ExecutorError, GpuError } from "../base/errors.js";
 import { type Group, nodesOf, type Plan, type Stage, stagesFor } from "../plan/plan.js";
 import { BoundStage, callsOf } from "./bound-stage.js";
@@ -107,8 +107,7 @@ export class GpuRunner implements Runner {
   }
 
   async load(read: WeightReader, options: GpuLoadOptions): Promise<void> {
-    const total = weightsOf(nodesOf(this.plan)).reduce((sum, weight) => sum + storedBytes(weight), 0);
-    const upload = await Upload.open(this.device, read, total);
+    const upload = await Upload.open(this.device, read, weightBytes(this.plan));
     const meanwhile = async (): Promise<void> => {
       const work = [this.weights.upload(this.plan, upload, options), options.whileCompiling?.(this)];
       await Promise.allSettled(work);

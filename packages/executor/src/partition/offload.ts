@@ -1,11 +1,11 @@
 // The ways in which a model that is larger than the GPU leaves some of its work to the CPU.
-import { type Graph, type Node, weightsOf } from "@plumbline/ir";
+import type { Graph, Node } from "@plumbline/ir";
 import type { LoadOptions, Runner, WeightReader } from "../backend/backend.js";
-import { storedBytes } from "../backend/weight-bytes.js";
+import { weightBytes } from "../backend/weight-bytes.js";
 import { expectInteger } from "../base/checks.js";
 import { times } from "../base/counting.js";
 import { inDataflowOrder } from "../plan/dataflow.js";
-import { nodesOf, type Plan } from "../plan/plan.js";
+import type { Plan } from "../plan/plan.js";
 import { type DividedExperts, divideExperts, expertCount, shareReader } from "./experts.js";
 import { partition, type Segment } from "./partition.js";
 import { CompositeRunner } from "./runner.js";
@@ -76,10 +76,6 @@ export function offloadOf(graph: Graph, { cpuExperts = 0, gpuLayers }: OffloadOp
   const sideOf = ({ name }: Node): Side => (first.has(name) || divided?.onCpu.has(name) ? "cpu" : "gpu");
   const segments = partition(divided?.graph ?? ordered, sideOf);
   return { segments, conversions: divided?.conversions, whole: divided?.whole };
-}
-
-export function weightBytes(plan: Plan): number {
-  return weightsOf(nodesOf(plan)).reduce((sum, weight) => sum + storedBytes(weight), 0);
 }
 
 type Load = (plan: Plan, read: WeightReader, options: LoadOptions) => Promise<Runner>;

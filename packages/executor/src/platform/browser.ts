@@ -8,6 +8,11 @@ export async function nativeGpu(_acceptSoftware?: boolean): Promise<GPU | string
   return globalThis.isSecureContext ? "this browser has no WebGPU" : "WebGPU needs a page from HTTPS or localhost";
 }
 
+/** It would have a page fetch the reference twice. */
+export async function checkWorker(): Promise<string | undefined> {
+  return undefined;
+}
+
 export function compilerFor({ device }: { readonly device: GPUDevice }, _guard: Guard): Compile {
   return (shader) => pipelineFrom(device, shader);
 }

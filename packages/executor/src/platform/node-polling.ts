@@ -13,6 +13,7 @@ let since = 0;
 /** How long the last lone read-back took. The next is likely to take as long. */
 let usualMs = 0;
 let isDwelling = false;
+let lastTurn = 0;
 
 function dwell(): void {
   isDwelling = pending > 0;
@@ -20,9 +21,10 @@ function dwell(): void {
   const now = performance.now();
   const waited = now - since;
   const alone = Math.min(waited * SHARE.alone, Math.abs(usualMs - waited) * SHARE.fromUsual);
-  const until = now + Math.min(LONGEST_TURN_MS, pending > 1 ? waited * SHARE.queued : alone);
+  // Other work counts towards a turn, or a host that is behind would wait with the result ready.
+  const until = lastTurn + Math.min(LONGEST_TURN_MS, pending > 1 ? waited * SHARE.queued : alone);
   // A sleep this short would last up to 16 ms on Windows.
-  while (performance.now() < until);
+  for (lastTurn = now; lastTurn < until; ) lastTurn = performance.now();
   setImmediate(dwell);
 }
 

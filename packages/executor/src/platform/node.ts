@@ -6,6 +6,11 @@ export { awaitReadback } from "./node-polling.js";
 export { store } from "./node-store.js";
 export { threads } from "./node-threads.js";
 
+/** The script of gpu/check/worker.ts. */
+export async function checkWorker(): Promise<string | undefined> {
+  return (await import("./generated/check-worker.js")).workerSource;
+}
+
 /** The toggles that unlock `shader-f16` and subgroup matrices on Vulkan, and timestamps fine enough for a kernel. */
 const DAWN_OPTIONS = [
   "enable-dawn-features=allow_unsafe_apis,vulkan_enable_f16_on_nvidia",

@@ -1,8 +1,11 @@
 // The host's codec for any `CodedRows`. It knows no layout: places come from the one that the kernels index by.
 import { decodeValues, encodeValues } from "@plumbline/codecs";
 import { E4M3, encodeMinifloat } from "@plumbline/codecs/internal";
-import { LOW_BITS } from "../layouts/activations.js";
+import { isOp } from "@plumbline/ir";
+import type { PlannedNode, Stage } from "../../plan/plan.js";
+import { ActivationLayout, LOW_BITS } from "../layouts/activations.js";
 import type { CodedRows } from "../layouts/strided.js";
+import type { Piece } from "../runner.js";
 import type { Actual } from "./mismatch.js";
 
 type Format = CodedRows["codes"];
@@ -115,4 +118,18 @@ export class RowCodec {
     for (let i = 0; i < values.length; i++) values[i] = (values[i] + (high ? high[i] << LOW_BITS : 0)) * scales[i];
     return values;
   }
+}
+
+/** A codec lists the place of every column, which is slow for rows as wide as a vocabulary. */
+const codecs = new WeakMap<Stage, Map<string, RowCodec>>();
+
+/** Where this many of a node's rows lie in a stage, and their codec. */
+export function storedAs(node: PlannedNode, stage: Stage, rows: number): { piece: Piece; codec: RowCodec } {
+  const format = isOp(node, "act_quant") ? node.pipeline.output : "f32";
+  const layout = new ActivationLayout(format, stage.maxRows, node.width);
+  const known = codecs.get(stage) ?? new Map<string, RowCodec>();
+  const key = `${format} ${node.width}`;
+  const codec = known.get(key) ?? new RowCodec(layout.rows);
+  codecs.set(stage, known.set(key, codec));
+  return { piece: { value: node.name, offset: 0, bytes: layout.bytesOf(rows) }, codec };
 }

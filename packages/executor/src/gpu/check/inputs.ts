@@ -6,6 +6,8 @@ import { BLOCK } from "../packing.js";
 
 /** Every activation is an int8 code times this, so f32, f16 and `int8/g32` all hold it exactly. */
 export const CODE_SCALE = 2 ** -6;
+/** An input's rows repeat after this many, so that the reference computes a few and every row can be compared. */
+export const PATTERNS = 3;
 const CONTENDERS = 48;
 /** The logit of every other token: too low to be drawn, which spares the reference a sort of the vocabulary. */
 const LOW_LOGIT = -1000;

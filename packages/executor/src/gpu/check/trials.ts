@@ -1,10 +1,11 @@
 import { hasTrait, isOp, opsWith, type Weight } from "@plumbline/ir";
 import { reachOf } from "@plumbline/ir/internal";
 import { GREEDY, PAGE_TOKENS, type Sampling, type Span } from "../../backend/backend.js";
-import { stateName } from "../../backend/recurrence.js";
+import { type State, stateName } from "../../backend/recurrence.js";
 import { ceilDiv, times } from "../../base/counting.js";
 import { mix } from "../../base/gumbel.js";
 import type { Group, Limits, PlannedNode, Stage } from "../../plan/plan.js";
+import type { BoundedRow } from "../../reference/bounds.js";
 import type { Capabilities } from "../device.js";
 import type { StageLaunch } from "../launches.js";
 import { BLOCK, type Part, partsOf } from "../packing.js";
@@ -48,6 +49,20 @@ const POOLED_ROWS = 38;
 /** Whether a row's result depends on more than that row's inputs. */
 export function dependsOnPlace({ nodes }: Group): boolean {
   return nodes.some((node) => hasTrait(node, "positional"));
+}
+
+/** Those of a trial's rows that a node has. */
+export function rowsFor({ rows }: PlannedNode, all: readonly BoundedRow[]): BoundedRow[] {
+  return all.filter((row) => rows === "tokens" || row.isOutput);
+}
+
+/** The recurrent state that a group keeps, if any. */
+export function stateOf(group: Group, nodes: ReadonlyMap<string, PlannedNode>): (State & PlannedNode) | undefined {
+  return nodes.get(stateName(group.nodes[group.nodes.length - 1]) ?? "") as (State & PlannedNode) | undefined;
+}
+
+export function pageCount({ pages }: Span): number {
+  return Math.max(...pages) + 1;
 }
 
 /** Rows from all over a part of a matrix, at different places in their tiles, and its last. */
