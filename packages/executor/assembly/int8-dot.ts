@@ -8,7 +8,7 @@ import { LANE_SUMS_AT, NARROW_BYTES, WIDE_BYTES } from "./quantize";
 import { BLOCK_VALUES, levelsOf, raisedLevelsOf } from "./records";
 import { after, madd } from "./simd";
 
-/** Multiplies bytes, which takes relaxed SIMD and small levels. It widens each product before adding it. */
+/** Multiplies bytes, which takes relaxed SIMD. By itself it takes small levels, and widens each product before adding it. */
 @unmanaged
 export class Narrow {}
 
@@ -98,20 +98,25 @@ const PAIR_RAISE = i16x8.splat(<i16>findRaise());
   return dots instanceof ShortSums ? i16x8.add(sums, products) : i32x4.add(sums, products);
 }
 
-/** A run's sums in 32 bits, one for each of four rows. With two levels, they are times `scale`. */
+/**
+ * A run's sums in 32 bits, one for each of four rows. With two levels, they are times `scale`; and unless they were short
+ * they are then floats, which hold them exactly and which Intel's processors multiply twice as fast.
+ */
 /* @inline */ export function integersOf<D>(dots: D, sums: v128, scale: v128): v128 {
   if (!isDefined(dots.twoLevels)) return dots instanceof ShortSums ? widened(sums) : sums;
   else if (dots instanceof ShortSums) return i32x4.dot_i16x8_s(sums, scale);
-  else return i32x4.mul(sums, i32x4.shr_s(scale, 16));
+  else return f32x4.mul(f32x4.convert_i32x4_s(sums), f32x4.convert_i32x4_s(i32x4.shr_s(scale, 16)));
 }
 
-/** Whether a block has two runs whose integers are in one unit. Those are added before they become floats. */
+/** Whether a block has two runs whose integers are in one unit. Those are added before they are scaled. */
 /* @inline */ export function joinsRuns<D>(dots: D): bool {
   return isDefined(dots.twoLevels) && dots.runValues < BLOCK_VALUES;
 }
 
 /** A run's integers as f32, with those of the `first` if the two are joined. */
 /* @inline */ export function floatsOf<D>(dots: D, integers: v128, first: v128): v128 {
+  if (isDefined(dots.twoLevels) && !(dots instanceof ShortSums))
+    return joinsRuns<D>(dots) ? f32x4.add(integers, first) : integers;
   return f32x4.convert_i32x4_s(joinsRuns<D>(dots) ? i32x4.add(integers, first) : integers);
 }
 

@@ -48,25 +48,25 @@ describeGpu("the load-time check of a large model", () => {
   test.each([
     ["a recurrent layer", () => tinyModel({ layers: 1, recurrent: true })],
     ["a codebook", inCodebook],
-  ])("has a worker compute what to expect of %s", async (_, model) => {
+  ])("has workers compute what to expect of %s", async (_, model) => {
     const started = watchWorkers();
     const outcome = await generate(model(), { ...REQUEST, gpu: await wrapGpu(() => {}) });
     expect(outcome).toMatchObject({ backend: "gpu", notices: [] });
-    expect(started).toHaveBeenCalledOnce();
+    expect(started).toHaveBeenCalledTimes(2);
     expect(dataOf).not.toHaveBeenCalled();
   });
 
   test.each([
-    ["answers", undefined, 0],
-    ["fails", "throw new Error('no')", 2],
-  ])("finds a wrong kernel when its worker %s", async (_, script, timesHere) => {
+    ["answer", undefined, 0],
+    ["fail", "throw new Error('no')", 2],
+  ])("finds a wrong kernel when its workers %s", async (_, script, timesHere) => {
     watchWorkers(script);
     const { notices } = await generate(tinyModel({ layers: 1 }), { ...REQUEST, gpu: await wrongExp() });
     expect(notices).toEqual([expect.stringContaining("runs the attention_row kernel wrongly")]);
     expect(dataOf).toHaveBeenCalledTimes(timesHere);
   });
 
-  test("stops its worker when the load is aborted", async () => {
+  test("stops its workers when the load is aborted", async () => {
     const abort = new AbortController();
     watchWorkers("port.onmessage = () => {}", () => setTimeout(() => abort.abort(new Error("enough"))));
     const run = { ...REQUEST, gpu: await wrapGpu(() => {}), signal: abort.signal };

@@ -6,7 +6,7 @@ import { type Compile, type Guard, pipelineFrom, type Shader } from "./shader.js
  */
 const LANES = ["slowest", "slowest", "quickest"] as const;
 /** Opening one takes the host a tenth of a second, and with these the host is what a load waits for. */
-const SIBLINGS = 2;
+const SIBLINGS = 3;
 /** No shader takes this long if the driver has it in its cache. */
 const UNCACHED_MS = 250;
 /** Fewer would be done before a new device is ready. */

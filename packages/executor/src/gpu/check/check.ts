@@ -2,6 +2,7 @@ import { inSlices, mapping, nextTask } from "@plumbline/vocab/internal";
 import { checkWorker, threads } from "#platform";
 import type { WeightReader } from "../../backend/backend.js";
 import { weightBytes } from "../../backend/weight-bytes.js";
+import { times } from "../../base/counting.js";
 import { nodesOf } from "../../plan/plan.js";
 import { Pool } from "../../workers/pool.js";
 import { workersFor } from "../repack/packers.js";
@@ -16,22 +17,29 @@ import type { Answers, Request } from "./worker.js";
 /** Runs the trials. It gives, for each kernel that left its error bound, the first place where it did. */
 export type Check = () => Promise<Map<string, string>>;
 
-/** A worker only saves time. If it fails, or there is none, the result is undefined. */
-async function dataFromWorker(exam: Exam, signal?: AbortSignal): Promise<TrialData[] | undefined> {
+/** One would take longer than a large model's upload. */
+const WORKERS = 2;
+
+/** Workers only save time. If one fails, or the platform has none, the result is undefined. */
+async function dataFromWorkers(exam: Exam, signal?: AbortSignal): Promise<TrialData[] | undefined> {
   const source = await checkWorker();
   if (!source || signal?.aborted) return undefined;
-  const pool = new Pool<Request, Answers>(threads, source, 1);
+  const pool = new Pool<Request, Answers>(threads, source, WORKERS);
   const close = (): Promise<void> => pool.close(undefined);
   signal?.addEventListener("abort", close);
-  const data = await pool.ask(0, { type: "prepare", exam }).catch(() => undefined);
+  const ask = (worker: number): Promise<TrialData[]> => {
+    const trials = exam.trials.filter((_, index) => index % WORKERS === worker);
+    return pool.ask(worker, { type: "prepare", exam: { ...exam, trials } });
+  };
+  const shares = await Promise.all(times(WORKERS, ask)).catch(() => undefined);
   signal?.removeEventListener("abort", close);
   await close();
-  return data;
+  return shares && exam.trials.map((_, index) => shares[index % WORKERS][Math.floor(index / WORKERS)]);
 }
 
 /**
  * Makes seeded input for each distinct launch of a plan, and the reference's results. That needs no compiled kernel, so
- * it can go on while the driver compiles. A large model's load waits for this thread, so it leaves that to another.
+ * it can go on while the driver compiles. A large model's load waits for this thread, so it leaves that to others.
  */
 export async function prepareCheck(runner: GpuRunner, read: WeightReader, signal?: AbortSignal): Promise<Check> {
   const { plan, capabilities } = runner;
@@ -41,8 +49,8 @@ export async function prepareCheck(runner: GpuRunner, read: WeightReader, signal
     trialsOf(launches, { stage, limits: plan.limits, capabilities }, tried),
   );
   const exam = { trials, nodes, capabilities, weights: await sampleWeights(trials, capabilities, read, signal) };
-  const isLarge = workersFor(weightBytes(plan)) > 0;
-  const data = (isLarge && (await dataFromWorker(exam, signal))) || (await inSlices(dataOf(exam), signal));
+  const isLarge = workersFor(weightBytes(plan)) >= WORKERS;
+  const data = (isLarge && (await dataFromWorkers(exam, signal))) || (await inSlices(dataOf(exam), signal));
   const judges = await inSlices(mapping(trials, (trial, index) => new Judge(trial, data[index], nodes)));
 
   return async () => {
