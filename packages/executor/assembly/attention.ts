@@ -214,10 +214,9 @@ function hideUnselected(scores: usize, bits: u32): void {
     scaleValues(scaled + 4 * row * group * headDim, q + row * qStride, 4 * group * headDim, scale * element.gain);
   }
   clear(states, queries * stride);
-  // A selection may leave a row no key in a page or a part, and −∞ less −∞ would be NaN.
-  const lowest: f32 = chosen === 0 ? -Infinity : -f32.MAX_VALUE;
+  // A row may have no key in a page or a part, and −∞ less −∞ would be NaN.
   for (let query: usize = 0; query < queries; query++)
-    store<f32>(states + query * stride + valuesBytes(valueDim), lowest);
+    store<f32>(states + query * stride + valuesBytes(valueDim), -f32.MAX_VALUE);
   const spare = scaled + 4 * queries * headDim;
 
   for (let key = firstKey; key < endKey; key += LINE) {
@@ -258,7 +257,7 @@ function hideUnselected(scores: usize, bits: u32): void {
 }
 
 /**
- * Leaves a state for each query, over the keys from `firstKey` (the start of a page, of which the first row can see some) to
+ * Leaves a state for each query, over the keys from `firstKey` (the start of a page) to
  * `endKey`. `position` is the first row's, `pages` has each page's distance in bytes from the first, and `head` is
  * where that one holds this head. A row sees `before` and `after` keys beside its own. A `softcap` of 0 is none.
  * `biases`, unless 0, has a relative bias of this `radius` for each head of the group.
@@ -347,35 +346,34 @@ export function attend(
   }
 }
 
-/**
- * Writes the results of one row's `group` queries. Each has `parts` states, a group apart, over different keys; and a
- * sink's score, unless `sinks` is 0.
- */
-export function finishAttention(
-  y: usize,
-  states: usize,
-  parts: usize,
-  group: usize,
-  valueDim: usize,
-  sinks: usize,
-): void {
+/** Adds to each query's state its `other`, which is over later keys. One over no keys changes no bit. */
+export function mergeAttention(states: usize, other: usize, queries: usize, valueDim: usize): void {
+  const stride = stateBytes(valueDim);
+  const toStatistics = valuesBytes(valueDim);
+  for (const end = states + queries * stride; states < end; states += stride, other += stride) {
+    const otherTotal = load<f32>(other + toStatistics, 4);
+    if (otherTotal === 0) continue;
+    const highest = load<f32>(states + toStatistics);
+    const otherHighest = load<f32>(other + toStatistics);
+    const now = max(highest, otherHighest);
+    const ours = scalarExp(highest - now);
+    const theirs = scalarExp(otherHighest - now);
+    for (let at: usize = 0; at < toStatistics; at += 16) {
+      const kept = f32x4.mul(v128.load(states + at), f32x4.splat(ours));
+      v128.store(states + at, madd(v128.load(other + at), f32x4.splat(theirs), kept));
+    }
+    store<f32>(states + toStatistics, now);
+    store<f32>(states + toStatistics, load<f32>(states + toStatistics, 4) * ours + otherTotal * theirs, 4);
+  }
+}
+
+/** Writes the results of one row's `group` queries. Each has a sink's score, unless `sinks` is 0. */
+export function finishAttention(y: usize, states: usize, group: usize, valueDim: usize, sinks: usize): void {
   const stride = stateBytes(valueDim);
   const toStatistics = valuesBytes(valueDim);
   for (const end = states + group * stride; states < end; states += stride, y += 4 * valueDim) {
     let total = load<f32>(states + toStatistics, 4);
-    let highest = load<f32>(states + toStatistics);
-    for (let part: usize = 1; part < parts; part++) {
-      const other = states + part * group * stride;
-      const otherHighest = load<f32>(other + toStatistics);
-      const now = max(highest, otherHighest);
-      const ours = f32x4.splat(scalarExp(highest - now));
-      const theirs = f32x4.splat(scalarExp(otherHighest - now));
-      for (let at: usize = 0; at < toStatistics; at += 16) {
-        v128.store(states + at, madd(v128.load(other + at), theirs, f32x4.mul(v128.load(states + at), ours)));
-      }
-      total = total * f32x4.extract_lane(ours, 0) + load<f32>(other + toStatistics, 4) * f32x4.extract_lane(theirs, 0);
-      highest = now;
-    }
+    const highest = load<f32>(states + toStatistics);
     let share: f32 = 1;
     if (sinks !== 0) {
       const sink = load<f32>(sinks);

@@ -1,6 +1,6 @@
 // The main module's exports. Their TypeScript declarations are generated with the module.
 
-export { attend, finishAttention } from "./attention";
+export { attend, finishAttention, mergeAttention } from "./attention";
 export { writeCache } from "./cache";
 export { massAbove, nextContender } from "./draw";
 export { clampValues, scaleValues } from "./elementwise";

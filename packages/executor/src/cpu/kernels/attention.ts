@@ -4,7 +4,7 @@ import { pipelineOf, stepValue } from "@plumbline/vocab";
 import { CACHE_FORMATS } from "@plumbline/vocab/internal";
 import { PAGE_TOKENS } from "../../backend/backend.js";
 import { cacheFormatOf } from "../../backend/cache-format.js";
-import { roundUp } from "../../base/counting.js";
+import { roundUp, times } from "../../base/counting.js";
 import type { Group, PlannedNode } from "../../plan/plan.js";
 import { tableAt } from "../addresses.js";
 import type { Batch, Row } from "../context/batch.js";
@@ -25,9 +25,9 @@ const TILE_QUERIES = 32;
 /** In integers, each tile also rounds every key and value anew. */
 const INT13_QUERIES = 512;
 
-/** A lone row's keys are split among threads, by their number alone so that the thread count changes no result. */
 const MIN_PART_KEYS = 256;
-const MAX_PARTS = 16;
+/** From one power of two to the next, once parts are longer than the least. */
+const PARTS_PER_OCTAVE = 8;
 
 /** More than any context, and safe to subtract in 32 bits. */
 const MOST_KEYS = 2 ** 30;
@@ -38,16 +38,16 @@ interface Tile {
   /** The first one's place among the node's own rows. */
   readonly place: number;
   readonly rows: number;
-  readonly firstKey: number;
-  readonly endKey: number;
-  readonly part: number;
-  readonly parts: number;
+  /** Where each of its parts starts, and where the last ends. */
+  readonly edges: readonly number[];
+  /** If it is one part of a lone row: where its states wait for the others'. */
+  readonly slot?: number;
 }
 
 interface Schedule {
   readonly tiles: readonly Tile[];
-  /** The first tile of each row whose keys are split. */
-  readonly split: readonly Tile[];
+  /** The rows whose parts are tiles of their own, in consecutive slots. */
+  readonly split: readonly { readonly place: number; readonly slot: number; readonly parts: number }[];
   /** Whether every item reads only what it could itself have written to the cache in this step. */
   readonly selfContained: boolean;
 }
@@ -64,20 +64,29 @@ function reachFor({ span }: Row, { mask, imageRows }: Masking): { before: number
   return imageRows && span.bidirectional ? { ...reach, after: Infinity } : reach;
 }
 
-function tilesOf(row: Row, place: number, tileRows: number, masking: Masking): Tile[] {
+/**
+ * Keys are summed in parts, so that threads can share a lone row. The edges follow from the keys' positions and the
+ * mask alone: a row has the same bits among drafts, in a prompt and on any number of threads.
+ */
+function edgesOf(start: number, end: number, { mask }: Pick<Masking, "mask">): number[] {
+  const { before } = reachOf(mask);
+  const edges = [start];
+  for (let key = start; key < end; ) {
+    const octave = 2 ** (31 - Math.clz32(Math.min(key, before)));
+    const partKeys = Math.max(MIN_PART_KEYS, octave / PARTS_PER_OCTAVE);
+    key = Math.min(end, roundUp(key + 1, partKeys));
+    edges.push(key);
+  }
+  return edges;
+}
+
+function tileOf(row: Row, place: number, tileRows: number, masking: Masking): Tile {
   const left = row.span.position + row.span.tokens.length - row.position;
   const rows = Math.min(tileRows, left);
   const { before, after } = reachFor(row, masking);
   const start = Math.floor(Math.max(0, row.position - before) / PAGE_TOKENS) * PAGE_TOKENS;
   const end = row.position + Math.min(left, rows + after);
-  const keys = end - start;
-  const isWhole = row.span.tokens.length > 1 || isInt13(masking);
-  const partKeys = isWhole ? keys : Math.max(MIN_PART_KEYS, roundUp(keys / MAX_PARTS, PAGE_TOKENS));
-  const parts = Math.ceil(keys / partKeys);
-  return Array.from({ length: parts }, (_, part) => {
-    const firstKey = start + part * partKeys;
-    return { row, place, rows, firstKey, endKey: Math.min(end, firstKey + partKeys), part, parts };
-  });
+  return { row, place, rows, edges: isInt13(masking) ? [start, end] : edgesOf(start, end, masking) };
 }
 
 /** Like layers ask for the same schedule. */
@@ -90,10 +99,16 @@ function scheduleOf(batch: Batch, tileRows: number, node: AttentionNode): Schedu
   if (latest?.rows === rows && latest.tileRows === tileRows && isAlike) return latest.schedule;
   const firstOf = ({ span }: Row): number =>
     span.position + (rowSet === "tokens" ? 0 : span.tokens.length - span.outputs);
-  const tiles = rows.flatMap((row, place) =>
-    (row.position - firstOf(row)) % tileRows === 0 ? tilesOf(row, place, tileRows, node) : [],
-  );
-  const split = tiles.filter(({ part, parts }) => parts > 1 && part === 0);
+  const split: Schedule["split"][number][] = [];
+  let slots = 0;
+  const tiles = rows.flatMap((row, place) => {
+    if ((row.position - firstOf(row)) % tileRows !== 0) return [];
+    const tile = tileOf(row, place, tileRows, node);
+    const parts = tile.edges.length - 1;
+    if (parts === 1 || row.span.tokens.length > 1) return tile;
+    split.push({ place, slot: slots, parts });
+    return times(parts, (part) => ({ ...tile, edges: tile.edges.slice(part, part + 2), slot: slots++ }));
+  });
   const schedule = {
     tiles,
     split,
@@ -133,25 +148,25 @@ export function bindAttention(nodes: Group, site: Site): Phase[] {
   const headBytes = cacheHeadBytes(node);
   const format = FORMAT_CODES[cacheFormatOf(node)];
   const rowStateBytes = group * stateBytes;
-  const work = bank.scratch + statesBytes(nodes);
+  const laterStates = bank.scratch + statesBytes(nodes);
+  const work = laterStates + statesBytes(nodes);
   const before = nodes.nodes.slice(0, -1);
   const prepareHead = bindRowOps(before, site, kvHeads);
 
-  const partsAt = ({ spanIndex }: Row, head: number): number =>
-    exchangeAt + (spanIndex * kvHeads + head) * MAX_PARTS * rowStateBytes;
+  const slotAt = (slot: number, head: number): number => exchangeAt + (slot * kvHeads + head) * rowStateBytes;
 
-  function finish(row: number, head: number, states: number, parts: number): void {
+  function finish(row: number, head: number, states: number): void {
     const sinksAt = sinks ? sinks + 4 * head * group : 0;
-    wasm.finishAttention(cell(y, row, head * group * valueDim), states, parts, group, valueDim, sinksAt);
+    wasm.finishAttention(cell(y, row, head * group * valueDim), states, group, valueDim, sinksAt);
   }
 
-  function inInt13({ row, place, rows, endKey }: Tile, head: number, states: number): void {
+  function inInt13({ row, place, rows, edges: [, endKey] }: Tile, _part: number, head: number, states: number): void {
     const [from, pages] = [cell(q, place, head * group * headDim), tableAt(bank.workspace, row.spanIndex, cache.pool)];
     const first = cache.at + head * headBytes;
     wasm.attendInInt13(states, from, q.rowBytes, rows, group, headDim, valueDim, scale, endKey, pages, first, work);
   }
 
-  function inFloats({ row, place, rows, firstKey, endKey }: Tile, head: number, states: number): void {
+  function inFloats({ row, place, rows, edges }: Tile, part: number, head: number, states: number): void {
     const reach = reachFor(row, node);
     wasm.attend(
       states,
@@ -168,8 +183,8 @@ export function bindAttention(nodes: Group, site: Site): Phase[] {
       row.position,
       Math.min(reach.before, MOST_KEYS),
       Math.min(reach.after, MOST_KEYS),
-      firstKey,
-      endKey,
+      edges[part],
+      edges[part + 1],
       tableAt(bank.workspace, row.spanIndex, cache.pool),
       cache.at + head * headBytes,
       format,
@@ -184,11 +199,15 @@ export function bindAttention(nodes: Group, site: Site): Phase[] {
   const weigh = isInt13(node) ? inInt13 : inFloats;
 
   function attend(tile: Tile, head: number): void {
-    const { row, place, rows, part, parts } = tile;
-    const states = parts > 1 ? partsAt(row, head) + part * rowStateBytes : bank.scratch;
-    weigh(tile, head, states);
-    if (parts > 1) return;
-    for (let offset = 0; offset < rows; offset++) finish(place + offset, head, states + offset * rowStateBytes, 1);
+    const { place, rows, edges, slot } = tile;
+    const states = slot === undefined ? bank.scratch : slotAt(slot, head);
+    weigh(tile, 0, head, states);
+    if (slot !== undefined) return;
+    for (let part = 1; part < edges.length - 1; part++) {
+      weigh(tile, part, head, laterStates);
+      wasm.mergeAttention(states, laterStates, rows * group, valueDim);
+    }
+    for (let offset = 0; offset < rows; offset++) finish(place + offset, head, states + offset * rowStateBytes);
   }
 
   const attending: Phase = {
@@ -208,9 +227,12 @@ export function bindAttention(nodes: Group, site: Site): Phase[] {
     items: (batch) => scheduleOf(batch, tileRows, node).split.length * kvHeads,
     run(batch, first, end) {
       for (let item = first; item < end; item++) {
-        const { row, place, parts } = scheduleOf(batch, tileRows, node).split[Math.floor(item / kvHeads)];
+        const { place, slot, parts } = scheduleOf(batch, tileRows, node).split[Math.floor(item / kvHeads)];
         const head = item % kvHeads;
-        finish(place, head, partsAt(row, head), parts);
+        const states = slotAt(slot, head);
+        for (let part = 1; part < parts; part++)
+          wasm.mergeAttention(states, slotAt(slot + part, head), group, valueDim);
+        finish(place, head, states);
       }
     },
   };
@@ -246,16 +268,18 @@ export const attention: CpuKernel = {
     });
   },
 
-  // For each query its state, a page's scores, and itself scaled; then a head of a page in f32, a line of its scales and one of masks.
+  // For each query two states, a page's scores, and itself scaled; then a head of a page in f32, a line of its scales and one of masks.
   scratchBytes(nodes) {
     const { node, group, tileRows } = shapeOf(nodes);
-    if (isInt13(node)) return statesBytes(nodes) + int13AttentionBytes(tileRows * group, node);
+    if (isInt13(node)) return 2 * statesBytes(nodes) + int13AttentionBytes(tileRows * group, node);
     const widened = 4 * PAGE_TOKENS * (node.headDim + roundUp(node.valueDim, PAGE_TOKENS) + 2);
-    return statesBytes(nodes) + tileRows * group * 4 * (PAGE_TOKENS + node.headDim) + widened;
+    return 2 * statesBytes(nodes) + tileRows * group * 4 * (PAGE_TOKENS + node.headDim) + widened;
   },
 
   exchangeBytes(group, limits) {
     const { node, stateBytes } = shapeOf(group);
-    return limits.sequences * MAX_PARTS * node.heads * stateBytes;
+    // Later parts are no shorter, but a window may start anywhere in one.
+    const keys = Math.min(limits.context, reachOf(node.mask).before + PAGE_TOKENS);
+    return limits.sequences * edgesOf(0, keys, node).length * node.heads * stateBytes;
   },
 };
