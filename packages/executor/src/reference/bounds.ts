@@ -4,7 +4,7 @@
 import type { Span } from "../backend/backend.js";
 import { type Plan, type PlannedNode, stagesFor } from "../plan/plan.js";
 import type { Bounded } from "./bounded.js";
-import { type CacheEntry, type Context, type Row, rowsOf } from "./op.js";
+import { type CacheEntry, type Context, type Row, rowsFor, rowsOf } from "./op.js";
 import { referenceOf } from "./ops/index.js";
 
 export { type Bounded, exact, firstViolation } from "./bounded.js";
@@ -21,7 +21,7 @@ export function evaluateNodes(
   evaluation: Evaluation,
 ): void {
   for (const node of nodes) {
-    const own = node.rows === "tokens" ? rows : rows.filter((row) => row.isOutput);
+    const own = rowsFor(node, rows);
     for (const [index, result] of referenceOf(node).bound(node, own, evaluation).entries())
       own[index].values.set(node.name, result);
   }

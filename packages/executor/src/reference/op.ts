@@ -56,6 +56,11 @@ export interface ReferenceOp<Op extends string> {
   readonly bound: Rule<Op, Bounded>;
 }
 
+/** Those of a step's rows that a node has. */
+export function rowsFor<Value>(node: Node, rows: readonly Row<Value>[]): readonly Row<Value>[] {
+  return node.rows === "tokens" ? rows : rows.filter((row) => row.isOutput);
+}
+
 export function operands<Value>({ inputs }: Node, row: Row<Value>): Value[] {
   return inputs.map((name) => row.values.get(name) as Value);
 }

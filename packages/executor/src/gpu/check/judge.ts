@@ -7,6 +7,7 @@ import { times } from "../../base/counting.js";
 import type { PlannedNode } from "../../plan/plan.js";
 import { slice } from "../../reference/bounded.js";
 import type { Bounded, BoundedEntry, BoundedRow } from "../../reference/bounds.js";
+import { rowsFor } from "../../reference/op.js";
 import { cacheIndex } from "../../reference/ops/kv-write.js";
 import { surveyBound } from "../../reference/ops/sample.js";
 import { CACHE_PARTS, CacheLayout } from "../layouts/kv-cache.js";
@@ -15,7 +16,7 @@ import type { GpuRunner, Piece } from "../runner.js";
 import { RowCodec, storedAs } from "./codec.js";
 import { type Actual, among, mismatch } from "./mismatch.js";
 import type { Exam, TrialData } from "./trial-data.js";
-import { pageCount, rowsFor, stateOf, type Trial } from "./trials.js";
+import { pageCount, stateOf, type Trial } from "./trials.js";
 
 type Problem = string | undefined;
 type Result = Awaited<ReturnType<GpuRunner["runGroup"]>>;

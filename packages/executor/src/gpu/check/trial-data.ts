@@ -8,6 +8,7 @@ import { times } from "../../base/counting.js";
 import { mix } from "../../base/gumbel.js";
 import type { PlannedNode } from "../../plan/plan.js";
 import { type Bounded, type BoundedEntry, type BoundedRow, evaluateNodes, rowsOf } from "../../reference/bounds.js";
+import { rowsFor } from "../../reference/op.js";
 import type { Capabilities } from "../device.js";
 import { CACHE_PARTS, CacheLayout } from "../layouts/kv-cache.js";
 import { StateLayout } from "../layouts/state.js";
@@ -26,7 +27,7 @@ import {
   selectionRow,
   sparseRow,
 } from "./inputs.js";
-import { chosenRows, dependsOnPlace, pageCount, rowsFor, stateOf, type Trial } from "./trials.js";
+import { chosenRows, dependsOnPlace, pageCount, stateOf, type Trial } from "./trials.js";
 import { rowsIn, type WeightSample } from "./weights.js";
 
 type Cache = NodeOf<"kv_write"> & PlannedNode;

@@ -5,7 +5,6 @@ import { type State, stateName } from "../../backend/recurrence.js";
 import { ceilDiv, times } from "../../base/counting.js";
 import { mix } from "../../base/gumbel.js";
 import type { Group, Limits, PlannedNode, Stage } from "../../plan/plan.js";
-import type { BoundedRow } from "../../reference/bounds.js";
 import type { Capabilities } from "../device.js";
 import type { StageLaunch } from "../launches.js";
 import { BLOCK, type Part, partsOf } from "../packing.js";
@@ -49,11 +48,6 @@ const POOLED_ROWS = 38;
 /** Whether a row's result depends on more than that row's inputs. */
 export function dependsOnPlace({ nodes }: Group): boolean {
   return nodes.some((node) => hasTrait(node, "positional"));
-}
-
-/** Those of a trial's rows that a node has. */
-export function rowsFor({ rows }: PlannedNode, all: readonly BoundedRow[]): BoundedRow[] {
-  return all.filter((row) => rows === "tokens" || row.isOutput);
 }
 
 /** The recurrent state that a group keeps, if any. */
